@@ -1,0 +1,197 @@
+//! The command's options, and how raw arguments and configuration files become settings.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, FromArgMatches, Parser};
+
+use super::config;
+use super::split::Split;
+use crate::fault::Fault;
+use crate::launch::{LaunchOptions, argv};
+use crate::rank::{Identity, Settings};
+
+/// The first argument of a rank that `gpurun -n` started. The rest are encoded, and complete:
+/// such a rank reads no configuration file.
+pub const LAUNCHED: &str = "--internal=rank";
+
+const USAGE: &str = "gpurun [OPTIONS] -n N [--] PROGRAM [ARG...]    launch N ranks
+       srun gpurun [OPTIONS] PROGRAM [ARG...]         wrap a rank (also mpirun, torchrun --no-python)
+       gpurun [OPTIONS] PROGRAM [ARG...]              one process
+       gpurun COMMAND [OPTIONS]";
+
+/// Give each rank of a job the right GPU and the cores next to it, under any launcher
+#[derive(Parser)]
+#[command(name = "gpurun", version, override_usage = USAGE, args_override_self = true, allow_negative_numbers = true)]
+#[command(args_conflicts_with_subcommands = true, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    subcommand: Option<Subcommand>,
+    #[command(flatten)]
+    options: RunOptions,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Subcommand {
+    /// Show the node's GPUs, NICs and CPUs, and how they are connected
+    Topo(TopoArgs),
+    /// Show where N ranks would go on one node, without running anything
+    Plan(Box<PlanArgs>),
+}
+
+#[derive(Args, Clone)]
+pub struct RunOptions {
+    #[command(flatten)]
+    pub launch: LaunchOptions,
+    #[command(flatten)]
+    pub settings: Settings,
+    /// Show what would be run, and run nothing
+    #[arg(long, help_heading = "Output")]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Output")]
+pub struct Common {
+    /// Print the placement
+    #[arg(short, long, overrides_with = "quiet")]
+    pub verbose: bool,
+    /// Print no warnings
+    #[arg(short, long, overrides_with = "verbose")]
+    pub quiet: bool,
+    /// Print JSON in place of tables
+    #[arg(long)]
+    pub json: bool,
+    /// Read options from this TOML file too
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct TopoArgs {
+    /// Show a saved node (hwloc XML, nvidia-smi topo -m, TOML; - is stdin)
+    #[arg(long, value_name = "FILE")]
+    pub topology: Option<PathBuf>,
+    /// Write the node as a TOML file, for --topology [default: stdout]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-", conflicts_with = "gres_conf")]
+    pub save: Option<PathBuf>,
+    /// Print the node's lines for Slurm's gres.conf
+    #[arg(long)]
+    pub gres_conf: bool,
+    /// How long the NVIDIA driver may take to answer
+    #[arg(long, value_name = "TIME", default_value = "120s", value_parser = crate::units::parse_time)]
+    pub driver_timeout: std::time::Duration,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct PlanArgs {
+    /// Draw the plan as an SVG picture [default: stdout]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    pub svg: Option<PathBuf>,
+    #[command(flatten)]
+    pub launch: LaunchOptions,
+    #[command(flatten)]
+    pub settings: Settings,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+/// A program to run, with everything that was said about it.
+pub struct Run {
+    pub options: RunOptions,
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// The options as words, from the files and then the command line, to pass on to the ranks.
+    pub words: Vec<OsString>,
+    /// Whether the command line itself has an option.
+    pub has_flags: bool,
+    /// Whether `gpurun -n` started this process.
+    pub launched: bool,
+}
+
+pub enum Invocation {
+    Help(String),
+    Subcommand(Subcommand),
+    Launch(Box<Run>),
+    Wrap(Box<Run>),
+}
+
+pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation, Fault> {
+    let launched = words.first().is_some_and(|word| word == LAUNCHED);
+    if launched {
+        words = words.into_iter().skip(1).map(argv::decode).collect();
+    }
+    let mut definition = Cli::command();
+    let split = Split::of(words, &definition)?;
+    let mut words = if launched || split.asks_for_help() {
+        Vec::new()
+    } else {
+        config::words(&split, &definition)?
+    };
+    words.extend(split.options.iter().cloned());
+
+    let line = ["gpurun".into()]
+        .into_iter()
+        .chain(split.subcommand.clone().map(OsString::from))
+        .chain(words.iter().cloned());
+    let cli = match definition
+        .try_get_matches_from_mut(line)
+        .and_then(|matches| Cli::from_arg_matches(&matches))
+    {
+        Ok(cli) => cli,
+        Err(help) if matches!(help.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) => {
+            return Ok(Invocation::Help(help.to_string()));
+        }
+        Err(error) => return Err(Fault::usage(one_line(&error))),
+    };
+    if let Some(subcommand) = cli.subcommand {
+        return Ok(Invocation::Subcommand(subcommand));
+    }
+    let launches = cli.options.launch.launches() && !launched;
+    let (in_rank, count_flag, has_flags) =
+        (identity.size > 1, split.count_option(), !split.options.is_empty());
+    let run =
+        Box::new(Run { options: cli.options, command: split.command, words, has_flags, launched });
+    match count_flag.filter(|_| launches && in_rank) {
+        Some(flag) => Err(Fault::usage(format!(
+            "{flag} starts a job, and this is already one of {} ranks; drop {flag} or the outer launcher",
+            identity.size
+        ))),
+        // A count in a configuration file is for when there is no launcher.
+        None if launches && !in_rank => Ok(Invocation::Launch(run)),
+        None => Ok(Invocation::Wrap(run)),
+    }
+}
+
+/// clap's message and its tips, without the usage text.
+pub fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let parts: Vec<&str> =
+        lines.filter(|line| !line.is_empty() && !line.contains("as a value, use")).collect();
+    let line = parts.join(" ").replace(" tip: ", "; ");
+    let cure = if error.kind() == ErrorKind::UnknownArgument && parts.len() == 1 {
+        "; see gpurun --help"
+    } else {
+        ""
+    };
+    format!("{}{cure}", line.trim_start_matches("error: "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_definition_is_consistent() {
+        Cli::command().debug_assert();
+    }
+}

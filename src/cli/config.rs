@@ -1,0 +1,147 @@
+//! Configuration files. Each key is a long option, so a file is read as words of a command line.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use clap::{Arg, ArgAction, Command};
+use toml::{Spanned, Value};
+
+use super::args::one_line;
+use super::split::{COUNTS, Split, slurms_option};
+use crate::fault::Fault;
+use crate::node::file::{ParseError, read_text};
+use crate::sys::reason;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Keys whose values are paths, which count from the file's own folder.
+const PATHS: [&str; 1] = ["topology"];
+
+/// The options in the site's file, the user's and `--config`, as words that go before the flags.
+pub fn words(split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
+    let from_variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let user_folder =
+        from_variable("XDG_CONFIG_HOME").or_else(|| Some(from_variable("HOME")?.join(".config")));
+    let site = from_variable("GPURUN_CONFIG")
+        .map_or(("/etc/gpurun.toml".into(), false), |path| (path, true));
+    let user = user_folder.map(|folder| (folder.join("gpurun/config.toml"), false));
+    let named = split
+        .given
+        .iter()
+        .filter(|(name, _)| name == "config")
+        .filter_map(|(_, path)| Some((path.as_ref()?.into(), true)));
+
+    let mut options: Vec<(String, Vec<OsString>)> = Vec::new();
+    // A later layer's count replaces an earlier one's, whichever options they use.
+    let drop_counts = |options: &mut Vec<(String, _)>| {
+        options.retain(|(key, _)| key == "nodes" || !COUNTS.contains(&key.as_str()))
+    };
+    for (path, required) in [site].into_iter().chain(user).chain(named) {
+        let layer = read(&path, required, top)
+            .map_err(|cause| Fault::usage(format!("{}: {cause}", path.display())))?;
+        if layer.iter().any(|(key, _)| key != "nodes" && COUNTS.contains(&key.as_str())) {
+            drop_counts(&mut options);
+        }
+        options.retain(|(key, _)| layer.iter().all(|(newer, _)| newer != key));
+        options.extend(layer);
+    }
+    if split.given.iter().any(|(key, _)| key != "nodes" && COUNTS.contains(&key.as_str())) {
+        drop_counts(&mut options);
+    }
+    let definition =
+        split.subcommand.as_ref().and_then(|name| top.find_subcommand(name)).unwrap_or(top);
+    options.retain(|(key, _)| option(definition, key).is_some());
+    Ok(options.into_iter().flat_map(|(_, words)| words).collect())
+}
+
+fn option<'a>(definition: &'a Command, key: &str) -> Option<&'a Arg> {
+    definition.get_arguments().find(|arg| arg.get_long() == Some(key) && key != "config")
+}
+
+fn read(
+    path: &Path,
+    required: bool,
+    top: &Command,
+) -> Result<Vec<(String, Vec<OsString>)>, String> {
+    let text = match std::fs::File::open(path).and_then(|file| read_text(file, MAX_BYTES)) {
+        Ok(text) => text.ok_or("larger than the limit of 1 MiB for a configuration file")?,
+        // A job run as another user often keeps a HOME that it may not enter.
+        Err(error)
+            if !required
+                && (error.kind() == ErrorKind::NotFound || std::fs::metadata(path).is_err()) =>
+        {
+            return Ok(Vec::new());
+        }
+        Err(error) => return Err(reason(&error)),
+    };
+    let table: BTreeMap<Spanned<String>, Value> =
+        toml::from_str(&text).map_err(|error| ParseError::toml(&text, &error).to_string())?;
+    let entry = |(key, value): (&Spanned<String>, &Value)| {
+        let name = key.get_ref().trim_start_matches('-').replace('_', "-");
+        let words = words_for(&name, value, path, top)
+            .map_err(|cause| ParseError::at(&text, key.span().start, cause).to_string())?;
+        Ok((name, words))
+    };
+    table.iter().map(entry).collect()
+}
+
+fn words_for(
+    key: &str,
+    value: &Value,
+    file: &Path,
+    top: &Command,
+) -> Result<Vec<OsString>, String> {
+    let arg = option(top, key).ok_or_else(|| unknown_key(key, top))?;
+    let text = |value: &Value| match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Integer(_) | Value::Float(_) => Ok(value.to_string()),
+        _ => Err(format!("{key} takes text or a number, not {value}")),
+    };
+    let value_optional = arg.get_num_args().is_some_and(|count| count.min_values() == 0);
+    let values = match (arg.get_action(), value) {
+        (action, Value::Boolean(on)) if !action.takes_values() || value_optional => {
+            return Ok(on.then(|| format!("--{key}").into()).into_iter().collect());
+        }
+        (action, _) if !action.takes_values() => {
+            return Err(format!("{key} takes true or false, not {value}"));
+        }
+        (ArgAction::Append, Value::Array(items)) => {
+            items.iter().map(text).collect::<Result<_, _>>()?
+        }
+        (_, Value::Array(items)) => {
+            vec![items.iter().map(text).collect::<Result<Vec<_>, _>>()?.join(",")]
+        }
+        _ => vec![text(value)?],
+    };
+    let word = |value: String| {
+        let mut word = OsString::from(format!("--{key}="));
+        word.push(if PATHS.contains(&key) {
+            file.with_file_name("").join(value)
+        } else {
+            value.into()
+        });
+        word
+    };
+    let words: Vec<OsString> = values.into_iter().map(word).collect();
+    top.clone()
+        .try_get_matches_from(["gpurun".into()].into_iter().chain(words.clone()))
+        .map_err(|error| one_line(&error))?;
+    Ok(words)
+}
+
+fn unknown_key(key: &str, top: &Command) -> String {
+    let similarity = |name: &&str| (strsim::jaro(key, name) * 100.0) as u32;
+    let nearest = top
+        .get_arguments()
+        .filter_map(Arg::get_long)
+        .filter(|name| *name != key)
+        .max_by_key(similarity);
+    let guess =
+        nearest.filter(|name| similarity(name) >= 80).map(|name| format!("did you mean '{name}'?"));
+    let cure =
+        slurms_option(key).or(guess).unwrap_or("keys are the long options of gpurun --help".into());
+    format!("unknown key '{key}'; {cure}")
+}

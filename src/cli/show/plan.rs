@@ -1,0 +1,131 @@
+//! A plan as a table that fits a screen, and as JSON.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{columns, known, titles};
+use crate::node::CpuSet;
+use crate::plan::{Distance, Seat, Verdict};
+use crate::rank::Planned;
+use crate::sys::IdSet;
+use crate::units::counted;
+
+/// A set in list form, with evenly spaced members cut to `0,2,...,38`.
+pub fn brief(set: &IdSet) -> String {
+    let members: Vec<u32> = set.iter().collect();
+    match members[..] {
+        [] => "N/A".into(),
+        [a, b, _, _, _, .., z]
+            if b > a + 1 && members.windows(2).all(|pair| pair[1] - pair[0] == b - a) =>
+        {
+            format!("{a},{b},...,{z}")
+        }
+        _ => set.to_string(),
+    }
+}
+
+/// `40 ranks on 2 GPUs of n1`.
+pub fn headline(planned: &Planned) -> String {
+    let used = planned
+        .plan
+        .verdicts
+        .iter()
+        .filter(|verdict| matches!(verdict, Verdict::Chosen(..)))
+        .count();
+    let place = planned.node.name.as_ref().map_or(String::new(), |name| format!(" of {name}"));
+    format!("{} on {}{place}", counted(planned.plan.seats.len(), "rank"), counted(used, "GPU"))
+}
+
+pub fn table(planned: &Planned) -> String {
+    let (node, plan) = (&planned.node, &planned.plan);
+    let mut groups: BTreeMap<_, Vec<(usize, &Seat)>> = BTreeMap::new();
+    for (&rank, seat) in planned.local_ranks.iter().zip(&plan.seats) {
+        groups
+            .entry((&seat.gpus, seat.distance, seat.numa, seat.cores))
+            .or_default()
+            .push((rank, seat));
+    }
+    let mut groups: Vec<_> = groups.into_iter().collect();
+    groups.sort_by_key(|(_, members)| members[0].0);
+
+    let mut rows = vec![titles([
+        "Ranks",
+        "GPU",
+        "CPUs",
+        "Cores each",
+        "NUMA",
+        "Near",
+        if node.nics.is_empty() { "" } else { "NIC" },
+    ])];
+    for ((gpus, distance, numa, cores), members) in groups {
+        let nics: IdSet = members.iter().filter_map(|(_, seat)| seat.nic).collect();
+        rows.push(vec![
+            brief(&members.iter().map(|(rank, _)| *rank).collect()),
+            if gpus.is_empty() {
+                "none".into()
+            } else {
+                IdSet::from_iter(gpus.iter().map(|gpu| gpu.0)).to_string()
+            },
+            brief(&CpuSet::union(members.iter().map(|(_, seat)| &seat.cpus))),
+            known((cores > 0).then_some(cores)),
+            known(numa),
+            nearness(distance).into(),
+            nics.iter()
+                .map(|nic| node.nics[nic as usize].name.as_str())
+                .collect::<Vec<_>>()
+                .join(","),
+        ]);
+    }
+
+    let mut gpus = vec![titles(["GPU", "Ranks", "Free", "Why"])];
+    let mut most = 0;
+    for (index, verdict) in node.gpu_indices().zip(&plan.verdicts) {
+        let ranks = if let Verdict::Chosen(ranks, _) = verdict { *ranks } else { 0 };
+        most = most.max(ranks);
+        gpus.push(vec![
+            index.to_string(),
+            ranks.to_string(),
+            known(node.gpu(index).free),
+            verdict.to_string(),
+        ]);
+    }
+    let gpus = if node.gpus.is_empty() { String::new() } else { format!("\n{}", columns(&gpus)) };
+    let sharing = if most > 1 {
+        format!("\nUp to {most} ranks time-share a GPU; --mps lets their kernels run together.\n")
+    } else {
+        String::new()
+    };
+    format!("{}\n\n{}{gpus}{sharing}", headline(planned), columns(&rows))
+}
+
+fn nearness(distance: Distance) -> &'static str {
+    match distance {
+        Distance::Near => "yes",
+        Distance::Numa => "same NUMA node",
+        Distance::Socket => "same socket",
+        Distance::Unknown => "N/A",
+        Distance::Far => "no",
+    }
+}
+
+pub fn json(planned: &Planned) -> Value {
+    let node = &planned.node;
+    let rank = |(local_rank, seat): (&usize, &Seat)| {
+        json!({
+            "local_rank": local_rank, "gpus": seat.gpus, "cpus": (!seat.cpus.is_empty()).then_some(&seat.cpus),
+            "numa": seat.numa, "cores": seat.cores, "distance": seat.distance, "nic": seat.nic.map(|nic| &node.nics[nic].name),
+        })
+    };
+    let gpu = |(index, verdict): (usize, &Verdict)| {
+        let ranks = if let Verdict::Chosen(ranks, _) = verdict { *ranks } else { 0 };
+        json!({"index": index, "uuid": node.gpus[index].uuid, "ranks": ranks, "why": verdict.to_string()})
+    };
+    json!({
+        "format": 1,
+        "node": node.name,
+        "ranks": planned.local_ranks.iter().zip(&planned.plan.seats).map(rank).collect::<Vec<_>>(),
+        "gpus": planned.plan.verdicts.iter().enumerate().map(gpu).collect::<Vec<_>>(),
+        "warnings": planned.warnings,
+    })
+}

@@ -1,0 +1,37 @@
+//! `gpurun topo`: the node as a table, JSON, a node file or `gres.conf` lines.
+
+use super::args::TopoArgs;
+use super::{output, show};
+use crate::fault::Fault;
+use crate::node::file;
+use crate::rank::{Arrival, Identity, Settings, Survey};
+
+pub fn run(args: &TopoArgs) -> Result<u8, Fault> {
+    let settings = Settings {
+        topology: args.topology.clone(),
+        driver_timeout: args.driver_timeout,
+        ..Settings::default()
+    };
+    // Like nvidia-smi, it shows the GPUs that a mask hides too.
+    let arrival = Arrival { mask: None, ..Arrival::here(&Identity::alone(), &settings) };
+    let survey = Survey::for_one(&arrival)?;
+    let mut warnings = survey.node.warnings.clone();
+    if let Some(Err(error)) = survey.reading(&arrival) {
+        warnings.push(format!("no GPU: {error}"));
+    }
+
+    let node = &survey.node;
+    if let Some(path) = &args.save {
+        output::save("--save", path, &file::to_toml(node).map_err(Fault::failed)?)?;
+    } else if args.gres_conf {
+        output::out(&show::gres::lines(node, &mut warnings)?)?;
+    } else if args.common.json {
+        return output::json(&show::node::json(node, &warnings)).map(|()| 0);
+    } else {
+        output::out(&show::node::table(node))?;
+    }
+    if !args.common.quiet {
+        output::warn(&warnings);
+    }
+    Ok(0)
+}

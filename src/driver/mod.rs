@@ -1,0 +1,60 @@
+//! NVIDIA's driver libraries, found and loaded at run time: NVML for what the GPUs are and hold,
+//! CUDA for what a program will see. One binary serves machines with any driver, or none.
+
+pub mod cuda;
+mod ids;
+pub mod nvml;
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+pub use ids::{DeviceMinor, GpuIndex, Ordinal, PciAddress, Uuid};
+
+/// Why the driver could not be asked.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+pub enum DriverError {
+    /// The library is not installed.
+    #[error("{0} cannot be loaded, so this machine has no NVIDIA driver")]
+    NoLibrary(String),
+    /// The kernel module is not loaded.
+    #[error("the NVIDIA kernel module is not loaded")]
+    NotLoaded,
+    /// Kernel module and libraries differ in version.
+    #[error("the NVIDIA libraries do not match the loaded kernel module")]
+    Mismatch,
+    /// The toolkit's link stub was loaded in place of the driver.
+    #[error("the toolkit's stub libcuda was loaded in place of the driver's")]
+    Stub,
+    /// The device files may not be opened.
+    #[error("this user may not open /dev/nvidia*")]
+    NoPermission,
+    /// The driver works and has no GPU to show.
+    #[error("the NVIDIA driver shows no GPU")]
+    NoDevice,
+    /// The driver did not answer.
+    #[error("the NVIDIA driver did not answer in {0:?} (--driver-timeout)")]
+    TimedOut(Duration),
+    /// Anything else, in the driver's words.
+    #[error("{0}")]
+    Other(String),
+}
+
+/// Runs driver calls on a thread of their own, which is abandoned if they hang.
+pub fn within<T: Send + 'static>(
+    limit: Duration,
+    calls: impl FnOnce() -> Result<T, DriverError> + Send + 'static,
+) -> Result<T, DriverError> {
+    let (sender, receiver) = mpsc::channel();
+    let thread = std::thread::Builder::new()
+        .spawn(move || sender.send(calls()).is_ok())
+        .map_err(|error| DriverError::Other(format!("cannot start a thread: {error}")))?;
+    match receiver.recv_timeout(limit) {
+        Ok(result) => {
+            // Joined, so that the caller is single-threaded again.
+            let _ = thread.join();
+            result
+        }
+        Err(mpsc::RecvTimeoutError::Timeout) => Err(DriverError::TimedOut(limit)),
+        Err(_) => Err(DriverError::Other("the NVIDIA library gave an impossible answer".into())),
+    }
+}

@@ -1,0 +1,108 @@
+//! Opening NVML, and the calls that `nvml-wrapper` lacks or gets wrong.
+
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::path::Path;
+
+use nvml_wrapper::Device;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::struct_wrappers::device::ProcessInfo;
+use nvml_wrapper_sys::bindings as raw;
+
+use super::DriverError;
+use crate::units::Mib;
+
+/// The library's soname.
+pub const LIBRARY: &str = "libnvidia-ml.so.1";
+
+/// An initialised NVML.
+pub struct Nvml(ManuallyDrop<nvml_wrapper::Nvml>);
+
+impl Nvml {
+    /// Loads the library in `folder`, or else the one that the dynamic loader finds.
+    pub fn open(folder: Option<&Path>) -> Result<Nvml, DriverError> {
+        let path = folder.map_or(LIBRARY.into(), |folder| folder.join(LIBRARY));
+        match nvml_wrapper::Nvml::builder().lib_path(path.as_os_str()).init() {
+            Ok(nvml) => Ok(Nvml(ManuallyDrop::new(nvml))),
+            Err(NvmlError::LibloadingError(_)) => Err(DriverError::NoLibrary(LIBRARY.into())),
+            Err(NvmlError::DriverNotLoaded) => Err(DriverError::NotLoaded),
+            Err(NvmlError::LibRmVersionMismatch) => Err(DriverError::Mismatch),
+            Err(NvmlError::NoPermission | NvmlError::OperatingSystem) => {
+                Err(DriverError::NoPermission)
+            }
+            Err(NvmlError::UnexpectedVariant(GPU_NOT_FOUND)) => Err(DriverError::NoDevice),
+            Err(error) => Err(DriverError::Other(format!("NVML does not start: {error}"))),
+        }
+    }
+}
+
+const GPU_NOT_FOUND: u32 = 28;
+
+impl Deref for Nvml {
+    type Target = nvml_wrapper::Nvml;
+
+    fn deref(&self) -> &nvml_wrapper::Nvml {
+        &self.0
+    }
+}
+
+impl Drop for Nvml {
+    fn drop(&mut self) {
+        // The wrapper's own drop panics when this symbol is missing.
+        if self.lib().nvmlShutdown.is_ok() {
+            // SAFETY: this is the only drop, and nothing uses the value after it.
+            unsafe { ManuallyDrop::drop(&mut self.0) }
+        }
+    }
+}
+
+/// Free and total memory. Drivers before 510 have only the first version of the call.
+pub fn memory(device: &Device) -> Option<(Mib, Mib)> {
+    let first_version = || {
+        let call = device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref().ok()?;
+        let mut memory = raw::nvmlMemory_t { total: 0, free: 0, used: 0 };
+        // SAFETY: the handle is live while `device` is, and `memory` is the struct that nvml.h names.
+        (unsafe { call(device.handle(), &mut memory) } == 0).then_some((memory.free, memory.total))
+    };
+    let (free, total) =
+        device.memory_info().ok().map(|m| (m.free, m.total)).or_else(first_version)?;
+    (total > 0).then(|| (Mib::from_bytes(free), Mib::from_bytes(total)))
+}
+
+/// Whether an NVLink ends at an NVSwitch. The wrapper's call loses the answer.
+pub fn ends_at_switch(device: &Device, link: u32) -> Option<bool> {
+    let call = device.nvml().lib().nvmlDeviceGetNvLinkRemoteDeviceType.as_ref().ok()?;
+    let mut kind = 0;
+    // SAFETY: the handle is live while `device` is, and `kind` is the enum that nvml.h names.
+    let status = unsafe { call(device.handle(), link, &mut kind) };
+    (status == 0)
+        .then_some(kind == raw::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH)
+}
+
+/// The processes that hold a compute context, MPS clients included.
+pub fn compute_processes(device: &Device) -> Vec<ProcessInfo> {
+    let direct =
+        device.running_compute_processes().or_else(|_| device.running_compute_processes_v2());
+    // The list can grow between the call that sizes it and the call that fills it.
+    let clients = (0..3).find_map(|_| match device.mps_running_compute_processes() {
+        Err(NvmlError::InsufficientSize(_)) => None,
+        result => Some(result.unwrap_or_default()),
+    });
+    let mut processes = direct.unwrap_or_default();
+    processes.extend(clients.unwrap_or_default());
+    processes.sort_by_key(|process| process.pid);
+    processes.dedup_by_key(|process| process.pid);
+    processes
+}
+
+/// A MIG slice's GPU instance and compute instance.
+pub fn mig_instances(slice: &Device) -> Option<(u32, u32)> {
+    let lib = slice.nvml().lib();
+    let [gpu, compute] = [&lib.nvmlDeviceGetGpuInstanceId, &lib.nvmlDeviceGetComputeInstanceId]
+        .map(|call| {
+            let mut id = 0;
+            // SAFETY: the handle is live while `slice` is, and both calls write one unsigned int.
+            (unsafe { call.as_ref().ok()?(slice.handle(), &mut id) } == 0).then_some(id)
+        });
+    gpu.zip(compute)
+}

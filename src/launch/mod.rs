@@ -1,0 +1,223 @@
+//! `gpurun -n N PROGRAM`: launching is wrapping. This folder finds out which MPI the program
+//! speaks, and builds the command that starts the site's own launcher with gpurun in front of it.
+
+pub mod argv;
+mod flavour;
+pub mod local;
+mod mpirun;
+mod options;
+mod program;
+pub mod slurm;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+pub use flavour::{Flavour, Mpi, MpiChoice, check_one_world};
+pub use options::{Count, LaunchOptions, LauncherChoice};
+pub use program::{exec_fault, locate};
+
+use crate::fault::Fault;
+use crate::plan::MAX_RANKS;
+use crate::sys::{self, command, var};
+use mpirun::Mpirun;
+use slurm::Allocation;
+
+/// The launchers that gpurun can be started by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Launcher {
+    /// Slurm's srun.
+    Srun,
+    /// Open MPI's mpirun.
+    OpenMpi,
+    /// The mpiexec of MPICH and its relatives.
+    Hydra,
+    /// PyTorch's torchrun.
+    Torchrun,
+    /// gpurun's own, for programs without MPI.
+    Local,
+    /// Flux.
+    Flux,
+    /// MVAPICH's mpirun_rsh.
+    Mvapich,
+    /// Cray's PALS.
+    Pals,
+}
+
+/// How many ranks, and where.
+#[derive(Clone, Debug, Default)]
+struct Layout {
+    ranks: usize,
+    nodes: Option<usize>,
+    per_node: Option<usize>,
+    /// Each host with its number of ranks, where these differ.
+    hosts: Vec<(String, usize)>,
+}
+
+/// How to start the ranks.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    /// The launcher and its options; empty when gpurun starts the ranks itself.
+    pub launcher: Vec<OsString>,
+    /// Variables to set, or with `None` to remove, for the launcher.
+    pub variables: Vec<(OsString, Option<OsString>)>,
+    /// Options that the ranks' gpurun needs, because the launcher would lose them.
+    pub rank_options: Vec<OsString>,
+    /// The number of ranks.
+    pub ranks: usize,
+    /// What the user should know.
+    pub warning: Option<String>,
+}
+
+/// What is to be launched.
+pub struct Subject<'a> {
+    /// The program's file.
+    pub program: &'a Path,
+    /// Its arguments.
+    pub args: &'a [OsString],
+    /// `--mpi`.
+    pub mpi: Option<MpiChoice>,
+    /// How many GPUs `--gpu-ids` names.
+    pub gpus_listed: Option<usize>,
+    /// Counts this node's usable GPUs, which only `--ranks-per-gpu` outside Slurm needs.
+    pub count_gpus: &'a dyn Fn() -> Result<usize, Fault>,
+}
+
+/// Chooses the launcher and its options.
+pub fn prepare(options: &LaunchOptions, subject: &Subject) -> Result<Launch, Fault> {
+    let allocation = Allocation::current();
+    let layout = layout(options, allocation.as_ref(), subject)?;
+    let flavour = Flavour::of_command(subject.program, subject.args, subject.mpi)?;
+    let named = match &options.launcher {
+        LauncherChoice::Path(path) => Some(command::find(path).ok_or_else(|| {
+            Fault::usage(format!(
+                "--launcher {}: no such executable; give auto, srun, mpirun, local or a path",
+                path.display()
+            ))
+        })?),
+        _ => None,
+    };
+    let no_srun = || {
+        Fault::failed(
+            "--launcher srun: srun is not on PATH; load Slurm's module or drop the option",
+        )
+    };
+    let mut launch = match (&options.launcher, named) {
+        (_, Some(path)) if sys::file_name(&path) == "srun" => {
+            slurm::command(path, allocation.as_ref(), &layout, &flavour)?
+        }
+        (_, Some(path)) => {
+            Mpirun::named(path, &flavour)?.command(&layout, &options.launcher_arg)?
+        }
+        (LauncherChoice::Srun, _) => slurm::command(
+            command::find("srun").ok_or_else(no_srun)?,
+            allocation.as_ref(),
+            &layout,
+            &flavour,
+        )?,
+        (LauncherChoice::Mpirun, _) => {
+            Mpirun::required(&flavour)?.command(&layout, &options.launcher_arg)?
+        }
+        (LauncherChoice::Local, _) => local::launch(&layout, &flavour, &options.launcher_arg)?,
+        _ => automatic(allocation.as_ref(), &layout, &flavour, &options.launcher_arg)?,
+    };
+    if !launch.launcher.is_empty() {
+        launch.launcher.extend(options.launcher_arg.iter().cloned());
+    }
+    Ok(Launch { ranks: layout.ranks, ..launch })
+}
+
+fn automatic(
+    allocation: Option<&Allocation>,
+    layout: &Layout,
+    flavour: &Flavour,
+    extra: &[OsString],
+) -> Result<Launch, Fault> {
+    let srun: Option<PathBuf> = allocation.and_then(|_| command::find("srun"));
+    let refusal = match srun.map(|srun| slurm::command(srun, allocation, layout, flavour)) {
+        Some(Ok(launch)) => return Ok(launch),
+        Some(Err(refusal)) => Some(refusal),
+        None => None,
+    };
+    match (flavour, Mpirun::find(flavour)) {
+        (Flavour::None, _) => local::launch(layout, flavour, extra),
+        (_, Some(mpirun)) => mpirun.command(layout, extra),
+        (Flavour::Unknown, None) => {
+            let warning = "no mpirun is on PATH, so the ranks start as separate processes; load an MPI, or say --mpi none";
+            Ok(Launch {
+                warning: (layout.ranks > 1).then(|| warning.into()),
+                ..local::launch(layout, flavour, extra)?
+            })
+        }
+        (Flavour::Known(_), None) => Err(refusal.unwrap_or_else(|| mpirun::missing(flavour))),
+    }
+}
+
+fn layout(
+    options: &LaunchOptions,
+    allocation: Option<&Allocation>,
+    subject: &Subject,
+) -> Result<Layout, Fault> {
+    let mut layout =
+        Layout { nodes: options.nodes, per_node: options.ntasks_per_node, ..Layout::default() };
+    let nodes = options.nodes.or(allocation.map(|allocation| allocation.nodes())).unwrap_or(1);
+    if let Some(allocation) = allocation.filter(|allocation| nodes > allocation.nodes()) {
+        return Err(Fault::usage(format!(
+            "-N {nodes}: the Slurm job has only {}; lower it",
+            allocation.nodes()
+        )));
+    }
+    layout.ranks = match (options.ntasks, options.ntasks_per_node, options.ranks_per_gpu) {
+        (Some(Count::Exactly(ranks)), ..) => ranks,
+        (_, Some(per_node), _) => per_node * nodes,
+        (_, _, Some(per_gpu)) => {
+            let mut hosts = match allocation {
+                Some(allocation) => allocation.gpus_by_host()?,
+                None => vec![(sys::host_name(), (subject.count_gpus)()?); nodes],
+            };
+            hosts.truncate(nodes);
+            hosts.iter_mut().for_each(|(_, gpus)| *gpus = per_gpu * subject.gpus_listed.unwrap_or(usize::MAX).min(*gpus));
+            let ranks = hosts.iter().map(|(_, ranks)| ranks).sum();
+            match hosts.iter().all(|(_, ranks)| *ranks == hosts[0].1) {
+                true => (layout.nodes, layout.per_node) = (Some(hosts.len()), Some(ranks / hosts.len().max(1))),
+                false => layout.hosts = hosts,
+            }
+            ranks
+        }
+        (None, ..) => nodes,
+        (Some(Count::Auto), ..) => allocation.and_then(Allocation::tasks).ok_or_else(|| {
+            Fault::usage("-n auto takes its count from a Slurm job, and there is none; give a number or --ranks-per-gpu")
+        })?,
+    };
+    let spread =
+        allocation.is_some() || options.nodes.is_some() || has_hosts(&options.launcher_arg);
+    let most = layout.per_node.unwrap_or(MAX_RANKS).saturating_mul(
+        if spread && options.nodes.is_none() && allocation.is_none() { usize::MAX } else { nodes },
+    );
+    match layout.ranks {
+        ranks if ranks > most => Err(Fault::usage(format!(
+            "{ranks} ranks are more than {nodes} x {} a node; lower -n",
+            most / nodes
+        ))),
+        ranks if ranks < options.nodes.unwrap_or(1) => {
+            Err(Fault::usage(format!("{ranks} ranks cannot use {nodes} nodes; lower -N")))
+        }
+        _ => Ok(layout),
+    }
+}
+
+/// Whether mpirun may learn of other hosts, from a scheduler or from the user's options.
+fn has_hosts(extra: &[OsString]) -> bool {
+    let schedulers = [
+        "SLURM_JOB_ID",
+        "PBS_NODEFILE",
+        "LSB_HOSTS",
+        "LSB_MCPU_HOSTS",
+        "PE_HOSTFILE",
+        "HYDRA_HOST_FILE",
+    ];
+    !extra.is_empty() || schedulers.iter().any(|name| var(name).is_some())
+}
+
+fn words<const N: usize>(words: [&dyn ToString; N]) -> [OsString; N] {
+    words.map(|word| word.to_string().into())
+}

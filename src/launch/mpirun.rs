@@ -1,0 +1,167 @@
+//! Finding the mpirun that belongs to a program's MPI, and its options.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use super::flavour::{Family, Flavour, Mpi};
+use super::{Launch, Layout, has_hosts, words};
+use crate::fault::Fault;
+use crate::sys::command::{self, quote};
+use crate::sys::{self, file_name, var};
+
+/// Debian installs both families side by side under the longer names.
+const NAMES: [&str; 5] = ["mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.mpich", "mpiexec.hydra"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Open MPI up to version 4.
+    Orte,
+    /// Open MPI from version 5.
+    Prrte,
+    Hydra,
+    /// Anything else, of which only `-n` is assumed.
+    Other,
+}
+
+pub struct Mpirun {
+    pub path: PathBuf,
+    kind: Kind,
+}
+
+pub fn missing(flavour: &Flavour) -> Fault {
+    let wanted = if let Flavour::Known(mpi) = flavour {
+        format!("the mpirun of {}", mpi.family)
+    } else {
+        "mpirun".into()
+    };
+    Fault::failed(format!(
+        "{wanted} is not on PATH; load the module that the program was built with, or give --launcher PATH"
+    ))
+}
+
+impl Mpirun {
+    fn identify(path: PathBuf) -> Mpirun {
+        let by_version = || {
+            let version =
+                command::stdout(Command::new(&path).arg("--version"), Duration::from_secs(20))
+                    .unwrap_or_default();
+            match version.split_once("(Open MPI) ").or(version.split_once("(OpenRTE) ")) {
+                Some((_, number))
+                    if number.starts_with(['1', '2', '3', '4']) && number[1..].starts_with('.') =>
+                {
+                    Kind::Orte
+                }
+                Some(_) => Kind::Prrte,
+                None if version.contains("HYDRA") || version.contains("Intel(R) MPI") => {
+                    Kind::Hydra
+                }
+                None => Kind::Other,
+            }
+        };
+        let kind = match file_name(&path.canonicalize().unwrap_or_default()).as_str() {
+            "orterun" => Kind::Orte,
+            "mpiexec.hydra" => Kind::Hydra,
+            _ => by_version(),
+        };
+        Mpirun { path, kind }
+    }
+
+    pub fn family(&self) -> Option<Family> {
+        match self.kind {
+            Kind::Orte | Kind::Prrte => Some(Family::OpenMpi),
+            Kind::Hydra => Some(Family::Mpich),
+            Kind::Other => None,
+        }
+    }
+
+    fn serves(&self, mpi: &Mpi) -> bool {
+        self.family() == Some(mpi.family)
+            && !(self.kind == Kind::Prrte && mpi.uses_orte == Some(true))
+    }
+
+    /// The one installed with the program's MPI library, else the first fitting one on `PATH`.
+    pub fn find(flavour: &Flavour) -> Option<Mpirun> {
+        let mut on_path = NAMES.iter().flat_map(command::find_all);
+        let Flavour::Known(mpi) = flavour else { return on_path.next().map(Mpirun::identify) };
+        let prefixes = mpi.library.iter().flat_map(|library| library.ancestors().skip(2).take(2));
+        let beside =
+            prefixes.flat_map(|prefix: &Path| NAMES.map(|name| prefix.join("bin").join(name)));
+        let candidates = beside.filter(|path| command::is_executable(path)).chain(on_path);
+        candidates.map(Mpirun::identify).find(|mpirun| mpirun.serves(mpi))
+    }
+
+    pub fn required(flavour: &Flavour) -> Result<Mpirun, Fault> {
+        Mpirun::find(flavour).ok_or_else(|| missing(flavour))
+    }
+
+    /// The one that the user named, unless it is certainly the wrong one.
+    pub fn named(path: PathBuf, flavour: &Flavour) -> Result<Mpirun, Fault> {
+        let mpirun = Mpirun::identify(path);
+        match flavour {
+            Flavour::Known(mpi)
+                if mpirun.kind != Kind::Other && !mpirun.serves(mpi) && !mpi.has_other_pmi =>
+            {
+                Err(Fault::failed(format!(
+                    "--launcher {} is not of the program's {}, so the ranks would not form one job; drop the option",
+                    quote(&mpirun.path),
+                    mpi.family
+                )))
+            }
+            _ => Ok(mpirun),
+        }
+    }
+
+    pub fn command(self, layout: &Layout, extra: &[OsString]) -> Result<Launch, Fault> {
+        if let Some(nodes) = layout.nodes.filter(|&nodes| nodes > 1 && !has_hosts(extra)) {
+            return Err(Fault::usage(format!(
+                "-N {nodes}: mpirun knows no other host; name them with --launcher-arg"
+            )));
+        }
+        let mut args = vec![self.path.into_os_string()];
+        let mut variables = Vec::new();
+        args.extend(words([&"-n", &layout.ranks]));
+        let per_node = layout.per_node.or(layout.nodes.map(|nodes| layout.ranks.div_ceil(nodes)));
+        let hosts: Vec<String> =
+            layout.hosts.iter().map(|(host, ranks)| format!("{host}:{ranks}")).collect();
+        let hosts = Some(hosts.join(",")).filter(|hosts| !hosts.is_empty());
+        match self.kind {
+            Kind::Orte | Kind::Prrte => {
+                // Open MPI's own binding would escape the CPU mask that we were given.
+                args.extend(words([&"--bind-to", &"none"]));
+                match per_node {
+                    Some(count) => args
+                        .extend(words([&"--map-by", &format!("ppr:{count}:node:oversubscribe")])),
+                    None => args.push("--oversubscribe".into()),
+                }
+                // Its threaded start of many ranks can hang when they all exit at once.
+                let setting = if self.kind == Kind::Orte { "--mca" } else { "--prtemca" };
+                args.extend(words([&setting, &"odls_base_cutoff", &(crate::plan::MAX_RANKS + 1)]));
+                args.extend(hosts.iter().flat_map(|hosts| words([&"--host", hosts])));
+                args.extend((sys::uid() == 0).then(|| "--allow-run-as-root".into()));
+                // Over ssh it passes on only the variables that it is told to.
+                let passed = ["OMP_NUM_THREADS", "GPURUN_THREADS"]
+                    .into_iter()
+                    .filter(|name| var(name).is_some());
+                args.extend(passed.flat_map(|name| words([&"-x", &name])));
+            }
+            Kind::Hydra => {
+                args.extend(per_node.iter().flat_map(|count| words([&"-ppn", count])));
+                args.extend(hosts.iter().flat_map(|hosts| words([&"-hosts", hosts])));
+            }
+            Kind::Other if per_node.is_some() || hosts.is_some() => {
+                return Err(Fault::usage(format!(
+                    "{} is unknown to gpurun, so give only -n, and the layout with --launcher-arg",
+                    quote(&args[0])
+                )));
+            }
+            Kind::Other => {}
+        }
+        if var("SLURM_JOB_ID").is_some() {
+            // It reaches other nodes through srun, which would wait for the step that we are in.
+            variables.push(("SLURM_OVERLAP".into(), Some("1".into())));
+        }
+        Ok(Launch { launcher: args, variables, ..Launch::default() })
+    }
+}

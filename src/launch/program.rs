@@ -1,0 +1,97 @@
+//! Finding the program, and saying why it cannot run before anything has started.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use crate::fault::{Fault, FaultKind};
+use crate::sys::command::{self, quote};
+use crate::sys::{file_name, reason};
+
+/// The file that `command` would run.
+pub fn locate(command: &[OsString]) -> Result<PathBuf, Fault> {
+    let name = command.first().ok_or_else(|| {
+        Fault::usage("no program to run; try gpurun -n 4 ./solver, or gpurun --help")
+    })?;
+    let shown = quote(name);
+    let path = command::find(name).ok_or_else(|| {
+        let (here, has_folder) = (Path::new(name), name.as_bytes().contains(&b'/'));
+        match () {
+            () if has_folder && here.is_dir() => {
+                Fault::new(FaultKind::NotExecutable, format!("{shown} is a folder, not a program"))
+            }
+            () if has_folder && here.exists() => Fault::new(
+                FaultKind::NotExecutable,
+                format!("{shown} is not executable; chmod +x it"),
+            ),
+            () if has_folder => {
+                Fault::new(FaultKind::NotFound, format!("{shown}: no such program"))
+            }
+            () if here.is_file() => Fault::new(
+                FaultKind::NotFound,
+                format!("{shown} is not on PATH; write ./{shown} for the one here"),
+            ),
+            () => Fault::new(FaultKind::NotFound, format!("{shown}: no such program on PATH")),
+        }
+    })?;
+    if let Some(interpreter) =
+        interpreter(&path).filter(|interpreter| !command::is_executable(interpreter))
+    {
+        let cure = if interpreter.as_os_str().as_bytes().ends_with(b"\r") {
+            "convert its line ends with dos2unix"
+        } else {
+            "correct its first line"
+        };
+        return Err(Fault::new(
+            FaultKind::NotExecutable,
+            format!("{shown}: no interpreter {}; {cure}", quote(&interpreter)),
+        ));
+    }
+    if is_launcher(&path) {
+        let order = format!("{shown} [its options] gpurun PROGRAM");
+        return Err(Fault::usage(format!(
+            "{shown} is a launcher, and gpurun goes after it: {order}"
+        )));
+    }
+    Ok(path)
+}
+
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut start = Vec::new();
+    std::fs::File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
+    let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
+    Some(
+        OsStr::from_bytes(line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty())?)
+            .into(),
+    )
+}
+
+fn is_launcher(program: &Path) -> bool {
+    let name = file_name(program);
+    let (stem, suffix) = name.split_once('.').unwrap_or((&name, ""));
+    let launchers = [
+        "srun",
+        "sbatch",
+        "salloc",
+        "mpirun",
+        "mpiexec",
+        "orterun",
+        "prterun",
+        "torchrun",
+        "mpirun_rsh",
+        "aprun",
+        "jsrun",
+    ];
+    launchers.contains(&stem) && ["", "openmpi", "mpich", "hydra"].contains(&suffix)
+}
+
+/// What it means that starting `name` failed after all.
+pub fn exec_fault(name: &OsStr, error: &io::Error) -> Fault {
+    let kind = if error.kind() == io::ErrorKind::NotFound {
+        FaultKind::NotFound
+    } else {
+        FaultKind::NotExecutable
+    };
+    Fault::new(kind, format!("cannot run {}: {}", quote(name), reason(error)))
+}

@@ -1,0 +1,5 @@
+//! The `gpurun` command.
+
+fn main() -> std::process::ExitCode {
+    gpurun::cli::main().into()
+}

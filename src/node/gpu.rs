@@ -1,0 +1,93 @@
+//! One GPU of a node.
+
+use serde::{Deserialize, Serialize};
+
+use crate::driver::{DeviceMinor, PciAddress, Uuid};
+use crate::sys::CpuSet;
+use crate::units::Mib;
+
+/// A GPU, or one MIG slice of one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Gpu {
+    /// Its UUID. Every GPU of a live node has one.
+    pub uuid: Option<Uuid>,
+    /// Its model.
+    pub name: Option<String>,
+    /// Its PCI address.
+    pub pci: Option<PciAddress>,
+    /// Its device file.
+    pub minor: Option<DeviceMinor>,
+    /// The CPUs next to it.
+    pub cpus: Option<CpuSet>,
+    /// That list as a file spelled it, where that is not the normal form.
+    pub cpus_as_written: Option<String>,
+    /// The host NUMA node next to it; never the node of its own memory.
+    pub numa: Option<u32>,
+    /// Its free memory.
+    pub free: Option<Mib>,
+    /// All its memory.
+    pub total: Option<Mib>,
+    /// Its utilisation in percent.
+    pub busy: Option<u32>,
+    /// Who may use it.
+    pub mode: ComputeMode,
+    /// The processes that compute on it.
+    pub processes: Vec<GpuProcess>,
+    /// Set for a MIG slice.
+    pub slice: Option<Slice>,
+}
+
+/// How many processes a GPU admits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ComputeMode {
+    /// Any number.
+    #[default]
+    #[serde(alias = "default")]
+    Shared,
+    /// One, which may be an MPS server.
+    Exclusive,
+    /// None.
+    Prohibited,
+}
+
+/// A process with a context on a GPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GpuProcess {
+    /// Its pid.
+    pub pid: u32,
+    /// The GPU memory that it holds.
+    #[serde(rename = "used_mib")]
+    pub used: Option<Mib>,
+}
+
+/// Where a MIG slice lies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Slice {
+    /// The whole GPU.
+    pub parent: Uuid,
+    /// Its GPU instance and compute instance, by which drivers before 470 name it.
+    pub instances: Option<(u32, u32)>,
+}
+
+impl Gpu {
+    /// Its CPU list for display.
+    pub fn cpu_list(&self) -> Option<String> {
+        self.cpus_as_written.clone().or_else(|| self.cpus.as_ref().map(CpuSet::to_string))
+    }
+
+    pub(super) fn set_cpu_list(&mut self, text: &str) -> Result<(), crate::sys::IdSetError> {
+        let cpus: CpuSet = text.parse()?;
+        let written: String = text.replace('\u{2013}', "-").split_whitespace().collect();
+        self.cpus_as_written = (written != cpus.to_string()).then_some(written);
+        self.cpus = (!cpus.is_empty()).then_some(cpus);
+        Ok(())
+    }
+
+    /// The UUID of the board: its own, or for a slice its parent's.
+    pub fn board(&self) -> Option<&Uuid> {
+        self.slice.as_ref().map(|slice| &slice.parent).or(self.uuid.as_ref())
+    }
+}

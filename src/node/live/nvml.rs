@@ -1,0 +1,167 @@
+//! The GPUs as NVML describes them. A query that fails leaves one value unknown.
+
+use nvml_wrapper::Device;
+use nvml_wrapper::enum_wrappers::device::{ComputeMode as NvmlMode, TopologyLevel};
+use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::struct_wrappers::device::PciInfo;
+
+use super::{Inventory, sysfs};
+use crate::driver::nvml::{self, Nvml};
+use crate::driver::{DeviceMinor, DriverError, PciAddress, Uuid};
+use crate::node::{ComputeMode, Gpu, GpuProcess, Link, MAX_GPUS, Slice};
+use crate::sys::{IdSet, MAX_CPUS};
+use crate::units::Mib;
+
+const MASK_WORDS: usize = (MAX_CPUS / libc::c_ulong::BITS) as usize;
+const MAX_NVLINKS: u32 = 36;
+const SCOPE_NUMA_NODE: u32 = 0;
+
+/// One physical GPU.
+struct Board<'a> {
+    device: Device<'a>,
+    pci: Option<PciAddress>,
+    /// The far end of each NVLink that does not go to a switch.
+    peers: Vec<PciAddress>,
+    switch_links: usize,
+}
+
+pub fn read(nvml: &Nvml) -> Result<Inventory, DriverError> {
+    let count = nvml
+        .device_count()
+        .map_err(|error| DriverError::Other(format!("NVML cannot count the GPUs: {error}")))?;
+    let mut inventory =
+        Inventory { driver: nvml.sys_driver_version().ok(), ..Inventory::default() };
+    let (mut boards, mut board_of) = (Vec::new(), Vec::new());
+    for index in 0..count.min(MAX_GPUS as u32) {
+        match nvml.device_by_index(index).and_then(|device| Ok((device.uuid()?, device))) {
+            Ok((uuid, device)) => {
+                let whole = describe(&device, Uuid(uuid));
+                let pci = whole.pci;
+                let gpus = slices(&device, &whole).unwrap_or_else(|| vec![whole]);
+                if gpus.is_empty() {
+                    inventory.lose(format!("the GPU that nvidia-smi numbers {index} is in MIG mode and has no slice for us"));
+                }
+                board_of.extend(gpus.iter().map(|_| boards.len()));
+                inventory.gpus.extend(gpus);
+                boards.push(Board::new(device, pci, count > 1));
+            }
+            // The count may include GPUs that a cgroup hides. CUDA does not number those either.
+            Err(NvmlError::NoPermission | NvmlError::OperatingSystem) => {}
+            Err(error) => inventory
+                .lose(format!("the GPU that nvidia-smi numbers {index} is left out: {error}")),
+        }
+    }
+    for a in 0..boards.len() {
+        for b in 0..=a {
+            let Some(link) =
+                (if a == b { Some(Link::Same) } else { boards[a].link_to(&boards[b]) })
+            else {
+                continue;
+            };
+            let on = |board| {
+                board_of.iter().enumerate().filter(move |(_, of)| **of == board).map(|(gpu, _)| gpu)
+            };
+            inventory.links.extend(on(a).flat_map(|x| on(b).map(move |y| (x, y, link))));
+        }
+    }
+    Ok(inventory)
+}
+
+fn address(info: Result<PciInfo, NvmlError>) -> Option<PciAddress> {
+    info.ok()?.bus_id.parse().ok()
+}
+
+fn describe(device: &Device, uuid: Uuid) -> Gpu {
+    let set = |words: Result<Vec<_>, _>| {
+        words.ok().map(|words| IdSet::from_words(&words)).filter(|set| !set.is_empty())
+    };
+    let nodes = set(device.memory_affinity(16, SCOPE_NUMA_NODE)).filter(|nodes| nodes.len() == 1);
+    let gpu = Gpu {
+        uuid: Some(uuid),
+        pci: address(device.pci_info()),
+        minor: device.minor_number().ok().map(DeviceMinor),
+        cpus: set(device.cpu_affinity(MASK_WORDS)),
+        numa: nodes.and_then(|nodes| nodes.first()),
+        mode: match device.compute_mode() {
+            Ok(NvmlMode::Prohibited) => ComputeMode::Prohibited,
+            Ok(NvmlMode::ExclusiveProcess | NvmlMode::ExclusiveThread) => ComputeMode::Exclusive,
+            _ => ComputeMode::Shared,
+        },
+        ..Gpu::default()
+    };
+    with_load(device, gpu)
+}
+
+/// Adds the values that a MIG slice has for itself.
+fn with_load(device: &Device, gpu: Gpu) -> Gpu {
+    let (free, total) = nvml::memory(device).unzip();
+    let processes = nvml::compute_processes(device).into_iter().map(|process| GpuProcess {
+        pid: process.pid,
+        used: match process.used_gpu_memory {
+            UsedGpuMemory::Used(bytes) => Some(Mib::from_bytes(bytes)),
+            UsedGpuMemory::Unavailable => None,
+        },
+    });
+    let busy = device.utilization_rates().ok().map(|rates| rates.gpu);
+    Gpu { name: device.name().ok(), free, total, busy, processes: processes.collect(), ..gpu }
+}
+
+/// `None` unless the GPU is in MIG mode.
+fn slices(device: &Device, whole: &Gpu) -> Option<Vec<Gpu>> {
+    device.mig_mode().ok().filter(|mode| mode.current == 1)?;
+    let slice = |index| {
+        let handle = device.mig_device_by_index(index).ok()?;
+        let slice = Slice { parent: whole.uuid.clone()?, instances: nvml::mig_instances(&handle) };
+        Some(with_load(
+            &handle,
+            Gpu { uuid: Some(Uuid(handle.uuid().ok()?)), slice: Some(slice), ..whole.clone() },
+        ))
+    };
+    // The count is the most that there could be, and the indices in use have gaps.
+    Some((0..device.mig_device_count().unwrap_or(0).min(64)).filter_map(slice).collect())
+}
+
+impl<'a> Board<'a> {
+    fn new(device: Device<'a>, pci: Option<PciAddress>, has_peers: bool) -> Board<'a> {
+        let (mut peers, mut switch_links) = (Vec::new(), 0);
+        for number in (0..MAX_NVLINKS).filter(|_| has_peers) {
+            let link = device.link_wrapper_for(number);
+            match link.is_active() {
+                Ok(true) => {}
+                Ok(false) | Err(NvmlError::NotSupported) => continue,
+                Err(_) => break,
+            }
+            let remote = address(link.remote_pci_info());
+            if nvml::ends_at_switch(&device, number)
+                .unwrap_or_else(|| remote.is_some_and(sysfs::is_nvswitch))
+            {
+                switch_links += 1;
+            } else {
+                peers.extend(remote);
+            }
+        }
+        Board { device, pci, peers, switch_links }
+    }
+
+    fn link_to(&self, other: &Board) -> Option<Link> {
+        let direct = self.peers.iter().filter(|&&peer| Some(peer) == other.pci).count();
+        match direct + self.switch_links.min(other.switch_links) {
+            0 => Some(
+                match self
+                    .device
+                    .nvml()
+                    .topology_common_ancestor(&self.device, &other.device)
+                    .ok()?
+                {
+                    TopologyLevel::Internal | TopologyLevel::Single => Link::Pix,
+                    TopologyLevel::Multiple => Link::Pxb,
+                    TopologyLevel::HostBridge => Link::Phb,
+                    TopologyLevel::Node => Link::Node,
+                    TopologyLevel::System => Link::Sys,
+                },
+            ),
+            count => Some(Link::NvLink(count as u8)),
+        }
+    }
+}

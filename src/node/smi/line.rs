@@ -1,0 +1,89 @@
+//! Pasted text as lines of cells, without the terminal's and Markdown's decoration.
+
+use regex_lite::Regex;
+
+/// Far longer than a row of the largest table; anything longer is surrounding text.
+const MAX_LINE: usize = 64 << 10;
+
+pub struct Line {
+    /// Counted from 1.
+    pub number: usize,
+    pub cells: Vec<Cell>,
+    /// Whether bars separate the cells, so that a blank one is there to see.
+    pub ruled: bool,
+}
+
+pub struct Cell {
+    pub text: String,
+    /// Where it starts on a terminal.
+    pub column: usize,
+}
+
+pub fn is_unknown(cell: &str) -> bool {
+    ["", "N/A", "NA", "-", "?"].iter().any(|mark| cell.eq_ignore_ascii_case(mark))
+}
+
+/// The lines that hold anything besides a prefix or a rule.
+pub fn split(text: &str) -> Vec<Line> {
+    // Real escapes, the ways that programs spell them, and what is left when the ESC is lost.
+    let escape = Regex::new(r"(?:\x1b|\^\[|\\(?:x1[bB]|033|u001[bB]|e)|ESC|␛|�|←)?\[[0-9;]*[mK]")
+        .expect("a valid pattern");
+    // A table kept as a string in JSON or source code.
+    let quoted =
+        |line: &str| line.contains(r"\nGPU0") || line.contains(r"\tGPU") || line.contains(r"\t X ");
+    let mut lines = Vec::new();
+    let Some(first) = text.lines().position(|line| line.contains("GPU") || line.contains("gpu"))
+    else {
+        return lines;
+    };
+    for (number, line) in (1..).zip(text.lines()).skip(first) {
+        let line = match quoted(line) {
+            true => {
+                line.replace(r"\t", "\t").replace(r"\r", "").replace(r"\n", "\n").replace('"', " ")
+            }
+            false => line.to_owned(),
+        };
+        for part in
+            line.lines().filter(|part| part.len() <= MAX_LINE && part.contains(char::is_alphabetic))
+        {
+            let plain = if part.contains('[') { escape.replace_all(part, "") } else { part.into() };
+            let plain = plain
+                .replace(['*', '`'], "")
+                .replace(r"\_", "_")
+                .replace("&nbsp;", " ")
+                .replace('│', "|");
+            let ruled = plain.matches('|').count() >= 2;
+            let cells = if ruled { between_bars(&plain) } else { words(&plain) };
+            if !cells.is_empty() {
+                lines.push(Line { number, cells, ruled });
+            }
+        }
+    }
+    lines
+}
+
+fn between_bars(line: &str) -> Vec<Cell> {
+    let cell = |(column, text): (usize, &str)| Cell { text: text.trim().to_owned(), column };
+    line.split('|').enumerate().map(cell).collect()
+}
+
+fn words(line: &str) -> Vec<Cell> {
+    let mut cells: Vec<Cell> = Vec::new();
+    let (mut column, mut in_word) = (0, false);
+    for c in line.chars() {
+        match cells.last_mut() {
+            _ if c.is_whitespace() || c == '|' => in_word = false,
+            // A list that someone spaced out, "0-15, 32-47", is still one cell.
+            Some(cell) if in_word || (cell.text.ends_with(',') && c.is_ascii_digit()) => {
+                cell.text.push(c);
+                in_word = true;
+            }
+            _ => {
+                cells.push(Cell { text: c.into(), column });
+                in_word = true;
+            }
+        }
+        column = if c == '\t' { (column / 8 + 1) * 8 } else { column + 1 };
+    }
+    cells
+}

@@ -1,0 +1,181 @@
+//! The table of `nvidia-smi topo -m`, as people paste it.
+//!
+//! Pastes keep their words and lose their spacing, so cells are told apart by what they hold.
+//! Spacing is consulted only to find out which cell of a short row is the blank one.
+
+mod header;
+mod line;
+mod row;
+
+use super::file::check_count;
+use super::text::ParseError;
+use super::{CpuSet, Device, Gpu, GpuIndex, Nic, Node, inferred};
+use crate::sys::IdSet;
+use header::{Affinity, Header};
+use line::Line;
+use row::Row;
+
+/// Reads the table in `text`; `None` if there is no sign of one.
+pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
+    let lines = line::split(text);
+    let mut found: Option<Node> = None;
+    let mut stray = None;
+    for (i, line) in lines.iter().enumerate() {
+        let Some(header) = Header::read(line) else { continue };
+        let rest = &lines[i + 1..];
+        // Prose can mention GPU0 too; a header is followed by its first row.
+        if !rest.first().is_some_and(|next| row::is_row(next, "GPU0")) {
+            stray = stray.or(header.is_unmistakable().then_some(line.number));
+            continue;
+        }
+        let node = table(&header, rest)?;
+        if found.as_ref().is_some_and(|first| *first != node) {
+            return Err(ParseError::new(
+                line.number,
+                "a second, different table starts here; keep the one for your node",
+            ));
+        }
+        found = Some(node);
+    }
+    let headless = lines.iter().find(|line| row::is_row(line, "GPU0") || row::is_row(line, "GPU1"));
+    match (found, stray, headless) {
+        (Some(node), ..) => Ok(Some(node)),
+        (None, Some(line), _) => Err(ParseError::new(
+            line,
+            "no GPU0 row of links follows this header; the table is cut off, wrapped, or not from nvidia-smi topo -m",
+        )),
+        (None, None, Some(row)) => {
+            Err(ParseError::new(row.number, "the header line above this row is missing"))
+        }
+        (None, None, None) => Ok(None),
+    }
+}
+
+fn table(header: &Header, lines: &[Line]) -> Result<Node, ParseError> {
+    let (gpu_count, nic_count) = (header.gpu_count, header.devices.len() - header.gpu_count);
+    check_count(gpu_count, "GPUs", header.line)?;
+    check_count(nic_count, "NICs", header.line)?;
+    header.check_order()?;
+
+    let mut rows = Vec::new();
+    for (i, label) in header.devices.iter().enumerate() {
+        match lines.get(i).filter(|line| row::is_row(line, label)) {
+            Some(line) => rows.push(Row::read(line, header, i)?),
+            // The NICs' rows repeat their columns, so people often leave them out.
+            None if i >= gpu_count => break,
+            None => {
+                let last = lines[..i].last().map_or(header.line, |line| line.number);
+                let cause = format!(
+                    "the table is cut off or wrapped: the row of {label} should follow this line"
+                );
+                return Err(ParseError::new(last, cause));
+            }
+        }
+    }
+    let extra = format!("GPU{gpu_count}");
+    if let Some(line) = lines.get(gpu_count).filter(|line| row::is_row(line, &extra)) {
+        return Err(ParseError::new(
+            line.number,
+            format!("{extra} has a row and no column; the table is cut off"),
+        ));
+    }
+
+    let mut node = Node::default();
+    let usual = rows[..gpu_count].iter().map(Row::filled).max().unwrap_or(0);
+    for row in &rows[..gpu_count] {
+        node.gpus.push(gpu(row, header, usual)?);
+    }
+    let after = &lines[rows.len()..];
+    node.nics = header.devices[gpu_count..].iter().map(|label| nic(label, after)).collect();
+    link(&mut node, header, &rows)?;
+    inferred::cores_from_gpus(&mut node);
+    doubt_cpu_lists(&mut node);
+    Ok(node)
+}
+
+fn link(node: &mut Node, header: &Header, rows: &[Row]) -> Result<(), ParseError> {
+    let devices: Vec<Device> = node.devices();
+    for (i, row) in rows.iter().enumerate() {
+        for (j, link) in row.links.iter().enumerate().filter_map(|(j, link)| Some((j, (*link)?))) {
+            let (from, to) = (&header.devices[i], &header.devices[j]);
+            match node.links.get(devices[i], devices[j]) {
+                Some(known) if known != link => {
+                    let cause = format!(
+                        "{from} reaches {to} by {link} here, but by {known} in the row of {to}; correct one"
+                    );
+                    return Err(ParseError::new(row.line, cause));
+                }
+                _ => node.links.set(devices[i], devices[j], link),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn gpu(row: &Row, header: &Header, usual: usize) -> Result<Gpu, ParseError> {
+    let cells = row.affinities(header, usual)?;
+    let cell = |column| {
+        let text = cells[header.affinities.iter().position(|&c| c == column)?];
+        Some(text).filter(|text| !line::is_unknown(text))
+    };
+    let fault = |column: Affinity, error: crate::sys::IdSetError| {
+        ParseError::new(row.line, format!("{}: {error}", column.title()))
+    };
+    let list = |column| {
+        cell(column)
+            .map(|text| text.parse::<IdSet>().map_err(|error| fault(column, error)))
+            .transpose()
+    };
+
+    let mut gpu = Gpu::default();
+    if let Some(text) = cell(Affinity::Cpu) {
+        gpu.set_cpu_list(text).map_err(|error| fault(Affinity::Cpu, error))?;
+    }
+    let own_node = list(Affinity::GpuNuma)?.and_then(|nodes| nodes.first());
+    gpu.numa = list(Affinity::Numa)?.and_then(|nodes| host_node(&nodes, own_node));
+    Ok(gpu)
+}
+
+/// Grace Hopper lists the CPUs' node and then the nodes of GPU memory. Elsewhere a list means
+/// that the GPU is no nearer to one node than to another.
+fn host_node(nodes: &IdSet, own_node: Option<u32>) -> Option<u32> {
+    let sizes: Vec<usize> = nodes.ranges().map(Iterator::count).collect();
+    let first_is_host = matches!(sizes[..], [1] | [1, (4..)])
+        || own_node.is_some_and(|own| Some(own) > nodes.first());
+    nodes.first().filter(|_| first_is_host)
+}
+
+/// Newer drivers head the columns NIC0, NIC1 and give the names in a legend.
+fn nic(label: &str, after: &[Line]) -> Nic {
+    let key = format!("{label}:");
+    let named =
+        |line: &Line| Some(line.cells.windows(2).find(|pair| pair[0].text == key)?[1].text.clone());
+    let legend = after.iter().take(2 * super::MAX_GPUS).find_map(named);
+    Nic { name: legend.unwrap_or_else(|| label.to_owned()), ..Nic::default() }
+}
+
+fn doubt_cpu_lists(node: &mut Node) {
+    let picked = |doubt: fn(Option<&CpuSet>) -> bool| -> IdSet {
+        node.gpu_indices()
+            .filter(|&i| doubt(node.gpu(i).cpus.as_ref()))
+            .map(|GpuIndex(i)| i)
+            .collect()
+    };
+    // Some versions of nvidia-smi cut the cell at 12 characters, which is six single CPUs.
+    let cut = picked(|cpus| {
+        cpus.is_some_and(|cpus| {
+            cpus.len() >= 4 && cpus.ranges().count() == cpus.len() && cpus.to_string().len() <= 13
+        })
+    });
+    let blank = picked(|cpus| cpus.is_none());
+    if let Some(list) = cut.first().and_then(|i| node.gpus[i as usize].cpu_list()) {
+        node.warnings.push(format!(
+            "the CPU list of GPU {cut} ({list}) looks cut short by nvidia-smi; lstopo node.xml saves the whole node"
+        ));
+    }
+    if !blank.is_empty() {
+        node.warnings.push(format!(
+            "the table gives no CPUs for GPU {blank}; lstopo node.xml saves the whole node"
+        ));
+    }
+}

@@ -1,0 +1,299 @@
+//! gpurun's own node format: short enough to type, and complete enough to save any node.
+
+use serde::{Deserialize, Serialize};
+use toml::Spanned;
+
+use super::file::{check_count, first_repeat};
+use super::text::ParseError;
+use super::{ComputeMode, Core, CpuSet, Device, Gpu, GpuProcess, Link, Nic, Node, Slice, inferred};
+use crate::driver::{DeviceMinor, PciAddress, Uuid};
+use crate::units::Mib;
+
+const FORMAT: u32 = 1;
+const UNKNOWN_LINK: &str = "?";
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NodeFile {
+    format: Option<u32>,
+    name: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    cpu: Vec<Spanned<CpuTable>>,
+    #[serde(default)]
+    gpu: Vec<Spanned<GpuTable>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    nic: Vec<Spanned<NicTable>>,
+}
+
+/// Cores that share a socket, NUMA node and L3 cache.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CpuTable {
+    socket: Option<u32>,
+    numa: Option<u32>,
+    l3: Option<u32>,
+    /// Cores of one thread each.
+    cpus: Option<CpuSet>,
+    /// Cores by their threads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    cores: Vec<CpuSet>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GpuTable {
+    name: Option<String>,
+    uuid: Option<Uuid>,
+    pci: Option<PciAddress>,
+    minor: Option<DeviceMinor>,
+    cpus: Option<Spanned<String>>,
+    numa: Option<u32>,
+    free: Option<Size>,
+    total: Option<Size>,
+    busy: Option<u32>,
+    mode: Option<ComputeMode>,
+    links: Option<Spanned<Vec<String>>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    process: Vec<GpuProcess>,
+    slice: Option<Slice>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NicTable {
+    name: String,
+    port: Option<u32>,
+    down: Option<bool>,
+    links: Option<Spanned<Vec<String>>>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+struct Size(Mib);
+
+impl From<Size> for String {
+    fn from(size: Size) -> String {
+        size.0.exact()
+    }
+}
+
+impl TryFrom<String> for Size {
+    type Error = crate::units::UnitError;
+
+    fn try_from(text: String) -> Result<Size, Self::Error> {
+        text.parse().map(Size)
+    }
+}
+
+pub(super) fn recognises(text: &str) -> bool {
+    text.lines().map(str::trim_start).filter(|line| line.starts_with(['[', 'g', 'f'])).any(|line| {
+        let line = line.replace([' ', '\t', '"'], "").to_ascii_lowercase();
+        ["[[gpu", "[gpu]", "[[cpu", "[[nic", "gpu=[", "format="]
+            .iter()
+            .any(|start| line.starts_with(start))
+    })
+}
+
+pub(super) fn read(text: &str) -> Result<Node, ParseError> {
+    check_format(text)?;
+    let file: NodeFile = toml::from_str(text).map_err(|error| ParseError::toml(text, &error))?;
+    let line_of = |offset| ParseError::at(text, offset, "").line;
+    check_count(file.gpu.len(), "GPUs", line_of(file.gpu.last().map_or(0, |t| t.span().start)))?;
+    check_count(file.nic.len(), "NICs", line_of(file.nic.last().map_or(0, |t| t.span().start)))?;
+
+    let mut node = Node { name: file.name, warnings: file.warnings, ..Node::default() };
+    node.cores = cores(text, &file.cpu)?;
+    let listed = node.cpus();
+    for table in &file.gpu {
+        let gpu = gpu(text, table, &listed)?;
+        if let Some(uuid) =
+            gpu.uuid.as_ref().filter(|_| node.gpus.iter().any(|other| other.uuid == gpu.uuid))
+        {
+            return Err(ParseError::at(
+                text,
+                table.span().start,
+                format!("an earlier GPU has the UUID {uuid} too"),
+            ));
+        }
+        node.gpus.push(gpu);
+    }
+    let nic = |table: &NicTable| Nic {
+        name: table.name.clone(),
+        port: table.port,
+        down: table.down == Some(true),
+    };
+    node.nics = file.nic.iter().map(|table| nic(table.get_ref())).collect();
+    let rows = file
+        .gpu
+        .iter()
+        .map(|t| &t.get_ref().links)
+        .chain(file.nic.iter().map(|t| &t.get_ref().links));
+    for (device, row) in node.devices().into_iter().zip(rows) {
+        let Some(row) = row else { continue };
+        read_links(&mut node, device, row.get_ref())
+            .map_err(|cause| ParseError::at(text, row.span().start, cause))?;
+    }
+    if file.cpu.is_empty() {
+        inferred::cores_from_gpus(&mut node);
+    }
+    Ok(node)
+}
+
+/// Comes before the keys are checked, so that a newer file is not blamed for its newer keys.
+fn check_format(text: &str) -> Result<(), ParseError> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: Option<Spanned<u32>>,
+    }
+    match toml::from_str::<Header>(text).map_err(|error| ParseError::toml(text, &error))?.format {
+        Some(format) if *format.get_ref() != FORMAT => {
+            let cause = format!(
+                "format {format} is unknown to this gpurun, which reads format {FORMAT}; upgrade it"
+            );
+            Err(ParseError::at(text, format.span().start, cause))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn cores(text: &str, tables: &[Spanned<CpuTable>]) -> Result<Vec<Core>, ParseError> {
+    let (mut cores, mut offsets) = (Vec::new(), Vec::new());
+    for table in tables {
+        let CpuTable { socket, numa, l3, cpus, cores: listed } = table.get_ref();
+        let single = cpus.iter().flat_map(CpuSet::iter).map(|cpu| CpuSet::from_iter([cpu]));
+        for cpus in single.chain(listed.iter().filter(|core| !core.is_empty()).cloned()) {
+            cores.push(Core { cpus, socket: *socket, numa: *numa, l3: *l3 });
+            offsets.push(table.span().start);
+        }
+        if cores.len() > crate::sys::MAX_CPUS as usize {
+            break; // One of them is a repeat.
+        }
+    }
+    match first_repeat(cores.iter().map(|core| &core.cpus)) {
+        Some((i, cpu)) => {
+            Err(ParseError::at(text, offsets[i], format!("CPU {cpu} is listed twice")))
+        }
+        None => Ok(cores),
+    }
+}
+
+fn gpu(text: &str, spanned: &Spanned<GpuTable>, listed: &CpuSet) -> Result<Gpu, ParseError> {
+    let table = spanned.get_ref();
+    let mut gpu = Gpu {
+        name: table.name.clone(),
+        uuid: table.uuid.clone(),
+        pci: table.pci,
+        minor: table.minor,
+        numa: table.numa,
+        free: table.free.map(|size| size.0),
+        total: table.total.map(|size| size.0),
+        busy: table.busy,
+        mode: table.mode.unwrap_or_default(),
+        processes: table.process.clone(),
+        slice: table.slice.clone(),
+        ..Gpu::default()
+    };
+    if let Some(list) = &table.cpus {
+        let fault = |cause: String| ParseError::at(text, list.span().start, cause);
+        gpu.set_cpu_list(list.get_ref()).map_err(|error| fault(error.to_string()))?;
+        if gpu.cpus.as_ref().is_some_and(|cpus| !listed.is_empty() && !cpus.intersects(listed)) {
+            return Err(fault(format!("CPUs {list} are in no [[cpu]] table; add them to one")));
+        }
+    }
+    match gpu.free.zip(gpu.total) {
+        Some((free, total)) if free > total => Err(ParseError::at(
+            text,
+            spanned.span().start,
+            format!("free ({free}) is more than total ({total})"),
+        )),
+        _ => Ok(gpu),
+    }
+}
+
+fn read_links(node: &mut Node, device: Device, row: &[String]) -> Result<(), String> {
+    let devices = node.devices();
+    if row.len() != devices.len() && row.len() != node.gpus.len() {
+        return Err(format!(
+            "links has {} entries; give one for each GPU, then one for each NIC",
+            row.len()
+        ));
+    }
+    for (other, label) in devices.into_iter().zip(row).filter(|(_, label)| *label != UNKNOWN_LINK) {
+        let link: Link = label.parse()?;
+        match node.links.get(device, other) {
+            Some(known) if known != link => {
+                return Err(format!("link {link} stands where {known} belongs"));
+            }
+            _ => node.links.set(device, other, link),
+        }
+    }
+    Ok(())
+}
+
+/// The node as a file that reads back to the same node.
+pub fn write(node: &Node) -> Result<String, toml::ser::Error> {
+    fn unplaced<T>(value: T) -> Spanned<T> {
+        Spanned::new(0..0, value)
+    }
+    let devices = node.devices();
+    let links = |device| {
+        let label = |&other: &Device| {
+            node.links.get(device, other).map_or(UNKNOWN_LINK.into(), |l| l.to_string())
+        };
+        Some(unplaced(devices.iter().map(label).collect()))
+    };
+    let cpu = |cores: &[Core]| {
+        let sets: Vec<CpuSet> = cores.iter().map(|core| core.cpus.clone()).collect();
+        let plain = sets.iter().all(|set| set.len() == 1) && sets.is_sorted();
+        let (cpus, listed) =
+            if plain { (Some(CpuSet::union(&sets)), Vec::new()) } else { (None, sets) };
+        unplaced(CpuTable {
+            socket: cores[0].socket,
+            numa: cores[0].numa,
+            l3: cores[0].l3,
+            cpus,
+            cores: listed,
+        })
+    };
+    let gpu = |index| {
+        let gpu = node.gpu(index);
+        unplaced(GpuTable {
+            name: gpu.name.clone(),
+            uuid: gpu.uuid.clone(),
+            pci: gpu.pci,
+            minor: gpu.minor,
+            cpus: gpu.cpu_list().map(unplaced),
+            numa: gpu.numa,
+            free: gpu.free.map(Size),
+            total: gpu.total.map(Size),
+            busy: gpu.busy,
+            mode: Some(gpu.mode).filter(|mode| *mode != ComputeMode::Shared),
+            links: links(Device::Gpu(index)),
+            process: gpu.processes.clone(),
+            slice: gpu.slice.clone(),
+        })
+    };
+    let nic = |(i, nic): (usize, &Nic)| {
+        let down = nic.down.then_some(true);
+        unplaced(NicTable {
+            name: nic.name.clone(),
+            port: nic.port,
+            down,
+            links: links(Device::Nic(i)),
+        })
+    };
+    toml::to_string(&NodeFile {
+        format: Some(FORMAT),
+        name: node.name.clone(),
+        warnings: node.warnings.clone(),
+        cpu: node
+            .cores
+            .chunk_by(|a, b| (a.socket, a.numa, a.l3) == (b.socket, b.numa, b.l3))
+            .map(cpu)
+            .collect(),
+        gpu: node.gpu_indices().map(gpu).collect(),
+        nic: node.nics.iter().enumerate().map(nic).collect(),
+    })
+}

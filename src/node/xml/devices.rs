@@ -1,0 +1,147 @@
+//! The GPUs and NICs in an hwloc file's PCI tree.
+
+use super::fabric;
+use super::tree::{Object, Tree};
+use crate::driver::{PciAddress, Uuid};
+use crate::node::file::check_count;
+use crate::node::link::PciRoute;
+use crate::node::text::ParseError;
+use crate::node::{CpuSet, Device, Gpu, Nic, Node};
+use crate::units::Mib;
+
+pub(super) const NVIDIA: u16 = 0x10de;
+const AMD: u16 = 0x1002;
+const INTEL: u16 = 0x8086;
+
+/// ATI chips that serve as a board's console: Rage XL, Radeon 7000 and ES1000.
+const CONSOLE_CHIPS: [u16; 4] = [0x4752, 0x5159, 0x515e, 0x5969];
+
+/// `pci_type="0302 [10de:1db1] [10de:1212] a1"`.
+pub(super) struct PciType {
+    pub class: u16,
+    pub vendor: u16,
+    device: u16,
+}
+
+impl PciType {
+    pub fn of(object: &Object) -> Option<PciType> {
+        let fields =
+            object.get("pci_type")?.split([' ', '[', ']', ':']).filter(|field| !field.is_empty());
+        let mut numbers = fields.map(|field| u16::from_str_radix(field, 16).ok());
+        Some(PciType {
+            class: numbers.next()??,
+            vendor: numbers.next()??,
+            device: numbers.next()??,
+        })
+    }
+
+    fn is_gpu(&self, address: PciAddress) -> bool {
+        let display = self.class >> 8 == 0x03;
+        match self.vendor {
+            NVIDIA => display,
+            // The MI300 series has the class "processing accelerator".
+            AMD => (display && !CONSOLE_CHIPS.contains(&self.device)) || self.class == 0x1200,
+            INTEL => display && !address.is_integrated(),
+            _ => false,
+        }
+    }
+}
+
+pub(super) fn read(tree: &Tree, node: &mut Node) -> Result<(), ParseError> {
+    let mut found = Vec::new();
+    for (index, object) in tree.of_kind("PCIDev") {
+        let fault = |cause| ParseError::new(object.line, cause);
+        let address: PciAddress =
+            object.get("pci_busid").unwrap_or_default().parse().map_err(fault)?;
+        let kind = PciType::of(object)
+            .ok_or_else(|| fault(format!("device {address} has no readable pci_type")))?;
+        if kind.is_gpu(address) {
+            found.push((address, index));
+            check_count(found.len(), "GPUs", object.line)?;
+        }
+    }
+    found.sort();
+
+    let mut routes = Vec::new();
+    for (i, &(address, index)) in found.iter().enumerate() {
+        let (cpus, route) = locality(tree, index, node)?;
+        node.gpus.push(Gpu {
+            pci: Some(address),
+            cpus,
+            numa: route.numa,
+            ..described(tree, index)
+        });
+        routes.push((Device::Gpu(crate::node::GpuIndex(i)), route));
+    }
+    let mut adapters: Vec<_> =
+        tree.of_kind("OSDev").filter(|(_, object)| is_rdma(object)).collect();
+    adapters.sort_by_key(|(_, object)| object.get("name").map(|name| (name.len(), name)));
+    for (i, (index, object)) in adapters.into_iter().enumerate() {
+        check_count(i + 1, "NICs", object.line)?;
+        node.nics.push(nic(object));
+        routes.push((Device::Nic(i), locality(tree, index, node)?.1));
+    }
+
+    let objects: Vec<usize> = found.iter().map(|&(_, index)| index).collect();
+    fabric::read(tree, &objects, node)?;
+    node.links.complete(&routes);
+    Ok(())
+}
+
+/// What the operating system's devices below a PCI device say about it.
+fn described(tree: &Tree, index: usize) -> Gpu {
+    let below = tree.objects[index + 1..].iter().take_while(|object| object.parent == Some(index));
+    let info = |name: &str| below.clone().find_map(|object| object.get(name));
+    let sizes =
+        ["CUDAGlobalMemorySize", "RSMIVRAMSize", "LevelZeroHBMSize", "OpenCLGlobalMemorySize"];
+    let kib =
+        sizes.into_iter().find_map(|name| info(name)?.trim_end_matches("KiB").parse::<u64>().ok());
+    Gpu {
+        name: info("GPUModel")
+            .or(info("LevelZeroModel"))
+            .or(tree.objects[index].get("PCIDevice"))
+            .map(str::to_owned),
+        uuid: info("NVIDIAUUID").map(|uuid| Uuid(uuid.to_owned())),
+        total: kib.map(|kib| Mib(kib / 1024).min(Mib::MAX)),
+        ..Gpu::default()
+    }
+}
+
+/// The CPUs of the first ancestor that is not an I/O object, and the bridges on the way there.
+fn locality(
+    tree: &Tree,
+    index: usize,
+    node: &Node,
+) -> Result<(Option<CpuSet>, PciRoute), ParseError> {
+    let bridges = tree.lineage(index).filter(|(_, object)| object.kind() == "Bridge");
+    let mut route = PciRoute { bridges: bridges.map(|(i, _)| i.to_string()).collect(), numa: None };
+    route.bridges.reverse();
+    let Some((_, home)) = tree.lineage(index).find(|(_, object)| object.get("cpuset").is_some())
+    else {
+        return Ok((None, route));
+    };
+    let cpus = home.bitmap("cpuset")?.unwrap_or_default().intersection(&node.cpus());
+    let only_node =
+        home.bitmap("nodeset")?.filter(|nodes| nodes.len() == 1).and_then(|nodes| nodes.first());
+    route.numa = node.numa_of(&cpus).or(only_node);
+    Ok(((!cpus.is_empty()).then_some(cpus), route))
+}
+
+/// The code for OpenFabrics is 3 up to version 2, and a bit in version 3.
+fn is_rdma(object: &Object) -> bool {
+    let kind = object.number("osdev_type").unwrap_or(0);
+    object.get("NodeGUID").is_some()
+        || kind & 32 != 0
+        || (kind == 3 && object.get("Size").is_none())
+}
+
+fn nic(object: &Object) -> Nic {
+    const ACTIVE: u32 = 4;
+    let state = |port: u32| object.number(&format!("Port{port}State"));
+    let port = (1..=4).find(|&port| state(port) == Some(ACTIVE));
+    Nic {
+        name: object.get("name").unwrap_or("unnamed").to_owned(),
+        port,
+        down: port.is_none() && state(1).is_some(),
+    }
+}

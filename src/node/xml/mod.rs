@@ -1,0 +1,106 @@
+//! hwloc XML, versions 1 to 3.
+//!
+//! The file is read here and not by hwloc, which reads only versions up to its own, reports
+//! faults without a line, and trusts its input too far to be given a damaged paste.
+
+mod devices;
+mod fabric;
+mod tree;
+
+use super::file::first_repeat;
+use super::text::ParseError;
+use super::{Core, CpuSet, Node, home_node};
+use tree::{Object, Tree};
+
+pub(super) fn recognises(text: &str) -> bool {
+    start(text).is_some()
+}
+
+fn start(text: &str) -> Option<usize> {
+    let mut tags = text.match_indices("<topology");
+    tags.find(|(at, tag)| text[at + tag.len()..].starts_with(['>', ' ', '\n', '\t']))
+        .map(|(at, _)| at)
+}
+
+pub(super) fn read(text: &str) -> Result<Node, ParseError> {
+    let start = start(text).unwrap_or(0);
+    let tree = Tree::parse(text, start)?;
+    let no_machine = || {
+        ParseError::at(
+            text,
+            start,
+            "this <topology> holds no machine with CPUs; export it with lstopo node.xml",
+        )
+    };
+    let machine = tree.objects.first().ok_or_else(no_machine)?;
+    let present = machine.bitmap("cpuset")?.ok_or_else(no_machine)?;
+    let allowed = machine
+        .bitmap("allowed_cpuset")?
+        .map_or(present.clone(), |cpus| cpus.intersection(&present));
+
+    let mut node = Node { name: machine.get("HostName").map(str::to_owned), ..Node::default() };
+    node.cores = cores(&tree, &allowed, &mut node.warnings)?;
+    if let Some(all) = machine.bitmap("complete_cpuset")?.filter(|all| !all.is_subset(&allowed)) {
+        node.warnings.push(format!(
+            "the file holds {} of the machine's {} CPUs; lstopo --disallowed exports all that are online",
+            allowed.len(),
+            all.len()
+        ));
+    }
+    devices::read(&tree, &mut node)?;
+    if tree.of_kind("PCIDev").next().is_none() {
+        node.warnings.push("the file lists no PCI devices; export it again without --no-io".into());
+    }
+    Ok(node)
+}
+
+/// The objects that `wanted` picks, each with a number and its CPUs.
+fn parts(tree: &Tree, wanted: impl Fn(&Object) -> bool) -> Result<Vec<(u32, CpuSet)>, ParseError> {
+    let mut parts = Vec::new();
+    for (count, object) in (0..).zip(tree.objects.iter().filter(|object| wanted(object))) {
+        if count >= crate::sys::MAX_CPUS {
+            return Err(ParseError::new(
+                object.line,
+                format!("more {} objects than the limit of {count} CPUs", object.kind()),
+            ));
+        }
+        let numbered = object.kind() == "NUMANode";
+        let id = object.number("os_index").filter(|_| numbered).unwrap_or(count);
+        parts.push((id, object.bitmap("cpuset")?.unwrap_or_default()));
+    }
+    Ok(parts)
+}
+
+fn cores(
+    tree: &Tree,
+    allowed: &CpuSet,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Core>, ParseError> {
+    let sockets = parts(tree, |o| matches!(o.kind(), "Package" | "Socket"))?;
+    let nodes = parts(tree, |o| o.kind() == "NUMANode" && o.get("subtype") != Some("GPUMemory"))?;
+    let caches = parts(tree, |o| {
+        o.kind() == "L3Cache" || (o.kind() == "Cache" && o.number("depth") == Some(3))
+    })?;
+    let mut threads: Vec<CpuSet> =
+        parts(tree, |o| o.kind() == "Core")?.into_iter().map(|(_, cpus)| cpus).collect();
+    if let Some((i, cpu)) = first_repeat(&threads) {
+        let line = tree.of_kind("Core").nth(i).map_or(1, |(_, core)| core.line);
+        return Err(ParseError::new(line, format!("CPU {cpu} is in two cores")));
+    }
+    if threads.is_empty() {
+        warnings.push("the file lists no cores, so each CPU is taken as one".into());
+        threads = allowed.iter().map(|cpu| CpuSet::from_iter([cpu])).collect();
+    }
+    let holder = |parts: &[(u32, CpuSet)], core: &CpuSet| {
+        parts.iter().find(|(_, cpus)| core.intersects(cpus)).map(|p| p.0)
+    };
+    let usable =
+        threads.iter().map(|cpus| cpus.intersection(allowed)).filter(|cpus| !cpus.is_empty());
+    let core = |cpus| Core {
+        socket: holder(&sockets, &cpus),
+        numa: home_node(&nodes, &cpus),
+        l3: holder(&caches, &cpus),
+        cpus,
+    };
+    Ok(usable.map(core).collect())
+}

@@ -1,0 +1,190 @@
+//! The objects and distance matrices of an hwloc XML file, checked only for form.
+
+use std::collections::HashMap;
+
+use quick_xml::Reader;
+use quick_xml::events::{BytesStart, Event};
+
+use crate::node::text::ParseError;
+use crate::sys::{IdSet, MAX_CPUS};
+
+/// Real machines nest about 20 deep.
+const MAX_DEPTH: usize = 128;
+
+#[derive(Default)]
+pub struct Tree {
+    /// In file order, so a parent comes before its children.
+    pub objects: Vec<Object>,
+    pub matrices: Vec<Matrix>,
+}
+
+pub struct Object {
+    pub parent: Option<usize>,
+    pub line: usize,
+    /// Its attributes, and its `<info>` children by name.
+    values: HashMap<String, String>,
+}
+
+#[derive(Default)]
+pub struct Matrix {
+    pub name: String,
+    pub line: usize,
+    /// The objects of its rows, as `Type:gp_index` or `gp_index`, separated by spaces.
+    pub indexes: String,
+    /// Its values, row by row, separated by spaces.
+    pub values: String,
+}
+
+impl Object {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.values.get(name).map(String::as_str)
+    }
+
+    pub fn kind(&self) -> &str {
+        self.get("type").unwrap_or_default()
+    }
+
+    pub fn number(&self, name: &str) -> Option<u32> {
+        self.get(name)?.parse().ok()
+    }
+
+    /// A bitmap such as `0x0000ffff,,0xffffffff`: 32-bit words, the most significant first.
+    pub fn bitmap(&self, name: &str) -> Result<Option<IdSet>, ParseError> {
+        // `0xf...f` means "and all higher bits", which says nothing about what exists.
+        let Some(text) = self.get(name).filter(|text| !text.starts_with("0xf...f")) else {
+            return Ok(None);
+        };
+        let mut ids = Vec::new();
+        for (position, word) in text.rsplit(',').enumerate().filter(|(_, word)| !word.is_empty()) {
+            let bits = u32::from_str_radix(word.trim_start_matches("0x"), 16).map_err(|_| {
+                ParseError::new(self.line, format!("'{word}' in {name} is not part of a bitmap"))
+            })?;
+            if bits != 0 && position >= MAX_CPUS as usize / 32 {
+                return Err(ParseError::new(
+                    self.line,
+                    format!("{name} goes past the limit of {MAX_CPUS} CPUs"),
+                ));
+            }
+            ids.extend((0..32).filter(|bit| bits >> bit & 1 == 1).map(|bit| position * 32 + bit));
+        }
+        Ok(Some(ids.into_iter().collect()))
+    }
+}
+
+impl Tree {
+    /// The object at `index`, then its ancestors.
+    pub fn lineage(&self, index: usize) -> impl Iterator<Item = (usize, &Object)> {
+        std::iter::successors(Some(index), |&i| self.objects[i].parent)
+            .map(|i| (i, &self.objects[i]))
+    }
+
+    pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = (usize, &'a Object)> {
+        self.objects.iter().enumerate().filter(move |(_, object)| object.kind() == kind)
+    }
+
+    /// Reads the `<topology>` element at `start`. Text around it, such as a prompt, is ignored.
+    pub fn parse(text: &str, start: usize) -> Result<Tree, ParseError> {
+        let xml = &text[start..];
+        let mut reader = Reader::from_str(xml);
+        let mut builder = Builder::default();
+        let (mut line, mut counted) = (ParseError::at(text, start, "").line, 0);
+        loop {
+            let position = (reader.buffer_position() as usize).min(xml.len());
+            line += xml.as_bytes()[counted..position].iter().filter(|&&byte| byte == b'\n').count();
+            counted = position;
+            let broken = |cause: String| {
+                ParseError::new(line, format!("the XML is cut off or damaged: {cause}"))
+            };
+            match reader.read_event().map_err(|error| broken(error.to_string()))? {
+                Event::Start(element) => builder.open(&element, line).map_err(broken)?,
+                Event::Empty(element) => {
+                    builder.open(&element, line).map_err(broken)?;
+                    builder.open.pop();
+                }
+                Event::End(_) => drop(builder.open.pop()),
+                Event::Text(content) => builder.text(&String::from_utf8_lossy(&content)),
+                Event::Eof => return Err(broken("it ends before </topology>".into())),
+                _ => {}
+            }
+            if builder.open.is_empty() {
+                let end = start + reader.buffer_position() as usize;
+                return match text.get(end..).and_then(|rest| rest.find("<topology")) {
+                    Some(next) => {
+                        Err(ParseError::at(text, end + next, "a second topology starts; keep one"))
+                    }
+                    None => Ok(builder.tree),
+                };
+            }
+        }
+    }
+}
+
+enum Open {
+    Object(usize),
+    Indexes,
+    Values,
+    Other,
+}
+
+#[derive(Default)]
+struct Builder {
+    tree: Tree,
+    open: Vec<Open>,
+}
+
+impl Builder {
+    fn open(&mut self, element: &BytesStart, line: usize) -> Result<(), String> {
+        if self.open.len() >= MAX_DEPTH {
+            return Err(format!("it nests more than {MAX_DEPTH} deep"));
+        }
+        let mut values = HashMap::new();
+        // The library's own check for repeated attributes takes quadratic time.
+        for attribute in element.attributes().with_checks(false) {
+            let attribute = attribute.map_err(|error| error.to_string())?;
+            let value = attribute.unescape_value().map_err(|error| error.to_string())?;
+            values.insert(
+                String::from_utf8_lossy(attribute.key.as_ref()).into_owned(),
+                value.into_owned(),
+            );
+        }
+        let parent = match self.open.last() {
+            Some(Open::Object(index)) => Some(*index),
+            _ => None,
+        };
+        let opened = match element.name().as_ref() {
+            b"object" => {
+                self.tree.objects.push(Object { parent, line, values });
+                Open::Object(self.tree.objects.len() - 1)
+            }
+            b"info" => {
+                // Version 3 keeps the host name outside the machine object.
+                let owner = self.tree.objects.get_mut(parent.unwrap_or(0));
+                if let (Some(owner), Some(name), Some(value)) =
+                    (owner, values.remove("name"), values.remove("value"))
+                {
+                    owner.values.entry(name).or_insert(value);
+                }
+                Open::Other
+            }
+            b"distances2" | b"distances2hetero" => {
+                let name = values.remove("name").unwrap_or_default();
+                self.tree.matrices.push(Matrix { name, line, ..Matrix::default() });
+                Open::Other
+            }
+            b"indexes" => Open::Indexes,
+            b"u64values" => Open::Values,
+            _ => Open::Other,
+        };
+        self.open.push(opened);
+        Ok(())
+    }
+
+    fn text(&mut self, content: &str) {
+        let target = match (self.open.last(), self.tree.matrices.last_mut()) {
+            (Some(Open::Indexes), Some(matrix)) => &mut matrix.indexes,
+            (Some(Open::Values), Some(matrix)) => &mut matrix.values,
+            _ => return,
+        };
+        target.extend([content, " "]);
+    }
+}

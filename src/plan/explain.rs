@@ -1,0 +1,259 @@
+//! Why each GPU was chosen or passed over, and what the plan could not achieve.
+
+use std::fmt;
+
+use super::pool::{Distance, Pool};
+use super::room::{Obstacle, Room};
+use super::seat::Seating;
+use super::{Bind, Policy, Prefer, Seat};
+use crate::node::{GpuIndex, Node};
+use crate::sys::IdSet;
+use crate::units::{Mib, counted};
+
+/// What became of one GPU.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    /// It has this many ranks, for this reason.
+    Chosen(usize, &'static str),
+    /// It could take none.
+    Unusable(Obstacle),
+    /// It was not needed, for this reason.
+    Spare(&'static str),
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Verdict::Chosen(_, reason) => write!(f, "chosen: {reason}"),
+            Verdict::Unusable(Obstacle::Full(_)) => {
+                write!(f, "passed over: less free than --gpu-mem")
+            }
+            Verdict::Unusable(obstacle) => write!(f, "passed over: it {obstacle}"),
+            Verdict::Spare(reason) => write!(f, "passed over: {reason}"),
+        }
+    }
+}
+
+/// Something that the user would want to change. Its text names the cure.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Concern {
+    /// These ranks have no GPU, and `--cpu-fallback` lets them run.
+    OnCpu(IdSet),
+    /// So many ranks are not on their GPU's CPUs; whether dealing afresh could help.
+    Far(usize, bool),
+    /// So many ranks share cores, of which there are so many; whether some of those lie idle.
+    SharedCores(usize, usize, bool),
+    /// `-c` asked for the first number of cores, and a rank has the second.
+    Narrow(usize, usize, bool),
+    /// `OMP_NUM_THREADS` is the first number, and a rank has the second number of CPUs.
+    Threads(usize, usize, bool),
+    /// A GPU that the job could have used is out of reach.
+    Lost(GpuIndex, Obstacle),
+    /// A GPU with this little free was passed over.
+    NearlyFull(GpuIndex, Mib),
+    /// A GPU takes so many ranks with only this much free.
+    Tight(GpuIndex, usize, Mib),
+    /// The ranks' masks put the first number on one GPU and the second on another.
+    Uneven(usize, usize),
+    /// These GPUs are the job's and have no rank; so many ranks run on other nodes.
+    Idle(IdSet, usize),
+}
+
+const DEAL_AFRESH: &str = "launch with gpurun -n, add --bind deal, or turn off the launcher's binding (mpirun --bind-to none)";
+
+impl fmt::Display for Concern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cure = |pinned: &bool, otherwise| if *pinned { DEAL_AFRESH } else { otherwise };
+        match self {
+            Concern::OnCpu(ranks) => write!(
+                f,
+                "no usable GPU for local rank {ranks}, so running on the CPU (--cpu-fallback)"
+            ),
+            Concern::Far(ranks, pinned) => {
+                let cure =
+                    cure(pinned, "use fewer ranks or cores, or ask for CPUs next to the GPUs");
+                write!(f, "{} on CPUs far from the GPU; {cure}", counted(*ranks, "rank"))
+            }
+            Concern::SharedCores(ranks, cores, pinned) => {
+                let cure = cure(pinned, "use fewer ranks or ask for more cores");
+                write!(
+                    f,
+                    "{ranks} ranks share cores (the job has {} here); {cure}",
+                    counted(*cores, "core")
+                )
+            }
+            Concern::Narrow(wanted, got, pinned) => {
+                write!(
+                    f,
+                    "-c {wanted}, but a rank can have only {}; {}",
+                    counted(*got, "core"),
+                    cure(pinned, "lower -c")
+                )
+            }
+            Concern::Threads(threads, cpus, pinned) => {
+                let cure = cure(pinned, "lower OMP_NUM_THREADS or give each rank more cores");
+                write!(
+                    f,
+                    "OMP_NUM_THREADS puts {threads} threads on {}; {cure}",
+                    counted(*cpus, "CPU")
+                )
+            }
+            Concern::Lost(gpu, obstacle) => write!(
+                f,
+                "passed over GPU {gpu}, which {obstacle}; --gpu-ids names the GPUs to use"
+            ),
+            Concern::NearlyFull(gpu, free) => write!(
+                f,
+                "passed over GPU {gpu}, which has only {free} free; --gpu-mem says what a rank needs"
+            ),
+            Concern::Tight(gpu, ranks, free) => {
+                write!(
+                    f,
+                    "GPU {gpu} takes {} with only {free} free; use fewer ranks, or --gpu-mem with --wait-for-gpu",
+                    counted(*ranks, "rank")
+                )
+            }
+            Concern::Uneven(most, least) => write!(
+                f,
+                "the ranks' visible GPUs put {most} on one GPU and {least} on another; let every rank see them all (srun --gpu-bind=none)"
+            ),
+            Concern::Idle(gpus, 0) => write!(
+                f,
+                "the job's GPU {gpus} has no rank; run more ranks or add --gpus-per-rank auto"
+            ),
+            Concern::Idle(gpus, elsewhere) => write!(
+                f,
+                "the job's GPU {gpus} has no rank here, with {} on other nodes; spread them by GPU with gpurun --ranks-per-gpu or srun --ntasks-per-gpu",
+                counted(*elsewhere, "rank")
+            ),
+        }
+    }
+}
+
+pub fn review(
+    node: &Node,
+    policy: &Policy,
+    rooms: &[Room],
+    pool: &Pool,
+    seating: &Seating,
+) -> (Vec<Verdict>, Vec<Concern>) {
+    let mut loads = vec![0; node.gpus.len()];
+    seating.seats.iter().flat_map(|seat| &seat.gpus).for_each(|gpu| loads[gpu.0] += 1);
+    let mut concerns = about_gpus(policy, rooms, &loads, &seating.seats);
+    concerns.extend(about_cores(policy, pool, seating));
+    (verdicts(rooms, &loads, pool), concerns)
+}
+
+fn verdicts(rooms: &[Room], loads: &[usize], pool: &Pool) -> Vec<Verdict> {
+    let usable = || (0..rooms.len()).filter(|&gpu| rooms[gpu].obstacle.is_none());
+    let reach =
+        |gpu| (0..pool.cores.len()).map(|core| pool.distance(&[core], &[GpuIndex(gpu)])).min();
+    let most = loads.iter().copied().max().unwrap_or(0);
+    let spare = usable().find(|&gpu| loads[gpu] == 0 && !rooms[gpu].nearly_full);
+    let used = usable().filter(|&gpu| loads[gpu] > 0).min_by_key(|&gpu| rooms[gpu].share);
+    // The first rule on which `winner` beats `loser`, in the words for each.
+    let edge = |winner: usize, loser: usize| match (&rooms[winner], &rooms[loser]) {
+        _ if reach(winner) < reach(loser) => {
+            ("nearest to the job's cores", "farther from the job's cores")
+        }
+        (w, l) if w.share > l.share => ("the most free memory", "less free memory"),
+        (w, l) if w.share < l.share => {
+            ("nearest to its ranks' cores", "farther from the ranks' cores")
+        }
+        (w, l) if w.busy < l.busy => ("the least busy", "busier"),
+        _ => ("first among equals, by links and index", "not needed"),
+    };
+    let verdict = |(gpu, room): (usize, &Room)| match (room.obstacle, loads[gpu], spare) {
+        (Some(obstacle), ..) => Verdict::Unusable(obstacle),
+        (_, 0, _) if room.nearly_full => Verdict::Spare("under 10% free"),
+        (_, 0, _) if room.comfortable == 0 => Verdict::Spare("no room"),
+        (_, 0, _) => Verdict::Spare(used.map_or("not needed", |used| edge(used, gpu).1)),
+        (_, load, _) if room.nearly_full || load > room.comfortable => {
+            Verdict::Chosen(load, "the others cannot hold the job")
+        }
+        (_, load, _) if load < most && load >= room.comfortable.min(room.limit) => {
+            Verdict::Chosen(load, "as many ranks as fit")
+        }
+        (_, load, Some(spare)) => Verdict::Chosen(load, edge(gpu, spare).0),
+        (_, load, None) if usable().filter(|&other| loads[other] > 0).count() == 1 => {
+            Verdict::Chosen(load, "the only one with room")
+        }
+        (_, load, None) => Verdict::Chosen(
+            load,
+            if load + 1 >= most {
+                "an even share of the ranks"
+            } else {
+                "the ranks that are near it or see it"
+            },
+        ),
+    };
+    rooms.iter().enumerate().map(verdict).collect()
+}
+
+fn about_gpus(policy: &Policy, rooms: &[Room], loads: &[usize], seats: &[Seat]) -> Vec<Concern> {
+    let mut concerns = Vec::new();
+    let on_cpu: IdSet = (0..seats.len()).filter(|&rank| seats[rank].gpus.is_empty()).collect();
+    concerns.extend((!on_cpu.is_empty()).then_some(Concern::OnCpu(on_cpu)));
+    // A GPU that was passed over matters only if the job had a use for it.
+    let most = loads.iter().copied().max().unwrap_or(0);
+    let wanted = most > 1 || policy.only.is_some() || policy.allocated;
+    let (mut least, mut idle) = (most, Vec::new());
+    for ((gpu, room), &load) in (0..).map(GpuIndex).zip(rooms).zip(loads) {
+        let free = room.free.unwrap_or_default();
+        let short = room.nearly_full || load.max(1) > room.comfortable;
+        match room.obstacle {
+            Some(Obstacle::NotListed) => {}
+            Some(Obstacle::Hidden) if policy.only.is_none() => {}
+            Some(obstacle) => concerns.extend(wanted.then_some(Concern::Lost(gpu, obstacle))),
+            None if short && load == 0 => {
+                concerns.extend(wanted.then_some(Concern::NearlyFull(gpu, free)))
+            }
+            None if short => concerns.push(Concern::Tight(gpu, load, free)),
+            None => {
+                least =
+                    if load < room.comfortable.min(room.limit) { least.min(load) } else { least };
+                idle.extend((load == 0).then_some(gpu.0));
+            }
+        }
+    }
+    if most > least + 1 && policy.prefer != Prefer::Locality {
+        concerns.push(Concern::Uneven(most, least));
+    } else if !idle.is_empty() && policy.allocated {
+        concerns.push(Concern::Idle(idle.into_iter().collect(), policy.ranks_elsewhere));
+    }
+    concerns
+}
+
+fn about_cores(policy: &Policy, pool: &Pool, seating: &Seating) -> Vec<Concern> {
+    let mut concerns = Vec::new();
+    if pool.cores.is_empty() {
+        return concerns;
+    }
+    let seats = &seating.seats;
+    // Under a scheduler the masks are the allocation; a launcher's own binding can be undone.
+    let pinned = policy.bind == Bind::Narrow
+        && (pool.masks.len() > 1 || (seats.len() > 1 && !policy.allocated));
+    let is_far = |distance: &&Distance| !matches!(distance, Distance::Near | Distance::Unknown);
+    let far = seating.planned_distance.iter().filter(is_far).count();
+    if far > 0 && policy.bind != Bind::None {
+        concerns.push(Concern::Far(far, pinned));
+    }
+    let sharing = seating.shares_core.iter().filter(|&&shares| shares).count();
+    if sharing > 0 {
+        concerns.push(Concern::SharedCores(
+            sharing,
+            pool.cores.len(),
+            pinned && seats.len() <= pool.cores.len(),
+        ));
+    }
+    let (cores, cpus) =
+        (seats.iter().map(|seat| seat.cores).min(), seats.iter().map(|seat| seat.cpus.len()).min());
+    if let Some((wanted, got)) = policy.cores.zip(cores).filter(|(wanted, got)| got < wanted) {
+        concerns.push(Concern::Narrow(wanted, got, pinned));
+    }
+    if let Some((threads, cpus)) = policy.threads.zip(cpus).filter(|(threads, cpus)| cpus < threads)
+    {
+        concerns.push(Concern::Threads(threads, cpus, pinned));
+    }
+    concerns
+}

@@ -1,0 +1,114 @@
+//! What a rank brings to the meeting: everything about it that the plan depends on.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use super::placement::THREADS_SET;
+use super::{Identity, Membind, Settings};
+use crate::fault::Fault;
+use crate::launch::Launcher;
+use crate::node::live;
+use crate::sys::process::ProcessId;
+use crate::sys::{CpuSet, IdSet, affinity, number_var, var};
+
+/// One rank as its launcher left it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Arrival {
+    /// Its rank in the job.
+    pub rank: usize,
+    /// Its rank on the node.
+    pub local_rank: usize,
+    /// Its process, which becomes the program.
+    pub process: ProcessId,
+    /// Its options.
+    pub settings: Settings,
+    /// The executable that it will run.
+    pub program: Option<OsString>,
+    /// Its CPU mask.
+    pub cpus: CpuSet,
+    /// The NUMA nodes that it may bind memory to, if it wants to.
+    pub memory_nodes: IdSet,
+    /// See [`live::device_view`].
+    pub view: String,
+    /// Its `CUDA_VISIBLE_DEVICES`.
+    pub mask: Option<String>,
+    /// Whether numbers in that mask follow the PCI order.
+    pub pci_order: bool,
+    /// The user's `OMP_NUM_THREADS`.
+    pub threads: Option<usize>,
+    /// Why it cannot run, which ends the job.
+    pub fault: Option<Fault>,
+}
+
+impl Arrival {
+    /// Describes the calling process.
+    pub fn here(identity: &Identity, settings: &Settings) -> Arrival {
+        let cpus = affinity::cpus()
+            .map_err(|error| Fault::failed(format!("cannot read the CPU mask: {error}")));
+        Arrival {
+            rank: identity.rank,
+            local_rank: identity.local_rank,
+            process: ProcessId::current(),
+            settings: settings.clone(),
+            program: None,
+            fault: cpus.clone().err(),
+            cpus: cpus.unwrap_or_default(),
+            memory_nodes: if settings.membind == Membind::None {
+                IdSet::default()
+            } else {
+                affinity::memory_nodes()
+            },
+            view: live::device_view(),
+            mask: std::env::var_os("CUDA_VISIBLE_DEVICES")
+                .map(|mask| mask.to_string_lossy().into_owned()),
+            pci_order: var("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID"),
+            threads: users_threads()
+                .and_then(|levels| levels.split(',').next()?.trim().parse().ok()),
+        }
+    }
+}
+
+/// `OMP_NUM_THREADS`, unless an outer gpurun set it.
+pub fn users_threads() -> Option<String> {
+    var("OMP_NUM_THREADS").filter(|threads| var(THREADS_SET).as_ref() != Some(threads))
+}
+
+/// What is true of the whole launch, as any of its ranks sees it.
+#[derive(Clone, Debug, Default)]
+pub struct Job {
+    /// What started the ranks.
+    pub launcher: Option<Launcher>,
+    /// Its process on this node, where that can be seen.
+    pub launcher_pid: Option<u32>,
+    /// Whether `gpurun -n` did, through that launcher.
+    pub launched: bool,
+    /// The ranks in all.
+    pub size: usize,
+    /// The ranks on this node.
+    pub local_size: usize,
+    /// `SLURM_CPUS_PER_TASK`.
+    pub cpus_per_task: Option<usize>,
+    /// `SLURM_GPUS_PER_TASK`.
+    pub gpus_per_task: Option<usize>,
+    /// Whether Slurm gave the job its resources.
+    pub scheduled: bool,
+}
+
+impl Job {
+    /// The launch that the calling process is part of.
+    pub fn here(identity: &Identity, launched: bool) -> Job {
+        // The count may carry a type, as in a100:2.
+        let gpus = |text: String| text.rsplit(':').next()?.parse().ok();
+        Job {
+            launcher: identity.launcher,
+            launcher_pid: identity.launcher_pid,
+            launched,
+            size: identity.size,
+            local_size: identity.local_size,
+            cpus_per_task: number_var("SLURM_CPUS_PER_TASK"),
+            gpus_per_task: var("SLURM_GPUS_PER_TASK").and_then(gpus),
+            scheduled: var("SLURM_JOB_ID").is_some(),
+        }
+    }
+}

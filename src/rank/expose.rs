@@ -1,0 +1,103 @@
+//! A rank's GPUs in CUDA's terms: its new `CUDA_VISIBLE_DEVICES`, and their ordinals under it.
+
+use serde::{Deserialize, Serialize};
+
+use super::arrival::Arrival;
+use super::survey::Survey;
+use super::{Expose, IdForm};
+use crate::driver::Ordinal;
+use crate::fault::Fault;
+use crate::node::{GpuIndex, visible};
+
+/// What a rank's CUDA will show.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Exposure {
+    /// The value of `CUDA_VISIBLE_DEVICES`.
+    pub mask: String,
+    /// Whether it holds indices, which need `CUDA_DEVICE_ORDER=PCI_BUS_ID`.
+    pub by_index: bool,
+    /// The ordinals of the rank's own GPUs.
+    pub devices: Vec<Ordinal>,
+}
+
+/// The GPUs that a rank is to see, in order. `allowed` holds all that it may use.
+///
+/// `local_rank` is given under torchrun, whose scripts call `set_device(LOCAL_RANK)`. The error is
+/// a warning, for a rank that then sees only its own.
+pub fn arrange(
+    survey: &Survey,
+    own: &[GpuIndex],
+    allowed: &[GpuIndex],
+    expose: Option<Expose>,
+    local_rank: Option<usize>,
+) -> Result<Vec<GpuIndex>, &'static str> {
+    let is_slice = |gpu: &GpuIndex| survey.node.gpu(*gpu).slice.is_some();
+    let mut others: Vec<GpuIndex> =
+        allowed.iter().copied().filter(|gpu| !own.contains(gpu) && !is_slice(gpu)).collect();
+    match (expose, local_rank) {
+        (Some(Expose::Own), _) | (None, None) => Ok(own.to_vec()),
+        _ if own.is_empty() => Ok(Vec::new()),
+        (None, Some(0)) if own.iter().any(is_slice) => Ok(own.to_vec()),
+        _ if own.iter().any(is_slice) => Err(
+            "a rank on a MIG slice sees only its own, as CUDA would hide the rest; use GPURUN_DEVICE",
+        ),
+        (Some(Expose::All), _) => {
+            Ok(allowed.iter().copied().filter(|gpu| !is_slice(gpu)).collect())
+        }
+        (None, Some(entry)) if entry > others.len() => Err(
+            "torchrun has more ranks than GPUs, so set_device(LOCAL_RANK) would fail; use GPURUN_DEVICE in the script",
+        ),
+        (_, entry) => {
+            let at = entry.filter(|_| expose.is_none()).unwrap_or(0);
+            others.splice(at..at, own.iter().copied());
+            Ok(others)
+        }
+    }
+}
+
+/// Writes the mask that shows `shown` to a rank. With `renumbered`, its CUDA counts from a list
+/// that we do not know.
+pub fn name(
+    survey: &Survey,
+    arrival: &Arrival,
+    own: &[GpuIndex],
+    shown: &[GpuIndex],
+    renumbered: bool,
+) -> Result<Exposure, Fault> {
+    let node = &survey.node;
+    // Indices count the GPUs that this rank can open, which a cgroup numbers from 0.
+    let openable = survey.openable(arrival);
+    let boards = visible::boards(node, &openable);
+    let index = |gpu: &GpuIndex| {
+        boards.iter().position(|board| board[..] == [*gpu]).map(|index| index.to_string())
+    };
+    let indices: Option<Vec<String>> = shown.iter().map(index).collect();
+    let uuids: Option<Vec<String>> =
+        shown.iter().map(|&gpu| Some(node.gpu(gpu).uuid.as_ref()?.to_string())).collect();
+    let unsure = renumbered
+        || openable.iter().any(|&gpu| {
+            node.gpu(gpu).slice.is_some() || node.gpu(gpu).name != node.gpu(openable[0]).name
+        })
+        || matches!(survey.reading(arrival), Some(Ok(inventory)) if inventory.incomplete);
+
+    let (entries, by_index) = match (arrival.settings.ids, indices, uuids) {
+        (IdForm::Uuid, _, Some(uuids)) => (uuids, false),
+        (IdForm::Auto, _, Some(uuids)) if unsure => (uuids, false),
+        (IdForm::Uuid, _, None) => {
+            return Err(Fault::usage("--ids uuid: the node file gives no UUIDs; drop the option"));
+        }
+        (_, Some(indices), _) => (indices, true),
+        (_, None, _) => {
+            return Err(Fault::usage(
+                "--ids index: an index cannot name one of several MIG slices; use --ids uuid",
+            ));
+        }
+    };
+    let ordinal =
+        |gpu| shown.iter().position(|other| other == gpu).map(|place| Ordinal(place as u32));
+    Ok(Exposure {
+        mask: entries.join(","),
+        by_index,
+        devices: own.iter().filter_map(ordinal).collect(),
+    })
+}

@@ -1,0 +1,224 @@
+//! How the ranks of one node meet: whoever binds the launch's socket first is the host, and the
+//! others are its guests.
+//!
+//! A guest calls twice. First it hands in its message and gets a ticket, which names a second
+//! socket; then it waits in that socket's backlog for its answer. So the host needs a handful of
+//! descriptors however many ranks there are, and the guests still notice at once if it dies.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, ErrorKind};
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Identity;
+use crate::sys::process::ProcessId;
+use crate::sys::socket::{Channel, Listener};
+use crate::sys::{self, command};
+
+/// How long a process that is running may take over one message.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Another user can take any name first, so there are spare ones.
+const NAMES: usize = 8;
+
+/// What a rank turned out to be.
+pub enum Role {
+    /// It plans for the node.
+    Host(Host),
+    /// It waits for the host.
+    Guest(Guest),
+    /// The meeting is over, or has this rank already.
+    Late,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Ticket {
+    /// Wait at this socket; first run the host's errands, if `errands`.
+    Wait {
+        at: String,
+        errands: bool,
+    },
+    Repeat,
+}
+
+/// The host's side.
+pub struct Host {
+    name: String,
+    arrivals: Option<Listener>,
+    answers: Listener,
+    answers_name: String,
+    /// Tells latecomers that the meeting is over.
+    notice: Option<Listener>,
+}
+
+/// A guest that has arrived.
+pub struct Arrived<M> {
+    /// What it handed in.
+    pub message: M,
+    /// Stays open if the host has errands for it.
+    pub line: Option<Channel>,
+}
+
+/// What the host makes of a guest's message.
+#[derive(Clone, Copy, Default)]
+pub struct Reception {
+    /// Keep a line open to it.
+    pub errands: bool,
+    /// The outcome is settled, so wait only briefly for the rest.
+    pub hurry: bool,
+}
+
+/// A guest's side.
+pub struct Guest {
+    local_rank: usize,
+    answers_name: String,
+    /// Open if the host has errands for this guest, until it hangs up.
+    pub line: Option<Channel>,
+}
+
+/// Joins the node's meeting on `topic`. A guest hands in `message` and waits up to `limit` for its ticket.
+pub fn join(
+    identity: &Identity,
+    topic: &str,
+    message: &impl Serialize,
+    limit: Duration,
+) -> io::Result<Role> {
+    let mut hasher = DefaultHasher::new();
+    (&identity.launch, identity.local_size).hash(&mut hasher);
+    let stem = format!(
+        "gpurun-{}/{}/{:016x}/{topic}",
+        env!("CARGO_PKG_VERSION"),
+        sys::uid(),
+        hasher.finish()
+    );
+    for name in (0..NAMES).map(|spare| format!("{stem}/{spare}")) {
+        // A name that stays taken and never answers is a stranger's.
+        let outcome = command::poll(Duration::from_secs(2), || {
+            match try_join(identity, &name, message, limit) {
+                Err(error) if host_left(&error) => None,
+                outcome => Some(outcome),
+            }
+        });
+        match outcome {
+            Some(Err(error)) if error.kind() == ErrorKind::PermissionDenied => {}
+            Some(outcome) => return outcome,
+            None => {}
+        }
+    }
+    Err(io::Error::other("another user holds all its socket names"))
+}
+
+/// Whether the other end has gone, or was not there yet.
+pub fn host_left(error: &io::Error) -> bool {
+    use ErrorKind::*;
+    matches!(error.kind(), ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof)
+}
+
+fn try_join(
+    identity: &Identity,
+    name: &str,
+    message: &impl Serialize,
+    limit: Duration,
+) -> io::Result<Role> {
+    if let Some(arrivals) = Listener::bind(name)? {
+        if Channel::connect(&format!("{name}/over"), Duration::ZERO).is_ok() {
+            return Ok(Role::Late);
+        }
+        let secret =
+            std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ProcessId::current());
+        let answers_name = format!("{name}/{secret:016x}");
+        let answers = Listener::bind(&answers_name)?.ok_or(ErrorKind::PermissionDenied)?;
+        return Ok(Role::Host(Host {
+            name: name.to_owned(),
+            arrivals: Some(arrivals),
+            answers,
+            answers_name,
+            notice: None,
+        }));
+    }
+    let mut line = Channel::connect(name, limit)?;
+    line.send(&(identity.local_rank, message), limit)?;
+    Ok(match line.receive(limit)? {
+        Ticket::Wait { at, errands } => Role::Guest(Guest {
+            local_rank: identity.local_rank,
+            answers_name: at,
+            line: errands.then_some(line),
+        }),
+        Ticket::Repeat => Role::Late,
+    })
+}
+
+impl Host {
+    /// Takes the other ranks' messages until all are there or `limit` has passed.
+    pub fn gather<M: DeserializeOwned>(
+        &mut self,
+        identity: &Identity,
+        limit: Duration,
+        mut receive: impl FnMut(&M) -> Reception,
+    ) -> io::Result<BTreeMap<usize, Arrived<M>>> {
+        let mut guests = BTreeMap::new();
+        let Some(arrivals) = self.arrivals.take() else { return Ok(guests) };
+        let mut deadline = Instant::now() + limit;
+        while guests.len() + 1 < identity.local_size {
+            let Some(mut line) = arrivals.accept(deadline)? else {
+                self.notice = Listener::bind(&format!("{}/over", self.name))?;
+                break;
+            };
+            let Ok((rank, message)) = line.receive::<(usize, M)>(PATIENCE) else { continue };
+            if rank == identity.local_rank
+                || rank >= identity.local_size
+                || guests.contains_key(&rank)
+            {
+                let _ = line.send(&Ticket::Repeat, PATIENCE);
+                continue;
+            }
+            let Reception { errands, hurry } = receive(&message);
+            if hurry {
+                deadline = deadline.min(Instant::now() + HURRY);
+            }
+            // A guest that has died by now shows when it is asked for something.
+            let _ = line.send(&Ticket::Wait { at: self.answers_name.clone(), errands }, PATIENCE);
+            guests.insert(rank, Arrived { message, line: errands.then_some(line) });
+        }
+        Ok(guests)
+    }
+
+    /// Hands each guest its answer, by local rank.
+    pub fn answer<A: Serialize>(self, mut answers: BTreeMap<usize, A>) {
+        while !answers.is_empty() {
+            let Ok(Some(mut line)) = self.answers.accept(Instant::now() + PATIENCE) else { break };
+            if let Some(answer) =
+                line.receive(PATIENCE).ok().and_then(|rank: usize| answers.remove(&rank))
+            {
+                // A guest that has died is its launcher's to report.
+                let _ = line.send(&answer, PATIENCE);
+            }
+        }
+        if let Some(notice) = self.notice {
+            notice.keep_for_life();
+        }
+    }
+}
+
+/// How long a meeting that can only fail waits for the remaining ranks, to spare them a message each.
+pub const HURRY: Duration = Duration::from_secs(3);
+
+impl Guest {
+    /// Waits for the host's answer.
+    pub fn wait<A: DeserializeOwned>(self, limit: Duration) -> io::Result<A> {
+        let mut line = Channel::connect(&self.answers_name, limit)?;
+        line.send(&self.local_rank, limit)?;
+        line.receive(limit)
+    }
+}
+
+/// A failed call to the host, in a user's words.
+pub fn describe(error: &io::Error) -> String {
+    match error.kind() {
+        ErrorKind::WouldBlock => "the rank that plans for the node does not answer".into(),
+        _ => sys::reason(error),
+    }
+}

@@ -1,0 +1,177 @@
+//! One rank's way from its launcher to its program: work out who it is, meet the node's other
+//! ranks, and get its part of their plan.
+
+mod abort;
+mod arrival;
+mod errand;
+mod expose;
+mod host;
+mod identity;
+mod meeting;
+mod placement;
+mod settings;
+mod survey;
+
+use std::collections::BTreeMap;
+
+pub use abort::end_job;
+pub use arrival::{Arrival, Job};
+pub use expose::Exposure;
+pub use identity::Identity;
+pub use placement::{Placement, Variable, inherited_device};
+pub use settings::{BindChoice, Expose, GpuList, IdForm, Membind, Settings};
+pub use survey::Survey;
+
+use crate::fault::Fault;
+use crate::node::Node;
+use crate::plan::{MAX_RANKS, Plan, PlanError};
+use crate::sys::IdSet;
+use errand::Delegates;
+use meeting::{Host, PATIENCE, Reception, Role};
+
+/// A node's plan, for showing.
+pub struct Planned {
+    /// The node.
+    pub node: Node,
+    /// The plan.
+    pub plan: Plan,
+    /// The local rank of each seat.
+    pub local_ranks: Vec<usize>,
+    /// All that the user should know.
+    pub warnings: Vec<String>,
+}
+
+/// News for the user. Only one rank of a node gets it, and before the others go on: once any rank
+/// has exited with an error, the launcher may kill the one that was about to explain.
+pub enum Notice<'a> {
+    /// The node has its plan.
+    Planned(&'a Planned),
+    /// Something is amiss, and the job goes on.
+    Warning(&'a str),
+    /// The job cannot run.
+    Failed(&'a Fault),
+}
+
+type Answer = Result<Placement, Fault>;
+
+/// Gets this rank's placement. On a fault the whole job is ended.
+pub fn place(
+    identity: &Identity,
+    job: &Job,
+    mut own: Arrival,
+    tell: &mut dyn FnMut(Notice),
+) -> Answer {
+    if identity.local_size > MAX_RANKS {
+        own.fault = Some(Fault::failed(PlanError::TooManyRanks(identity.local_size)));
+    }
+    let limit = own.settings.meet_timeout + errand::reading_limit(&own) + PATIENCE * 6;
+    while identity.local_size > 1 {
+        let failure =
+            match meeting::join(identity, "plan", &own, own.settings.meet_timeout + PATIENCE) {
+                Ok(Role::Host(host)) => return preside(identity, job, own, Some(host), tell),
+                Ok(Role::Guest(mut guest)) => {
+                    if let Some(line) = guest.line.take() {
+                        errand::serve(line, &own, limit);
+                    }
+                    match guest.wait(limit) {
+                        Ok(answer) => return answer,
+                        Err(error) => error,
+                    }
+                }
+                Ok(Role::Late) => {
+                    tell(Notice::Warning(&format!(
+                        "local rank {} missed the others and is placed on its own",
+                        identity.local_rank
+                    )));
+                    break;
+                }
+                Err(error) => error,
+            };
+        let retry = own.fault.is_none() && meeting::host_left(&failure);
+        own.fault.get_or_insert_with(|| match retry {
+            true => Fault::failed(
+                "the rank that was planning for this node ended before it could answer",
+            ),
+            false => Fault::failed(format!(
+                "the node's ranks could not meet: {}",
+                meeting::describe(&failure)
+            )),
+        });
+        // The survivors meet again, so that only one of them reports it.
+        if !retry {
+            break;
+        }
+    }
+    preside(identity, job, own, None, tell)
+}
+
+fn preside(
+    identity: &Identity,
+    job: &Job,
+    own: Arrival,
+    mut host: Option<Host>,
+    tell: &mut dyn FnMut(Notice),
+) -> Answer {
+    let mut arrivals = vec![own.clone()];
+    let mut delegates = Delegates::default();
+    if let Some(host) = &mut host {
+        let mut views = vec![own.view.clone()];
+        let receive = |guest: &Arrival| {
+            let errands = own.settings.topology.is_none() && !views.contains(&guest.view);
+            views.extend(errands.then(|| guest.view.clone()));
+            Reception { errands, hurry: guest.fault.is_some() }
+        };
+        let limit = if own.fault.is_some() { meeting::HURRY } else { own.settings.meet_timeout };
+        match host.gather(identity, limit, receive) {
+            Ok(guests) => arrivals.extend(guests.into_values().map(|guest| {
+                delegates.0.extend(guest.line.map(|line| (guest.message.view.clone(), line)));
+                guest.message
+            })),
+            Err(error) => {
+                arrivals[0].fault =
+                    Some(Fault::failed(format!("the node's ranks could not meet: {error}")))
+            }
+        }
+        arrivals.sort_by_key(|arrival| arrival.local_rank);
+        warn_of_absent(identity, &own, &arrivals, tell);
+    }
+
+    let outcome = host::decide(&own, &arrivals, job, &mut delegates, tell);
+    drop(delegates);
+    if let Err(fault) = &outcome {
+        tell(Notice::Failed(fault));
+    }
+    let answer = |rank: usize| {
+        outcome.as_ref().map(|placements| placements[&rank].clone()).map_err(Fault::clone)
+    };
+    if let Some(host) = host {
+        let guests = arrivals
+            .iter()
+            .map(|arrival| arrival.local_rank)
+            .filter(|&rank| rank != own.local_rank);
+        host.answer(guests.map(|rank| (rank, answer(rank))).collect::<BTreeMap<_, _>>());
+    }
+    if let Some(fault) = outcome.as_ref().err().filter(|_| arrivals.len() < identity.size) {
+        end_job(identity, job.launched, fault.kind as u8);
+    }
+    answer(own.local_rank)
+}
+
+fn warn_of_absent(
+    identity: &Identity,
+    own: &Arrival,
+    present: &[Arrival],
+    tell: &mut dyn FnMut(Notice),
+) {
+    if present.len() < identity.local_size && present.iter().all(|arrival| arrival.fault.is_none())
+    {
+        let came: IdSet = present.iter().map(|arrival| arrival.local_rank).collect();
+        let absent: IdSet =
+            (0..identity.local_size).filter(|&rank| !came.contains(rank as u32)).collect();
+        let limit = own.settings.meet_timeout;
+        let cure = "start every rank through gpurun, or raise --meet-timeout";
+        tell(Notice::Warning(&format!(
+            "local rank {absent} did not arrive in {limit:?}, and the others go on; {cure}"
+        )));
+    }
+}

@@ -1,0 +1,127 @@
+//! One rank's part of the plan, and how the rank applies it to itself.
+
+use serde::{Deserialize, Serialize};
+
+use super::arrival::users_threads;
+use super::expose::Exposure;
+use super::{Identity, Membind, Settings};
+use crate::driver::{GpuIndex, Uuid};
+use crate::fault::Fault;
+use crate::node::Nic;
+use crate::sys::{CpuSet, IdSet, affinity, reason, var};
+
+/// Says which rank of which launch the other variables were made for.
+const OWNER: &str = "GPURUN_PLACED";
+/// Holds the `OMP_NUM_THREADS` that gpurun set, so that a nested gpurun can tell it from the user's.
+pub(super) const THREADS_SET: &str = "GPURUN_THREADS";
+const DEVICE: &str = "GPURUN_DEVICE";
+
+/// Where one rank runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Placement {
+    /// Its GPUs; none if it runs on the CPU.
+    pub gpus: Vec<(GpuIndex, Option<Uuid>)>,
+    /// What its CUDA will show.
+    pub exposure: Exposure,
+    /// Its CPUs.
+    pub cpus: CpuSet,
+    /// How many threads suit them.
+    pub threads: usize,
+    /// Its NUMA node.
+    pub numa: Option<u32>,
+    /// Its nearest NIC.
+    pub nic: Option<Nic>,
+    /// Whether to bind to `cpus`; not in a rehearsal or under `--bind none`.
+    pub bind: bool,
+    /// The NUMA nodes to take memory from; none to leave that alone.
+    pub memory_nodes: IdSet,
+}
+
+/// A variable to set, or with `None` to remove.
+pub type Variable = (&'static str, Option<String>);
+
+fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<String> {
+    Some(items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(","))
+        .filter(|list| !list.is_empty())
+}
+
+/// The device that an outer gpurun gave this very rank, if one did.
+pub fn inherited_device(identity: &Identity) -> Option<i32> {
+    var(OWNER).filter(|owner| identity.launcher.is_some() && *owner == identity.token())?;
+    var(DEVICE)?.parse().ok()
+}
+
+impl Placement {
+    /// The number to pass to `cudaSetDevice`; -1 for the CPU.
+    pub fn device(&self) -> i32 {
+        self.exposure.devices.first().map_or(-1, |ordinal| ordinal.0 as i32)
+    }
+
+    /// The changes to the rank's environment. What is unknown is removed, lest an outer launch's value stay.
+    pub fn variables(&self, identity: &Identity, settings: &Settings) -> Vec<Variable> {
+        let text = |value: &dyn ToString| Some(value.to_string());
+        let (first, all) = (list(self.exposure.devices.first()), list(&self.exposure.devices));
+        let mut variables = vec![
+            ("CUDA_VISIBLE_DEVICES", text(&self.exposure.mask)),
+            ("GPURUN_RANK", text(&identity.rank)),
+            ("GPURUN_LOCAL_RANK", text(&identity.local_rank)),
+            ("GPURUN_LOCAL_SIZE", text(&identity.local_size)),
+            (DEVICE, text(&self.device())),
+            ("GPURUN_GPU", list(self.gpus.iter().map(|(index, _)| index))),
+            ("GPURUN_GPU_UUID", list(self.gpus.iter().filter_map(|(_, uuid)| uuid.as_ref()))),
+            ("GPURUN_CPUS", list([&self.cpus])),
+            ("GPURUN_NUMA", list(self.numa)),
+            ("GPURUN_NIC", list(self.nic.iter().map(|nic| &nic.name))),
+            (OWNER, text(&identity.token())),
+            ("JAX_LOCAL_DEVICE_IDS", all.clone()),
+            (
+                "GMX_GPU_ID",
+                all.map(|all| if all.len() > 1 && !all.contains(',') { all + "," } else { all }),
+            ),
+            ("KOKKOS_DEVICE_ID", first.clone()),
+            // Kokkos would count its id within this list.
+            ("KOKKOS_VISIBLE_DEVICES", None),
+            ("ACC_DEVICE_NUM", first.clone()),
+            ("OMP_DEFAULT_DEVICE", first),
+        ];
+        if self.exposure.by_index {
+            variables.push(("CUDA_DEVICE_ORDER", text(&"PCI_BUS_ID")));
+        }
+        if users_threads().is_none() && self.threads > 0 {
+            variables.extend([
+                ("OMP_NUM_THREADS", text(&self.threads)),
+                (THREADS_SET, text(&self.threads)),
+            ]);
+        }
+        if let Some(Nic { name, port, .. }) = self.nic.as_ref().filter(|_| settings.nic) {
+            let device = format!("{name}:{}", port.unwrap_or(1));
+            // Without the "=", NCCL takes mlx5_1 to mean mlx5_10 too.
+            variables.extend([
+                ("NCCL_IB_HCA", Some(format!("={device}"))),
+                ("UCX_NET_DEVICES", Some(device)),
+            ]);
+        }
+        variables
+    }
+
+    /// Binds the calling thread. A memory policy that the kernel refuses is only a warning.
+    pub fn bind(&self, settings: &Settings) -> Result<Option<String>, Fault> {
+        if self.bind {
+            affinity::bind(&self.cpus).map_err(|error| {
+                let cure = "each rank may have a cpuset of its own; try --bind none";
+                Fault::failed(format!(
+                    "cannot bind to CPUs {} ({}): {cure}",
+                    self.cpus,
+                    reason(&error)
+                ))
+            })?;
+        }
+        let nodes = Some(&self.memory_nodes).filter(|nodes| !nodes.is_empty());
+        let refusal = nodes.and_then(|nodes| {
+            affinity::bind_memory(nodes, settings.membind == Membind::Strict).err()
+        });
+        Ok(refusal.map(|error| {
+            format!("--membind is refused here ({}), so memory follows first touch", reason(&error))
+        }))
+    }
+}

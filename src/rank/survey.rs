@@ -1,0 +1,201 @@
+//! The node as a job's ranks see it, and the planner's input made from that.
+
+use std::path::Path;
+
+use super::arrival::{Arrival, Job};
+use super::{BindChoice, Settings};
+use crate::driver::DriverError;
+use crate::fault::Fault;
+use crate::node::live::{self, Inventory, Probe};
+use crate::node::{GpuIndex, Node, file, visible};
+use crate::plan::{Bind, GpusPerRank, Policy, Rank};
+use crate::sys::{CpuSet, affinity};
+
+/// The GPUs of one device view, or why there are none.
+pub type Reading = Result<Inventory, DriverError>;
+
+/// A node with the views that ranks have of it.
+pub struct Survey {
+    /// The node.
+    pub node: Node,
+    /// By [`Arrival::view`]. A saved node has none: every rank sees all of it.
+    views: Vec<(String, Reading)>,
+}
+
+/// Asks the driver for this process's GPUs; for CUDA's order too if a mask depends on it.
+pub fn read_gpus(settings: &Settings, need_order: bool) -> Reading {
+    let probe = Probe { limit: settings.driver_timeout, helper: "/proc/self/exe".into() };
+    let mut inventory = probe.inventory()?;
+    if need_order {
+        probe.add_cuda_order(&mut inventory).map_err(|error| {
+            let cure = "set CUDA_DEVICE_ORDER=PCI_BUS_ID or use UUIDs";
+            DriverError::Other(format!("the GPUs are of mixed models, and CUDA does not say how it numbers them ({error}); {cure}"))
+        })?;
+    }
+    Ok(inventory)
+}
+
+/// Whether a rank's mask means something else in CUDA's default order.
+pub fn needs_cuda_order(arrival: &Arrival) -> bool {
+    !arrival.pci_order && arrival.mask.as_deref().is_some_and(visible::has_numbers)
+}
+
+impl Survey {
+    /// A saved node.
+    pub fn saved(path: &Path) -> Result<Survey, Fault> {
+        Ok(Survey { node: file::load(path).map_err(Fault::usage)?, views: Vec::new() })
+    }
+
+    /// This machine, with a reading for each view.
+    pub fn live(
+        read_views: impl FnOnce() -> Result<Vec<(String, Reading)>, Fault>,
+    ) -> Result<Survey, Fault> {
+        // hwloc is quickest while the driver has started no thread.
+        let cores = live::read_cores().map_err(Fault::failed)?;
+        let views = read_views()?;
+        let inventories: Vec<&Inventory> =
+            views.iter().filter_map(|(_, reading)| reading.as_ref().ok()).collect();
+        Ok(Survey { node: live::assemble(cores, &inventories), views })
+    }
+
+    /// The saved node that `arrival` asks for, or else this machine as that process sees it.
+    pub fn for_one(arrival: &Arrival) -> Result<Survey, Fault> {
+        match &arrival.settings.topology {
+            Some(path) => Survey::saved(path),
+            None => Survey::live(|| {
+                Ok(vec![(
+                    arrival.view.clone(),
+                    read_gpus(&arrival.settings, needs_cuda_order(arrival)),
+                )])
+            }),
+        }
+    }
+
+    /// Whether the node came from a file.
+    pub fn is_saved(&self) -> bool {
+        self.views.is_empty()
+    }
+
+    /// What the driver showed a rank; `None` for a saved node.
+    pub fn reading(&self, arrival: &Arrival) -> Option<&Reading> {
+        self.views.iter().find(|(view, _)| *view == arrival.view).map(|(_, reading)| reading)
+    }
+
+    /// The GPUs that a rank can open, in PCI order.
+    pub fn openable(&self, arrival: &Arrival) -> Vec<GpuIndex> {
+        match self.reading(arrival) {
+            Some(Ok(inventory)) => inventory.indices_in(&self.node),
+            Some(Err(_)) => Vec::new(),
+            None => self.node.gpu_indices().collect(),
+        }
+    }
+
+    /// The GPUs that a rank's CUDA would show now, by ordinal.
+    pub fn visible(&self, arrival: &Arrival) -> Vec<GpuIndex> {
+        let mut order = self.openable(arrival);
+        if let (Some(Ok(Inventory { fastest_first: Some(uuids), .. })), false) =
+            (self.reading(arrival), arrival.pci_order)
+        {
+            let place = |gpu: &GpuIndex| {
+                uuids.iter().position(|uuid| {
+                    self.node.gpu(*gpu).uuid.as_ref().is_some_and(|own| own.same_device(uuid))
+                })
+            };
+            order.sort_by_key(|gpu| place(gpu).unwrap_or(usize::MAX));
+        }
+        visible::through_mask(&self.node, &order, arrival.mask.as_deref())
+    }
+
+    /// Why a rank sees no GPU at all, with the cure.
+    fn blindness(&self, arrival: &Arrival, job: &Job) -> Option<String> {
+        let openable = self.openable(arrival).len();
+        let cause = match (self.reading(arrival), &arrival.mask) {
+            _ if !self.visible(arrival).is_empty() => return None,
+            (Some(Err(DriverError::NoDevice | DriverError::NoPermission)), _) if job.scheduled => {
+                "the Slurm job has none here; ask for one with --gres=gpu:1".into()
+            }
+            (Some(Err(error)), _) => format!("{error}; gpurun doctor says more"),
+            (_, Some(mask)) if openable > 0 => {
+                format!(
+                    "CUDA_VISIBLE_DEVICES='{mask}' hides all {openable}, which are numbered from 0 here; unset or correct it"
+                )
+            }
+            _ => "the node file lists none".into(),
+        };
+        Some(cause)
+    }
+
+    /// What the planner needs, and a warning if ranks are to run without a GPU.
+    pub fn request(
+        &self,
+        arrivals: &[Arrival],
+        job: &Job,
+    ) -> Result<(Vec<Rank>, Policy, Option<String>), Fault> {
+        let first = arrivals.first().ok_or_else(|| Fault::failed("there is no rank to place"))?;
+        let settings = &first.settings;
+        let everywhere = self.node.cpus();
+        let mut ranks: Vec<Rank> = Vec::new();
+        let (mut only, mut blind) = (Some(Vec::new()), None);
+        for alike in arrivals.chunk_by(|a, b| {
+            (&a.view, &a.mask, a.pci_order, &a.settings)
+                == (&b.view, &b.mask, b.pci_order, &b.settings)
+        }) {
+            if let Some(option) = settings.disagreement(&alike[0].settings) {
+                let (a, b) = (first.rank, alike[0].rank);
+                return Err(Fault::usage(format!(
+                    "ranks {a} and {b} are on one node and differ in {option}; give both the same"
+                )));
+            }
+            let mut gpus = self.visible(&alike[0]);
+            blind = blind.or_else(|| self.blindness(&alike[0], job));
+            match alike[0].settings.gpu_ids.as_ref().filter(|_| !gpus.is_empty()) {
+                Some(list) => {
+                    let listed = list.resolve(&self.node)?;
+                    gpus.retain(|gpu| listed.contains(gpu));
+                    only.iter_mut().for_each(|only| only.extend(&listed));
+                }
+                None => only = None,
+            }
+            let cpus = |arrival: &Arrival| {
+                if self.is_saved() { everywhere.clone() } else { arrival.cpus.clone() }
+            };
+            ranks.extend(
+                alike.iter().map(|arrival| Rank { cpus: cpus(arrival), gpus: gpus.clone() }),
+            );
+        }
+        let timed_out =
+            self.views.iter().any(|(_, reading)| matches!(reading, Err(DriverError::TimedOut(_))));
+        if let Some(cause) = blind.as_ref().filter(|_| !settings.cpu_fallback || timed_out) {
+            let cure = if timed_out { "" } else { ", or add --cpu-fallback" };
+            return Err(Fault::failed(format!("no GPU: {cause}{cure}")));
+        }
+        if settings.bind == BindChoice::Deal && !job.scheduled && !self.is_saved() {
+            // The pool is the union of the masks, so one rank can bring the launcher's along.
+            let launchers = job.launcher_pid.and_then(|pid| affinity::cpus_of(pid).ok());
+            ranks[0].cpus = CpuSet::union([&ranks[0].cpus, &launchers.unwrap_or_default()]);
+        }
+
+        let policy = Policy {
+            bind: match settings.bind {
+                BindChoice::None => Bind::None,
+                BindChoice::Auto if !job.launched => Bind::Narrow,
+                _ => Bind::Deal,
+            },
+            prefer: settings.prefer,
+            cores: settings.cores,
+            gpus_per_rank: settings
+                .gpus_per_rank
+                .or(job.gpus_per_task.map(GpusPerRank::UpTo))
+                .unwrap_or_default(),
+            only,
+            gpu_mem: settings.gpu_mem,
+            cpu_fallback: settings.cpu_fallback,
+            threads: arrivals.iter().filter_map(|arrival| arrival.threads).max(),
+            cpus_per_task: job.cpus_per_task,
+            allocated: job.launcher.is_some() && (job.scheduled || job.size > job.local_size),
+            ranks_elsewhere: job.size.saturating_sub(job.local_size),
+            ..Policy::default()
+        };
+        Ok((ranks, policy, blind.map(|cause| format!("no GPU: {cause}"))))
+    }
+}

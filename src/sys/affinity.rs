@@ -1,0 +1,77 @@
+//! The kernel's CPU mask and memory policy.
+//!
+//! These are plain system calls, so that only the planning rank has to load a topology.
+
+use std::io;
+
+use libc::c_ulong;
+
+use super::{CpuSet, IdSet, MAX_CPUS};
+
+const WORDS: usize = (MAX_CPUS / c_ulong::BITS) as usize;
+const MPOL_F_MEMS_ALLOWED: c_ulong = 1 << 2;
+
+type Mask = [c_ulong; WORDS];
+
+fn to_mask(set: &IdSet) -> Mask {
+    let mut mask = [0; WORDS];
+    for id in set.iter().filter(|&id| id < MAX_CPUS) {
+        mask[(id / c_ulong::BITS) as usize] |= 1 << (id % c_ulong::BITS);
+    }
+    mask
+}
+
+fn checked(result: impl Into<i64>) -> io::Result<()> {
+    if result.into() < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// The CPUs that the calling thread may run on.
+pub fn cpus() -> io::Result<CpuSet> {
+    cpus_of(0)
+}
+
+/// The CPUs that a process or thread may run on.
+pub fn cpus_of(pid: u32) -> io::Result<CpuSet> {
+    let mut mask: Mask = [0; WORDS];
+    // SAFETY: the kernel writes at most the given number of bytes to `mask`.
+    checked(unsafe {
+        libc::sched_getaffinity(pid as libc::pid_t, size_of::<Mask>(), mask.as_mut_ptr().cast())
+    })?;
+    Ok(CpuSet::from_words(&mask))
+}
+
+/// Binds the calling thread.
+pub fn bind(cpus: &CpuSet) -> io::Result<()> {
+    let mask = to_mask(cpus);
+    // SAFETY: the kernel reads at most the given number of bytes from `mask`.
+    checked(unsafe { libc::sched_setaffinity(0, size_of::<Mask>(), mask.as_ptr().cast()) })
+}
+
+/// The NUMA nodes that a memory policy may name: those that have memory and are in our cpuset.
+/// Empty where a container forbids memory policies.
+pub fn memory_nodes() -> IdSet {
+    let mut mask: Mask = [0; WORDS];
+    let (none, bits) = (std::ptr::null_mut::<libc::c_int>(), c_ulong::from(MAX_CPUS));
+    // SAFETY: `mask` holds `bits` bits, and this flag makes the kernel ignore both null pointers.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_get_mempolicy,
+            none,
+            mask.as_mut_ptr(),
+            bits,
+            none,
+            MPOL_F_MEMS_ALLOWED,
+        )
+    };
+    checked(result).map(|()| IdSet::from_words(&mask)).unwrap_or_default()
+}
+
+/// Takes the calling thread's future memory from `nodes`: only from there if `strict`.
+pub fn bind_memory(nodes: &IdSet, strict: bool) -> io::Result<()> {
+    let mask = to_mask(nodes);
+    let mode = if strict { libc::MPOL_BIND } else { libc::MPOL_PREFERRED };
+    // SAFETY: `mask` holds the given number of bits.
+    checked(unsafe {
+        libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), c_ulong::from(MAX_CPUS))
+    })
+}

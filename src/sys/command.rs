@@ -1,0 +1,147 @@
+//! Finding programs, and running helper commands under a time limit.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{Access, MemfdFlags};
+
+/// Output past this many bytes is dropped.
+const MAX_OUTPUT: u64 = 16 << 20;
+
+/// Whether `path` is a file that we may execute.
+pub fn is_executable(path: &Path) -> bool {
+    path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok()
+}
+
+/// The folders of a search path variable such as `PATH`. An empty entry is the working folder.
+pub fn search_path(variable: &str) -> Vec<PathBuf> {
+    let value = std::env::var_os(variable).filter(|value| !value.is_empty());
+    let folders = value.iter().flat_map(std::env::split_paths);
+    folders.map(|dir| if dir.as_os_str().is_empty() { ".".into() } else { dir }).collect()
+}
+
+/// Every executable called `name` on `PATH`, in order.
+pub fn find_all(name: impl AsRef<OsStr>) -> impl Iterator<Item = PathBuf> {
+    let mut folders = search_path("PATH");
+    if folders.is_empty() {
+        folders = vec!["/usr/bin".into(), "/bin".into()];
+    }
+    folders.into_iter().map(move |dir| dir.join(name.as_ref())).filter(|path| is_executable(path))
+}
+
+/// The executable that a shell would run for `name`.
+pub fn find(name: impl AsRef<OsStr>) -> Option<PathBuf> {
+    let name = name.as_ref();
+    if name.as_bytes().contains(&b'/') {
+        Some(PathBuf::from(name)).filter(|path| is_executable(path))
+    } else {
+        find_all(name).next()
+    }
+}
+
+/// One word, safe to paste into a POSIX shell.
+pub fn quote(word: impl AsRef<OsStr>) -> String {
+    let bytes = word.as_ref().as_bytes();
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(byte);
+    match std::str::from_utf8(bytes) {
+        Ok(text) if !bytes.is_empty() && bytes.iter().all(plain) => text.to_owned(),
+        Ok(text) if !text.contains(char::is_control) => {
+            format!("'{}'", text.replace('\'', r"'\''"))
+        }
+        _ => format!("$'{}'", bytes.escape_ascii()),
+    }
+}
+
+/// A command line, safe to paste into a POSIX shell.
+pub fn quote_all(words: &[OsString]) -> String {
+    words.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+/// What a helper command printed.
+#[derive(Debug)]
+pub struct Output {
+    /// How it ended.
+    pub status: ExitStatus,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}
+
+/// Runs a command with `input`, and kills it at the limit, which gives `ErrorKind::TimedOut`.
+pub fn run(command: &mut Command, input: &str, limit: Duration) -> io::Result<Output> {
+    // Memory files, unlike pipes, never fill up and are not held open by a daemonised child.
+    let buffer =
+        || io::Result::Ok(File::from(rustix::fs::memfd_create("gpurun", MemfdFlags::CLOEXEC)?));
+    let (mut stdin, stdout, stderr) = (buffer()?, buffer()?, buffer()?);
+    stdin.write_all(input.as_bytes())?;
+    stdin.rewind()?;
+    let mut child =
+        command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
+    let Some(status) = wait(&mut child, limit)? else {
+        child.kill()?;
+        // A process stuck in a driver may not die, so this wait has a limit too.
+        wait(&mut child, Duration::from_secs(1))?;
+        return Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {limit:?}")));
+    };
+    let text = |mut file: File| {
+        let mut bytes = Vec::new();
+        file.rewind()?;
+        file.take(MAX_OUTPUT).read_to_end(&mut bytes)?;
+        io::Result::Ok(String::from_utf8_lossy(&bytes).into_owned())
+    };
+    Ok(Output { status, stdout: text(stdout)?, stderr: text(stderr)? })
+}
+
+/// The standard output of a command that succeeds within `limit`.
+pub fn stdout(command: &mut Command, limit: Duration) -> Option<String> {
+    run(command, "", limit)
+        .ok()
+        .filter(|output| output.status.success())
+        .map(|output| output.stdout)
+}
+
+/// Waits for a child for at most `limit`.
+pub fn wait(child: &mut Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
+    poll(limit, || child.try_wait().transpose()).transpose()
+}
+
+/// Calls `attempt` until it gives a value or `limit` has passed: often at first, then less so.
+pub fn poll<T>(limit: Duration, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    loop {
+        let result = attempt();
+        let waited = start.elapsed();
+        if result.is_some() || waited >= limit {
+            return result;
+        }
+        std::thread::sleep(
+            (waited / 8).clamp(Duration::from_micros(200), Duration::from_millis(50)),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quoted_words_survive_a_shell() {
+        for word in [&b""[..], b"a b", b"it's", b"$(x)`y`\\", b"line\nbreak'", b"\xff\xfe", b"~"] {
+            let script = format!("printf %s {}", quote(OsStr::from_bytes(word)));
+            assert_eq!(Command::new("bash").args(["-c", &script]).output().unwrap().stdout, word);
+        }
+    }
+
+    #[test]
+    fn a_command_that_hangs_is_ended() {
+        let error =
+            run(Command::new("sleep").arg("60"), "", Duration::from_millis(50)).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::TimedOut);
+    }
+}

@@ -1,0 +1,59 @@
+//! What gpurun needs from Linux: CPU lists and binding, `/proc`, signals, and helper commands
+//! that run under a time limit. Nothing here knows about GPUs or ranks.
+
+pub mod affinity;
+pub mod command;
+pub mod elf;
+mod id_set;
+pub mod process;
+pub mod signals;
+pub mod socket;
+
+use std::path::Path;
+
+pub use id_set::{CpuSet, IdSet, IdSetError, MAX_CPUS};
+
+/// This machine's name without its domain.
+pub fn host_name() -> String {
+    let uname = rustix::system::uname();
+    uname.nodename().to_string_lossy().split('.').next().unwrap_or_default().to_owned()
+}
+
+/// The effective user id.
+pub fn uid() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+/// An environment variable, if it is set to some text.
+pub fn var(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// An environment variable that holds a count.
+pub fn number_var(name: &str) -> Option<usize> {
+    var(name)?.trim().parse().ok()
+}
+
+/// The trimmed content of a small file in `/proc` or `/sys`.
+pub fn read_value(path: impl AsRef<Path>) -> Option<String> {
+    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).trim().to_owned())
+}
+
+/// The entries of a folder in name order; none if it cannot be read.
+pub fn list_dir(path: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
+    let entries = std::fs::read_dir(path).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// The last part of a path, as text.
+pub fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// An I/O error without its "(os error 2)".
+pub fn reason(error: &std::io::Error) -> String {
+    let text = error.to_string();
+    text.split(" (os error").next().unwrap_or(&text).to_owned()
+}

@@ -1,0 +1,125 @@
+//! Other processes, as `/proc` shows them.
+
+use std::fs;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+use serde::{Deserialize, Serialize};
+
+/// Names one process for good: a reused pid has another start time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ProcessId {
+    /// The pid.
+    pub pid: u32,
+    /// Clock ticks from boot to the process's start.
+    pub start: u64,
+}
+
+/// One reading of `/proc/PID/stat`.
+#[derive(Clone, Debug)]
+pub struct Process {
+    /// Which process this is.
+    pub id: ProcessId,
+    /// The parent's pid; 0 at the top of a PID namespace.
+    pub parent: u32,
+    /// The kernel's short name for it, at most 15 bytes.
+    pub name: String,
+    /// Whether it has a controlling terminal.
+    pub has_terminal: bool,
+    /// How many threads it has.
+    pub threads: usize,
+    ended: bool,
+}
+
+impl Process {
+    /// Reads a process, unless it is gone or hidden.
+    pub fn read(pid: u32) -> Option<Process> {
+        Process::parse(&super::read_value(format!("/proc/{pid}/stat"))?)
+    }
+
+    /// The calling process.
+    pub fn current() -> Option<Process> {
+        Process::parse(&super::read_value("/proc/self/stat")?)
+    }
+
+    fn parse(stat: &str) -> Option<Process> {
+        let (pid, rest) = stat.split_once(" (")?;
+        // The name may hold spaces and brackets of its own.
+        let (name, rest) = rest.rsplit_once(") ")?;
+        let fields: Vec<&str> = rest.split(' ').collect();
+        Some(Process {
+            id: ProcessId { pid: pid.parse().ok()?, start: fields.get(19)?.parse().ok()? },
+            parent: fields.get(1)?.parse().ok()?,
+            name: name.to_owned(),
+            threads: fields[17].parse().ok()?,
+            has_terminal: fields[4] != "0",
+            // A main thread that has exited shows as a zombie while other threads still run.
+            ended: matches!(fields[0], "Z" | "X") && matches!(fields[17], "0" | "1"),
+        })
+    }
+
+    /// This process and then its ancestors, as far as they can be seen.
+    pub fn lineage(self) -> impl Iterator<Item = Process> {
+        // The bound guards against a loop made by pid reuse during the walk.
+        std::iter::successors(Some(self), |child| Process::read(child.parent)).take(256)
+    }
+
+    /// Its command line, with spaces between the arguments.
+    pub fn command_line(&self) -> String {
+        let text = super::read_value(format!("/proc/{}/cmdline", self.id.pid)).unwrap_or_default();
+        text.replace('\0', " ").trim_end().to_owned()
+    }
+
+    /// Whether it was started with `NAME=VALUE`; `None` if we may not look.
+    pub fn was_given(&self, name: &str, value: &str) -> Option<bool> {
+        let environment = fs::read(format!("/proc/{}/environ", self.id.pid)).ok()?;
+        let entry = format!("{name}={value}");
+        Some(environment.split(|&byte| byte == 0).any(|item| item == entry.as_bytes()))
+    }
+}
+
+impl ProcessId {
+    /// The calling process.
+    pub fn current() -> ProcessId {
+        Process::current().map_or(ProcessId { pid: std::process::id(), start: 0 }, |me| me.id)
+    }
+
+    /// Whether it still runs. Under `hidepid` another user's process is known by its pid alone.
+    pub fn is_alive(self) -> bool {
+        match Process::read(self.pid) {
+            Some(process) => process.id == self && !process.ended,
+            None => to_pid(self.pid).is_some_and(|pid| test_kill_process(pid) == Err(Errno::PERM)),
+        }
+    }
+}
+
+impl std::fmt::Display for ProcessId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}@{}", self.pid, self.start)
+    }
+}
+
+/// A pid that names one process, and so neither a group nor everyone.
+pub fn to_pid(pid: u32) -> Option<Pid> {
+    Pid::from_raw(i32::try_from(pid).ok()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reused_pid_is_another_process() {
+        let me = ProcessId::current();
+        assert!(me.is_alive());
+        assert!(!ProcessId { start: me.start + 1, ..me }.is_alive());
+    }
+
+    #[test]
+    fn names_may_hold_brackets() {
+        let stat = "7 (a) (b c) S 3 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 4242 0 0";
+        let process = Process::parse(stat).unwrap();
+        assert_eq!((process.name.as_str(), process.parent), ("a) (b c", 3));
+        assert_eq!(process.id, ProcessId { pid: 7, start: 4242 });
+    }
+}

@@ -1,0 +1,121 @@
+//! Abstract Unix sockets between processes of one user. They leave no file behind.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::{Errno, FdFlags};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const MAX_MESSAGE: u32 = 64 << 20;
+
+/// Holds a name, and takes connections to it.
+pub struct Listener(OwnedFd);
+
+/// A connection that carries whole messages.
+pub struct Channel(UnixStream);
+
+fn socket() -> io::Result<OwnedFd> {
+    Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?)
+}
+
+/// To the kernel a time limit of zero means none.
+fn at_least_a_moment(limit: Duration) -> Option<Duration> {
+    Some(limit.max(Duration::from_millis(1)))
+}
+
+impl Listener {
+    /// Takes a name; `None` if it is taken.
+    pub fn bind(name: &str) -> io::Result<Option<Listener>> {
+        let socket = socket()?;
+        match net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?) {
+            Err(Errno::ADDRINUSE) => return Ok(None),
+            result => result?,
+        }
+        net::listen(&socket, i32::MAX)?;
+        Ok(Some(Listener(socket)))
+    }
+
+    /// The next connection from this user; `None` once `deadline` has passed with none waiting.
+    pub fn accept(&self, deadline: Instant) -> io::Result<Option<Channel>> {
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let timeout = Timespec::try_from(left).map_err(io::Error::other)?;
+            match poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&timeout)) {
+                Ok(0) => return Ok(None),
+                Err(Errno::INTR) => continue,
+                result => result?,
+            };
+            match Channel::of_this_user(net::accept_with(&self.0, SocketFlags::CLOEXEC)?) {
+                Ok(channel) => return Ok(Some(channel)),
+                // Another user's stream of connections must not keep us past the deadline.
+                Err(_) if left.is_zero() => return Ok(None),
+                Err(_) => {}
+            }
+        }
+    }
+
+    /// Keeps the name taken for as long as this process, or the program that it becomes, lives.
+    pub fn keep_for_life(self) {
+        let _ = rustix::io::fcntl_setfd(&self.0, FdFlags::empty());
+        std::mem::forget(self);
+    }
+}
+
+impl Channel {
+    /// Connects to a name. If another user holds it, the error is `PermissionDenied`.
+    pub fn connect(name: &str, limit: Duration) -> io::Result<Channel> {
+        let socket = socket()?;
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, at_least_a_moment(limit))?;
+        let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
+        rustix::io::retry_on_intr(|| net::connect(&socket, &address))?;
+        Channel::of_this_user(socket)
+    }
+
+    fn of_this_user(socket: OwnedFd) -> io::Result<Channel> {
+        let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
+        let mut size = size_of::<libc::ucred>() as libc::socklen_t;
+        let fd = std::os::fd::AsRawFd::as_raw_fd(&socket);
+        // rustix's call cannot represent the pid 0 of a peer in another PID namespace.
+        // SAFETY: the kernel writes at most `size` bytes to `peer`.
+        unsafe {
+            libc::getsockopt(
+                fd,
+                libc::SOL_SOCKET,
+                libc::SO_PEERCRED,
+                (&raw mut peer).cast(),
+                &mut size,
+            )
+        };
+        if peer.uid == super::uid() {
+            Ok(Channel(socket.into()))
+        } else {
+            Err(ErrorKind::PermissionDenied.into())
+        }
+    }
+
+    /// Sends one message.
+    pub fn send(&mut self, message: &impl Serialize, limit: Duration) -> io::Result<()> {
+        let mut frame = vec![0; 4];
+        serde_json::to_writer(&mut frame, message)?;
+        let length = frame.len() as u32 - 4;
+        frame[..4].copy_from_slice(&length.to_ne_bytes());
+        self.0.set_write_timeout(at_least_a_moment(limit))?;
+        self.0.write_all(&frame)
+    }
+
+    /// Receives one message. Past `limit` the error is `WouldBlock`.
+    pub fn receive<T: DeserializeOwned>(&mut self, limit: Duration) -> io::Result<T> {
+        self.0.set_read_timeout(at_least_a_moment(limit))?;
+        let mut length = [0; 4];
+        self.0.read_exact(&mut length)?;
+        let length = Some(u32::from_ne_bytes(length)).filter(|&length| length <= MAX_MESSAGE);
+        let mut body = vec![0; length.ok_or(ErrorKind::InvalidData)? as usize];
+        self.0.read_exact(&mut body)?;
+        Ok(serde_json::from_slice(&body)?)
+    }
+}
