@@ -85,7 +85,8 @@ impl Mpirun {
     pub fn find(flavour: &Flavour) -> Option<Mpirun> {
         let mut on_path = NAMES.iter().flat_map(command::find_all);
         let Flavour::Known(mpi) = flavour else { return on_path.next().map(Mpirun::identify) };
-        let prefixes = mpi.library.iter().flat_map(|library| library.ancestors().skip(2).take(2));
+        let library = mpi.library.as_ref().and_then(|library| library.canonicalize().ok());
+        let prefixes = library.iter().flat_map(|library| library.ancestors().skip(2).take(2));
         let beside =
             prefixes.flat_map(|prefix: &Path| NAMES.map(|name| prefix.join("bin").join(name)));
         let candidates = beside.filter(|path| command::is_executable(path)).chain(on_path);
@@ -119,7 +120,13 @@ impl Mpirun {
                 "-N {nodes}: mpirun knows no other host; name them with --launcher-arg"
             )));
         }
-        let mut args = vec![self.path.into_os_string()];
+        // Called by its full path, Open MPI puts its own folders first on the ranks' PATH and
+        // LD_LIBRARY_PATH, so /usr/bin/python3 would replace that of a virtual environment.
+        let name = self.path.file_name().filter(|name| {
+            command::find(name).and_then(|found| found.canonicalize().ok())
+                == self.path.canonicalize().ok()
+        });
+        let mut args = vec![name.unwrap_or(self.path.as_os_str()).to_owned()];
         let mut variables = Vec::new();
         args.extend(words([&"-n", &layout.ranks]));
         let per_node = layout.per_node.or(layout.nodes.map(|nodes| layout.ranks.div_ceil(nodes)));

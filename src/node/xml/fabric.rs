@@ -59,8 +59,9 @@ fn ends(tree: &Tree, matrix: &Matrix, gpus: &[usize]) -> Vec<End> {
         .filter_map(|(i, object)| Some((object.get("gp_index")?, i)));
     let objects: HashMap<&str, usize> = numbered.collect();
     let end = |index: usize| {
-        let is_switch = PciType::of(&tree.objects[index])
-            .is_some_and(|t| t.vendor == NVIDIA && t.class == 0x0680);
+        let object = &tree.objects[index];
+        let is_switch = object.get("subtype") == Some("NVSwitch")
+            || PciType::of(object).is_some_and(|t| t.vendor == NVIDIA && t.class == 0x0680);
         match tree.lineage(index).find_map(|(i, _)| gpus.iter().position(|&gpu| gpu == i)) {
             Some(gpu) => End::Gpu(gpu),
             None if is_switch => End::Switch,

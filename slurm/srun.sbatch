@@ -1,0 +1,13 @@
+#!/bin/bash
+# srun starts the ranks, and gpurun gives each the GPU next to the cores that srun gave it.
+# --mpi=pmix is for Open MPI; a program built with MPICH needs --mpi=pmi2.
+#
+#   sbatch srun.sbatch ./solver input.nml
+#
+#SBATCH --job-name=solver
+#SBATCH --nodes=1
+#SBATCH --ntasks=40
+#SBATCH --gres=gpu:2
+#SBATCH --time=00:10:00
+
+srun --mpi=pmix --kill-on-bad-exit gpurun -- "${@:-./solver}"

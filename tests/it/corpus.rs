@@ -1,0 +1,157 @@
+//! Files of real machines, from the folder that `GPURUN_CORPUS` names.
+
+use std::path::{Path, PathBuf};
+
+use gpurun::node::{CpuSet, Node, file};
+use serde_json::{Map, Value, json};
+
+use crate::planner::{dealt, pinned, seats};
+use crate::support::*;
+
+/// Each file of a folder with its expected values, if it has any.
+fn files(folder: &Path) -> Vec<(PathBuf, Value)> {
+    let mut expected: Value =
+        serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let mut paths = gpurun::sys::list_dir(folder);
+    paths.retain(|path| path.extension().is_some_and(|ending| ending == "xml" || ending == "txt"));
+    assert!(paths.len() >= expected.as_object().unwrap().len());
+    paths
+        .into_iter()
+        .map(|path| (path.clone(), expected[gpurun::sys::file_name(&path)].take()))
+        .collect()
+}
+
+fn field(list: &Value, name: &str) -> Value {
+    list.as_array().unwrap().iter().map(|item| item[name].clone()).collect()
+}
+
+#[test]
+fn every_table_gives_its_expected_values() {
+    let (corpus, bed) = (require!(corpus(), "GPURUN_CORPUS"), Bed::new(0));
+    for (path, expected) in files(&corpus.join("smi")) {
+        let topo = bed.sh(&format!("gpurun topo --json --topology {path:?}")).ok().json();
+        let found = json!({
+            "cpu_affinity": field(&topo["gpus"], "cpus"),
+            "numa_node": field(&topo["gpus"], "numa"),
+            "nic_count": topo["nics"].as_array().unwrap().len(),
+            "link_gpu0_gpu1": topo["links"][0][1],
+            "cpu_list_likely_truncated": topo["warnings"].to_string().contains("cut short").then_some(true),
+        });
+        for (key, value) in found.as_object().unwrap() {
+            assert_eq!(value, &expected[key], "{key} of {path:?}");
+        }
+    }
+}
+
+#[test]
+fn every_hwloc_file_gives_its_expected_values() {
+    let (corpus, bed) = (require!(corpus(), "GPURUN_CORPUS"), Bed::new(0));
+    for (path, expected) in
+        files(&corpus.join("hwloc")).into_iter().filter(|(_, expected)| !expected.is_null())
+    {
+        let topo = bed.sh(&format!("gpurun topo --json --topology {path:?}")).ok().json();
+        let by_address = topo["gpus"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|gpu| (gpu["pci"].as_str().unwrap().to_owned(), gpu["cpus"].clone()));
+        assert_eq!(
+            json!({"sockets": topo["sockets"], "cores": topo["cores"], "gpus": by_address.collect::<Map<_, _>>()}),
+            expected,
+            "{path:?}"
+        );
+    }
+}
+
+#[test]
+fn the_incomplete_and_newer_hwloc_files_give_sensible_nodes() {
+    let corpus = require!(corpus(), "GPURUN_CORPUS");
+    let load = |name: &str| file::load(&corpus.join("hwloc").join(name)).unwrap();
+    let link = |node: &Node, a: usize, b: usize| {
+        node.links.get(node.devices()[a], node.devices()[b]).unwrap().to_string()
+    };
+    let switched = load("hwloc-nvidiaDGX2-v3.xml");
+    assert_eq!(
+        (link(&switched, 0, 15), &switched.gpus),
+        ("NV6".into(), &load("hwloc-nvidiaDGX2.xml").gpus)
+    );
+    let coreless = load("nixl-p5.48xl.xml");
+    assert_eq!((coreless.gpus.len(), coreless.nics.len(), coreless.cores.len()), (8, 32, 96));
+    assert!(coreless.warnings[0].contains("no cores"));
+    let cut_down = load("pmix-nvml-4gpu.xml");
+    assert_eq!(
+        cut_down.gpus.iter().map(|gpu| gpu.numa).collect::<Vec<_>>(),
+        [1, 2, 6, 7].map(Some)
+    );
+    assert_eq!(link(&cut_down, 0, 3), "NV6");
+}
+
+/// The most ranks that can be near with even loads and no shared core. On these machines any two
+/// GPUs' CPUs are the same or disjoint, so it is a matter of giving the odd ranks to the right GPUs.
+fn most_near(node: &Node, ranks: usize) -> usize {
+    let mut groups: Vec<&CpuSet> = node.gpus.iter().filter_map(|gpu| gpu.cpus.as_ref()).collect();
+    groups.sort();
+    let (each, odd) = (ranks / node.gpus.len(), ranks % node.gpus.len());
+    let (mut surely, mut perhaps) = (0, 0);
+    for gpus in groups.chunk_by(|a, b| a == b) {
+        assert!(groups.iter().all(|other| *other == gpus[0] || !other.intersects(gpus[0])));
+        let cores = node.cores.iter().filter(|core| core.cpus.intersects(gpus[0])).count();
+        surely += cores.min(each * gpus.len());
+        perhaps += cores.saturating_sub(each * gpus.len()).min(gpus.len());
+    }
+    surely + perhaps.min(odd)
+}
+
+#[test]
+fn every_machine_is_planned_perfectly_at_every_rank_count_and_saved_whole() {
+    let corpus = require!(corpus(), "GPURUN_CORPUS");
+    for (path, _) in [files(&corpus.join("smi")), files(&corpus.join("hwloc"))].concat() {
+        let node = file::load(&path).unwrap();
+        assert_eq!(file::parse(&file::to_toml(&node).unwrap()).unwrap(), node, "{path:?}");
+        for ranks in 1..=node.cores.len().max(1) {
+            let (seats, case) =
+                (dealt(&node, ranks, |_| {}).seats, format!("{ranks} ranks on {path:?}"));
+            let loads: Vec<usize> = node
+                .gpu_indices()
+                .map(|gpu| seats.iter().filter(|seat| seat.gpus == [gpu]).count())
+                .collect();
+            assert!(
+                loads.iter().sum::<usize>() == ranks
+                    && loads.iter().max() <= loads.iter().min().map(|least| least + 1).as_ref(),
+                "{case}"
+            );
+            assert!(
+                node.cores.iter().all(|core| seats
+                    .iter()
+                    .filter(|seat| seat.cpus.intersects(&core.cpus))
+                    .count()
+                    <= 1),
+                "{case}"
+            );
+            assert!(
+                node.cores.is_empty() || seats.iter().all(|seat| !seat.cpus.is_empty()),
+                "{case}"
+            );
+            let near = seats.iter().filter(|seat| {
+                node.gpu(seat.gpus[0]).cpus.as_ref().is_some_and(|own| seat.cpus.is_subset(own))
+            });
+            assert_eq!(near.count(), most_near(&node, ranks), "{case}");
+        }
+    }
+}
+
+#[test]
+fn grace_hopper_and_polaris() {
+    let corpus = require!(corpus(), "GPURUN_CORPUS");
+    let load = |name: &str| file::load(&corpus.join("smi").join(name)).unwrap();
+    assert_eq!(
+        seats(&dealt(&load("21-gh200x4-numa-lists.txt"), 4, |_| {})),
+        "0:0-71 1:72-143 2:144-215 3:216-287"
+    );
+    let by_node = pinned(
+        &load("10-polaris-markdown-reversed.txt"),
+        &["0-7", "8-15", "16-23", "24-31"],
+        |_| {},
+    );
+    assert_eq!(seats(&by_node), "3:0-7 2:8-15 1:16-23 0:24-31");
+}

@@ -1,0 +1,220 @@
+//! GPU numbers through masks, mixed models, MIG and a driver that misbehaves. `device.c` asks the
+//! stand-in CUDA which GPU a rank's number really leads to.
+
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn ordinals_count_within_the_inherited_mask() {
+    let bed = Bed::new(8);
+    let run = |program: &str| {
+        bed.sh(&format!("CUDA_VISIBLE_DEVICES=0,1,2,3,4,6 gpurun -n 6 --expose all {program}")).ok()
+    };
+    assert_eq!(run(SHOW).column(3), ["0", "1", "2", "3", "4", "5"]);
+    assert_eq!(run(&device_program()).column(1), bare_uuids(&[0, 1, 2, 3, 4, 6]));
+}
+
+#[test]
+fn every_way_to_expose_leads_to_the_planned_gpu() {
+    let bed = Bed::new(4);
+    for (options, visible) in [
+        ("", "1"),
+        ("--expose first", "3"),
+        ("--expose all", "3"),
+        ("--expose all --ids uuid", "3"),
+    ] {
+        let ran = bed
+            .sh(&format!(
+                "CUDA_VISIBLE_DEVICES=3,0,2 gpurun -n 3 {options} {} {{gpurun:device}}",
+                device_program()
+            ))
+            .ok();
+        assert_eq!(ran.column(1), bare_uuids(&[0, 2, 3]), "{options}");
+        assert_eq!(ran.column(2), [visible; 3]);
+    }
+    assert_eq!(
+        bed.sh(&format!("gpurun -n 2 --expose first {SHOW}")).lines(),
+        ["0 0 0,1,2,3 0", "1 1 1,0,2,3 0"]
+    );
+}
+
+#[test]
+fn with_mixed_models_an_inherited_index_is_in_cudas_order() {
+    let slow = Card { name: "RTX 3090".into(), free_mib: 24000, ..card(0) };
+    let bed = Bed::with(vec![
+        slow,
+        Card { name: "RTX 4090".into(), speed: 9, free_mib: 12000, ..card(1) },
+    ]);
+    let chosen = |setup: &str, flags: &str| {
+        bed.sh(&format!("{setup} gpurun {flags} {}", device_program())).silent().column(1)[0]
+            .to_owned()
+    };
+    assert_eq!(bed.sh(&format!("gpurun {SHOW}")).column(2), [uuid(0)]);
+    let picks = [
+        chosen("", ""),
+        chosen("", "--ids index"),
+        chosen("CUDA_VISIBLE_DEVICES=0", ""),
+        chosen("CUDA_VISIBLE_DEVICES=0 CUDA_DEVICE_ORDER=PCI_BUS_ID", ""),
+    ];
+    assert_eq!(picks.to_vec(), bare_uuids(&[0, 0, 1, 0]));
+}
+
+#[test]
+fn a_mask_of_uuids_is_believed_over_the_schedulers_numbers() {
+    let mask = format!("SLURM_JOB_GPUS=2,3 CUDA_VISIBLE_DEVICES={},{}", uuid(0), &uuid(3)[..7]);
+    assert_eq!(
+        Bed::new(4).sh(&format!("{mask} gpurun -n 2 {SHOW}")).silent().lines(),
+        ["0 0 0 0", "1 3 3 0"]
+    );
+}
+
+fn mig_bed(slices: usize) -> Bed {
+    let slice = |i| Card {
+        uuid: uuid(8 + i).replace("GPU", "MIG"),
+        free_mib: 9000 + 1000 * i as u64,
+        total_mib: 10240,
+        ..card(0)
+    };
+    Bed::with(vec![Card { slices: (0..slices).map(slice).collect(), ..card(0) }])
+}
+
+#[test]
+fn mig_slices_are_devices_with_memory_of_their_own() {
+    let bed = mig_bed(2);
+    let topo = bed.sh("gpurun topo --json").ok().json();
+    assert_eq!(
+        (&topo["gpus"][0]["free_mib"], &topo["gpus"][1]["free_mib"]),
+        (&json!(9000), &json!(10000))
+    );
+    assert_eq!(
+        bed.sh(&format!("gpurun -n 2 {}", device_program())).silent().column(1),
+        bare_uuids(&[8, 9])
+    );
+    for mask in [uuid(8).replace("GPU", "MIG"), format!("MIG-{}/1/0", uuid(0))] {
+        assert_eq!(
+            bed.sh(&format!("CUDA_VISIBLE_DEVICES={mask} gpurun {}", device_program())).column(1),
+            bare_uuids(&[8])
+        );
+    }
+    bed.sh("gpurun --ids index echo").refuses(2, &["MIG", "--ids uuid"]);
+    assert_eq!(mig_bed(1).sh(&format!("gpurun --ids index {SHOW}")).silent().stdout, "0 0 0 0\n");
+}
+
+#[test]
+fn several_gpus_a_rank() {
+    let bed = Bed::new(8);
+    assert_eq!(
+        bed.sh(&format!("gpurun -n 2 --gpus-per-rank auto {SHOW}")).silent().column(2),
+        ["0,1,2,3", "4,5,6,7"]
+    );
+    assert_eq!(
+        bed.sh("SLURM_GPUS_PER_TASK=a100:2 gpurun printenv JAX_LOCAL_DEVICE_IDS").silent().stdout,
+        "0,1\n"
+    );
+}
+
+#[test]
+fn without_a_gpu_the_cause_is_named() {
+    let mut bed = Bed::new(2);
+    bed.sh("LD_LIBRARY_PATH= gpurun --driver-timeout 20 echo")
+        .exits(125)
+        .says(&["no GPU", "--cpu-fallback"]);
+    bed.sh("CUDA_VISIBLE_DEVICES=7 gpurun echo").refuses(125, &["CUDA_VISIBLE_DEVICES='7'"]);
+    bed.sh("CUDA_VISIBLE_DEVICES=0 gpurun --gpu-ids 1 echo").refuses(125, &["GPU 1 is hidden"]);
+    assert_eq!(
+        bed.sh(&format!("CUDA_VISIBLE_DEVICES= gpurun --cpu-fallback {SHOW}"))
+            .ok()
+            .says(&["CPU"])
+            .stdout,
+        "0 -1\n"
+    );
+    bed.change(|machine| {
+        (machine.gpus[0].mode, machine.gpus[1].mode, machine.gpus[1].processes) =
+            (2, 3, vec![(1, 300)])
+    });
+    bed.sh("gpurun echo")
+        .refuses(125, &["GPU 0 is in compute mode Prohibited", "GPU 1 is in exclusive mode"]);
+    bed.change(|machine| {
+        machine.errors = [("nvmlInit_v2".into(), 9), ("cuInit".into(), 100)].into()
+    });
+    bed.sh("gpurun echo").refuses(125, &["kernel module is not loaded"]);
+}
+
+#[test]
+fn a_failed_query_makes_one_value_unknown() {
+    let mut bed = Bed::reference();
+    let queries = [
+        "MemoryInfo",
+        "MemoryInfo_v2",
+        "Name",
+        "PciInfo_v3",
+        "ComputeMode",
+        "MinorNumber",
+        "TopologyCommonAncestor",
+    ];
+    bed.change(|machine| {
+        machine.errors = queries.map(|query| (format!("nvmlDeviceGet{query}"), 3)).into()
+    });
+    let gpu = &bed.sh("gpurun topo --json").ok().json()["gpus"][1];
+    assert_eq!(
+        [&gpu["uuid"], &gpu["free_mib"], &gpu["pci"], &gpu["numa"]],
+        [&json!(uuid(1)), &json!(null), &json!(null), &json!(null)]
+    );
+    assert_eq!(bed.sh(&format!("gpurun -n 2 {SHOW}")).silent().column(1), ["0", "1"]);
+}
+
+#[test]
+fn an_old_library_without_newer_symbols_still_gives_free_memory() {
+    let bed = Bed::reference();
+    let library = format!("lib/libnvidia-ml.so.{DRIVER}");
+    bed.sh(&format!("LC_ALL=C sed -i 's/GetMemoryInfo_v2/GetMemoryInfo_xx/g; s/nvmlShutdown/nvmlShutdowx/g' {library}")).ok();
+    assert_eq!(bed.sh("gpurun topo --json").ok().json()["gpus"][1]["free_mib"], 27648);
+}
+
+#[test]
+fn a_lost_gpu_is_left_out_and_the_rest_are_named_by_uuid() {
+    let bed = Bed::with(vec![Card { lost: true, ..card(0) }, card(1)]);
+    assert_eq!(bed.sh(&format!("gpurun {SHOW}")).ok().says(&["left out"]).column(2), [uuid(1)]);
+}
+
+#[test]
+fn cuda_lists_the_gpus_where_nvml_is_beyond_repair() {
+    let mut bed = Bed::new(2);
+    bed.change(|machine| machine.errors = [("nvmlInit_v2".into(), 999)].into());
+    let ran = bed.sh(&format!("gpurun -n 2 {}", device_program())).ok().says(&["listed by CUDA"]);
+    assert_eq!(ran.column(1), bare_uuids(&[0, 1]));
+}
+
+#[test]
+fn a_driver_that_hangs_ends_the_job() {
+    let mut bed = Bed::new(2);
+    bed.change(|machine| machine.hangs = vec!["nvmlInit_v2".into()]);
+    bed.sh("mpiexec.mpich -n 4 gpurun --driver-timeout 0.3 --cpu-fallback echo")
+        .refuses(125, &["did not answer", "--driver-timeout"]);
+}
+
+#[test]
+fn nvlinks_are_counted_directly_and_through_switches() {
+    let linked = |i, nvlinks| Card { nvlinks, ..card(i) };
+    let bed = Bed::with(vec![
+        linked(0, vec![Some(1); 4]),
+        linked(1, vec![Some(0); 4]),
+        linked(2, vec![None; 18]),
+        linked(3, vec![None; 18]),
+    ]);
+    let links = bed.sh("gpurun topo --json").ok().json()["links"].take();
+    assert_eq!((&links[0], &links[3][2]), (&json!(["X", "NV4", "NODE", "NODE"]), &json!("NV18")));
+    assert_eq!(bed.sh(&format!("gpurun -n 2 {SHOW}")).column(1), ["2", "3"]);
+}
+
+#[test]
+fn the_live_node_is_saved_whole() {
+    let bed = Bed::with(vec![
+        Card { cpus: vec![0], mode: 3, processes: vec![(7, 300)], ..card(0) },
+        card(1),
+    ]);
+    let saved =
+        bed.sh("gpurun topo --save saved.toml && gpurun topo --topology saved.toml --json").ok();
+    assert_eq!(saved.json(), bed.sh("gpurun topo --json").json());
+}

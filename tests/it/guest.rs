@@ -1,0 +1,133 @@
+//! Binding as a real kernel with 2 sockets of 20 cores reports it. GPU 0 is next to CPUs 0-19 and
+//! GPU 1 next to 20-39. The guest boots once, and `in-guest.sh` runs every case.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use gpurun::sys::CpuSet;
+
+use crate::support::*;
+
+#[derive(Debug, Default)]
+struct Case {
+    /// Each rank's GPU, CPUs and memory policy, in order.
+    ranks: Vec<(u32, CpuSet, String)>,
+    messages: Vec<String>,
+}
+
+static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
+    // NVML's own idea of the locality is wrong here, since sysfs outranks it.
+    let bed = Bed::with(vec![
+        Card { bus: 0x21, free_mib: 11264, cpus: vec![39], ..card(0) },
+        Card { bus: 0x31, free_mib: 27648, ..card(1) },
+    ]);
+    bed.change_on("off-bus", |machine| {
+        machine.gpus =
+            vec![Card { cpus: (20..40).collect(), ..card(0) }, Card { numa: Some(0), ..card(1) }]
+    });
+    let variables = "LD_LIBRARY_PATH=$LD_LIBRARY_PATH STANDIN_MACHINE=$STANDIN_MACHINE $(env | grep ^OMPI_ | grep -v oversub)";
+    let (rig, script) = (repo("tests/rigs/numa-guest.sh"), repo("tests/programs/in-guest.sh"));
+    let ran = bed
+        .sh(&format!(
+            "{rig:?} --cache {:?} --timeout 390 -- env {variables} {script:?}",
+            repo("target/tools/guest")
+        ))
+        .ok();
+    let case = |text: &str| {
+        let (name, rest) = text.split_once('\n').unwrap();
+        let mut case = Case::default();
+        for line in rest.lines() {
+            match line.split(' ').collect::<Vec<_>>()[..] {
+                [gpu @ ("0" | "1"), cpus, policy] => {
+                    case.ranks.push((gpu.parse().unwrap(), cpus.parse().unwrap(), policy.into()))
+                }
+                _ => case.messages.push(line.into()),
+            }
+        }
+        case.ranks.sort();
+        (name.to_owned(), case)
+    };
+    ran.stdout.split("## ").skip(1).map(case).collect()
+});
+
+fn guest_kernel() -> Option<()> {
+    static FOUND: LazyLock<bool> = LazyLock::new(|| {
+        let shown =
+            std::process::Command::new("apt-cache").args(["show", "linux-image-amd64"]).output();
+        shown.is_ok_and(|output| output.status.success())
+    });
+    FOUND.then_some(())
+}
+
+/// A case's ranks as `GPU:CPUS`, once its only message has been found to hold `parts`.
+#[track_caller]
+fn seats(name: &str, parts: &[&str]) -> Vec<String> {
+    let case = &CASES[name];
+    assert!(
+        case.messages.len() == parts.len().min(1)
+            && parts.iter().all(|part| case.messages[0].contains(part)),
+        "{name}: {case:?}"
+    );
+    case.ranks.iter().map(|(gpu, cpus, _)| format!("{gpu}:{cpus}")).collect()
+}
+
+fn policies(name: &str) -> Vec<&'static str> {
+    CASES[name].ranks.iter().map(|(.., policy)| policy.as_str()).collect()
+}
+
+#[test]
+fn forty_ranks_each_get_a_core_next_to_their_gpu_under_every_launcher() {
+    require!(guest_kernel(), "a Debian kernel package for x86-64");
+    let expected: Vec<String> = (0..40).map(|cpu| format!("{}:{cpu}", cpu / 20)).collect();
+    for name in ["launch", "openmpi", "by-core", "mpich"] {
+        assert_eq!(seats(name, &[]), expected, "{name}");
+    }
+}
+
+#[test]
+fn one_process_gets_the_freest_gpu_and_its_cpus() {
+    require!(guest_kernel(), "a Debian kernel package for x86-64");
+    assert_eq!(seats("alone", &[]), ["1:20-39"]);
+}
+
+#[test]
+fn memory_is_bound_only_on_request_and_only_where_allowed() {
+    require!(guest_kernel(), "a Debian kernel package for x86-64");
+    assert_eq!(policies("alone"), ["default"]);
+    assert_eq!(policies("strict"), ["bind:0", "bind:1"]);
+    assert_eq!(policies("preferred"), ["prefer:0", "prefer:1"]);
+    assert_eq!(seats("no-memory", &["NUMA node 1 has no memory"]), ["1:20-39"]);
+    assert_eq!(policies("no-memory"), ["default"]);
+}
+
+#[test]
+fn no_rank_leaves_a_cpuset() {
+    require!(guest_kernel(), "a Debian kernel package for x86-64");
+    assert_eq!(seats("cpuset", &[]), ["0:4", "0:5", "0:6", "0:7", "1:30", "1:31", "1:32", "1:33"]);
+    assert_eq!(seats("far", &["1 rank on CPUs far"]), ["0:0-3", "1:4-7"]);
+}
+
+#[test]
+fn threads_get_cores_or_a_warning_with_the_cure() {
+    require!(guest_kernel(), "a Debian kernel package for x86-64");
+    assert_eq!(seats("threads", &[]), ["0:0-19", "1:20-39"]);
+    assert_eq!(seats("pinned-threads", &["16 threads on 1 CPU", "--bind deal"]), ["0:0", "1:1"]);
+}
+
+#[test]
+fn a_launchers_binding_stands_unless_told_otherwise() {
+    require!(guest_kernel(), "a Debian kernel package for x86-64");
+    assert_eq!(
+        seats("one-socket", &["2 ranks on CPUs far", "gpurun -n", "--bind deal"]),
+        ["0:0", "0:1", "1:2", "1:3"]
+    );
+    assert_eq!(seats("locality", &[]), ["0:0", "0:1", "0:2", "0:3"]);
+    assert_eq!(seats("deal", &[]), ["0:0-9", "0:10-19", "1:20-29", "1:30-39"]);
+    assert_eq!(seats("unbound", &[]), ["0:0-39", "1:0-39"]);
+}
+
+#[test]
+fn where_sysfs_has_no_locality_nvml_gives_it() {
+    require!(guest_kernel(), "a Debian kernel package for x86-64");
+    assert_eq!(seats("nvml-locality", &[]), ["0:20-39", "1:0-19"]);
+}

@@ -1,0 +1,182 @@
+//! The placement rules, one at a time.
+
+use gpurun::node::{GpuIndex, Node, file};
+use gpurun::plan::{Bind, Concern, GpusPerRank, Neighbours, Plan, Policy, Prefer, Rank, plan};
+use gpurun::units::Mib;
+
+fn node(text: &str) -> Node {
+    file::parse(text).unwrap()
+}
+
+fn reference() -> Node {
+    node(include_str!("../../examples/reference-node.toml"))
+}
+
+fn policy(change: impl FnOnce(&mut Policy)) -> Policy {
+    let mut policy = Policy::default();
+    change(&mut policy);
+    policy
+}
+
+pub fn dealt(node: &Node, count: usize, change: impl FnOnce(&mut Policy)) -> Plan {
+    plan(node, &vec![Rank::anywhere(node); count], &policy(change), &Neighbours::default()).unwrap()
+}
+
+pub fn pinned(node: &Node, masks: &[&str], change: impl FnOnce(&mut Policy)) -> Plan {
+    let ranks: Vec<Rank> = masks
+        .iter()
+        .map(|mask| Rank { cpus: mask.parse().unwrap(), ..Rank::anywhere(node) })
+        .collect();
+    plan(node, &ranks, &Policy { bind: Bind::Narrow, ..policy(change) }, &Neighbours::default())
+        .unwrap()
+}
+
+/// The seats as `GPUS:CPUS`, separated by spaces.
+pub fn seats(plan: &Plan) -> String {
+    let gpus =
+        |gpus: &[GpuIndex]| gpus.iter().map(ToString::to_string).collect::<Vec<_>>().join("+");
+    plan.seats
+        .iter()
+        .map(|seat| format!("{}:{}", gpus(&seat.gpus), seat.cpus))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+fn loads(plan: &Plan) -> Vec<usize> {
+    (0..plan.verdicts.len())
+        .map(|gpu| plan.seats.iter().filter(|seat| seat.gpus.contains(&GpuIndex(gpu))).count())
+        .collect()
+}
+
+#[test]
+fn gpu_mem_is_met_or_refused_with_the_figures() {
+    let node = reference();
+    assert_eq!(loads(&dealt(&node, 7, |p| p.gpu_mem = Some(Mib(5120)))), [2, 5]);
+    let refusal = plan(
+        &node,
+        &vec![Rank::anywhere(&node); 8],
+        &policy(|p| p.gpu_mem = Some(Mib(5120))),
+        &Neighbours::default(),
+    );
+    let message = "8 ranks need 5 GiB each, and there is room for 7: GPU 0 has 11 GiB free, GPU 1 has 27 GiB free";
+    assert!(refusal.unwrap_err().to_string().starts_with(message));
+}
+
+#[test]
+fn a_nearly_full_gpu_is_used_only_when_the_others_cannot_hold_the_job() {
+    let node = node("gpu = [{ free = '7G', total = '80G' }, { free = '2G', total = '16G' }]");
+    let roomy = dealt(&node, 4, |_| {});
+    assert_eq!(
+        (loads(&roomy), &roomy.concerns[..]),
+        (vec![0, 4], &[Concern::NearlyFull(GpuIndex(0), Mib(7168))][..])
+    );
+    let tight = dealt(&node, 6, |_| {});
+    assert_eq!(
+        (loads(&tight), &tight.concerns[..]),
+        (vec![2, 4], &[Concern::Tight(GpuIndex(0), 2, Mib(7168))][..])
+    );
+    assert_eq!(dealt(&node, 1, |_| {}).concerns, []);
+}
+
+#[test]
+fn the_odd_rank_goes_to_the_freest_gpu_and_a_near_tie_to_the_less_busy() {
+    assert_eq!(seats(&dealt(&reference(), 3, |_| {})), "0:0-9 1:20-29 1:30-39");
+    assert_eq!(
+        loads(&dealt(&node("gpu = [{ free = '80G', busy = 90 }, { free = '79G' }]"), 1, |_| {})),
+        [0, 1]
+    );
+    assert_eq!(
+        loads(&dealt(&node("gpu = [{ free = '80G', busy = 90 }, { free = '60G' }]"), 1, |_| {})),
+        [1, 0]
+    );
+}
+
+#[test]
+fn prefer_reorders_the_rules() {
+    assert_eq!(seats(&pinned(&reference(), &["0-19"], |_| {})), "0:0-19");
+    assert_eq!(seats(&pinned(&reference(), &["0-19"], |p| p.prefer = Prefer::Memory)), "1:0-19");
+    assert_eq!(
+        seats(&pinned(&reference(), &["0", "1"], |p| p.prefer = Prefer::Locality)),
+        "0:0 0:1"
+    );
+}
+
+const LOPSIDED: &str = "
+    cpu = [{ socket = 0, numa = 0, cpus = '0-1' }, { socket = 1, numa = 2, cpus = '4-5' }, { socket = 0, numa = 1, cpus = '2-3' }]
+    gpu = [{ cpus = '0', numa = 0 }]";
+
+#[test]
+fn ranks_spill_to_the_numa_node_then_the_socket_before_they_share_a_core() {
+    assert_eq!(seats(&dealt(&node(LOPSIDED), 3, |_| {})), "0:0 0:1 0:2");
+    assert_eq!(
+        seats(&dealt(&node(LOPSIDED), 5, |p| p.prefer = Prefer::Locality)),
+        "0:0 0:1 0:2 0:3 0:4"
+    );
+}
+
+#[test]
+fn hardware_threads_are_shared_out_after_cores() {
+    let node = node("gpu = [{ cpus = '0-1,4-5' }]");
+    assert_eq!(seats(&dealt(&node, 2, |_| {})), "0:0,4 0:1,5");
+    assert_eq!(seats(&dealt(&node, 4, |_| {})), "0:0 0:4 0:1 0:5");
+}
+
+#[test]
+fn ranks_stay_inside_one_l3_cache_where_they_can() {
+    let node = node(
+        "cpu = [{ l3 = 0, cpus = '0-7' }, { l3 = 1, cpus = '8-15' }]\ngpu = [{ cpus = '0-15' }]",
+    );
+    assert_eq!(seats(&dealt(&node, 2, |p| p.cores = Some(5))), "0:0-4 0:8-12");
+    assert_eq!(seats(&dealt(&node, 3, |_| {})), "0:0-4 0:5-7,13-14 0:8-12");
+}
+
+#[test]
+fn threads_widen_a_rank_into_unused_cores_and_never_narrow_it() {
+    let only_first = |p: &mut Policy| p.only = Some(vec![GpuIndex(0)]);
+    let with =
+        |change: fn(&mut Policy)| seats(&dealt(&reference(), 1, |p| (only_first(p), change(p)).1));
+    assert_eq!(with(|p| p.threads = Some(2)), "0:0-19");
+    assert_eq!(with(|p| p.threads = Some(24)), "0:0-23");
+    assert_eq!(with(|p| p.cpus_per_task = Some(40)), "0:0-39");
+    assert_eq!(with(|p| (p.cores, p.threads) = (Some(2), Some(24))), "0:0-1");
+}
+
+#[test]
+fn more_cores_than_there_are_is_a_warning() {
+    let crowded = dealt(&reference(), 3, |p| p.cores = Some(16));
+    assert_eq!(crowded.seats.iter().map(|seat| seat.cores).collect::<Vec<_>>(), [16; 3]);
+    assert_eq!(gpurun::sys::CpuSet::union(crowded.seats.iter().map(|seat| &seat.cpus)).len(), 40);
+    assert_eq!(
+        dealt(&reference(), 1, |p| p.cores = Some(64)).concerns.last(),
+        Some(&Concern::Narrow(64, 40, false))
+    );
+}
+
+#[test]
+fn the_better_connected_gpus_are_taken() {
+    let node = node(
+        "GPU0 GPU1 GPU2 GPU3\nGPU0 X SYS SYS PHB\nGPU1 SYS X NV2 SYS\nGPU2 SYS NV2 X SYS\nGPU3 PHB SYS SYS X",
+    );
+    assert_eq!(loads(&dealt(&node, 2, |_| {})), [0, 1, 1, 0]);
+    assert_eq!(seats(&dealt(&node, 2, |p| p.gpus_per_rank = GpusPerRank::Exactly(2))), "0+3: 1+2:");
+    assert_eq!(
+        loads(&dealt(&node, 3, |p| p.gpus_per_rank = GpusPerRank::Exactly(3))),
+        [3, 2, 2, 2]
+    );
+}
+
+#[test]
+fn pinned_ranks_follow_a_reversed_node_and_neighbours_share_a_gpu() {
+    let reversed = node("gpu = [{ cpus = '4-7' }, { cpus = '0-3' }, { cpus = '0-3' }]");
+    assert_eq!(
+        seats(&pinned(&reversed, &["0", "1", "2", "3", "4", "5"], |_| {})),
+        "1:0 1:1 2:2 2:3 0:4 0:5"
+    );
+}
+
+#[test]
+fn the_largest_job_is_planned() {
+    let gpus: String =
+        (0..16).map(|i| format!("[[gpu]]\ncpus = '{}-{}'\n", 512 * i, 512 * i + 511)).collect();
+    assert_eq!(loads(&dealt(&node(&gpus), gpurun::plan::MAX_RANKS, |_| {})), [4096; 16]);
+}

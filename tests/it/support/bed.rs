@@ -1,0 +1,165 @@
+//! A test's own folder, with a stand-in machine and a clean environment.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::run::Ran;
+use super::{Card, GPURUN, Machine, example, made_once, repo};
+
+pub const DRIVER: &str = "570.172.08";
+
+pub fn uuid(index: usize) -> String {
+    format!("GPU-{:02x}c0ffee-0000-4000-8000-00000000{index:04x}", 0xa0 + index)
+}
+
+/// An idle card with 80 GiB and no known locality. Its bus is one that no test machine uses.
+pub fn card(index: usize) -> Card {
+    let (name, minor) = ("Stand-in GPU".into(), index as u32);
+    Card {
+        uuid: uuid(index),
+        name,
+        bus: 0xe0 + minor,
+        minor,
+        free_mib: 81920,
+        total_mib: 81920,
+        lanes: 16,
+        ..Card::default()
+    }
+}
+
+pub fn cards(count: usize) -> Vec<Card> {
+    (0..count).map(card).collect()
+}
+
+pub struct Bed {
+    folder: tempfile::TempDir,
+    pub machine: Machine,
+}
+
+impl Bed {
+    /// A machine with `count` equal GPUs.
+    pub fn new(count: usize) -> Bed {
+        Bed::with(cards(count))
+    }
+
+    /// GPUs with 11 and 27 GiB free.
+    pub fn reference() -> Bed {
+        Bed::with(vec![Card { free_mib: 11264, ..card(0) }, Card { free_mib: 27648, ..card(1) }])
+    }
+
+    pub fn with(gpus: Vec<Card>) -> Bed {
+        let folder = tempfile::Builder::new().prefix("gpurun-test-").tempdir_in("/tmp").unwrap();
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
+        let mut bed =
+            Bed { folder, machine: Machine { module: DRIVER.into(), gpus, ..Machine::default() } };
+        bed.change(|_| {});
+        bed.install_driver("lib", DRIVER);
+        fs::create_dir(bed.path("bin")).unwrap();
+        // Linked or copied, so that other users can run it wherever the checkout is.
+        fs::hard_link(GPURUN, bed.path("bin/gpurun"))
+            .or_else(|_| fs::copy(GPURUN, bed.path("bin/gpurun")).map(drop))
+            .unwrap();
+        fs::copy(repo("examples/reference-node.toml"), bed.path("node.toml")).unwrap();
+        bed
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn change(&mut self, change: impl FnOnce(&mut Machine)) {
+        change(&mut self.machine);
+        self.write("machine.new", serde_json::to_string(&self.machine).unwrap());
+        fs::rename(self.path("machine.new"), self.path("machine")).unwrap();
+    }
+
+    /// Gives one Slurm node a machine of its own.
+    pub fn change_on(&self, host: &str, change: impl FnOnce(&mut Machine)) {
+        let mut machine = self.machine.clone();
+        change(&mut machine);
+        self.write(&format!("machine.{host}"), serde_json::to_string(&machine).unwrap());
+    }
+
+    /// Puts both libraries of a driver version in a folder, as a package would.
+    pub fn install_driver(&self, folder: &str, version: &str) {
+        let built = example("libstandin_driver.so")
+            .expect("run all of cargo test, or first cargo build --examples");
+        for name in ["libnvidia-ml", "libcuda"] {
+            // Separate files, or the loader would take them for one library.
+            let strip = |path: &Path| {
+                assert!(
+                    Command::new("strip")
+                        .arg("-o")
+                        .arg(path)
+                        .arg(&built)
+                        .status()
+                        .unwrap()
+                        .success()
+                )
+            };
+            let (source, file) = (
+                made_once(&format!("{name}-{version}-copy"), strip),
+                format!("{name}.so.{version}"),
+            );
+            let folder = self.path(folder);
+            fs::create_dir_all(&folder).unwrap();
+            fs::hard_link(&source, folder.join(&file))
+                .or_else(|_| fs::copy(&source, folder.join(&file)).map(drop))
+                .unwrap();
+            for link in [format!("{name}.so.1"), format!("{name}.so")] {
+                let _ = fs::remove_file(folder.join(&link));
+                symlink(&file, folder.join(link)).unwrap();
+            }
+        }
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn script(&self, name: &str, body: &str) {
+        self.write(&format!("{name}.text"), format!("#!/bin/bash\n{body}\n"));
+        // Made by another process: a file that we had open while a test forked could not be run.
+        self.sh(&format!("install -m 755 {name}.text {name}")).ok();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// How many lines of the driver's log hold `event`.
+    pub fn logged(&self, event: &str) -> usize {
+        self.read("machine.log").lines().filter(|line| line.contains(event)).count()
+    }
+
+    pub fn command(&self, script: &str) -> Command {
+        let mut command = Command::new("/bin/bash");
+        command.args(["-c", script]).current_dir(self.folder.path()).env_clear();
+        command
+            .env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin:/sbin", self.path("bin").display()));
+        for (name, file) in [
+            ("HOME", "home"),
+            ("LD_LIBRARY_PATH", "lib"),
+            ("STANDIN_MACHINE", "machine"),
+            ("GPURUN_STATE_DIR", "state"),
+        ] {
+            command.env(name, self.path(file));
+        }
+        command
+            .env("GPURUN_CONFIG", "/dev/null")
+            .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
+            .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
+        command
+            .env("OMPI_MCA_rmaps_base_oversubscribe", "1")
+            .env("OMPI_MCA_odls_base_cutoff", "1000");
+        command
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> Ran {
+        Ran::of(&mut self.command(script))
+    }
+}

@@ -1,0 +1,127 @@
+//! What the tests share: a private folder with a stand-in machine, and commands run in it.
+
+mod bed;
+mod cluster;
+#[path = "../../standins/machine.rs"]
+mod machine;
+mod run;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+use std::time::Duration;
+
+pub use bed::{Bed, DRIVER, card, uuid};
+pub use cluster::Cluster;
+pub use machine::{Card, Machine};
+
+pub const GPURUN: &str = env!("CARGO_BIN_EXE_gpurun");
+
+/// Prints a rank's number, GPU, mask and device.
+pub const SHOW: &str = "sh -c 'echo $GPURUN_RANK $GPURUN_GPU $CUDA_VISIBLE_DEVICES $GPURUN_DEVICE'";
+
+/// Leaves a test, visibly, when the machine lacks something. In CI that is a failure.
+macro_rules! require {
+    ($found:expr, $what:literal) => {
+        match $found {
+            Some(found) => found,
+            None => return crate::support::skip($what),
+        }
+    };
+}
+pub(crate) use require;
+
+pub fn skip(what: &str) {
+    assert!(
+        std::env::var_os("CI").is_none(),
+        "this test needs {what}, and may not be skipped in CI"
+    );
+    // Written directly, because the test harness hides the output of a test that passes.
+    let name = std::thread::current().name().unwrap_or_default().to_owned();
+    writeln!(std::io::stderr(), "SKIPPED {name}: it needs {what}").unwrap();
+}
+
+pub fn root() -> Option<()> {
+    (gpurun::sys::uid() == 0).then_some(())
+}
+
+pub fn repo(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The folder of other people's machine files.
+pub fn corpus() -> Option<PathBuf> {
+    std::env::var_os("GPURUN_CORPUS").map(PathBuf::from)
+}
+
+/// A file of the tools that `make test` installs from NVIDIA's and other packages.
+pub fn tool(path: &str) -> Option<PathBuf> {
+    Some(repo("target/tools").join(path)).filter(|path| path.exists())
+}
+
+/// A target that `cargo test --features mpi` builds from `examples/` or `tests/standins/`.
+pub fn example(name: &str) -> Option<PathBuf> {
+    Some(Path::new(GPURUN).with_file_name("examples").join(name)).filter(|path| path.exists())
+}
+
+/// Makes a file once for the whole run, in a folder that every user can read.
+pub fn made_once(name: &str, make: impl FnOnce(&Path)) -> PathBuf {
+    static MADE: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    let mut made = MADE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    if !made.iter().any(|known| known == name) {
+        let fresh = path.with_extension(std::process::id().to_string());
+        make(&fresh);
+        std::fs::rename(fresh, &path).unwrap();
+        made.push(name.to_owned());
+    }
+    path
+}
+
+/// `world.c` or `world.f90`, built with `openmpi` or `mpich`. Each rank prints `RANK of SIZE GPU`.
+pub fn mpi_program(source: &str, mpi: &str) -> String {
+    let compiler = if source.ends_with(".c") { "mpicc" } else { "mpif90" };
+    let build = |path: &Path| {
+        let mut compile = Command::new(format!("{compiler}.{mpi}"));
+        assert!(
+            compile
+                .arg(repo("tests/programs").join(source))
+                .arg("-o")
+                .arg(path)
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
+    made_once(&format!("{}-{mpi}", source.replace('.', "-")), build).display().to_string()
+}
+
+/// Waits for something that should happen soon.
+#[track_caller]
+pub fn eventually(what: &str, seconds: u64, mut holds: impl FnMut() -> bool) {
+    let held = gpurun::sys::command::poll(Duration::from_secs(seconds), || holds().then_some(()));
+    assert!(held.is_some(), "after {seconds} s it is still not true that {what}");
+}
+
+/// `device.c`, which asks CUDA for the rank's GPU and prints `RANK UUID VISIBLE MPS`.
+pub fn device_program() -> String {
+    let build = |path: &Path| {
+        assert!(
+            Command::new("cc")
+                .arg(repo("tests/programs/device.c"))
+                .arg("-ldl")
+                .arg("-o")
+                .arg(path)
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
+    made_once("device", build).display().to_string()
+}
+
+/// The UUIDs of some cards as `device.c` prints them.
+pub fn bare_uuids(indices: &[usize]) -> Vec<String> {
+    indices.iter().map(|&index| uuid(index)[4..].to_owned()).collect()
+}

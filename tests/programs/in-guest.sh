@@ -1,0 +1,50 @@
+#!/bin/bash
+# Runs inside the NUMA guest. Each case prints "## NAME", then a line a rank (its GPU, the kernel's
+# Cpus_allowed_list and its memory policy) and gpurun's messages.
+set -u
+cat >"$TMPDIR/rank" <<'END'
+#!/bin/sh
+while read -r key value; do [ "$key" = Cpus_allowed_list: ] && cpus=$value; done </proc/self/status
+read -r _ policy _ </proc/self/numa_maps
+echo "$GPURUN_GPU $cpus $policy"
+END
+chmod +x "$TMPDIR/rank"
+cp bin/gpurun "$TMPDIR/"
+export PATH=$TMPDIR:$PATH GPURUN_STATE_DIR=$TMPDIR/state GPURUN_CONFIG=$TMPDIR/slow.toml
+# Forty emulated CPUs share a few real ones.
+echo 'meet-timeout = 200' >"$GPURUN_CONFIG"
+
+try() {
+    echo "## $1"
+    shift
+    "$@" rank 2>&1
+}
+
+# in_cpuset CPUS NODES COMMAND...
+in_cpuset() (
+    group=$(mktemp -d /sys/fs/cgroup/test-XXXXXX)
+    echo "$1" >"$group/cpuset.cpus"
+    echo "$2" >"$group/cpuset.mems"
+    echo 0 >"$group/cgroup.procs"
+    shift 2
+    exec "$@"
+)
+echo +cpuset >/sys/fs/cgroup/cgroup.subtree_control
+
+try launch gpurun -n 40
+try openmpi mpirun.openmpi -n 40 gpurun
+try by-core mpirun.openmpi -n 40 --map-by core gpurun
+try mpich mpiexec.mpich -n 40 gpurun
+try alone gpurun
+try strict gpurun -n 2 --mpi none --membind strict
+try preferred gpurun -n 2 --mpi none --membind preferred
+try cpuset in_cpuset 4-7,30-33 0-1 gpurun -n 8
+try far in_cpuset 0-7 0-1 gpurun -n 2 --mpi none
+try no-memory in_cpuset 0-39 0 gpurun --membind strict
+try threads env OMP_NUM_THREADS=16 gpurun -n 2
+try pinned-threads env OMP_NUM_THREADS=16 mpirun.openmpi -n 2 gpurun
+try one-socket mpirun.openmpi -n 4 --map-by core --bind-to core gpurun
+try locality mpirun.openmpi -n 4 --map-by core --bind-to core gpurun --prefer locality
+try deal mpirun.openmpi -n 4 --map-by core --bind-to core gpurun --bind deal
+try unbound gpurun -n 2 --mpi none --bind none
+try nvml-locality env STANDIN_MACHINE="$STANDIN_MACHINE.off-bus" gpurun -n 2 --mpi none

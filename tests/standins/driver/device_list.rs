@@ -1,0 +1,66 @@
+//! The devices that CUDA shows a process. Written apart from gpurun's own reading of the mask, so
+//! that each checks the other.
+
+use std::os::fd::OwnedFd;
+
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
+
+use crate::{Card, MACHINE};
+
+/// The devices by ordinal. `served` is the mask of the MPS daemon, which renumbers its clients' devices.
+pub fn visible(served: Option<&str>) -> Vec<Card> {
+    let mut cards: Vec<Card> =
+        MACHINE.gpus.iter().filter(|card| crate::can_open(card) && !card.lost).cloned().collect();
+    if std::env::var("CUDA_DEVICE_ORDER").as_deref() != Ok("PCI_BUS_ID") {
+        cards.sort_by_key(|card| std::cmp::Reverse(card.speed));
+    }
+    if let Some(mask) = served.filter(|mask| !mask.is_empty()) {
+        cards = through(&cards, mask);
+    }
+    let mut visible =
+        std::env::var("CUDA_VISIBLE_DEVICES").map_or(cards.clone(), |mask| through(&cards, &mask));
+    // A card in MIG mode shows its first slice, and a process with a slice sees nothing else.
+    let slice = visible
+        .iter()
+        .find_map(|card| card.slices.first().or(card.uuid.starts_with("MIG-").then_some(card)));
+    if let Some(slice) = slice {
+        visible = vec![slice.clone()];
+    }
+    if MACHINE.swaps_devices {
+        let other =
+            |card: &Card| cards.iter().find(|other| other.uuid != card.uuid).unwrap().clone();
+        visible = visible.iter().map(other).collect();
+    }
+    visible
+}
+
+fn through(cards: &[Card], mask: &str) -> Vec<Card> {
+    let mut chosen: Vec<Card> = Vec::new();
+    for entry in mask.split(',') {
+        let all = cards.iter().chain(cards.iter().flat_map(|card| &card.slices));
+        let matches: Vec<&Card> = match entry.parse::<usize>() {
+            Ok(index) => cards.get(index).into_iter().collect(),
+            Err(_) => all.filter(|card| entry.len() > 4 && card.uuid.starts_with(entry)).collect(),
+        };
+        let [card] = matches[..] else { break };
+        if chosen.iter().any(|earlier| earlier.uuid == card.uuid) {
+            return Vec::new();
+        }
+        chosen.push(card.clone());
+    }
+    chosen
+}
+
+/// Becomes a client of the MPS daemon if one listens, and returns the connection and the daemon's
+/// mask. Like the real library it says nothing when there is none or the folder's name is too long.
+pub fn join_mps() -> Option<(OwnedFd, String)> {
+    let folder = std::env::var("CUDA_MPS_PIPE_DIRECTORY").unwrap_or("/tmp/nvidia-mps".into());
+    let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None)
+        .ok()
+        .filter(|_| folder.len() < 99)?;
+    net::connect(&socket, &SocketAddrUnix::new(format!("{folder}/control")).ok()?).ok()?;
+    net::send(&socket, b"client", net::SendFlags::NOSIGNAL).ok()?;
+    let mut reply = [0; 4096];
+    let (length, _) = net::recv(&socket, &mut reply, net::RecvFlags::empty()).ok()?;
+    Some((socket, String::from_utf8_lossy(&reply[..length]).strip_prefix("mask=")?.to_owned()))
+}

@@ -1,0 +1,55 @@
+//! The machine that the stand-in driver pretends to be. Tests write it as JSON, and the driver
+//! reads the file that `STANDIN_MACHINE` names, or that name with `.HOST` added if there is one.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Machine {
+    /// The version of the loaded kernel module. A library's own is in its file name.
+    pub module: String,
+    pub gpus: Vec<Card>,
+    /// What a function returns in place of doing its work.
+    pub errors: BTreeMap<String, u32>,
+    /// Functions that never return.
+    pub hangs: Vec<String>,
+    /// Functions that crash the process.
+    pub crashes: Vec<String>,
+    /// CUDA numbers the visible devices backwards.
+    pub swaps_devices: bool,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Card {
+    pub uuid: String,
+    pub name: String,
+    pub bus: u32,
+    pub minor: u32,
+    pub cpus: Vec<u32>,
+    pub numa: Option<u32>,
+    pub free_mib: u64,
+    pub total_mib: u64,
+    pub busy: u32,
+    /// As in nvml.h: 0 default, 2 prohibited, 3 exclusive process.
+    pub mode: u32,
+    /// Each pid with its MiB.
+    pub processes: Vec<(u32, u64)>,
+    /// CUDA's default order puts faster cards first.
+    pub speed: u32,
+    /// The card at the end of each NVLink, or `None` for a switch.
+    pub nvlinks: Vec<Option<usize>>,
+    /// MIG slices, of which only the UUID, name and memory count.
+    pub slices: Vec<Card>,
+    /// It has fallen off the bus.
+    pub lost: bool,
+    /// It can run a libcuda that is newer than the module.
+    pub forward_compatible: bool,
+    /// A kernel gets one value wrong.
+    pub miscomputes: bool,
+    /// Events report this many times the usual duration.
+    pub slowdown: u32,
+    /// PCIe lanes in use, of 16.
+    pub lanes: u32,
+    pub ecc_errors: u64,
+}
