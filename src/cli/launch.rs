@@ -94,9 +94,7 @@ fn dry_run(run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> 
     } else {
         String::new()
     };
-    output::out(&format!(
-        "{}{copies}\n{}",
-        quote_all(words),
+    output::out(&format!("{}{copies}\n{}", quote_all(words),
         planned.as_ref().map(show::plan::table).unwrap_or_default()
     ))?;
     if !run.options.common.quiet {

@@ -34,6 +34,11 @@ pub fn tasks_on_this_node() -> Option<usize> {
     var("SLURM_GTIDS").map(|ids| ids.split(',').count()).or_else(by_node)
 }
 
+/// `SLURM_GPUS_PER_TASK`, which may carry a type, as in `a100:2`.
+pub fn gpus_per_task() -> Option<usize> {
+    var("SLURM_GPUS_PER_TASK")?.rsplit(':').next()?.parse().ok()
+}
+
 pub(super) struct Allocation {
     id: String,
     /// The CPUs on each node.
@@ -170,14 +175,23 @@ pub(super) fn command(
         let too_many = most_on_one > allocation.cpus.iter().copied().min()
             || layout.ranks > allocation.cpus.iter().sum::<usize>();
         args.extend(too_many.then(|| "--overcommit".into()));
-        let resized = allocation.tasks() != Some(layout.ranks)
-            || layout.per_node.is_some()
-            || !layout.hosts.is_empty();
+        let resized = allocation.tasks() != Some(layout.ranks);
+args.extend(all_gpus().filter(|_| resized).map(OsString::from));
         launch.variables = stale_variables(resized, !layout.hosts.is_empty());
         launch.rank_options.extend(narrowed_mask().map(|mask| format!("--gpu-ids={mask}").into()));
     }
     args.extend(nodes.map(|nodes| format!("--nodes={nodes}").into()));
     Ok(Launch { launcher: args, ..launch })
+}
+
+/// A job's `--gpus-per-task` passes to its steps, where it is wrong for another number of tasks.
+/// This option asks for the same GPUs in other terms.
+fn all_gpus() -> Option<String> {
+    let (each, tasks) = (gpus_per_task()?, counts(&var("SLURM_TASKS_PER_NODE")?)?);
+    Some(match tasks.iter().all(|&count| count == tasks[0]) {
+        true => format!("--gpus-per-node={}", each * tasks[0]),
+        false => format!("--gpus={}", each * tasks.iter().sum::<usize>()),
+    })
 }
 
 /// srun reads its options from variables too, and some describe the job or an outer step rather
@@ -196,7 +210,7 @@ fn stale_variables(resized: bool, explicit_hosts: bool) -> Vec<(OsString, Option
         let among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         (in_step && among(&of_outer_step))
             || (resized && among(&per_task))
-            || (explicit_hosts && among(&["SLURM_NNODES", "SLURM_JOB_NUM_NODES"]))
+            || (explicit_hosts && among(&["SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_"]))
     };
     std::env::vars_os()
         .filter(|(name, _)| name.to_str().is_some_and(stale))

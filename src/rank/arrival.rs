@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::placement::THREADS_SET;
 use super::{Identity, Membind, Settings};
 use crate::fault::Fault;
-use crate::launch::Launcher;
+use crate::launch::{Launcher, slurm};
 use crate::node::live;
 use crate::sys::process::ProcessId;
 use crate::sys::{CpuSet, IdSet, affinity, number_var, var};
@@ -98,8 +98,7 @@ pub struct Job {
 impl Job {
     /// The launch that the calling process is part of.
     pub fn here(identity: &Identity, launched: bool) -> Job {
-        // The count may carry a type, as in a100:2.
-        let gpus = |text: String| text.rsplit(':').next()?.parse().ok();
+        
         Job {
             launcher: identity.launcher,
             launcher_pid: identity.launcher_pid,
@@ -107,7 +106,7 @@ impl Job {
             size: identity.size,
             local_size: identity.local_size,
             cpus_per_task: number_var("SLURM_CPUS_PER_TASK"),
-            gpus_per_task: var("SLURM_GPUS_PER_TASK").and_then(gpus),
+            gpus_per_task: slurm::gpus_per_task(),
             scheduled: var("SLURM_JOB_ID").is_some(),
         }
     }
