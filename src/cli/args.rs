@@ -10,7 +10,10 @@ use super::config;
 use super::split::Split;
 use crate::fault::Fault;
 use crate::launch::{LaunchOptions, argv};
-use crate::rank::{Identity, Settings};
+use crate::driver::CudaVersion;
+use crate::plan::{GpusPerRank, MAX_RANKS};
+use crate::rank::{DriverSettings, Identity, Settings};
+use crate::units::parse_count;
 
 /// The first argument of a rank that `gpurun -n` started. The rest are encoded, and complete:
 /// such a rank reads no configuration file.
@@ -33,11 +36,72 @@ pub struct Cli {
 }
 
 #[derive(clap::Subcommand)]
-pub enum Subcommand {
+enum Subcommand {
+    #[command(flatten)]
+    Tool(Tool),
+    /// Test each rank's GPU, in the place and environment that the rank would have
+    #[command(override_usage = "gpurun check [OPTIONS] [PROGRAM]")]
+    Check(Box<RunOptions>),
+}
+
+/// The commands that start no ranks.
+#[derive(clap::Subcommand)]
+pub enum Tool {
     /// Show the node's GPUs, NICs and CPUs, and how they are connected
     Topo(TopoArgs),
     /// Show where N ranks would go on one node, without running anything
     Plan(Box<PlanArgs>),
+    /// Show each GPU's memory, utilisation, processes and claims
+    Status(StatusArgs),
+    /// Find out why CUDA does not work, or why a program or Python will not use it
+    #[command(override_usage = "gpurun doctor [OPTIONS] [PROGRAM]")]
+    Doctor(DoctorArgs),
+    /// Run a command, or set up a shell, with driver libraries that match the kernel module
+    #[command(override_usage = "gpurun shim [OPTIONS] [--] [COMMAND [ARG...]]")]
+    Shim(ShimArgs),
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    #[command(flatten)]
+    pub driver: DriverSettings,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// The CUDA version that the code needs, such as 11 or 12.8
+    #[arg(long, value_name = "VERSION")]
+    pub cuda: Option<CudaVersion>,
+    /// How many ranks are to run on this node [default: the Slurm job's]
+    #[arg(short, long, value_name = "N", value_parser = |text: &str| parse_count(text, MAX_RANKS))]
+    pub ntasks: Option<usize>,
+    #[command(flatten)]
+    pub driver: DriverSettings,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct ShimArgs {
+    /// Print commands for a shell to evaluate
+    #[arg(long, value_enum, value_name = "SHELL", num_args = 0..=1, default_missing_value = "auto")]
+    pub env: Option<Shell>,
+    #[command(flatten)]
+    pub driver: DriverSettings,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Shell {
+    /// That which started gpurun, else $SHELL
+    Auto,
+    /// sh, bash, zsh and their kind
+    Sh,
+    /// csh and tcsh
+    Csh,
 }
 
 #[derive(Args, Clone)]
@@ -81,9 +145,8 @@ pub struct TopoArgs {
     /// Print the node's lines for Slurm's gres.conf
     #[arg(long)]
     pub gres_conf: bool,
-    /// How long the NVIDIA driver may take to answer
-    #[arg(long, value_name = "TIME", default_value = "120s", value_parser = crate::units::parse_time)]
-    pub driver_timeout: std::time::Duration,
+    #[command(flatten)]
+    pub driver: DriverSettings,
     #[command(flatten)]
     pub common: Common,
 }
@@ -112,11 +175,21 @@ pub struct Run {
     pub has_flags: bool,
     /// Whether `gpurun -n` started this process.
     pub launched: bool,
+    /// Whether this is `gpurun check`, which runs no program.
+    pub checks_only: bool,
+}
+
+impl Run {
+    /// The program's file. Only `gpurun check` may have none.
+    pub fn program(&self) -> Result<Option<PathBuf>, Fault> {
+        (!self.checks_only || !self.command.is_empty()).then(|| crate::launch::locate(&self.command)).transpose()
+    }
 }
 
 pub enum Invocation {
     Help(String),
-    Subcommand(Subcommand),
+    /// With the words after its options.
+Tool(Tool, Vec<OsString>),
     Launch(Box<Run>),
     Wrap(Box<Run>),
 }
@@ -149,14 +222,23 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
         }
         Err(error) => return Err(Fault::usage(one_line(&error))),
     };
-    if let Some(subcommand) = cli.subcommand {
-        return Ok(Invocation::Subcommand(subcommand));
+    let (mut options, checks_only) = match cli.subcommand {
+        Some(Subcommand::Tool(tool)) => return Ok(Invocation::Tool(tool, split.command)),
+        Some(Subcommand::Check(options)) => (*options, true),
+        None => (cli.options, false),
+    };
+    let launches = options.launch.launches() && !launched;
+    options.settings.check |= checks_only;
+    if checks_only && !launches && identity.launcher.is_none() {
+        options.settings.gpus_per_rank.get_or_insert(GpusPerRank::Auto);
     }
-    let launches = cli.options.launch.launches() && !launched;
+    if options.settings.check && options.settings.topology.is_some() {
+        return Err(Fault::usage("a rehearsal on a saved node has no GPU to check; drop --topology"));
+    }
     let (in_rank, count_flag, has_flags) =
         (identity.size > 1, split.count_option(), !split.options.is_empty());
     let run =
-        Box::new(Run { options: cli.options, command: split.command, words, has_flags, launched });
+        Box::new(Run { options, checks_only, command: split.command, words, has_flags, launched });
     match count_flag.filter(|_| launches && in_rank) {
         Some(flag) => Err(Fault::usage(format!(
             "{flag} starts a job, and this is already one of {} ranks; drop {flag} or the outer launcher",

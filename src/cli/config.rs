@@ -17,7 +17,7 @@ use crate::sys::reason;
 const MAX_BYTES: u64 = 1 << 20;
 
 /// Keys whose values are paths, which count from the file's own folder.
-const PATHS: [&str; 1] = ["topology"];
+const PATHS: [&str; 2] = ["topology", "shim-from"];
 
 /// The options in the site's file, the user's and `--config`, as words that go before the flags.
 pub fn words(split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
@@ -53,7 +53,8 @@ pub fn words(split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
     }
     let definition =
         split.subcommand.as_ref().and_then(|name| top.find_subcommand(name)).unwrap_or(top);
-    options.retain(|(key, _)| option(definition, key).is_some());
+    // The doctor's -n is a node's ranks, not the job's.
+options.retain(|(key, _)| option(definition, key).is_some() && (definition.get_name() != "doctor" || key != "ntasks"));
     Ok(options.into_iter().flat_map(|(_, words)| words).collect())
 }
 

@@ -2,74 +2,65 @@
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use serde_json::json;
 
 use super::args::{LAUNCHED, Run};
-use super::{output, plan, show};
+use super::{check, output, plan, show};
 use crate::fault::Fault;
-use crate::launch::{self, Launch, Subject, argv, local};
+use crate::launch::{self, Launch, MpiChoice, Subject, argv, local};
 use crate::rank::Survey;
 use crate::sys::command::{quote, quote_all};
 use crate::sys::{reason, var};
 
 pub fn run(run: &Run) -> Result<u8, Fault> {
     let (settings, common) = (&run.options.settings, &run.options.common);
-    let program = launch::locate(&run.command)?;
+    let program = run.program()?.unwrap_or_default();
     if let Some(path) = &settings.topology {
         if path.as_os_str() == "-" || (path.exists() && !path.is_file()) {
-            return Err(Fault::usage(format!(
-                "--topology {}: the ranks cannot read a pipe again; save it to a file",
-                quote(path)
-            )));
+            return Err(Fault::usage(format!("--topology {}: the ranks cannot read a pipe again; save it to a file", quote(path))));
         }
         Survey::saved(path)?;
     }
     let subject = Subject {
         program: &program,
-        args: &run.command[1..],
-        mpi: settings.mpi,
+        args: run.command.get(1..).unwrap_or_default(),
+        mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
         gpus_listed: settings.gpu_ids.as_ref().map(|list| list.count()),
-        count_gpus: &|| Ok(plan::Preview::of(settings, true)?.usable_gpus()),
+        count_gpus: &|| plan::Preview::of(settings, true)?.usable_gpus(),
     };
     let launch = launch::prepare(&run.options.launch, &subject)?;
     if !common.quiet {
         output::warn(launch.warning.as_slice());
     }
-
-    let me = std::env::current_exe().map_err(|error| {
-        Fault::failed(format!("cannot find the gpurun executable: {}", reason(&error)))
-    })?;
-    let mut words = launch.launcher.clone();
-    words.extend([me.into_os_string(), LAUNCHED.into()]);
-    let for_ranks = launch
-        .rank_options
-        .iter()
-        .chain(&run.words)
-        .cloned()
-        .chain(["--".into()])
-        .chain(run.command.iter().cloned());
-    words.extend(for_ranks.map(|word| argv::encode(&word)));
-
+    let words = command_line(run, &launch, if run.checks_only { &["check"] } else { &[] }, &[])?;
     if run.options.dry_run {
         return dry_run(run, &launch, &words).map(|()| 0);
     }
-    if launch.launcher.is_empty() {
-        return local::run(&words, launch.ranks);
-    }
-    if common.verbose && !common.json {
+    if common.verbose && !common.json && !launch.launcher.is_empty() {
         output::say(None, &format!("launching with {}", quote_all(&launch.launcher)));
     }
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]);
-    for (name, value) in &launch.variables {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
+    if run.checks_only {
+        return check::job(run, &launch, &words);
     }
-    Err(Fault::failed(launch::exec_fault(&words[0], &command.exec())))
+    // gpurun has no network protocol, so a launch of its own is what keeps the program from
+    // starting on one node while a GPU of another is failing. The ranks test again when they start.
+    if settings.check && check::job(run, &launch, &command_line(run, &launch, &["check"], &["--quiet"])?)? != 0 {
+        return Ok(crate::fault::FaultKind::Failed as u8);
+    }
+    match launch.launcher.is_empty() {
+        true => local::run(&words, launch.ranks, None),
+        false => Err(Fault::failed(launch::exec_fault(&words[0], &launch.command(&words).exec()))),
+    }
+}
+
+/// The launcher's whole command line, with words to go before and after the ranks' options.
+fn command_line(run: &Run, launch: &Launch, before: &[&str], after: &[&str]) -> Result<Vec<OsString>, Fault> {
+    let me = std::env::current_exe().map_err(|error| Fault::failed(format!("cannot find the gpurun executable: {}", reason(&error))))?;
+    let owned = |words: &[&str]| words.iter().map(OsString::from).collect::<Vec<_>>();
+    let for_ranks = [owned(before), launch.rank_options.clone(), run.words.clone(), owned(after), owned(&["--"]), run.command.clone()];
+    let encoded = for_ranks.iter().flatten().map(|word| argv::encode(word));
+    Ok(launch.launcher.iter().cloned().chain([me.into_os_string(), LAUNCHED.into()]).chain(encoded).collect())
 }
 
 fn dry_run(run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> {
@@ -80,25 +71,15 @@ fn dry_run(run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> 
         Ok(planned) => (planned, None),
         Err(fault) => (None, Some(format!("a run on this node would fail: {fault}"))),
     };
-    let warnings: Vec<String> =
-        planned.iter().flat_map(|planned| planned.warnings.clone()).chain(refusal).collect();
+    let warnings: Vec<String> = planned.iter().flat_map(|planned| planned.warnings.clone()).chain(refusal).collect();
     if run.options.common.json {
         let command: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         let ranks = planned.as_ref().map(|planned| show::plan::json(planned)["ranks"].take());
-        return output::json(
-            &json!({"format": 1, "command": command, "ntasks": launch.ranks, "ranks": ranks, "warnings": warnings}),
-        );
+        return output::json(&json!({"format": 1, "command": command, "ntasks": launch.ranks, "ranks": ranks, "warnings": warnings}));
     }
-    let copies = if launch.launcher.is_empty() {
-        format!("  # {} local processes", launch.ranks)
-    } else {
-        String::new()
-    };
-    output::out(&format!("{}{copies}\n{}", quote_all(words),
-        planned.as_ref().map(show::plan::table).unwrap_or_default()
-    ))?;
-    if !run.options.common.quiet {
-        output::warn(&warnings);
-    }
+    let copies = if launch.launcher.is_empty() { format!("  # {} local processes", launch.ranks) } else { String::new() };
+    let table = planned.as_ref().map(show::plan::table).unwrap_or_default();
+    output::out(&format!("{}{copies}\n{table}", quote_all(words)))?;
+    output::warn(if run.options.common.quiet { &[] } else { &warnings });
     Ok(())
 }

@@ -2,44 +2,64 @@
 //! code that prints.
 
 mod args;
+mod check;
 mod config;
+mod doctor;
 mod launch;
 mod output;
 mod plan;
+mod shim;
 mod show;
+mod speaker;
 mod split;
+mod status;
 mod topo;
 mod wrap;
 
 use std::ffi::OsString;
 
+use crate::driver::{DriverError, helper};
 use crate::fault::Fault;
 use crate::rank::Identity;
-use args::{Invocation, Subcommand};
+use args::{Invocation, Tool};
 
 /// Runs the command, and returns its exit status unless it became the program.
 pub fn main() -> u8 {
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let outcome = match words.first().and_then(|word| word.to_str()?.strip_prefix("--internal=")) {
-        Some("cuda-devices") => {
-            output::out(&format!("\n{}\n", crate::node::live::print_cuda_devices())).map(|()| 0)
-        }
-        _ => dispatch(words),
-    };
-    outcome.unwrap_or_else(|fault| {
+    let role = words.first().and_then(|word| word.to_str()?.strip_prefix("--internal="));
+    role.and_then(play).unwrap_or_else(|| dispatch(words)).unwrap_or_else(|fault| {
         output::say(None, &fault.message);
         fault.kind as u8
     })
+}
+
+/// Does the work of one of gpurun's own child processes, if `role` is one.
+fn play(role: &str) -> Option<Result<u8, Fault>> {
+    let answer = match role {
+        "mps-keeper" => return Some(crate::mps::keep().map(|()| 0).map_err(Fault::failed)),
+        "check" => {
+            let task = serde_json::from_reader(std::io::stdin()).map_err(|error| DriverError::Other(error.to_string()));
+            helper::reply(&task.and_then(|task| crate::check::perform(&task)))
+        }
+        question => helper::answer(question)?,
+    };
+    Some(output::out(&answer).map(|()| 0))
 }
 
 fn dispatch(words: Vec<OsString>) -> Result<u8, Fault> {
     let identity = Identity::detect();
     match args::parse(words, &identity) {
         Ok(Invocation::Help(text)) => output::out(&text).map(|()| 0),
-        Ok(Invocation::Subcommand(Subcommand::Topo(args))) => topo::run(&args),
-        Ok(Invocation::Subcommand(Subcommand::Plan(args))) => plan::run(&args),
         Ok(Invocation::Launch(run)) => launch::run(&run),
         Ok(Invocation::Wrap(run)) => Ok(wrap::run(&identity, &run)),
+        Ok(Invocation::Tool(tool, command)) => match (tool, command.first()) {
+            (Tool::Shim(args), _) => shim::run(&args, &command),
+            (Tool::Doctor(args), _) => doctor::run(&args, &identity, &command),
+            (_, Some(extra)) => Err(Fault::usage(format!("unexpected argument {}; a node file goes after --topology", crate::sys::command::quote(extra)))),
+            (Tool::Topo(args), None) => topo::run(&args),
+            (Tool::Plan(args), None) => plan::run(&args),
+            (Tool::Status(args), None) => status::run(&args),
+        },
         // Every rank has the same mistake in its arguments, and one of them is to say so.
         Err(fault) => Ok(wrap::fail_together(&identity, fault)),
     }

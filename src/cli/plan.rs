@@ -4,16 +4,15 @@ use super::args::PlanArgs;
 use super::{output, show};
 use crate::fault::Fault;
 use crate::launch::Count;
-use crate::plan::{self, MAX_RANKS, Neighbours, PlanError, Policy, Rank};
-use crate::rank::{Arrival, Identity, Job, Planned, Settings, Survey};
+use crate::plan::{MAX_RANKS, PlanError};
+use crate::rank::{self, Arrival, Identity, Job, Planned, Settings, Survey};
 use crate::sys::number_var;
 
 /// What any one rank would bring, if `gpurun -n` were run here and now.
 pub struct Preview {
     survey: Survey,
-    rank: Rank,
-    policy: Policy,
-    warnings: Vec<String>,
+    arrival: Arrival,
+    job: Job,
 }
 
 impl Preview {
@@ -21,34 +20,26 @@ impl Preview {
     pub fn of(settings: &Settings, for_run: bool) -> Result<Preview, Fault> {
         let identity = Identity::alone();
         let mut arrival = Arrival::here(&identity, settings);
-        let mut job = Job::here(&identity, true);
+        let mut job = Job { preview: true, ..Job::here(&identity, true) };
         if settings.topology.is_some() && !for_run {
             (arrival.mask, job.cpus_per_task, job.gpus_per_task) = (None, None, None);
         }
-        let survey = Survey::for_one(&arrival)?;
-        let (mut ranks, policy, blind) = survey.request(&[arrival], &job)?;
-        let warnings = survey.node.warnings.iter().cloned().chain(blind).collect();
-        Ok(Preview { survey, rank: ranks.remove(0), policy, warnings })
+        Ok(Preview { survey: Survey::for_one(&arrival)?, arrival, job })
     }
 
-    pub fn usable_gpus(&self) -> usize {
-        self.rank.gpus.len().max(1)
+    /// Under `--cpu-fallback` with no GPU, the node counts as one.
+    pub fn usable_gpus(&self) -> Result<usize, Fault> {
+        let (ranks, ..) = self.survey.request(std::slice::from_ref(&self.arrival), &self.job)?;
+        Ok(ranks[0].gpus.len().max(1))
     }
 
-    pub fn plan(mut self, count: usize) -> Result<Planned, Fault> {
+    pub fn plan(self, count: usize) -> Result<Planned, Fault> {
         if count > MAX_RANKS {
             return Err(Fault::usage(PlanError::TooManyRanks(count)));
         }
-        let ranks = vec![self.rank; count];
-        let plan = plan::plan(&self.survey.node, &ranks, &self.policy, &Neighbours::default())
-            .map_err(Fault::failed)?;
-        self.warnings.extend(plan.concerns.iter().map(ToString::to_string));
-        Ok(Planned {
-            node: self.survey.node,
-            plan,
-            local_ranks: (0..count).collect(),
-            warnings: self.warnings,
-        })
+        let arrivals: Vec<Arrival> = (0..count).map(|rank| Arrival { rank, local_rank: rank, ..self.arrival.clone() }).collect();
+        let admitted = rank::admit(&self.arrival, &arrivals, &self.job, &mut || Ok(self.survey.clone()), &mut |_| {})?;
+        Ok(admitted.into_planned(&arrivals))
     }
 }
 
@@ -66,7 +57,7 @@ pub fn run(args: &PlanArgs) -> Result<u8, Fault> {
         launch.ntasks_per_node.or(total.map(|total| total.div_ceil(launch.nodes.unwrap_or(1))));
     count.or(launch.ranks_per_gpu).ok_or_else(no_count)?;
     let preview = Preview::of(&args.settings, false)?;
-    let count = count.unwrap_or(launch.ranks_per_gpu.unwrap_or(1) * preview.usable_gpus());
+    let count = count.unwrap_or(launch.ranks_per_gpu.unwrap_or(1) * preview.usable_gpus()?);
     let planned = preview.plan(count)?;
 
     if let Some(path) = &args.svg {

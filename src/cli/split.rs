@@ -73,10 +73,6 @@ impl Split {
             }
         }
         split.command.extend(words);
-        if split.subcommand.is_some() && !split.command.is_empty() {
-            split.options.push("--".into());
-            split.options.append(&mut split.command);
-        }
         Ok(split)
     }
 

@@ -9,8 +9,7 @@ use crate::rank::{Arrival, Identity, Settings, Survey};
 pub fn run(args: &TopoArgs) -> Result<u8, Fault> {
     let settings = Settings {
         topology: args.topology.clone(),
-        driver_timeout: args.driver_timeout,
-        ..Settings::default()
+        ..args.driver.settings()
     };
     // Like nvidia-smi, it shows the GPUs that a mask hides too.
     let arrival = Arrival { mask: None, ..Arrival::here(&Identity::alone(), &settings) };

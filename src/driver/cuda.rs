@@ -26,6 +26,8 @@ macro_rules! call {
     };
 }
 
+pub(super) use call;
+
 /// The loaded library. It is never unloaded, because it starts threads of its own.
 pub struct Cuda(ManuallyDrop<Library>);
 

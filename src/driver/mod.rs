@@ -1,14 +1,21 @@
 //! NVIDIA's driver libraries, found and loaded at run time: NVML for what the GPUs are and hold,
 //! CUDA for what a program will see. One binary serves machines with any driver, or none.
 
+pub mod context;
 pub mod cuda;
+pub mod helper;
 mod ids;
+pub mod loader;
 pub mod nvml;
+pub mod shim;
+mod version;
 
 use std::sync::mpsc;
 use std::time::Duration;
 
 pub use ids::{DeviceMinor, GpuIndex, Ordinal, PciAddress, Uuid};
+pub use nvml::Health;
+pub use version::{CudaVersion, branch, module_version};
 
 /// Why the driver could not be asked.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
@@ -22,6 +29,14 @@ pub enum DriverError {
     /// Kernel module and libraries differ in version.
     #[error("the NVIDIA libraries do not match the loaded kernel module")]
     Mismatch,
+    /// They differ, and there is no repair.
+    #[error("{trouble}; {cure}")]
+    Unrepaired {
+        /// The versions and the file.
+        trouble: String,
+        /// Why not, and what to do.
+        cure: String,
+    },
     /// The toolkit's link stub was loaded in place of the driver.
     #[error("the toolkit's stub libcuda was loaded in place of the driver's")]
     Stub,

@@ -68,6 +68,24 @@ pub struct Launch {
     pub warning: Option<String>,
 }
 
+impl Launch {
+    /// The launcher's process, for its whole command line.
+    pub fn command(&self, words: &[OsString]) -> std::process::Command {
+        let mut launcher = std::process::Command::new(&words[0]);
+        command::set_variables(launcher.args(&words[1..]), &self.variables);
+        launcher
+    }
+}
+
+/// A program's MPI, and the commands here that make one world of its ranks; `None` if it shows no MPI.
+pub fn launchers_for(program: &Path) -> Option<(String, Vec<String>)> {
+    let flavour = Flavour::of(program);
+    let Flavour::Known(mpi) = &flavour else { return None };
+    let mpirun = Mpirun::find(&flavour).map(|mpirun| command::quote(mpirun.path));
+    let plugin = command::find("srun").and_then(|srun| slurm::choose_plugin(&srun, &flavour).ok()?);
+    Some((mpi.family.to_string(), mpirun.into_iter().chain(plugin.map(|name| format!("srun --mpi={name}"))).collect()))
+}
+
 /// What is to be launched.
 pub struct Subject<'a> {
     /// The program's file.

@@ -34,6 +34,17 @@ pub fn tasks_on_this_node() -> Option<usize> {
     var("SLURM_GTIDS").map(|ids| ids.split(',').count()).or_else(by_node)
 }
 
+/// The most tasks that the job has on any node.
+pub fn most_tasks_on_a_node() -> Option<usize> {
+    counts(&var("SLURM_TASKS_PER_NODE")?)?.into_iter().max()
+}
+
+/// Whether the job that we are in has any GPU; `None` if Slurm cannot be asked.
+pub fn job_has_gpus() -> Option<bool> {
+    let job = command::stdout(Command::new("scontrol").args(["--details", "show", "job", &var("SLURM_JOB_ID")?]), LIMIT)?;
+    Some(job.split_whitespace().filter_map(|field| field.split_once("GRES=")).any(|(_, kinds)| ["gpu", "mps", "shard"].iter().any(|kind| kinds.contains(kind))))
+}
+
 /// `SLURM_GPUS_PER_TASK`, which may carry a type, as in `a100:2`.
 pub fn gpus_per_task() -> Option<usize> {
     var("SLURM_GPUS_PER_TASK")?.rsplit(':').next()?.parse().ok()
@@ -110,7 +121,7 @@ pub(super) fn plugin(family: Family) -> &'static str {
 }
 
 /// The plugin to ask for; `None` leaves it to the site.
-fn choose_plugin(srun: &Path, flavour: &Flavour) -> Result<Option<&'static str>, Fault> {
+pub(super) fn choose_plugin(srun: &Path, flavour: &Flavour) -> Result<Option<&'static str>, Fault> {
     let family = match flavour {
         Flavour::Known(mpi) => Some(mpi.family),
         Flavour::Unknown => Mpirun::find(flavour).and_then(|mpirun| mpirun.family()),

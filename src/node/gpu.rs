@@ -13,6 +13,8 @@ pub struct Gpu {
     pub uuid: Option<Uuid>,
     /// Its model.
     pub name: Option<String>,
+    /// Its compute capability, major and minor.
+    pub capability: Option<(u32, u32)>,
     /// Its PCI address.
     pub pci: Option<PciAddress>,
     /// Its device file.

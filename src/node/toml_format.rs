@@ -46,6 +46,7 @@ struct CpuTable {
 struct GpuTable {
     name: Option<String>,
     uuid: Option<Uuid>,
+    capability: Option<(u32, u32)>,
     pci: Option<PciAddress>,
     minor: Option<DeviceMinor>,
     cpus: Option<Spanned<String>>,
@@ -184,7 +185,8 @@ fn gpu(text: &str, spanned: &Spanned<GpuTable>, listed: &CpuSet) -> Result<Gpu, 
     let mut gpu = Gpu {
         name: table.name.clone(),
         uuid: table.uuid.clone(),
-        pci: table.pci,
+        capability: table.capability,
+pci: table.pci,
         minor: table.minor,
         numa: table.numa,
         free: table.free.map(|size| size.0),
@@ -262,7 +264,8 @@ pub fn write(node: &Node) -> Result<String, toml::ser::Error> {
         unplaced(GpuTable {
             name: gpu.name.clone(),
             uuid: gpu.uuid.clone(),
-            pci: gpu.pci,
+            capability: gpu.capability,
+pci: gpu.pci,
             minor: gpu.minor,
             cpus: gpu.cpu_list().map(unplaced),
             numa: gpu.numa,

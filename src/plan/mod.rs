@@ -38,6 +38,18 @@ pub struct Plan {
     pub concerns: Vec<Concern>,
 }
 
+impl Plan {
+    /// How many ranks a GPU has.
+    pub fn load(&self, gpu: GpuIndex) -> usize {
+        if let Verdict::Chosen(ranks, _) = self.verdicts[gpu.0] { ranks } else { 0 }
+    }
+
+    /// The most ranks that any GPU has.
+    pub fn most_on_one_gpu(&self) -> usize {
+        (0..self.verdicts.len()).map(|gpu| self.load(GpuIndex(gpu))).max().unwrap_or(0)
+    }
+}
+
 /// One rank's share of the node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Seat {

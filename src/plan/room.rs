@@ -61,8 +61,8 @@ pub enum PlanError {
         usable: usize,
     },
     /// `--gpu-mem` cannot be met.
-    #[error("{} {} {need} each, and there is room for {room}: {}; lower --gpu-mem or add --wait-for-gpu",
-        counted(*ranks, "rank"), if *ranks == 1 { "needs" } else { "need" }, obstacles(free))]
+    #[error("{} {} {need}{}, and there is room for {room}: {}; lower --gpu-mem or add --wait-for-gpu",
+        counted(*ranks, "rank"), if *ranks == 1 { "needs" } else { "need" }, if *ranks == 1 { "" } else { " each" }, obstacles(free))]
     NoRoom {
         /// How many ranks.
         ranks: usize,
@@ -83,6 +83,14 @@ pub enum PlanError {
         /// How many ranks would fit.
         room: usize,
     },
+}
+
+impl PlanError {
+    /// The message without its cure.
+    pub fn cause(&self) -> String {
+        let text = self.to_string();
+        text.rsplit_once("; ").map_or(text.clone(), |(cause, _)| cause.to_owned())
+    }
 }
 
 fn obstacles(list: &[(GpuIndex, Obstacle)]) -> String {

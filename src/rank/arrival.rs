@@ -21,6 +21,8 @@ pub struct Arrival {
     pub local_rank: usize,
     /// Its process, which becomes the program.
     pub process: ProcessId,
+    /// The PID namespace of that process.
+    pub namespace: u64,
     /// Its options.
     pub settings: Settings,
     /// The executable that it will run.
@@ -50,7 +52,8 @@ impl Arrival {
             rank: identity.rank,
             local_rank: identity.local_rank,
             process: ProcessId::current(),
-            settings: settings.clone(),
+            namespace: crate::sys::process::namespace(),
+settings: settings.clone(),
             program: None,
             fault: cpus.clone().err(),
             cpus: cpus.unwrap_or_default(),
@@ -83,6 +86,8 @@ pub struct Job {
     pub launcher_pid: Option<u32>,
     /// Whether `gpurun -n` did, through that launcher.
     pub launched: bool,
+    /// Whether the plan is only to be shown, so that nothing is claimed or started.
+    pub preview: bool,
     /// The ranks in all.
     pub size: usize,
     /// The ranks on this node.
@@ -103,7 +108,8 @@ impl Job {
             launcher: identity.launcher,
             launcher_pid: identity.launcher_pid,
             launched,
-            size: identity.size,
+            preview: false,
+size: identity.size,
             local_size: identity.local_size,
             cpus_per_task: number_var("SLURM_CPUS_PER_TASK"),
             gpus_per_task: slurm::gpus_per_task(),

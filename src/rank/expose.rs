@@ -16,6 +16,8 @@ pub struct Exposure {
     pub mask: String,
     /// Whether it holds indices, which need `CUDA_DEVICE_ORDER=PCI_BUS_ID`.
     pub by_index: bool,
+    /// The GPUs in it.
+    pub shown: Vec<GpuIndex>,
     /// The ordinals of the rank's own GPUs.
     pub devices: Vec<Ordinal>,
 }
@@ -55,14 +57,14 @@ pub fn arrange(
     }
 }
 
-/// Writes the mask that shows `shown` to a rank. With `renumbered`, its CUDA counts from a list
-/// that we do not know.
+/// Writes the mask that shows `shown` to a rank. An MPS client's indices would count within its
+/// daemon's list.
 pub fn name(
     survey: &Survey,
     arrival: &Arrival,
     own: &[GpuIndex],
     shown: &[GpuIndex],
-    renumbered: bool,
+    with_mps: bool,
 ) -> Result<Exposure, Fault> {
     let node = &survey.node;
     // Indices count the GPUs that this rank can open, which a cgroup numbers from 0.
@@ -74,14 +76,15 @@ pub fn name(
     let indices: Option<Vec<String>> = shown.iter().map(index).collect();
     let uuids: Option<Vec<String>> =
         shown.iter().map(|&gpu| Some(node.gpu(gpu).uuid.as_ref()?.to_string())).collect();
-    let unsure = renumbered
+    let unsure = with_mps
         || openable.iter().any(|&gpu| {
             node.gpu(gpu).slice.is_some() || node.gpu(gpu).name != node.gpu(openable[0]).name
         })
         || matches!(survey.reading(arrival), Some(Ok(inventory)) if inventory.incomplete);
 
     let (entries, by_index) = match (arrival.settings.ids, indices, uuids) {
-        (IdForm::Uuid, _, Some(uuids)) => (uuids, false),
+        (IdForm::Index, ..) if with_mps => return Err(Fault::usage("--ids index: MPS renumbers its clients' GPUs; use --ids uuid")),
+(IdForm::Uuid, _, Some(uuids)) => (uuids, false),
         (IdForm::Auto, _, Some(uuids)) if unsure => (uuids, false),
         (IdForm::Uuid, _, None) => {
             return Err(Fault::usage("--ids uuid: the node file gives no UUIDs; drop the option"));
@@ -98,6 +101,7 @@ pub fn name(
     Ok(Exposure {
         mask: entries.join(","),
         by_index,
+ shown: shown.to_vec(),
         devices: own.iter().filter_map(ordinal).collect(),
     })
 }

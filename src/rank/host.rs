@@ -1,102 +1,112 @@
 //! The work of the rank that plans for its node.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
+use super::admission::{Admitted, admit};
 use super::arrival::{Arrival, Job};
 use super::errand::Delegates;
+use super::sharing::{self, Client, Source};
 use super::survey::Survey;
-use super::{BindChoice, Membind, Notice, Placement, Planned, expose};
+use super::{BindChoice, Membind, Notice, Placement, expose};
+use crate::check::Subject;
 use crate::fault::Fault;
 use crate::launch::{self, Launcher};
-use crate::plan::{self, Neighbours, Rank, Seat};
+use crate::plan::Seat;
 use crate::sys::IdSet;
+use crate::sys::command::quote;
+use crate::sys::elf::Linking;
 
 /// Plans for the ranks that are present, which are in order. Returns their placements by local rank.
-pub fn decide(
-    own: &Arrival,
-    arrivals: &[Arrival],
-    job: &Job,
-    delegates: &mut Delegates,
-    tell: &mut dyn FnMut(Notice),
-) -> Result<BTreeMap<usize, Placement>, Fault> {
+pub fn decide(own: &Arrival, arrivals: &[Arrival], job: &Job, delegates: &mut Delegates, tell: &mut dyn FnMut(Notice)) -> Result<BTreeMap<usize, Placement>, Fault> {
     if let Some(fault) = arrivals.iter().find_map(|arrival| arrival.fault.clone()) {
         return Err(fault);
     }
+    let programs: BTreeSet<_> = arrivals.iter().filter_map(|a| Some((Path::new(a.program.as_ref()?), a.settings.mpi))).collect();
     if let Some(launcher) = job.launcher.filter(|_| job.size > 1 && !job.launched) {
-        let programs: BTreeSet<_> =
-            arrivals.iter().filter_map(|a| Some((a.program.as_ref()?, a.settings.mpi))).collect();
-        for (program, mpi) in programs {
-            launch::check_one_world(program.as_ref(), mpi, launcher, job.launcher_pid, job.size)?;
+        programs.iter().try_for_each(|&(program, mpi)| launch::check_one_world(program, mpi, launcher, job.launcher_pid, job.size))?;
+    }
+    crate::mps::sweep();
+    let mut read = || match &own.settings.topology {
+        Some(path) => Survey::saved(path),
+        None => Survey::live(|| delegates.read_gpus(own, arrivals)),
+    };
+    let mut admitted = admit(own, arrivals, job, &mut read, tell)?;
+
+    let mut warnings: Vec<String> = programs.iter().flat_map(|(program, _)| about_program(program, &admitted, own)).collect();
+    let loads: Vec<usize> = admitted.survey.node.gpu_indices().map(|gpu| admitted.plan.load(gpu)).collect();
+    let mut placements = BTreeMap::new();
+    for (i, arrival) in arrivals.iter().enumerate() {
+        let placement = placement(&admitted, job, arrival, i, &mut warnings)?;
+        let sharers = placement.gpus.iter().map(|gpu| loads[gpu.index.0]).max().unwrap_or(0);
+        placements.insert(arrival.local_rank, Placement { sharers, present: arrivals.len(), ..placement });
+    }
+    if admitted.mps == Source::Own && !admitted.survey.is_saved() && !job.preview {
+        sharing::start(&admitted.survey, own, arrivals, &mut placements, delegates)?;
+    }
+    for warning in warnings {
+        if !admitted.warnings.contains(&warning) {
+            admitted.warnings.push(warning);
         }
     }
-    let survey = match &own.settings.topology {
-        Some(path) => Survey::saved(path)?,
-        None => Survey::live(|| delegates.read_gpus(own, arrivals))?,
-    };
-    let (ranks, policy, blind) = survey.request(arrivals, job)?;
-    let plan =
-        plan::plan(&survey.node, &ranks, &policy, &Neighbours::default()).map_err(Fault::failed)?;
-
-    let mut warnings: Vec<String> = survey.node.warnings.iter().cloned().chain(blind).collect();
-    warnings.extend(plan.concerns.iter().map(ToString::to_string));
-    let mut placements = BTreeMap::new();
-    for ((arrival, rank), seat) in arrivals.iter().zip(&ranks).zip(&plan.seats) {
-        placements.insert(
-            arrival.local_rank,
-            placement(&survey, job, arrival, rank, seat, &mut warnings)?,
-        );
+    if let Some(shim) = admitted.survey.shim(own) {
+        tell(Notice::Note(&shim.summary));
     }
-    let local_ranks = arrivals.iter().map(|arrival| arrival.local_rank).collect();
-    tell(Notice::Planned(&Planned { node: survey.node, plan, local_ranks, warnings }));
+    tell(Notice::Planned(&admitted.into_planned(arrivals)));
     Ok(placements)
 }
 
-fn placement(
-    survey: &Survey,
-    job: &Job,
-    arrival: &Arrival,
-    rank: &Rank,
-    seat: &Seat,
-    warnings: &mut Vec<String>,
-) -> Result<Placement, Fault> {
-    let (node, settings) = (&survey.node, &arrival.settings);
-    let mut warn = |text: String| {
-        if !warnings.contains(&text) {
-            warnings.push(text);
-        }
-    };
+fn about_program(program: &Path, admitted: &Admitted, own: &Arrival) -> Vec<String> {
+    let mut warnings = Vec::from_iter(admitted.survey.shim(own).and_then(|shim| shim.defeated_by(program)));
+    let links_nccl = || Linking::read(program).is_some_and(|linking| linking.needed.iter().any(|name| name.starts_with("libnccl.")));
+    if admitted.plan.most_on_one_gpu() > 1 && links_nccl() {
+        warnings.push(format!("{} links NCCL, which fails when ranks share a GPU; use --ranks-per-gpu 1", quote(program)));
+    }
+    warnings
+}
+
+/// The placement of the plan's seat number `i`.
+fn placement(admitted: &Admitted, job: &Job, arrival: &Arrival, i: usize, warnings: &mut Vec<String>) -> Result<Placement, Fault> {
+    let (survey, seat, settings) = (&admitted.survey, &admitted.plan.seats[i], &arrival.settings);
+    let node = &survey.node;
     let entry = (job.launcher == Some(Launcher::Torchrun)).then_some(arrival.local_rank);
-    let shown = expose::arrange(survey, &seat.gpus, &rank.gpus, settings.expose, entry)
-        .unwrap_or_else(|warning| {
-            warn(warning.into());
-            seat.gpus.clone()
-        });
+    let shown = expose::arrange(survey, &seat.gpus, &admitted.ranks[i].gpus, settings.expose, entry).unwrap_or_else(|warning| {
+        warnings.push(warning.into());
+        seat.gpus.clone()
+    });
     if settings.nic && seat.nic.is_none() {
-        warn(
-            "--nic: the node has no working RDMA adapter, so UCX and NCCL choose for themselves"
-                .into(),
-        );
+        warnings.push("--nic: the node has no working RDMA adapter, so UCX and NCCL choose for themselves".into());
     }
-    let mut memory_nodes = IdSet::default();
-    if settings.membind != Membind::None && !survey.is_saved() {
-        // Nodes of cores only, so never a GPU's own memory.
-        let cores = node.cores.iter().filter(|core| core.cpus.intersects(&seat.cpus));
-        let wanted: IdSet = cores.filter_map(|core| core.numa).collect();
-        memory_nodes = wanted.intersection(&arrival.memory_nodes);
-        if memory_nodes.is_empty() {
-            warn(format!(
-                "--membind: NUMA node {wanted} has no memory that this job may use, so memory follows first touch"
-            ));
-        }
-    }
+    let subject = |&index| {
+        let gpu = node.gpu(index);
+        Subject { index, uuid: gpu.uuid.clone(), name: gpu.name.clone(), health: survey.health(arrival, gpu) }
+    };
+    let with_mps = admitted.mps != Source::Nowhere && !seat.gpus.is_empty();
     Ok(Placement {
-        gpus: seat.gpus.iter().map(|&gpu| (gpu, node.gpu(gpu).uuid.clone())).collect(),
-        exposure: expose::name(survey, arrival, &seat.gpus, &shown, false)?,
+        gpus: seat.gpus.iter().map(subject).collect(),
+        exposure: expose::name(survey, arrival, &seat.gpus, &shown, with_mps)?,
         cpus: seat.cpus.clone(),
         threads: seat.threads,
         numa: seat.numa,
         nic: seat.nic.map(|nic| node.nics[nic].clone()),
         bind: settings.bind != BindChoice::None && !survey.is_saved() && !seat.cpus.is_empty(),
-        memory_nodes,
+        memory_nodes: memory_nodes(survey, arrival, seat, warnings),
+        mps: with_mps.then(Client::default),
+        shim: survey.shim(arrival).cloned(),
+        ..Placement::default()
     })
+}
+
+/// The nodes of the rank's cores, so never that of a GPU's own memory.
+fn memory_nodes(survey: &Survey, arrival: &Arrival, seat: &Seat, warnings: &mut Vec<String>) -> IdSet {
+    if arrival.settings.membind == Membind::None || survey.is_saved() {
+        return IdSet::default();
+    }
+    let cores = survey.node.cores.iter().filter(|core| core.cpus.intersects(&seat.cpus));
+    let wanted: IdSet = cores.filter_map(|core| core.numa).collect();
+    let allowed = wanted.intersection(&arrival.memory_nodes);
+    if allowed.is_empty() {
+        warnings.push(format!("--membind: NUMA node {wanted} has no memory that this job may use, so memory follows first touch"));
+    }
+    allowed
 }

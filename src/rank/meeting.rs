@@ -14,7 +14,6 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Identity;
-use crate::sys::process::ProcessId;
 use crate::sys::socket::{Channel, Listener};
 use crate::sys::{self, command};
 
@@ -127,9 +126,7 @@ fn try_join(
         if Channel::connect(&format!("{name}/over"), Duration::ZERO).is_ok() {
             return Ok(Role::Late);
         }
-        let secret =
-            std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ProcessId::current());
-        let answers_name = format!("{name}/{secret:016x}");
+        let answers_name = format!("{name}/{}", sys::random_name());
         let answers = Listener::bind(&answers_name)?.ok_or(ErrorKind::PermissionDenied)?;
         return Ok(Role::Host(Host {
             name: name.to_owned(),
@@ -152,17 +149,18 @@ fn try_join(
 }
 
 impl Host {
-    /// Takes the other ranks' messages until all are there or `limit` has passed.
+    /// Takes the other ranks' messages until `expected` ranks are there, ours included, or `limit` has passed.
     pub fn gather<M: DeserializeOwned>(
         &mut self,
         identity: &Identity,
+        expected: usize,
         limit: Duration,
         mut receive: impl FnMut(&M) -> Reception,
     ) -> io::Result<BTreeMap<usize, Arrived<M>>> {
         let mut guests = BTreeMap::new();
         let Some(arrivals) = self.arrivals.take() else { return Ok(guests) };
         let mut deadline = Instant::now() + limit;
-        while guests.len() + 1 < identity.local_size {
+        while guests.len() + 1 < expected {
             let Some(mut line) = arrivals.accept(deadline)? else {
                 self.notice = Listener::bind(&format!("{}/over", self.name))?;
                 break;

@@ -2,14 +2,19 @@
 //! ranks, and get its part of their plan.
 
 mod abort;
+mod admission;
 mod arrival;
+mod choices;
 mod errand;
 mod expose;
 mod host;
 mod identity;
 mod meeting;
 mod placement;
+pub mod proof;
+pub mod resident;
 mod settings;
+mod sharing;
 mod survey;
 
 use std::collections::BTreeMap;
@@ -18,11 +23,15 @@ pub use abort::end_job;
 pub use arrival::{Arrival, Job};
 pub use expose::Exposure;
 pub use identity::Identity;
-pub use placement::{Placement, Variable, inherited_device};
-pub use settings::{BindChoice, Expose, GpuList, IdForm, Membind, Settings};
+pub use placement::{Placement, inherited_device};
+pub use admission::admit;
+pub use choices::{BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, ShimChoice, ThreadShare};
+pub use settings::{DriverSettings, Settings};
 pub use survey::Survey;
 
 use crate::fault::Fault;
+use crate::check::Record;
+use crate::mps::Keeper;
 use crate::node::Node;
 use crate::plan::{MAX_RANKS, Plan, PlanError};
 use crate::sys::IdSet;
@@ -37,6 +46,8 @@ pub struct Planned {
     pub plan: Plan,
     /// The local rank of each seat.
     pub local_ranks: Vec<usize>,
+    /// Whether the ranks are MPS clients.
+    pub mps: bool,
     /// All that the user should know.
     pub warnings: Vec<String>,
 }
@@ -46,13 +57,18 @@ pub struct Planned {
 pub enum Notice<'a> {
     /// The node has its plan.
     Planned(&'a Planned),
+    /// The node's ranks have tested their GPUs.
+    Checked(&'a [Record]),
+    /// gpurun is doing something that the user would want to know of.
+    Note(&'a str),
     /// Something is amiss, and the job goes on.
     Warning(&'a str),
     /// The job cannot run.
     Failed(&'a Fault),
 }
 
-type Answer = Result<Placement, Fault>;
+/// A rank's placement, with the keeper of the MPS daemon if this rank started one.
+type Answer = Result<(Placement, Option<Keeper>), Fault>;
 
 /// Gets this rank's placement. On a fault the whole job is ended.
 pub fn place(
@@ -64,17 +80,15 @@ pub fn place(
     if identity.local_size > MAX_RANKS {
         own.fault = Some(Fault::failed(PlanError::TooManyRanks(identity.local_size)));
     }
-    let limit = own.settings.meet_timeout + errand::reading_limit(&own) + PATIENCE * 6;
+    let limit = own.settings.meet_timeout + own.settings.wait_for_gpu.unwrap_or_default() + errand::reading_limit(&own) * 2 + PATIENCE * 6;
     while identity.local_size > 1 {
         let failure =
             match meeting::join(identity, "plan", &own, own.settings.meet_timeout + PATIENCE) {
                 Ok(Role::Host(host)) => return preside(identity, job, own, Some(host), tell),
                 Ok(Role::Guest(mut guest)) => {
-                    if let Some(line) = guest.line.take() {
-                        errand::serve(line, &own, limit);
-                    }
-                    match guest.wait(limit) {
-                        Ok(answer) => return answer,
+                    let keeper = guest.line.take().and_then(|line| errand::serve(line, &own, limit));
+                    match guest.wait::<Result<Placement, Fault>>(limit) {
+                        Ok(answer) => return answer.map(|placement| (placement, keeper)),
                         Err(error) => error,
                     }
                 }
@@ -122,9 +136,9 @@ fn preside(
             Reception { errands, hurry: guest.fault.is_some() }
         };
         let limit = if own.fault.is_some() { meeting::HURRY } else { own.settings.meet_timeout };
-        match host.gather(identity, limit, receive) {
+        match host.gather(identity, identity.local_size, limit, receive) {
             Ok(guests) => arrivals.extend(guests.into_values().map(|guest| {
-                delegates.0.extend(guest.line.map(|line| (guest.message.view.clone(), line)));
+                delegates.lines.extend(guest.line.map(|line| (guest.message.view.clone(), line)));
                 guest.message
             })),
             Err(error) => {
@@ -137,7 +151,7 @@ fn preside(
     }
 
     let outcome = host::decide(&own, &arrivals, job, &mut delegates, tell);
-    drop(delegates);
+    delegates.lines.clear();
     if let Err(fault) = &outcome {
         tell(Notice::Failed(fault));
     }
@@ -154,7 +168,7 @@ fn preside(
     if let Some(fault) = outcome.as_ref().err().filter(|_| arrivals.len() < identity.size) {
         end_job(identity, job.launched, fault.kind as u8);
     }
-    answer(own.local_rank)
+    answer(own.local_rank).map(|placement| (placement, delegates.keeper))
 }
 
 fn warn_of_absent(

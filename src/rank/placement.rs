@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::arrival::users_threads;
 use super::expose::Exposure;
 use super::{Identity, Membind, Settings};
-use crate::driver::{GpuIndex, Uuid};
+use super::sharing::Client;
+use crate::check::Subject;
+use crate::driver::shim::Shim;
+use crate::sys::command::Variable;
 use crate::fault::Fault;
 use crate::node::Nic;
 use crate::sys::{CpuSet, IdSet, affinity, reason, var};
@@ -20,7 +23,7 @@ const DEVICE: &str = "GPURUN_DEVICE";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
     /// Its GPUs; none if it runs on the CPU.
-    pub gpus: Vec<(GpuIndex, Option<Uuid>)>,
+    pub gpus: Vec<Subject>,
     /// What its CUDA will show.
     pub exposure: Exposure,
     /// Its CPUs.
@@ -35,10 +38,15 @@ pub struct Placement {
     pub bind: bool,
     /// The NUMA nodes to take memory from; none to leave that alone.
     pub memory_nodes: IdSet,
+    /// Set if it is an MPS client.
+    pub mps: Option<Client>,
+    /// The repair that its driver needs.
+    pub shim: Option<Shim>,
+    /// How many of the job's ranks use its GPU, itself included.
+    pub sharers: usize,
+    /// How many ranks were planned together with it, itself included.
+    pub present: usize,
 }
-
-/// A variable to set, or with `None` to remove.
-pub type Variable = (&'static str, Option<String>);
 
 fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<String> {
     Some(items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(","))
@@ -67,8 +75,8 @@ impl Placement {
             ("GPURUN_LOCAL_RANK", text(&identity.local_rank)),
             ("GPURUN_LOCAL_SIZE", text(&identity.local_size)),
             (DEVICE, text(&self.device())),
-            ("GPURUN_GPU", list(self.gpus.iter().map(|(index, _)| index))),
-            ("GPURUN_GPU_UUID", list(self.gpus.iter().filter_map(|(_, uuid)| uuid.as_ref()))),
+            ("GPURUN_GPU", list(self.gpus.iter().map(|gpu| gpu.index))),
+            ("GPURUN_GPU_UUID", list(self.gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()))),
             ("GPURUN_CPUS", list([&self.cpus])),
             ("GPURUN_NUMA", list(self.numa)),
             ("GPURUN_NIC", list(self.nic.iter().map(|nic| &nic.name))),
@@ -101,7 +109,9 @@ impl Placement {
                 ("UCX_NET_DEVICES", Some(device)),
             ]);
         }
-        variables
+        let placed = variables.into_iter().map(|(name, value)| (name, value.map(Into::into)));
+        let repaired = self.shim.iter().flat_map(Shim::variables).map(|(name, value)| (name, Some(value)));
+        placed.chain(repaired).chain(self.mps.iter().flat_map(|client| client.variables(self, settings))).collect()
     }
 
     /// Binds the calling thread. A memory policy that the kernel refuses is only a warning.

@@ -1,17 +1,18 @@
 //! The options that shape a placement. Their comments are the command's help.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use crate::fault::Fault;
+use super::choices::{BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, ShimChoice, ThreadShare};
+use crate::driver::helper::Helper;
+use crate::node::live::Probe;
 use crate::launch::MpiChoice;
-use crate::node::{GpuIndex, MAX_GPUS, Node, visible};
+use crate::node::MAX_GPUS;
 use crate::plan::{GpusPerRank, Prefer};
-use crate::sys::{IdSet, MAX_CPUS};
+use crate::sys::MAX_CPUS;
 use crate::units::{Mib, parse_count, parse_time};
 
 /// How to place a job's ranks.
@@ -33,6 +34,26 @@ pub struct Settings {
     /// GPU memory that a rank needs, such as 500M or 11G; a job that does not fit is refused
     #[arg(long, value_name = "SIZE")]
     pub gpu_mem: Option<Mib>,
+
+    /// Wait until the job fits, holding nothing meanwhile; for jobs on one node [default: 24h]
+    #[arg(long, value_name = "TIME", num_args = 0..=1, require_equals = true, default_missing_value = "24h", value_parser = parse_time)]
+    pub wait_for_gpu: Option<Duration>,
+
+    /// Run CUDA MPS for the job, so that ranks on one GPU run at the same time
+    #[arg(long, value_enum, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "on", default_value_t)]
+    pub mps: MpsChoice,
+
+    /// Under MPS, the share of a GPU's threads that a rank may use; auto divides them evenly
+    #[arg(long, value_name = "PERCENT|auto")]
+    pub mps_threads: Option<ThreadShare>,
+
+    /// Under MPS, the most GPU memory that a rank may take
+    #[arg(long, value_name = "SIZE", value_parser = parse_limit)]
+    pub mps_mem: Option<Mib>,
+
+    /// Test each rank's GPU before the program starts
+    #[arg(long)]
+    pub check: bool,
 
     /// What to do with the ranks' CPU masks
     #[arg(long, value_enum, value_name = "HOW", default_value_t)]
@@ -75,9 +96,34 @@ pub struct Settings {
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_time)]
     pub meet_timeout: Duration,
 
+    /// How to reach the driver
+    #[command(flatten)]
+    pub driver: DriverSettings,
+}
+
+/// The options of every command that asks the driver.
+#[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[command(next_help_heading = "Driver")]
+pub struct DriverSettings {
+    /// Repair a mismatch between the driver's libraries and its kernel module
+    #[arg(long, value_enum, value_name = "WHEN", default_value_t)]
+    pub shim: ShimChoice,
+
+    /// A folder or .deb file with the libraries of the kernel module's version
+    #[arg(long, value_name = "PATH")]
+    #[serde(skip)]
+    pub shim_from: Option<PathBuf>,
+
     /// How long the NVIDIA driver may take to answer
     #[arg(long, value_name = "TIME", default_value = "120s", value_parser = parse_time)]
     pub driver_timeout: Duration,
+}
+
+impl DriverSettings {
+    /// These, with the default for every other setting.
+    pub fn settings(&self) -> Settings {
+        Settings { driver: self.clone(), ..Settings::default() }
+    }
 }
 
 impl Default for Settings {
@@ -90,13 +136,27 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// How long the driver may take to answer.
+    pub fn driver_timeout(&self) -> Duration {
+        self.driver.driver_timeout
+    }
+
+    /// How to ask the driver.
+    pub fn probe(&self) -> Probe {
+        let (repair, shim_from) = (self.driver.shim == ShimChoice::Auto, self.driver.shim_from.clone());
+        Probe { helper: Helper { limit: self.driver_timeout() }, repair, shim_from, health: self.check }
+    }
+
     /// An option that shapes the whole node's plan and that `other` sets differently.
     pub fn disagreement(&self, other: &Settings) -> Option<&'static str> {
         let options = [
             ("-c", self.cores == other.cores),
             ("--gpus-per-rank", self.gpus_per_rank == other.gpus_per_rank),
             ("--gpu-mem", self.gpu_mem == other.gpu_mem),
-            ("--bind", self.bind == other.bind),
+            ("--mps", self.mps == other.mps),
+("--check", self.check == other.check),
+("--wait-for-gpu", self.wait_for_gpu == other.wait_for_gpu),
+("--bind", self.bind == other.bind),
             ("--prefer", self.prefer == other.prefer),
             ("--cpu-fallback", self.cpu_fallback == other.cpu_fallback),
         ];
@@ -113,97 +173,7 @@ fn parse_gpus_per_rank(text: &str) -> Result<GpusPerRank, String> {
     }
 }
 
-/// `--bind`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-pub enum BindChoice {
-    /// Deal afresh when gpurun launched the job; otherwise only narrow each rank's mask
-    #[default]
-    Auto,
-    /// Deal afresh, whatever the launcher did
-    Deal,
-    /// Leave CPUs alone
-    None,
-}
-
-/// `--membind`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-pub enum Membind {
-    /// Memory follows first touch
-    #[default]
-    None,
-    /// From there while it lasts
-    Preferred,
-    /// From there only
-    Strict,
-}
-
-/// `--expose`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-pub enum Expose {
-    /// The rank's GPUs
-    Own,
-    /// All GPUs, the rank's own first
-    First,
-    /// All GPUs in their order; GPURUN_DEVICE is the one to use
-    All,
-}
-
-/// `--ids`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-pub enum IdForm {
-    /// Indices where they are unambiguous, else UUIDs
-    #[default]
-    Auto,
-    /// Indices, with CUDA_DEVICE_ORDER=PCI_BUS_ID
-    Index,
-    /// UUIDs
-    Uuid,
-}
-
-/// `--gpu-ids`: indices, ranges of them, and UUIDs.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct GpuList(Vec<String>);
-
-impl FromStr for GpuList {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<GpuList, String> {
-        let entries: Vec<String> = text.split(',').map(|entry| entry.trim().to_owned()).collect();
-        let valid = |entry: &String| {
-            entry.starts_with("GPU-")
-                || entry.starts_with("MIG-")
-                || entry.parse::<IdSet>().is_ok_and(|set| !set.is_empty())
-        };
-        match entries.iter().all(valid) {
-            true => Ok(GpuList(entries)),
-            false => Err("give indices or UUIDs, like 0,2-3 or GPU-8932f937".into()),
-        }
-    }
-}
-
-impl GpuList {
-    /// How many GPUs it names.
-    pub fn count(&self) -> usize {
-        self.0.iter().map(|entry| entry.parse::<IdSet>().map_or(1, |set| set.len())).sum()
-    }
-
-    /// The GPUs that it names on a node.
-    pub fn resolve(&self, node: &Node) -> Result<Vec<GpuIndex>, Fault> {
-        let all: Vec<GpuIndex> = node.gpu_indices().collect();
-        let mut gpus = Vec::new();
-        for entry in &self.0 {
-            let named = match entry.parse::<IdSet>() {
-                Ok(indices) => indices.iter().map(|index| GpuIndex(index as usize)).collect(),
-                Err(_) => visible::by_uuid(node, &all, entry),
-            };
-            if named.is_empty() || named.iter().any(|gpu| !all.contains(gpu)) {
-                let known = IdSet::from_iter(0..all.len());
-                return Err(Fault::usage(format!(
-                    "--gpu-ids {entry} names no GPU here; gpurun topo shows GPU {known}"
-                )));
-            }
-            gpus.extend(named);
-        }
-        Ok(gpus)
-    }
+fn parse_limit(text: &str) -> Result<Mib, String> {
+    let size: Mib = text.parse().map_err(|error: crate::units::UnitError| error.to_string())?;
+    if size.0 > 0 { Ok(size) } else { Err("give more than 0".into()) }
 }

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use super::arrival::{Arrival, Job};
 use super::{BindChoice, Settings};
-use crate::driver::DriverError;
+use crate::driver::shim::Shim;
+use crate::driver::{DriverError, Health};
 use crate::fault::Fault;
-use crate::node::live::{self, Inventory, Probe};
-use crate::node::{GpuIndex, Node, file, visible};
+use crate::node::live::{self, Inventory};
+use crate::node::{Gpu, GpuIndex, Node, file, visible};
 use crate::plan::{Bind, GpusPerRank, Policy, Rank};
 use crate::sys::{CpuSet, affinity};
 
@@ -15,6 +16,7 @@ use crate::sys::{CpuSet, affinity};
 pub type Reading = Result<Inventory, DriverError>;
 
 /// A node with the views that ranks have of it.
+#[derive(Clone)]
 pub struct Survey {
     /// The node.
     pub node: Node,
@@ -24,13 +26,12 @@ pub struct Survey {
 
 /// Asks the driver for this process's GPUs; for CUDA's order too if a mask depends on it.
 pub fn read_gpus(settings: &Settings, need_order: bool) -> Reading {
-    let probe = Probe { limit: settings.driver_timeout, helper: "/proc/self/exe".into() };
+    let probe = settings.probe();
     let mut inventory = probe.inventory()?;
-    if need_order {
-        probe.add_cuda_order(&mut inventory).map_err(|error| {
-            let cure = "set CUDA_DEVICE_ORDER=PCI_BUS_ID or use UUIDs";
-            DriverError::Other(format!("the GPUs are of mixed models, and CUDA does not say how it numbers them ({error}); {cure}"))
-        })?;
+    match crate::mps::running_daemon() {
+        Some(folder) => probe.add_served(&mut inventory, &folder)?,
+        None if need_order => probe.add_cuda_order(&mut inventory)?,
+        None => {}
     }
     Ok(inventory)
 }
@@ -81,6 +82,21 @@ impl Survey {
         self.views.iter().find(|(view, _)| *view == arrival.view).map(|(_, reading)| reading)
     }
 
+    fn inventory(&self, arrival: &Arrival) -> Option<&Inventory> {
+        self.reading(arrival)?.as_ref().ok()
+    }
+
+    /// The repair that a rank's driver needs.
+    pub fn shim(&self, arrival: &Arrival) -> Option<&Shim> {
+        self.inventory(arrival)?.shim.as_ref()
+    }
+
+    /// How a GPU is; all unknown unless the rank asked for a check.
+    pub fn health(&self, arrival: &Arrival, gpu: &Gpu) -> Health {
+        let mut known = self.inventory(arrival).into_iter().flat_map(|inventory| &inventory.health);
+        known.find(|(board, _)| Some(board) == gpu.board()).map(|(_, health)| *health).unwrap_or_default()
+    }
+
     /// The GPUs that a rank can open, in PCI order.
     pub fn openable(&self, arrival: &Arrival) -> Vec<GpuIndex> {
         match self.reading(arrival) {
@@ -93,14 +109,12 @@ impl Survey {
     /// The GPUs that a rank's CUDA would show now, by ordinal.
     pub fn visible(&self, arrival: &Arrival) -> Vec<GpuIndex> {
         let mut order = self.openable(arrival);
-        if let (Some(Ok(Inventory { fastest_first: Some(uuids), .. })), false) =
-            (self.reading(arrival), arrival.pci_order)
-        {
-            let place = |gpu: &GpuIndex| {
-                uuids.iter().position(|uuid| {
-                    self.node.gpu(*gpu).uuid.as_ref().is_some_and(|own| own.same_device(uuid))
-                })
-            };
+        let inventory = self.inventory(arrival);
+        let served = inventory.and_then(|inventory| inventory.served.as_ref());
+        let by_speed = inventory.and_then(|inventory| inventory.fastest_first.as_ref()).filter(|_| !arrival.pci_order);
+        if let Some(uuids) = served.or(by_speed) {
+            let place = |gpu: &GpuIndex| uuids.iter().position(|uuid| self.node.gpu(*gpu).uuid.as_ref().is_some_and(|own| own.same_device(uuid)));
+            order.retain(|gpu| served.is_none() || place(gpu).is_some());
             order.sort_by_key(|gpu| place(gpu).unwrap_or(usize::MAX));
         }
         visible::through_mask(&self.node, &order, arrival.mask.as_deref())
@@ -114,7 +128,8 @@ impl Survey {
             (Some(Err(DriverError::NoDevice | DriverError::NoPermission)), _) if job.scheduled => {
                 "the Slurm job has none here; ask for one with --gres=gpu:1".into()
             }
-            (Some(Err(error)), _) => format!("{error}; gpurun doctor says more"),
+            (Some(Err(error @ (DriverError::Unrepaired { .. } | DriverError::Other(_)))), _) => error.to_string(),
+(Some(Err(error)), _) => format!("{error}; gpurun doctor says more"),
             (_, Some(mask)) if openable > 0 => {
                 format!(
                     "CUDA_VISIBLE_DEVICES='{mask}' hides all {openable}, which are numbered from 0 here; unset or correct it"
@@ -125,12 +140,12 @@ impl Survey {
         Some(cause)
     }
 
-    /// What the planner needs, and a warning if ranks are to run without a GPU.
+    /// What the planner needs, and the warnings so far.
     pub fn request(
         &self,
         arrivals: &[Arrival],
         job: &Job,
-    ) -> Result<(Vec<Rank>, Policy, Option<String>), Fault> {
+    ) -> Result<(Vec<Rank>, Policy, Vec<String>), Fault> {
         let first = arrivals.first().ok_or_else(|| Fault::failed("there is no rank to place"))?;
         let settings = &first.settings;
         let everywhere = self.node.cpus();
@@ -196,6 +211,6 @@ impl Survey {
             ranks_elsewhere: job.size.saturating_sub(job.local_size),
             ..Policy::default()
         };
-        Ok((ranks, policy, blind.map(|cause| format!("no GPU: {cause}"))))
+        Ok((ranks, policy, self.node.warnings.iter().cloned().chain(blind.map(|cause| format!("no GPU: {cause}"))).collect()))
     }
 }

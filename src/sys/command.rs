@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{Access, MemfdFlags};
 
 /// Output past this many bytes is dropped.
-const MAX_OUTPUT: u64 = 16 << 20;
+const MAX_OUTPUT: u64 = 256 << 20;
 
 /// Whether `path` is a file that we may execute.
 pub fn is_executable(path: &Path) -> bool {
@@ -73,29 +73,47 @@ pub struct Output {
     pub stderr: String,
 }
 
+/// A variable to set, or with `None` to remove.
+pub type Variable = (&'static str, Option<OsString>);
+
+/// Changes a command's environment.
+pub fn set_variables(command: &mut Command, variables: &[(impl AsRef<OsStr>, Option<OsString>)]) {
+    for (name, value) in variables {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+}
+
+/// A place for output that, unlike a pipe, never fills up and is not held open by a daemonised child.
+pub fn memory_file() -> io::Result<File> {
+    let file = rustix::fs::memfd_create("gpurun", MemfdFlags::CLOEXEC)?;
+    rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::APPEND)?;
+    Ok(file.into())
+}
+
+/// What was written to a [`memory_file`].
+pub fn read_back(mut file: File) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.take(MAX_OUTPUT).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
 /// Runs a command with `input`, and kills it at the limit, which gives `ErrorKind::TimedOut`.
 pub fn run(command: &mut Command, input: &str, limit: Duration) -> io::Result<Output> {
-    // Memory files, unlike pipes, never fill up and are not held open by a daemonised child.
-    let buffer =
-        || io::Result::Ok(File::from(rustix::fs::memfd_create("gpurun", MemfdFlags::CLOEXEC)?));
-    let (mut stdin, stdout, stderr) = (buffer()?, buffer()?, buffer()?);
+    let (mut stdin, stdout, stderr) = (memory_file()?, memory_file()?, memory_file()?);
     stdin.write_all(input.as_bytes())?;
     stdin.rewind()?;
-    let mut child =
-        command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
+    let mut child = command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
     let Some(status) = wait(&mut child, limit)? else {
         child.kill()?;
         // A process stuck in a driver may not die, so this wait has a limit too.
         wait(&mut child, Duration::from_secs(1))?;
         return Err(io::Error::new(io::ErrorKind::TimedOut, format!("no answer in {limit:?}")));
     };
-    let text = |mut file: File| {
-        let mut bytes = Vec::new();
-        file.rewind()?;
-        file.take(MAX_OUTPUT).read_to_end(&mut bytes)?;
-        io::Result::Ok(String::from_utf8_lossy(&bytes).into_owned())
-    };
-    Ok(Output { status, stdout: text(stdout)?, stderr: text(stderr)? })
+    Ok(Output { status, stdout: read_back(stdout)?, stderr: read_back(stderr)? })
 }
 
 /// The standard output of a command that succeeds within `limit`.

@@ -14,6 +14,8 @@ use super::command;
 pub struct Linking {
     /// The dynamic loader; a static program has none.
     pub loader: Option<PathBuf>,
+    /// A library's `DT_SONAME`.
+    pub soname: Option<String>,
     /// `DT_NEEDED`: the libraries that it names itself.
     pub needed: Vec<String>,
     /// Whether it calls a function that loads or starts other code.
@@ -56,7 +58,8 @@ impl Linking {
         let mut imports = elf.dynsyms.iter().filter(|symbol| symbol.st_shndx == 0);
         Some(Linking {
             loader: elf.interpreter.map(PathBuf::from),
-            needed: elf.libraries.iter().map(|name| name.to_string()).collect(),
+            soname: elf.soname.map(str::to_owned),
+needed: elf.libraries.iter().map(|name| name.to_string()).collect(),
             runs_other_code: imports.any(|s| elf.dynstrtab.get_at(s.st_name).is_some_and(starts)),
             // The loader ignores DT_RPATH when DT_RUNPATH is present.
             rpath: if elf.runpaths.is_empty() { folders(&elf.rpaths) } else { Vec::new() },
@@ -69,7 +72,7 @@ impl Linking {
         let trace = |loader: &PathBuf| {
             let mut ldd = Command::new(loader);
             // The variable, unlike --list, goes on past a library that is missing.
-            ldd.env("LD_TRACE_LOADED_OBJECTS", "1").arg("--list").arg(path.canonicalize().ok()?);
+            ldd.env("LD_TRACE_LOADED_OBJECTS", "1").arg(path.canonicalize().ok()?);
             command::run(&mut ldd, "", Duration::from_secs(30)).ok()
         };
         let listing = self.loader.as_ref().and_then(trace).map(|output| output.stdout);

@@ -13,6 +13,9 @@ use std::path::Path;
 
 pub use id_set::{CpuSet, IdSet, IdSetError, MAX_CPUS};
 
+/// The running gpurun, even if its file has been replaced since.
+pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
+
 /// This machine's name without its domain.
 pub fn host_name() -> String {
     let uname = rustix::system::uname();
@@ -56,4 +59,20 @@ pub fn file_name(path: &Path) -> String {
 pub fn reason(error: &std::io::Error) -> String {
     let text = error.to_string();
     text.split(" (os error").next().unwrap_or(&text).to_owned()
+}
+
+/// A name that another user cannot guess.
+pub fn random_name() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
+}
+
+/// A user's login name, or else the number.
+pub fn user_name(uid: u32) -> String {
+    let (mut entry, mut found, mut text) = (std::mem::MaybeUninit::uninit(), std::ptr::null_mut(), [0; 4096]);
+    // SAFETY: on success `found` points at `entry`, whose strings lie in `text`.
+    unsafe {
+        libc::getpwuid_r(uid, entry.as_mut_ptr(), text.as_mut_ptr(), text.len(), &mut found);
+        found.as_ref().map_or(uid.to_string(), |entry| std::ffi::CStr::from_ptr(entry.pw_name).to_string_lossy().into_owned())
+    }
 }

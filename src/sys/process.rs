@@ -99,6 +99,13 @@ impl std::fmt::Display for ProcessId {
     }
 }
 
+/// Names the calling process's PID namespace.
+pub fn namespace() -> u64 {
+    use std::os::unix::fs::MetadataExt;
+    static OWN: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
+    *OWN.get_or_init(|| fs::metadata("/proc/self/ns/pid").map_or(0, |metadata| metadata.ino()))
+}
+
 /// A pid that names one process, and so neither a group nor everyone.
 pub fn to_pid(pid: u32) -> Option<Pid> {
     Pid::from_raw(i32::try_from(pid).ok()?)

@@ -25,6 +25,7 @@ pub struct Received {
     pub number: c_int,
     /// A terminal signals its whole foreground group, so our children have it already.
     from_terminal: bool,
+    sender: u32,
 }
 
 impl Received {
@@ -74,7 +75,9 @@ impl Signals {
             (libc::sigtimedwait(&self.held, info.as_mut_ptr(), &timeout), info.assume_init())
         };
         let from_terminal = info.si_code == libc::SI_KERNEL && number != libc::SIGHUP;
-        FORWARDED.contains(&number).then_some(Received { number, from_terminal })
+        // SAFETY: every signal that we hold fills in this field, or leaves it zero.
+let sender = unsafe { info.si_pid() } as u32;
+FORWARDED.contains(&number).then_some(Received { number, from_terminal, sender })
     }
 
     /// Starts a child with the signal mask that we inherited. It gets `orphaned` if we are killed.
@@ -95,17 +98,38 @@ impl Signals {
         command.spawn()
     }
 
-    /// Forwards signals to a child for as long as it runs.
-    pub fn attend(&self, child: &mut Child) -> io::Result<ExitStatus> {
+    /// Forwards signals to a child for as long as it runs, except those that `thorough` sends.
+    pub fn attend(&self, child: &mut Child, thorough: Option<u32>) -> io::Result<ExitStatus> {
         loop {
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
             }
-            if let Some(signal) = self.next(Duration::from_secs(1)) {
+            if let Some(signal) = self.next(Duration::from_secs(1)).filter(|signal| Some(signal.sender) != thorough) {
                 signal.forward(child);
             }
         }
     }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        // SAFETY: `before` is the mask that `hold` saved.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.before, std::ptr::null_mut()) };
+    }
+}
+
+/// Dies of the signal that a child died of, so that our launcher reports it; else gives its status.
+pub fn end_like(status: ExitStatus) -> u8 {
+    if let Some(number) = status.signal() {
+        // Our core file would replace the child's.
+        let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+        // SAFETY: neither call takes a pointer.
+        unsafe {
+            libc::signal(number, libc::SIG_DFL);
+            libc::raise(number);
+        }
+    }
+    shell_status(status)
 }
 
 /// An exit status as a shell reports it: 128 plus the signal for a process that was killed.

@@ -66,6 +66,12 @@ impl Listener {
     }
 }
 
+impl From<OwnedFd> for Channel {
+    fn from(socket: OwnedFd) -> Channel {
+        Channel(socket.into())
+    }
+}
+
 impl Channel {
     /// Connects to a name. If another user holds it, the error is `PermissionDenied`.
     pub fn connect(name: &str, limit: Duration) -> io::Result<Channel> {
@@ -74,6 +80,17 @@ impl Channel {
         let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
         rustix::io::retry_on_intr(|| net::connect(&socket, &address))?;
         Channel::of_this_user(socket)
+    }
+
+    /// Two connected ends, the second for a child.
+    pub fn pair() -> io::Result<(Channel, OwnedFd)> {
+        UnixStream::pair().map(|(ours, theirs)| (Channel(ours), theirs.into()))
+    }
+
+    /// Whether the other end has hung up.
+    pub fn is_closed(&self) -> bool {
+        let mut watched = [PollFd::new(&self.0, PollFlags::empty())];
+        poll(&mut watched, Some(&Timespec::default())).is_ok() && watched[0].revents().contains(PollFlags::HUP)
     }
 
     fn of_this_user(socket: OwnedFd) -> io::Result<Channel> {

@@ -137,7 +137,7 @@ fn local_ranks_end_with_a_failed_peer_and_with_their_launcher() {
     bed.sh("gpurun -n 1 --mpi none sh -c 'echo $$ > new; mv new pid; exec sleep 600' & until [ -e pid ]; do sleep 0.05; done; kill -KILL $!").ok();
     let pid = bed.read("pid").trim().parse().unwrap();
     eventually("the rank has ended", 5, || {
-        gpurun::sys::process::Process::read(pid).is_none_or(|process| !process.id.is_alive())
+        !is_running(pid)
     });
 }
 

@@ -2,14 +2,19 @@
 
 mod support;
 
+mod broker;
+mod check;
 mod cli;
 mod corpus;
 mod devices;
+mod doctor;
 mod guest;
 mod launch;
 mod meeting;
+mod mps;
 mod node_files;
 mod planner;
 mod planner_properties;
+mod shim;
 mod slurm;
 mod standins;

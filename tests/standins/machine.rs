@@ -24,6 +24,7 @@ pub struct Machine {
 pub struct Card {
     pub uuid: String,
     pub name: String,
+    pub capability: (i32, i32),
     pub bus: u32,
     pub minor: u32,
     pub cpus: Vec<u32>,
@@ -41,6 +42,8 @@ pub struct Card {
     pub nvlinks: Vec<Option<usize>>,
     /// MIG slices, of which only the UUID, name and memory count.
     pub slices: Vec<Card>,
+    /// Persistence mode is off.
+    pub forgetful: bool,
     /// It has fallen off the bus.
     pub lost: bool,
     /// It can run a libcuda that is newer than the module.

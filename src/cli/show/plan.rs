@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{columns, known, titles};
-use crate::node::CpuSet;
+use crate::node::{CpuSet, GpuIndex};
 use crate::plan::{Distance, Seat, Verdict};
 use crate::rank::Planned;
 use crate::sys::IdSet;
@@ -79,10 +79,9 @@ pub fn table(planned: &Planned) -> String {
     }
 
     let mut gpus = vec![titles(["GPU", "Ranks", "Free", "Why"])];
-    let mut most = 0;
+    
     for (index, verdict) in node.gpu_indices().zip(&plan.verdicts) {
-        let ranks = if let Verdict::Chosen(ranks, _) = verdict { *ranks } else { 0 };
-        most = most.max(ranks);
+        let ranks = plan.load(index);
         gpus.push(vec![
             index.to_string(),
             ranks.to_string(),
@@ -91,7 +90,8 @@ pub fn table(planned: &Planned) -> String {
         ]);
     }
     let gpus = if node.gpus.is_empty() { String::new() } else { format!("\n{}", columns(&gpus)) };
-    let sharing = if most > 1 {
+    let most = plan.most_on_one_gpu();
+let sharing = if most > 1 && !planned.mps {
         format!("\nUp to {most} ranks time-share a GPU; --mps lets their kernels run together.\n")
     } else {
         String::new()
@@ -118,12 +118,13 @@ pub fn json(planned: &Planned) -> Value {
         })
     };
     let gpu = |(index, verdict): (usize, &Verdict)| {
-        let ranks = if let Verdict::Chosen(ranks, _) = verdict { *ranks } else { 0 };
+        let ranks = planned.plan.load(GpuIndex(index));
         json!({"index": index, "uuid": node.gpus[index].uuid, "ranks": ranks, "why": verdict.to_string()})
     };
     json!({
         "format": 1,
         "node": node.name,
+        "mps": planned.mps,
         "ranks": planned.local_ranks.iter().zip(&planned.plan.seats).map(rank).collect::<Vec<_>>(),
         "gpus": planned.plan.verdicts.iter().enumerate().map(gpu).collect::<Vec<_>>(),
         "warnings": planned.warnings,

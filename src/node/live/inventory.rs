@@ -1,17 +1,16 @@
-//! The GPUs that one process can open, from NVML or, failing that, from CUDA.
+//! The GPUs that one process can open: from NVML, through a shim if need be, or else from CUDA.
 
-use std::io::ErrorKind;
-use std::path::PathBuf;
-use std::process::Command;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::cuda::{Cuda, CudaDevice};
-use crate::driver::nvml::Nvml;
-use crate::driver::{self, DriverError, Uuid};
+use crate::driver::cuda::CudaDevice;
+use crate::driver::helper::Helper;
+use crate::driver::nvml::{self, Nvml};
+use crate::driver::shim::{Shim, Trouble};
+use crate::driver::{self, CudaVersion, DriverError, Health, Uuid, loader};
 use crate::node::{Gpu, GpuIndex, Link, Node};
-use crate::sys::command;
+use crate::sys::command::quote;
 
 /// The GPUs of one device view.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,8 +21,16 @@ pub struct Inventory {
     pub links: Vec<(usize, usize, Link)>,
     /// The driver's version.
     pub driver: Option<String>,
+    /// The newest CUDA that it runs.
+    pub cuda: Option<CudaVersion>,
+    /// The repair that the driver needs.
+    pub shim: Option<Shim>,
     /// CUDA's default order, fastest first. It is asked for only where models are mixed.
     pub fastest_first: Option<Vec<Uuid>>,
+    /// The GPUs of an MPS daemon that is running already, which are all that CUDA will show.
+    pub served: Option<Vec<Uuid>>,
+    /// How each GPU is, if that was asked for.
+    pub health: Vec<(Uuid, Health)>,
     /// Whether a GPU was left out, so that CUDA's numbers may not be ours.
     pub incomplete: bool,
     /// What went wrong on the way.
@@ -33,28 +40,25 @@ pub struct Inventory {
 /// How to ask the driver.
 #[derive(Clone, Debug)]
 pub struct Probe {
-    /// How long the driver may take.
-    pub limit: Duration,
-    /// The gpurun executable. CUDA is asked in a child process, because it reads its variables
-    /// once, and hides what the mask hides.
-    pub helper: PathBuf,
-}
-
-/// The child's side of [`Probe::cuda_devices`]: its standard output.
-pub fn print_cuda_devices() -> String {
-    serde_json::to_string(&Cuda::open(None).and_then(|cuda| cuda.devices())).unwrap_or_default()
+    /// Asks what must be asked in another process, and holds the time limit.
+    pub helper: Helper,
+    /// Whether to repair a mismatch.
+    pub repair: bool,
+    /// Where else to look for libraries.
+    pub shim_from: Option<PathBuf>,
+    /// Whether to read [`Inventory::health`].
+    pub health: bool,
 }
 
 impl Probe {
     /// Lists the GPUs. A list that is empty is an error.
     pub fn inventory(&self) -> Result<Inventory, DriverError> {
-        let inventory = match driver::within(self.limit, || super::nvml::read(&Nvml::open(None)?)) {
-            Ok(inventory) => inventory,
-            Err(error @ DriverError::TimedOut(_)) => return Err(error),
-            Err(error) => {
-                Inventory::from_cuda(self.cuda_devices().map_err(|_| error.clone())?, &error)
-            }
-        };
+        let (mut listed, shim) = self.through_nvml()?;
+        if let Err(error) = &listed {
+            let devices = self.helper.cuda_devices(shim.as_ref()).map_err(|_| error.clone())?;
+            listed = Ok(Inventory::from_cuda(devices, error));
+        }
+        let inventory = Inventory { shim, ..listed? };
         match (inventory.gpus.is_empty(), inventory.warnings.first()) {
             (false, _) => Ok(inventory),
             (true, Some(cause)) => Err(DriverError::Other(cause.clone())),
@@ -62,31 +66,62 @@ impl Probe {
         }
     }
 
+    /// NVML's list, and the shim that the driver needs. The outer error is final; after the inner
+    /// one, CUDA may still work.
+    pub fn through_nvml(&self) -> Result<(Result<Inventory, DriverError>, Option<Shim>), DriverError> {
+        let library = loader::resolve(nvml::LIBRARY);
+        // NVML's stub would print a banner on the program's standard output.
+        let listed = if library.as_deref().is_some_and(loader::is_stub) { Err(DriverError::Stub) } else { self.read_nvml(None) };
+        let trouble = match &listed {
+            Err(error @ DriverError::TimedOut(_)) => return Err(error.clone()),
+            Ok(Inventory { driver: Some(module), .. }) if self.repair => Trouble::with_cuda(module, &self.helper),
+            Err(DriverError::Mismatch | DriverError::Stub | DriverError::NotLoaded | DriverError::NoLibrary(_)) => {
+                driver::module_version().map(|module| Trouble { module, library })
+            }
+            _ => None,
+        };
+        let Some(trouble) = trouble else { return Ok((listed, None)) };
+        let repaired = match self.repair {
+            true => trouble.repair(self.shim_from.as_deref(), &self.helper),
+            false => Err(DriverError::Unrepaired { trouble: trouble.to_string(), cure: "drop --shim off to have that repaired".into() }),
+        };
+        match (repaired, listed) {
+            (Ok(shim), Ok(inventory)) => Ok((Ok(inventory), Some(shim))),
+            (Ok(shim), Err(error)) => Ok((shim.nvml_folder().map_or(Err(error), |folder| self.read_nvml(Some(folder))), Some(shim))),
+            (Err(error), Ok(_)) => Err(error),
+            (Err(error), Err(_)) => Ok((Err(error), None)),
+        }
+    }
+
+    fn read_nvml(&self, folder: Option<&Path>) -> Result<Inventory, DriverError> {
+        let (folder, health) = (folder.map(Path::to_owned), self.health);
+        driver::within(self.helper.limit, move || super::nvml::read(&Nvml::open(folder.as_deref())?, health))
+    }
+
     /// Learns CUDA's default order, if it can differ from the PCI order.
     pub fn add_cuda_order(&self, inventory: &mut Inventory) -> Result<(), DriverError> {
         if inventory.has_mixed_models() && inventory.fastest_first.is_none() {
-            inventory.fastest_first =
-                Some(self.cuda_devices()?.into_iter().map(|device| device.uuid).collect());
+            let unknown = |error| {
+                let cure = "set CUDA_DEVICE_ORDER=PCI_BUS_ID or use UUIDs";
+                DriverError::Other(format!("the GPUs are of mixed models, and CUDA does not say how it numbers them ({error}); {cure}"))
+            };
+            inventory.fastest_first = Some(self.cuda_uuids(inventory).map_err(unknown)?);
         }
         Ok(())
     }
 
-    fn cuda_devices(&self) -> Result<Vec<CudaDevice>, DriverError> {
-        let mut child = Command::new(&self.helper);
-        child
-            .arg("--internal=cuda-devices")
-            .env_remove("CUDA_VISIBLE_DEVICES")
-            .env_remove("CUDA_DEVICE_ORDER");
-        let output =
-            command::run(&mut child, "", self.limit).map_err(|error| match error.kind() {
-                ErrorKind::TimedOut => DriverError::TimedOut(self.limit),
-                _ => DriverError::Other(format!("cannot start {}: {error}", self.helper.display())),
-            })?;
-        // A stub library prints a banner of its own first.
-        let answer = output.stdout.lines().last().and_then(|line| serde_json::from_str(line).ok());
-        answer.unwrap_or_else(|| {
-            Err(DriverError::Other(format!("CUDA crashed on listing the GPUs ({})", output.status)))
-        })
+    /// Learns what the MPS daemon in `folder` serves, which also proves that it can be reached.
+    pub fn add_served(&self, inventory: &mut Inventory, folder: &Path) -> Result<(), DriverError> {
+        let unreachable = |error| {
+            let cure = "in a container, point CUDA_MPS_PIPE_DIRECTORY elsewhere and start MPS inside with --mps";
+            DriverError::Other(format!("CUDA cannot use the MPS daemon at {} ({error}); {cure}", quote(folder)))
+        };
+        inventory.served = Some(self.cuda_uuids(inventory).map_err(unreachable)?);
+        Ok(())
+    }
+
+    fn cuda_uuids(&self, inventory: &Inventory) -> Result<Vec<Uuid>, DriverError> {
+        Ok(self.helper.cuda_devices(inventory.shim.as_ref())?.into_iter().map(|device| device.uuid).collect())
     }
 }
 
@@ -98,22 +133,14 @@ impl Inventory {
 
     fn from_cuda(devices: Vec<CudaDevice>, nvml_error: &DriverError) -> Inventory {
         let fastest_first = Some(devices.iter().map(|device| device.uuid.clone()).collect());
-        let gpu = |CudaDevice { uuid, name, pci, total }| Gpu {
-            uuid: Some(uuid),
-            name,
-            pci,
-            total,
-            ..Gpu::default()
-        };
+        let gpu = |CudaDevice { uuid, name, pci, total }| Gpu { uuid: Some(uuid), name, pci, total, ..Gpu::default() };
         let mut gpus: Vec<Gpu> = devices.into_iter().map(gpu).collect();
         gpus.sort_by_key(|gpu| gpu.pci);
         let cause = match nvml_error {
             DriverError::NoLibrary(name) => format!("{name} cannot be loaded"),
             other => other.to_string(),
         };
-        let warning = format!(
-            "NVML fails ({cause}), so the GPUs are listed by CUDA and their free memory is unknown"
-        );
+        let warning = format!("NVML fails, so the GPUs are listed by CUDA and their free memory is unknown: {cause}");
         Inventory { gpus, fastest_first, warnings: vec![warning], ..Inventory::default() }
     }
 
@@ -125,8 +152,7 @@ impl Inventory {
 
     /// Where its GPUs are in the node that was assembled from it.
     pub fn indices_in(&self, node: &Node) -> Vec<GpuIndex> {
-        let index =
-            |gpu: &Gpu| node.gpus.iter().position(|known| known.uuid == gpu.uuid).map(GpuIndex);
+        let index = |gpu: &Gpu| node.gpus.iter().position(|known| known.uuid == gpu.uuid).map(GpuIndex);
         self.gpus.iter().filter_map(index).collect()
     }
 }

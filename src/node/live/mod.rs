@@ -10,8 +10,8 @@ mod sysfs;
 
 use super::{Device, GpuIndex, Node};
 pub use cores::read as read_cores;
-pub use inventory::{Inventory, Probe, print_cuda_devices};
-pub use sysfs::device_view;
+pub use inventory::{Inventory, Probe};
+pub use sysfs::{device_view, gpu_files, nvidia_cards_on_bus};
 
 /// hwloc could not read the machine.
 #[derive(Debug, thiserror::Error)]

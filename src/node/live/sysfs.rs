@@ -23,8 +23,7 @@ pub fn locate_pci(address: PciAddress) -> Option<(CpuSet, PciRoute)> {
 }
 
 pub fn is_nvswitch(address: PciAddress) -> bool {
-    let value = |name| read_value(pci_folder(address).join(name)).unwrap_or_default();
-    value("vendor") == "0x10de" && value("class").starts_with("0x0680")
+    is_nvidia(&pci_folder(address), "0x0680")
 }
 
 /// A device's real path is its route: `/sys/devices/pci0000:3a/0000:3a:00.0/0000:3b:00.0`.
@@ -53,18 +52,31 @@ pub fn nics() -> Vec<(Nic, PciRoute)> {
     folders.iter().take(MAX_GPUS).map(nic).collect()
 }
 
+/// How many NVIDIA GPUs the PCI bus has, whatever the state of the driver.
+pub fn nvidia_cards_on_bus() -> usize {
+    list_dir("/sys/bus/pci/devices").iter().filter(|folder| is_nvidia(folder, "0x03")).count()
+}
+
+fn is_nvidia(folder: &Path, class: &str) -> bool {
+    let value = |name| read_value(folder.join(name)).unwrap_or_default();
+    value("vendor") == "0x10de" && value("class").starts_with(class)
+}
+
+/// `/dev/nvidia0` and its kind.
+pub fn gpu_files() -> Vec<std::path::PathBuf> {
+    let is_gpu = |name: &str| name.strip_prefix("nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok());
+    let entries = std::fs::read_dir("/dev").into_iter().flatten().flatten();
+    let mut files: Vec<_> = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_gpu)).map(|entry| entry.path()).collect();
+    files.sort();
+    files
+}
+
 /// Text that is equal for two processes that can open the same GPUs.
 ///
 /// `access(2)` gives a device cgroup's answer without opening the GPU. Where the driver has no
 /// such files, the cgroup's own name stands in.
 pub fn device_view() -> String {
-    let is_gpu =
-        |name: &str| name.strip_prefix("nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok());
-    let entries = std::fs::read_dir("/dev").into_iter().flatten().flatten();
-    let mut files: Vec<_> = entries
-        .filter(|entry| entry.file_name().to_str().is_some_and(is_gpu))
-        .map(|e| e.path())
-        .collect();
+    let mut files = gpu_files();
     if files.is_empty() {
         let cgroups = read_value("/proc/self/cgroup").unwrap_or_default();
         return cgroups
@@ -73,7 +85,6 @@ pub fn device_view() -> String {
             .unwrap_or_default()
             .to_owned();
     }
-    files.sort();
     // Access to a MIG slice is granted through these.
     files.extend(list_dir("/dev/nvidia-caps"));
     files.retain(|file| rustix::fs::access(file, Access::READ_OK).is_ok());

@@ -97,6 +97,13 @@ pub fn mpi_program(source: &str, mpi: &str) -> String {
     made_once(&format!("{}-{mpi}", source.replace('.', "-")), build).display().to_string()
 }
 
+/// Runs a command as another user than root.
+pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
+
+pub fn is_running(pid: u32) -> bool {
+    gpurun::sys::process::Process::read(pid).is_some_and(|process| process.id.is_alive())
+}
+
 /// Waits for something that should happen soon.
 #[track_caller]
 pub fn eventually(what: &str, seconds: u64, mut holds: impl FnMut() -> bool) {

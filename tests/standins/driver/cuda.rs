@@ -112,6 +112,7 @@ exports! {
     fn cuDeviceGetAttribute(value: *mut c_int, attribute: u32, device: c_int) {
         card(device)?;
         *value = match attribute {
+            133 if crate::cuda_version(&MACHINE.module) < 12030 => Err(1u32)?,
             75 => 8, // The major compute capability.
             133 => DEVICES.get().is_some_and(|(_, mps)| mps.is_some()).into(),
             _ => 0,

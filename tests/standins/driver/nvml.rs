@@ -118,9 +118,9 @@ exports! {
     fn nvmlDeviceGetPciInfo_v3(device: nvmlDevice_t, info: *mut nvmlPciInfo_t) { *info = pci(card(device)?.bus) }
     fn nvmlDeviceGetMinorNumber(device: nvmlDevice_t, minor: *mut u32) { *minor = card(device)?.minor }
     fn nvmlDeviceGetComputeMode(device: nvmlDevice_t, mode: *mut nvmlComputeMode_t) { *mode = card(device)?.mode }
-    fn nvmlDeviceGetPersistenceMode(device: nvmlDevice_t, mode: *mut nvmlEnableState_t) { *mode = card(device).map(|_| 1)? }
+    fn nvmlDeviceGetPersistenceMode(device: nvmlDevice_t, mode: *mut nvmlEnableState_t) { *mode = (!card(device)?.forgetful).into() }
     fn nvmlDeviceGetCudaComputeCapability(device: nvmlDevice_t, major: *mut c_int, minor: *mut c_int) {
-        (*major, *minor) = card(device).map(|_| (8, 0))?
+        (*major, *minor) = card(device)?.capability
     }
     fn nvmlDeviceGetCpuAffinity(device: nvmlDevice_t, size: u32, words: *mut c_ulong) {
         set_bits(&card(device)?.cpus, std::slice::from_raw_parts_mut(words, size as usize))?

@@ -1,0 +1,61 @@
+//! Prints what one rank has to say for its node.
+
+use super::args::{Common, Run};
+use super::{check, output, show};
+use crate::rank::{Identity, Notice, Planned};
+use crate::sys::command::quote;
+use crate::sys::host_name;
+
+#[derive(Default)]
+pub struct Speaker {
+    common: Common,
+    host: Option<String>,
+    rehearsal: Option<String>,
+    /// Whether the tests' table is the command's result.
+    checks_only: bool,
+    /// Whether `gpurun -n` has shown the whole job's table already.
+    launched: bool,
+}
+
+impl Speaker {
+    pub fn plain(identity: &Identity) -> Speaker {
+        Speaker { host: identity.launcher.map(|_| host_name()), ..Speaker::default() }
+    }
+
+    pub fn new(identity: &Identity, run: &Run) -> Speaker {
+        let (common, rehearsal) = (run.options.common.clone(), run.options.settings.topology.as_ref().map(quote));
+        Speaker { common, rehearsal, checks_only: run.checks_only, launched: run.launched, ..Speaker::plain(identity) }
+    }
+
+    fn say(&self, message: &str) {
+        output::say(self.host.as_deref(), message);
+    }
+
+    pub fn tell(&self, notice: Notice) {
+        match notice {
+            Notice::Failed(fault) => self.say(&fault.message),
+            Notice::Checked(records) => {
+                let common = Common { quiet: self.common.quiet || self.launched, ..self.common.clone() };
+                check::report(records, &common, self.checks_only);
+            }
+            _ if self.common.quiet => {}
+            Notice::Note(note) => self.say(note),
+            Notice::Warning(warning) => self.say(&format!("warning: {warning}")),
+            Notice::Planned(planned) => self.show(planned),
+        }
+    }
+
+    fn show(&self, planned: &Planned) {
+        if let Some(file) = &self.rehearsal {
+            self.say(&format!("rehearsal on the saved node {file}: the environment is set, and nothing is bound"));
+        }
+        match self.common {
+            Common { verbose: true, json: true, .. } => output::aside(&format!("{}\n", show::plan::json(planned))),
+            Common { verbose: true, .. } => output::aside(&format!("gpurun: {}", show::plan::table(planned))),
+            _ => {}
+        }
+        if !planned.warnings.is_empty() {
+            self.say(&format!("warning: {}", planned.warnings.join(". Also: ")));
+        }
+    }
+}

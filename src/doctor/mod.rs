@@ -1,0 +1,119 @@
+//! `gpurun doctor`: why CUDA is not available, or will not be. It works on a broken or GPU-less
+//! machine, and each finding rests on something that was observed, which it quotes.
+
+mod driver;
+mod job;
+mod program;
+mod python;
+mod toolkit;
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::driver::CudaVersion;
+use crate::node::Gpu;
+use crate::node::live::Inventory;
+use crate::rank::{Arrival, Identity, Settings, Survey};
+
+/// How much a finding matters. The worst comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// Something does not work.
+    Fault,
+    /// Something works badly, or only in some cases.
+    Warning,
+    /// A fact.
+    Note,
+}
+
+/// One thing that the doctor found.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    /// How much it matters.
+    pub severity: Severity,
+    /// A name for its kind, for scripts.
+    pub id: &'static str,
+    /// What it is, in one line.
+    pub title: String,
+    /// What was observed.
+    pub evidence: Vec<String>,
+    /// What to run or change.
+    pub cure: Option<String>,
+}
+
+impl Severity {
+    fn of(self, id: &'static str, title: impl ToString) -> Finding {
+        Finding { severity: self, id, title: title.to_string(), evidence: Vec::new(), cure: None }
+    }
+}
+
+impl Finding {
+    fn seen(mut self, evidence: impl ToString) -> Finding {
+        self.evidence.push(evidence.to_string());
+        self
+    }
+
+    fn cure(self, cure: impl ToString) -> Finding {
+        Finding { cure: Some(cure.to_string()), ..self }
+    }
+}
+
+/// What the user asked about.
+pub struct Question<'a> {
+    /// The calling process.
+    pub identity: &'a Identity,
+    /// How to ask the driver.
+    pub settings: Settings,
+    /// The program to examine.
+    pub program: Option<PathBuf>,
+    /// The CUDA version that the code needs.
+    pub cuda: Option<CudaVersion>,
+    /// How many ranks are to run on this node.
+    pub ranks: Option<usize>,
+}
+
+/// What the later examinations need to know of the driver.
+#[derive(Default)]
+struct Machine {
+    /// The GPUs that this process can use.
+    gpus: Vec<Gpu>,
+    /// The driver's version.
+    driver: Option<String>,
+    /// The newest CUDA that it runs.
+    cuda: Option<CudaVersion>,
+}
+
+impl Machine {
+    /// A finding if `what`, built for CUDA `version`, is of a later major version than the driver runs.
+    fn too_old_for(&self, id: &'static str, what: &str, version: CudaVersion) -> Option<Finding> {
+        let limit = self.cuda.filter(|limit| limit.major < version.major)?;
+        let finding = Severity::Fault.of(id, format!("{what} is for CUDA {version}, and the driver runs CUDA {} at most", limit.major));
+        Some(finding.seen(format!("driver {} supports CUDA {limit}", self.driver.as_deref().unwrap_or("?"))))
+    }
+}
+
+/// All findings, worst first.
+pub fn examine(question: &Question) -> Vec<Finding> {
+    let settings = Settings { check: true, ..question.settings.clone() };
+    let arrival = Arrival::here(question.identity, &settings);
+    let (mut findings, machine) = match Survey::for_one(&arrival) {
+        Ok(survey) => {
+            let inventory: Option<&Inventory> = survey.reading(&arrival).and_then(|reading| reading.as_ref().ok());
+            let gpus = survey.visible(&arrival).into_iter().map(|gpu| survey.node.gpu(gpu).clone()).collect();
+            let machine = Machine { gpus, driver: inventory.and_then(|i| i.driver.clone()), cuda: inventory.and_then(|i| i.cuda) };
+            (driver::examine(&survey, &arrival), machine)
+        }
+        Err(fault) => (vec![Severity::Fault.of("cpus", "the CPUs cannot be read").seen(fault).cure("env | grep HWLOC_")], Machine::default()),
+    };
+    // A job without a GPU explains the driver's finding that there is none, so it goes first.
+    findings.splice(0..0, job::examine(question.identity, &machine));
+    findings.extend(toolkit::examine(question.cuda, &machine));
+    if let Some(path) = &question.program {
+        findings.extend(program::examine(path, question, &machine));
+        findings.extend(python::examine(path, question, &machine));
+    }
+    findings.sort_by_key(|finding| finding.severity);
+    findings
+}

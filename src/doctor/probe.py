@@ -1,0 +1,94 @@
+"""Prints what one GPU framework, named by the argument, says of itself, as a line of JSON."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import json
+import sys
+from typing import Any, Callable, Dict, Optional
+
+Report = Dict[str, Any]
+load = importlib.import_module
+
+
+def device(name: str, capability: Optional[str], memory: Optional[int]) -> Report:
+    return {"name": name, "capability": capability, "memory_bytes": memory}
+
+
+def dotted(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+def installed(*names: str) -> Optional[str]:
+    """The version of the first of these distributions that is installed."""
+    for name in names:
+        try:
+            return importlib.metadata.version(name)
+        except importlib.metadata.PackageNotFoundError:
+            pass
+    return None
+
+
+def torch(report: Report) -> None:
+    module = load("torch")
+    report.update(version=str(module.__version__), cuda=module.version.cuda)
+    report["cpu_only"] = module.version.cuda is None
+    if report["cpu_only"]:
+        return
+    report["cudnn"] = str(module.backends.cudnn.version() or "") or None
+    module.cuda.init()
+    for index in range(module.cuda.device_count()):
+        found = module.cuda.get_device_properties(index)
+        report["devices"].append(device(found.name, f"{found.major}.{found.minor}", found.total_memory))
+
+
+def jax(report: Report) -> None:
+    module = load("jax")
+    plugins = [major for major in (13, 12, 11) if installed(f"jax-cuda{major}-plugin")]
+    built_in = "cuda" in (installed("jaxlib") or "")
+    report.update(version=module.__version__, cuda=str(plugins[0]) if plugins else None)
+    report["cudnn"] = installed("nvidia-cudnn-cu13", "nvidia-cudnn-cu12", "nvidia-cudnn-cu11")
+    report["cpu_only"] = not plugins and not built_in and module.default_backend() == "cpu"
+    if report["cpu_only"]:
+        return
+    for found in module.devices("gpu"):
+        memory = (found.memory_stats() or {}).get("bytes_limit")
+        report["devices"].append(device(found.device_kind, getattr(found, "compute_capability", None), memory))
+
+
+def cupy(report: Report) -> None:
+    module = load("cupy")
+    runtime = module.cuda.runtime
+    report.update(version=module.__version__)
+    report["cuda"] = dotted(runtime.runtimeGetVersion())
+    for index in range(runtime.getDeviceCount()):
+        found = runtime.getDeviceProperties(index)
+        capability = f"{found['major']}.{found['minor']}"
+        report["devices"].append(device(found["name"].decode(), capability, found["totalGlobalMem"]))
+
+
+def pycuda(report: Report) -> None:
+    report.update(version=load("pycuda").VERSION_TEXT)
+    driver = load("pycuda.driver")
+    report["cuda"] = "{}.{}".format(*driver.get_version())
+    driver.init()
+    for index in range(driver.Device.count()):
+        found = driver.Device(index)
+        report["devices"].append(device(found.name(), "{}.{}".format(*found.compute_capability()), found.total_memory()))
+
+
+def main(name: str) -> None:
+    probes: Dict[str, Callable[[Report], None]] = {"torch": torch, "jax": jax, "cupy": cupy, "pycuda": pycuda}
+    # With -c the working folder is searched first, where a script may be called torch.py.
+    sys.path = [folder for folder in sys.path if folder]
+    report: Report = {"installed": importlib.util.find_spec(name) is not None, "devices": []}
+    try:
+        if report["installed"]:
+            probes[name](report)
+    except Exception as error:  # Whatever a framework raises is the finding.
+        report["error"] = f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
+    print("\n" + json.dumps(report))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,63 @@
+//! Asking the driver in a child process. CUDA reads its variables once and cannot be unloaded,
+//! and a wrong library may crash, so gpurun never starts CUDA in a process of its own that matters.
+
+use std::io::ErrorKind;
+use std::process::Command;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::DriverError;
+use super::cuda::{Cuda, CudaDevice};
+use super::nvml::Nvml;
+use super::shim::Shim;
+use crate::sys::{self, command};
+
+/// Starts gpurun again, to answer one question.
+#[derive(Clone, Copy, Debug)]
+pub struct Helper {
+    /// How long the driver may take.
+    pub limit: Duration,
+}
+
+/// The child's side: what to print for a question, unless it is unknown.
+pub fn answer(question: &str) -> Option<String> {
+    match question {
+        "cuda-devices" => Some(reply(&Cuda::open(None).and_then(|cuda| cuda.devices()))),
+        "start-nvml" => Some(reply(&Nvml::open(None).map(drop))),
+        _ => None,
+    }
+}
+
+/// A child's answer. It has a line of its own, since a stub library prints a banner first.
+pub fn reply<T: Serialize>(answer: &Result<T, DriverError>) -> String {
+    format!("\n{}\n", serde_json::to_string(answer).unwrap_or_default())
+}
+
+impl Helper {
+    /// All the devices that CUDA has, in its default order.
+    pub fn cuda_devices(&self, shim: Option<&Shim>) -> Result<Vec<CudaDevice>, DriverError> {
+        self.ask("cuda-devices", "", |child| {
+            child.env_remove("CUDA_VISIBLE_DEVICES").env_remove("CUDA_DEVICE_ORDER");
+            child.envs(shim.map(Shim::variables).unwrap_or_default());
+        })
+    }
+
+    /// Whether NVML starts under a shim.
+    pub fn start_nvml(&self, shim: &Shim) -> Result<(), DriverError> {
+        self.ask("start-nvml", "", |child| _ = child.envs(shim.variables()))
+    }
+
+    /// Runs `gpurun --internal=QUESTION` with `input`, in the environment that `prepare` gives it.
+    pub fn ask<T: DeserializeOwned>(&self, question: &str, input: &str, prepare: impl FnOnce(&mut Command)) -> Result<T, DriverError> {
+        let mut child = Command::new(sys::OWN_EXECUTABLE);
+        prepare(child.arg(format!("--internal={question}")));
+        let output = command::run(&mut child, input, self.limit).map_err(|error| match error.kind() {
+            ErrorKind::TimedOut => DriverError::TimedOut(self.limit),
+            _ => DriverError::Other(format!("cannot start a helper process: {}", sys::reason(&error))),
+        })?;
+        let answer = output.stdout.lines().rev().find_map(|line| serde_json::from_str(line).ok());
+        answer.unwrap_or_else(|| Err(DriverError::Other(format!("the NVIDIA driver crashed the process that used it ({})", output.status))))
+    }
+}

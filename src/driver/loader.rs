@@ -1,0 +1,76 @@
+//! Which file the dynamic loader would take for a driver library, found without loading it.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use crate::sys::{command, file_name};
+
+/// The loader's own folders.
+pub fn system_folders() -> Vec<PathBuf> {
+    let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    [&multiarch, "/usr/lib64", "/lib64", "/usr/lib"].map(PathBuf::from).to_vec()
+}
+
+/// Whether a file is a library for this machine: not empty, as container images leave them, and
+/// not the 32-bit copy that has the same name.
+pub fn is_loadable(path: &Path) -> bool {
+    let header = |path: &Path| {
+        let mut bytes = [0; 20];
+        std::fs::File::open(path).ok()?.read_exact(&mut bytes).ok()?;
+        // The magic number, word size and byte order; then the processor.
+        Some([&bytes[..6], &bytes[18..]].concat())
+    };
+    path.is_file() && header(path).is_some_and(|own| Some(own) == header(crate::sys::OWN_EXECUTABLE.as_ref()))
+}
+
+/// Every file that could serve `soname`, in the loader's order.
+pub fn candidates(soname: &str) -> impl Iterator<Item = PathBuf> {
+    let in_folders = move |folders: Vec<PathBuf>| folders.into_iter().map(move |folder| folder.join(soname));
+    let cached = std::iter::once_with(move || cached(soname).unwrap_or_default()).flatten();
+    in_folders(command::search_path("LD_LIBRARY_PATH")).chain(cached).chain(in_folders(system_folders())).filter(|path| is_loadable(path))
+}
+
+/// The file that would serve `soname`, with links followed.
+pub fn resolve(soname: &str) -> Option<PathBuf> {
+    candidates(soname).next()?.canonicalize().ok()
+}
+
+/// The entries of `/etc/ld.so.cache`: a header of 48 bytes, then 24 for each library.
+fn cached(soname: &str) -> Option<Vec<PathBuf>> {
+    const MAGIC: &[u8] = b"glibc-ld.so.cache1.1";
+    let file = std::fs::read("/etc/ld.so.cache").ok()?;
+    // Older systems put a table of another format first.
+    let cache = &file[file.windows(MAGIC.len()).position(|window| window == MAGIC)?..];
+    let number = |at: usize| Some(u32::from_ne_bytes(cache.get(at..at + 4)?.try_into().ok()?) as usize);
+    let text = |at: usize| std::ffi::CStr::from_bytes_until_nul(cache.get(number(at)?..)?).ok()?.to_str().ok();
+    let entries = (0..number(MAGIC.len())?.min(cache.len() / 24)).map(|i| 48 + 24 * i);
+    Some(entries.filter(|entry| text(entry + 4) == Some(soname)).filter_map(|entry| text(entry + 8)).map(PathBuf::from).collect())
+}
+
+/// The 570.172.08 of `libcuda.so.570.172.08`.
+pub fn version_of(library: &Path) -> Option<String> {
+    let name = file_name(library);
+    let version = name.split_once(".so.")?.1;
+    (version.contains('.') && super::branch(version)? >= 100).then(|| version.to_owned())
+}
+
+/// Whether a file is one of the toolkit's stubs, which serve only for linking.
+pub fn is_stub(library: &Path) -> bool {
+    library.parent().is_some_and(|folder| folder.ends_with("stubs"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_loaders_cache_is_read() {
+        assert!(cached("libc.so.6").unwrap().iter().any(|path| is_loadable(path)));
+    }
+
+    #[test]
+    fn versions_keep_their_leading_zeros() {
+        assert_eq!(version_of("/x/libcuda.so.570.172.08".as_ref()).as_deref(), Some("570.172.08"));
+        assert_eq!(version_of("/x/libcuda.so.1.1".as_ref()), None);
+    }
+}

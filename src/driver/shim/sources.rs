@@ -1,0 +1,142 @@
+//! Where the libraries of one driver version may be lying about.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use super::cache::Cache;
+use crate::driver::{cuda, loader, nvml};
+use crate::sys::command::{self, quote};
+use crate::sys::{file_name, list_dir};
+
+const PACKAGE_CACHE: &str = "/var/cache/apt/archives";
+const PACKAGES: [&str; 8] = [
+    "libnvidia-compute", "libcuda1", "libnvidia-ml1", "libnvidia-ptxjitcompiler", "libnvidia-nvvm", "libnvidia-gpucomp", "nvidia-utils",
+    "nvidia-compute-utils",
+];
+/// These check the library's version too, so they are taken along where a source has them.
+const PROGRAMS: [&str; 3] = ["nvidia-smi", "nvidia-cuda-mps-control", "nvidia-cuda-mps-server"];
+
+/// The files of one version, by name.
+#[derive(Default)]
+pub struct Found {
+    pub libraries: BTreeMap<String, PathBuf>,
+    pub programs: BTreeMap<String, PathBuf>,
+    /// The places that were searched.
+    pub looked_in: Vec<PathBuf>,
+    /// The place of the first library found.
+    pub origin: Option<PathBuf>,
+}
+
+pub fn is_package(path: &Path) -> bool {
+    path.is_file() && path.extension().is_some_and(|ending| ending == "deb")
+}
+
+/// The user's source comes first, and packages, which have to be unpacked, last.
+pub fn search(version: &str, from: Option<&Path>, cache: &Cache) -> Result<Found, String> {
+    let mut found = Found::default();
+    if let Some(source) = from {
+        let packages = if source.is_dir() { packages_in(source, version) } else { vec![source.to_owned()] };
+        found.take_tree(source, source, version);
+        for package in packages {
+            found.take_tree(&unpack(&package, cache)?, &package, version);
+        }
+    }
+    for folder in usual_folders(version) {
+        found.take_folder(&folder, &folder, version, false);
+    }
+    for earlier in cache.entries() {
+        found.take_tree(&earlier, &earlier, version);
+    }
+    found.looked_in.retain(|place| !place.starts_with(&cache.root));
+    found.looked_in.push(PACKAGE_CACHE.into());
+    if !found.is_complete(version) {
+        for package in packages_in(Path::new(PACKAGE_CACHE), version) {
+            found.take_tree(&unpack(&package, cache)?, &package, version);
+        }
+    }
+    Ok(found)
+}
+
+fn usual_folders(version: &str) -> Vec<PathBuf> {
+    let beside = [nvml::LIBRARY, cuda::LIBRARY].into_iter().flat_map(loader::candidates);
+    let mut folders: Vec<PathBuf> = beside.filter_map(|library| Some(library.canonicalize().ok()?.parent()?.to_owned())).collect();
+    folders.extend(command::search_path("LD_LIBRARY_PATH"));
+    for system in loader::system_folders() {
+        let in_driver_container = Path::new("/run/nvidia/driver").join(system.strip_prefix("/").unwrap_or(&system));
+        folders.extend([system.join("nvidia/current"), system.join("nvidia"), in_driver_container, system]);
+    }
+    folders.extend(["/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/.singularity.d/libs"].map(PathBuf::from));
+    let toolkits = list_dir("/usr/local").into_iter().filter(|path| file_name(path).starts_with("cuda"));
+    folders.extend(toolkits.map(|toolkit| toolkit.join("compat")));
+    let runtime = format!("runtime/org.freedesktop.Platform.GL.nvidia-{}/{}", version.replace('.', "-"), std::env::consts::ARCH);
+    let homes = std::env::var_os("HOME").map(|home| Path::new(&home).join(".local/share/flatpak"));
+    for installation in homes.into_iter().chain(["/var/lib/flatpak".into()]) {
+        folders.extend(list_dir(installation.join(&runtime)).iter().flat_map(|branch| ["extra", "lib"].map(|sub| branch.join("active/files").join(sub))));
+    }
+    folders
+}
+
+/// Names are like `libnvidia-compute-570_570.172.08-0ubuntu1_amd64.deb`.
+fn packages_in(folder: &Path, version: &str) -> Vec<PathBuf> {
+    let wanted = |name: String| PACKAGES.iter().any(|start| name.starts_with(start)) && name.contains(&format!("_{version}-")) && !name.contains("_i386");
+    list_dir(folder).into_iter().filter(|path| is_package(path) && wanted(file_name(path))).collect()
+}
+
+fn unpack(package: &Path, cache: &Cache) -> Result<PathBuf, String> {
+    let size = package.metadata().map_or(0, |metadata| metadata.len());
+    cache.entry("package", &(file_name(package), size), |folder| {
+        let mut extract = Command::new("dpkg-deb");
+        let output = command::run(extract.arg("-x").arg(std::path::absolute(package)?).arg(folder), "", Duration::from_secs(300))?;
+        let complaint = || std::io::Error::other(output.stderr.lines().next().unwrap_or_default().to_owned());
+        if output.status.success() { Ok(()) } else { Err(complaint()) }
+    })
+    .map_err(|error| format!("dpkg-deb cannot unpack {} ({error}); unpack it with ar x and tar xf, and give --shim-from that folder", quote(package)))
+}
+
+impl Found {
+    fn is_complete(&self, version: &str) -> bool {
+        ["libcuda", "libnvidia-ml"].iter().all(|stem| self.libraries.contains_key(&format!("{stem}.so.{version}")))
+    }
+
+    /// Searches a folder and, to a modest depth and size, those below it.
+    fn take_tree(&mut self, root: &Path, origin: &Path, version: &str) {
+        let mut level = vec![root.to_owned()];
+        let before = self.libraries.len();
+        let mut all = Vec::new();
+        for _ in 0..6 {
+            level.truncate(500);
+            all.extend(level.iter().cloned());
+            level = level.iter().flat_map(list_dir).filter(|path| path.is_dir() && !path.is_symlink()).collect();
+        }
+        all.iter().for_each(|folder| self.take_folder(folder, origin, version, false));
+        // A program's name does not tell its version, so it counts only beside such libraries, or in such a package.
+        if self.libraries.len() > before || file_name(origin).contains(version) {
+            all.iter().for_each(|folder| self.take_folder(folder, origin, version, true));
+        }
+    }
+
+    fn take_folder(&mut self, folder: &Path, origin: &Path, version: &str, with_programs: bool) {
+        if folder.is_dir() && !self.looked_in.iter().any(|known| known == origin) {
+            self.looked_in.push(origin.to_owned());
+        }
+        let files = list_dir(folder);
+        let ending = format!(".so.{version}");
+        let has_cuda = folder.join(format!("libcuda{ending}")).exists();
+        for path in files {
+            let name = file_name(&path);
+            // libcuda loads this one by a name that has no driver version in it.
+            let is_library = name.ends_with(&ending) || (has_cuda && name.starts_with("libnvidia-nvvm70.so."));
+            let kind = match () {
+                () if is_library && loader::is_loadable(&path) => &mut self.libraries,
+                () if with_programs && PROGRAMS.contains(&name.as_str()) && command::is_executable(&path) => &mut self.programs,
+                () => continue,
+            };
+            if let Ok(real) = path.canonicalize() {
+                kind.entry(name).or_insert(real);
+                self.origin.get_or_insert_with(|| origin.to_owned());
+            }
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! The values that the placement options take.
+
+use std::str::FromStr;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::fault::Fault;
+use crate::node::{GpuIndex, Node, visible};
+use crate::sys::IdSet;
+use crate::units::parse_count;
+
+/// `--mps`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum MpsChoice {
+    /// Start no daemon
+    #[default]
+    Off,
+    /// Use MPS, or fail
+    On,
+    /// Use it when ranks share a GPU and it is installed
+    Auto,
+}
+
+/// `--mps-threads`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ThreadShare {
+    /// An even share among the GPU's ranks.
+    Auto,
+    /// This many percent.
+    Percent(usize),
+}
+
+impl FromStr for ThreadShare {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<ThreadShare, String> {
+        match text {
+            "auto" => Ok(ThreadShare::Auto),
+            _ => parse_count(text.trim_end_matches('%'), 100).map(ThreadShare::Percent).map_err(|cure| format!("{cure}, or auto")),
+        }
+    }
+}
+
+/// `--shim`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum ShimChoice {
+    /// When there is a mismatch
+    #[default]
+    Auto,
+    /// Never
+    Off,
+}
+
+/// `--bind`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum BindChoice {
+    /// Deal afresh when gpurun launched the job; otherwise only narrow each rank's mask
+    #[default]
+    Auto,
+    /// Deal afresh, whatever the launcher did
+    Deal,
+    /// Leave CPUs alone
+    None,
+}
+
+/// `--membind`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum Membind {
+    /// Memory follows first touch
+    #[default]
+    None,
+    /// From there while it lasts
+    Preferred,
+    /// From there only
+    Strict,
+}
+
+/// `--expose`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum Expose {
+    /// The rank's GPUs
+    Own,
+    /// All GPUs, the rank's own first
+    First,
+    /// All GPUs in their order; GPURUN_DEVICE is the one to use
+    All,
+}
+
+/// `--ids`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum IdForm {
+    /// Indices where they are unambiguous, else UUIDs
+    #[default]
+    Auto,
+    /// Indices, with CUDA_DEVICE_ORDER=PCI_BUS_ID
+    Index,
+    /// UUIDs
+    Uuid,
+}
+
+/// `--gpu-ids`: indices, ranges of them, and UUIDs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GpuList(Vec<String>);
+
+impl FromStr for GpuList {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<GpuList, String> {
+        let entries: Vec<String> = text.split(',').map(|entry| entry.trim().to_owned()).collect();
+        let valid = |entry: &String| {
+            entry.starts_with("GPU-")
+                || entry.starts_with("MIG-")
+                || entry.parse::<IdSet>().is_ok_and(|set| !set.is_empty())
+        };
+        match entries.iter().all(valid) {
+            true => Ok(GpuList(entries)),
+            false => Err("give indices or UUIDs, like 0,2-3 or GPU-8932f937".into()),
+        }
+    }
+}
+
+impl GpuList {
+    /// How many GPUs it names.
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|entry| entry.parse::<IdSet>().map_or(1, |set| set.len())).sum()
+    }
+
+    /// The GPUs that it names on a node.
+    pub fn resolve(&self, node: &Node) -> Result<Vec<GpuIndex>, Fault> {
+        let all: Vec<GpuIndex> = node.gpu_indices().collect();
+        let mut gpus = Vec::new();
+        for entry in &self.0 {
+            let named = match entry.parse::<IdSet>() {
+                Ok(indices) => indices.iter().map(|index| GpuIndex(index as usize)).collect(),
+                Err(_) => visible::by_uuid(node, &all, entry),
+            };
+            if named.is_empty() || named.iter().any(|gpu| !all.contains(gpu)) {
+                let known = IdSet::from_iter(0..all.len());
+                return Err(Fault::usage(format!(
+                    "--gpu-ids {entry} names no GPU here; gpurun topo shows GPU {known}"
+                )));
+            }
+            gpus.extend(named);
+        }
+        Ok(gpus)
+    }
+}

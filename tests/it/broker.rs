@@ -1,0 +1,169 @@
+//! Claims between jobs.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// `hold NAME OPTIONS...` starts a job that writes its GPU, CPUs and pid to NAME, and waits until
+/// it has. The jobs end with the script.
+const HOLD: &str = r#"
+    trap 'kill $(jobs -p) 2>/dev/null' EXIT
+    start() { gpurun "${@:2}" sh -c 'echo $GPURUN_GPU $GPURUN_CPUS $$ > $0; exec sleep 300' $1 & }
+    await() { for _ in {1..1200}; do [ -s $1 ] && return; sleep 0.05; done; exit 99; }
+    hold() { start "$@"; await $1; }
+"#;
+
+pub fn claims(bed: &Bed) -> usize {
+    let status = bed.sh("gpurun status --json").ok().json();
+    status["gpus"].as_array().unwrap().iter().map(|gpu| gpu["claims"].as_array().unwrap().len()).sum()
+}
+
+/// Starts 64 jobs at once, half through `other`, in each of some rounds.
+fn race(other: &str, rounds: usize) {
+    let bed = Bed::new(8);
+    // Each job lasts until the round's pipe is closed.
+    let job = "gpurun sh -c 'echo $GPURUN_GPU; exec cat <&3' >>picks &";
+    let round = format!(
+        "chmod 1777 .; rm -f picks; touch picks; (until [ $(wc -l <picks) = 64 ] || [ $SECONDS -gt 100 ]; do sleep 0.05; done) |
+         (exec 3<&0; for _ in {{1..32}}; do {job} {other} {job} done; wait); cat picks"
+    );
+    for _ in 0..rounds {
+        assert_eq!(bed.sh(&round).silent().tally(0), [8; 8]);
+    }
+}
+
+#[test]
+fn jobs_started_together_spread_evenly() {
+    race("", 20);
+}
+
+#[test]
+fn also_when_two_users_start_them() {
+    require!(root(), "root");
+    race(AS_NOBODY, 20);
+}
+
+#[test]
+fn asked_for_memory_is_reserved_until_its_job_ends() {
+    let bed = Bed::reference();
+    let ran = bed.sh(&format!(
+        "{HOLD} for job in a b c; do hold $job --gpu-mem 10G; done; cut -c1 a b c
+        gpurun --gpu-mem 10G echo 2>refusal; echo status $?
+        start d --gpu-mem 10G --wait-for-gpu 2>waiting; await waiting; gpurun status --json >status; [ -e d ] && exit 1
+        kill -KILL $(cut -d' ' -f3 b); await d; cut -c1 d"
+    ));
+    assert_eq!(ran.ok().stdout, "1\n0\n1\nstatus 125\n0\n");
+    assert!(bed.read("refusal").contains("1 rank needs 10 GiB, and"));
+    assert!(bed.read("refusal").contains("GPU 0 has 1 GiB free, GPU 1 has 7 GiB free; lower --gpu-mem or add --wait-for-gpu"));
+    assert!(bed.read("waiting").contains("waiting up to 86400 s for a GPU: 1 rank needs 10 GiB"), "{}", bed.read("waiting"));
+    assert_eq!(bed.read("status").matches("need_mib").count(), 3, "the waiting job holds nothing");
+}
+
+#[test]
+fn waiting_has_limits() {
+    let bed = Bed::reference();
+    let timed_out = bed.sh("gpurun -n 2 --gpu-mem 30G --wait-for-gpu=0.5s echo").exits(125);
+    assert!(matches!(timed_out.messages()[..], [first, last] if first.contains("waiting") && last.contains("gave up after 500ms")), "{timed_out}");
+    bed.sh("gpurun --gpu-mem 100G --wait-for-gpu echo").refuses(125, &["waiting cannot help"]);
+    bed.sh("PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=1 PMI_SIZE=2 gpurun --wait-for-gpu echo").refuses(2, &["one node"]);
+}
+
+#[test]
+fn memory_that_a_jobs_child_uses_is_not_counted_twice() {
+    let mut bed = Bed::with(vec![Card { free_mib: 20480, ..card(0) }]);
+    let mut job = bed.command("exec gpurun --gpu-mem 16G sh -c 'sleep 300 & echo $! >child; wait'").spawn().unwrap();
+    eventually("the job has started", 30, || bed.read("child").ends_with('\n'));
+    let child: u32 = bed.read("child").trim().parse().unwrap();
+    bed.change(|machine| (machine.gpus[0].free_mib, machine.gpus[0].processes, machine.gpus[0].busy) = (10240, vec![(child, 10240)], 75));
+    let (fits, too_large) = (bed.sh("gpurun --gpu-mem 4G true"), bed.sh("gpurun --gpu-mem 5G true"));
+    let (table, status) = (bed.sh("gpurun status"), bed.sh("gpurun status --json"));
+    bed.sh(&format!("kill {child}"));
+    job.wait().unwrap();
+
+    fits.silent();
+    too_large.refuses(125, &["GPU 0 has 4 GiB free"]);
+    table.prints(&["75%", "process", "sleep", "claim", "16 GiB"]);
+    let gpu: &Value = &status.json()["gpus"][0];
+    assert_eq!((&gpu["processes"][0]["pid"], &gpu["utilization_percent"]), (&json!(child), &json!(75)));
+    assert_eq!((&gpu["claims"][0]["pid"], &gpu["claims"][0]["used_mib"]), (&json!(job.id()), &json!(10240)));
+    assert_eq!(claims(&bed), 0);
+    assert_eq!(bed.sh("ls -A state").stdout, "");
+}
+
+#[test]
+fn jobs_that_ask_for_cores_avoid_each_others() {
+    let ran = Bed::new(1).sh(&format!("{HOLD} hold a -c 1; hold b -c 1; cut -d' ' -f2 a b")).silent();
+    assert_eq!(ran.tally(0), [1, 1]);
+}
+
+#[test]
+fn an_exclusive_gpu_is_held_from_the_claim_on_but_not_against_a_nested_gpurun() {
+    let bed = Bed::with(vec![Card { mode: 3, ..card(0) }]);
+    bed.sh(&format!("{HOLD} hold a; gpurun echo")).refuses(125, &["held by another process"]);
+    eventually("the claim has ended", 5, || claims(&bed) == 0);
+    bed.sh("gpurun sh -c 'gpurun true; exit $?'").silent();
+}
+
+/// A claim on GPU 1 in this test's name, or that of an earlier process with its pid.
+fn claim_file(earlier_by: u64, need_mib: u64) -> String {
+    let me = gpurun::sys::process::ProcessId::current();
+    let process = json!({"pid": me.pid, "start": me.start - earlier_by});
+    json!({"format": 1, "claims": [{"process": process, "namespace": gpurun::sys::process::namespace(), "gpus": [uuid(1)], "need_mib": need_mib}]}).to_string()
+}
+
+#[test]
+fn a_reused_pid_revives_no_claim() {
+    let bed = Bed::new(2);
+    bed.write("state/live.json", claim_file(0, 1));
+    bed.write("state/stale.json", claim_file(1, 1));
+    assert_eq!(claims(&bed), 1);
+    assert_eq!(bed.sh("ls state").stdout, "live.json\n");
+}
+
+#[test]
+fn another_users_claim_steers_a_job_and_never_refuses_it() {
+    require!(root(), "root");
+    let bed = Bed::reference();
+    let ran = bed.sh(&format!(
+        "{HOLD} chmod 1777 .; {AS_NOBODY} gpurun --gpu-mem 27G sh -c 'echo >theirs; exec sleep 300' & await theirs
+        gpurun {SHOW}; gpurun -q --gpu-mem 20G {SHOW}"
+    ));
+    assert_eq!(ran.silent().column(1), ["0", "1"]);
+}
+
+#[test]
+fn a_damaged_folder_is_a_warning_and_the_job_runs() {
+    let newer = format!("echo '{}' >state/x", claim_file(0, 1).replace("\"format\":1", "\"format\":2"));
+    let cases = [
+        ("echo '{\"format\": 1, \"claims\": [' >state/x", "not a claim"),
+        (&newer, "not a claim of format 1"),
+        ("truncate -s 100G state/x", "at most 16 MiB"),
+        ("mkfifo state/x", "not a plain file"),
+        ("mkdir state/x", "not a plain file"),
+        ("ln -s ../precious state/x", "symbolic link"),
+        ("mv state elsewhere; ln -s elsewhere state", "symbolic link"),
+        ("rmdir state; touch state", "cannot be used"),
+        ("exec 5<state; flock 5", "kept locked"),
+    ];
+    for (damage, warning) in cases {
+        let bed = Bed::new(1);
+        let ran = bed.sh(&format!("mkdir state; echo keep >precious; {damage}; timeout 30 gpurun echo ran 5<&-")).ok().says(&["warning", warning]);
+        assert_eq!((ran.stdout.as_str(), bed.read("precious").as_str()), ("ran\n", "keep\n"));
+    }
+}
+
+#[test]
+fn so_is_a_full_or_read_only_one() {
+    require!(root(), "root");
+    for (setup, cause) in [("-o ro", "Read-only"), ("-o size=4k; head -c 4096 /dev/zero >state/.ballast", "No space")] {
+        let ran = Bed::new(1).sh(&format!("mkdir state; unshare -m sh -c 'mount -t tmpfs none state {setup}; gpurun echo ran; ls state'"));
+        assert_eq!(ran.ok().says(&["takes no claim", cause]).stdout, "ran\n");
+    }
+}
+
+#[test]
+fn previews_claim_nothing() {
+    let bed = Bed::new(2);
+    bed.sh("gpurun plan -n 2 && gpurun --dry-run true && gpurun --topology node.toml true").ok();
+    assert!(!bed.path("state").exists());
+}
