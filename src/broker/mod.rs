@@ -24,7 +24,14 @@ pub struct Users(Vec<Vec<(HashSet<ProcessId>, Mib)>>);
 impl Users {
     /// Looks the node's GPU processes up in `/proc`.
     pub fn of(node: &Node) -> Users {
-        let users = |gpu: &Gpu| gpu.processes.iter().map(|process| (lineage(Process::read(process.pid)), process.used.unwrap_or_default())).collect();
+        let users = |gpu: &Gpu| {
+            gpu.processes
+                .iter()
+                .map(|process| {
+                    (lineage(Process::read(process.pid)), process.used.unwrap_or_default())
+                })
+                .collect()
+        };
         Users(node.gpus.iter().map(users).collect())
     }
 
@@ -41,10 +48,13 @@ fn lineage(process: Option<Process>) -> HashSet<ProcessId> {
 
 /// Sums claims up for the planner.
 pub fn neighbours(node: &Node, users: &Users, claims: &[Held]) -> Neighbours {
-    let mut neighbours = Neighbours { gpus: vec![Claimed::default(); node.gpus.len()], cpus: Vec::new() };
+    let mut neighbours =
+        Neighbours { gpus: vec![Claimed::default(); node.gpus.len()], cpus: Vec::new() };
     // A gpurun inside another divides up what the outer one claimed; it does not compete with it.
     let ours = if claims.is_empty() { HashSet::new() } else { lineage(Process::current()) };
-    for Held { claim, trusted, .. } in claims.iter().filter(|held| !ours.contains(&held.claim.process)) {
+    for Held { claim, trusted, .. } in
+        claims.iter().filter(|held| !ours.contains(&held.claim.process))
+    {
         neighbours.cpus.extend(claim.cpus.clone());
         for index in (0..node.gpus.len()).filter(|&index| claim.is_on(&node.gpus[index])) {
             let (used, sum) = (users.used(index, claim), &mut neighbours.gpus[index]);
@@ -53,7 +63,9 @@ pub fn neighbours(node: &Node, users: &Users, claims: &[Held]) -> Neighbours {
                 false => (&mut sum.other_ranks, &mut sum.other_reserved),
             };
             *ranks += 1;
-            reserved.0 = reserved.0.saturating_add(claim.need_mib.unwrap_or_default().0.saturating_sub(used.unwrap_or_default().0));
+            reserved.0 = reserved.0.saturating_add(
+                claim.need_mib.unwrap_or_default().0.saturating_sub(used.unwrap_or_default().0),
+            );
             sum.pending += usize::from(used.is_none());
         }
     }

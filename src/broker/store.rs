@@ -24,7 +24,9 @@ const LOCK_WAIT: Duration = Duration::from_secs(15);
 
 /// Where claims are kept.
 pub fn folder() -> PathBuf {
-    std::env::var_os("GPURUN_STATE_DIR").filter(|path| !path.is_empty()).map_or("/dev/shm/gpurun".into(), PathBuf::from)
+    std::env::var_os("GPURUN_STATE_DIR")
+        .filter(|path| !path.is_empty())
+        .map_or("/dev/shm/gpurun".into(), PathBuf::from)
 }
 
 /// The open folder. If it was locked, it stays so until this is dropped.
@@ -35,18 +37,26 @@ pub struct Store {
 }
 
 fn open_folder(path: &Path) -> io::Result<File> {
-    Ok(fs::open(path, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?.into())
+    Ok(fs::open(
+        path,
+        OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?
+    .into())
 }
 
 /// Makes the folder writable by all before it appears under its name.
 fn create_folder(path: &Path) -> io::Result<()> {
     let draft = path.with_extension(sys::random_name());
     std::fs::create_dir_all(&draft)?;
-    let opened = open_folder(&draft).and_then(|folder| folder.set_permissions(Permissions::from_mode(0o1777)));
+    let opened = open_folder(&draft)
+        .and_then(|folder| folder.set_permissions(Permissions::from_mode(0o1777)));
     // Not every file system can refuse to replace; there, a plain rename is the best there is.
-    let renamed = opened.and_then(|()| match fs::renameat_with(fs::CWD, &draft, fs::CWD, path, fs::RenameFlags::NOREPLACE) {
-        Err(rustix::io::Errno::INVAL) => std::fs::rename(&draft, path),
-        result => Ok(result?),
+    let renamed = opened.and_then(|()| {
+        match fs::renameat_with(fs::CWD, &draft, fs::CWD, path, fs::RenameFlags::NOREPLACE) {
+            Err(rustix::io::Errno::INVAL) => std::fs::rename(&draft, path),
+            result => Ok(result?),
+        }
     });
     let _ = std::fs::remove_dir(&draft);
     renamed.or_else(|error| if path.exists() { Ok(()) } else { Err(error) })
@@ -55,14 +65,18 @@ fn create_folder(path: &Path) -> io::Result<()> {
 impl Store {
     /// Opens the folder to look at it.
     pub fn open() -> Store {
-        Store::from(open_folder(&folder()).map(Some).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) }))
+        Store::from(open_folder(&folder()).map(Some).or_else(|error| {
+            if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) }
+        }))
     }
 
     /// Opens the folder to choose and claim, while no other job does.
     pub fn lock() -> Store {
         let path = folder();
         let opened = match open_folder(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => create_folder(&path).and_then(|()| open_folder(&path)),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                create_folder(&path).and_then(|()| open_folder(&path))
+            }
             result => result,
         };
         let mut store = Store::from(opened.map(Some));
@@ -77,7 +91,11 @@ impl Store {
         match opened {
             Ok(folder) => store.folder = folder,
             Err(error) => {
-                let cause = if folder().is_symlink() { "it is a symbolic link".into() } else { reason(&error) };
+                let cause = if folder().is_symlink() {
+                    "it is a symbolic link".into()
+                } else {
+                    reason(&error)
+                };
                 store.warn(&format!("cannot be used ({cause}), so other jobs' claims are unknown"));
             }
         }
@@ -85,7 +103,10 @@ impl Store {
     }
 
     fn warn(&mut self, trouble: &str) {
-        self.warnings.push(format!("the claims folder {} {trouble}; GPURUN_STATE_DIR names another", quote(folder())));
+        self.warnings.push(format!(
+            "the claims folder {} {trouble}; GPURUN_STATE_DIR names another",
+            quote(folder())
+        ));
     }
 
     /// The claims that are in force. This user's files that hold none are removed.
@@ -102,11 +123,16 @@ impl Store {
             match read_file(folder, entry.file_name(), deadline) {
                 Ok(held) => claims.extend(held),
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                Err(error) => bad.push(format!("{} ({})", quote(&*entry.file_name().to_string_lossy()), reason(&error))),
+                Err(error) => bad.push(format!(
+                    "{} ({})",
+                    quote(&*entry.file_name().to_string_lossy()),
+                    reason(&error)
+                )),
             }
         }
         if let Some(first) = bad.first() {
-            let more = if bad.len() > 1 { format!(" and {} more", bad.len() - 1) } else { String::new() };
+            let more =
+                if bad.len() > 1 { format!(" and {} more", bad.len() - 1) } else { String::new() };
             self.warn(&format!("holds {first}{more}, ignored until its owner removes it"));
         }
         if cut_short {
@@ -117,8 +143,16 @@ impl Store {
 
     /// Records a job's claims, and releases the lock.
     pub fn record(mut self, claims: Vec<Claim>) -> Vec<String> {
-        if let Some(Err(error)) = self.folder.as_ref().filter(|_| !claims.is_empty()).map(|folder| write_file(folder, claims)) {
-            self.warn(&format!("takes no claim ({}), so other jobs will not know of this one", reason(&error)));
+        if let Some(Err(error)) = self
+            .folder
+            .as_ref()
+            .filter(|_| !claims.is_empty())
+            .map(|folder| write_file(folder, claims))
+        {
+            self.warn(&format!(
+                "takes no claim ({}), so other jobs will not know of this one",
+                reason(&error)
+            ));
         }
         self.warnings
     }
@@ -138,11 +172,15 @@ fn take_lock(folder: &File) -> bool {
 }
 
 fn read_file(folder: &File, name: &CStr, deadline: Instant) -> io::Result<Vec<Held>> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let file = File::from(fs::openat(folder, name, flags, Mode::empty()).map_err(|error| match error {
-        rustix::io::Errno::LOOP => io::Error::other("a symbolic link"),
-        other => other.into(),
-    })?);
+    let flags =
+        OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file =
+        File::from(fs::openat(folder, name, flags, Mode::empty()).map_err(
+            |error| match error {
+                rustix::io::Errno::LOOP => io::Error::other("a symbolic link"),
+                other => other.into(),
+            },
+        )?);
     let metadata = file.metadata()?;
     // A second link would count one user's claim twice, at another's bidding.
     if !metadata.is_file() || metadata.nlink() > 1 || metadata.len() > MAX_FILE {
@@ -150,8 +188,10 @@ fn read_file(folder: &File, name: &CStr, deadline: Instant) -> io::Result<Vec<He
     }
     let mut bytes = Vec::new();
     file.take(MAX_FILE).read_to_end(&mut bytes)?;
-    let parsed = serde_json::from_slice::<ClaimFile>(&bytes).ok().filter(|file| file.format == FORMAT);
-    let claims = parsed.ok_or_else(|| io::Error::other(format!("not a claim of format {FORMAT}")))?.claims;
+    let parsed =
+        serde_json::from_slice::<ClaimFile>(&bytes).ok().filter(|file| file.format == FORMAT);
+    let claims =
+        parsed.ok_or_else(|| io::Error::other(format!("not a claim of format {FORMAT}")))?.claims;
     // A time in the future would make a claim last for ever.
     let age = metadata.modified()?.elapsed().unwrap_or_else(|ahead| ahead.duration());
     let in_time = claims.into_iter().take_while(|_| Instant::now() <= deadline);

@@ -9,10 +9,11 @@ use crate::driver::cuda::Cuda;
 use crate::sys::socket::Listener;
 use crate::sys::{self, command};
 
-const PTX: &CStr = match CStr::from_bytes_with_nul(concat!(include_str!("kernel.ptx"), "\0").as_bytes()) {
-    Ok(text) => text,
-    Err(_) => panic!("kernel.ptx holds a zero byte"),
-};
+const PTX: &CStr =
+    match CStr::from_bytes_with_nul(concat!(include_str!("kernel.ptx"), "\0").as_bytes()) {
+        Ok(text) => text,
+        Err(_) => panic!("kernel.ptx holds a zero byte"),
+    };
 const THREADS: u32 = 128;
 const BLOCKS: u32 = 128;
 const VALUES: usize = (THREADS * BLOCKS) as usize;
@@ -33,15 +34,26 @@ pub fn perform(task: &Task) -> Result<Measured, DriverError> {
     let cuda = Cuda::open(task.library_folder().as_deref())?;
     let found = cuda.device(task.ordinal)?.uuid;
     if !found.same_device(&task.uuid) {
-        return Err(failure(format!("wrong device: CUDA's device {} is {found}, not {}", task.ordinal, task.uuid)));
+        return Err(failure(format!(
+            "wrong device: CUDA's device {} is {found}, not {}",
+            task.ordinal, task.uuid
+        )));
     }
     let context = Context::open(&cuda, task.ordinal)?;
-    if task.mps && !context.is_mps_client().unwrap_or_else(|| crate::mps::has_client(std::process::id())) {
+    if task.mps
+        && !context.is_mps_client().unwrap_or_else(|| crate::mps::has_client(std::process::id()))
+    {
         return Err(failure("CUDA did not join the MPS daemon".into()));
     }
     let kernel = context.load(PTX, c"scramble")?;
-    let (host, input, output) = (context.allocate_pinned(COPY_WORDS)?, context.allocate(COPY_WORDS)?, context.allocate(VALUES)?);
-    let seeded: Vec<u32> = (0..VALUES).map(|i| scramble(i, task.seed.wrapping_add(1).wrapping_mul(0x9e37_79b9))).collect();
+    let (host, input, output) = (
+        context.allocate_pinned(COPY_WORDS)?,
+        context.allocate(COPY_WORDS)?,
+        context.allocate(VALUES)?,
+    );
+    let seeded: Vec<u32> = (0..VALUES)
+        .map(|i| scramble(i, task.seed.wrapping_add(1).wrapping_mul(0x9e37_79b9)))
+        .collect();
     host.chunks_mut(VALUES).for_each(|chunk| chunk.copy_from_slice(&seeded));
     // SAFETY: the kernel takes these two buffers, and each of its threads touches one word of each.
     let compute = || unsafe { context.launch(&kernel, BLOCKS, THREADS, &[&output, &input]) };
@@ -68,7 +80,10 @@ pub fn perform(task: &Task) -> Result<Measured, DriverError> {
         None => Ok(Measured { kernel_ms, to_device_gbs, to_host_gbs }),
         Some(&i) => {
             let (count, expected) = (wrong.len(), scramble(i, seeded[i]));
-            Err(failure(format!("wrong values: {count} of {VALUES}; value {i} is {:#010x}, not {expected:#010x}", host[i])))
+            Err(failure(format!(
+                "wrong values: {count} of {VALUES}; value {i} is {:#010x}, not {expected:#010x}",
+                host[i]
+            )))
         }
     }
 }

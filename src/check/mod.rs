@@ -82,7 +82,9 @@ impl Task {
     pub fn run(&self, prepare: impl FnOnce(&mut Command)) -> Result<Measured, String> {
         let input = serde_json::to_string(self).map_err(|error| error.to_string())?;
         Helper { limit: self.limit }.ask("check", &input, prepare).map_err(|error| match error {
-            DriverError::TimedOut(limit) => format!("the test hung, and was ended after {limit:?} (--driver-timeout)"),
+            DriverError::TimedOut(limit) => {
+                format!("the test hung, and was ended after {limit:?} (--driver-timeout)")
+            }
             other => other.to_string(),
         })
     }
@@ -90,9 +92,14 @@ impl Task {
     /// The folder from which the program would load `libcuda`, where its own paths decide that.
     fn library_folder(&self) -> Option<PathBuf> {
         let Linking { rpath, runpath, .. } = Linking::read(Path::new(self.program.as_ref()?))?;
-        let folders = [rpath, crate::sys::command::search_path("LD_LIBRARY_PATH"), runpath].concat();
+        let folders =
+            [rpath, crate::sys::command::search_path("LD_LIBRARY_PATH"), runpath].concat();
         // A library that is preloaded outranks them all, and is found by its soname.
-        let preloaded = crate::sys::var("LD_PRELOAD").is_some_and(|list| list.contains("libcuda.so"));
-        folders.into_iter().find(|folder| loader::is_loadable(&folder.join(cuda::LIBRARY))).filter(|_| !preloaded)
+        let preloaded =
+            crate::sys::var("LD_PRELOAD").is_some_and(|list| list.contains("libcuda.so"));
+        folders
+            .into_iter()
+            .find(|folder| loader::is_loadable(&folder.join(cuda::LIBRARY)))
+            .filter(|_| !preloaded)
     }
 }

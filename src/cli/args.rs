@@ -8,9 +8,9 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser};
 
 use super::config;
 use super::split::Split;
+use crate::driver::CudaVersion;
 use crate::fault::Fault;
 use crate::launch::{LaunchOptions, argv};
-use crate::driver::CudaVersion;
 use crate::plan::{GpusPerRank, MAX_RANKS};
 use crate::rank::{DriverSettings, Identity, Settings};
 use crate::units::parse_count;
@@ -182,14 +182,16 @@ pub struct Run {
 impl Run {
     /// The program's file. Only `gpurun check` may have none.
     pub fn program(&self) -> Result<Option<PathBuf>, Fault> {
-        (!self.checks_only || !self.command.is_empty()).then(|| crate::launch::locate(&self.command)).transpose()
+        (!self.checks_only || !self.command.is_empty())
+            .then(|| crate::launch::locate(&self.command))
+            .transpose()
     }
 }
 
 pub enum Invocation {
     Help(String),
     /// With the words after its options.
-Tool(Tool, Vec<OsString>),
+    Tool(Tool, Vec<OsString>),
     Launch(Box<Run>),
     Wrap(Box<Run>),
 }
@@ -233,7 +235,9 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
         options.settings.gpus_per_rank.get_or_insert(GpusPerRank::Auto);
     }
     if options.settings.check && options.settings.topology.is_some() {
-        return Err(Fault::usage("a rehearsal on a saved node has no GPU to check; drop --topology"));
+        return Err(Fault::usage(
+            "a rehearsal on a saved node has no GPU to check; drop --topology",
+        ));
     }
     let (in_rank, count_flag, has_flags) =
         (identity.size > 1, split.count_option(), !split.options.is_empty());

@@ -41,7 +41,10 @@ pub fn job(run: &Run, launch: &Launch, words: &[OsString]) -> Result<u8, Fault> 
         }
     };
     let text = command::read_back(collected).map_err(broken)?;
-    let records: Vec<Record> = text.lines().filter_map(|line| serde_json::from_str(line.split_once(MARK)?.1).ok()).collect();
+    let records: Vec<Record> = text
+        .lines()
+        .filter_map(|line| serde_json::from_str(line.split_once(MARK)?.1).ok())
+        .collect();
     let reported: BTreeSet<usize> = records.iter().map(|record| record.rank).collect();
     if records.is_empty() && status != 0 {
         // The ranks or the launcher have said why.
@@ -50,7 +53,10 @@ pub fn job(run: &Run, launch: &Launch, words: &[OsString]) -> Result<u8, Fault> 
     let review = report(&records, &run.options.common, run.checks_only);
     let silent: IdSet = (0..launch.ranks).filter(|rank| !reported.contains(rank)).collect();
     if !silent.is_empty() {
-        output::say(None, &format!("rank {silent} did not finish the test; the launcher's status was {status}"));
+        output::say(
+            None,
+            &format!("rank {silent} did not finish the test; the launcher's status was {status}"),
+        );
     }
     Ok((status != 0 || !silent.is_empty() || !review.failures.is_empty()).into())
 }
@@ -58,19 +64,24 @@ pub fn job(run: &Run, launch: &Launch, words: &[OsString]) -> Result<u8, Fault> 
 /// Shows records: on standard output if they are the command's result, else beside the program's.
 pub fn report<'a>(records: &'a [Record], common: &Common, is_result: bool) -> Review<'a> {
     let review = review(records);
-    let text = if common.json { format!("{}\n", as_json(records, &review)) } else { table(&review) };
+    let text =
+        if common.json { format!("{}\n", as_json(records, &review)) } else { table(&review) };
     if is_result {
         output::out(&text).unwrap_or_else(|fault| output::say(None, &fault.message));
     } else if !common.quiet {
         output::aside(&text);
     }
     output::warn(if common.quiet { &[] } else { &review.flags });
-    review.failures.iter().for_each(|failure| output::say(None, &format!("check failed on {failure}")));
+    review
+        .failures
+        .iter()
+        .for_each(|failure| output::say(None, &format!("check failed on {failure}")));
     review
 }
 
 fn table(review: &Review) -> String {
-    let mut rows = vec![titles(["Host", "GPU", "Ranks", "CPUs", "Kernel", "To GPU", "From GPU", "Result"])];
+    let mut rows =
+        vec![titles(["Host", "GPU", "Ranks", "CPUs", "Kernel", "To GPU", "From GPU", "Result"])];
     for tested in &review.gpus {
         let failed = tested.records.iter().filter(|record| record.outcome.is_err()).count();
         rows.push(vec![
@@ -81,7 +92,11 @@ fn table(review: &Review) -> String {
             known(tested.best.map(|best| format!("{:.3} ms", best.kernel_ms))),
             known(tested.best.map(|best| format!("{:.1} GB/s", best.to_device_gbs))),
             known(tested.best.map(|best| format!("{:.1} GB/s", best.to_host_gbs))),
-            if failed == 0 { "ok".into() } else { format!("FAILED in {}", counted(failed, "rank")) },
+            if failed == 0 {
+                "ok".into()
+            } else {
+                format!("FAILED in {}", counted(failed, "rank"))
+            },
         ]);
     }
     columns(&rows)

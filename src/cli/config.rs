@@ -54,7 +54,9 @@ pub fn words(split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
     let definition =
         split.subcommand.as_ref().and_then(|name| top.find_subcommand(name)).unwrap_or(top);
     // The doctor's -n is a node's ranks, not the job's.
-options.retain(|(key, _)| option(definition, key).is_some() && (definition.get_name() != "doctor" || key != "ntasks"));
+    options.retain(|(key, _)| {
+        option(definition, key).is_some() && (definition.get_name() != "doctor" || key != "ntasks")
+    });
     Ok(options.into_iter().flat_map(|(_, words)| words).collect())
 }
 

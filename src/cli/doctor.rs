@@ -17,13 +17,25 @@ pub fn run(args: &DoctorArgs, identity: &Identity, words: &[OsString]) -> Result
     if identity.local_rank > 0 {
         return Ok(0);
     }
-    let findings = doctor::examine(&Question { identity, settings: args.driver.settings(), program, cuda: args.cuda, ranks: args.ntasks });
+    let findings = doctor::examine(&Question {
+        identity,
+        settings: args.driver.settings(),
+        program,
+        cuda: args.cuda,
+        ranks: args.ntasks,
+    });
     let healthy = findings.iter().all(|finding| finding.severity != Severity::Fault);
     if args.common.json {
-        output::json(&json!({"format": 1, "host": crate::sys::host_name(), "ok": healthy, "findings": findings}))?;
+        output::json(
+            &json!({"format": 1, "host": crate::sys::host_name(), "ok": healthy, "findings": findings}),
+        )?;
     } else {
-        let shown = findings.iter().filter(|finding| !args.common.quiet || finding.severity == Severity::Fault);
-        output::out(&(shown.map(text).collect::<String>() + if healthy { "No fault found.\n" } else { "" }))?;
+        let shown = findings
+            .iter()
+            .filter(|finding| !args.common.quiet || finding.severity == Severity::Fault);
+        output::out(
+            &(shown.map(text).collect::<String>() + if healthy { "No fault found.\n" } else { "" }),
+        )?;
     }
     Ok((!healthy).into())
 }

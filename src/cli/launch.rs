@@ -18,7 +18,10 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
     let program = run.program()?.unwrap_or_default();
     if let Some(path) = &settings.topology {
         if path.as_os_str() == "-" || (path.exists() && !path.is_file()) {
-            return Err(Fault::usage(format!("--topology {}: the ranks cannot read a pipe again; save it to a file", quote(path))));
+            return Err(Fault::usage(format!(
+                "--topology {}: the ranks cannot read a pipe again; save it to a file",
+                quote(path)
+            )));
         }
         Survey::saved(path)?;
     }
@@ -45,7 +48,9 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
     }
     // gpurun has no network protocol, so a launch of its own is what keeps the program from
     // starting on one node while a GPU of another is failing. The ranks test again when they start.
-    if settings.check && check::job(run, &launch, &command_line(run, &launch, &["check"], &["--quiet"])?)? != 0 {
+    if settings.check
+        && check::job(run, &launch, &command_line(run, &launch, &["check"], &["--quiet"])?)? != 0
+    {
         return Ok(crate::fault::FaultKind::Failed as u8);
     }
     match launch.launcher.is_empty() {
@@ -55,12 +60,32 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
 }
 
 /// The launcher's whole command line, with words to go before and after the ranks' options.
-fn command_line(run: &Run, launch: &Launch, before: &[&str], after: &[&str]) -> Result<Vec<OsString>, Fault> {
-    let me = std::env::current_exe().map_err(|error| Fault::failed(format!("cannot find the gpurun executable: {}", reason(&error))))?;
+fn command_line(
+    run: &Run,
+    launch: &Launch,
+    before: &[&str],
+    after: &[&str],
+) -> Result<Vec<OsString>, Fault> {
+    let me = std::env::current_exe().map_err(|error| {
+        Fault::failed(format!("cannot find the gpurun executable: {}", reason(&error)))
+    })?;
     let owned = |words: &[&str]| words.iter().map(OsString::from).collect::<Vec<_>>();
-    let for_ranks = [owned(before), launch.rank_options.clone(), run.words.clone(), owned(after), owned(&["--"]), run.command.clone()];
+    let for_ranks = [
+        owned(before),
+        launch.rank_options.clone(),
+        run.words.clone(),
+        owned(after),
+        owned(&["--"]),
+        run.command.clone(),
+    ];
     let encoded = for_ranks.iter().flatten().map(|word| argv::encode(word));
-    Ok(launch.launcher.iter().cloned().chain([me.into_os_string(), LAUNCHED.into()]).chain(encoded).collect())
+    Ok(launch
+        .launcher
+        .iter()
+        .cloned()
+        .chain([me.into_os_string(), LAUNCHED.into()])
+        .chain(encoded)
+        .collect())
 }
 
 fn dry_run(run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> {
@@ -71,13 +96,20 @@ fn dry_run(run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> 
         Ok(planned) => (planned, None),
         Err(fault) => (None, Some(format!("a run on this node would fail: {fault}"))),
     };
-    let warnings: Vec<String> = planned.iter().flat_map(|planned| planned.warnings.clone()).chain(refusal).collect();
+    let warnings: Vec<String> =
+        planned.iter().flat_map(|planned| planned.warnings.clone()).chain(refusal).collect();
     if run.options.common.json {
         let command: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         let ranks = planned.as_ref().map(|planned| show::plan::json(planned)["ranks"].take());
-        return output::json(&json!({"format": 1, "command": command, "ntasks": launch.ranks, "ranks": ranks, "warnings": warnings}));
+        return output::json(
+            &json!({"format": 1, "command": command, "ntasks": launch.ranks, "ranks": ranks, "warnings": warnings}),
+        );
     }
-    let copies = if launch.launcher.is_empty() { format!("  # {} local processes", launch.ranks) } else { String::new() };
+    let copies = if launch.launcher.is_empty() {
+        format!("  # {} local processes", launch.ranks)
+    } else {
+        String::new()
+    };
     let table = planned.as_ref().map(show::plan::table).unwrap_or_default();
     output::out(&format!("{}{copies}\n{table}", quote_all(words)))?;
     output::warn(if run.options.common.quiet { &[] } else { &warnings });

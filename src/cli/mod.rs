@@ -38,7 +38,8 @@ fn play(role: &str) -> Option<Result<u8, Fault>> {
     let answer = match role {
         "mps-keeper" => return Some(crate::mps::keep().map(|()| 0).map_err(Fault::failed)),
         "check" => {
-            let task = serde_json::from_reader(std::io::stdin()).map_err(|error| DriverError::Other(error.to_string()));
+            let task = serde_json::from_reader(std::io::stdin())
+                .map_err(|error| DriverError::Other(error.to_string()));
             helper::reply(&task.and_then(|task| crate::check::perform(&task)))
         }
         question => helper::answer(question)?,
@@ -55,7 +56,10 @@ fn dispatch(words: Vec<OsString>) -> Result<u8, Fault> {
         Ok(Invocation::Tool(tool, command)) => match (tool, command.first()) {
             (Tool::Shim(args), _) => shim::run(&args, &command),
             (Tool::Doctor(args), _) => doctor::run(&args, &identity, &command),
-            (_, Some(extra)) => Err(Fault::usage(format!("unexpected argument {}; a node file goes after --topology", crate::sys::command::quote(extra)))),
+            (_, Some(extra)) => Err(Fault::usage(format!(
+                "unexpected argument {}; a node file goes after --topology",
+                crate::sys::command::quote(extra)
+            ))),
             (Tool::Topo(args), None) => topo::run(&args),
             (Tool::Plan(args), None) => plan::run(&args),
             (Tool::Status(args), None) => status::run(&args),

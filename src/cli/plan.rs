@@ -37,8 +37,16 @@ impl Preview {
         if count > MAX_RANKS {
             return Err(Fault::usage(PlanError::TooManyRanks(count)));
         }
-        let arrivals: Vec<Arrival> = (0..count).map(|rank| Arrival { rank, local_rank: rank, ..self.arrival.clone() }).collect();
-        let admitted = rank::admit(&self.arrival, &arrivals, &self.job, &mut || Ok(self.survey.clone()), &mut |_| {})?;
+        let arrivals: Vec<Arrival> = (0..count)
+            .map(|rank| Arrival { rank, local_rank: rank, ..self.arrival.clone() })
+            .collect();
+        let admitted = rank::admit(
+            &self.arrival,
+            &arrivals,
+            &self.job,
+            &mut || Ok(self.survey.clone()),
+            &mut |_| {},
+        )?;
         Ok(admitted.into_planned(&arrivals))
     }
 }

@@ -27,18 +27,35 @@ pub fn run(args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
         Ok((Err(error), None)) | Err(error) => return Err(Fault::failed(error)),
     };
     let variables = shim.as_ref().map(Shim::variables).unwrap_or_default();
-    let summary = shim.as_ref().map_or("the driver's libraries match its kernel module; no shim is needed", |shim| &shim.summary);
+    let summary = shim
+        .as_ref()
+        .map_or("the driver's libraries match its kernel module; no shim is needed", |shim| {
+            &shim.summary
+        });
     if args.env.is_none() && words.is_empty() {
         let as_json = json!({"format": 1, "folder": shim.as_ref().map(|shim| shim.folder().to_string_lossy()), "summary": summary});
-        return if args.common.json { output::json(&as_json) } else { output::out(&format!("{summary}\n")) }.map(|()| 0);
+        return if args.common.json {
+            output::json(&as_json)
+        } else {
+            output::out(&format!("{summary}\n"))
+        }
+        .map(|()| 0);
     }
     if shim.is_some() && !args.common.quiet {
         output::say(None, summary);
     }
     if let Some(shell) = args.env {
-        return output::out(&variables.iter().map(|(name, value)| assignment(shell, name, value)).collect::<Result<String, _>>()?).map(|()| 0);
+        return output::out(
+            &variables
+                .iter()
+                .map(|(name, value)| assignment(shell, name, value))
+                .collect::<Result<String, _>>()?,
+        )
+        .map(|()| 0);
     }
-    if let Some(warning) = shim.zip(command::find(&words[0])).and_then(|(shim, program)| shim.defeated_by(&program)) {
+    if let Some(warning) =
+        shim.zip(command::find(&words[0])).and_then(|(shim, program)| shim.defeated_by(&program))
+    {
         output::warn(&[warning]);
     }
     // The command is looked up on the new PATH, which may hold a matching nvidia-smi.
@@ -47,10 +64,17 @@ pub fn run(args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
 
 fn assignment(shell: Shell, name: &str, value: &OsString) -> Result<String, Fault> {
     // The login shell may not be the one that is asking.
-    let caller = Process::current().and_then(|me| Process::read(me.parent)).map(|parent| parent.name).filter(|name| name.ends_with("sh"));
-    let is_csh = shell == Shell::Csh || (shell == Shell::Auto && caller.or(var("SHELL")).is_some_and(|shell| shell.ends_with("csh")));
+    let caller = Process::current()
+        .and_then(|me| Process::read(me.parent))
+        .map(|parent| parent.name)
+        .filter(|name| name.ends_with("sh"));
+    let is_csh = shell == Shell::Csh
+        || (shell == Shell::Auto
+            && caller.or(var("SHELL")).is_some_and(|shell| shell.ends_with("csh")));
     if value.to_str().is_none() || value.as_bytes().iter().any(u8::is_ascii_control) {
-        let message = format!("{name} holds characters that not every shell can quote; use gpurun shim -- COMMAND");
+        let message = format!(
+            "{name} holds characters that not every shell can quote; use gpurun shim -- COMMAND"
+        );
         return Err(Fault::failed(message));
     }
     Ok(match is_csh {

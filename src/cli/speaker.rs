@@ -23,8 +23,15 @@ impl Speaker {
     }
 
     pub fn new(identity: &Identity, run: &Run) -> Speaker {
-        let (common, rehearsal) = (run.options.common.clone(), run.options.settings.topology.as_ref().map(quote));
-        Speaker { common, rehearsal, checks_only: run.checks_only, launched: run.launched, ..Speaker::plain(identity) }
+        let (common, rehearsal) =
+            (run.options.common.clone(), run.options.settings.topology.as_ref().map(quote));
+        Speaker {
+            common,
+            rehearsal,
+            checks_only: run.checks_only,
+            launched: run.launched,
+            ..Speaker::plain(identity)
+        }
     }
 
     fn say(&self, message: &str) {
@@ -35,7 +42,8 @@ impl Speaker {
         match notice {
             Notice::Failed(fault) => self.say(&fault.message),
             Notice::Checked(records) => {
-                let common = Common { quiet: self.common.quiet || self.launched, ..self.common.clone() };
+                let common =
+                    Common { quiet: self.common.quiet || self.launched, ..self.common.clone() };
                 check::report(records, &common, self.checks_only);
             }
             _ if self.common.quiet => {}
@@ -47,11 +55,17 @@ impl Speaker {
 
     fn show(&self, planned: &Planned) {
         if let Some(file) = &self.rehearsal {
-            self.say(&format!("rehearsal on the saved node {file}: the environment is set, and nothing is bound"));
+            self.say(&format!(
+                "rehearsal on the saved node {file}: the environment is set, and nothing is bound"
+            ));
         }
         match self.common {
-            Common { verbose: true, json: true, .. } => output::aside(&format!("{}\n", show::plan::json(planned))),
-            Common { verbose: true, .. } => output::aside(&format!("gpurun: {}", show::plan::table(planned))),
+            Common { verbose: true, json: true, .. } => {
+                output::aside(&format!("{}\n", show::plan::json(planned)))
+            }
+            Common { verbose: true, .. } => {
+                output::aside(&format!("gpurun: {}", show::plan::table(planned)))
+            }
             _ => {}
         }
         if !planned.warnings.is_empty() {

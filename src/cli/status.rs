@@ -13,18 +13,22 @@ use crate::sys::process::Process;
 use crate::sys::user_name;
 
 pub fn run(args: &StatusArgs) -> Result<u8, Fault> {
-    let arrival = Arrival { mask: None, ..Arrival::here(&Identity::alone(), &args.driver.settings()) };
+    let arrival =
+        Arrival { mask: None, ..Arrival::here(&Identity::alone(), &args.driver.settings()) };
     let survey = Survey::for_one(&arrival)?;
     if let Some(Err(error)) = survey.reading(&arrival) {
         return Err(Fault::failed(format!("no GPU: {error}; gpurun doctor says more")));
     }
     crate::mps::sweep();
     let mut store = Store::open();
-    let status = Status { claims: store.claims(), users: Users::of(&survey.node), gpus: &survey.node.gpus };
+    let status =
+        Status { claims: store.claims(), users: Users::of(&survey.node), gpus: &survey.node.gpus };
     let warnings = [survey.node.warnings.clone(), store.warnings].concat();
     if args.common.json {
         let gpus: Vec<Value> = (0..status.gpus.len()).map(|index| status.json(index)).collect();
-        output::json(&json!({"format": 1, "node": survey.node.name, "gpus": gpus, "warnings": warnings}))?;
+        output::json(
+            &json!({"format": 1, "node": survey.node.name, "gpus": gpus, "warnings": warnings}),
+        )?;
     } else {
         output::out(&status.table())?;
         output::warn(if args.common.quiet { &[] } else { &warnings });
@@ -41,7 +45,8 @@ struct Status<'a> {
 /// A process's user and name, as far as `/proc` shows them.
 fn describe(pid: u32) -> (Option<String>, Option<String>) {
     use std::os::unix::fs::MetadataExt;
-    let owner = std::fs::metadata(format!("/proc/{pid}")).ok().map(|metadata| user_name(metadata.uid()));
+    let owner =
+        std::fs::metadata(format!("/proc/{pid}")).ok().map(|metadata| user_name(metadata.uid()));
     (owner, Process::read(pid).map(|process| process.name.escape_debug().to_string()))
 }
 
@@ -51,24 +56,64 @@ impl Status<'_> {
     }
 
     fn table(&self) -> String {
-        let mut summary = vec![titles(["GPU", "Name", "Free", "Total", "Busy", "Processes", "Claims"])];
-        let mut details = vec![titles(["GPU", "What", "PID", "User", "Program", "Uses", "Asked for", "CPUs"])];
+        let mut summary =
+            vec![titles(["GPU", "Name", "Free", "Total", "Busy", "Processes", "Claims"])];
+        let mut details =
+            vec![titles(["GPU", "What", "PID", "User", "Program", "Uses", "Asked for", "CPUs"])];
         for (index, gpu) in self.gpus.iter().enumerate() {
             let busy = known(gpu.busy.map(|percent| format!("{percent}%")));
-            let counts = [gpu.processes.len(), self.claims_on(index).count()].map(|count| count.to_string());
-            summary.push([&[index.to_string(), known(gpu.name.as_ref()), known(gpu.free), known(gpu.total), busy][..], &counts].concat());
+            let counts =
+                [gpu.processes.len(), self.claims_on(index).count()].map(|count| count.to_string());
+            summary.push(
+                [
+                    &[
+                        index.to_string(),
+                        known(gpu.name.as_ref()),
+                        known(gpu.free),
+                        known(gpu.total),
+                        busy,
+                    ][..],
+                    &counts,
+                ]
+                .concat(),
+            );
             for GpuProcess { pid, used } in &gpu.processes {
                 let (user, program) = describe(*pid);
-                details.push(vec![index.to_string(), "process".into(), pid.to_string(), known(user), known(program), known(*used)]);
+                details.push(vec![
+                    index.to_string(),
+                    "process".into(),
+                    pid.to_string(),
+                    known(user),
+                    known(program),
+                    known(*used),
+                ]);
             }
             for Held { claim, uid, .. } in self.claims_on(index) {
                 let pid = claim.process.pid;
-                let used = self.users.used(index, claim).map_or("not yet".into(), |used| used.to_string());
+                let used =
+                    self.users.used(index, claim).map_or("not yet".into(), |used| used.to_string());
                 let asked = [known(claim.need_mib), known(claim.cpus.as_ref())];
-                details.push([&[index.to_string(), "claim".into(), pid.to_string(), user_name(*uid), known(describe(pid).1), used][..], &asked].concat());
+                details.push(
+                    [
+                        &[
+                            index.to_string(),
+                            "claim".into(),
+                            pid.to_string(),
+                            user_name(*uid),
+                            known(describe(pid).1),
+                            used,
+                        ][..],
+                        &asked,
+                    ]
+                    .concat(),
+                );
             }
         }
-        if details.len() == 1 { columns(&summary) } else { format!("{}\n{}", columns(&summary), columns(&details)) }
+        if details.len() == 1 {
+            columns(&summary)
+        } else {
+            format!("{}\n{}", columns(&summary), columns(&details))
+        }
     }
 
     fn json(&self, index: usize) -> Value {

@@ -7,10 +7,7 @@ use crate::node::file;
 use crate::rank::{Arrival, Identity, Settings, Survey};
 
 pub fn run(args: &TopoArgs) -> Result<u8, Fault> {
-    let settings = Settings {
-        topology: args.topology.clone(),
-        ..args.driver.settings()
-    };
+    let settings = Settings { topology: args.topology.clone(), ..args.driver.settings() };
     // Like nvidia-smi, it shows the GPUs that a mask hides too.
     let arrival = Arrival { mask: None, ..Arrival::here(&Identity::alone(), &settings) };
     let survey = Survey::for_one(&arrival)?;

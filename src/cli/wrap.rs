@@ -21,8 +21,11 @@ use crate::sys::signals;
 /// Ends a job whose arguments are wrong, with one message a node.
 pub fn fail_together(identity: &Identity, fault: Fault) -> u8 {
     let speaker = Speaker::plain(identity);
-    let arrival = Arrival { fault: Some(fault.clone()), ..Arrival::here(identity, &Settings::default()) };
-    let outcome = rank::place(identity, &Job::here(identity, false), arrival, &mut |notice| speaker.tell(notice));
+    let arrival =
+        Arrival { fault: Some(fault.clone()), ..Arrival::here(identity, &Settings::default()) };
+    let outcome = rank::place(identity, &Job::here(identity, false), arrival, &mut |notice| {
+        speaker.tell(notice)
+    });
     outcome.err().unwrap_or(fault).kind as u8
 }
 
@@ -50,9 +53,13 @@ impl Rank<'_> {
         let (settings, program) = (&run.options.settings, run.program());
         if let Some(device) = rank::inherited_device(identity).filter(|_| !run.checks_only) {
             if run.has_flags && identity.local_rank == 0 {
-                self.speaker.tell(Notice::Warning("an outer gpurun has placed this rank already; give the options to that one"));
+                self.speaker.tell(Notice::Warning(
+                    "an outer gpurun has placed this rank already; give the options to that one",
+                ));
             }
-            let started = program.and_then(|program| self.become_program(&program.unwrap_or_default(), device, &[], None));
+            let started = program.and_then(|program| {
+                self.become_program(&program.unwrap_or_default(), device, &[], None)
+            });
             return started.map_err(|fault| self.stop(fault));
         }
 
@@ -73,7 +80,8 @@ impl Rank<'_> {
         match program.filter(|_| !run.checks_only) {
             Some(program) => {
                 let variables = placement.variables(identity, settings);
-                self.become_program(&program, placement.device(), &variables, keeper).map_err(|fault| self.stop(fault))
+                self.become_program(&program, placement.device(), &variables, keeper)
+                    .map_err(|fault| self.stop(fault))
             }
             None => {
                 keeper.into_iter().for_each(resident::see_out);
@@ -101,17 +109,29 @@ impl Rank<'_> {
         if run.checks_only && run.launched {
             return check::send(&records).map_err(|fault| self.stop(fault));
         }
-        match proof::confer(identity, placement, &run.options.settings, records, &mut |notice| self.speaker.tell(notice)) {
+        match proof::confer(identity, placement, &run.options.settings, records, &mut |notice| {
+            self.speaker.tell(notice)
+        }) {
             (Ok(()), _) => Ok(()),
-            (Err(fault), true) if !run.checks_only && placement.present < identity.size => Err(self.end_job(fault)),
+            (Err(fault), true) if !run.checks_only && placement.present < identity.size => {
+                Err(self.end_job(fault))
+            }
             (Err(fault), _) => Err(Stop(fault.kind)),
         }
     }
 
     /// Returns only from a dry run, from a failure, or if this rank has an MPS daemon to see out.
-    fn become_program(&self, program: &Path, device: i32, variables: &[Variable], keeper: Option<Keeper>) -> Result<u8, Fault> {
+    fn become_program(
+        &self,
+        program: &Path,
+        device: i32,
+        variables: &[Variable],
+        keeper: Option<Keeper>,
+    ) -> Result<u8, Fault> {
         let mut words = self.run.command.clone();
-        words[1..].iter_mut().for_each(|word| *word = substitute(word, "{gpurun:device}", &device.to_string()));
+        words[1..]
+            .iter_mut()
+            .for_each(|word| *word = substitute(word, "{gpurun:device}", &device.to_string()));
         if self.run.options.dry_run {
             return show_command(self.run.options.common.json, variables, &words).map(|()| 0);
         }
@@ -129,16 +149,22 @@ fn show_command(as_json: bool, variables: &[Variable], words: &[OsString]) -> Re
     let set = variables.iter().filter_map(|(name, value)| Some((*name, value.as_ref()?)));
     if as_json {
         let command: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-        let environment: std::collections::BTreeMap<_, _> = set.map(|(name, value)| (name, value.to_string_lossy())).collect();
-        return output::out(&format!("{}\n", json!({"format": 1, "environment": environment, "command": command})));
+        let environment: std::collections::BTreeMap<_, _> =
+            set.map(|(name, value)| (name, value.to_string_lossy())).collect();
+        return output::out(&format!(
+            "{}\n",
+            json!({"format": 1, "environment": environment, "command": command})
+        ));
     }
-    let assignments: String = set.map(|(name, value)| format!("{name}={} ", quote(value))).collect();
+    let assignments: String =
+        set.map(|(name, value)| format!("{name}={} ", quote(value))).collect();
     output::out(&format!("{assignments}{}\n", quote_all(words)))
 }
 
 fn substitute(word: &OsStr, pattern: &str, value: &str) -> OsString {
     let (mut rest, mut result) = (word.as_bytes(), Vec::new());
-    while let Some(at) = rest.windows(pattern.len()).position(|window| window == pattern.as_bytes()) {
+    while let Some(at) = rest.windows(pattern.len()).position(|window| window == pattern.as_bytes())
+    {
         result.extend(rest[..at].iter().chain(value.as_bytes()));
         rest = &rest[at + pattern.len()..];
     }

@@ -5,8 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
-use super::Finding;
 use super::Severity::{Fault, Note, Warning};
+use super::{Finding, Machine};
 use crate::driver::{self, DriverError};
 use crate::node::live::{self, Inventory};
 use crate::node::{ComputeMode, GpuIndex};
@@ -15,13 +15,13 @@ use crate::sys::command::{self, quote};
 use crate::sys::{IdSet, file_name, list_dir};
 use crate::units::counted;
 
-pub fn examine(survey: &Survey, arrival: &Arrival) -> Vec<Finding> {
+pub fn examine(survey: &Survey, arrival: &Arrival, machine: &Machine) -> Vec<Finding> {
     let mut findings = Vec::from_iter(permissions());
     match survey.reading(arrival) {
         Some(Ok(inventory)) => {
             findings.extend(libraries(inventory, arrival));
             findings.extend(mask(survey, arrival));
-            findings.extend(gpus(survey, arrival, inventory));
+            findings.extend(gpus(survey, arrival, machine));
         }
         Some(Err(DriverError::NoPermission | DriverError::NoDevice)) if !findings.is_empty() => {}
         Some(Err(error)) => findings.push(no_gpu(error)),
@@ -32,17 +32,32 @@ pub fn examine(survey: &Survey, arrival: &Arrival) -> Vec<Finding> {
 
 /// A cgroup's refusal is `EPERM`, and is the scheduler's intent; `EACCES` is a matter of file modes.
 fn permissions() -> Option<Finding> {
-    let needed = |name: &str| name.strip_prefix("nvidia").is_some_and(|rest| matches!(rest, "ctl" | "-uvm") || rest.parse::<u32>().is_ok());
+    let needed = |name: &str| {
+        name.strip_prefix("nvidia")
+            .is_some_and(|rest| matches!(rest, "ctl" | "-uvm") || rest.parse::<u32>().is_ok())
+    };
     let mut files = list_dir("/dev").into_iter().filter(|path| needed(&file_name(path)));
-    let denied = files.find(|path| access(path, Access::READ_OK | Access::WRITE_OK) == Err(Errno::ACCESS))?;
+    let denied = files
+        .find(|path| access(path, Access::READ_OK | Access::WRITE_OK) == Err(Errno::ACCESS))?;
     let metadata = denied.metadata().ok()?;
     let (mode, group) = (metadata.mode() & 0o777, metadata.gid());
     let cure = match mode & 0o060 == 0o060 && group != 0 {
-        true => format!("ask an administrator for: usermod -aG {group} {}", quote(crate::sys::user_name(crate::sys::uid()))),
+        true => format!(
+            "ask an administrator for: usermod -aG {group} {}",
+            quote(crate::sys::user_name(crate::sys::uid()))
+        ),
         false => format!("ask an administrator for: chmod a+rw {}", denied.display()),
     };
     let finding = Fault.of("device-permissions", "this user may not open the GPU's device files");
-    Some(finding.seen(format!("{} has mode {mode:o}, owner {} and group {group}", denied.display(), metadata.uid())).cure(cure))
+    Some(
+        finding
+            .seen(format!(
+                "{} has mode {mode:o}, owner {} and group {group}",
+                denied.display(),
+                metadata.uid()
+            ))
+            .cure(cure),
+    )
 }
 
 fn unrepaired(trouble: &str, cure: &str) -> Finding {
@@ -57,15 +72,30 @@ fn no_gpu(error: &DriverError) -> Finding {
         DriverError::Unrepaired { trouble, cure } => unrepaired(trouble, cure),
         DriverError::NotLoaded | DriverError::NoLibrary(_) if module.is_none() && on_bus > 0 => {
             let installed = command::find("nvidia-modprobe").is_some();
-            let cure = if installed { "nvidia-modprobe -u -c 0" } else { "ask an administrator to install the driver and run: modprobe nvidia" };
-            Fault.of("module-not-loaded", "the NVIDIA kernel module is not loaded").seen(bus).seen(error).cure(cure)
+            let cure = if installed {
+                "nvidia-modprobe -u -c 0"
+            } else {
+                "ask an administrator to install the driver and run: modprobe nvidia"
+            };
+            Fault
+                .of("module-not-loaded", "the NVIDIA kernel module is not loaded")
+                .seen(bus)
+                .seen(error)
+                .cure(cure)
         }
         DriverError::NotLoaded | DriverError::NoLibrary(_) | DriverError::NoDevice => {
             let has_slurm = command::find("srun").is_some();
-            let cure = if has_slurm { "srun --gres=gpu:1 gpurun doctor  # on a GPU node" } else { "gpurun --cpu-fallback PROGRAM  # or use a GPU machine" };
+            let cure = if has_slurm {
+                "srun --gres=gpu:1 gpurun doctor  # on a GPU node"
+            } else {
+                "gpurun --cpu-fallback PROGRAM  # or use a GPU machine"
+            };
             Fault.of("no-gpu", "there is no NVIDIA GPU here").seen(bus).seen(error).cure(cure)
         }
-        _ => Fault.of("driver-fails", "the NVIDIA driver does not work").seen(error).cure("dmesg | grep NVRM  # for an administrator"),
+        _ => Fault
+            .of("driver-fails", "the NVIDIA driver does not work")
+            .seen(error)
+            .cure("dmesg | grep NVRM  # for an administrator"),
     }
 }
 
@@ -73,7 +103,9 @@ fn libraries(inventory: &Inventory, arrival: &Arrival) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(shim) = &inventory.shim {
         let (trouble, repair) = shim.summary.rsplit_once("; ").unwrap_or((&shim.summary, ""));
-        let finding = Fault.of("driver-mismatch", trouble).seen(format!("gpurun repairs this for its own jobs, {repair}"));
+        let finding = Fault
+            .of("driver-mismatch", trouble)
+            .seen(format!("gpurun repairs this for its own jobs, {repair}"));
         findings.push(finding.cure(r#"eval "$(gpurun shim --env)""#));
     }
     for warning in &inventory.warnings {
@@ -82,8 +114,10 @@ fn libraries(inventory: &Inventory, arrival: &Arrival) -> Vec<Finding> {
     }
     // NVML can work while CUDA does not.
     if let Err(error) = arrival.settings.probe().helper.cuda_devices(inventory.shim.as_ref()) {
-        let no_uvm = std::path::Path::new("/dev/nvidiactl").exists() && !std::path::Path::new("/dev/nvidia-uvm").exists();
-        let finding = Fault.of("cuda-fails", "NVML lists GPUs, but CUDA does not start").seen(&error);
+        let no_uvm = std::path::Path::new("/dev/nvidiactl").exists()
+            && !std::path::Path::new("/dev/nvidia-uvm").exists();
+        let finding =
+            Fault.of("cuda-fails", "NVML lists GPUs, but CUDA does not start").seen(&error);
         findings.push(match error {
             DriverError::NoLibrary(_) => finding.cure("install the driver's libcuda; in a container, start it with GPU support (apptainer --nv)"),
             _ if no_uvm => finding.seen("/dev/nvidia-uvm is missing").cure("nvidia-modprobe -u -c 0"),
@@ -98,39 +132,79 @@ fn mask(survey: &Survey, arrival: &Arrival) -> Option<Finding> {
     let (visible, all) = (survey.visible(arrival).len(), survey.openable(arrival).len());
     let finding = match visible {
         0 => Fault.of("mask-hides-all", "CUDA_VISIBLE_DEVICES hides every GPU"),
-        _ if visible < mask.split(',').count() => Warning.of("mask-cut-short", "an entry of CUDA_VISIBLE_DEVICES names no GPU, and CUDA ignores it and all after it"),
+        _ if visible < mask.split(',').count() => Warning.of(
+            "mask-cut-short",
+            "an entry of CUDA_VISIBLE_DEVICES names no GPU, and CUDA ignores it and all after it",
+        ),
         _ => return None,
     };
-    Some(finding.seen(format!("it is {}, and the GPUs here are {}", quote(mask), IdSet::from_iter(0..all))).cure("unset CUDA_VISIBLE_DEVICES"))
+    Some(
+        finding
+            .seen(format!(
+                "it is {}, and the GPUs here are {}",
+                quote(mask),
+                IdSet::from_iter(0..all)
+            ))
+            .cure("unset CUDA_VISIBLE_DEVICES"),
+    )
 }
 
-fn gpus(survey: &Survey, arrival: &Arrival, inventory: &Inventory) -> Vec<Finding> {
+fn gpus(survey: &Survey, arrival: &Arrival, machine: &Machine) -> Vec<Finding> {
     let node = &survey.node;
     let those = |test: &dyn Fn(GpuIndex) -> bool| {
-        Some(node.gpu_indices().filter(|&gpu| test(gpu)).map(|gpu| gpu.0).collect::<IdSet>()).filter(|set| !set.is_empty())
+        Some(node.gpu_indices().filter(|&gpu| test(gpu)).map(|gpu| gpu.0).collect::<IdSet>())
+            .filter(|set| !set.is_empty())
     };
-    let versions = format!("driver {}, CUDA {}", inventory.driver.as_deref().unwrap_or("unknown"), inventory.cuda.map_or("unknown".into(), |v| v.to_string()));
-    let mut findings = vec![Note.of("gpus", format!("{}, {versions}", counted(node.gpus.len(), "GPU")))];
+    let versions = format!(
+        "driver {}, CUDA {}",
+        machine.driver.as_deref().unwrap_or("unknown"),
+        machine.cuda.map_or("unknown".into(), |v| v.to_string())
+    );
+    let mut findings =
+        vec![Note.of("gpus", format!("{}, {versions}", counted(node.gpus.len(), "GPU")))];
     if let Some(set) = those(&|gpu| node.gpu(gpu).mode == ComputeMode::Prohibited) {
         let severity = if set.len() == node.gpus.len() { Fault } else { Warning };
-        let finding = severity.of("compute-prohibited", format!("GPU {set} admits no process")).seen("its compute mode is Prohibited");
+        let finding = severity
+            .of("compute-prohibited", format!("GPU {set} admits no process"))
+            .seen("its compute mode is Prohibited");
         findings.push(finding.cure("ask an administrator for: nvidia-smi -c DEFAULT"));
     }
     if let Some(set) = those(&|gpu| node.gpu(gpu).mode == ComputeMode::Exclusive) {
-        let finding = Warning.of("compute-exclusive", format!("GPU {set} admits one process at a time")).seen("its compute mode is Exclusive_Process");
+        let finding = Warning
+            .of("compute-exclusive", format!("GPU {set} admits one process at a time"))
+            .seen("its compute mode is Exclusive_Process");
         findings.push(finding.cure("gpurun --mps ...  # for several ranks a GPU"));
     }
-    if let Some(set) = those(&|gpu| survey.health(arrival, node.gpu(gpu)).persistent == Some(false)) {
-        let finding = Warning.of("persistence-off", format!("GPU {set} is initialised anew for each job, which takes seconds")).seen("persistence mode is off");
-        findings.push(finding.cure("ask an administrator for: systemctl enable --now nvidia-persistenced"));
+    if let Some(set) = those(&|gpu| survey.health(arrival, node.gpu(gpu)).persistent == Some(false))
+    {
+        let finding = Warning
+            .of(
+                "persistence-off",
+                format!("GPU {set} is initialised anew for each job, which takes seconds"),
+            )
+            .seen("persistence mode is off");
+        findings.push(
+            finding.cure("ask an administrator for: systemctl enable --now nvidia-persistenced"),
+        );
     }
     if let Some(set) = those(&|gpu| node.gpu(gpu).slice.is_some()) {
-        let finding = Note.of("mig", format!("GPU {set} is a MIG slice, which only its UUID names, and a process can use one"));
+        let finding = Note.of(
+            "mig",
+            format!(
+                "GPU {set} is a MIG slice, which only its UUID names, and a process can use one"
+            ),
+        );
         findings.push(finding.seen("MIG mode is on").cure("gpurun PROGRAM  # sets the UUID"));
     }
     for gpu in node.gpu_indices() {
-        let complaint = |text| Warning.of("gpu-health", format!("GPU {gpu} is in poor health")).seen(format!("it {text}")).cure("gpurun check  # and tell an administrator");
-        findings.extend(survey.health(arrival, node.gpu(gpu)).complaints().into_iter().map(complaint));
+        let complaint = |text| {
+            Warning
+                .of("gpu-health", format!("GPU {gpu} is in poor health"))
+                .seen(format!("it {text}"))
+                .cure("gpurun check  # and tell an administrator")
+        };
+        findings
+            .extend(survey.health(arrival, node.gpu(gpu)).complaints().into_iter().map(complaint));
     }
     findings
 }

@@ -89,8 +89,17 @@ impl Machine {
     /// A finding if `what`, built for CUDA `version`, is of a later major version than the driver runs.
     fn too_old_for(&self, id: &'static str, what: &str, version: CudaVersion) -> Option<Finding> {
         let limit = self.cuda.filter(|limit| limit.major < version.major)?;
-        let finding = Severity::Fault.of(id, format!("{what} is for CUDA {version}, and the driver runs CUDA {} at most", limit.major));
-        Some(finding.seen(format!("driver {} supports CUDA {limit}", self.driver.as_deref().unwrap_or("?"))))
+        let finding = Severity::Fault.of(
+            id,
+            format!(
+                "{what} is for CUDA {version}, and the driver runs CUDA {} at most",
+                limit.major
+            ),
+        );
+        Some(finding.seen(format!(
+            "driver {} supports CUDA {limit}",
+            self.driver.as_deref().unwrap_or("?")
+        )))
     }
 }
 
@@ -100,12 +109,27 @@ pub fn examine(question: &Question) -> Vec<Finding> {
     let arrival = Arrival::here(question.identity, &settings);
     let (mut findings, machine) = match Survey::for_one(&arrival) {
         Ok(survey) => {
-            let inventory: Option<&Inventory> = survey.reading(&arrival).and_then(|reading| reading.as_ref().ok());
-            let gpus = survey.visible(&arrival).into_iter().map(|gpu| survey.node.gpu(gpu).clone()).collect();
-            let machine = Machine { gpus, driver: inventory.and_then(|i| i.driver.clone()), cuda: inventory.and_then(|i| i.cuda) };
-            (driver::examine(&survey, &arrival), machine)
+            let inventory: Option<&Inventory> =
+                survey.reading(&arrival).and_then(|reading| reading.as_ref().ok());
+            let gpus = survey
+                .visible(&arrival)
+                .into_iter()
+                .map(|gpu| survey.node.gpu(gpu).clone())
+                .collect();
+            let cuda =
+                inventory.and_then(|i| settings.probe().helper.cuda_version(i.shim.as_ref()).ok());
+            let machine = Machine { gpus, driver: inventory.and_then(|i| i.driver.clone()), cuda };
+            (driver::examine(&survey, &arrival, &machine), machine)
         }
-        Err(fault) => (vec![Severity::Fault.of("cpus", "the CPUs cannot be read").seen(fault).cure("env | grep HWLOC_")], Machine::default()),
+        Err(fault) => (
+            vec![
+                Severity::Fault
+                    .of("cpus", "the CPUs cannot be read")
+                    .seen(fault)
+                    .cure("env | grep HWLOC_"),
+            ],
+            Machine::default(),
+        ),
     };
     // A job without a GPU explains the driver's finding that there is none, so it goes first.
     findings.splice(0..0, job::examine(question.identity, &machine));

@@ -16,20 +16,56 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
     let linked = |stem: &str| libraries.iter().find(|library| library.name.starts_with(stem));
     let mut findings = Vec::new();
 
-    let missing: Vec<&str> = libraries.iter().filter(|library| library.path.is_none()).map(|library| library.name.as_str()).collect();
+    let missing: Vec<&str> = libraries
+        .iter()
+        .filter(|library| library.path.is_none())
+        .map(|library| library.name.as_str())
+        .collect();
     if !missing.is_empty() {
-        let finding = Fault.of("missing-libraries", format!("{name} cannot start, for lack of {}", missing.join(", "))).seen("the dynamic loader does not find them");
+        let finding = Fault
+            .of(
+                "missing-libraries",
+                format!("{name} cannot start, for lack of {}", missing.join(", ")),
+            )
+            .seen("the dynamic loader does not find them");
         findings.push(finding.cure(where_to_find(missing[0])));
     }
-    if let Some((library, version)) = linked("libcudart.so.").and_then(|library| Some((library, runtime_version(library)?))) {
-        let rebuild = format!("rebuild with CUDA {}, or ask an administrator for a newer driver", machine.cuda.map_or(0, |limit| limit.major));
-        let too_new = machine.too_old_for("runtime-newer", &name, version).map(|finding| finding.seen(format!("it links {}", library.name)).cure(rebuild));
-        findings.push(too_new.unwrap_or_else(|| Note.of("runtime", format!("{name} uses the CUDA {version} runtime"))));
+    if let Some((library, version)) =
+        linked("libcudart.so.").and_then(|library| Some((library, runtime_version(library)?)))
+    {
+        let rebuild = format!(
+            "rebuild with CUDA {}, or ask an administrator for a newer driver",
+            machine.cuda.map_or(0, |limit| limit.major)
+        );
+        let too_new = machine
+            .too_old_for("runtime-newer", &name, version)
+            .map(|finding| finding.seen(format!("it links {}", library.name)).cure(rebuild));
+        findings.push(too_new.unwrap_or_else(|| {
+            Note.of("runtime", format!("{name} uses the CUDA {version} runtime"))
+        }));
     }
-    let own_driver = linking.rpath.iter().map(|folder| folder.join(cuda::LIBRARY)).find(|file| loader::is_loadable(file)).and_then(|file| file.canonicalize().ok());
-    if let Some(file) = own_driver.filter(|file| loader::is_stub(file) || machine.driver.as_ref().is_some_and(|module| loader::version_of(file).is_some_and(|own| own != *module))) {
-        let finding = Fault.of("rpath-driver", format!("the DT_RPATH of {name} leads to a libcuda that is not the driver's")).seen(quote(file));
-        findings.push(finding.cure(format!("patchelf --remove-rpath {name}  # or link with -Wl,--enable-new-dtags")));
+    let own_driver = linking
+        .rpath
+        .iter()
+        .map(|folder| folder.join(cuda::LIBRARY))
+        .find(|file| loader::is_loadable(file))
+        .and_then(|file| file.canonicalize().ok());
+    if let Some(file) = own_driver.filter(|file| {
+        loader::is_stub(file)
+            || machine
+                .driver
+                .as_ref()
+                .is_some_and(|module| loader::version_of(file).is_some_and(|own| own != *module))
+    }) {
+        let finding = Fault
+            .of(
+                "rpath-driver",
+                format!("the DT_RPATH of {name} leads to a libcuda that is not the driver's"),
+            )
+            .seen(quote(file));
+        findings.push(finding.cure(format!(
+            "patchelf --remove-rpath {name}  # or link with -Wl,--enable-new-dtags"
+        )));
     }
     findings.extend(launch::launchers_for(path).map(|(mpi, launchers)| match launchers.is_empty() {
         true => {
@@ -38,27 +74,51 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
         }
         false => Note.of("mpi", format!("{name} uses {mpi}; start it with gpurun -n, or {}", launchers.join(" or "))),
     }));
-    let ranks = question.ranks.or(Some(question.identity.local_size).filter(|&size| size > 1)).or_else(slurm::most_tasks_on_a_node);
+    let ranks = question
+        .ranks
+        .or(Some(question.identity.local_size).filter(|&size| size > 1))
+        .or_else(slurm::most_tasks_on_a_node);
     // Under per-task binding a rank sees only its own GPU, which says nothing about sharing.
-    let gpus = Some(machine.gpus.len()).filter(|&gpus| gpus > 0 && (question.ranks.is_some() || slurm::gpus_per_task().is_none()));
-    if let (Some(library), Some((ranks, gpus))) = (linked("libnccl."), ranks.zip(gpus).filter(|(ranks, gpus)| ranks > gpus)) {
-        let finding = Warning.of("nccl-shared", format!("{name} links NCCL, which fails when ranks share a GPU"));
-        findings.push(finding.seen(format!("{}, and {ranks} ranks for {gpus} GPUs", library.name)).cure(format!("gpurun --ranks-per-gpu 1 {name}")));
+    let gpus = Some(machine.gpus.len())
+        .filter(|&gpus| gpus > 0 && (question.ranks.is_some() || slurm::gpus_per_task().is_none()));
+    if let (Some(library), Some((ranks, gpus))) =
+        (linked("libnccl."), ranks.zip(gpus).filter(|(ranks, gpus)| ranks > gpus))
+    {
+        let finding = Warning
+            .of("nccl-shared", format!("{name} links NCCL, which fails when ranks share a GPU"));
+        findings.push(
+            finding
+                .seen(format!("{}, and {ranks} ranks for {gpus} GPUs", library.name))
+                .cure(format!("gpurun --ranks-per-gpu 1 {name}")),
+        );
     }
     findings
 }
 
 /// From the real file's name where there is one, `libcudart.so.12.9.79`, else from the soname.
 fn runtime_version(library: &Library) -> Option<CudaVersion> {
-    let real = library.path.as_ref().and_then(|path| path.canonicalize().ok()).map(|path| file_name(&path));
-    real.iter().chain([&library.name]).find_map(|name| name.strip_prefix("libcudart.so.")?.parse().ok())
+    let real = library
+        .path
+        .as_ref()
+        .and_then(|path| path.canonicalize().ok())
+        .map(|path| file_name(&path));
+    real.iter()
+        .chain([&library.name])
+        .find_map(|name| name.strip_prefix("libcudart.so.")?.parse().ok())
 }
 
 fn where_to_find(soname: &str) -> String {
-    let prefixes = ["CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).chain(["/usr/local/cuda".into()]);
-    let mut folders = prefixes.flat_map(|prefix| ["lib", "lib64"].map(|name| Path::new(&prefix).join(name)));
+    let prefixes = ["CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"]
+        .into_iter()
+        .filter_map(std::env::var_os)
+        .chain(["/usr/local/cuda".into()]);
+    let mut folders =
+        prefixes.flat_map(|prefix| ["lib", "lib64"].map(|name| Path::new(&prefix).join(name)));
     match folders.find(|folder| loader::is_loadable(&folder.join(soname))) {
-        Some(folder) => format!("export LD_LIBRARY_PATH={}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}", quote(folder)),
+        Some(folder) => format!(
+            "export LD_LIBRARY_PATH={}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}",
+            quote(folder)
+        ),
         None => "load the modules or activate the environment that it was built with".into(),
     }
 }

@@ -12,7 +12,8 @@ use crate::sys::{file_name, reason};
 use crate::units::{Mib, counted};
 
 /// Each framework's module and name.
-const FRAMEWORKS: [(&str, &str); 4] = [("torch", "PyTorch"), ("jax", "JAX"), ("cupy", "CuPy"), ("pycuda", "PyCUDA")];
+const FRAMEWORKS: [(&str, &str); 4] =
+    [("torch", "PyTorch"), ("jax", "JAX"), ("cupy", "CuPy"), ("pycuda", "PyCUDA")];
 
 /// What `probe.py` prints.
 #[derive(Default, Deserialize)]
@@ -44,7 +45,12 @@ pub fn examine(python: &Path, question: &Question, machine: &Machine) -> Vec<Fin
     };
     let findings: Vec<Finding> = FRAMEWORKS.into_iter().filter_map(finding).collect();
     match findings.is_empty() {
-        true => vec![Note.of("python", format!("{} has none of PyTorch, JAX, CuPy and PyCUDA", quote(python)))],
+        true => {
+            vec![Note.of(
+                "python",
+                format!("{} has none of PyTorch, JAX, CuPy and PyCUDA", quote(python)),
+            )]
+        }
         false => findings,
     }
 }
@@ -52,13 +58,25 @@ pub fn examine(python: &Path, question: &Question, machine: &Machine) -> Vec<Fin
 fn ask(python: &Path, module: &str, question: &Question) -> Report {
     let mut probe = Command::new(python);
     // Left alone, JAX would take most of each GPU's memory from the jobs on it.
-    probe.args(["-c", include_str!("probe.py"), module]).env("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
-    let broken = |error: String| Report { installed: true, error: Some(error), ..Report::default() };
+    probe
+        .args(["-c", include_str!("probe.py"), module])
+        .env("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
+    let broken =
+        |error: String| Report { installed: true, error: Some(error), ..Report::default() };
     match command::run(&mut probe, "", question.settings.driver_timeout()) {
         Err(error) => broken(reason(&error)),
-        Ok(output) => output.stdout.lines().rev().find_map(|line| serde_json::from_str(line).ok()).unwrap_or_else(|| {
-            broken(format!("Python ended with {}: {}", output.status, output.stderr.lines().last().unwrap_or_default()))
-        }),
+        Ok(output) => output
+            .stdout
+            .lines()
+            .rev()
+            .find_map(|line| serde_json::from_str(line).ok())
+            .unwrap_or_else(|| {
+                broken(format!(
+                    "Python ended with {}: {}",
+                    output.status,
+                    output.stderr.lines().last().unwrap_or_default()
+                ))
+            }),
     }
 }
 
@@ -66,7 +84,14 @@ fn ask(python: &Path, module: &str, question: &Question) -> Report {
 fn reinstall(python: &Path, module: &str, machine: &Machine) -> String {
     let major = machine.cuda.map_or(12, |version| version.major);
     let package = match module {
-        "torch" => format!("torch --index-url https://download.pytorch.org/whl/cu{major}{}", match major { 11 => 8, 12 => 6, _ => 0 }),
+        "torch" => format!(
+            "torch --index-url https://download.pytorch.org/whl/cu{major}{}",
+            match major {
+                11 => 8,
+                12 => 6,
+                _ => 0,
+            }
+        ),
         "jax" => format!("'jax[cuda{major}]'"),
         "cupy" => format!("cupy-cuda{major}x"),
         other => other.into(),
@@ -75,27 +100,52 @@ fn reinstall(python: &Path, module: &str, machine: &Machine) -> String {
 }
 
 fn judge(report: &Report, name: &str, reinstall: &str, machine: &Machine) -> Finding {
-    let title = format!("{name}{}", report.version.as_ref().map_or(String::new(), |version| format!(" {version}")));
+    let title = format!(
+        "{name}{}",
+        report.version.as_ref().map_or(String::new(), |version| format!(" {version}"))
+    );
     if report.cpu_only {
-        return Fault.of("python-cpu-build", format!("{title} is a CPU-only build")).seen("it was built without CUDA").cure(reinstall);
+        return Fault
+            .of("python-cpu-build", format!("{title} is a CPU-only build"))
+            .seen("it was built without CUDA")
+            .cure(reinstall);
     }
-    let parts = [("CUDA", &report.cuda), ("cuDNN", &report.cudnn)].into_iter().filter_map(|(part, version)| Some(format!("{part} {}", version.as_ref()?)));
+    let parts = [("CUDA", &report.cuda), ("cuDNN", &report.cudnn)]
+        .into_iter()
+        .filter_map(|(part, version)| Some(format!("{part} {}", version.as_ref()?)));
     let described = [title.clone()].into_iter().chain(parts).collect::<Vec<_>>().join(", ");
     if report.devices.is_empty() || report.error.is_some() {
-        let too_new = report.cuda.as_ref().and_then(|cuda| machine.too_old_for("python-cuda-newer", &title, cuda.parse().ok()?));
+        let too_new = report
+            .cuda
+            .as_ref()
+            .and_then(|cuda| machine.too_old_for("python-cuda-newer", &title, cuda.parse().ok()?));
         let mut finding = match too_new {
             Some(finding) => finding.cure(reinstall),
-            None if report.version.is_none() => Fault.of("python-broken", format!("{name} cannot be imported")).cure(reinstall),
-            None if machine.gpus.is_empty() => Fault.of("python-no-gpu", format!("{described} sees no GPU")).cure("first cure the faults above"),
-            None => Fault.of("python-no-gpu", format!("{described} sees no GPU, though gpurun does")).cure(format!("gpurun python ...  # or {reinstall}")),
+            None if report.version.is_none() => {
+                Fault.of("python-broken", format!("{name} cannot be imported")).cure(reinstall)
+            }
+            None if machine.gpus.is_empty() => Fault
+                .of("python-no-gpu", format!("{described} sees no GPU"))
+                .cure("first cure the faults above"),
+            None => Fault
+                .of("python-no-gpu", format!("{described} sees no GPU, though gpurun does"))
+                .cure(format!("gpurun python ...  # or {reinstall}")),
         };
         finding.evidence.push(report.error.clone().unwrap_or("it lists no device".into()));
         return finding;
     }
     let device = |device: &Device| {
-        let capability = device.capability.as_ref().map(|capability| format!("capability {capability}"));
-        let parts = [Some(device.name.clone()), capability, device.memory_bytes.map(|bytes| Mib::from_bytes(bytes).to_string())];
+        let capability =
+            device.capability.as_ref().map(|capability| format!("capability {capability}"));
+        let parts = [
+            Some(device.name.clone()),
+            capability,
+            device.memory_bytes.map(|bytes| Mib::from_bytes(bytes).to_string()),
+        ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     };
-    Finding { evidence: report.devices.iter().map(device).collect(), ..Note.of("python", format!("{described} sees {}", counted(report.devices.len(), "GPU"))) }
+    Finding {
+        evidence: report.devices.iter().map(device).collect(),
+        ..Note.of("python", format!("{described} sees {}", counted(report.devices.len(), "GPU")))
+    }
 }

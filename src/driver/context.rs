@@ -45,7 +45,9 @@ impl<'a> Context<'a> {
         const MPS_ENABLED: c_int = 133;
         let mut value = 0;
         // SAFETY: `value` outlives the call.
-        let asked = unsafe { call!(self.cuda, cuDeviceGetAttribute(&mut value => *mut c_int, MPS_ENABLED => c_int, self.device => c_int)) };
+        let asked = unsafe {
+            call!(self.cuda, cuDeviceGetAttribute(&mut value => *mut c_int, MPS_ENABLED => c_int, self.device => c_int))
+        };
         asked.ok().map(|()| value != 0)
     }
 
@@ -73,14 +75,18 @@ impl<'a> Context<'a> {
     pub fn upload(&self, to: &Buffer, from: &[u32]) -> Result<()> {
         let bytes = 4 * from.len().min(to.words);
         // SAFETY: both sides hold `bytes`, and the call returns only once it has read them.
-        unsafe { call!(self.cuda, cuMemcpyHtoD_v2(to.address => u64, from.as_ptr() => *const u32, bytes => usize)) }
+        unsafe {
+            call!(self.cuda, cuMemcpyHtoD_v2(to.address => u64, from.as_ptr() => *const u32, bytes => usize))
+        }
     }
 
     /// Copies from the device, as much as fits.
     pub fn download(&self, to: &mut [u32], from: &Buffer) -> Result<()> {
         let bytes = 4 * to.len().min(from.words);
         // SAFETY: both sides hold `bytes`, and the call returns only once it has written them.
-        unsafe { call!(self.cuda, cuMemcpyDtoH_v2(to.as_mut_ptr() => *mut u32, from.address => u64, bytes => usize)) }
+        unsafe {
+            call!(self.cuda, cuMemcpyDtoH_v2(to.as_mut_ptr() => *mut u32, from.address => u64, bytes => usize))
+        }
     }
 
     /// Has the driver compile PTX, and finds a kernel in it.
@@ -98,8 +104,15 @@ impl<'a> Context<'a> {
     ///
     /// # Safety
     /// The kernel's parameters must be exactly these buffers, and it must stay inside them.
-    pub unsafe fn launch(&self, kernel: &Kernel, blocks: u32, threads: u32, buffers: &[&Buffer]) -> Result<()> {
-        let parameters: Vec<*const u64> = buffers.iter().map(|buffer| &raw const buffer.address).collect();
+    pub unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        blocks: u32,
+        threads: u32,
+        buffers: &[&Buffer],
+    ) -> Result<()> {
+        let parameters: Vec<*const u64> =
+            buffers.iter().map(|buffer| &raw const buffer.address).collect();
         let none: Handle = std::ptr::null_mut();
         // SAFETY: the driver copies the parameters during the call; the caller vouches for the rest.
         unsafe {

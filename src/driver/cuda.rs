@@ -10,7 +10,7 @@ use std::path::Path;
 use libloading::Library;
 use serde::{Deserialize, Serialize};
 
-use super::{DriverError, Ordinal, PciAddress, Uuid};
+use super::{CudaVersion, DriverError, Ordinal, PciAddress, Uuid};
 use crate::units::Mib;
 
 /// The library's soname.
@@ -47,14 +47,26 @@ pub struct CudaDevice {
 impl Cuda {
     /// Loads the library in `folder`, or else the one that the dynamic loader finds, and starts it.
     pub fn open(folder: Option<&Path>) -> Result<Cuda, DriverError> {
+        let cuda = Cuda::load(folder)?;
+        // SAFETY: no pointers.
+        unsafe { call!(cuda, cuInit(0 => c_uint)) }?;
+        Ok(cuda)
+    }
+
+    /// The newest CUDA that the driver runs. It answers even where it cannot start.
+    pub fn version() -> Result<CudaVersion, DriverError> {
+        let (cuda, mut number) = (Cuda::load(None)?, 0);
+        // SAFETY: `number` outlives the call.
+        unsafe { call!(cuda, cuDriverGetVersion(&mut number => *mut c_int)) }?;
+        Ok(CudaVersion::from_number(number as u32))
+    }
+
+    fn load(folder: Option<&Path>) -> Result<Cuda, DriverError> {
         let path = folder.map_or(LIBRARY.into(), |folder| folder.join(LIBRARY));
         // SAFETY: the driver's initialisers are meant to run on being loaded this way.
         let library =
             unsafe { Library::new(path) }.map_err(|_| DriverError::NoLibrary(LIBRARY.into()))?;
-        let cuda = Cuda(ManuallyDrop::new(library));
-        // SAFETY: no pointers.
-        unsafe { call!(cuda, cuInit(0 => c_uint)) }?;
-        Ok(cuda)
+        Ok(Cuda(ManuallyDrop::new(library)))
     }
 
     /// # Safety

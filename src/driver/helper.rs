@@ -8,10 +8,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::DriverError;
 use super::cuda::{Cuda, CudaDevice};
 use super::nvml::Nvml;
 use super::shim::Shim;
+use super::{CudaVersion, DriverError};
 use crate::sys::{self, command};
 
 /// Starts gpurun again, to answer one question.
@@ -25,6 +25,7 @@ pub struct Helper {
 pub fn answer(question: &str) -> Option<String> {
     match question {
         "cuda-devices" => Some(reply(&Cuda::open(None).and_then(|cuda| cuda.devices()))),
+        "cuda-version" => Some(reply(&Cuda::version())),
         "start-nvml" => Some(reply(&Nvml::open(None).map(drop))),
         _ => None,
     }
@@ -44,20 +45,41 @@ impl Helper {
         })
     }
 
+    /// The newest CUDA that the driver runs.
+    pub fn cuda_version(&self, shim: Option<&Shim>) -> Result<CudaVersion, DriverError> {
+        self.ask("cuda-version", "", |child| {
+            _ = child.envs(shim.map(Shim::variables).unwrap_or_default())
+        })
+    }
+
     /// Whether NVML starts under a shim.
     pub fn start_nvml(&self, shim: &Shim) -> Result<(), DriverError> {
         self.ask("start-nvml", "", |child| _ = child.envs(shim.variables()))
     }
 
     /// Runs `gpurun --internal=QUESTION` with `input`, in the environment that `prepare` gives it.
-    pub fn ask<T: DeserializeOwned>(&self, question: &str, input: &str, prepare: impl FnOnce(&mut Command)) -> Result<T, DriverError> {
+    pub fn ask<T: DeserializeOwned>(
+        &self,
+        question: &str,
+        input: &str,
+        prepare: impl FnOnce(&mut Command),
+    ) -> Result<T, DriverError> {
         let mut child = Command::new(sys::OWN_EXECUTABLE);
         prepare(child.arg(format!("--internal={question}")));
-        let output = command::run(&mut child, input, self.limit).map_err(|error| match error.kind() {
-            ErrorKind::TimedOut => DriverError::TimedOut(self.limit),
-            _ => DriverError::Other(format!("cannot start a helper process: {}", sys::reason(&error))),
-        })?;
+        let output =
+            command::run(&mut child, input, self.limit).map_err(|error| match error.kind() {
+                ErrorKind::TimedOut => DriverError::TimedOut(self.limit),
+                _ => DriverError::Other(format!(
+                    "cannot start a helper process: {}",
+                    sys::reason(&error)
+                )),
+            })?;
         let answer = output.stdout.lines().rev().find_map(|line| serde_json::from_str(line).ok());
-        answer.unwrap_or_else(|| Err(DriverError::Other(format!("the NVIDIA driver crashed the process that used it ({})", output.status))))
+        answer.unwrap_or_else(|| {
+            Err(DriverError::Other(format!(
+                "the NVIDIA driver crashed the process that used it ({})",
+                output.status
+            )))
+        })
     }
 }

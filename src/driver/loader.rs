@@ -20,14 +20,19 @@ pub fn is_loadable(path: &Path) -> bool {
         // The magic number, word size and byte order; then the processor.
         Some([&bytes[..6], &bytes[18..]].concat())
     };
-    path.is_file() && header(path).is_some_and(|own| Some(own) == header(crate::sys::OWN_EXECUTABLE.as_ref()))
+    path.is_file()
+        && header(path).is_some_and(|own| Some(own) == header(crate::sys::OWN_EXECUTABLE.as_ref()))
 }
 
 /// Every file that could serve `soname`, in the loader's order.
 pub fn candidates(soname: &str) -> impl Iterator<Item = PathBuf> {
-    let in_folders = move |folders: Vec<PathBuf>| folders.into_iter().map(move |folder| folder.join(soname));
+    let in_folders =
+        move |folders: Vec<PathBuf>| folders.into_iter().map(move |folder| folder.join(soname));
     let cached = std::iter::once_with(move || cached(soname).unwrap_or_default()).flatten();
-    in_folders(command::search_path("LD_LIBRARY_PATH")).chain(cached).chain(in_folders(system_folders())).filter(|path| is_loadable(path))
+    in_folders(command::search_path("LD_LIBRARY_PATH"))
+        .chain(cached)
+        .chain(in_folders(system_folders()))
+        .filter(|path| is_loadable(path))
 }
 
 /// The file that would serve `soname`, with links followed.
@@ -41,10 +46,19 @@ fn cached(soname: &str) -> Option<Vec<PathBuf>> {
     let file = std::fs::read("/etc/ld.so.cache").ok()?;
     // Older systems put a table of another format first.
     let cache = &file[file.windows(MAGIC.len()).position(|window| window == MAGIC)?..];
-    let number = |at: usize| Some(u32::from_ne_bytes(cache.get(at..at + 4)?.try_into().ok()?) as usize);
-    let text = |at: usize| std::ffi::CStr::from_bytes_until_nul(cache.get(number(at)?..)?).ok()?.to_str().ok();
+    let number =
+        |at: usize| Some(u32::from_ne_bytes(cache.get(at..at + 4)?.try_into().ok()?) as usize);
+    let text = |at: usize| {
+        std::ffi::CStr::from_bytes_until_nul(cache.get(number(at)?..)?).ok()?.to_str().ok()
+    };
     let entries = (0..number(MAGIC.len())?.min(cache.len() / 24)).map(|i| 48 + 24 * i);
-    Some(entries.filter(|entry| text(entry + 4) == Some(soname)).filter_map(|entry| text(entry + 8)).map(PathBuf::from).collect())
+    Some(
+        entries
+            .filter(|entry| text(entry + 4) == Some(soname))
+            .filter_map(|entry| text(entry + 8))
+            .map(PathBuf::from)
+            .collect(),
+    )
 }
 
 /// The 570.172.08 of `libcuda.so.570.172.08`.

@@ -124,7 +124,9 @@ impl Health {
         use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
         Health {
             lanes: device.current_pcie_link_width().ok().zip(device.max_pcie_link_width().ok()),
-            ecc_errors: device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile).ok(),
+            ecc_errors: device
+                .total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)
+                .ok(),
             persistent: device.is_in_persistent_mode().ok(),
         }
     }
@@ -132,8 +134,12 @@ impl Health {
     /// What is wrong, each as the rest of a sentence about the GPU.
     pub fn complaints(&self) -> Vec<String> {
         let narrow = self.lanes.filter(|&(used, possible)| used < possible && used > 0);
-        let link = narrow.map(|(used, possible)| format!("has a degraded PCIe link: x{used} of x{possible}"));
-        let memory = self.ecc_errors.filter(|&count| count > 0).map(|count| format!("has had uncorrected ECC errors: {count}"));
+        let link = narrow
+            .map(|(used, possible)| format!("has a degraded PCIe link: x{used} of x{possible}"));
+        let memory = self
+            .ecc_errors
+            .filter(|&count| count > 0)
+            .map(|count| format!("has had uncorrected ECC errors: {count}"));
         link.into_iter().chain(memory).collect()
     }
 }

@@ -9,11 +9,14 @@ use crate::sys::read_value;
 
 /// The loaded kernel module's version. It stays text, because its leading zeros matter.
 pub fn module_version() -> Option<String> {
-    read_value("/proc/driver/nvidia/version").and_then(|banner| in_banner(&banner)).or_else(|| in_banner(&read_value("/sys/module/nvidia/version")?))
+    read_value("/proc/driver/nvidia/version")
+        .and_then(|banner| in_banner(&banner))
+        .or_else(|| in_banner(&read_value("/sys/module/nvidia/version")?))
 }
 
 fn in_banner(banner: &str) -> Option<String> {
-    let is_version = |word: &&str| word.contains('.') && word.split('.').all(|part| part.parse::<u32>().is_ok());
+    let is_version =
+        |word: &&str| word.contains('.') && word.split('.').all(|part| part.parse::<u32>().is_ok());
     banner.lines().next()?.split_whitespace().find(is_version).map(str::to_owned)
 }
 
@@ -69,7 +72,11 @@ mod tests {
     #[test]
     fn both_kinds_of_module_give_their_version() {
         let closed = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  580.173.02  Tue Jun 23\nGCC version: 12.2.0";
-        let open = "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.142  Release Build";
-        assert_eq!([in_banner(closed), in_banner(open)], [Some("580.173.02".into()), Some("580.142".into())]);
+        let open =
+            "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.142  Release Build";
+        assert_eq!(
+            [in_banner(closed), in_banner(open)],
+            [Some("580.173.02".into()), Some("580.142".into())]
+        );
     }
 }

@@ -45,7 +45,11 @@ pub(super) fn launch(
 
 /// Runs `ranks` copies of a command, and returns the status of the first that fails, which ends
 /// the others. Standard input goes to rank 0, unless the output is to be `collected`.
-pub fn run(command: &[OsString], ranks: usize, collected: Option<&std::fs::File>) -> Result<u8, Fault> {
+pub fn run(
+    command: &[OsString],
+    ranks: usize,
+    collected: Option<&std::fs::File>,
+) -> Result<u8, Fault> {
     let signals = Signals::hold();
     let me = ProcessId::current().to_string();
     let mut running: Vec<Child> = Vec::new();
@@ -60,8 +64,9 @@ pub fn run(command: &[OsString], ranks: usize, collected: Option<&std::fs::File>
         if rank > 0 || collected.is_some() {
             process.stdin(Stdio::null());
         }
-        let redirected = collected.map_or(Ok(()), |file| file.try_clone().map(|file| _ = process.stdout(file)));
-match redirected.and_then(|()| signals.spawn(&mut process, Signal::KILL)) {
+        let redirected =
+            collected.map_or(Ok(()), |file| file.try_clone().map(|file| _ = process.stdout(file)));
+        match redirected.and_then(|()| signals.spawn(&mut process, Signal::KILL)) {
             Ok(child) => running.push(child),
             Err(error) => {
                 outcome = Err(Fault::failed(format!(

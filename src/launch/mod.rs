@@ -82,8 +82,12 @@ pub fn launchers_for(program: &Path) -> Option<(String, Vec<String>)> {
     let flavour = Flavour::of(program);
     let Flavour::Known(mpi) = &flavour else { return None };
     let mpirun = Mpirun::find(&flavour).map(|mpirun| command::quote(mpirun.path));
-    let plugin = command::find("srun").and_then(|srun| slurm::choose_plugin(&srun, &flavour).ok()?);
-    Some((mpi.family.to_string(), mpirun.into_iter().chain(plugin.map(|name| format!("srun --mpi={name}"))).collect()))
+    let plugin =
+        command::find("srun").and_then(|srun| slurm::choose_plugin(&srun, &flavour).ok()?);
+    Some((
+        mpi.family.to_string(),
+        mpirun.into_iter().chain(plugin.map(|name| format!("srun --mpi={name}"))).collect(),
+    ))
 }
 
 /// What is to be launched.

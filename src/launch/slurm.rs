@@ -39,10 +39,28 @@ pub fn most_tasks_on_a_node() -> Option<usize> {
     counts(&var("SLURM_TASKS_PER_NODE")?)?.into_iter().max()
 }
 
+/// How many GPUs the job that we are in has on this node.
+pub fn gpus_on_this_node() -> Option<usize> {
+    let here = var("SLURMD_NODENAME")?;
+    Allocation::current()?
+        .gpus_by_host()
+        .ok()?
+        .into_iter()
+        .find(|(host, _)| *host == here)
+        .map(|(_, gpus)| gpus)
+}
+
 /// Whether the job that we are in has any GPU; `None` if Slurm cannot be asked.
 pub fn job_has_gpus() -> Option<bool> {
-    let job = command::stdout(Command::new("scontrol").args(["--details", "show", "job", &var("SLURM_JOB_ID")?]), LIMIT)?;
-    Some(job.split_whitespace().filter_map(|field| field.split_once("GRES=")).any(|(_, kinds)| ["gpu", "mps", "shard"].iter().any(|kind| kinds.contains(kind))))
+    let job = command::stdout(
+        Command::new("scontrol").args(["--details", "show", "job", &var("SLURM_JOB_ID")?]),
+        LIMIT,
+    )?;
+    Some(
+        job.split_whitespace()
+            .filter_map(|field| field.split_once("GRES="))
+            .any(|(_, kinds)| ["gpu", "mps", "shard"].iter().any(|kind| kinds.contains(kind))),
+    )
 }
 
 /// `SLURM_GPUS_PER_TASK`, which may carry a type, as in `a100:2`.
@@ -187,7 +205,7 @@ pub(super) fn command(
             || layout.ranks > allocation.cpus.iter().sum::<usize>();
         args.extend(too_many.then(|| "--overcommit".into()));
         let resized = allocation.tasks() != Some(layout.ranks);
-args.extend(all_gpus().filter(|_| resized).map(OsString::from));
+        args.extend(all_gpus().filter(|_| resized).map(OsString::from));
         launch.variables = stale_variables(resized, !layout.hosts.is_empty());
         launch.rank_options.extend(narrowed_mask().map(|mask| format!("--gpu-ids={mask}").into()));
     }
@@ -221,7 +239,8 @@ fn stale_variables(resized: bool, explicit_hosts: bool) -> Vec<(OsString, Option
         let among = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
         (in_step && among(&of_outer_step))
             || (resized && among(&per_task))
-            || (explicit_hosts && among(&["SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_"]))
+            || (explicit_hosts
+                && among(&["SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_"]))
     };
     std::env::vars_os()
         .filter(|(name, _)| name.to_str().is_some_and(stale))

@@ -62,6 +62,8 @@ pub fn sweep() {
 }
 
 fn sweep_in(parent: &str) {
-    let ours = sys::list_dir(parent).into_iter().filter(|path| sys::file_name(path).starts_with(&prefix()));
+    let ours = sys::list_dir(parent)
+        .into_iter()
+        .filter(|path| sys::file_name(path).starts_with(&prefix()));
     ours.for_each(|path| drop(Folder::lock(path)));
 }

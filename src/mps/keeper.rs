@@ -46,19 +46,28 @@ impl Keeper {
     /// Starts a keeper, and returns it with the daemon's folder once that answers.
     pub fn start(order: &Order) -> Result<(Keeper, PathBuf), Fault> {
         let me = ProcessId::current();
-        let order = Order { ranks: order.ranks.iter().copied().filter(|&rank| rank != me).collect(), ..order.clone() };
+        let order = Order {
+            ranks: order.ranks.iter().copied().filter(|&rank| rank != me).collect(),
+            ..order.clone()
+        };
         let launch = || {
             let (mut line, far_end) = Channel::pair()?;
             let mut command = Command::new(sys::OWN_EXECUTABLE);
-            command.arg0("gpurun").arg("--internal=mps-keeper").envs(order.variables.iter().cloned());
-            let process = command.stdin(far_end).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+            command
+                .arg0("gpurun")
+                .arg("--internal=mps-keeper")
+                .envs(order.variables.iter().cloned());
+            let process =
+                command.stdin(far_end).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
             drop(command);
             line.send(&order, PATIENCE)?;
             let answer: Result<PathBuf, String> = line.receive(order.limit + PATIENCE)?;
             io::Result::Ok(answer.map(|folder| (Keeper { process, line }, folder)))
         };
         let started = launch().unwrap_or_else(|error| Err(sys::reason(&error)));
-        started.map_err(|cause| Fault::failed(format!("the MPS daemon did not start: {cause}; run without --mps")))
+        started.map_err(|cause| {
+            Fault::failed(format!("the MPS daemon did not start: {cause}; run without --mps"))
+        })
     }
 
     /// Says that this rank's program has ended. The keeper ends once the others' have too.
@@ -72,7 +81,11 @@ impl Keeper {
 pub fn keep() -> io::Result<()> {
     // Launchers signal a rank's whole process group, and wait for every holder of its descriptors.
     let _ = rustix::process::setsid();
-    for fd in sys::list_dir("/proc/self/fd").iter().filter_map(|path| sys::file_name(path).parse().ok()).filter(|&fd| fd > 2) {
+    for fd in sys::list_dir("/proc/self/fd")
+        .iter()
+        .filter_map(|path| sys::file_name(path).parse().ok())
+        .filter(|&fd| fd > 2)
+    {
         // SAFETY: this process has just started, so nothing in it owns an inherited descriptor.
         unsafe { libc::close(fd) };
     }

@@ -26,7 +26,9 @@ pub const PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
 /// The folder of a daemon that this process's CUDA would join unasked: the site's, Slurm's, or an
 /// outer job's. gpurun uses such a daemon and never stops it.
 pub fn running_daemon() -> Option<PathBuf> {
-    let folder = std::env::var_os(PIPE_VARIABLE).filter(|path| !path.is_empty()).map_or("/tmp/nvidia-mps".into(), PathBuf::from);
+    let folder = std::env::var_os(PIPE_VARIABLE)
+        .filter(|path| !path.is_empty())
+        .map_or("/tmp/nvidia-mps".into(), PathBuf::from);
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None).ok()?;
     let answer = net::connect(&socket, &SocketAddrUnix::new(folder.join("control")).ok()?);
@@ -36,11 +38,17 @@ pub fn running_daemon() -> Option<PathBuf> {
 /// Whether the daemon that this process would join lists `pid` among its clients.
 pub fn has_client(pid: u32) -> bool {
     let ask = |request: String| {
-        let answer = command::run(&mut std::process::Command::new(CONTROL), &request, std::time::Duration::from_secs(10));
+        let answer = command::run(
+            &mut std::process::Command::new(CONTROL),
+            &request,
+            std::time::Duration::from_secs(10),
+        );
         let text = answer.map(|output| output.stdout).unwrap_or_default();
         text.split_whitespace().filter_map(|word| word.parse().ok()).collect::<Vec<u32>>()
     };
-    ask("get_server_list\n".into()).iter().any(|server| ask(format!("get_client_list {server}\n")).contains(&pid))
+    ask("get_server_list\n".into())
+        .iter()
+        .any(|server| ask(format!("get_client_list {server}\n")).contains(&pid))
 }
 
 /// How many clients one GPU takes under a driver.

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Notice, Planned};
 use super::arrival::{Arrival, Job};
 use super::sharing::{self, Source};
 use super::survey::Survey;
+use super::{Notice, Planned};
 use crate::broker::{self, Claim, Store, Users};
 use crate::fault::Fault;
 use crate::node::Node;
@@ -29,7 +29,13 @@ impl Admitted {
     /// What there is to show of it.
     pub fn into_planned(self, arrivals: &[Arrival]) -> Planned {
         let local_ranks = arrivals.iter().map(|arrival| arrival.local_rank).collect();
-        Planned { node: self.survey.node, plan: self.plan, local_ranks, mps: self.mps != Source::Nowhere, warnings: self.warnings }
+        Planned {
+            node: self.survey.node,
+            plan: self.plan,
+            local_ranks,
+            mps: self.mps != Source::Nowhere,
+            warnings: self.warnings,
+        }
     }
 }
 
@@ -42,36 +48,64 @@ pub fn admit(
     read: &mut dyn FnMut() -> Result<Survey, Fault>,
     tell: &mut dyn FnMut(Notice),
 ) -> Result<Admitted, Fault> {
-    let patience = own.settings.wait_for_gpu.filter(|_| !job.preview && own.settings.topology.is_none());
+    let patience =
+        own.settings.wait_for_gpu.filter(|_| !job.preview && own.settings.topology.is_none());
     if patience.is_some() && job.size > job.local_size {
-        return Err(Fault::usage("--wait-for-gpu is for jobs on one node, as the others would hold their GPUs meanwhile; drop it"));
+        return Err(Fault::usage(
+            "--wait-for-gpu is for jobs on one node, as the others would hold their GPUs meanwhile; drop it",
+        ));
     }
     let (start, mut last_told) = (Instant::now(), None::<(String, Instant)>);
     loop {
         let survey = read()?;
         let (ranks, mut policy, mut warnings) = survey.request(arrivals, job)?;
         let source = sharing::available(&survey, own)?;
-        (policy.mps, policy.shares_server) = (source != Source::Nowhere, source == Source::Existing);
+        (policy.mps, policy.shares_server) =
+            (source != Source::Nowhere, source == Source::Existing);
         let users = Users::of(&survey.node);
-        let mut store = (!survey.is_saved()).then(|| if job.preview { Store::open() } else { Store::lock() });
-        let neighbours = broker::neighbours(&survey.node, &users, &store.as_mut().map(Store::claims).unwrap_or_default());
+        let mut store =
+            (!survey.is_saved()).then(|| if job.preview { Store::open() } else { Store::lock() });
+        let neighbours = broker::neighbours(
+            &survey.node,
+            &users,
+            &store.as_mut().map(Store::claims).unwrap_or_default(),
+        );
 
         let time_left = patience.and_then(|limit| limit.checked_sub(start.elapsed()));
-        if let Some((left, reason)) = time_left.and_then(|left| Some((left, reason_to_wait(&survey.node, &ranks, &policy, &neighbours)?))) {
+        if let Some((left, reason)) = time_left.and_then(|left| {
+            Some((left, reason_to_wait(&survey.node, &ranks, &policy, &neighbours)?))
+        }) {
             drop(store);
-            if last_told.as_ref().is_none_or(|(told, time)| *told != reason && time.elapsed() > Duration::from_secs(60)) {
-                tell(Notice::Note(&format!("waiting up to {} s for a GPU: {reason}", left.as_secs_f64().ceil())));
+            if last_told.as_ref().is_none_or(|(told, time)| {
+                *told != reason && time.elapsed() > Duration::from_secs(60)
+            }) {
+                tell(Notice::Note(&format!(
+                    "waiting up to {} s for a GPU: {reason}",
+                    left.as_secs_f64().ceil()
+                )));
                 last_told = Some((reason, Instant::now()));
             }
             // Without persistence mode each look starts the driver, so a long wait looks less often.
-            std::thread::sleep((start.elapsed() / 20).clamp(Duration::from_millis(250), Duration::from_secs(5)).min(left));
+            std::thread::sleep(
+                (start.elapsed() / 20)
+                    .clamp(Duration::from_millis(250), Duration::from_secs(5))
+                    .min(left),
+            );
             continue;
         }
-        let plan = plan::plan(&survey.node, &ranks, &policy, &neighbours).map_err(|error| match (&last_told, patience) {
-            (Some(_), Some(limit)) => Fault::failed(format!("gave up after {limit:?}: {}; give --wait-for-gpu more time", error.cause())),
-            (None, Some(_)) if matches!(error, PlanError::NoRoom { .. }) => Fault::failed(format!("{}, and waiting cannot help; ask for less", error.cause())),
-            _ => Fault::failed(error),
-        })?;
+        let plan =
+            plan::plan(&survey.node, &ranks, &policy, &neighbours).map_err(|error| {
+                match (&last_told, patience) {
+                    (Some(_), Some(limit)) => Fault::failed(format!(
+                        "gave up after {limit:?}: {}; give --wait-for-gpu more time",
+                        error.cause()
+                    )),
+                    (None, Some(_)) if matches!(error, PlanError::NoRoom { .. }) => Fault::failed(
+                        format!("{}, and waiting cannot help; ask for less", error.cause()),
+                    ),
+                    _ => Fault::failed(error),
+                }
+            })?;
         warnings.extend(plan.concerns.iter().map(ToString::to_string));
         let mps = sharing::needed(source, &survey, own, &plan, &mut warnings)?;
         let claims = if job.preview { Vec::new() } else { claims(&survey.node, arrivals, &plan) };
@@ -81,7 +115,12 @@ pub fn admit(
 }
 
 /// Why the job does not fit now, provided that it would on the empty node.
-fn reason_to_wait(node: &Node, ranks: &[Rank], policy: &Policy, neighbours: &Neighbours) -> Option<String> {
+fn reason_to_wait(
+    node: &Node,
+    ranks: &[Rank],
+    policy: &Policy,
+    neighbours: &Neighbours,
+) -> Option<String> {
     let policy = Policy { cpu_fallback: false, ..policy.clone() };
     let misfit = |planned: Result<Plan, PlanError>| match planned {
         Ok(plan) => plan.concerns.iter().find_map(|concern| match concern {
@@ -102,7 +141,11 @@ fn claims(node: &Node, arrivals: &[Arrival], plan: &Plan) -> Vec<Claim> {
         namespace: arrival.namespace,
         gpus: seat.gpus.iter().filter_map(|&gpu| node.gpu(gpu).uuid.clone()).collect(),
         need_mib: arrival.settings.gpu_mem,
-        cpus: arrival.settings.cores.filter(|_| arrival.settings.bind != super::BindChoice::None).map(|_| seat.cpus.clone()),
+        cpus: arrival
+            .settings
+            .cores
+            .filter(|_| arrival.settings.bind != super::BindChoice::None)
+            .map(|_| seat.cpus.clone()),
     };
     arrivals.iter().zip(&plan.seats).map(claim).collect()
 }

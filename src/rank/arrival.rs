@@ -53,7 +53,7 @@ impl Arrival {
             local_rank: identity.local_rank,
             process: ProcessId::current(),
             namespace: crate::sys::process::namespace(),
-settings: settings.clone(),
+            settings: settings.clone(),
             program: None,
             fault: cpus.clone().err(),
             cpus: cpus.unwrap_or_default(),
@@ -103,13 +103,12 @@ pub struct Job {
 impl Job {
     /// The launch that the calling process is part of.
     pub fn here(identity: &Identity, launched: bool) -> Job {
-        
         Job {
             launcher: identity.launcher,
             launcher_pid: identity.launcher_pid,
             launched,
             preview: false,
-size: identity.size,
+            size: identity.size,
             local_size: identity.local_size,
             cpus_per_task: number_var("SLURM_CPUS_PER_TASK"),
             gpus_per_task: slurm::gpus_per_task(),

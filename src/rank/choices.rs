@@ -37,7 +37,9 @@ impl FromStr for ThreadShare {
     fn from_str(text: &str) -> Result<ThreadShare, String> {
         match text {
             "auto" => Ok(ThreadShare::Auto),
-            _ => parse_count(text.trim_end_matches('%'), 100).map(ThreadShare::Percent).map_err(|cure| format!("{cure}, or auto")),
+            _ => parse_count(text.trim_end_matches('%'), 100)
+                .map(ThreadShare::Percent)
+                .map_err(|cure| format!("{cure}, or auto")),
         }
     }
 }

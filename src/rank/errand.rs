@@ -33,17 +33,27 @@ pub fn reading_limit(arrival: &Arrival) -> Duration {
 }
 
 fn lost(error: std::io::Error) -> Fault {
-    Fault::failed(format!("a rank with GPUs of its own ended or hung before the job could start ({error})"))
+    Fault::failed(format!(
+        "a rank with GPUs of its own ended or hung before the job could start ({error})"
+    ))
 }
 
 impl Delegates {
     /// Reads every view, all at the same time.
-    pub fn read_gpus(&mut self, own: &Arrival, arrivals: &[Arrival]) -> Result<Vec<(String, Reading)>, Fault> {
-        let need_order = |view: &str| arrivals.iter().any(|arrival| arrival.view == view && survey::needs_cuda_order(arrival));
+    pub fn read_gpus(
+        &mut self,
+        own: &Arrival,
+        arrivals: &[Arrival],
+    ) -> Result<Vec<(String, Reading)>, Fault> {
+        let need_order = |view: &str| {
+            arrivals.iter().any(|arrival| arrival.view == view && survey::needs_cuda_order(arrival))
+        };
         for (view, line) in &mut self.lines {
-            line.send(&Errand::ReadGpus { need_order: need_order(view) }, PATIENCE).map_err(lost)?;
+            line.send(&Errand::ReadGpus { need_order: need_order(view) }, PATIENCE)
+                .map_err(lost)?;
         }
-        let mut views = vec![(own.view.clone(), survey::read_gpus(&own.settings, need_order(&own.view)))];
+        let mut views =
+            vec![(own.view.clone(), survey::read_gpus(&own.settings, need_order(&own.view)))];
         for (view, line) in &mut self.lines {
             views.push((view.clone(), line.receive(reading_limit(own)).map_err(lost)?));
         }
@@ -52,7 +62,9 @@ impl Delegates {
 
     /// Has an MPS daemon started in a view, and returns its folder.
     pub fn start_mps(&mut self, view: &str, order: &Order) -> Result<PathBuf, Fault> {
-        let Some((_, line)) = self.lines.iter_mut().find(|(known, _)| known == view) else { return start(order, &mut self.keeper) };
+        let Some((_, line)) = self.lines.iter_mut().find(|(known, _)| known == view) else {
+            return start(order, &mut self.keeper);
+        };
         line.send(&Errand::StartMps(order.clone()), PATIENCE).map_err(lost)?;
         line.receive(order.limit + PATIENCE * 2).map_err(lost)?
     }
@@ -70,7 +82,9 @@ pub fn serve(mut line: Channel, own: &Arrival, limit: Duration) -> Option<Keeper
     while let Ok(errand) = line.receive(limit) {
         // If the host has gone, the wait for its answer says so.
         let _ = match errand {
-            Errand::ReadGpus { need_order } => line.send(&survey::read_gpus(&own.settings, need_order), PATIENCE),
+            Errand::ReadGpus { need_order } => {
+                line.send(&survey::read_gpus(&own.settings, need_order), PATIENCE)
+            }
             Errand::StartMps(order) => line.send(&start(&order, &mut keeper), PATIENCE),
         };
     }

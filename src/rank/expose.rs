@@ -83,8 +83,12 @@ pub fn name(
         || matches!(survey.reading(arrival), Some(Ok(inventory)) if inventory.incomplete);
 
     let (entries, by_index) = match (arrival.settings.ids, indices, uuids) {
-        (IdForm::Index, ..) if with_mps => return Err(Fault::usage("--ids index: MPS renumbers its clients' GPUs; use --ids uuid")),
-(IdForm::Uuid, _, Some(uuids)) => (uuids, false),
+        (IdForm::Index, ..) if with_mps => {
+            return Err(Fault::usage(
+                "--ids index: MPS renumbers its clients' GPUs; use --ids uuid",
+            ));
+        }
+        (IdForm::Uuid, _, Some(uuids)) => (uuids, false),
         (IdForm::Auto, _, Some(uuids)) if unsure => (uuids, false),
         (IdForm::Uuid, _, None) => {
             return Err(Fault::usage("--ids uuid: the node file gives no UUIDs; drop the option"));
@@ -101,7 +105,7 @@ pub fn name(
     Ok(Exposure {
         mask: entries.join(","),
         by_index,
- shown: shown.to_vec(),
+        shown: shown.to_vec(),
         devices: own.iter().filter_map(ordinal).collect(),
     })
 }

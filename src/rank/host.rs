@@ -18,13 +18,24 @@ use crate::sys::command::quote;
 use crate::sys::elf::Linking;
 
 /// Plans for the ranks that are present, which are in order. Returns their placements by local rank.
-pub fn decide(own: &Arrival, arrivals: &[Arrival], job: &Job, delegates: &mut Delegates, tell: &mut dyn FnMut(Notice)) -> Result<BTreeMap<usize, Placement>, Fault> {
+pub fn decide(
+    own: &Arrival,
+    arrivals: &[Arrival],
+    job: &Job,
+    delegates: &mut Delegates,
+    tell: &mut dyn FnMut(Notice),
+) -> Result<BTreeMap<usize, Placement>, Fault> {
     if let Some(fault) = arrivals.iter().find_map(|arrival| arrival.fault.clone()) {
         return Err(fault);
     }
-    let programs: BTreeSet<_> = arrivals.iter().filter_map(|a| Some((Path::new(a.program.as_ref()?), a.settings.mpi))).collect();
+    let programs: BTreeSet<_> = arrivals
+        .iter()
+        .filter_map(|a| Some((Path::new(a.program.as_ref()?), a.settings.mpi)))
+        .collect();
     if let Some(launcher) = job.launcher.filter(|_| job.size > 1 && !job.launched) {
-        programs.iter().try_for_each(|&(program, mpi)| launch::check_one_world(program, mpi, launcher, job.launcher_pid, job.size))?;
+        programs.iter().try_for_each(|&(program, mpi)| {
+            launch::check_one_world(program, mpi, launcher, job.launcher_pid, job.size)
+        })?;
     }
     crate::mps::sweep();
     let mut read = || match &own.settings.topology {
@@ -33,13 +44,18 @@ pub fn decide(own: &Arrival, arrivals: &[Arrival], job: &Job, delegates: &mut De
     };
     let mut admitted = admit(own, arrivals, job, &mut read, tell)?;
 
-    let mut warnings: Vec<String> = programs.iter().flat_map(|(program, _)| about_program(program, &admitted, own)).collect();
-    let loads: Vec<usize> = admitted.survey.node.gpu_indices().map(|gpu| admitted.plan.load(gpu)).collect();
+    let mut warnings: Vec<String> =
+        programs.iter().flat_map(|(program, _)| about_program(program, &admitted, own)).collect();
+    let loads: Vec<usize> =
+        admitted.survey.node.gpu_indices().map(|gpu| admitted.plan.load(gpu)).collect();
     let mut placements = BTreeMap::new();
     for (i, arrival) in arrivals.iter().enumerate() {
         let placement = placement(&admitted, job, arrival, i, &mut warnings)?;
         let sharers = placement.gpus.iter().map(|gpu| loads[gpu.index.0]).max().unwrap_or(0);
-        placements.insert(arrival.local_rank, Placement { sharers, present: arrivals.len(), ..placement });
+        placements.insert(
+            arrival.local_rank,
+            Placement { sharers, present: arrivals.len(), ..placement },
+        );
     }
     if admitted.mps == Source::Own && !admitted.survey.is_saved() && !job.preview {
         sharing::start(&admitted.survey, own, arrivals, &mut placements, delegates)?;
@@ -57,29 +73,52 @@ pub fn decide(own: &Arrival, arrivals: &[Arrival], job: &Job, delegates: &mut De
 }
 
 fn about_program(program: &Path, admitted: &Admitted, own: &Arrival) -> Vec<String> {
-    let mut warnings = Vec::from_iter(admitted.survey.shim(own).and_then(|shim| shim.defeated_by(program)));
-    let links_nccl = || Linking::read(program).is_some_and(|linking| linking.needed.iter().any(|name| name.starts_with("libnccl.")));
+    let mut warnings =
+        Vec::from_iter(admitted.survey.shim(own).and_then(|shim| shim.defeated_by(program)));
+    let links_nccl = || {
+        Linking::read(program)
+            .is_some_and(|linking| linking.needed.iter().any(|name| name.starts_with("libnccl.")))
+    };
     if admitted.plan.most_on_one_gpu() > 1 && links_nccl() {
-        warnings.push(format!("{} links NCCL, which fails when ranks share a GPU; use --ranks-per-gpu 1", quote(program)));
+        warnings.push(format!(
+            "{} links NCCL, which fails when ranks share a GPU; use --ranks-per-gpu 1",
+            quote(program)
+        ));
     }
     warnings
 }
 
 /// The placement of the plan's seat number `i`.
-fn placement(admitted: &Admitted, job: &Job, arrival: &Arrival, i: usize, warnings: &mut Vec<String>) -> Result<Placement, Fault> {
+fn placement(
+    admitted: &Admitted,
+    job: &Job,
+    arrival: &Arrival,
+    i: usize,
+    warnings: &mut Vec<String>,
+) -> Result<Placement, Fault> {
     let (survey, seat, settings) = (&admitted.survey, &admitted.plan.seats[i], &arrival.settings);
     let node = &survey.node;
     let entry = (job.launcher == Some(Launcher::Torchrun)).then_some(arrival.local_rank);
-    let shown = expose::arrange(survey, &seat.gpus, &admitted.ranks[i].gpus, settings.expose, entry).unwrap_or_else(|warning| {
-        warnings.push(warning.into());
-        seat.gpus.clone()
-    });
+    let shown =
+        expose::arrange(survey, &seat.gpus, &admitted.ranks[i].gpus, settings.expose, entry)
+            .unwrap_or_else(|warning| {
+                warnings.push(warning.into());
+                seat.gpus.clone()
+            });
     if settings.nic && seat.nic.is_none() {
-        warnings.push("--nic: the node has no working RDMA adapter, so UCX and NCCL choose for themselves".into());
+        warnings.push(
+            "--nic: the node has no working RDMA adapter, so UCX and NCCL choose for themselves"
+                .into(),
+        );
     }
     let subject = |&index| {
         let gpu = node.gpu(index);
-        Subject { index, uuid: gpu.uuid.clone(), name: gpu.name.clone(), health: survey.health(arrival, gpu) }
+        Subject {
+            index,
+            uuid: gpu.uuid.clone(),
+            name: gpu.name.clone(),
+            health: survey.health(arrival, gpu),
+        }
     };
     let with_mps = admitted.mps != Source::Nowhere && !seat.gpus.is_empty();
     Ok(Placement {
@@ -98,7 +137,12 @@ fn placement(admitted: &Admitted, job: &Job, arrival: &Arrival, i: usize, warnin
 }
 
 /// The nodes of the rank's cores, so never that of a GPU's own memory.
-fn memory_nodes(survey: &Survey, arrival: &Arrival, seat: &Seat, warnings: &mut Vec<String>) -> IdSet {
+fn memory_nodes(
+    survey: &Survey,
+    arrival: &Arrival,
+    seat: &Seat,
+    warnings: &mut Vec<String>,
+) -> IdSet {
     if arrival.settings.membind == Membind::None || survey.is_saved() {
         return IdSet::default();
     }

@@ -20,17 +20,19 @@ mod survey;
 use std::collections::BTreeMap;
 
 pub use abort::end_job;
+pub use admission::admit;
 pub use arrival::{Arrival, Job};
+pub use choices::{
+    BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, ShimChoice, ThreadShare,
+};
 pub use expose::Exposure;
 pub use identity::Identity;
 pub use placement::{Placement, inherited_device};
-pub use admission::admit;
-pub use choices::{BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, ShimChoice, ThreadShare};
 pub use settings::{DriverSettings, Settings};
 pub use survey::Survey;
 
-use crate::fault::Fault;
 use crate::check::Record;
+use crate::fault::Fault;
 use crate::mps::Keeper;
 use crate::node::Node;
 use crate::plan::{MAX_RANKS, Plan, PlanError};
@@ -80,13 +82,17 @@ pub fn place(
     if identity.local_size > MAX_RANKS {
         own.fault = Some(Fault::failed(PlanError::TooManyRanks(identity.local_size)));
     }
-    let limit = own.settings.meet_timeout + own.settings.wait_for_gpu.unwrap_or_default() + errand::reading_limit(&own) * 2 + PATIENCE * 6;
+    let limit = own.settings.meet_timeout
+        + own.settings.wait_for_gpu.unwrap_or_default()
+        + errand::reading_limit(&own) * 2
+        + PATIENCE * 6;
     while identity.local_size > 1 {
         let failure =
             match meeting::join(identity, "plan", &own, own.settings.meet_timeout + PATIENCE) {
                 Ok(Role::Host(host)) => return preside(identity, job, own, Some(host), tell),
                 Ok(Role::Guest(mut guest)) => {
-                    let keeper = guest.line.take().and_then(|line| errand::serve(line, &own, limit));
+                    let keeper =
+                        guest.line.take().and_then(|line| errand::serve(line, &own, limit));
                     match guest.wait::<Result<Placement, Fault>>(limit) {
                         Ok(answer) => return answer.map(|placement| (placement, keeper)),
                         Err(error) => error,

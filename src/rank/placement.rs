@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 
 use super::arrival::users_threads;
 use super::expose::Exposure;
-use super::{Identity, Membind, Settings};
 use super::sharing::Client;
+use super::{Identity, Membind, Settings};
 use crate::check::Subject;
 use crate::driver::shim::Shim;
-use crate::sys::command::Variable;
 use crate::fault::Fault;
 use crate::node::Nic;
+use crate::sys::command::Variable;
 use crate::sys::{CpuSet, IdSet, affinity, reason, var};
 
 /// Says which rank of which launch the other variables were made for.
@@ -110,8 +110,12 @@ impl Placement {
             ]);
         }
         let placed = variables.into_iter().map(|(name, value)| (name, value.map(Into::into)));
-        let repaired = self.shim.iter().flat_map(Shim::variables).map(|(name, value)| (name, Some(value)));
-        placed.chain(repaired).chain(self.mps.iter().flat_map(|client| client.variables(self, settings))).collect()
+        let repaired =
+            self.shim.iter().flat_map(Shim::variables).map(|(name, value)| (name, Some(value)));
+        placed
+            .chain(repaired)
+            .chain(self.mps.iter().flat_map(|client| client.variables(self, settings)))
+            .collect()
     }
 
     /// Binds the calling thread. A memory policy that the kernel refuses is only a warning.

@@ -11,15 +11,36 @@ use crate::fault::Fault;
 use crate::sys::{command, host_name};
 
 /// Tests this rank's GPUs. Call it after binding.
-pub fn test(identity: &Identity, placement: &Placement, settings: &Settings, program: Option<&Path>) -> Vec<Record> {
-    let record = |gpu: Option<&Subject>, outcome| Record { host: host_name(), rank: identity.rank, cpus: placement.cpus.clone(), gpu: gpu.cloned(), outcome };
+pub fn test(
+    identity: &Identity,
+    placement: &Placement,
+    settings: &Settings,
+    program: Option<&Path>,
+) -> Vec<Record> {
+    let record = |gpu: Option<&Subject>, outcome| Record {
+        host: host_name(),
+        rank: identity.rank,
+        cpus: placement.cpus.clone(),
+        gpu: gpu.cloned(),
+        outcome,
+    };
     if placement.gpus.is_empty() {
-        return vec![record(None, Err("there is nothing to test, since the rank falls back to the CPU".into()))];
+        return vec![record(
+            None,
+            Err("there is nothing to test, since the rank falls back to the CPU".into()),
+        )];
     }
     let variables = placement.variables(identity, settings);
     let test = |(gpu, &ordinal): (&Subject, _)| {
         let (uuid, program) = (gpu.uuid.clone().unwrap_or_default(), program.map(Into::into));
-        let task = Task { ordinal, uuid, seed: identity.rank as u32, mps: placement.mps.is_some(), program, limit: settings.driver_timeout() };
+        let task = Task {
+            ordinal,
+            uuid,
+            seed: identity.rank as u32,
+            mps: placement.mps.is_some(),
+            program,
+            limit: settings.driver_timeout(),
+        };
         record(Some(gpu), task.run(|child| command::set_variables(child, &variables)))
     };
     placement.gpus.iter().zip(&placement.exposure.devices).map(test).collect()
@@ -27,9 +48,22 @@ pub fn test(identity: &Identity, placement: &Placement, settings: &Settings, pro
 
 /// Pools the node's records. One rank is told of them all, and every rank gets the verdict. The
 /// flag says whether this rank is that one.
-pub fn confer(identity: &Identity, placement: &Placement, settings: &Settings, mut records: Vec<Record>, tell: &mut dyn FnMut(Notice)) -> (Result<(), Fault>, bool) {
-    let limit = settings.driver_timeout() * placement.gpus.len().max(1) as u32 + settings.meet_timeout + PATIENCE;
-    let lost = |error| Fault::failed(format!("the node's ranks could not compare their tests: {}", meeting::describe(&error)));
+pub fn confer(
+    identity: &Identity,
+    placement: &Placement,
+    settings: &Settings,
+    mut records: Vec<Record>,
+    tell: &mut dyn FnMut(Notice),
+) -> (Result<(), Fault>, bool) {
+    let limit = settings.driver_timeout() * placement.gpus.len().max(1) as u32
+        + settings.meet_timeout
+        + PATIENCE;
+    let lost = |error| {
+        Fault::failed(format!(
+            "the node's ranks could not compare their tests: {}",
+            meeting::describe(&error)
+        ))
+    };
     let (mut host, mut guests, mut trouble) = (None, BTreeMap::new(), None);
     match (placement.present > 1).then(|| meeting::join(identity, "check", &records, limit)) {
         Some(Ok(Role::Guest(guest))) => match guest.wait(limit * 2) {
@@ -37,12 +71,16 @@ pub fn confer(identity: &Identity, placement: &Placement, settings: &Settings, m
             Err(error) => trouble = Some(lost(error)),
         },
         Some(Ok(Role::Host(mut own))) => {
-            match own.gather::<Vec<Record>>(identity, placement.present, limit, |_| Reception::default()) {
+            match own
+                .gather::<Vec<Record>>(identity, placement.present, limit, |_| Reception::default())
+            {
                 Ok(arrived) => guests = arrived,
                 Err(error) => trouble = Some(lost(error)),
             }
             let missing = placement.present - 1 - guests.len();
-            trouble = trouble.or((missing > 0).then(|| Fault::failed(format!("{missing} of the node's ranks did not finish the test"))));
+            trouble = trouble.or((missing > 0).then(|| {
+                Fault::failed(format!("{missing} of the node's ranks did not finish the test"))
+            }));
             host = Some(own);
         }
         Some(Err(error)) => trouble = Some(lost(error)),

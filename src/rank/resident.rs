@@ -18,10 +18,11 @@ pub fn run(identity: &Identity, program: &mut Command, keeper: Keeper) -> io::Re
     let signals = Signals::hold();
     let mut child = signals.spawn(program, Signal::KILL)?;
     // These launchers signal all of a rank's processes, so the program has had the signal already.
-    let thorough = matches!(identity.launcher, Some(Launcher::Srun | Launcher::OpenMpi | Launcher::Hydra));
+    let thorough =
+        matches!(identity.launcher, Some(Launcher::Srun | Launcher::OpenMpi | Launcher::Hydra));
     let status = signals.attend(&mut child, identity.launcher_pid.filter(|_| thorough))?;
     if status.success() {
-see_out(keeper);
+        see_out(keeper);
     } else {
         // The launcher must hear of a failure promptly. The keeper carries on without us.
         command::wait(&mut keeper.release(), Duration::from_millis(500))?;
@@ -34,5 +35,7 @@ see_out(keeper);
 pub fn see_out(keeper: Keeper) {
     let signals = Signals::hold();
     let mut keeper = keeper.release();
-    while matches!(keeper.try_wait(), Ok(None)) && !signals.next(Duration::from_secs(1)).is_some_and(|signal| signal.is_fatal()) {}
+    while matches!(keeper.try_wait(), Ok(None))
+        && !signals.next(Duration::from_secs(1)).is_some_and(|signal| signal.is_fatal())
+    {}
 }

@@ -6,11 +6,13 @@ use std::time::Duration;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use super::choices::{BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, ShimChoice, ThreadShare};
+use super::choices::{
+    BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, ShimChoice, ThreadShare,
+};
 use crate::driver::helper::Helper;
-use crate::node::live::Probe;
 use crate::launch::MpiChoice;
 use crate::node::MAX_GPUS;
+use crate::node::live::Probe;
 use crate::plan::{GpusPerRank, Prefer};
 use crate::sys::MAX_CPUS;
 use crate::units::{Mib, parse_count, parse_time};
@@ -143,8 +145,14 @@ impl Settings {
 
     /// How to ask the driver.
     pub fn probe(&self) -> Probe {
-        let (repair, shim_from) = (self.driver.shim == ShimChoice::Auto, self.driver.shim_from.clone());
-        Probe { helper: Helper { limit: self.driver_timeout() }, repair, shim_from, health: self.check }
+        let (repair, shim_from) =
+            (self.driver.shim == ShimChoice::Auto, self.driver.shim_from.clone());
+        Probe {
+            helper: Helper { limit: self.driver_timeout() },
+            repair,
+            shim_from,
+            health: self.check,
+        }
     }
 
     /// An option that shapes the whole node's plan and that `other` sets differently.
@@ -154,9 +162,9 @@ impl Settings {
             ("--gpus-per-rank", self.gpus_per_rank == other.gpus_per_rank),
             ("--gpu-mem", self.gpu_mem == other.gpu_mem),
             ("--mps", self.mps == other.mps),
-("--check", self.check == other.check),
-("--wait-for-gpu", self.wait_for_gpu == other.wait_for_gpu),
-("--bind", self.bind == other.bind),
+            ("--check", self.check == other.check),
+            ("--wait-for-gpu", self.wait_for_gpu == other.wait_for_gpu),
+            ("--bind", self.bind == other.bind),
             ("--prefer", self.prefer == other.prefer),
             ("--cpu-fallback", self.cpu_fallback == other.cpu_fallback),
         ];

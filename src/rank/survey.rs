@@ -94,7 +94,10 @@ impl Survey {
     /// How a GPU is; all unknown unless the rank asked for a check.
     pub fn health(&self, arrival: &Arrival, gpu: &Gpu) -> Health {
         let mut known = self.inventory(arrival).into_iter().flat_map(|inventory| &inventory.health);
-        known.find(|(board, _)| Some(board) == gpu.board()).map(|(_, health)| *health).unwrap_or_default()
+        known
+            .find(|(board, _)| Some(board) == gpu.board())
+            .map(|(_, health)| *health)
+            .unwrap_or_default()
     }
 
     /// The GPUs that a rank can open, in PCI order.
@@ -111,9 +114,15 @@ impl Survey {
         let mut order = self.openable(arrival);
         let inventory = self.inventory(arrival);
         let served = inventory.and_then(|inventory| inventory.served.as_ref());
-        let by_speed = inventory.and_then(|inventory| inventory.fastest_first.as_ref()).filter(|_| !arrival.pci_order);
+        let by_speed = inventory
+            .and_then(|inventory| inventory.fastest_first.as_ref())
+            .filter(|_| !arrival.pci_order);
         if let Some(uuids) = served.or(by_speed) {
-            let place = |gpu: &GpuIndex| uuids.iter().position(|uuid| self.node.gpu(*gpu).uuid.as_ref().is_some_and(|own| own.same_device(uuid)));
+            let place = |gpu: &GpuIndex| {
+                uuids.iter().position(|uuid| {
+                    self.node.gpu(*gpu).uuid.as_ref().is_some_and(|own| own.same_device(uuid))
+                })
+            };
             order.retain(|gpu| served.is_none() || place(gpu).is_some());
             order.sort_by_key(|gpu| place(gpu).unwrap_or(usize::MAX));
         }
@@ -128,8 +137,10 @@ impl Survey {
             (Some(Err(DriverError::NoDevice | DriverError::NoPermission)), _) if job.scheduled => {
                 "the Slurm job has none here; ask for one with --gres=gpu:1".into()
             }
-            (Some(Err(error @ (DriverError::Unrepaired { .. } | DriverError::Other(_)))), _) => error.to_string(),
-(Some(Err(error)), _) => format!("{error}; gpurun doctor says more"),
+            (Some(Err(error @ (DriverError::Unrepaired { .. } | DriverError::Other(_)))), _) => {
+                error.to_string()
+            }
+            (Some(Err(error)), _) => format!("{error}; gpurun doctor says more"),
             (_, Some(mask)) if openable > 0 => {
                 format!(
                     "CUDA_VISIBLE_DEVICES='{mask}' hides all {openable}, which are numbered from 0 here; unset or correct it"
@@ -211,6 +222,15 @@ impl Survey {
             ranks_elsewhere: job.size.saturating_sub(job.local_size),
             ..Policy::default()
         };
-        Ok((ranks, policy, self.node.warnings.iter().cloned().chain(blind.map(|cause| format!("no GPU: {cause}"))).collect()))
+        Ok((
+            ranks,
+            policy,
+            self.node
+                .warnings
+                .iter()
+                .cloned()
+                .chain(blind.map(|cause| format!("no GPU: {cause}")))
+                .collect(),
+        ))
     }
 }

@@ -106,7 +106,8 @@ pub fn run(command: &mut Command, input: &str, limit: Duration) -> io::Result<Ou
     let (mut stdin, stdout, stderr) = (memory_file()?, memory_file()?, memory_file()?);
     stdin.write_all(input.as_bytes())?;
     stdin.rewind()?;
-    let mut child = command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
+    let mut child =
+        command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
     let Some(status) = wait(&mut child, limit)? else {
         child.kill()?;
         // A process stuck in a driver may not die, so this wait has a limit too.

@@ -59,7 +59,7 @@ impl Linking {
         Some(Linking {
             loader: elf.interpreter.map(PathBuf::from),
             soname: elf.soname.map(str::to_owned),
-needed: elf.libraries.iter().map(|name| name.to_string()).collect(),
+            needed: elf.libraries.iter().map(|name| name.to_string()).collect(),
             runs_other_code: imports.any(|s| elf.dynstrtab.get_at(s.st_name).is_some_and(starts)),
             // The loader ignores DT_RPATH when DT_RUNPATH is present.
             rpath: if elf.runpaths.is_empty() { folders(&elf.rpaths) } else { Vec::new() },

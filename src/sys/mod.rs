@@ -69,10 +69,13 @@ pub fn random_name() -> String {
 
 /// A user's login name, or else the number.
 pub fn user_name(uid: u32) -> String {
-    let (mut entry, mut found, mut text) = (std::mem::MaybeUninit::uninit(), std::ptr::null_mut(), [0; 4096]);
+    let (mut entry, mut found, mut text) =
+        (std::mem::MaybeUninit::uninit(), std::ptr::null_mut(), [0; 4096]);
     // SAFETY: on success `found` points at `entry`, whose strings lie in `text`.
     unsafe {
         libc::getpwuid_r(uid, entry.as_mut_ptr(), text.as_mut_ptr(), text.len(), &mut found);
-        found.as_ref().map_or(uid.to_string(), |entry| std::ffi::CStr::from_ptr(entry.pw_name).to_string_lossy().into_owned())
+        found.as_ref().map_or(uid.to_string(), |entry| {
+            std::ffi::CStr::from_ptr(entry.pw_name).to_string_lossy().into_owned()
+        })
     }
 }

@@ -76,8 +76,8 @@ impl Signals {
         };
         let from_terminal = info.si_code == libc::SI_KERNEL && number != libc::SIGHUP;
         // SAFETY: every signal that we hold fills in this field, or leaves it zero.
-let sender = unsafe { info.si_pid() } as u32;
-FORWARDED.contains(&number).then_some(Received { number, from_terminal, sender })
+        let sender = unsafe { info.si_pid() } as u32;
+        FORWARDED.contains(&number).then_some(Received { number, from_terminal, sender })
     }
 
     /// Starts a child with the signal mask that we inherited. It gets `orphaned` if we are killed.
@@ -104,7 +104,9 @@ FORWARDED.contains(&number).then_some(Received { number, from_terminal, sender }
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
             }
-            if let Some(signal) = self.next(Duration::from_secs(1)).filter(|signal| Some(signal.sender) != thorough) {
+            if let Some(signal) =
+                self.next(Duration::from_secs(1)).filter(|signal| Some(signal.sender) != thorough)
+            {
                 signal.forward(child);
             }
         }
@@ -122,7 +124,8 @@ impl Drop for Signals {
 pub fn end_like(status: ExitStatus) -> u8 {
     if let Some(number) = status.signal() {
         // Our core file would replace the child's.
-        let _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+        let _ =
+            rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
         // SAFETY: neither call takes a pointer.
         unsafe {
             libc::signal(number, libc::SIG_DFL);

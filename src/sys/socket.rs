@@ -90,7 +90,8 @@ impl Channel {
     /// Whether the other end has hung up.
     pub fn is_closed(&self) -> bool {
         let mut watched = [PollFd::new(&self.0, PollFlags::empty())];
-        poll(&mut watched, Some(&Timespec::default())).is_ok() && watched[0].revents().contains(PollFlags::HUP)
+        poll(&mut watched, Some(&Timespec::default())).is_ok()
+            && watched[0].revents().contains(PollFlags::HUP)
     }
 
     fn of_this_user(socket: OwnedFd) -> io::Result<Channel> {

@@ -15,7 +15,12 @@ const HOLD: &str = r#"
 
 pub fn claims(bed: &Bed) -> usize {
     let status = bed.sh("gpurun status --json").ok().json();
-    status["gpus"].as_array().unwrap().iter().map(|gpu| gpu["claims"].as_array().unwrap().len()).sum()
+    status["gpus"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|gpu| gpu["claims"].as_array().unwrap().len())
+        .sum()
 }
 
 /// Starts 64 jobs at once, half through `other`, in each of some rounds.
@@ -54,8 +59,14 @@ fn asked_for_memory_is_reserved_until_its_job_ends() {
     ));
     assert_eq!(ran.ok().stdout, "1\n0\n1\nstatus 125\n0\n");
     assert!(bed.read("refusal").contains("1 rank needs 10 GiB, and"));
-    assert!(bed.read("refusal").contains("GPU 0 has 1 GiB free, GPU 1 has 7 GiB free; lower --gpu-mem or add --wait-for-gpu"));
-    assert!(bed.read("waiting").contains("waiting up to 86400 s for a GPU: 1 rank needs 10 GiB"), "{}", bed.read("waiting"));
+    assert!(bed.read("refusal").contains(
+        "GPU 0 has 1 GiB free, GPU 1 has 7 GiB free; lower --gpu-mem or add --wait-for-gpu"
+    ));
+    assert!(
+        bed.read("waiting").contains("waiting up to 86400 s for a GPU: 1 rank needs 10 GiB"),
+        "{}",
+        bed.read("waiting")
+    );
     assert_eq!(bed.read("status").matches("need_mib").count(), 3, "the waiting job holds nothing");
 }
 
@@ -63,19 +74,30 @@ fn asked_for_memory_is_reserved_until_its_job_ends() {
 fn waiting_has_limits() {
     let bed = Bed::reference();
     let timed_out = bed.sh("gpurun -n 2 --gpu-mem 30G --wait-for-gpu=0.5s echo").exits(125);
-    assert!(matches!(timed_out.messages()[..], [first, last] if first.contains("waiting") && last.contains("gave up after 500ms")), "{timed_out}");
+    assert!(
+        matches!(timed_out.messages()[..], [first, last] if first.contains("waiting") && last.contains("gave up after 500ms")),
+        "{timed_out}"
+    );
     bed.sh("gpurun --gpu-mem 100G --wait-for-gpu echo").refuses(125, &["waiting cannot help"]);
-    bed.sh("PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=1 PMI_SIZE=2 gpurun --wait-for-gpu echo").refuses(2, &["one node"]);
+    bed.sh("PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=1 PMI_SIZE=2 gpurun --wait-for-gpu echo")
+        .refuses(2, &["one node"]);
 }
 
 #[test]
 fn memory_that_a_jobs_child_uses_is_not_counted_twice() {
     let mut bed = Bed::with(vec![Card { free_mib: 20480, ..card(0) }]);
-    let mut job = bed.command("exec gpurun --gpu-mem 16G sh -c 'sleep 300 & echo $! >child; wait'").spawn().unwrap();
+    let mut job = bed
+        .command("exec gpurun --gpu-mem 16G sh -c 'sleep 300 & echo $! >child; wait'")
+        .spawn()
+        .unwrap();
     eventually("the job has started", 30, || bed.read("child").ends_with('\n'));
     let child: u32 = bed.read("child").trim().parse().unwrap();
-    bed.change(|machine| (machine.gpus[0].free_mib, machine.gpus[0].processes, machine.gpus[0].busy) = (10240, vec![(child, 10240)], 75));
-    let (fits, too_large) = (bed.sh("gpurun --gpu-mem 4G true"), bed.sh("gpurun --gpu-mem 5G true"));
+    bed.change(|machine| {
+        (machine.gpus[0].free_mib, machine.gpus[0].processes, machine.gpus[0].busy) =
+            (10240, vec![(child, 10240)], 75)
+    });
+    let (fits, too_large) =
+        (bed.sh("gpurun --gpu-mem 4G true"), bed.sh("gpurun --gpu-mem 5G true"));
     let (table, status) = (bed.sh("gpurun status"), bed.sh("gpurun status --json"));
     bed.sh(&format!("kill {child}"));
     job.wait().unwrap();
@@ -84,15 +106,22 @@ fn memory_that_a_jobs_child_uses_is_not_counted_twice() {
     too_large.refuses(125, &["GPU 0 has 4 GiB free"]);
     table.prints(&["75%", "process", "sleep", "claim", "16 GiB"]);
     let gpu: &Value = &status.json()["gpus"][0];
-    assert_eq!((&gpu["processes"][0]["pid"], &gpu["utilization_percent"]), (&json!(child), &json!(75)));
-    assert_eq!((&gpu["claims"][0]["pid"], &gpu["claims"][0]["used_mib"]), (&json!(job.id()), &json!(10240)));
+    assert_eq!(
+        (&gpu["processes"][0]["pid"], &gpu["utilization_percent"]),
+        (&json!(child), &json!(75))
+    );
+    assert_eq!(
+        (&gpu["claims"][0]["pid"], &gpu["claims"][0]["used_mib"]),
+        (&json!(job.id()), &json!(10240))
+    );
     assert_eq!(claims(&bed), 0);
     assert_eq!(bed.sh("ls -A state").stdout, "");
 }
 
 #[test]
 fn jobs_that_ask_for_cores_avoid_each_others() {
-    let ran = Bed::new(1).sh(&format!("{HOLD} hold a -c 1; hold b -c 1; cut -d' ' -f2 a b")).silent();
+    let ran =
+        Bed::new(1).sh(&format!("{HOLD} hold a -c 1; hold b -c 1; cut -d' ' -f2 a b")).silent();
     assert_eq!(ran.tally(0), [1, 1]);
 }
 
@@ -133,7 +162,8 @@ fn another_users_claim_steers_a_job_and_never_refuses_it() {
 
 #[test]
 fn a_damaged_folder_is_a_warning_and_the_job_runs() {
-    let newer = format!("echo '{}' >state/x", claim_file(0, 1).replace("\"format\":1", "\"format\":2"));
+    let newer =
+        format!("echo '{}' >state/x", claim_file(0, 1).replace("\"format\":1", "\"format\":2"));
     let cases = [
         ("echo '{\"format\": 1, \"claims\": [' >state/x", "not a claim"),
         (&newer, "not a claim of format 1"),
@@ -147,7 +177,12 @@ fn a_damaged_folder_is_a_warning_and_the_job_runs() {
     ];
     for (damage, warning) in cases {
         let bed = Bed::new(1);
-        let ran = bed.sh(&format!("mkdir state; echo keep >precious; {damage}; timeout 30 gpurun echo ran 5<&-")).ok().says(&["warning", warning]);
+        let ran = bed
+            .sh(&format!(
+                "mkdir state; echo keep >precious; {damage}; timeout 30 gpurun echo ran 5<&-"
+            ))
+            .ok()
+            .says(&["warning", warning]);
         assert_eq!((ran.stdout.as_str(), bed.read("precious").as_str()), ("ran\n", "keep\n"));
     }
 }
@@ -155,7 +190,9 @@ fn a_damaged_folder_is_a_warning_and_the_job_runs() {
 #[test]
 fn so_is_a_full_or_read_only_one() {
     require!(root(), "root");
-    for (setup, cause) in [("-o ro", "Read-only"), ("-o size=4k; head -c 4096 /dev/zero >state/.ballast", "No space")] {
+    for (setup, cause) in
+        [("-o ro", "Read-only"), ("-o size=4k; head -c 4096 /dev/zero >state/.ballast", "No space")]
+    {
         let ran = Bed::new(1).sh(&format!("mkdir state; unshare -m sh -c 'mount -t tmpfs none state {setup}; gpurun echo ran; ls state'"));
         assert_eq!(ran.ok().says(&["takes no claim", cause]).stdout, "ran\n");
     }

@@ -5,7 +5,8 @@ use crate::support::*;
 #[test]
 fn forty_ranks_give_one_table() {
     let bed = Bed::reference();
-    let ran = bed.sh("gpurun check -q -n 40").silent().prints(&["Kernel", " 0-19 ", " 20-39 ", "GB/s"]);
+    let ran =
+        bed.sh("gpurun check -q -n 40").silent().prints(&["Kernel", " 0-19 ", " 20-39 ", "GB/s"]);
     assert_eq!((ran.lines().len(), ran.stdout.matches(" ok\n").count()), (3, 2), "{ran}");
     assert_eq!([0, 1].map(|gpu| bed.logged(&format!("context {}", uuid(gpu)))), [20, 20]);
 }
@@ -13,9 +14,18 @@ fn forty_ranks_give_one_table() {
 #[test]
 fn every_way_of_starting_it_tests_every_gpu() {
     let bed = Bed::new(2);
-    for start in ["gpurun check", "gpurun check -n 2 --launcher mpirun", "mpiexec.mpich -n 2 gpurun check", "mpirun.openmpi -n 2 gpurun check"] {
+    for start in [
+        "gpurun check",
+        "gpurun check -n 2 --launcher mpirun",
+        "mpiexec.mpich -n 2 gpurun check",
+        "mpirun.openmpi -n 2 gpurun check",
+    ] {
         let result = bed.sh(&format!("{start} --json")).silent().json();
-        assert_eq!((&result["ok"], &result["ranks"][1]["uuid"]), (&true.into(), &uuid(1).into()), "{start}");
+        assert_eq!(
+            (&result["ok"], &result["ranks"][1]["uuid"]),
+            (&true.into(), &uuid(1).into()),
+            "{start}"
+        );
         assert!(result["ranks"][0]["to_host_gbs"].as_f64() > Some(0.0));
     }
 }
@@ -23,9 +33,18 @@ fn every_way_of_starting_it_tests_every_gpu() {
 #[test]
 fn the_program_starts_after_the_test_with_its_own_input_and_output() {
     let bed = Bed::new(2);
-    for start in ["gpurun", "gpurun -n 1 --mpi none", "gpurun -n 1 --mpi openmpi", "mpiexec.mpich -n 1 gpurun"] {
+    for start in [
+        "gpurun",
+        "gpurun -n 1 --mpi none",
+        "gpurun -n 1 --mpi openmpi",
+        "mpiexec.mpich -n 1 gpurun",
+    ] {
         let ran = bed.sh(&format!("echo hello | {start} --check cat")).ok();
-        assert_eq!((ran.stdout.as_str(), ran.stderr.matches("Kernel").count()), ("hello\n", 1), "{start}: {ran}");
+        assert_eq!(
+            (ran.stdout.as_str(), ran.stderr.matches("Kernel").count()),
+            ("hello\n", 1),
+            "{start}: {ran}"
+        );
     }
 }
 
@@ -45,9 +64,19 @@ fn each_kind_of_failure_is_named_and_the_program_does_not_start() {
         let mut bed = Bed::new(2);
         bed.change(damage);
         let limit = if name == "hung" { 3 } else { 100 };
-        for (start, status) in [("gpurun check -n 2", 1), ("gpurun --check -n 2", 125), ("mpiexec.mpich -n 2 gpurun --check", 125)] {
-            let ran = bed.sh(&format!("{start} --driver-timeout {limit} touch started")).exits(status);
-            assert!(ran.messages().iter().any(|line| line.contains("rank 1, GPU 1: ") && line.contains(name)), "{name}, {start}: {ran}");
+        for (start, status) in [
+            ("gpurun check -n 2", 1),
+            ("gpurun --check -n 2", 125),
+            ("mpiexec.mpich -n 2 gpurun --check", 125),
+        ] {
+            let ran =
+                bed.sh(&format!("{start} --driver-timeout {limit} touch started")).exits(status);
+            assert!(
+                ran.messages()
+                    .iter()
+                    .any(|line| line.contains("rank 1, GPU 1: ") && line.contains(name)),
+                "{name}, {start}: {ran}"
+            );
             assert!(!bed.path("started").exists());
         }
     }
@@ -58,21 +87,42 @@ fn also_on_one_of_two_slurm_nodes() {
     require!(root(), "root");
     let cluster = Cluster::up(Bed::new(2), "");
     let job = "-N2 --ntasks-per-node=2 --gres=gpu:2";
-    assert_eq!(cluster.sh(&format!("salloc -Q {job} gpurun check -n 4")).ok().column(0), ["Host", "n1", "n1", "n2", "n2"]);
-    assert_eq!(cluster.sh(&format!("srun {job} gpurun check")).ok().stdout.matches("Host").count(), 2);
+    assert_eq!(
+        cluster.sh(&format!("salloc -Q {job} gpurun check -n 4")).ok().column(0),
+        ["Host", "n1", "n1", "n2", "n2"]
+    );
+    assert_eq!(
+        cluster.sh(&format!("srun {job} gpurun check")).ok().stdout.matches("Host").count(),
+        2
+    );
     for (damage, name) in DAMAGES {
         cluster.bed.change_on("n2", damage);
-        let ran = cluster.sh(&format!("salloc -Q {job} gpurun -n 4 --check --driver-timeout 15 touch started")).exits(125);
-        assert!(ran.messages().iter().any(|line| line.contains("n2: rank 3, GPU 1: ") && line.contains(name)), "{ran}");
+        let ran = cluster
+            .sh(&format!("salloc -Q {job} gpurun -n 4 --check --driver-timeout 15 touch started"))
+            .exits(125);
+        assert!(
+            ran.messages()
+                .iter()
+                .any(|line| line.contains("n2: rank 3, GPU 1: ") && line.contains(name)),
+            "{ran}"
+        );
         assert!(!ran.stderr.contains("on n1") && !cluster.bed.path("started").exists(), "{ran}");
     }
 }
 
 #[test]
 fn a_gpu_in_poor_health_is_flagged() {
-    let bed = Bed::with(vec![card(0), Card { slowdown: 8, ..card(1) }, Card { lanes: 4, ecc_errors: 2, ..card(2) }]);
+    let bed = Bed::with(vec![
+        card(0),
+        Card { slowdown: 8, ..card(1) },
+        Card { lanes: 4, ecc_errors: 2, ..card(2) },
+    ]);
     let warnings = bed.sh("gpurun check --json").ok().json()["warnings"].to_string();
-    for part in ["GPU 1 is far slower than its peers", "GPU 2 has a degraded PCIe link: x4 of x16", "GPU 2 has had uncorrected ECC errors: 2"] {
+    for part in [
+        "GPU 1 is far slower than its peers",
+        "GPU 2 has a degraded PCIe link: x4 of x16",
+        "GPU 2 has had uncorrected ECC errors: 2",
+    ] {
         assert!(warnings.contains(part) && !warnings.contains("GPU 0"), "{warnings}");
     }
 }
@@ -104,7 +154,12 @@ fn under_mps_it_confirms_that_the_rank_is_a_client() {
         bed.change(|machine| machine.module = version.into());
         bed.sh("gpurun check -q -n 2 --mps").silent();
         // A control program that leaves no working socket behind.
-        bed.script("bin/nvidia-cuda-mps-control", "[ $# = 0 ] || { touch $CUDA_MPS_PIPE_DIRECTORY/control; exec sleep 100; }");
-        bed.sh("gpurun check -q -n 2 --mps").exits(1).says(&["rank 0-1", "did not join the MPS daemon"]);
+        bed.script(
+            "bin/nvidia-cuda-mps-control",
+            "[ $# = 0 ] || { touch $CUDA_MPS_PIPE_DIRECTORY/control; exec sleep 100; }",
+        );
+        bed.sh("gpurun check -q -n 2 --mps")
+            .exits(1)
+            .says(&["rank 0-1", "did not join the MPS daemon"]);
     }
 }

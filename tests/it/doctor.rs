@@ -8,16 +8,30 @@ use crate::support::*;
 /// The one finding of a kind in `gpurun doctor --json`, as `SEVERITY TITLE EVIDENCE CURE`.
 #[track_caller]
 fn expect(report: &Value, id: &str, parts: &[&str]) {
-    let found: Vec<&Value> = report["findings"].as_array().unwrap().iter().filter(|finding| finding["id"] == id).collect();
+    let found: Vec<&Value> = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|finding| finding["id"] == id)
+        .collect();
     let [finding] = found[..] else { panic!("expected one {id} in {report:#}") };
-    let text = ["severity", "title", "evidence", "cure"].map(|key| finding[key].as_str().map_or(finding[key].to_string(), str::to_owned)).join(" ");
+    let text = ["severity", "title", "evidence", "cure"]
+        .map(|key| finding[key].as_str().map_or(finding[key].to_string(), str::to_owned))
+        .join(" ");
     assert!(parts.iter().all(|part| text.contains(part)), "{text} lacks one of {parts:?}");
-    assert!(finding["severity"] == "note" || (finding["cure"].is_string() && finding["evidence"][0].is_string()), "{finding}");
+    assert!(
+        finding["severity"] == "note"
+            || (finding["cure"].is_string() && finding["evidence"][0].is_string()),
+        "{finding}"
+    );
 }
 
 #[test]
 fn a_healthy_machine_gets_no_advice() {
-    assert_eq!(Bed::new(2).sh("gpurun doctor").ok().stdout, "note:    2 GPUs, driver 570.172.08, CUDA 12.8\nNo fault found.\n");
+    assert_eq!(
+        Bed::new(2).sh("gpurun doctor").ok().stdout,
+        "note:    2 GPUs, driver 570.172.08, CUDA 12.8\nNo fault found.\n"
+    );
 }
 
 #[test]
@@ -35,7 +49,10 @@ fn a_machine_without_a_gpu_or_a_module() {
 fn device_files_that_the_user_may_not_open() {
     require!(root(), "root");
     let setup = "mount -t tmpfs -o mode=755 none /dev; mknod -m 666 /dev/null c 1 3; mknod -m 660 /dev/nvidia0 c 60 0; chgrp 44 /dev/nvidia0";
-    let report = Bed::new(1).sh(&format!("unshare -m sh -c '{setup}; {AS_NOBODY} gpurun doctor --json'")).exits(1).json();
+    let report = Bed::new(1)
+        .sh(&format!("unshare -m sh -c '{setup}; {AS_NOBODY} gpurun doctor --json'"))
+        .exits(1)
+        .json();
     expect(&report, "device-permissions", &["/dev/nvidia0 has mode 660", "usermod -aG 44 nobody"]);
 }
 
@@ -44,7 +61,11 @@ fn mismatched_libraries_with_and_without_a_repair() {
     require!(root(), "root");
     let bed = upgraded_bed();
     let report = || bed.sh(&with_module("gpurun doctor --json")).exits(1).json();
-    expect(&report(), "driver-mismatch", &["module is 570.172.08", "lib/libnvidia-ml.so.580.173.02", "--shim-from", "reboot"]);
+    expect(
+        &report(),
+        "driver-mismatch",
+        &["module is 570.172.08", "lib/libnvidia-ml.so.580.173.02", "--shim-from", "reboot"],
+    );
     // As in a container where ldconfig has linked the wrong one of several copies.
     bed.install_driver("old", DRIVER);
     bed.sh(&format!("cp old/*.{DRIVER} lib")).ok();
@@ -59,14 +80,22 @@ fn a_libcuda_that_shadows_the_drivers() {
     bed.install_driver("newer", "580.173.02");
     for (folder, title) in [("stubs", "stub"), ("older", "535.104.05"), ("newer", "580.173.02")] {
         let report = bed.sh(&format!("rm -f {folder}/*ml*; LD_LIBRARY_PATH=$PWD/{folder}:$LD_LIBRARY_PATH gpurun doctor --json")).exits(1).json();
-        expect(&report, "driver-mismatch", &[title, &format!("{folder}/libcuda.so"), "gpurun shim --env"]);
+        expect(
+            &report,
+            "driver-mismatch",
+            &[title, &format!("{folder}/libcuda.so"), "gpurun shim --env"],
+        );
     }
 }
 
 #[test]
 fn modes_masks_and_a_cuda_that_does_not_start_come_worst_first() {
     let slice = Card { uuid: uuid(9).replace("GPU", "MIG"), ..card(2) };
-    let mut bed = Bed::with(vec![Card { mode: 2, forgetful: true, ..card(0) }, Card { mode: 3, ..card(1) }, Card { slices: vec![slice], ..card(2) }]);
+    let mut bed = Bed::with(vec![
+        Card { mode: 2, forgetful: true, ..card(0) },
+        Card { mode: 3, ..card(1) },
+        Card { slices: vec![slice], ..card(2) },
+    ]);
     bed.change(|machine| machine.errors = [("cuInit".into(), 802)].into());
     let report = bed.sh("CUDA_VISIBLE_DEVICES=5 gpurun doctor --json").exits(1).json();
     expect(&report, "cuda-fails", &["802"]);
@@ -75,7 +104,12 @@ fn modes_masks_and_a_cuda_that_does_not_start_come_worst_first() {
     expect(&report, "compute-exclusive", &["GPU 1", "--mps"]);
     expect(&report, "persistence-off", &["GPU 0 "]);
     expect(&report, "mig", &["GPU 2"]);
-    let severities: Vec<&str> = report["findings"].as_array().unwrap().iter().map(|finding| finding["severity"].as_str().unwrap()).collect();
+    let severities: Vec<&str> = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|finding| finding["severity"].as_str().unwrap())
+        .collect();
     assert_eq!(severities, ["fault", "fault", "warning", "warning", "warning", "note", "note"]);
 }
 
@@ -87,29 +121,52 @@ fn slurm_jobs_that_will_not_work() {
     expect(&gpuless, "slurm-no-gpu", &["fault", "--gres=gpu:1"]);
     assert_eq!(gpuless["findings"][0]["id"], "slurm-no-gpu");
     let per_task = ["CUDA IPC", "--gpus-per-node", "--gpu-bind=none"];
-    expect(&cluster.sh("srun -N1 -n2 --gpus-per-task=1 gpurun doctor --json").ok().json(), "per-task-cgroups", &per_task);
-    expect(&cluster.batch("-N1 -n2 --gpus-per-task=1", "gpurun doctor --json").ok().json(), "per-task-cgroups", &per_task);
+    expect(
+        &cluster.sh("srun -N1 -n2 --gpus-per-task=1 gpurun doctor --json").ok().json(),
+        "per-task-cgroups",
+        &per_task,
+    );
+    expect(
+        &cluster.batch("-N1 -n2 --gpus-per-task=1", "gpurun doctor --json").ok().json(),
+        "per-task-cgroups",
+        &per_task,
+    );
     // The rig's nodes have a /dev/shm of their own.
-    let whole = cluster.sh("srun -N1 -n2 --gres=gpu:2 env -u GPURUN_STATE_DIR gpurun doctor --json").ok();
+    let whole =
+        cluster.sh("srun -N1 -n2 --gres=gpu:2 env -u GPURUN_STATE_DIR gpurun doctor --json").ok();
     expect(&whole.json(), "claims-private", &["/dev/shm/gpurun"]);
     assert!(!whole.stdout.contains("per-task") && !whole.stdout.contains("slurm-no-gpu"));
 }
 
 #[test]
 fn a_real_nvcc_without_its_headers() {
-    let prefix = require!(tool("conda"), "nvcc from conda-forge, which make test installs with micromamba");
-    let (bed, activate) = (Bed::new(1), format!("export CONDA_PREFIX={prefix:?}; PATH=$CONDA_PREFIX/bin:$PATH;"));
+    let prefix =
+        require!(tool("conda"), "nvcc from conda-forge, which make test installs with micromamba");
+    let (bed, activate) =
+        (Bed::new(1), format!("export CONDA_PREFIX={prefix:?}; PATH=$CONDA_PREFIX/bin:$PATH;"));
     let report = bed.sh(&format!("{activate} gpurun doctor --json")).exits(1).json();
-    expect(&report, "toolkit-headers", &["nvcc has no cuda_runtime.h", "cuda-cudart-dev cuda-version=12.9"]);
+    expect(
+        &report,
+        "toolkit-headers",
+        &["nvcc has no cuda_runtime.h", "cuda-cudart-dev cuda-version=12.9"],
+    );
     expect(&report, "toolkit-newer", &["warning", "12.8"]);
     let text = bed.sh(&format!("{activate} gpurun doctor --cuda 11")).exits(1).stdout;
-    assert_eq!(text.lines().next(), Some("fault:   nvcc is CUDA 12.9 where the code needs 11, and has no cuda_runtime.h"));
+    assert_eq!(
+        text.lines().next(),
+        Some("fault:   nvcc is CUDA 12.9 where the code needs 11, and has no cuda_runtime.h")
+    );
 }
 
 fn add_toolkit(bed: &Bed, version: &str, architectures: &str, compiling: &str) {
     bed.write(&format!("cuda-{version}/include/cuda_runtime.h"), "");
-    let answers = format!("--version) echo 'Cuda compilation tools, release {version}, V{version}.1';; --list-gpu-code) echo {architectures};;");
-    bed.script(&format!("cuda-{version}/bin/nvcc"), &format!("case $1 in {answers} *) {compiling};; esac"));
+    let answers = format!(
+        "--version) echo 'Cuda compilation tools, release {version}, V{version}.1';; --list-gpu-code) echo {architectures};;"
+    );
+    bed.script(
+        &format!("cuda-{version}/bin/nvcc"),
+        &format!("case $1 in {answers} *) {compiling};; esac"),
+    );
 }
 
 #[test]
@@ -118,12 +175,23 @@ fn toolkits_that_do_not_suit_the_driver_the_gpu_or_each_other() {
     add_toolkit(&bed, "13.0", "sm_75 sm_80", "true");
     add_toolkit(&bed, "12.4", "sm_70 sm_80", "[ -s tiny.cu -a $3 = -arch=sm_70 ]");
     add_toolkit(&bed, "11.8", "sm_70", "echo 'error: unsupported GNU version!' >&2; exit 1");
-    let report = bed.sh("PATH=$PWD/cuda-13.0/bin:$PATH CUDA_HOME=$PWD/cuda-12.4 gpurun doctor --json").exits(1).json();
+    let report = bed
+        .sh("PATH=$PWD/cuda-13.0/bin:$PATH CUDA_HOME=$PWD/cuda-12.4 gpurun doctor --json")
+        .exits(1)
+        .json();
     expect(&report, "toolkit-newer", &["fault", "CUDA 13.0", "export CUDA_HOME=", "cuda-12.4"]);
     expect(&report, "toolkit-architecture", &["sm_70", "cuda-12.4"]);
     expect(&report, "toolkits-mixed", &["(PATH) is CUDA 13.0", "(CUDA_HOME) is CUDA 12.4"]);
-    expect(&bed.sh("CUDA_HOME=cuda-12.4 gpurun doctor --cuda 12 --json").ok().json(), "toolkit-compiles", &[]);
-    expect(&bed.sh("CUDA_HOME=cuda-11.8 gpurun doctor --json").exits(1).json(), "toolkit-compile", &["unsupported GNU", "-ccbin"]);
+    expect(
+        &bed.sh("CUDA_HOME=cuda-12.4 gpurun doctor --cuda 12 --json").ok().json(),
+        "toolkit-compiles",
+        &[],
+    );
+    expect(
+        &bed.sh("CUDA_HOME=cuda-11.8 gpurun doctor --json").exits(1).json(),
+        "toolkit-compile",
+        &["unsupported GNU", "-ccbin"],
+    );
     expect(&bed.sh("gpurun doctor --cuda 11 --json").exits(1).json(), "no-toolkit", &["cuda-11.8"]);
     bed.sh("gpurun doctor --cuda eleven").refuses(2, &["eleven"]);
 }
@@ -136,7 +204,8 @@ fn a_program_with_the_wrong_runtime_a_missing_library_and_nccl() {
         echo 'int main(void) { return 0; }' >main.c; cc main.c -o nccl -Wl,--no-as-needed lib/libnccl.so.2
         cc main.c -o solver -Wl,--no-as-needed lib/libcudart.so.13 lib/libnccl.so.2 conda/lib/libhdf5.so.9"#;
     bed.sh(build).ok();
-    let report = bed.sh("CONDA_PREFIX=$PWD/conda gpurun doctor --json -n 8 ./solver").exits(1).json();
+    let report =
+        bed.sh("CONDA_PREFIX=$PWD/conda gpurun doctor --json -n 8 ./solver").exits(1).json();
     expect(&report, "missing-libraries", &["libhdf5.so.9", "export LD_LIBRARY_PATH=", "conda/lib"]);
     expect(&report, "runtime-newer", &["CUDA 13", "supports CUDA 12.8"]);
     expect(&report, "nccl-shared", &["8 ranks for 4 GPUs", "--ranks-per-gpu 1"]);
@@ -148,9 +217,19 @@ fn a_program_with_the_wrong_runtime_a_missing_library_and_nccl() {
 fn a_programs_mpi_is_matched_with_the_launchers() {
     let bed = Bed::new(1);
     let program = mpi_program("world.c", "mpich");
-    expect(&bed.sh(&format!("gpurun doctor --json {program}")).ok().json(), "mpi", &["uses MPICH", "mpiexec.mpich"]);
-    let moved = format!("mkdir -p opt/mpi/lib; cp $(ldd {program} | grep -o '/.*libmpich.so.12') opt/mpi/lib; LD_LIBRARY_PATH+=:$PWD/opt/mpi/lib");
-    expect(&bed.sh(&format!("{moved}; PATH=$PWD/bin gpurun doctor --json {program}")).exits(1).json(), "no-launcher", &["MPICH"]);
+    expect(
+        &bed.sh(&format!("gpurun doctor --json {program}")).ok().json(),
+        "mpi",
+        &["uses MPICH", "mpiexec.mpich"],
+    );
+    let moved = format!(
+        "mkdir -p opt/mpi/lib; cp $(ldd {program} | grep -o '/.*libmpich.so.12') opt/mpi/lib; LD_LIBRARY_PATH+=:$PWD/opt/mpi/lib"
+    );
+    expect(
+        &bed.sh(&format!("{moved}; PATH=$PWD/bin gpurun doctor --json {program}")).exits(1).json(),
+        "no-launcher",
+        &["MPICH"],
+    );
 }
 
 #[test]
@@ -162,10 +241,15 @@ fn python_frameworks() {
              def init(): {init}\ncuda = N(init=init, device_count=lambda: 1, get_device_properties=lambda i: N(name='Card', major=8, minor=0, total_memory=80 << 30))"
         )
     };
-    let report = || bed.sh("PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=site gpurun doctor --json python3").json();
+    let report =
+        || bed.sh("PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=site gpurun doctor --json python3").json();
     expect(&report(), "python", &["has none of"]);
     bed.write("site/torch.py", torch("'12.6'", "pass"));
-    expect(&report(), "python", &["PyTorch 2.7.0, CUDA 12.6, cuDNN 90501 sees 1 GPU", "Card, capability 8.0, 80 GiB"]);
+    expect(
+        &report(),
+        "python",
+        &["PyTorch 2.7.0, CUDA 12.6, cuDNN 90501 sees 1 GPU", "Card, capability 8.0, 80 GiB"],
+    );
     bed.write("site/torch.py", torch("None", "pass"));
     expect(&report(), "python-cpu-build", &["PyTorch 2.7.0", "pip install"]);
     bed.write("site/torch.py", torch("'13.0'", "raise RuntimeError('driver too old')"));

@@ -136,9 +136,7 @@ fn local_ranks_end_with_a_failed_peer_and_with_their_launcher() {
     bed.sh("gpurun -n 2 --mpi none bash -c '[ $GPURUN_RANK = 0 ] && { sleep 0.3; exit 7; }; trap \"\" TERM; exec sleep 600'").exits(7);
     bed.sh("gpurun -n 1 --mpi none sh -c 'echo $$ > new; mv new pid; exec sleep 600' & until [ -e pid ]; do sleep 0.05; done; kill -KILL $!").ok();
     let pid = bed.read("pid").trim().parse().unwrap();
-    eventually("the rank has ended", 5, || {
-        !is_running(pid)
-    });
+    eventually("the rank has ended", 5, || !is_running(pid));
 }
 
 #[test]

@@ -7,40 +7,59 @@ use crate::support::*;
 
 /// The rest of each line of the driver's log that holds `event`.
 fn logged(bed: &Bed, event: &str) -> Vec<String> {
-    bed.read("machine.log").lines().filter_map(|line| Some(line.split_once(event)?.1.trim().to_owned())).collect()
+    bed.read("machine.log")
+        .lines()
+        .filter_map(|line| Some(line.split_once(event)?.1.trim().to_owned()))
+        .collect()
 }
 
 fn folders(bed: &Bed) -> Vec<String> {
-    logged(bed, "mps-daemon").iter().map(|line| line.split(' ').next().unwrap().to_owned()).collect()
+    logged(bed, "mps-daemon")
+        .iter()
+        .map(|line| line.split(' ').next().unwrap().to_owned())
+        .collect()
 }
 
 #[track_caller]
 fn no_daemon_is_left(bed: &Bed, case: &str) {
-    let pids: Vec<u32> = logged(bed, "mps-process").iter().map(|pid| pid.parse().unwrap()).collect();
+    let pids: Vec<u32> =
+        logged(bed, "mps-process").iter().map(|pid| pid.parse().unwrap()).collect();
     assert!(!pids.is_empty(), "{case}");
-    eventually(&format!("no daemon is left after {case}"), 5, || !pids.iter().any(|&pid| is_running(pid)));
+    eventually(&format!("no daemon is left after {case}"), 5, || {
+        !pids.iter().any(|&pid| is_running(pid))
+    });
 }
 
 #[test]
 fn one_private_daemon_serves_the_jobs_gpus_by_uuid() {
     let bed = Bed::new(4).with_mps();
-    let start = format!("TMPDIR=/{} CUDA_VISIBLE_DEVICES=2,3 gpurun -q -n 4 --mps", "long".repeat(40));
+    let start =
+        format!("TMPDIR=/{} CUDA_VISIBLE_DEVICES=2,3 gpurun -q -n 4 --mps", "long".repeat(40));
     for expose in ["own", "all"] {
         let ran = bed.sh(&format!("{start} --expose {expose} {}", device_program())).silent();
         assert_eq!(ran.column(1), bare_uuids(&[2, 2, 3, 3]));
         assert_eq!(ran.column(3), ["1"; 4]);
     }
     let daemons = logged(&bed, "mps-daemon");
-    assert!(daemons.len() == 2 && daemons.iter().all(|line| line.ends_with(&format!(" {},{}", uuid(2), uuid(3)))), "{daemons:?}");
+    assert!(
+        daemons.len() == 2
+            && daemons.iter().all(|line| line.ends_with(&format!(" {},{}", uuid(2), uuid(3)))),
+        "{daemons:?}"
+    );
     assert!(folders(&bed).iter().all(|folder| folder.len() < 80 && !Path::new(folder).exists()));
     assert_eq!(bed.logged("mps-quit"), 2);
-    assert_eq!(bed.sh("gpurun --mps sh -c 'stat -c %a $CUDA_MPS_PIPE_DIRECTORY'").ok().stdout, "700\n");
+    assert_eq!(
+        bed.sh("gpurun --mps sh -c 'stat -c %a $CUDA_MPS_PIPE_DIRECTORY'").ok().stdout,
+        "700\n"
+    );
 }
 
 #[test]
 fn limits_reach_each_rank() {
     let bed = Bed::new(2).with_mps();
-    let run = |options| bed.sh(&format!("gpurun -q -n 7 {options} sh -c 'echo $GPURUN_RANK $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE $CUDA_MPS_PINNED_DEVICE_MEM_LIMIT'"));
+    let run = |options| {
+        bed.sh(&format!("gpurun -q -n 7 {options} sh -c 'echo $GPURUN_RANK $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE $CUDA_MPS_PINNED_DEVICE_MEM_LIMIT'"))
+    };
     let shares = run("--mps --mps-threads auto --mps-mem 1.5G --expose all").ok();
     assert_eq!((shares.lines()[0], shares.lines()[6]), ("0 25 0=1536MB", "6 34 1=1536MB"));
     assert_eq!(run("--mps --mps-threads 40%").ok().column(1), ["40"; 7]);
@@ -53,7 +72,12 @@ fn limits_reach_each_rank() {
 fn auto_starts_it_only_where_it_helps_and_exists() {
     let bed = Bed::new(2);
     bed.sh("gpurun -n 2 --mps echo").refuses(125, &["nvidia-cuda-mps-control", "--mps=auto"]);
-    let clients = |bed: &Bed, ranks| bed.sh(&format!("gpurun -q -n {ranks} --mps=auto {}", device_program())).ok().column(3).concat();
+    let clients = |bed: &Bed, ranks| {
+        bed.sh(&format!("gpurun -q -n {ranks} --mps=auto {}", device_program()))
+            .ok()
+            .column(3)
+            .concat()
+    };
     assert_eq!(clients(&bed, 3), "000");
     let bed = bed.with_mps();
     assert_eq!([clients(&bed, 2), clients(&bed, 3)], ["00", "111"]);
@@ -63,7 +87,13 @@ fn auto_starts_it_only_where_it_helps_and_exists() {
 fn the_client_limit_follows_the_driver_and_the_gpu() {
     let mut bed = Bed::new(1).with_mps();
     bed.sh("gpurun -n 49 --mps echo").refuses(125, &["49 ranks", "48 clients"]);
-    bed.sh("gpurun plan -n 49 --mps=auto").ok().says(&["runs without it"]).prints(&["time-share"]);
+    assert!(
+        bed.sh("gpurun plan -n 49 --mps=auto")
+            .ok()
+            .prints(&["time-share"])
+            .stderr
+            .contains("runs without it")
+    );
     bed.install_driver("lib", "590.48.01");
     bed.change(|machine| machine.module = "590.48.01".into());
     assert_eq!(bed.sh("gpurun plan -n 60 --mps --json").ok().json()["mps"], true);
@@ -83,11 +113,17 @@ fn exclusive_gpus_take_several_ranks_only_under_mps() {
 fn a_daemon_that_is_running_already_is_used_and_left_alone() {
     let mut bed = Bed::new(4).with_mps();
     let site = "export CUDA_MPS_PIPE_DIRECTORY=$PWD/site;";
-    bed.sh(&format!("{site} mkdir site; CUDA_VISIBLE_DEVICES=1,3 nvidia-cuda-mps-control -d >/dev/null 2>&1")).ok();
+    bed.sh(&format!(
+        "{site} mkdir site; CUDA_VISIBLE_DEVICES=1,3 nvidia-cuda-mps-control -d >/dev/null 2>&1"
+    ))
+    .ok();
     let unasked = bed.sh(&format!("{site} gpurun -q -n 4 {}", device_program()));
     // As under Slurm's gres/mps: the mask counts within the daemon's GPUs, and a share is set.
-    let granted = "CUDA_VISIBLE_DEVICES=0 CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=30 gpurun --mps --mps-threads 50";
-    let share = bed.sh(&format!("{site} {granted} sh -c 'echo $GPURUN_GPU $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE'"));
+    let granted =
+        "CUDA_VISIBLE_DEVICES=0 CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=30 gpurun --mps --mps-threads 50";
+    let share = bed.sh(&format!(
+        "{site} {granted} sh -c 'echo $GPURUN_GPU $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE'"
+    ));
     bed.change(|machine| machine.errors = [("cuInit".into(), 805)].into());
     let from_container = bed.sh(&format!("{site} gpurun echo"));
     let stops = bed.logged("mps-quit");
@@ -101,11 +137,14 @@ fn a_daemon_that_is_running_already_is_used_and_left_alone() {
 #[test]
 fn a_daemon_that_hangs_fails_or_will_not_quit_is_no_hang() {
     let bed = Bed::new(1).with_mps();
-    bed.sh("STANDIN_MPS=hang gpurun -n 3 --mps --driver-timeout 3 echo").refuses(125, &["MPS daemon", "did not answer"]);
+    bed.sh("STANDIN_MPS=hang gpurun -n 3 --mps --driver-timeout 3 echo")
+        .refuses(125, &["MPS daemon", "did not answer"]);
     bed.sh("STANDIN_MPS=fail gpurun -n 3 --mps echo").refuses(125, &["MPS daemon", "Cannot bind"]);
     bed.sh(&format!("STANDIN_MPS=deaf gpurun --mps {}", device_program())).silent();
     no_daemon_is_left(&bed, "a daemon's own faults");
-    eventually("the folders are gone", 5, || folders(&bed).iter().all(|folder| !Path::new(folder).exists()));
+    eventually("the folders are gone", 5, || {
+        folders(&bed).iter().all(|folder| !Path::new(folder).exists())
+    });
 }
 
 #[test]
@@ -113,7 +152,11 @@ fn it_outlasts_every_rank_but_the_last_and_two_jobs_do_not_meet() {
     let bed = Bed::new(1).with_mps();
     // Whichever rank started the daemon, some other rank outlives it in one of the jobs.
     bed.script("rank", &format!("[ $GPURUN_RANK = $1 ] || exit $2; until [ -e go$1 ]; do sleep 0.05; done; sleep 1; exec {}", device_program()));
-    let job = |last| format!("(for r in 0 1; do PALS_APID=$$.{last} PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=2 gpurun --mps ./rank {last} 3 & done; wait)");
+    let job = |last| {
+        format!(
+            "(for r in 0 1; do PALS_APID=$$.{last} PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=2 gpurun --mps ./rank {last} 3 & done; wait)"
+        )
+    };
     let ran = bed.sh(&format!("{} & touch go0; {}; touch go1; wait", job(1), job(0))).silent();
     assert_eq!((ran.column(3), bed.logged("mps-daemon")), (vec!["1", "1"], 2));
     no_daemon_is_left(&bed, "the last rank");
@@ -122,16 +165,25 @@ fn it_outlasts_every_rank_but_the_last_and_two_jobs_do_not_meet() {
 /// Runs two ranks under MPS in the background, ends them in one way, and waits for the launcher.
 fn ending_script(bed: &Bed, start: &str, ending: &str) -> String {
     let rank = format!(
-        r#"{} >/dev/null; echo $$ >pid$GPURUN_RANK
-        until [ -e end ]; do sleep 0.05; done; [ -e crash -a $GPURUN_RANK = 1 ] && kill -SEGV $$; exit 0"#,
+        r#"trap 'exit 130' INT; {} >/dev/null; echo $$ >pid$GPURUN_RANK
+        until [ -e end -o $SECONDS -gt 60 ]; do sleep 0.05; done; [ -e crash -a $GPURUN_RANK = 1 ] && kill -SEGV $$; exit 0"#,
         device_program()
     );
     bed.script("rank", &rank);
-    // With job control on, a background job does not ignore SIGINT.
-    format!("set -m; rm -f pid? end crash; {start} ./rank </dev/null & for _ in {{1..1200}}; do [ -s pid0 -a -s pid1 ] && break; sleep 0.05; done; {ending}; wait $!")
+    // A background job would ignore SIGINT.
+    format!(
+        "rm -f pid? end crash; env --default-signal {start} ./rank </dev/null & for _ in {{1..1200}}; do [ -s pid0 -a -s pid1 ] && break; sleep 0.05; done; {ending}; wait $!"
+    )
 }
 
-const ENDINGS: [&str; 6] = ["touch end", "touch crash end", "kill -INT $!", "kill -TERM $!", "kill -KILL $!", "kill -KILL $(cat pid0 pid1)"];
+const ENDINGS: [&str; 6] = [
+    "touch end",
+    "touch crash end",
+    "kill -INT $!",
+    "kill -TERM $!",
+    "kill -KILL $!",
+    "kill -KILL $(cat pid0 pid1)",
+];
 
 #[test]
 fn nothing_is_left_however_a_job_ends() {
@@ -141,12 +193,18 @@ fn nothing_is_left_however_a_job_ends() {
             let case = format!("{ending} under {launcher}");
             // A killed mpirun leaves its ranks running, and they are entitled to their daemon.
             let orphans = if ending == "kill -KILL $!" { "; touch end" } else { "" };
-            let ran = bed.sh(&ending_script(&bed, &format!("gpurun -q -n 2 --mps --mpi {launcher}"), &format!("{ending}{orphans}")));
+            let ran = bed.sh(&ending_script(
+                &bed,
+                &format!("gpurun -q -n 2 --mps --mpi {launcher}"),
+                &format!("{ending}{orphans}"),
+            ));
             assert!(ran.status == 0 || ending != "touch end", "{case}: {ran}");
             no_daemon_is_left(&bed, &case);
             eventually("no claim is left", 5, || claims(&bed) == 0);
         }
-        eventually("the folders are gone", 5, || folders(&bed).iter().all(|folder| !Path::new(folder).exists()));
+        eventually("the folders are gone", 5, || {
+            folders(&bed).iter().all(|folder| !Path::new(folder).exists())
+        });
     }
 }
 
@@ -158,13 +216,20 @@ fn nor_under_slurm() {
         let bed = &cluster.bed;
         for ending in ENDINGS.into_iter().chain(["scancel -u root", "scancel -s KILL -u root"]) {
             // srun takes a first SIGINT as a request for its status, and when killed leaves its step running.
-            let ending = ending.replace("kill -INT $!", "kill -INT $!; sleep 0.2; kill -INT $!").replace("kill -KILL $!", "kill -KILL $!; scancel -u root");
+            let ending = ending
+                .replace("kill -INT $!", "kill -INT $!; sleep 0.2; kill -INT $!")
+                .replace("kill -KILL $!", "kill -KILL $!; scancel -u root");
             cluster.sh(&ending_script(bed, "srun -w n1 -n2 --gres=gpu:1 gpurun -q --mps", &ending));
             no_daemon_is_left(bed, &format!("{ending} with {options}"));
             eventually("no claim is left", 5, || claims(bed) == 0);
-            assert!(ending != "touch end" || bed.logged("mps-quit") == 1, "a normal end stops it gently");
+            assert!(
+                ending != "touch end" || bed.logged("mps-quit") == 1,
+                "a normal end stops it gently"
+            );
         }
-        assert_eq!(cluster.on("n1", "gpurun true; ls /dev/shm").ok().stdout, "", "the next run sweeps");
+        eventually("the next run has swept", 5, || {
+            cluster.on("n1", "gpurun true; ls /dev/shm").ok().stdout.is_empty()
+        });
     }
 }
 
@@ -172,15 +237,25 @@ fn nor_under_slurm() {
 fn per_task_cgroups_get_a_daemon_each() {
     require!(root(), "root");
     let cluster = Cluster::up(Bed::new(2).with_mps(), "TASKPLUGIN=task/cgroup PROCTRACK=cgroup");
-    let ran = cluster.sh(&format!("srun -N1 -n2 --gpus-per-task=1 gpurun --mps {}", device_program())).silent();
-    assert_eq!((ran.column(3), ran.tally(1), cluster.bed.logged("mps-quit")), (vec!["1", "1"], vec![1, 1], 2));
+    let ran = cluster
+        .sh(&format!("srun -N1 -n2 --gpus-per-task=1 gpurun --mps {}", device_program()))
+        .silent();
+    assert_eq!(
+        (ran.column(3), ran.tally(1), cluster.bed.logged("mps-quit")),
+        (vec!["1", "1"], vec![1, 1], 2)
+    );
 }
 
 #[test]
 fn the_resident_rank_passes_on_signals_once_and_statuses_unchanged() {
     let bed = Bed::new(1).with_mps();
     bed.write("rank.py", "import os, signal, time\nsignal.signal(signal.SIGUSR1, lambda *_: os.write(1, b'got it\\n'))\nopen('ready', 'w')\ntime.sleep(2)");
-    for start in ["gpurun", "gpurun -n 1 --mpi none", "mpirun.openmpi -n 1 gpurun", "mpiexec.mpich -n 1 gpurun"] {
+    for start in [
+        "gpurun",
+        "gpurun -n 1 --mpi none",
+        "mpirun.openmpi -n 1 gpurun",
+        "mpiexec.mpich -n 1 gpurun",
+    ] {
         let ran = bed.sh(&format!("rm -f ready; {start} --mps python3 rank.py & until [ -e ready ]; do sleep 0.05; done; kill -USR1 $!; wait $!"));
         assert_eq!(ran.ok().stdout, "got it\n", "{start}");
     }

@@ -15,8 +15,13 @@ pub fn upgraded_bed() -> Bed {
 
 /// A script that runs in a mount namespace where the kernel shows the module's version.
 pub fn with_module(script: &str) -> String {
-    let setup = format!("mount -t tmpfs none /sys/module; mkdir /sys/module/nvidia; echo {DRIVER} >/sys/module/nvidia/version");
-    format!("unshare -m bash -c {}", quote(format!("{setup}; mount -t tmpfs none /var/cache/apt; {script}")))
+    let setup = format!(
+        "mount -t tmpfs none /sys/module; mkdir /sys/module/nvidia; echo {DRIVER} >/sys/module/nvidia/version"
+    );
+    format!(
+        "unshare -m bash -c {}",
+        quote(format!("{setup}; mount -t tmpfs none /var/cache/apt; {script}"))
+    )
 }
 
 fn build_package(bed: &Bed) -> String {
@@ -37,9 +42,17 @@ fn forty_ranks_run_from_leftover_files_with_no_flag_and_no_root() {
     let before = bed.sh("ls -l lib").stdout;
     let ran = bed.sh(&with_module(&format!("{AS_NOBODY} gpurun -n 40 --mpi mpich ./device"))).ok();
     assert_eq!(ran.tally(1), [20, 20]);
-    let notes: Vec<&str> = ran.messages().into_iter().filter(|line| !line.contains("share cores")).collect();
-    assert!(matches!(notes[..], [line] if line.contains(DRIVER) && line.contains(NEWER) && line.contains("using")), "{ran}");
-    bed.sh("cd home/.cache/gpurun/shim; stat -c %a .; ls *").prints(&["700\n", "libcuda.so\n", "libnvidia-ptxjitcompiler.so.1\n"]);
+    let notes: Vec<&str> =
+        ran.messages().into_iter().filter(|line| !line.contains("share cores")).collect();
+    assert!(
+        matches!(notes[..], [line] if line.contains(DRIVER) && line.contains(NEWER) && line.contains("using")),
+        "{ran}"
+    );
+    bed.sh("cd home/.cache/gpurun/shim; stat -c %a .; ls *").prints(&[
+        "700\n",
+        "libcuda.so\n",
+        "libnvidia-ptxjitcompiler.so.1\n",
+    ]);
     assert_eq!(bed.sh("ls -l lib").stdout, before);
 }
 
@@ -50,10 +63,13 @@ fn a_package_serves_when_named_and_from_the_package_cache() {
     let (package, device) = (build_package(&bed), device_program());
     bed.sh(&with_module(&format!("gpurun --shim-from {package} {device}"))).ok().says(&[&package]);
     bed.sh(&with_module(&format!("gpurun --check -q {device}"))).silent();
-    let cached = format!("rm -r home; mkdir /var/cache/apt/archives; cp {package} /var/cache/apt/archives; gpurun shim -- nvidia-smi");
+    let cached = format!(
+        "rm -r home; mkdir /var/cache/apt/archives; cp {package} /var/cache/apt/archives; gpurun shim -- nvidia-smi"
+    );
     assert_eq!(bed.sh(&with_module(&cached)).ok().stdout, "the matching one\n");
     bed.write("broken.deb", "not a package");
-    bed.sh(&with_module("gpurun --shim-from broken.deb echo")).refuses(125, &["cannot unpack broken.deb"]);
+    bed.sh(&with_module("gpurun --shim-from broken.deb echo"))
+        .refuses(125, &["cannot unpack broken.deb"]);
     bed.sh(&with_module("gpurun --shim-from absent echo")).refuses(125, &["--shim-from absent"]);
 }
 
@@ -62,9 +78,16 @@ fn jobs_that_start_together_share_one_shim() {
     require!(root(), "root");
     let bed = upgraded_bed();
     let package = build_package(&bed);
-    let ran = bed.sh(&with_module(&format!("for _ in 1 2 3 4 5 6; do gpurun -q --shim-from {package} {} & done; wait", device_program())));
+    let ran = bed.sh(&with_module(&format!(
+        "for _ in 1 2 3 4 5 6; do gpurun -q --shim-from {package} {} & done; wait",
+        device_program()
+    )));
     assert_eq!(ran.silent().lines().len(), 6);
-    assert_eq!(bed.sh("ls -A home/.cache/gpurun/shim").lines().len(), 2, "one unpacked package and one shim");
+    assert_eq!(
+        bed.sh("ls -A home/.cache/gpurun/shim").lines().len(),
+        2,
+        "one unpacked package and one shim"
+    );
 }
 
 #[test]
@@ -73,7 +96,15 @@ fn with_no_match_the_message_has_all_that_is_needed() {
     let mut bed = upgraded_bed();
     // Container images leave empty files of other versions behind.
     bed.write(&format!("lib/libcuda.so.{DRIVER}"), "");
-    let parts = [DRIVER, NEWER, "/lib, ", "/var/cache/apt/archives", "NVIDIA-Linux-", "570.172.08.run -x --target", "--shim-from"];
+    let parts = [
+        DRIVER,
+        NEWER,
+        "/lib, ",
+        "/var/cache/apt/archives",
+        "NVIDIA-Linux-",
+        "570.172.08.run -x --target",
+        "--shim-from",
+    ];
     bed.sh(&with_module("gpurun -n 2 echo")).refuses(125, &parts);
     bed.sh(&with_module("gpurun shim --env")).refuses(125, &parts);
     bed.sh(&with_module("gpurun --shim off echo")).refuses(125, &[DRIVER, NEWER, "--shim off"]);
@@ -84,11 +115,25 @@ fn with_no_match_the_message_has_all_that_is_needed() {
 
 #[test]
 fn a_compat_library_is_bypassed_only_where_it_fails() {
-    for (version, forward_compatible, repaired) in [("535.104.05", true, true), (NEWER, false, true), (NEWER, true, false)] {
+    for (version, forward_compatible, repaired) in
+        [("535.104.05", true, true), (NEWER, false, true), (NEWER, true, false)]
+    {
         let bed = Bed::with(vec![Card { forward_compatible, ..card(0) }]);
         bed.install_driver("compat", version);
-        let ran = bed.sh(&format!("rm compat/*ml*; LD_LIBRARY_PATH=$PWD/compat:$LD_LIBRARY_PATH gpurun {}", device_program())).ok();
-        assert_eq!(ran.messages().iter().filter(|line| line.contains(&format!("compat/libcuda.so.{version}"))).count(), usize::from(repaired), "{ran}");
+        let ran = bed
+            .sh(&format!(
+                "rm compat/*ml*; LD_LIBRARY_PATH=$PWD/compat:$LD_LIBRARY_PATH gpurun {}",
+                device_program()
+            ))
+            .ok();
+        assert_eq!(
+            ran.messages()
+                .iter()
+                .filter(|line| line.contains(&format!("compat/libcuda.so.{version}")))
+                .count(),
+            usize::from(repaired),
+            "{ran}"
+        );
     }
 }
 
@@ -100,19 +145,34 @@ pub fn add_stub(bed: &Bed) {
 fn the_toolkits_stub_is_named_and_bypassed() {
     let bed = Bed::new(1);
     add_stub(&bed);
-    bed.sh(&format!("LD_LIBRARY_PATH=$PWD/stubs:$LD_LIBRARY_PATH gpurun {}", device_program())).ok().says(&["stub", "stubs/libcuda.so"]);
+    bed.sh(&format!("LD_LIBRARY_PATH=$PWD/stubs:$LD_LIBRARY_PATH gpurun {}", device_program()))
+        .ok()
+        .says(&["stub", "stubs/libcuda.so"]);
 }
 
 #[test]
 fn a_program_whose_rpath_defeats_the_shim_is_noticed_and_the_cure_works() {
     let bed = Bed::new(1);
     add_stub(&bed);
-    bed.sh(&format!("cc {:?} -o device -ldl -Wl,--disable-new-dtags,-rpath,$PWD/stubs", repo("tests/programs/device.c"))).ok();
+    bed.sh(&format!(
+        "cc {:?} -o device -ldl -Wl,--disable-new-dtags,-rpath,$PWD/stubs",
+        repo("tests/programs/device.c")
+    ))
+    .ok();
     let start = "LD_LIBRARY_PATH=$PWD/stubs:$LD_LIBRARY_PATH gpurun";
     let ran = bed.sh(&format!("{start} ./device")).exits(1);
-    let warning = ran.messages().into_iter().find(|line| line.contains("DT_RPATH of ./device")).unwrap_or_else(|| panic!("{ran}"));
+    let warning = ran
+        .messages()
+        .into_iter()
+        .find(|line| line.contains("DT_RPATH of ./device"))
+        .unwrap_or_else(|| panic!("{ran}"));
     assert!(warning.contains("LD_PRELOAD=") && warning.contains("--enable-new-dtags"));
-    bed.sh(&format!("cc {:?} -o device -ldl -Wl,--enable-new-dtags,-rpath,$PWD/stubs && {start} ./device", repo("tests/programs/device.c"))).ok().says(&["stub"]);
+    bed.sh(&format!(
+        "cc {:?} -o device -ldl -Wl,--enable-new-dtags,-rpath,$PWD/stubs && {start} ./device",
+        repo("tests/programs/device.c")
+    ))
+    .ok()
+    .says(&["stub"]);
 }
 
 #[test]
@@ -120,9 +180,22 @@ fn a_shell_can_be_set_up_whatever_its_paths_hold() {
     let bed = Bed::new(1);
     add_stub(&bed);
     let odd = r#"export XDG_CACHE_HOME="$PWD/it's a \`cache\`!" LD_LIBRARY_PATH="$PWD/stubs:$LD_LIBRARY_PATH:\$(touch x)" GPURUN_RANK=0"#;
-    bed.write("user.csh", format!("eval \"`gpurun shim --env`\"\n{} 0\nprintenv LD_LIBRARY_PATH", device_program()));
-    for user in [format!("eval \"$(gpurun shim --env)\"; {} 0 && printenv LD_LIBRARY_PATH", device_program()), "tcsh -ef user.csh".into()] {
-        bed.sh(&format!("{odd}; {user}")).ok().prints(&[&uuid(0)[4..], "it's a `cache`!", ":$(touch x)\n"]);
+    bed.write(
+        "user.csh",
+        format!("eval \"`gpurun shim --env`\"\n{} 0\nprintenv LD_LIBRARY_PATH", device_program()),
+    );
+    for user in [
+        format!(
+            "eval \"$(gpurun shim --env)\"; {} 0 && printenv LD_LIBRARY_PATH",
+            device_program()
+        ),
+        "tcsh -ef user.csh".into(),
+    ] {
+        bed.sh(&format!("{odd}; {user}")).ok().prints(&[
+            &uuid(0)[4..],
+            "it's a `cache`!",
+            ":$(touch x)\n",
+        ]);
     }
     assert!(!bed.path("x").exists());
 }
@@ -145,6 +218,9 @@ fn each_slurm_node_repairs_itself() {
     let cluster = Cluster::up(bed, "");
     cluster.bed.change_on("n1", |machine| machine.module = NEWER.into());
     cluster.on("n2", &format!("mount -t tmpfs none /sys/module; mkdir /sys/module/nvidia; echo {DRIVER} >/sys/module/nvidia/version")).ok();
-    let ran = cluster.sh(&format!("salloc -Q -N2 --ntasks-per-node=2 --gres=gpu:2 gpurun -n 4 {}", device_program()));
+    let ran = cluster.sh(&format!(
+        "salloc -Q -N2 --ntasks-per-node=2 --gres=gpu:2 gpurun -n 4 {}",
+        device_program()
+    ));
     assert_eq!(ran.ok().says(&["n2: ", "using"]).tally(1), [1; 4]);
 }

@@ -170,12 +170,10 @@ fn nodes_with_different_numbers_of_gpus() {
     require!(root(), "root");
     let cluster = Cluster::up(Bed::new(3), "GPUS='3 1'");
     let by_tasks = "salloc -Q -N2 --ntasks-per-node=2 gpurun -n 4 true";
-    cluster.sh(by_tasks).ok().says(&[
-        "n1",
-        "GPU 2 has no rank",
-        "--ranks-per-gpu",
-    ]);
-    let cured = cluster.sh(&format!("salloc -Q -n4 --gpus-per-task=1 gpurun -q --ranks-per-gpu 1 {WHERE}")).ok();
+    cluster.sh(by_tasks).ok().says(&["n1", "GPU 2 has no rank", "--ranks-per-gpu"]);
+    let cured = cluster
+        .sh(&format!("salloc -Q -n4 --gpus-per-task=1 gpurun -q --ranks-per-gpu 1 {WHERE}"))
+        .ok();
     assert_eq!(cured.column(1), ["n1/0", "n1/1", "n1/2", "n2/0"]);
 }
 

@@ -79,7 +79,7 @@ pub fn table(planned: &Planned) -> String {
     }
 
     let mut gpus = vec![titles(["GPU", "Ranks", "Free", "Why"])];
-    
+
     for (index, verdict) in node.gpu_indices().zip(&plan.verdicts) {
         let ranks = plan.load(index);
         gpus.push(vec![
@@ -91,7 +91,7 @@ pub fn table(planned: &Planned) -> String {
     }
     let gpus = if node.gpus.is_empty() { String::new() } else { format!("\n{}", columns(&gpus)) };
     let most = plan.most_on_one_gpu();
-let sharing = if most > 1 && !planned.mps {
+    let sharing = if most > 1 && !planned.mps {
         format!("\nUp to {most} ranks time-share a GPU; --mps lets their kernels run together.\n")
     } else {
         String::new()

@@ -19,26 +19,42 @@ pub struct Cache {
 impl Cache {
     /// Opens the first place that is ours alone and can stand in `LD_LIBRARY_PATH`.
     pub fn open() -> Result<Cache, String> {
-        let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let variable =
+            |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-        let places = home.map(|home| home.join("gpurun/shim")).into_iter().chain([format!("/tmp/gpurun-shim-{}", sys::uid()).into()]);
+        let places = home.map(|home| home.join("gpurun/shim")).into_iter().chain([format!(
+            "/tmp/gpurun-shim-{}",
+            sys::uid()
+        )
+        .into()]);
         let usable = |path: &PathBuf| {
-            let private = |metadata: fs::Metadata| metadata.is_dir() && metadata.uid() == sys::uid() && metadata.mode() & 0o022 == 0;
+            let private = |metadata: fs::Metadata| {
+                metadata.is_dir() && metadata.uid() == sys::uid() && metadata.mode() & 0o022 == 0
+            };
             !path.as_os_str().as_bytes().iter().any(|byte| b":;$\n".contains(byte))
                 && DirBuilder::new().recursive(true).mode(0o700).create(path).is_ok()
                 && fs::symlink_metadata(path).is_ok_and(private)
                 && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
         };
         let root = places.into_iter().find(usable);
-        root.map(|root| Cache { root }).ok_or("there is no private folder to keep them in; set XDG_CACHE_HOME to one".into())
+        root.map(|root| Cache { root })
+            .ok_or("there is no private folder to keep them in; set XDG_CACHE_HOME to one".into())
     }
 
     pub fn entries(&self) -> Vec<PathBuf> {
-        sys::list_dir(&self.root).into_iter().filter(|path| !sys::file_name(path).starts_with('.')).collect()
+        sys::list_dir(&self.root)
+            .into_iter()
+            .filter(|path| !sys::file_name(path).starts_with('.'))
+            .collect()
     }
 
     /// The entry for `key`, which `fill` makes if it is not there yet.
-    pub fn entry(&self, label: &str, key: &impl Hash, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<PathBuf> {
+    pub fn entry(
+        &self,
+        label: &str,
+        key: &impl Hash,
+        fill: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> io::Result<PathBuf> {
         let mut hasher = DefaultHasher::new();
         key.hash(&mut hasher);
         let path = self.root.join(format!("{label}-{:016x}", hasher.finish()));
@@ -46,7 +62,9 @@ impl Cache {
             return Ok(path);
         }
         let draft = self.root.join(format!(".{}", sys::random_name()));
-        let made = fs::create_dir(&draft).and_then(|()| fill(&draft)).and_then(|()| fs::rename(&draft, &path));
+        let made = fs::create_dir(&draft)
+            .and_then(|()| fill(&draft))
+            .and_then(|()| fs::rename(&draft, &path));
         let _ = fs::remove_dir_all(&draft);
         made.or_else(|error| if path.is_dir() { Ok(()) } else { Err(error) }).map(|()| path)
     }

@@ -12,7 +12,13 @@ use crate::sys::{file_name, list_dir};
 
 const PACKAGE_CACHE: &str = "/var/cache/apt/archives";
 const PACKAGES: [&str; 8] = [
-    "libnvidia-compute", "libcuda1", "libnvidia-ml1", "libnvidia-ptxjitcompiler", "libnvidia-nvvm", "libnvidia-gpucomp", "nvidia-utils",
+    "libnvidia-compute",
+    "libcuda1",
+    "libnvidia-ml1",
+    "libnvidia-ptxjitcompiler",
+    "libnvidia-nvvm",
+    "libnvidia-gpucomp",
+    "nvidia-utils",
     "nvidia-compute-utils",
 ];
 /// These check the library's version too, so they are taken along where a source has them.
@@ -37,7 +43,8 @@ pub fn is_package(path: &Path) -> bool {
 pub fn search(version: &str, from: Option<&Path>, cache: &Cache) -> Result<Found, String> {
     let mut found = Found::default();
     if let Some(source) = from {
-        let packages = if source.is_dir() { packages_in(source, version) } else { vec![source.to_owned()] };
+        let packages =
+            if source.is_dir() { packages_in(source, version) } else { vec![source.to_owned()] };
         found.take_tree(source, source, version);
         for package in packages {
             found.take_tree(&unpack(&package, cache)?, &package, version);
@@ -61,27 +68,54 @@ pub fn search(version: &str, from: Option<&Path>, cache: &Cache) -> Result<Found
 
 fn usual_folders(version: &str) -> Vec<PathBuf> {
     let beside = [nvml::LIBRARY, cuda::LIBRARY].into_iter().flat_map(loader::candidates);
-    let mut folders: Vec<PathBuf> = beside.filter_map(|library| Some(library.canonicalize().ok()?.parent()?.to_owned())).collect();
+    let mut folders: Vec<PathBuf> = beside
+        .filter_map(|library| Some(library.canonicalize().ok()?.parent()?.to_owned()))
+        .collect();
     folders.extend(command::search_path("LD_LIBRARY_PATH"));
     for system in loader::system_folders() {
-        let in_driver_container = Path::new("/run/nvidia/driver").join(system.strip_prefix("/").unwrap_or(&system));
-        folders.extend([system.join("nvidia/current"), system.join("nvidia"), in_driver_container, system]);
+        let in_driver_container =
+            Path::new("/run/nvidia/driver").join(system.strip_prefix("/").unwrap_or(&system));
+        folders.extend([
+            system.join("nvidia/current"),
+            system.join("nvidia"),
+            in_driver_container,
+            system,
+        ]);
     }
-    folders.extend(["/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/.singularity.d/libs"].map(PathBuf::from));
-    let toolkits = list_dir("/usr/local").into_iter().filter(|path| file_name(path).starts_with("cuda"));
+    folders.extend(
+        ["/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/.singularity.d/libs"]
+            .map(PathBuf::from),
+    );
+    let toolkits =
+        list_dir("/usr/local").into_iter().filter(|path| file_name(path).starts_with("cuda"));
     folders.extend(toolkits.map(|toolkit| toolkit.join("compat")));
-    let runtime = format!("runtime/org.freedesktop.Platform.GL.nvidia-{}/{}", version.replace('.', "-"), std::env::consts::ARCH);
+    let runtime = format!(
+        "runtime/org.freedesktop.Platform.GL.nvidia-{}/{}",
+        version.replace('.', "-"),
+        std::env::consts::ARCH
+    );
     let homes = std::env::var_os("HOME").map(|home| Path::new(&home).join(".local/share/flatpak"));
     for installation in homes.into_iter().chain(["/var/lib/flatpak".into()]) {
-        folders.extend(list_dir(installation.join(&runtime)).iter().flat_map(|branch| ["extra", "lib"].map(|sub| branch.join("active/files").join(sub))));
+        folders.extend(
+            list_dir(installation.join(&runtime)).iter().flat_map(|branch| {
+                ["extra", "lib"].map(|sub| branch.join("active/files").join(sub))
+            }),
+        );
     }
     folders
 }
 
 /// Names are like `libnvidia-compute-570_570.172.08-0ubuntu1_amd64.deb`.
 fn packages_in(folder: &Path, version: &str) -> Vec<PathBuf> {
-    let wanted = |name: String| PACKAGES.iter().any(|start| name.starts_with(start)) && name.contains(&format!("_{version}-")) && !name.contains("_i386");
-    list_dir(folder).into_iter().filter(|path| is_package(path) && wanted(file_name(path))).collect()
+    let wanted = |name: String| {
+        PACKAGES.iter().any(|start| name.starts_with(start))
+            && name.contains(&format!("_{version}-"))
+            && !name.contains("_i386")
+    };
+    list_dir(folder)
+        .into_iter()
+        .filter(|path| is_package(path) && wanted(file_name(path)))
+        .collect()
 }
 
 fn unpack(package: &Path, cache: &Cache) -> Result<PathBuf, String> {
@@ -97,7 +131,9 @@ fn unpack(package: &Path, cache: &Cache) -> Result<PathBuf, String> {
 
 impl Found {
     fn is_complete(&self, version: &str) -> bool {
-        ["libcuda", "libnvidia-ml"].iter().all(|stem| self.libraries.contains_key(&format!("{stem}.so.{version}")))
+        ["libcuda", "libnvidia-ml"]
+            .iter()
+            .all(|stem| self.libraries.contains_key(&format!("{stem}.so.{version}")))
     }
 
     /// Searches a folder and, to a modest depth and size, those below it.
@@ -108,7 +144,11 @@ impl Found {
         for _ in 0..6 {
             level.truncate(500);
             all.extend(level.iter().cloned());
-            level = level.iter().flat_map(list_dir).filter(|path| path.is_dir() && !path.is_symlink()).collect();
+            level = level
+                .iter()
+                .flat_map(list_dir)
+                .filter(|path| path.is_dir() && !path.is_symlink())
+                .collect();
         }
         all.iter().for_each(|folder| self.take_folder(folder, origin, version, false));
         // A program's name does not tell its version, so it counts only beside such libraries, or in such a package.
@@ -127,10 +167,16 @@ impl Found {
         for path in files {
             let name = file_name(&path);
             // libcuda loads this one by a name that has no driver version in it.
-            let is_library = name.ends_with(&ending) || (has_cuda && name.starts_with("libnvidia-nvvm70.so."));
+            let is_library =
+                name.ends_with(&ending) || (has_cuda && name.starts_with("libnvidia-nvvm70.so."));
             let kind = match () {
                 () if is_library && loader::is_loadable(&path) => &mut self.libraries,
-                () if with_programs && PROGRAMS.contains(&name.as_str()) && command::is_executable(&path) => &mut self.programs,
+                () if with_programs
+                    && PROGRAMS.contains(&name.as_str())
+                    && command::is_executable(&path) =>
+                {
+                    &mut self.programs
+                }
                 () => continue,
             };
             if let Ok(real) = path.canonicalize() {

@@ -8,7 +8,7 @@ use crate::driver::cuda::CudaDevice;
 use crate::driver::helper::Helper;
 use crate::driver::nvml::{self, Nvml};
 use crate::driver::shim::{Shim, Trouble};
-use crate::driver::{self, CudaVersion, DriverError, Health, Uuid, loader};
+use crate::driver::{self, DriverError, Health, Uuid, loader};
 use crate::node::{Gpu, GpuIndex, Link, Node};
 use crate::sys::command::quote;
 
@@ -21,8 +21,6 @@ pub struct Inventory {
     pub links: Vec<(usize, usize, Link)>,
     /// The driver's version.
     pub driver: Option<String>,
-    /// The newest CUDA that it runs.
-    pub cuda: Option<CudaVersion>,
     /// The repair that the driver needs.
     pub shim: Option<Shim>,
     /// CUDA's default order, fastest first. It is asked for only where models are mixed.
@@ -68,26 +66,43 @@ impl Probe {
 
     /// NVML's list, and the shim that the driver needs. The outer error is final; after the inner
     /// one, CUDA may still work.
-    pub fn through_nvml(&self) -> Result<(Result<Inventory, DriverError>, Option<Shim>), DriverError> {
+    pub fn through_nvml(
+        &self,
+    ) -> Result<(Result<Inventory, DriverError>, Option<Shim>), DriverError> {
         let library = loader::resolve(nvml::LIBRARY);
         // NVML's stub would print a banner on the program's standard output.
-        let listed = if library.as_deref().is_some_and(loader::is_stub) { Err(DriverError::Stub) } else { self.read_nvml(None) };
+        let listed = if library.as_deref().is_some_and(loader::is_stub) {
+            Err(DriverError::Stub)
+        } else {
+            self.read_nvml(None)
+        };
         let trouble = match &listed {
             Err(error @ DriverError::TimedOut(_)) => return Err(error.clone()),
-            Ok(Inventory { driver: Some(module), .. }) if self.repair => Trouble::with_cuda(module, &self.helper),
-            Err(DriverError::Mismatch | DriverError::Stub | DriverError::NotLoaded | DriverError::NoLibrary(_)) => {
-                driver::module_version().map(|module| Trouble { module, library })
+            Ok(Inventory { driver: Some(module), .. }) if self.repair => {
+                Trouble::with_cuda(module, &self.helper)
             }
+            Err(
+                DriverError::Mismatch
+                | DriverError::Stub
+                | DriverError::NotLoaded
+                | DriverError::NoLibrary(_),
+            ) => driver::module_version().map(|module| Trouble { module, library }),
             _ => None,
         };
         let Some(trouble) = trouble else { return Ok((listed, None)) };
         let repaired = match self.repair {
             true => trouble.repair(self.shim_from.as_deref(), &self.helper),
-            false => Err(DriverError::Unrepaired { trouble: trouble.to_string(), cure: "drop --shim off to have that repaired".into() }),
+            false => Err(DriverError::Unrepaired {
+                trouble: trouble.to_string(),
+                cure: "drop --shim off to have that repaired".into(),
+            }),
         };
         match (repaired, listed) {
             (Ok(shim), Ok(inventory)) => Ok((Ok(inventory), Some(shim))),
-            (Ok(shim), Err(error)) => Ok((shim.nvml_folder().map_or(Err(error), |folder| self.read_nvml(Some(folder))), Some(shim))),
+            (Ok(shim), Err(error)) => Ok((
+                shim.nvml_folder().map_or(Err(error), |folder| self.read_nvml(Some(folder))),
+                Some(shim),
+            )),
             (Err(error), Ok(_)) => Err(error),
             (Err(error), Err(_)) => Ok((Err(error), None)),
         }
@@ -95,7 +110,9 @@ impl Probe {
 
     fn read_nvml(&self, folder: Option<&Path>) -> Result<Inventory, DriverError> {
         let (folder, health) = (folder.map(Path::to_owned), self.health);
-        driver::within(self.helper.limit, move || super::nvml::read(&Nvml::open(folder.as_deref())?, health))
+        driver::within(self.helper.limit, move || {
+            super::nvml::read(&Nvml::open(folder.as_deref())?, health)
+        })
     }
 
     /// Learns CUDA's default order, if it can differ from the PCI order.
@@ -103,7 +120,9 @@ impl Probe {
         if inventory.has_mixed_models() && inventory.fastest_first.is_none() {
             let unknown = |error| {
                 let cure = "set CUDA_DEVICE_ORDER=PCI_BUS_ID or use UUIDs";
-                DriverError::Other(format!("the GPUs are of mixed models, and CUDA does not say how it numbers them ({error}); {cure}"))
+                DriverError::Other(format!(
+                    "the GPUs are of mixed models, and CUDA does not say how it numbers them ({error}); {cure}"
+                ))
             };
             inventory.fastest_first = Some(self.cuda_uuids(inventory).map_err(unknown)?);
         }
@@ -114,14 +133,22 @@ impl Probe {
     pub fn add_served(&self, inventory: &mut Inventory, folder: &Path) -> Result<(), DriverError> {
         let unreachable = |error| {
             let cure = "in a container, point CUDA_MPS_PIPE_DIRECTORY elsewhere and start MPS inside with --mps";
-            DriverError::Other(format!("CUDA cannot use the MPS daemon at {} ({error}); {cure}", quote(folder)))
+            DriverError::Other(format!(
+                "CUDA cannot use the MPS daemon at {} ({error}); {cure}",
+                quote(folder)
+            ))
         };
         inventory.served = Some(self.cuda_uuids(inventory).map_err(unreachable)?);
         Ok(())
     }
 
     fn cuda_uuids(&self, inventory: &Inventory) -> Result<Vec<Uuid>, DriverError> {
-        Ok(self.helper.cuda_devices(inventory.shim.as_ref())?.into_iter().map(|device| device.uuid).collect())
+        Ok(self
+            .helper
+            .cuda_devices(inventory.shim.as_ref())?
+            .into_iter()
+            .map(|device| device.uuid)
+            .collect())
     }
 }
 
@@ -133,14 +160,22 @@ impl Inventory {
 
     fn from_cuda(devices: Vec<CudaDevice>, nvml_error: &DriverError) -> Inventory {
         let fastest_first = Some(devices.iter().map(|device| device.uuid.clone()).collect());
-        let gpu = |CudaDevice { uuid, name, pci, total }| Gpu { uuid: Some(uuid), name, pci, total, ..Gpu::default() };
+        let gpu = |CudaDevice { uuid, name, pci, total }| Gpu {
+            uuid: Some(uuid),
+            name,
+            pci,
+            total,
+            ..Gpu::default()
+        };
         let mut gpus: Vec<Gpu> = devices.into_iter().map(gpu).collect();
         gpus.sort_by_key(|gpu| gpu.pci);
         let cause = match nvml_error {
             DriverError::NoLibrary(name) => format!("{name} cannot be loaded"),
             other => other.to_string(),
         };
-        let warning = format!("NVML fails, so the GPUs are listed by CUDA and their free memory is unknown: {cause}");
+        let warning = format!(
+            "NVML fails, so the GPUs are listed by CUDA and their free memory is unknown: {cause}"
+        );
         Inventory { gpus, fastest_first, warnings: vec![warning], ..Inventory::default() }
     }
 
@@ -152,7 +187,8 @@ impl Inventory {
 
     /// Where its GPUs are in the node that was assembled from it.
     pub fn indices_in(&self, node: &Node) -> Vec<GpuIndex> {
-        let index = |gpu: &Gpu| node.gpus.iter().position(|known| known.uuid == gpu.uuid).map(GpuIndex);
+        let index =
+            |gpu: &Gpu| node.gpus.iter().position(|known| known.uuid == gpu.uuid).map(GpuIndex);
         self.gpus.iter().filter_map(index).collect()
     }
 }

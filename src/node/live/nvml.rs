@@ -8,7 +8,7 @@ use nvml_wrapper::struct_wrappers::device::PciInfo;
 
 use super::{Inventory, sysfs};
 use crate::driver::nvml::{self, Nvml};
-use crate::driver::{CudaVersion, DeviceMinor, DriverError, Health, PciAddress, Uuid};
+use crate::driver::{DeviceMinor, DriverError, Health, PciAddress, Uuid};
 use crate::node::{ComputeMode, Gpu, GpuProcess, Link, MAX_GPUS, Slice};
 use crate::sys::{IdSet, MAX_CPUS};
 use crate::units::Mib;
@@ -31,13 +31,15 @@ pub fn read(nvml: &Nvml, with_health: bool) -> Result<Inventory, DriverError> {
         .device_count()
         .map_err(|error| DriverError::Other(format!("NVML cannot count the GPUs: {error}")))?;
     let mut inventory =
-        Inventory { driver: nvml.sys_driver_version().ok(), cuda: nvml.sys_cuda_driver_version().ok().map(|number| CudaVersion::from_number(number as u32)), ..Inventory::default() };
+        Inventory { driver: nvml.sys_driver_version().ok(), ..Inventory::default() };
     let (mut boards, mut board_of) = (Vec::new(), Vec::new());
     for index in 0..count.min(MAX_GPUS as u32) {
         match nvml.device_by_index(index).and_then(|device| Ok((device.uuid()?, device))) {
             Ok((uuid, device)) => {
-                inventory.health.extend(with_health.then(|| (Uuid(uuid.clone()), Health::of(&device))));
-let whole = describe(&device, Uuid(uuid));
+                inventory
+                    .health
+                    .extend(with_health.then(|| (Uuid(uuid.clone()), Health::of(&device))));
+                let whole = describe(&device, Uuid(uuid));
                 let pci = whole.pci;
                 let gpus = slices(&device, &whole).unwrap_or_else(|| vec![whole]);
                 if gpus.is_empty() {
@@ -82,7 +84,7 @@ fn describe(device: &Device, uuid: Uuid) -> Gpu {
         uuid: Some(uuid),
         pci: address(device.pci_info()),
         capability: device.cuda_compute_capability().ok().map(|c| (c.major as u32, c.minor as u32)),
-minor: device.minor_number().ok().map(DeviceMinor),
+        minor: device.minor_number().ok().map(DeviceMinor),
         cpus: set(device.cpu_affinity(MASK_WORDS)),
         numa: nodes.and_then(|nodes| nodes.first()),
         mode: match device.compute_mode() {

@@ -64,9 +64,13 @@ fn is_nvidia(folder: &Path, class: &str) -> bool {
 
 /// `/dev/nvidia0` and its kind.
 pub fn gpu_files() -> Vec<std::path::PathBuf> {
-    let is_gpu = |name: &str| name.strip_prefix("nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok());
+    let is_gpu =
+        |name: &str| name.strip_prefix("nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok());
     let entries = std::fs::read_dir("/dev").into_iter().flatten().flatten();
-    let mut files: Vec<_> = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_gpu)).map(|entry| entry.path()).collect();
+    let mut files: Vec<_> = entries
+        .filter(|entry| entry.file_name().to_str().is_some_and(is_gpu))
+        .map(|entry| entry.path())
+        .collect();
     files.sort();
     files
 }

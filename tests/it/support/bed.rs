@@ -24,7 +24,8 @@ pub fn card(index: usize) -> Card {
         minor,
         free_mib: 81920,
         total_mib: 81920,
-        lanes: 16, capability: (8, 0),
+        lanes: 16,
+        capability: (8, 0),
         ..Card::default()
     }
 }
@@ -105,7 +106,7 @@ impl Bed {
             );
             let folder = self.path(folder);
             fs::create_dir_all(&folder).unwrap();
-let _ = fs::remove_file(folder.join(&file));
+            let _ = fs::remove_file(folder.join(&file));
             fs::hard_link(&source, folder.join(&file))
                 .or_else(|_| fs::copy(&source, folder.join(&file)).map(drop))
                 .unwrap();
@@ -118,7 +119,11 @@ let _ = fs::remove_file(folder.join(&file));
 
     /// Puts the stand-in MPS control program on `PATH`.
     pub fn with_mps(self) -> Bed {
-        self.sh(&format!("install -m 755 {:?} bin/nvidia-cuda-mps-control", repo("tests/standins/mps_control.py"))).ok();
+        self.sh(&format!(
+            "install -m 755 {:?} bin/nvidia-cuda-mps-control",
+            repo("tests/standins/mps_control.py")
+        ))
+        .ok();
         self
     }
 

@@ -103,7 +103,6 @@ exports! {
     fn nvmlSystemGetDriverVersion(text: *mut c_char, size: u32) {
         copy_text(&machine()?.module, text, size as usize).ok_or(INSUFFICIENT_SIZE)?
     }
-    fn nvmlSystemGetCudaDriverVersion(version: *mut c_int) { *version = crate::cuda_version(&machine()?.module) }
     fn nvmlDeviceGetCount_v2(count: *mut u32) { *count = listed()?.len() as u32 }
     fn nvmlDeviceGetHandleByIndex_v2(index: u32, device: *mut nvmlDevice_t) {
         let found = handle(*listed()?.get(index as usize).ok_or(INVALID_ARGUMENT)?, None);
