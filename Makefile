@@ -3,32 +3,59 @@
 BUILD_PACKAGES := build-essential pkg-config libhwloc-dev libudev-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) libclang-dev libopenmpi-dev openmpi-bin
 TEST_PACKAGES := $(DEMO_PACKAGES) mpich libmpich-dev gfortran slurm-wlm munge libpmix-dev iproute2 \
-	hwloc-nox python3-mpi4py python3-pip busybox-static cpio xz-utils shellcheck tcsh
+	hwloc-nox python3-mpi4py python3-pip busybox-static cpio xz-utils shellcheck tcsh \
+	cmake git patchelf python3-venv environment-modules
 
 TOOLS := target/tools
 # The example solver is built with Open MPI, also where MPICH is the default.
 export MPICC ?= $(shell command -v mpicc.openmpi || echo mpicc)
 
-.PHONY: build demo test lint bench
+PREFIX ?= $(HOME)/.local
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+STAGE = src/api/packaging/stage.sh $(TARGET)/release
+MANIFEST = $(DESTDIR)$(PREFIX)/share/doc/gpurun/installed-files
+DIST = gpurun-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -m)
+
+.PHONY: build install uninstall dist demo test header lint bench
 
 build:
 	@.ci/packages $(BUILD_PACKAGES)
 	cargo build --release --locked
+
+install: build
+	$(STAGE) $(TARGET)/stage
+	umask 022 && mkdir -p "$(DESTDIR)$(PREFIX)"
+	umask 022 && cp -RP --remove-destination $(TARGET)/stage/. "$(DESTDIR)$(PREFIX)"
+	umask 022 && (cd $(TARGET)/stage && find . ! -type d) >"$(MANIFEST)"
+
+uninstall:
+	xargs -a "$(MANIFEST)" -d '\n' -I{} rm -f "$(DESTDIR)$(PREFIX)/{}"
+	cd "$(DESTDIR)$(PREFIX)" && rm -rf share/doc/gpurun lib/python/gpurun lib/cmake/gpurun
+	-rmdir "$(DESTDIR)$(PREFIX)/share/modulefiles/gpurun"
+
+dist: build
+	@.ci/packages patchelf
+	$(STAGE) $(TARGET)/dist/$(DIST) --bundle
+	tar -C $(TARGET)/dist --owner=0 --group=0 -czf $(TARGET)/dist/$(DIST).tar.gz $(DIST)
 
 demo:
 	@.ci/packages $(DEMO_PACKAGES)
 	cargo build --locked --features mpi --bin gpurun --example heat
 	@examples/demo.sh target/debug/gpurun target/debug/examples/heat
 
-test: $(TOOLS)/installed
+test: $(TOOLS)/installed build
 	cargo test --locked --features mpi
+
+header:
+	WRITE_HEADER=1 cargo test --locked --test it the_header_is_generated
 
 lint: $(TOOLS)/installed
 	cargo fmt --check
 	cargo clippy --locked --all-targets --features mpi -- -D warnings
-	shellcheck .ci/run .ci/packages examples/*.sh slurm/*.sbatch tests/rigs/*.sh tests/programs/*.sh
-	$(TOOLS)/bin/ruff check --no-cache src tests
-	PYTHONPATH=$(TOOLS) python3 -m mypy --strict --cache-dir target/mypy src/doctor/probe.py
+	shellcheck .ci/run .ci/packages examples/*.sh slurm/* src/api/packaging/*.sh tests/rigs/*.sh tests/programs/*.sh
+	$(TOOLS)/bin/ruff check --no-cache src tests examples
+	PYTHONPATH=$(TOOLS) python3 -m mypy --strict --cache-dir target/mypy src/doctor/probe.py \
+		src/api/python/gpurun src/api/packaging/wheel_backend.py
 
 bench:
 	@.ci/packages $(BUILD_PACKAGES)

@@ -4,9 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Why gpurun stopped. It can be sent to the other ranks of a node.
+/// Why gpurun stopped.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
+#[non_exhaustive]
 pub struct Fault {
     /// Whose fault it is.
     pub kind: FaultKind,
@@ -16,6 +17,7 @@ pub struct Fault {
 
 /// The kinds of fault. Each one's value is its exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum FaultKind {
     /// A bad option, value or file.
     Usage = 2,
@@ -29,7 +31,7 @@ pub enum FaultKind {
 
 impl Fault {
     /// A fault of any kind.
-    pub fn new(kind: FaultKind, message: impl fmt::Display) -> Fault {
+    pub(crate) fn new(kind: FaultKind, message: impl fmt::Display) -> Fault {
         // Values that users typed may hold line breaks and terminal escapes.
         let visible =
             |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
@@ -37,12 +39,30 @@ impl Fault {
     }
 
     /// A [`FaultKind::Usage`].
-    pub fn usage(message: impl fmt::Display) -> Fault {
+    pub(crate) fn usage(message: impl fmt::Display) -> Fault {
         Fault::new(FaultKind::Usage, message)
     }
 
     /// A [`FaultKind::Failed`].
-    pub fn failed(message: impl fmt::Display) -> Fault {
+    pub(crate) fn failed(message: impl fmt::Display) -> Fault {
         Fault::new(FaultKind::Failed, message)
     }
+}
+
+/// clap's message and its tips, without the usage text.
+pub(crate) fn one_line(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines = text
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+    let parts: Vec<&str> =
+        lines.filter(|line| !line.is_empty() && !line.contains("as a value, use")).collect();
+    let line = parts.join(" ").replace(" tip: ", "; ");
+    let cure = if error.kind() == clap::error::ErrorKind::UnknownArgument && parts.len() == 1 {
+        "; see gpurun --help"
+    } else {
+        ""
+    };
+    format!("{}{cure}", line.trim_start_matches("error: "))
 }

@@ -1,18 +1,33 @@
 //! gpurun gives each rank of a job the right GPU and the cores next to it, under any launcher.
 //!
-//! Data moves one way: a [`node::Node`], the ranks and a policy make a plan, and each rank
-//! applies its part. `docs/architecture.md` has the map.
+//! ```no_run
+//! let device = gpurun::attach()?.device; // for cudaSetDevice
+//! # Ok::<(), gpurun::Fault>(())
+//! ```
+//!
+//! What is documented here stays compatible. The hidden modules are the command's own, public
+//! for its tests and benchmarks; `docs/architecture.md` has their map.
 
-pub mod broker;
-pub mod check;
+mod api;
+mod broker;
+mod check;
+#[doc(hidden)]
 pub mod cli;
-pub mod doctor;
-pub mod driver;
-pub mod fault;
-pub mod launch;
-pub mod mps;
+mod doctor;
+mod driver;
+mod fault;
+mod launch;
+mod mps;
+#[doc(hidden)]
 pub mod node;
+#[doc(hidden)]
 pub mod plan;
-pub mod rank;
+mod rank;
+#[doc(hidden)]
 pub mod sys;
+#[doc(hidden)]
 pub mod units;
+
+pub use api::{Attach, GpuInfo, Placement, attach, ensure_cuda, gpus};
+pub use fault::{Fault, FaultKind};
+pub use sys::CpuSet;

@@ -9,7 +9,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser};
 use super::config;
 use super::split::Split;
 use crate::driver::CudaVersion;
-use crate::fault::Fault;
+use crate::fault::{Fault, one_line};
 use crate::launch::{LaunchOptions, argv};
 use crate::plan::{GpusPerRank, MAX_RANKS};
 use crate::rank::{DriverSettings, Identity, Settings};
@@ -252,24 +252,6 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
         None if launches && !in_rank => Ok(Invocation::Launch(run)),
         None => Ok(Invocation::Wrap(run)),
     }
-}
-
-/// clap's message and its tips, without the usage text.
-pub fn one_line(error: &clap::Error) -> String {
-    let text = error.to_string();
-    let lines = text
-        .lines()
-        .map(str::trim)
-        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    let parts: Vec<&str> =
-        lines.filter(|line| !line.is_empty() && !line.contains("as a value, use")).collect();
-    let line = parts.join(" ").replace(" tip: ", "; ");
-    let cure = if error.kind() == ErrorKind::UnknownArgument && parts.len() == 1 {
-        "; see gpurun --help"
-    } else {
-        ""
-    };
-    format!("{}{cure}", line.trim_start_matches("error: "))
 }
 
 #[cfg(test)]

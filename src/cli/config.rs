@@ -8,9 +8,8 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgAction, Command};
 use toml::{Spanned, Value};
 
-use super::args::one_line;
 use super::split::{COUNTS, Split, slurms_option};
-use crate::fault::Fault;
+use crate::fault::{Fault, one_line};
 use crate::node::file::{ParseError, read_text};
 use crate::sys::reason;
 

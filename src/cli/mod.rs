@@ -6,6 +6,7 @@ mod check;
 mod config;
 mod doctor;
 mod launch;
+mod manuals;
 mod output;
 mod plan;
 mod shim;
@@ -25,18 +26,24 @@ use args::{Invocation, Tool};
 
 /// Runs the command, and returns its exit status unless it became the program.
 pub fn main() -> u8 {
+    helper::run_in_own_executable();
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
     let role = words.first().and_then(|word| word.to_str()?.strip_prefix("--internal="));
-    role.and_then(play).unwrap_or_else(|| dispatch(words)).unwrap_or_else(|fault| {
-        output::say(None, &fault.message);
-        fault.kind as u8
-    })
+    role.and_then(|role| play(role, &words[1..])).unwrap_or_else(|| dispatch(words)).unwrap_or_else(
+        |fault| {
+            output::say(None, &fault.message);
+            fault.kind as u8
+        },
+    )
 }
 
 /// Does the work of one of gpurun's own child processes, if `role` is one.
-fn play(role: &str) -> Option<Result<u8, Fault>> {
+fn play(role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
     let answer = match role {
         "mps-keeper" => return Some(crate::mps::keep().map(|()| 0).map_err(Fault::failed)),
+        "manuals" => {
+            return Some(manuals::write(words.first()?.as_ref()).map(|()| 0).map_err(Fault::failed));
+        }
         "check" => {
             let task = serde_json::from_reader(std::io::stdin())
                 .map_err(|error| DriverError::Other(error.to_string()));

@@ -51,7 +51,10 @@ impl Rank<'_> {
     fn start(&self) -> Result<u8, Stop> {
         let (identity, run) = (self.identity, self.run);
         let (settings, program) = (&run.options.settings, run.program());
-        if let Some(device) = rank::inherited_device(identity).filter(|_| !run.checks_only) {
+        // A gpurun in a shell that gpurun started is a new job, inside what it inherited.
+        let outer =
+            rank::inherited(identity).filter(|_| identity.launcher.is_some() && !run.checks_only);
+        if let Some(device) = outer.map(|placement| placement.device()) {
             if run.has_flags && identity.local_rank == 0 {
                 self.speaker.tell(Notice::Warning(
                     "an outer gpurun has placed this rank already; give the options to that one",

@@ -76,7 +76,7 @@ pub struct Question<'a> {
 
 /// What the later examinations need to know of the driver.
 #[derive(Default)]
-struct Machine {
+pub struct Machine {
     /// The GPUs that this process can use.
     gpus: Vec<Gpu>,
     /// The driver's version.
@@ -103,8 +103,20 @@ impl Machine {
     }
 }
 
-/// All findings, worst first.
-pub fn examine(question: &Question) -> Vec<Finding> {
+impl std::fmt::Display for Finding {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} ({}); {}",
+            self.title,
+            self.evidence.join("; "),
+            self.cure.as_deref().unwrap_or_default()
+        )
+    }
+}
+
+/// The findings on the job and the driver.
+pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
     let settings = Settings { check: true, ..question.settings.clone() };
     let arrival = Arrival::here(question.identity, &settings);
     let (mut findings, machine) = match Survey::for_one(&arrival) {
@@ -133,6 +145,12 @@ pub fn examine(question: &Question) -> Vec<Finding> {
     };
     // A job without a GPU explains the driver's finding that there is none, so it goes first.
     findings.splice(0..0, job::examine(question.identity, &machine));
+    (findings, machine)
+}
+
+/// All findings, worst first.
+pub fn examine(question: &Question) -> Vec<Finding> {
+    let (mut findings, machine) = examine_machine(question);
     findings.extend(toolkit::examine(question.cuda, &machine));
     if let Some(path) = &question.program {
         findings.extend(program::examine(path, question, &machine));

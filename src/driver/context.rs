@@ -60,6 +60,7 @@ impl<'a> Context<'a> {
     }
 
     /// Page-locked host memory for so many words, zeroed.
+    #[allow(clippy::mut_from_ref, reason = "each call returns new memory")]
     pub fn allocate_pinned(&self, words: usize) -> Result<&mut [u32]> {
         let mut start = std::ptr::null_mut();
         // SAFETY: on success `start` points at that many aligned bytes, which nothing else uses

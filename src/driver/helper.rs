@@ -2,7 +2,9 @@
 //! and a wrong library may crash, so gpurun never starts CUDA in a process of its own that matters.
 
 use std::io::ErrorKind;
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -11,8 +13,25 @@ use serde::de::DeserializeOwned;
 use super::cuda::{Cuda, CudaDevice};
 use super::nvml::Nvml;
 use super::shim::Shim;
-use super::{CudaVersion, DriverError};
+use super::{CudaVersion, DriverError, loader};
 use crate::sys::{self, command};
+
+static EXECUTABLE: OnceLock<Option<PathBuf>> = OnceLock::new();
+
+/// Says that this process is the gpurun command, and so can be its own helper.
+pub fn run_in_own_executable() {
+    EXECUTABLE.get_or_init(|| Some(sys::OWN_EXECUTABLE.into()));
+}
+
+/// For the library: the command that was installed with it, else any.
+fn find_executable() -> Option<PathBuf> {
+    let library =
+        loader::file_holding(find_executable as *const _).and_then(|file| file.canonicalize().ok());
+    let beside = library
+        .iter()
+        .flat_map(|file| [file.with_file_name("gpurun"), file.with_file_name("../bin/gpurun")]);
+    beside.chain(command::find_all("gpurun")).find(|path| command::is_executable(path))
+}
 
 /// Starts gpurun again, to answer one question.
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +83,14 @@ impl Helper {
         input: &str,
         prepare: impl FnOnce(&mut Command),
     ) -> Result<T, DriverError> {
-        let mut child = Command::new(sys::OWN_EXECUTABLE);
+        let missing = || {
+            DriverError::Other(
+                "this needs the gpurun command, which is neither beside the library nor on PATH"
+                    .into(),
+            )
+        };
+        let mut child =
+            Command::new(EXECUTABLE.get_or_init(find_executable).as_ref().ok_or_else(missing)?);
         prepare(child.arg(format!("--internal={question}")));
         let output =
             command::run(&mut child, input, self.limit).map_err(|error| match error.kind() {

@@ -1,4 +1,4 @@
-//! Which file the dynamic loader would take for a driver library, found without loading it.
+//! Which file the dynamic loader would take for a library, found without loading it.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -59,6 +59,17 @@ fn cached(soname: &str) -> Option<Vec<PathBuf>> {
             .map(PathBuf::from)
             .collect(),
     )
+}
+
+/// The file of the loaded code at `address`.
+pub fn file_holding(address: *const std::ffi::c_void) -> Option<PathBuf> {
+    // SAFETY: all zeroes is a valid Dl_info, and on success its name is a C string. The address is only looked up.
+    let name = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address, &mut info) != 0 && !info.dli_fname.is_null())
+            .then(|| std::ffi::CStr::from_ptr(info.dli_fname))?
+    };
+    Some(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name.to_bytes()).into())
 }
 
 /// The 570.172.08 of `libcuda.so.570.172.08`.

@@ -12,7 +12,7 @@ pub mod slurm;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-pub use flavour::{Flavour, Mpi, MpiChoice, check_one_world};
+pub use flavour::{Flavour, MpiChoice, check_one_world};
 pub use options::{Count, LaunchOptions, LauncherChoice};
 pub use program::{exec_fault, locate};
 

@@ -27,6 +27,8 @@ pub struct Arrival {
     pub settings: Settings,
     /// The executable that it will run.
     pub program: Option<OsString>,
+    /// Whether it is a program that has called the library, so that its `CUDA_VISIBLE_DEVICES` must stay.
+    pub in_program: bool,
     /// Its CPU mask.
     pub cpus: CpuSet,
     /// The NUMA nodes that it may bind memory to, if it wants to.
@@ -55,6 +57,7 @@ impl Arrival {
             namespace: crate::sys::process::namespace(),
             settings: settings.clone(),
             program: None,
+            in_program: false,
             fault: cpus.clone().err(),
             cpus: cpus.unwrap_or_default(),
             memory_nodes: if settings.membind == Membind::None {

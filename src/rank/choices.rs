@@ -122,7 +122,21 @@ impl FromStr for GpuList {
     }
 }
 
+impl std::fmt::Display for GpuList {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.join(","))
+    }
+}
+
 impl GpuList {
+    /// Whether it names a GPU.
+    pub fn names(&self, index: GpuIndex, uuid: Option<&crate::driver::Uuid>) -> bool {
+        self.0.iter().any(|entry| match entry.parse::<IdSet>() {
+            Ok(indices) => indices.contains(index.0 as u32),
+            Err(_) => uuid.is_some_and(|uuid| uuid.starts_with(entry)),
+        })
+    }
+
     /// How many GPUs it names.
     pub fn count(&self) -> usize {
         self.0.iter().map(|entry| entry.parse::<IdSet>().map_or(1, |set| set.len())).sum()

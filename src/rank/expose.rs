@@ -57,6 +57,26 @@ pub fn arrange(
     }
 }
 
+impl Exposure {
+    /// For a rank whose mask stays as it is.
+    pub fn unchanged(survey: &Survey, arrival: &Arrival, own: &[GpuIndex]) -> Exposure {
+        let shown = survey.visible(arrival);
+        Exposure {
+            mask: arrival.mask.clone().unwrap_or_default(),
+            by_index: false,
+            devices: ordinals(own, &shown),
+            shown,
+        }
+    }
+}
+
+fn ordinals(own: &[GpuIndex], shown: &[GpuIndex]) -> Vec<Ordinal> {
+    own.iter()
+        .filter_map(|gpu| shown.iter().position(|other| other == gpu))
+        .map(|place| Ordinal(place as u32))
+        .collect()
+}
+
 /// Writes the mask that shows `shown` to a rank. An MPS client's indices would count within its
 /// daemon's list.
 pub fn name(
@@ -100,12 +120,10 @@ pub fn name(
             ));
         }
     };
-    let ordinal =
-        |gpu| shown.iter().position(|other| other == gpu).map(|place| Ordinal(place as u32));
     Ok(Exposure {
         mask: entries.join(","),
         by_index,
         shown: shown.to_vec(),
-        devices: own.iter().filter_map(ordinal).collect(),
+        devices: ordinals(own, shown),
     })
 }

@@ -98,7 +98,8 @@ fn placement(
 ) -> Result<Placement, Fault> {
     let (survey, seat, settings) = (&admitted.survey, &admitted.plan.seats[i], &arrival.settings);
     let node = &survey.node;
-    let entry = (job.launcher == Some(Launcher::Torchrun)).then_some(arrival.local_rank);
+    let entry = (job.launcher == Some(Launcher::Torchrun) && !arrival.in_program)
+        .then_some(arrival.local_rank);
     let shown =
         expose::arrange(survey, &seat.gpus, &admitted.ranks[i].gpus, settings.expose, entry)
             .unwrap_or_else(|warning| {
@@ -123,7 +124,11 @@ fn placement(
     let with_mps = admitted.mps != Source::Nowhere && !seat.gpus.is_empty();
     Ok(Placement {
         gpus: seat.gpus.iter().map(subject).collect(),
-        exposure: expose::name(survey, arrival, &seat.gpus, &shown, with_mps)?,
+        exposure: match arrival.in_program {
+            true => expose::Exposure::unchanged(survey, arrival, &seat.gpus),
+            false => expose::name(survey, arrival, &seat.gpus, &shown, with_mps)?,
+        },
+        free: seat.gpus.first().and_then(|&gpu| node.gpu(gpu).free),
         cpus: seat.cpus.clone(),
         threads: seat.threads,
         numa: seat.numa,

@@ -22,12 +22,9 @@ use std::collections::BTreeMap;
 pub use abort::end_job;
 pub use admission::admit;
 pub use arrival::{Arrival, Job};
-pub use choices::{
-    BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, ShimChoice, ThreadShare,
-};
-pub use expose::Exposure;
+pub use choices::{BindChoice, Expose, IdForm, Membind, MpsChoice, ThreadShare};
 pub use identity::Identity;
-pub use placement::{Placement, inherited_device};
+pub use placement::{Placement, inherited};
 pub use settings::{DriverSettings, Settings};
 pub use survey::Survey;
 
@@ -72,7 +69,7 @@ pub enum Notice<'a> {
 /// A rank's placement, with the keeper of the MPS daemon if this rank started one.
 type Answer = Result<(Placement, Option<Keeper>), Fault>;
 
-/// Gets this rank's placement. On a fault the whole job is ended.
+/// Gets this rank's placement. On a fault the command ends the whole job; the library leaves that to its caller.
 pub fn place(
     identity: &Identity,
     job: &Job,
@@ -86,7 +83,10 @@ pub fn place(
         + own.settings.wait_for_gpu.unwrap_or_default()
         + errand::reading_limit(&own) * 2
         + PATIENCE * 6;
-    while identity.local_size > 1 {
+    if identity.local_size == 1 {
+        return preside(identity, job, own, None, tell);
+    }
+    loop {
         let failure =
             match meeting::join(identity, "plan", &own, own.settings.meet_timeout + PATIENCE) {
                 Ok(Role::Host(host)) => return preside(identity, job, own, Some(host), tell),
@@ -171,7 +171,9 @@ fn preside(
             .filter(|&rank| rank != own.local_rank);
         host.answer(guests.map(|rank| (rank, answer(rank))).collect::<BTreeMap<_, _>>());
     }
-    if let Some(fault) = outcome.as_ref().err().filter(|_| arrivals.len() < identity.size) {
+    if let Some(fault) =
+        outcome.as_ref().err().filter(|_| arrivals.len() < identity.size && !own.in_program)
+    {
         end_job(identity, job.launched, fault.kind as u8);
     }
     answer(own.local_rank).map(|placement| (placement, delegates.keeper))

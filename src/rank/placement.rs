@@ -11,19 +11,21 @@ use crate::driver::shim::Shim;
 use crate::fault::Fault;
 use crate::node::Nic;
 use crate::sys::command::Variable;
+use crate::sys::process::Process;
 use crate::sys::{CpuSet, IdSet, affinity, reason, var};
 
-/// Says which rank of which launch the other variables were made for.
-const OWNER: &str = "GPURUN_PLACED";
+/// Holds the placement, with the rank and launch that it was made for.
+const RECORD: &str = "GPURUN_PLACED";
 /// Holds the `OMP_NUM_THREADS` that gpurun set, so that a nested gpurun can tell it from the user's.
 pub(super) const THREADS_SET: &str = "GPURUN_THREADS";
-const DEVICE: &str = "GPURUN_DEVICE";
 
 /// Where one rank runs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
     /// Its GPUs; none if it runs on the CPU.
     pub gpus: Vec<Subject>,
+    /// The free memory of the first, when the plan was made.
+    pub free: Option<crate::units::Mib>,
     /// What its CUDA will show.
     pub exposure: Exposure,
     /// Its CPUs.
@@ -53,10 +55,16 @@ fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<String> {
         .filter(|list| !list.is_empty())
 }
 
-/// The device that an outer gpurun gave this very rank, if one did.
-pub fn inherited_device(identity: &Identity) -> Option<i32> {
-    var(OWNER).filter(|owner| identity.launcher.is_some() && *owner == identity.token())?;
-    var(DEVICE)?.parse().ok()
+/// The placement that an outer gpurun made for this very rank, unless its mask has been changed
+/// since. For a process without a launcher, that is one made for it or for an ancestor.
+pub fn inherited(identity: &Identity) -> Option<Placement> {
+    let (owner, placement): (String, Placement) = serde_json::from_str(&var(RECORD)?).ok()?;
+    let is_ours = match identity.launcher {
+        Some(_) => owner == identity.token(),
+        None => Process::current()?.lineage().any(|process| owner == format!("{}/0", process.id)),
+    };
+    (is_ours && var("CUDA_VISIBLE_DEVICES").unwrap_or_default() == placement.exposure.mask)
+        .then_some(placement)
 }
 
 impl Placement {
@@ -74,13 +82,20 @@ impl Placement {
             ("GPURUN_RANK", text(&identity.rank)),
             ("GPURUN_LOCAL_RANK", text(&identity.local_rank)),
             ("GPURUN_LOCAL_SIZE", text(&identity.local_size)),
-            (DEVICE, text(&self.device())),
+            ("GPURUN_DEVICE", text(&self.device())),
             ("GPURUN_GPU", list(self.gpus.iter().map(|gpu| gpu.index))),
             ("GPURUN_GPU_UUID", list(self.gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()))),
             ("GPURUN_CPUS", list([&self.cpus])),
             ("GPURUN_NUMA", list(self.numa)),
             ("GPURUN_NIC", list(self.nic.iter().map(|nic| &nic.name))),
-            (OWNER, text(&identity.token())),
+            (
+                RECORD,
+                serde_json::to_string(&(
+                    identity.token(),
+                    Placement { shim: None, ..self.clone() },
+                ))
+                .ok(),
+            ),
             ("JAX_LOCAL_DEVICE_IDS", all.clone()),
             (
                 "GMX_GPU_ID",
@@ -118,7 +133,7 @@ impl Placement {
             .collect()
     }
 
-    /// Binds the calling thread. A memory policy that the kernel refuses is only a warning.
+    /// Binds the calling process. A memory policy that the kernel refuses is only a warning.
     pub fn bind(&self, settings: &Settings) -> Result<Option<String>, Fault> {
         if self.bind {
             affinity::bind(&self.cpus).map_err(|error| {

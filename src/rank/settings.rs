@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, FromArgMatches};
 use serde::{Deserialize, Serialize};
 
 use super::choices::{
     BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, ShimChoice, ThreadShare,
 };
 use crate::driver::helper::Helper;
+use crate::fault::{Fault, one_line};
 use crate::launch::MpiChoice;
 use crate::node::MAX_GPUS;
 use crate::node::live::Probe;
@@ -130,14 +131,22 @@ impl DriverSettings {
 
 impl Default for Settings {
     fn default() -> Settings {
-        use clap::FromArgMatches;
-        let matches =
-            Settings::augment_args(clap::Command::new("gpurun")).get_matches_from(["gpurun"]);
-        Settings::from_arg_matches(&matches).expect("every setting has a default")
+        Settings::parse(&[]).expect("every setting has a default")
     }
 }
 
 impl Settings {
+    /// Reads options that are written as on the command line.
+    pub fn parse(words: &[String]) -> Result<Settings, Fault> {
+        let definition = Settings::augment_args(
+            clap::Command::new("gpurun").no_binary_name(true).args_override_self(true),
+        );
+        let matches = definition.try_get_matches_from(words);
+        matches
+            .and_then(|matches| Settings::from_arg_matches(&matches))
+            .map_err(|error| Fault::usage(one_line(&error)))
+    }
+
     /// How long the driver may take to answer.
     pub fn driver_timeout(&self) -> Duration {
         self.driver.driver_timeout

@@ -36,9 +36,9 @@ pub fn read_gpus(settings: &Settings, need_order: bool) -> Reading {
     Ok(inventory)
 }
 
-/// Whether a rank's mask means something else in CUDA's default order.
+/// Whether a rank's mask, or an ordinal under it, means something else in CUDA's default order.
 pub fn needs_cuda_order(arrival: &Arrival) -> bool {
-    !arrival.pci_order && arrival.mask.as_deref().is_some_and(visible::has_numbers)
+    !arrival.pci_order && arrival.mask.as_deref().map_or(arrival.in_program, visible::has_numbers)
 }
 
 impl Survey {
@@ -126,7 +126,11 @@ impl Survey {
             order.retain(|gpu| served.is_none() || place(gpu).is_some());
             order.sort_by_key(|gpu| place(gpu).unwrap_or(usize::MAX));
         }
-        visible::through_mask(&self.node, &order, arrival.mask.as_deref())
+        let visible = visible::through_mask(&self.node, &order, arrival.mask.as_deref());
+        // Unless the mask is rewritten, CUDA gives a process the first MIG slice and nothing else.
+        let slice =
+            visible.iter().find(|&&gpu| arrival.in_program && self.node.gpu(gpu).slice.is_some());
+        slice.map_or(visible.clone(), |&slice| vec![slice])
     }
 
     /// Why a rank sees no GPU at all, with the cure.
@@ -163,8 +167,8 @@ impl Survey {
         let mut ranks: Vec<Rank> = Vec::new();
         let (mut only, mut blind) = (Some(Vec::new()), None);
         for alike in arrivals.chunk_by(|a, b| {
-            (&a.view, &a.mask, a.pci_order, &a.settings)
-                == (&b.view, &b.mask, b.pci_order, &b.settings)
+            (&a.view, &a.mask, a.pci_order, a.in_program, &a.settings)
+                == (&b.view, &b.mask, b.pci_order, b.in_program, &b.settings)
         }) {
             if let Some(option) = settings.disagreement(&alike[0].settings) {
                 let (a, b) = (first.rank, alike[0].rank);

@@ -40,11 +40,43 @@ pub fn cpus_of(pid: u32) -> io::Result<CpuSet> {
     Ok(CpuSet::from_words(&mask))
 }
 
-/// Binds the calling thread.
+fn threads() -> Vec<u32> {
+    super::list_dir("/proc/self/task")
+        .iter()
+        .filter_map(|task| super::file_name(task).parse().ok())
+        .collect()
+}
+
+/// The CPUs that any thread of this process may run on.
+pub fn cpus_of_all_threads() -> CpuSet {
+    CpuSet::union(
+        &threads().into_iter().filter_map(|thread| cpus_of(thread).ok()).collect::<Vec<_>>(),
+    )
+}
+
+/// Binds every thread of this process.
 pub fn bind(cpus: &CpuSet) -> io::Result<()> {
+    bind_thread(0, cpus)?;
+    // A thread that is started meanwhile may inherit the old mask, so look until there is no new one.
+    let mut done = vec![rustix::thread::gettid().as_raw_nonzero().get() as u32];
+    for _ in 0..8 {
+        let new: Vec<u32> = threads().into_iter().filter(|thread| !done.contains(thread)).collect();
+        if new.is_empty() {
+            break;
+        }
+        // One that has ended since needs no binding.
+        new.iter().for_each(|&thread| _ = bind_thread(thread, cpus));
+        done.extend(new);
+    }
+    Ok(())
+}
+
+fn bind_thread(thread: u32, cpus: &CpuSet) -> io::Result<()> {
     let mask = to_mask(cpus);
     // SAFETY: the kernel reads at most the given number of bytes from `mask`.
-    checked(unsafe { libc::sched_setaffinity(0, size_of::<Mask>(), mask.as_ptr().cast()) })
+    checked(unsafe {
+        libc::sched_setaffinity(thread as libc::pid_t, size_of::<Mask>(), mask.as_ptr().cast())
+    })
 }
 
 /// The NUMA nodes that a memory policy may name: those that have memory and are in our cpuset.

@@ -1,6 +1,6 @@
 //! Abstract Unix sockets between processes of one user. They leave no file behind.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
@@ -123,7 +123,14 @@ impl Channel {
         let length = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&length.to_ne_bytes());
         self.0.set_write_timeout(at_least_a_moment(limit))?;
-        self.0.write_all(&frame)
+        // A C program that calls the library may not be ignoring SIGPIPE.
+        let mut rest = &frame[..];
+        while !rest.is_empty() {
+            rest = &rest[rustix::io::retry_on_intr(|| {
+                net::send(&self.0, rest, net::SendFlags::NOSIGNAL)
+            })?..];
+        }
+        Ok(())
     }
 
     /// Receives one message. Past `limit` the error is `WouldBlock`.

@@ -202,14 +202,8 @@ fn the_command_reference_names_every_option() {
             reference.contains(&format!("gpurun {command}")),
             "docs/commands.md lacks {command}"
         );
-        for option in bed
-            .sh(&format!(
-                "gpurun {command} -h | grep -oE '^ +(-., )?--[a-z-]+' | grep -oE -- '--[a-z-]+'"
-            ))
-            .ok()
-            .lines()
-        {
-            assert!(reference.contains(option), "docs/commands.md lacks {option}");
+        for option in bed.options_of(command) {
+            assert!(reference.contains(&option), "docs/commands.md lacks {option}");
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod api;
 mod broker;
 mod check;
 mod cli;
@@ -9,6 +10,7 @@ mod corpus;
 mod devices;
 mod doctor;
 mod guest;
+mod install;
 mod launch;
 mod meeting;
 mod mps;

@@ -186,3 +186,22 @@ fn sruns_real_binding_marks_the_pool() {
     let dealt = cluster.batch("-N1 -n1 --gres=gpu:1", &format!("gpurun -q -n 3 {show}")).ok();
     assert_eq!(dealt.column(1), [plain.stdout.trim(); 3]);
 }
+
+#[test]
+fn the_mps_multi_node_and_health_scripts() {
+    require!(root(), "root");
+    let cluster = Cluster::up(Bed::new(2).with_mps(), "");
+    let submit = |name: &str| {
+        cluster
+            .submit(&format!("{:?} {}", repo(&format!("slurm/{name}.sbatch")), device_program()))
+            .ok()
+    };
+    assert_eq!(submit("mps").column(3), ["1"; 40]);
+    assert_eq!(submit("multi-node").tally(1), [4; 4]);
+
+    cluster.bed.change_on("n2", |machine| machine.gpus[1].miscomputes = true);
+    let health = format!("{:?} --drain", repo("slurm/health-check.sh"));
+    cluster.on("n1", &health).ok();
+    cluster.on("n2", &health).exits(1);
+    cluster.sh("sinfo -h -R -o '%N %E'").prints(&["n2 gpurun: check failed", "GPU 1"]);
+}

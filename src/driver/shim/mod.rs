@@ -188,6 +188,50 @@ impl Shim {
         folders.into_iter().filter(|(_, folder)| folder.is_dir()).map(prepend).collect()
     }
 
+    /// Loads the libraries into this process, where a change to the search path would come too
+    /// late. Whatever asks for one by its soname afterwards gets these.
+    pub fn load(&self) -> Result<(), String> {
+        use libloading::os::unix::{Library, RTLD_LAZY};
+        // Those that libcuda loads come before it.
+        let stems = [
+            "libnvidia-gpucomp",
+            "libnvidia-ptxjitcompiler",
+            "libnvidia-nvvm",
+            "libnvidia-nvvm70",
+            "libnvidia-ml",
+            "libcuda",
+        ];
+        for path in stems
+            .iter()
+            .map(|stem| self.folder().join(format!("{stem}.so")))
+            .filter(|path| path.exists())
+        {
+            // SAFETY: these are the driver's libraries, and another process has loaded them unharmed.
+            let library = unsafe { Library::open(Some(&path), RTLD_LAZY) };
+            library
+                .map_err(|error| format!("{}; but they cannot be loaded ({error})", self.summary))?
+                .into_raw();
+        }
+        // SAFETY: nothing new is loaded, and the function is only looked up.
+        let in_use = unsafe {
+            Library::open(Some(cuda::LIBRARY), RTLD_LAZY | libc::RTLD_NOLOAD)
+                .and_then(|cuda| cuda.get::<*const ()>(b"cuInit"))
+        };
+        let in_use = in_use
+            .ok()
+            .and_then(|function| loader::file_holding(function.into_raw())?.canonicalize().ok());
+        match in_use
+            .zip(self.folder().join(cuda::LIBRARY).canonicalize().ok())
+            .filter(|(theirs, ours)| theirs != ours)
+        {
+            Some((theirs, _)) => Err(format!(
+                "this process has loaded {} already, which does not suit the kernel module; start it under gpurun",
+                quote(theirs)
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// A warning if the program's `DT_RPATH`, which outranks the search path, leads to other driver libraries.
     pub fn defeated_by(&self, program: &Path) -> Option<String> {
         let rpath = Linking::read(program)?.rpath;

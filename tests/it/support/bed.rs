@@ -90,15 +90,13 @@ impl Bed {
         for name in ["libnvidia-ml", "libcuda"] {
             // Separate files, or the loader would take them for one library.
             let strip = |path: &Path| {
-                assert!(
-                    Command::new("strip")
-                        .arg("-o")
-                        .arg(path)
-                        .arg(&built)
-                        .status()
-                        .unwrap()
-                        .success()
+                Ran::of(Command::new("strip").arg("-o").arg(path).arg(&built)).ok();
+                Ran::of(
+                    Command::new("patchelf")
+                        .args(["--set-soname", &format!("{name}.so.1")])
+                        .arg(path),
                 )
+                .ok();
             };
             let (source, file) = (
                 made_once(&format!("{name}-{version}-copy"), strip),
@@ -145,6 +143,16 @@ impl Bed {
     /// How many lines of the driver's log hold `event`.
     pub fn logged(&self, event: &str) -> usize {
         self.read("machine.log").lines().filter(|line| line.contains(event)).count()
+    }
+
+    /// The long options in a command's help.
+    pub fn options_of(&self, command: &str) -> Vec<String> {
+        let listed = self
+            .sh(&format!(
+                "gpurun {command} -h | grep -oE '^ +(-., )?--[a-z-]+' | grep -oE -- '--[a-z-]+'"
+            ))
+            .ok();
+        listed.lines().into_iter().map(str::to_owned).collect()
     }
 
     pub fn command(&self, script: &str) -> Command {

@@ -15,6 +15,7 @@ use std::time::Duration;
 pub use bed::{Bed, DRIVER, card, uuid};
 pub use cluster::Cluster;
 pub use machine::{Card, Machine};
+pub use run::Ran;
 
 pub const GPURUN: &str = env!("CARGO_BIN_EXE_gpurun");
 
@@ -39,7 +40,7 @@ pub fn skip(what: &str) {
     );
     // Written directly, because the test harness hides the output of a test that passes.
     let name = std::thread::current().name().unwrap_or_default().to_owned();
-    writeln!(std::io::stderr(), "SKIPPED {name}: it needs {what}").unwrap();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {name}: it needs {what}");
 }
 
 pub fn root() -> Option<()> {

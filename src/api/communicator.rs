@@ -1,0 +1,45 @@
+//! Placing the ranks of an MPI communicator.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use mpi::traits::{Communicator, CommunicatorCollectives};
+
+use super::{Attach, Placement, attach_as};
+use crate::fault::Fault;
+use crate::rank::Identity;
+use crate::sys;
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+impl Attach {
+    /// Places the ranks of `communicator`, all of which must call this. It needs no help from the
+    /// launcher, and serves a sub-communicator: ranks outside it take no part.
+    ///
+    /// ```no_run
+    /// let universe = mpi::initialize().unwrap();
+    /// let device = gpurun::Attach::new().attach_over(&universe.world())?.device;
+    /// # Ok::<(), gpurun::Fault>(())
+    /// ```
+    pub fn attach_over(&self, communicator: &impl Communicator) -> Result<Placement, Fault> {
+        let (rank, size) = (communicator.rank() as usize, communicator.size() as usize);
+        // Nodes are told apart by name, since some MPIs give every rank a shared-memory group of its own.
+        let own = [hash(sys::host_name()), hash(sys::random_name())];
+        let mut all = vec![0u64; 2 * size];
+        communicator.all_gather_into(&own[..], &mut all[..]);
+        let here: Vec<usize> = (0..size).filter(|peer| all[2 * peer] == own[0]).collect();
+        let launch = Identity::detect();
+        let identity = Identity {
+            rank,
+            size,
+            local_rank: here.partition_point(|&peer| peer < rank),
+            local_size: here.len(),
+            launch: format!("communicator/{:x}", all[1]),
+            ..launch.clone()
+        };
+        attach_as(&launch, &identity, self.settings())
+    }
+}

@@ -1,0 +1,216 @@
+//! The per-rank call, for programs that ask for their GPU themselves.
+//!
+//! Under gpurun it returns the placement already made. Otherwise it meets the node's other ranks
+//! and makes one, leaving `CUDA_VISIBLE_DEVICES` alone. It never prints and never ends the job.
+//! `c.rs` is the C interface, on which `gpurun.f90` and `python/` are built.
+
+mod c;
+#[cfg(feature = "mpi")]
+mod communicator;
+mod options;
+
+use std::sync::OnceLock;
+
+pub use options::Attach;
+
+use crate::doctor::{self, Question, Severity};
+use crate::fault::Fault;
+use crate::rank::{self, Arrival, Identity, Job, Notice, Settings, Survey};
+use crate::sys::{CpuSet, affinity};
+
+/// Where this process runs.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The number to pass to `cudaSetDevice` in this process; -1 for the CPU.
+    pub device: i32,
+    /// The numbers of all its GPUs.
+    pub devices: Vec<i32>,
+    /// The GPU's index in `gpurun topo`.
+    pub gpu: Option<usize>,
+    /// The GPU's UUID.
+    pub uuid: Option<String>,
+    /// The GPU's free memory in MiB, when the plan was made.
+    pub free_mib: Option<u64>,
+    /// How many of the job's ranks use the GPU, this one included.
+    pub sharers: usize,
+    /// Its CPUs.
+    pub cpus: CpuSet,
+    /// Their NUMA node.
+    pub numa: Option<u32>,
+    /// The nearest RDMA adapter.
+    pub nic: Option<String>,
+    /// Its rank in the job.
+    pub rank: usize,
+    /// Its rank on the node.
+    pub local_rank: usize,
+    /// The ranks on the node.
+    pub local_size: usize,
+    /// What the command would have printed. One rank of each node gets these.
+    pub warnings: Vec<String>,
+}
+
+/// One GPU of the node.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct GpuInfo {
+    /// Its index in `gpurun topo`.
+    pub index: usize,
+    /// Its number in this process's CUDA, unless the mask hides it.
+    pub device: Option<i32>,
+    /// Its UUID.
+    pub uuid: Option<String>,
+    /// Its model.
+    pub name: Option<String>,
+    /// Its free memory in MiB.
+    pub free_mib: Option<u64>,
+    /// All its memory in MiB.
+    pub total_mib: Option<u64>,
+}
+
+/// Places this process with the default options; see [`Attach`] for others.
+///
+/// Call it in every rank, before CUDA is first used, and before or after `MPI_Init`. It binds
+/// every thread of the process. Later calls, from any thread, give the same answer.
+///
+/// ```no_run
+/// let device = gpurun::attach()?.device;
+/// # Ok::<(), gpurun::Fault>(())
+/// ```
+pub fn attach() -> Result<Placement, Fault> {
+    Attach::new().attach()
+}
+
+/// Lists the node's GPUs, with their free memory now.
+///
+/// ```no_run
+/// for gpu in gpurun::gpus()? {
+///     println!("GPU {} has {:?} MiB free", gpu.index, gpu.free_mib);
+/// }
+/// # Ok::<(), gpurun::Fault>(())
+/// ```
+pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
+    let arrival = arrival(&Identity::alone(), &Settings::default());
+    let survey = Survey::for_one(&arrival)?;
+    if let Some(Err(error)) = survey.reading(&arrival) {
+        return Err(Fault::failed(format!("no GPU: {error}")));
+    }
+    let visible = survey.visible(&arrival);
+    let describe = |index| {
+        let gpu = survey.node.gpu(index);
+        GpuInfo {
+            index: index.0,
+            device: visible.iter().position(|&other| other == index).map(|ordinal| ordinal as i32),
+            uuid: gpu.uuid.as_ref().map(ToString::to_string),
+            name: gpu.name.clone(),
+            free_mib: gpu.free.map(|size| size.0),
+            total_mib: gpu.total.map(|size| size.0),
+        }
+    };
+    Ok(survey.node.gpu_indices().map(describe).collect())
+}
+
+/// Makes sure that CUDA can work in this process, repairing a driver mismatch if need be. The
+/// error is the doctor's finding. It places nothing.
+pub fn ensure_cuda() -> Result<(), Fault> {
+    let (identity, settings) = (Identity::detect(), Settings::default());
+    let arrival = arrival(&identity, &settings);
+    let survey = Survey::for_one(&arrival)?;
+    let shim = survey.shim(&arrival);
+    let starts = || settings.probe().helper.cuda_devices(shim);
+    let Some(cause) = (if survey.visible(&arrival).is_empty() {
+        Some("there is no GPU".into())
+    } else {
+        starts().err().map(|e| e.to_string())
+    }) else {
+        return shim.map_or(Ok(()), |shim| shim.load().map_err(Fault::failed));
+    };
+    let (findings, _) = doctor::examine_machine(&Question {
+        identity: &identity,
+        settings,
+        program: None,
+        cuda: None,
+        ranks: None,
+    });
+    let worst = findings.iter().find(|finding| finding.severity == Severity::Fault);
+    Err(Fault::failed(worst.map_or(cause, ToString::to_string)))
+}
+
+/// This process as a caller of the library. Its mask is that of all its threads, since OpenMP may
+/// have pinned the calling one.
+fn arrival(identity: &Identity, settings: &Settings) -> Arrival {
+    let arrival = Arrival::here(identity, settings);
+    Arrival {
+        cpus: CpuSet::union([&arrival.cpus, &affinity::cpus_of_all_threads()]),
+        in_program: true,
+        ..arrival
+    }
+}
+
+/// The first call's outcome. A failure is kept too: the other ranks would not meet a second time.
+static OUTCOME: OnceLock<Result<(Placement, rank::Placement), Fault>> = OnceLock::new();
+
+/// `launch` is this process under its launcher, and `identity` its place among the ranks that call.
+fn attach_as(
+    launch: &Identity,
+    identity: &Identity,
+    settings: Result<Settings, Fault>,
+) -> Result<Placement, Fault> {
+    let (placement, made) = OUTCOME
+        .get_or_init(|| place(launch, identity, settings.clone()))
+        .as_ref()
+        .map_err(Fault::clone)?;
+    match settings?.gpu_ids {
+        Some(list) if !made.gpus.iter().all(|gpu| list.names(gpu.index, gpu.uuid.as_ref())) => {
+            let cure = "ask for it in the first call, or give gpurun --gpu-ids";
+            Err(Fault::usage(format!(
+                "this process has been placed on GPU {} already, not on {list}; {cure}",
+                made.gpus[0].index
+            )))
+        }
+        _ => Ok(placement.clone()),
+    }
+}
+
+fn place(
+    launch: &Identity,
+    identity: &Identity,
+    settings: Result<Settings, Fault>,
+) -> Result<(Placement, rank::Placement), Fault> {
+    let mut warnings = Vec::new();
+    let made = match rank::inherited(launch) {
+        Some(made) => made,
+        None => {
+            let mut arrival = arrival(identity, &settings.clone().unwrap_or_default());
+            arrival.fault = settings.err().or(arrival.fault);
+            let settings = arrival.settings.clone();
+            let mut collect = |notice: Notice| match notice {
+                Notice::Planned(planned) => warnings.extend(planned.warnings.iter().cloned()),
+                Notice::Note(text) | Notice::Warning(text) => warnings.push(text.to_owned()),
+                Notice::Failed(_) | Notice::Checked(_) => {}
+            };
+            let (made, _) =
+                rank::place(identity, &Job::here(identity, false), arrival, &mut collect)?;
+            warnings.extend(made.bind(&settings)?);
+            made.shim.iter().try_for_each(|shim| shim.load()).map_err(Fault::failed)?;
+            made
+        }
+    };
+    let gpu = made.gpus.first();
+    let placement = Placement {
+        device: made.device(),
+        devices: made.exposure.devices.iter().map(|ordinal| ordinal.0 as i32).collect(),
+        gpu: gpu.map(|gpu| gpu.index.0),
+        uuid: gpu.and_then(|gpu| Some(gpu.uuid.as_ref()?.to_string())),
+        free_mib: made.free.map(|size| size.0),
+        sharers: made.sharers,
+        cpus: made.cpus.clone(),
+        numa: made.numa,
+        nic: made.nic.as_ref().map(|nic| nic.name.clone()),
+        rank: identity.rank,
+        local_rank: identity.local_rank,
+        local_size: identity.local_size,
+        warnings,
+    };
+    Ok((placement, made))
+}

@@ -1,0 +1,48 @@
+"""The C interface of gpurun.h. The library is loaded at the first call, not on import."""
+
+import ctypes
+import functools
+from ctypes import c_char, c_char_p, c_int, c_int64, c_size_t
+from pathlib import Path
+
+TEXT_OPTIONS = ("gpu_ids", "gpu_mem", "bind", "prefer", "membind", "wait_for_gpu", "meet_timeout")
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        *((name, c_char_p) for name in TEXT_OPTIONS),
+        ("cores", c_int),
+        ("cpu_fallback", c_int),
+    )
+
+
+class Placement(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        *((name, c_int) for name in ("device", "gpu", "sharers", "numa", "rank", "local_rank", "local_size")),
+        ("free_mib", c_int64),
+        *((name, c_char_p) for name in ("uuid", "cpus", "nic", "warnings")),
+    )
+
+
+class Gpu(ctypes.Structure):
+    _fields_ = (
+        ("index", c_int),
+        ("device", c_int),
+        ("free_mib", c_int64),
+        ("total_mib", c_int64),
+        ("uuid", c_char * 96),
+        ("name", c_char * 96),
+    )
+
+
+@functools.lru_cache(maxsize=None)
+def library() -> ctypes.CDLL:
+    # A wheel keeps the library inside the package; an installed tree has it in lib/, two folders up.
+    package, name = Path(__file__).resolve().parent, "libgpurun.so.1"
+    found = [path for path in (package / name, package.parent.parent / name) if path.exists()]
+    loaded = ctypes.CDLL(str(found[0]) if found else name)
+    loaded.gpurun_last_error.restype = c_char_p
+    loaded.gpurun_gpus.argtypes = (ctypes.POINTER(Gpu), c_size_t, c_int)
+    return loaded

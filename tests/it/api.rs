@@ -1,0 +1,191 @@
+//! The per-rank call, through an installed library.
+
+use crate::install::prefix;
+use crate::shim::{upgraded_bed, with_module};
+use crate::support::*;
+
+/// Builds `api.c` in the bed as `./api`, which prints `RANK UUID DEVICE CPUS` or the error.
+fn with_program(bed: Bed) -> Bed {
+    let flags = format!(
+        "$(PKG_CONFIG_PATH={:?} pkg-config --cflags --libs gpurun)",
+        prefix().join("lib/pkgconfig")
+    );
+    bed.sh(&format!(
+        "cc -Wall -Werror {:?} {flags} -pthread -ldl -o api",
+        repo("tests/programs/api.c")
+    ))
+    .ok();
+    bed
+}
+
+fn python(script: &str) -> String {
+    format!(
+        "PYTHONDONTWRITEBYTECODE=1 PYTHONPATH={:?} python3 -c {}",
+        prefix().join("lib/python"),
+        gpurun::sys::command::quote(script)
+    )
+}
+
+#[test]
+fn the_header_is_generated_from_the_code() {
+    let config = cbindgen::Config::from_file(repo("src/api/packaging/cbindgen.toml")).unwrap();
+    let mut header = Vec::new();
+    cbindgen::Builder::new()
+        .with_config(config)
+        .with_src(repo("src/api/c.rs"))
+        .generate()
+        .unwrap()
+        .write(&mut header);
+    if std::env::var_os("WRITE_HEADER").is_some() {
+        std::fs::write(repo("src/api/gpurun.h"), &header).unwrap();
+    }
+    assert!(std::fs::read(repo("src/api/gpurun.h")).unwrap() == header, "run make header");
+}
+
+#[test]
+fn ranks_meet_bind_all_their_threads_and_print_nothing() {
+    let bed = with_program(Bed::reference());
+    for start in [
+        "mpiexec.mpich -n 4",
+        "mpirun.openmpi -n 4",
+        "gpurun -q -n 4",
+        "gpurun -q -n 4 --expose all",
+    ] {
+        let ran = bed.sh(&format!("taskset -c 0,1 {start} ./api")).ok();
+        assert_eq!(
+            (ran.column(1), ran.stderr.as_str()),
+            (bare_uuids(&[0, 0, 1, 1]).iter().map(String::as_str).collect(), ""),
+            "{start}"
+        );
+    }
+    assert_eq!(bed.logged("nvmlInit"), 4, "under gpurun the call makes no second plan");
+    assert_eq!(bed.sh("taskset -c 0,1 mpiexec.mpich -n 2 ./api").ok().column(3), ["1", "1"]);
+}
+
+#[test]
+fn the_ordinal_is_right_under_any_mask_and_with_mixed_models() {
+    let bed = with_program(Bed::with(vec![
+        Card { free_mib: 9000, ..card(0) },
+        Card { free_mib: 20000, name: "Faster".into(), speed: 9, ..card(1) },
+        card(2),
+    ]));
+    let cases = [
+        (String::new(), 2, "2"),
+        ("CUDA_VISIBLE_DEVICES=1,0".into(), 1, "1"),
+        ("CUDA_VISIBLE_DEVICES=1,0 CUDA_DEVICE_ORDER=PCI_BUS_ID".into(), 1, "0"),
+        (format!("CUDA_VISIBLE_DEVICES={},{}", uuid(2), uuid(0)), 2, "0"),
+        // A mask that was changed after gpurun set it.
+        ("gpurun env CUDA_VISIBLE_DEVICES=1".into(), 0, "0"),
+    ];
+    for (setup, gpu, ordinal) in cases {
+        let ran = bed.sh(&format!("{setup} ./api")).ok();
+        assert_eq!(
+            [ran.column(1)[0], ran.column(2)[0]],
+            [&bare_uuids(&[gpu])[0], ordinal],
+            "{setup}"
+        );
+    }
+    assert_eq!(bed.sh("./api 1").ok().column(2), ["0"]);
+}
+
+#[test]
+fn errors_are_returned_with_the_commands_cure() {
+    let bed = with_program(Bed::reference());
+    let cases = [
+        (
+            "./api 0 20G",
+            "error -2: 1 rank needs 20 GiB, and there is room for 0: GPU 0 has 11 GiB free; lower --gpu-mem",
+        ),
+        ("./api 0 lots", "error -3: invalid value 'lots'"),
+        ("./api 7", "error -3: --gpu-ids 7 names no GPU"),
+        ("gpurun ./api 0", "error -3: this process has been placed on GPU 1 already"),
+        ("mpiexec.mpich -n 3 ./api 0,1 20G", "error -2: 3 ranks need 20 GiB each"),
+    ];
+    for (command, error) in cases {
+        let ran = bed.sh(command).ok();
+        assert!(
+            ran.stderr.is_empty()
+                && !ran.stdout.is_empty()
+                && ran.lines().iter().all(|line| line.starts_with(error)),
+            "{command}: {ran}"
+        );
+    }
+}
+
+#[test]
+fn the_call_makes_a_claim() {
+    let script = "import gpurun, subprocess; print(gpurun.device(), flush=True); subprocess.run('gpurun status --json | grep -c need_mib', shell=True)";
+    assert_eq!(Bed::reference().sh(&python(script)).ok().stdout, "1\n1\n");
+}
+
+#[test]
+fn fortran_has_the_long_form_and_stops_only_in_the_short_one() {
+    let (bed, prefix) = (Bed::reference(), prefix());
+    let build = format!(
+        "gfortran -std=f2008 -Wall -Werror -fcheck=all {0}/include/gpurun.f90 {1:?} -L{0}/lib -Wl,-rpath,{0}/lib -lgpurun",
+        prefix.display(),
+        repo("tests/programs/api.f90")
+    );
+    let listed = format!(
+        "0 11264 2 {} 27648 Stand-in GPU\n-3 this process has been placed on GPU 0 already",
+        uuid(1)
+    );
+    bed.sh(&format!("{build} && ./a.out")).ok().prints(&[&listed]);
+    bed.sh("CUDA_VISIBLE_DEVICES= ./a.out").refuses(125, &["no GPU"]);
+}
+
+#[test]
+fn python_imports_nothing_heavy_and_gives_the_details() {
+    let script = r#"
+import gpurun, sys
+assert not any(name in open("/proc/self/maps").read() for name in ("libcuda", "libgpurun")) and "torch" not in sys.modules
+gpurun.ensure_cuda()
+place = gpurun.attach(gpu_ids=0, cores=1, meet_timeout=2.5)
+print(gpurun.device(), place.gpu, place.free_mib, place.sharers, place.nic, place.warnings)
+print([(gpu.device, gpu.free_mib, gpu.total_mib) for gpu in gpurun.gpus()])"#;
+    let ran = Bed::reference().sh(&format!("CUDA_VISIBLE_DEVICES=1,0 {}", python(script))).ok();
+    assert_eq!(ran.stdout, "1 0 11264 1 None ()\n[(1, 11264, 81920), (0, 27648, 81920)]\n");
+
+    let ran = Bed::reference().sh(&format!("CUDA_VISIBLE_DEVICES=9 {}", python("import gpurun; print(gpurun.attach(cpu_fallback=True).device); gpurun.ensure_cuda()"))).exits(1);
+    assert!(
+        ran.stdout == "-1\n"
+            && ran.stderr.contains("gpurun.Error: CUDA_VISIBLE_DEVICES hides every GPU")
+            && ran.stderr.contains("unset"),
+        "{ran}"
+    );
+}
+
+#[test]
+fn plain_python_repairs_a_driver_mismatch_in_its_own_process() {
+    require!(root(), "root");
+    let bed = upgraded_bed();
+    let run = |script: &str| {
+        bed.sh(&with_module(&format!(
+            "PATH=/usr/bin {}",
+            python(&format!("import ctypes, gpurun\n{script}"))
+        )))
+    };
+    assert!(
+        run("gpurun.ensure_cuda()")
+            .exits(1)
+            .stderr
+            .contains("module is 570.172.08, but the libraries are 580.173.02")
+    );
+    bed.install_driver("old", DRIVER);
+    bed.sh(&format!("cp old/*.{DRIVER} lib")).ok();
+    let start = "print(ctypes.CDLL('libcuda.so.1').cuInit(0))";
+    assert_eq!(run(start).ok().stdout, "804\n");
+    assert_eq!(run(&format!("print(gpurun.device()); {start}")).ok().stdout, "0\n0\n");
+    assert_eq!(run(&format!("gpurun.ensure_cuda(); {start}")).ok().stdout, "0\n");
+    assert!(
+        run(&format!("{start}; gpurun.device()")).exits(1).stderr.contains("start it under gpurun")
+    );
+}
+
+#[test]
+fn a_sub_communicator_is_placed_without_the_other_ranks() {
+    let groups = require!(example("groups"), "the feature mpi");
+    let ran = Bed::new(2).sh(&format!("mpirun.openmpi -n 5 {groups:?}")).ok();
+    assert_eq!(ran.column(2), [0, 0, 1, 1].map(uuid));
+    assert_eq!(ran.column(8), ["2"; 4]);
+}

@@ -1,0 +1,209 @@
+//! Each way of installing gpurun, and the examples built against the result from outside the checkout.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+use crate::support::*;
+
+/// Runs a script in the checkout with the developer's own environment. They share cargo's folder, so one at a time.
+fn in_checkout(script: &str) -> Ran {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+    let mut shell = Command::new("bash");
+    // What cargo sets for a test would make build scripts run again.
+    for (name, _) in std::env::vars().filter(|(name, _)| {
+        name.starts_with("CARGO_PKG")
+            || name.starts_with("CARGO_MANIFEST")
+            || name.starts_with("MAKE")
+    }) {
+        shell.env_remove(name);
+    }
+    Ran::of(shell.args(["-ec", script]).current_dir(repo(""))).ok()
+}
+
+/// An installation that was staged with `DESTDIR` and then moved, as a package is.
+pub fn prefix() -> &'static Path {
+    static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
+        let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("installed");
+        in_checkout(&format!(
+            "rm -rf {root:?}; make install DESTDIR={root:?} PREFIX=/opt/gpurun; mv {root:?}/opt/gpurun {root:?}/moved"
+        ));
+        root.join("moved")
+    });
+    &PREFIX
+}
+
+/// The GPU of each rank in an example's output.
+fn gpus_of(ran: &Ran) -> Vec<String> {
+    ran.lines()
+        .iter()
+        .filter(|line| line.starts_with("rank "))
+        .map(|line| line.split(' ').nth(2).unwrap().to_owned())
+        .collect()
+}
+
+/// Builds both examples with each MPI, by pkg-config and by CMake. Returns each program with its MPI.
+fn build_examples(bed: &Bed) -> Vec<(String, &'static str)> {
+    let mut programs = Vec::new();
+    bed.sh(&format!("cp -r {:?} source", repo("examples"))).ok();
+    for mpi in ["openmpi", "mpich"] {
+        bed.sh(&format!(
+            r#"set -e; . /usr/share/modules/init/bash; module use {:?}; module load gpurun; mkdir pc-{mpi}; cd pc-{mpi}
+            mpicc.{mpi} ../source/device.c $(pkg-config --cflags --libs gpurun) -o device
+            mpif90.{mpi} $(pkg-config --variable=fortran_source gpurun) ../source/solver.F90 $(pkg-config --libs gpurun) -o solver
+            cmake -S ../source -B ../cmake-{mpi} -DMPI_C_COMPILER=mpicc.{mpi} -DMPI_Fortran_COMPILER=mpif90.{mpi}
+            cmake --build ../cmake-{mpi}"#,
+            prefix().join("share/modulefiles")
+        ))
+        .ok();
+        programs.extend(["pc", "cmake"].iter().flat_map(|tool| {
+            ["device", "solver"].map(|name| (format!("{tool}-{mpi}/{name}"), mpi))
+        }));
+    }
+    programs
+}
+
+#[test]
+fn the_examples_get_the_same_gpus_with_and_without_the_wrapper() {
+    let bed = Bed::reference();
+    let (programs, wrapper) =
+        (build_examples(&bed), prefix().join("bin/gpurun").display().to_string());
+    let expected = [0, 0, 1, 1].map(uuid);
+    for ((program, mpi), wrapper) in
+        programs.iter().flat_map(|program| [(program, ""), (program, &wrapper)])
+    {
+        assert_eq!(
+            gpus_of(&bed.sh(&format!("mpirun.{mpi} -n 4 {wrapper} {program}")).ok()),
+            expected,
+            "{wrapper} {program}"
+        );
+    }
+    require!(root(), "root");
+    let cluster = Cluster::up(bed, "");
+    for ((program, mpi), wrapper) in
+        programs.iter().flat_map(|program| [(program, ""), (program, &wrapper)])
+    {
+        let plugin = if *mpi == "mpich" { "pmi2" } else { "pmix" };
+        let ran = cluster
+            .sh(&format!(
+                "srun -N2 --ntasks-per-node=2 --gres=gpu:2 --mpi={plugin} {wrapper} {program}"
+            ))
+            .ok();
+        assert_eq!(gpus_of(&ran), [0, 1, 16, 17].map(uuid), "{wrapper} {program}");
+    }
+}
+
+#[test]
+fn the_library_has_a_soname_and_exports_only_its_own_names() {
+    let library = prefix().join("lib/libgpurun.so");
+    assert_eq!(
+        gpurun::sys::elf::Linking::read(&library).unwrap().soname.as_deref(),
+        Some("libgpurun.so.1")
+    );
+    let bed = Bed::new(0);
+    let exported = bed.sh(&format!("nm -D --defined-only -j {library:?}")).ok();
+    assert_eq!(
+        exported.lines(),
+        [
+            "gpurun_attach",
+            "gpurun_device",
+            "gpurun_ensure_cuda",
+            "gpurun_gpus",
+            "gpurun_last_error"
+        ]
+    );
+    bed.sh(&format!("echo 'int main() {{ return gpurun_device() >= GPURUN_CPU; }}' | c++ -Wall -Werror -include {:?} -xc++ - -xnone {library:?}", prefix().join("include/gpurun.h"))).ok();
+}
+
+#[test]
+fn man_pages_and_completions_have_every_option() {
+    let (bed, share) = (Bed::new(0), prefix().join("share"));
+    let completion =
+        std::fs::read_to_string(share.join("bash-completion/completions/gpurun")).unwrap();
+    for command in ["", "topo", "plan", "status", "check", "doctor", "shim"] {
+        let page =
+            share.join(format!("man/man1/{}.1", format!("gpurun-{command}").trim_end_matches('-')));
+        let page = std::fs::read_to_string(page).unwrap().replace("\\-", "-");
+        for option in bed.options_of(command) {
+            assert!(page.contains(&option) && completion.contains(&option), "{command} {option}");
+        }
+    }
+}
+
+#[test]
+fn uninstall_removes_what_was_installed_and_nothing_else() {
+    let bed = Bed::new(0);
+    bed.write("a prefix/bin/other", "");
+    let prefix = bed.path("a prefix");
+    in_checkout(&format!(
+        "make install PREFIX={prefix:?}; test -x {prefix:?}/bin/gpurun; make uninstall PREFIX={prefix:?}"
+    ));
+    assert_eq!(bed.sh("find 'a prefix' ! -type d").stdout, "a prefix/bin/other\n");
+}
+
+/// Runs the reference job with the gpurun in a folder.
+fn runs_the_main_job(bed: &Bed, bin: &str) {
+    assert_eq!(
+        bed.sh(&format!("{bin}/gpurun -q -n 40 --mpi mpich {SHOW}")).ok().tally(1),
+        [20, 20]
+    );
+}
+
+#[test]
+fn the_wheel_has_the_native_command_and_the_module() {
+    let bed = Bed::reference();
+    // mpi4py is Debian's, built with Open MPI.
+    bed.sh("python3 -m venv --system-site-packages venv").ok();
+    in_checkout(&format!(
+        "{:?} wheel -q --no-index -w {:?} .",
+        bed.path("venv/bin/pip"),
+        bed.path("wheels")
+    ));
+    bed.sh("venv/bin/pip install -q --no-index wheels/gpurun_hpc-*.whl && head -c 4 venv/bin/gpurun | grep -q ELF").ok();
+    runs_the_main_job(&bed, "venv/bin");
+    for start in ["gpurun -n 4", "mpirun.openmpi -n 4"] {
+        let ran = bed
+            .sh(&format!(
+                ". venv/bin/activate; {start} python {:?}",
+                repo("examples/estimate_pi.py")
+            ))
+            .ok()
+            .prints(&["4 ranks: pi is about 3.1"]);
+        assert_eq!(gpus_of(&ran), [0, 0, 1, 1].map(uuid));
+    }
+}
+
+#[test]
+fn the_tarball_runs_elsewhere_without_the_systems_hwloc() {
+    let bed = Bed::reference();
+    in_checkout(&format!(
+        "make dist; tar -xzf ${{CARGO_TARGET_DIR:-target}}/dist/gpurun-{}-*.tar.gz -C {:?} --one-top-level=unpacked --strip-components=1",
+        env!("CARGO_PKG_VERSION"),
+        bed.path("")
+    ));
+    runs_the_main_job(&bed, "unpacked/bin");
+    require!(root(), "root");
+    let hide = "mount --bind /dev/null $(realpath $(ldd bin/gpurun | awk \"/hwloc/ { print \\$3 }\")); ! bin/gpurun -V 2>/dev/null";
+    let uses = "unpacked/bin/gpurun printenv GPURUN_GPU && PYTHONPATH=unpacked/lib/python python3 -c \"import gpurun; print(gpurun.device())\"";
+    assert_eq!(bed.sh(&format!("unshare -m sh -c '{hide} && {uses}'")).ok().stdout, "1\n1\n");
+}
+
+#[test]
+fn cargo_installs_it_from_a_path_and_from_git() {
+    let bed = Bed::reference();
+    // The repository is a copy of the working tree, so that uncommitted work is tested too.
+    let (copy, home) = (bed.path("repository"), bed.path("cargo-home"));
+    in_checkout(&format!(
+        r#"cargo install -q --locked --path . --root {:?}
+        mkdir {copy:?} {home:?}; cp -r Cargo.* build.rs src examples benches tests {copy:?}
+        git -C {copy:?} init -q; git -C {copy:?} add .; git -C {copy:?} -c user.name=test -c user.email=test@localhost commit -qm copy
+        for part in registry config.toml; do ln -s "${{CARGO_HOME:-$HOME/.cargo}}/$part" {home:?}; done; find {home:?} -xtype l -delete
+        CARGO_HOME={home:?} cargo install -q --locked --debug --git file://{copy:?} --root {:?} --target-dir {:?}"#,
+        bed.path("from-path"),
+        bed.path("from-git"),
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join("git-install"),
+    ));
+    runs_the_main_job(&bed, "from-path/bin");
+    runs_the_main_job(&bed, "from-git/bin");
+}
