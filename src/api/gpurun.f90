@@ -21,7 +21,7 @@ module gpurun
   type :: gpurun_gpu
     integer :: index, device
     integer(c_int64_t) :: free_mib, total_mib
-    character(len=:), allocatable :: uuid, name
+    character(len=96) :: uuid, name
   end type gpurun_gpu
 
   type, bind(c) :: c_options
@@ -112,8 +112,14 @@ contains
     call report(status, stat, errmsg)
     if (status < 0 .or. .not. present(placement)) return
 
-    placement = gpurun_placement(made%device, made%gpu, made%sharers, made%numa, made%rank, made%local_rank, &
-                                 made%local_size, made%free_mib)
+    placement%device = made%device
+    placement%gpu = made%gpu
+    placement%sharers = made%sharers
+    placement%numa = made%numa
+    placement%rank = made%rank
+    placement%local_rank = made%local_rank
+    placement%local_size = made%local_size
+    placement%free_mib = made%free_mib
     call from_c(made%uuid, placement%uuid)
     call from_c(made%cpus, placement%cpus)
     call from_c(made%nic, placement%nic)
@@ -127,6 +133,7 @@ contains
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int), parameter :: most = 256
     type(c_gpu), allocatable, target :: found(:)
+    character(len=:), allocatable :: text
     integer(c_int) :: count
     integer :: i
 
@@ -135,9 +142,14 @@ contains
     call report(count, stat, errmsg)
     allocate (gpus(max(0_c_int, min(count, most))))
     do i = 1, size(gpus)
-      gpus(i) = gpurun_gpu(found(i)%index, found(i)%device, found(i)%free_mib, found(i)%total_mib)
-      call from_c(c_loc(found(i)%uuid), gpus(i)%uuid)
-      call from_c(c_loc(found(i)%name), gpus(i)%name)
+      gpus(i)%index = found(i)%index
+      gpus(i)%device = found(i)%device
+      gpus(i)%free_mib = found(i)%free_mib
+      gpus(i)%total_mib = found(i)%total_mib
+      call from_c(c_loc(found(i)%uuid), text)
+      gpus(i)%uuid = text
+      call from_c(c_loc(found(i)%name), text)
+      gpus(i)%name = text
     end do
   end subroutine gpurun_gpus
 

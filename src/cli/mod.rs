@@ -42,7 +42,9 @@ fn play(role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
     let answer = match role {
         "mps-keeper" => return Some(crate::mps::keep().map(|()| 0).map_err(Fault::failed)),
         "manuals" => {
-            return Some(manuals::write(words.first()?.as_ref()).map(|()| 0).map_err(Fault::failed));
+            return Some(
+                manuals::write(words.first()?.as_ref()).map(|()| 0).map_err(Fault::failed),
+            );
         }
         "check" => {
             let task = serde_json::from_reader(std::io::stdin())

@@ -1,17 +1,19 @@
 """Prints what one GPU framework, named by the argument, says of itself, as a line of JSON."""
 
+from __future__ import annotations
+
 import importlib
 import importlib.metadata
 import importlib.util
 import json
 import sys
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict
 
 Report = Dict[str, Any]
 load = importlib.import_module
 
 
-def device(name: str, capability: Optional[str], memory: Optional[int]) -> Report:
+def device(name: str, capability: str | None, memory: int | None) -> Report:
     return {"name": name, "capability": capability, "memory_bytes": memory}
 
 
@@ -19,7 +21,7 @@ def dotted(version: int) -> str:
     return f"{version // 1000}.{version % 1000 // 10}"
 
 
-def installed(*names: str) -> Optional[str]:
+def installed(*names: str) -> str | None:
     """The version of the first of these distributions that is installed."""
     for name in names:
         try:
@@ -78,14 +80,14 @@ def pycuda(report: Report) -> None:
 
 
 def main(name: str) -> None:
-    probes: Dict[str, Callable[[Report], None]] = {"torch": torch, "jax": jax, "cupy": cupy, "pycuda": pycuda}
+    probes: dict[str, Callable[[Report], None]] = {"torch": torch, "jax": jax, "cupy": cupy, "pycuda": pycuda}
     # With -c the working folder is searched first, where a script may be called torch.py.
     sys.path = [folder for folder in sys.path if folder]
     report: Report = {"installed": importlib.util.find_spec(name) is not None, "devices": []}
     try:
         if report["installed"]:
             probes[name](report)
-    except Exception as error:  # Whatever a framework raises is the finding.
+    except Exception as error:  # noqa: BLE001 - whatever a framework raises is the finding
         report["error"] = f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]
     print("\n" + json.dumps(report))
 

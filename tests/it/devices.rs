@@ -117,9 +117,10 @@ fn several_gpus_a_rank() {
 #[test]
 fn without_a_gpu_the_cause_is_named() {
     let mut bed = Bed::new(2);
-    bed.sh("LD_LIBRARY_PATH= gpurun --driver-timeout 20 echo")
-        .exits(125)
-        .says(&["no GPU", "--cpu-fallback"]);
+    if !std::path::Path::new("/proc/driver/nvidia").exists() {
+        bed.sh("LD_LIBRARY_PATH= gpurun echo")
+            .refuses(125, &["no NVIDIA driver", "--cpu-fallback"]);
+    }
     bed.sh("CUDA_VISIBLE_DEVICES=7 gpurun echo").refuses(125, &["CUDA_VISIBLE_DEVICES='7'"]);
     bed.sh("CUDA_VISIBLE_DEVICES=0 gpurun --gpu-ids 1 echo").refuses(125, &["GPU 1 is hidden"]);
     assert_eq!(

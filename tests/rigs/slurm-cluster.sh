@@ -77,7 +77,7 @@ CONF
     echo AutoDetect=off >"$dir/etc/gres.conf"
     for n in 0 1; do
         for ((g = 0; g < gpus[n]; g++)); do
-            first=$((2 * g / gpus[n] * cores))
+            first=$((2 * g < gpus[n] ? 0 : cores))
             echo "NodeName=${NODES[n]} Name=gpu File=/dev/nvidia$g Cores=$first-$((first + cores - 1))"
         done
     done >>"$dir/etc/gres.conf"
