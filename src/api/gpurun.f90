@@ -132,8 +132,7 @@ contains
     integer, intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     integer(c_int), parameter :: most = 256
-    type(c_gpu), allocatable, target :: found(:)
-    character(len=:), allocatable :: text
+    type(c_gpu), allocatable :: found(:)
     integer(c_int) :: count
     integer :: i
 
@@ -146,10 +145,8 @@ contains
       gpus(i)%device = found(i)%device
       gpus(i)%free_mib = found(i)%free_mib
       gpus(i)%total_mib = found(i)%total_mib
-      call from_c(c_loc(found(i)%uuid), text)
-      gpus(i)%uuid = text
-      call from_c(c_loc(found(i)%name), text)
-      gpus(i)%name = text
+      gpus(i)%uuid = padded(found(i)%uuid)
+      gpus(i)%name = padded(found(i)%name)
     end do
   end subroutine gpurun_gpus
 
@@ -178,6 +175,13 @@ contains
     holder%letters = transfer(trim(text)//c_null_char, c_null_char, len_trim(text) + 1)
     to_c = c_loc(holder%letters)
   end function to_c
+
+  character(len=96) function padded(letters)
+    character(kind=c_char), intent(in) :: letters(96)
+
+    padded = transfer(letters, padded)
+    padded(index(padded, c_null_char):) = ''
+  end function padded
 
   subroutine from_c(pointer, text)
     type(c_ptr), intent(in) :: pointer
