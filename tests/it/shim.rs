@@ -38,7 +38,7 @@ fn forty_ranks_run_from_leftover_files_with_no_flag_and_no_root() {
     require!(root(), "root");
     let bed = upgraded_bed();
     bed.install_driver("old", DRIVER);
-    bed.sh(&format!("cp old/*.{DRIVER} lib; cp old/libcuda.so.{DRIVER} lib/libnvidia-ptxjitcompiler.so.{DRIVER}; cp {} device; install -d -o 65534 home state", device_program())).ok();
+    bed.sh(&format!("cp old/*.{DRIVER} lib; patchelf --set-soname libnvidia-ptxjitcompiler.so.1 --output lib/libnvidia-ptxjitcompiler.so.{DRIVER} old/libcuda.so.{DRIVER}; cp {} device; install -d -o 65534 home state", device_program())).ok();
     let before = bed.sh("ls -l lib").stdout;
     let ran = bed.sh(&with_module(&format!("{AS_NOBODY} gpurun -n 40 --mpi mpich ./device"))).ok();
     assert_eq!(ran.tally(1), [20, 20]);
