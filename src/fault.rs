@@ -32,10 +32,7 @@ pub enum FaultKind {
 impl Fault {
     /// A fault of any kind.
     pub(crate) fn new(kind: FaultKind, message: impl fmt::Display) -> Fault {
-        // Values that users typed may hold line breaks and terminal escapes.
-        let visible =
-            |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-        Fault { kind, message: message.to_string().chars().map(visible).collect() }
+        Fault { kind, message: visible(&message.to_string()) }
     }
 
     /// A [`FaultKind::Usage`].
@@ -47,6 +44,13 @@ impl Fault {
     pub(crate) fn failed(message: impl fmt::Display) -> Fault {
         Fault::new(FaultKind::Failed, message)
     }
+}
+
+/// Text from a user or a file as one line, since it may hold line breaks and terminal escapes.
+pub(crate) fn visible(text: &str) -> String {
+    let show =
+        |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(show).collect()
 }
 
 /// clap's message and its tips, without the usage text.

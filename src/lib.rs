@@ -16,6 +16,7 @@ pub mod cli;
 mod doctor;
 mod driver;
 mod fault;
+mod finding;
 mod launch;
 mod mps;
 #[doc(hidden)]
@@ -23,8 +24,11 @@ pub mod node;
 #[doc(hidden)]
 pub mod plan;
 mod rank;
+mod report;
+mod sample;
 #[doc(hidden)]
 pub mod sys;
+mod tune;
 #[doc(hidden)]
 pub mod units;
 

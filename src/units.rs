@@ -113,6 +113,27 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// A length of time in the two largest units that it needs: `4.2 s`, `2 min 20 s`, `3 h 5 min`.
+pub fn elapsed(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        _ if seconds < 59.95 => format!("{seconds:.1} s"),
+        whole @ ..3600 => format!("{} min {} s", whole / 60, whole % 60),
+        whole => format!("{} h {} min", whole / 3600, whole / 60 % 60),
+    }
+}
+
+/// A share as `3%`, or as `0.6%` where that is little but not nothing.
+pub fn percent(share: f64) -> String {
+    format!("{:.*}%", usize::from((0.0005..0.0095).contains(&share)), share * 100.0)
+}
+
+/// The mean of some values, if there are any.
+pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let (sum, count) =
+        values.into_iter().fold((0.0, 0u32), |(sum, count), value| (sum + value, count + 1));
+    (count > 0).then(|| sum / f64::from(count))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -13,8 +13,9 @@ use std::sync::OnceLock;
 
 pub use options::Attach;
 
-use crate::doctor::{self, Question, Severity};
+use crate::doctor::{self, Question};
 use crate::fault::Fault;
+use crate::finding::Severity;
 use crate::rank::{self, Arrival, Identity, Job, Notice, Settings, Survey};
 use crate::sys::{CpuSet, affinity};
 

@@ -8,6 +8,8 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser};
 
 use super::config;
 use super::split::Split;
+use super::tune::args::TuneArgs;
+use super::variables::Assignment;
 use crate::driver::CudaVersion;
 use crate::fault::{Fault, one_line};
 use crate::launch::{LaunchOptions, argv};
@@ -44,7 +46,7 @@ enum Subcommand {
     Check(Box<RunOptions>),
 }
 
-/// The commands that start no ranks.
+/// The commands that are neither a rank nor its launcher.
 #[derive(clap::Subcommand)]
 pub enum Tool {
     /// Show the node's GPUs, NICs and CPUs, and how they are connected
@@ -59,6 +61,12 @@ pub enum Tool {
     /// Run a command, or set up a shell, with driver libraries that match the kernel module
     #[command(override_usage = "gpurun shim [OPTIONS] [--] [COMMAND [ARG...]]")]
     Shim(ShimArgs),
+    /// Merge the recordings of a run with --report, and say what held it back
+    #[command(override_usage = "gpurun report [OPTIONS] [DIR|FILE...]")]
+    Report(Common),
+    /// Run a program under each combination of some settings, and find the fastest
+    #[command(override_usage = "gpurun tune [OPTIONS] [--] PROGRAM [ARG...]")]
+    Tune(Box<TuneArgs>),
 }
 
 #[derive(Args)]
@@ -110,6 +118,9 @@ pub struct RunOptions {
     pub launch: LaunchOptions,
     #[command(flatten)]
     pub settings: Settings,
+    /// Set a variable for every rank, and {gpurun:NAME} in the arguments; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", help_heading = "Launching")]
+    pub set: Vec<Assignment>,
     /// Show what would be run, and run nothing
     #[arg(long, help_heading = "Output")]
     pub dry_run: bool,
@@ -190,10 +201,19 @@ impl Run {
 
 pub enum Invocation {
     Help(String),
-    /// With the words after its options.
-    Tool(Tool, Vec<OsString>),
+    Tool(Box<Tool>, Split),
     Launch(Box<Run>),
     Wrap(Box<Run>),
+}
+
+/// Finds the mistakes in a run's options.
+pub fn check_run_options(words: impl Iterator<Item = impl Into<OsString>>) -> Result<(), Fault> {
+    let definition = RunOptions::augment_args(clap::Command::new("gpurun"));
+    let parsed = definition
+        .no_binary_name(true)
+        .args_override_self(true)
+        .try_get_matches_from(words.map(Into::into));
+    parsed.map(drop).map_err(|error| Fault::usage(one_line(&error)))
 }
 
 pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation, Fault> {
@@ -202,12 +222,13 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
         words = words.into_iter().skip(1).map(argv::decode).collect();
     }
     let mut definition = Cli::command();
-    let split = Split::of(words, &definition)?;
+    let mut split = Split::of(words, &definition)?;
     let mut words = if launched || split.asks_for_help() {
         Vec::new()
     } else {
         config::words(&split, &definition)?
     };
+    split.configured = Split::of(words.clone(), &definition)?.given;
     words.extend(split.options.iter().cloned());
 
     let line = ["gpurun".into()]
@@ -225,12 +246,13 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
         Err(error) => return Err(Fault::usage(one_line(&error))),
     };
     let (mut options, checks_only) = match cli.subcommand {
-        Some(Subcommand::Tool(tool)) => return Ok(Invocation::Tool(tool, split.command)),
+        Some(Subcommand::Tool(tool)) => return Ok(Invocation::Tool(tool.into(), split)),
         Some(Subcommand::Check(options)) => (*options, true),
         None => (cli.options, false),
     };
     let launches = options.launch.launches() && !launched;
     options.settings.check |= checks_only;
+    options.settings.report.take_if(|_| checks_only);
     if checks_only && !launches && identity.launcher.is_none() {
         options.settings.gpus_per_rank.get_or_insert(GpusPerRank::Auto);
     }

@@ -8,15 +8,20 @@ use std::path::{Path, PathBuf};
 use clap::{Arg, ArgAction, Command};
 use toml::{Spanned, Value};
 
-use super::split::{COUNTS, Split, slurms_option};
-use crate::fault::{Fault, one_line};
+use super::args::check_run_options;
+use super::split::{Split, slurms_option};
+use crate::fault::Fault;
+use crate::launch::COUNTS;
 use crate::node::file::{ParseError, read_text};
 use crate::sys::reason;
 
 const MAX_BYTES: u64 = 1 << 20;
 
 /// Keys whose values are paths, which count from the file's own folder.
-const PATHS: [&str; 2] = ["topology", "shim-from"];
+const PATHS: [&str; 3] = ["topology", "shim-from", "report"];
+
+/// Keys that may be given several times.
+const LISTS: [&str; 2] = ["launcher-arg", "set"];
 
 /// The options in the site's file, the user's and `--config`, as words that go before the flags.
 pub fn words(split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
@@ -57,6 +62,30 @@ pub fn words(split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
         option(definition, key).is_some() && (definition.get_name() != "doctor" || key != "ntasks")
     });
     Ok(options.into_iter().flat_map(|(_, words)| words).collect())
+}
+
+/// Options, each a long name and a value, as the text of a file that gives the same ones.
+pub fn to_toml<'a>(options: impl Iterator<Item = (&'a str, Option<&'a str>)>) -> String {
+    let mut table = toml::Table::new();
+    for (key, text) in options.filter(|(key, _)| *key != "config") {
+        let path =
+            text.filter(|_| PATHS.contains(&key)).and_then(|text| std::path::absolute(text).ok());
+        let value = match path.as_ref().and_then(|path| path.to_str()).or(text) {
+            Some(text) => text
+                .parse()
+                .ok()
+                .filter(|number: &i64| number.to_string() == text)
+                .map_or(text.into(), Value::Integer),
+            None => true.into(),
+        };
+        if LISTS.contains(&key) {
+            let list = table.entry(key).or_insert(Value::Array(Vec::new()));
+            list.as_array_mut().into_iter().for_each(|list| list.push(value.clone()));
+        } else {
+            table.insert(key.into(), value);
+        }
+    }
+    table.to_string()
 }
 
 fn option<'a>(definition: &'a Command, key: &str) -> Option<&'a Arg> {
@@ -128,9 +157,7 @@ fn words_for(
         word
     };
     let words: Vec<OsString> = values.into_iter().map(word).collect();
-    top.clone()
-        .try_get_matches_from(["gpurun".into()].into_iter().chain(words.clone()))
-        .map_err(|error| one_line(&error))?;
+    check_run_options(words.iter()).map_err(|fault| fault.message)?;
     Ok(words)
 }
 

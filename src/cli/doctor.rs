@@ -6,8 +6,9 @@ use serde_json::json;
 
 use super::args::DoctorArgs;
 use super::output;
-use crate::doctor::{self, Finding, Question, Severity};
+use crate::doctor::{self, Question};
 use crate::fault::Fault;
+use crate::finding::{Finding, Severity};
 use crate::launch::locate;
 use crate::rank::Identity;
 

@@ -9,12 +9,15 @@ mod launch;
 mod manuals;
 mod output;
 mod plan;
+mod report;
 mod shim;
 mod show;
 mod speaker;
 mod split;
 mod status;
 mod topo;
+mod tune;
+mod variables;
 mod wrap;
 
 use std::ffi::OsString;
@@ -22,6 +25,7 @@ use std::ffi::OsString;
 use crate::driver::{DriverError, helper};
 use crate::fault::Fault;
 use crate::rank::Identity;
+use crate::{mps, sample};
 use args::{Invocation, Tool};
 
 /// Runs the command, and returns its exit status unless it became the program.
@@ -39,13 +43,11 @@ pub fn main() -> u8 {
 
 /// Does the work of one of gpurun's own child processes, if `role` is one.
 fn play(role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
+    let done = |outcome: std::io::Result<()>| Some(outcome.map(|()| 0).map_err(Fault::failed));
     let answer = match role {
-        "mps-keeper" => return Some(crate::mps::keep().map(|()| 0).map_err(Fault::failed)),
-        "manuals" => {
-            return Some(
-                manuals::write(words.first()?.as_ref()).map(|()| 0).map_err(Fault::failed),
-            );
-        }
+        mps::KEEPER => return done(mps::keep()),
+        sample::SAMPLER => return done(sample::record()),
+        "manuals" => return done(manuals::write(words.first()?.as_ref())),
         "check" => {
             let task = serde_json::from_reader(std::io::stdin())
                 .map_err(|error| DriverError::Other(error.to_string()));
@@ -62,9 +64,11 @@ fn dispatch(words: Vec<OsString>) -> Result<u8, Fault> {
         Ok(Invocation::Help(text)) => output::out(&text).map(|()| 0),
         Ok(Invocation::Launch(run)) => launch::run(&run),
         Ok(Invocation::Wrap(run)) => Ok(wrap::run(&identity, &run)),
-        Ok(Invocation::Tool(tool, command)) => match (tool, command.first()) {
-            (Tool::Shim(args), _) => shim::run(&args, &command),
-            (Tool::Doctor(args), _) => doctor::run(&args, &identity, &command),
+        Ok(Invocation::Tool(tool, split)) => match (*tool, split.command.first()) {
+            (Tool::Tune(args), _) => tune::run(&args, &identity, &split),
+            (Tool::Shim(args), _) => shim::run(&args, &split.command),
+            (Tool::Doctor(args), _) => doctor::run(&args, &identity, &split.command),
+            (Tool::Report(common), _) => report::run(&common, &split.command),
             (_, Some(extra)) => Err(Fault::usage(format!(
                 "unexpected argument {}; a node file goes after --topology",
                 crate::sys::command::quote(extra)

@@ -69,7 +69,7 @@ pub fn run(args: &PlanArgs) -> Result<u8, Fault> {
     let planned = preview.plan(count)?;
 
     if let Some(path) = &args.svg {
-        output::save("--svg", path, &show::picture::svg(&planned))?;
+        output::save("--svg", path, &show::picture::svg(&(&planned).into()))?;
     }
     match args.svg.as_ref().is_some_and(|path| path.as_os_str() == "-") {
         false if args.common.json => return output::json(&show::plan::json(&planned)).map(|()| 0),

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use clap::{Arg, Command};
 
 use crate::fault::Fault;
+use crate::launch::COUNTS;
 
 /// Options that mean something else in Slurm, each with what to use here.
 const SLURMS: [(&str, &str); 5] = [
@@ -16,15 +17,14 @@ const SLURMS: [(&str, &str); 5] = [
     ("cpus-per-task", "-c, which counts physical cores"),
 ];
 
-/// The options that say how many ranks to start.
-pub const COUNTS: [&str; 4] = ["ntasks", "nodes", "ntasks-per-node", "ranks-per-gpu"];
-
 #[derive(Default)]
 pub struct Split {
     pub subcommand: Option<String>,
     pub options: Vec<OsString>,
     /// The long name and value of each option that was recognised.
     pub given: Vec<(String, Option<OsString>)>,
+    /// The same for those that configuration files add.
+    pub configured: Vec<(String, Option<OsString>)>,
     /// The program and its arguments.
     pub command: Vec<OsString>,
 }

@@ -44,10 +44,11 @@ struct Status<'a> {
 
 /// A process's user and name, as far as `/proc` shows them.
 fn describe(pid: u32) -> (Option<String>, Option<String>) {
-    use std::os::unix::fs::MetadataExt;
-    let owner =
-        std::fs::metadata(format!("/proc/{pid}")).ok().map(|metadata| user_name(metadata.uid()));
-    (owner, Process::read(pid).map(|process| process.name.escape_debug().to_string()))
+    let process = Process::read(pid);
+    (
+        process.as_ref().and_then(Process::user),
+        process.map(|process| process.name.escape_debug().to_string()),
+    )
 }
 
 impl Status<'_> {

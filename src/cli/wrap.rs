@@ -1,22 +1,22 @@
 //! `gpurun PROGRAM`, alone or under a launcher: place this rank, then become its program.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::json;
 
-use super::args::Run;
+use super::args::{Run, RunOptions};
 use super::speaker::Speaker;
-use super::{check, output};
+use super::variables::{Assignment, substitute};
+use super::{check, output, report};
 use crate::fault::{Fault, FaultKind};
 use crate::launch;
-use crate::mps::Keeper;
 use crate::rank::{self, Arrival, Identity, Job, Notice, Placement, Settings, proof, resident};
 use crate::sys::command::{self, Variable, quote, quote_all};
-use crate::sys::signals;
+use crate::sys::companion::Companion;
+use crate::sys::signals::{self, Signals};
 
 /// Ends a job whose arguments are wrong, with one message a node.
 pub fn fail_together(identity: &Identity, fault: Fault) -> u8 {
@@ -30,6 +30,11 @@ pub fn fail_together(identity: &Identity, fault: Fault) -> u8 {
 }
 
 pub fn run(identity: &Identity, run: &Run) -> u8 {
+    for Assignment { name, value } in &run.options.set {
+        // Set before the placement, which heeds CUDA_VISIBLE_DEVICES and OMP_NUM_THREADS.
+        // SAFETY: the command has started no thread yet.
+        unsafe { std::env::set_var(name, value) };
+    }
     let rank = Rank { identity, run, speaker: Speaker::new(identity, run) };
     match rank.start() {
         Ok(status) => status,
@@ -61,7 +66,7 @@ impl Rank<'_> {
                 ));
             }
             let started = program.and_then(|program| {
-                self.become_program(&program.unwrap_or_default(), device, &[], None)
+                self.become_program(&program.unwrap_or_default(), device, &[], Vec::new())
             });
             return started.map_err(|fault| self.stop(fault));
         }
@@ -70,9 +75,13 @@ impl Rank<'_> {
         arrival.fault = program.clone().err().or(arrival.fault);
         let program: Option<PathBuf> = program.unwrap_or_default();
         arrival.program = program.clone().filter(|_| !run.checks_only).map(OsString::from);
-        let job = Job { preview: run.options.dry_run, ..Job::here(identity, run.launched) };
+        let job = Job {
+            preview: run.options.dry_run,
+            command: run.command.clone(),
+            ..Job::here(identity, run.launched)
+        };
         let placed = rank::place(identity, &job, arrival, &mut |notice| self.speaker.tell(notice));
-        let (placement, keeper) = placed.map_err(|fault| Stop(fault.kind))?;
+        let (placement, mut companions) = placed.map_err(|fault| Stop(fault.kind))?;
         let warning = placement.bind(settings).map_err(|fault| self.stop(fault))?;
         if let Some(warning) = warning.filter(|_| identity.local_rank == 0) {
             self.speaker.tell(Notice::Warning(&warning));
@@ -83,11 +92,11 @@ impl Rank<'_> {
         match program.filter(|_| !run.checks_only) {
             Some(program) => {
                 let variables = placement.variables(identity, settings);
-                self.become_program(&program, placement.device(), &variables, keeper)
+                self.become_program(&program, placement.device(), &variables, companions)
                     .map_err(|fault| self.stop(fault))
             }
             None => {
-                keeper.into_iter().for_each(resident::see_out);
+                resident::see_out(&mut companions, &Signals::hold());
                 Ok(0)
             }
         }
@@ -123,34 +132,50 @@ impl Rank<'_> {
         }
     }
 
-    /// Returns only from a dry run, from a failure, or if this rank has an MPS daemon to see out.
+    /// Returns only from a dry run, from a failure, or if this rank has companions to see out.
     fn become_program(
         &self,
         program: &Path,
         device: i32,
         variables: &[Variable],
-        keeper: Option<Keeper>,
+        mut companions: Vec<Companion>,
     ) -> Result<u8, Fault> {
         let mut words = self.run.command.clone();
-        words[1..]
-            .iter_mut()
-            .for_each(|word| *word = substitute(word, "{gpurun:device}", &device.to_string()));
+        let device = Assignment { name: "device".into(), value: device.to_string() };
+        let values = [&self.run.options.set[..], &[device]].concat();
+        words[1..].iter_mut().for_each(|word| *word = substitute(word, &values));
         if self.run.options.dry_run {
-            return show_command(self.run.options.common.json, variables, &words).map(|()| 0);
+            return show_command(&self.run.options, variables, &words).map(|()| 0);
         }
         let mut process = Command::new(program);
         command::set_variables(process.arg0(&words[0]).args(&words[1..]), variables);
-        let ended = match keeper {
-            Some(keeper) => resident::run(self.identity, &mut process, keeper),
-            None => Err(process.exec()),
-        };
-        ended.map(signals::end_like).map_err(|error| launch::exec_fault(&words[0], &error))
+        let failed = |error| launch::exec_fault(&words[0], &error);
+        if companions.is_empty() {
+            return Err(failed(process.exec()));
+        }
+        let held = Signals::hold();
+        let (status, has_time) =
+            resident::run(self.identity, &mut process, &mut companions, &held).map_err(failed)?;
+        for sampler in companions
+            .iter()
+            .filter(|companion| companion.commission.role == crate::sample::SAMPLER)
+        {
+            report::conclude(&sampler.place, &self.run.options.common, has_time.then_some(&held));
+        }
+        drop(held);
+        Ok(signals::end_like(status))
     }
 }
 
-fn show_command(as_json: bool, variables: &[Variable], words: &[OsString]) -> Result<(), Fault> {
-    let set = variables.iter().filter_map(|(name, value)| Some((*name, value.as_ref()?)));
-    if as_json {
+fn show_command(
+    options: &RunOptions,
+    variables: &[Variable],
+    words: &[OsString],
+) -> Result<(), Fault> {
+    let users = options.set.iter().map(|set| (set.name.as_str(), set.value.as_ref()));
+    let set =
+        users.chain(variables.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?))));
+    if options.common.json {
         let command: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         let environment: std::collections::BTreeMap<_, _> =
             set.map(|(name, value)| (name, value.to_string_lossy())).collect();
@@ -162,15 +187,4 @@ fn show_command(as_json: bool, variables: &[Variable], words: &[OsString]) -> Re
     let assignments: String =
         set.map(|(name, value)| format!("{name}={} ", quote(value))).collect();
     output::out(&format!("{assignments}{}\n", quote_all(words)))
-}
-
-fn substitute(word: &OsStr, pattern: &str, value: &str) -> OsString {
-    let (mut rest, mut result) = (word.as_bytes(), Vec::new());
-    while let Some(at) = rest.windows(pattern.len()).position(|window| window == pattern.as_bytes())
-    {
-        result.extend(rest[..at].iter().chain(value.as_bytes()));
-        rest = &rest[at + pattern.len()..];
-    }
-    result.extend(rest);
-    OsString::from_vec(result)
 }

@@ -5,9 +5,10 @@ use std::os::unix::fs::MetadataExt;
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
-use super::Severity::{Fault, Note, Warning};
-use super::{Finding, Machine};
+use super::Machine;
 use crate::driver::{self, DriverError};
+use crate::finding::Finding;
+use crate::finding::Severity::{Fault, Note, Warning};
 use crate::node::live::{self, Inventory};
 use crate::node::{ComputeMode, GpuIndex};
 use crate::rank::{Arrival, Survey};

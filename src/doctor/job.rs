@@ -7,9 +7,10 @@ use std::time::Duration;
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
-use super::Severity::{Fault, Warning};
-use super::{Finding, Machine};
+use super::Machine;
 use crate::broker::{self, Store};
+use crate::finding::Finding;
+use crate::finding::Severity::{Fault, Warning};
 use crate::launch::slurm;
 use crate::node::live;
 use crate::rank::Identity;

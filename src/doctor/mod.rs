@@ -9,56 +9,11 @@ mod toolkit;
 
 use std::path::PathBuf;
 
-use serde::Serialize;
-
 use crate::driver::CudaVersion;
+use crate::finding::{Finding, Severity};
 use crate::node::Gpu;
 use crate::node::live::Inventory;
 use crate::rank::{Arrival, Identity, Settings, Survey};
-
-/// How much a finding matters. The worst comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    /// Something does not work.
-    Fault,
-    /// Something works badly, or only in some cases.
-    Warning,
-    /// A fact.
-    Note,
-}
-
-/// One thing that the doctor found.
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    /// How much it matters.
-    pub severity: Severity,
-    /// A name for its kind, for scripts.
-    pub id: &'static str,
-    /// What it is, in one line.
-    pub title: String,
-    /// What was observed.
-    pub evidence: Vec<String>,
-    /// What to run or change.
-    pub cure: Option<String>,
-}
-
-impl Severity {
-    fn of(self, id: &'static str, title: impl ToString) -> Finding {
-        Finding { severity: self, id, title: title.to_string(), evidence: Vec::new(), cure: None }
-    }
-}
-
-impl Finding {
-    fn seen(mut self, evidence: impl ToString) -> Finding {
-        self.evidence.push(evidence.to_string());
-        self
-    }
-
-    fn cure(self, cure: impl ToString) -> Finding {
-        Finding { cure: Some(cure.to_string()), ..self }
-    }
-}
 
 /// What the user asked about.
 pub struct Question<'a> {
@@ -100,18 +55,6 @@ impl Machine {
             "driver {} supports CUDA {limit}",
             self.driver.as_deref().unwrap_or("?")
         )))
-    }
-}
-
-impl std::fmt::Display for Finding {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{} ({}); {}",
-            self.title,
-            self.evidence.join("; "),
-            self.cure.as_deref().unwrap_or_default()
-        )
     }
 }
 

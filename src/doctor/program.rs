@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use super::Severity::{Fault, Note, Warning};
-use super::{Finding, Machine, Question};
+use super::{Machine, Question};
 use crate::driver::{CudaVersion, cuda, loader};
+use crate::finding::Finding;
+use crate::finding::Severity::{Fault, Note, Warning};
 use crate::launch::{self, slurm};
 use crate::sys::command::quote;
 use crate::sys::elf::{Library, Linking};

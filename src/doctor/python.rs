@@ -5,8 +5,9 @@ use std::process::Command;
 
 use serde::Deserialize;
 
-use super::Severity::{Fault, Note};
-use super::{Finding, Machine, Question};
+use super::{Machine, Question};
+use crate::finding::Finding;
+use crate::finding::Severity::{Fault, Note};
 use crate::sys::command::{self, quote};
 use crate::sys::{file_name, reason};
 use crate::units::{Mib, counted};

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::Severity::{Fault, Note, Warning};
-use super::{Finding, Machine};
+use super::Machine;
 use crate::driver::CudaVersion;
+use crate::finding::Finding;
+use crate::finding::Severity::{Fault, Note, Warning};
 use crate::sys::command::{self, quote};
 use crate::sys::{self, list_dir, var};
 

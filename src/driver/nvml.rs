@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::path::Path;
 
 use nvml_wrapper::Device;
+use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper_sys::bindings as raw;
@@ -79,8 +80,32 @@ pub fn ends_at_switch(device: &Device, link: u32) -> Option<bool> {
         .then_some(kind == raw::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH)
 }
 
+/// Each pid with the GPU memory that it holds.
+pub type Holders = Vec<(u32, Option<Mib>)>;
+
+fn holders(processes: Vec<ProcessInfo>) -> Holders {
+    let used = |process: &ProcessInfo| match process.used_gpu_memory {
+        UsedGpuMemory::Used(bytes) => Some(Mib::from_bytes(bytes)),
+        UsedGpuMemory::Unavailable => None,
+    };
+    let mut holders: Holders =
+        processes.iter().map(|process| (process.pid, used(process))).collect();
+    holders.sort_by_key(|(pid, _)| *pid);
+    holders.dedup_by_key(|(pid, _)| *pid);
+    holders
+}
+
+/// The processes that hold a graphics context.
+pub fn graphics_processes(device: &Device) -> Option<Holders> {
+    device
+        .running_graphics_processes()
+        .or_else(|_| device.running_graphics_processes_v2())
+        .ok()
+        .map(holders)
+}
+
 /// The processes that hold a compute context, MPS clients included.
-pub fn compute_processes(device: &Device) -> Vec<ProcessInfo> {
+pub fn compute_processes(device: &Device) -> Option<Holders> {
     let direct =
         device.running_compute_processes().or_else(|_| device.running_compute_processes_v2());
     // The list can grow between the call that sizes it and the call that fills it.
@@ -88,11 +113,7 @@ pub fn compute_processes(device: &Device) -> Vec<ProcessInfo> {
         Err(NvmlError::InsufficientSize(_)) => None,
         result => Some(result.unwrap_or_default()),
     });
-    let mut processes = direct.unwrap_or_default();
-    processes.extend(clients.unwrap_or_default());
-    processes.sort_by_key(|process| process.pid);
-    processes.dedup_by_key(|process| process.pid);
-    processes
+    Some(holders([direct.ok()?, clients.unwrap_or_default()].concat()))
 }
 
 /// A MIG slice's GPU instance and compute instance.

@@ -13,7 +13,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use flavour::{Flavour, MpiChoice, check_one_world};
-pub use options::{Count, LaunchOptions, LauncherChoice};
+pub use options::{COUNTS, Count, LaunchOptions, LauncherChoice};
 pub use program::{exec_fault, locate};
 
 use crate::fault::Fault;

@@ -12,6 +12,9 @@ use crate::units::parse_count;
 /// The most ranks in a job, and the most nodes.
 const MAX_JOB: usize = 1 << 24;
 
+/// The long names of the options that say how many ranks to start.
+pub const COUNTS: [&str; 4] = ["ntasks", "nodes", "ntasks-per-node", "ranks-per-gpu"];
+
 /// How many ranks to start, and with what.
 #[derive(Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Launching")]

@@ -1,8 +1,4 @@
 //! The job's MPS daemon, which lets the kernels of ranks that share a GPU run at the same time.
-//!
-//! A rank cannot look after the daemon: it may be killed, or fail while its peers go on. So a
-//! [`Keeper`] does, a process outside the launcher's reach that starts the daemon, watches the
-//! ranks, and stops it when the last has ended.
 
 mod daemon;
 mod folder;
@@ -13,7 +9,7 @@ use std::path::PathBuf;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 pub use folder::sweep;
-pub use keeper::{Keeper, Order, keep};
+pub use keeper::{KEEPER, Order, keep};
 
 use crate::node::Gpu;
 use crate::sys::command;

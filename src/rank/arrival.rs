@@ -91,6 +91,8 @@ pub struct Job {
     pub launched: bool,
     /// Whether the plan is only to be shown, so that nothing is claimed or started.
     pub preview: bool,
+    /// The program and its arguments, for a report.
+    pub command: Vec<OsString>,
     /// The ranks in all.
     pub size: usize,
     /// The ranks on this node.
@@ -111,6 +113,7 @@ impl Job {
             launcher_pid: identity.launcher_pid,
             launched,
             preview: false,
+            command: Vec::new(),
             size: identity.size,
             local_size: identity.local_size,
             cpus_per_task: number_var("SLURM_CPUS_PER_TASK"),

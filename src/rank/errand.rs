@@ -6,16 +6,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::arrival::Arrival;
-use super::meeting::PATIENCE;
-use super::survey::{self, Reading};
+use super::survey::{self, Reading, Survey};
 use crate::fault::Fault;
-use crate::mps::{Keeper, Order};
-use crate::sys::socket::Channel;
+use crate::sys::CpuSet;
+use crate::sys::companion::{Commission, Companion};
+use crate::sys::socket::{Channel, PATIENCE};
 
 #[derive(Serialize, Deserialize)]
 enum Errand {
     ReadGpus { need_order: bool },
-    StartMps(Order),
+    Start(Commission),
 }
 
 /// The ranks that act for each device view: the host for its own, and one guest for each other.
@@ -23,8 +23,8 @@ enum Errand {
 pub struct Delegates {
     /// Each guest's view and line.
     pub lines: Vec<(String, Channel)>,
-    /// The keeper that the host started for its own view.
-    pub keeper: Option<Keeper>,
+    /// The companions that the host has started for its own view.
+    pub companions: Vec<Companion>,
 }
 
 /// How long reading the GPUs may take: a repair can ask the driver several times, and unpack a package.
@@ -36,6 +36,23 @@ fn lost(error: std::io::Error) -> Fault {
     Fault::failed(format!(
         "a rank with GPUs of its own ended or hung before the job could start ({error})"
     ))
+}
+
+/// The ranks of each device view.
+pub fn by_view<'a>(arrivals: impl IntoIterator<Item = &'a Arrival>) -> Vec<Vec<&'a Arrival>> {
+    let mut sorted = Vec::from_iter(arrivals);
+    sorted.sort_by_key(|arrival| &arrival.view);
+    sorted.chunk_by(|a, b| a.view == b.view).map(<[_]>::to_vec).collect()
+}
+
+/// A companion can watch only ranks whose pids mean the same to it. The error has the cure.
+pub fn check_one_namespace(own: &Arrival, arrivals: &[Arrival]) -> Result<(), &'static str> {
+    match arrivals.iter().all(|arrival| arrival.namespace == own.namespace) {
+        true => Ok(()),
+        false => Err(
+            "the ranks are in separate PID namespaces, where their end cannot be seen; put gpurun before the container command",
+        ),
+    }
 }
 
 impl Delegates {
@@ -60,33 +77,52 @@ impl Delegates {
         Ok(views)
     }
 
-    /// Has an MPS daemon started in a view, and returns its folder.
-    pub fn start_mps(&mut self, view: &str, order: &Order) -> Result<PathBuf, Fault> {
-        let Some((_, line)) = self.lines.iter_mut().find(|(known, _)| known == view) else {
-            return start(order, &mut self.keeper);
+    /// Has a companion started for `members`, which share a view. Returns where it works, or why it does not.
+    pub fn start(
+        &mut self,
+        role: &str,
+        order: &impl Serialize,
+        survey: &Survey,
+        members: &[&Arrival],
+        limit: Duration,
+    ) -> Result<PathBuf, String> {
+        let variables = survey.shim(members[0]).map(|shim| shim.variables()).unwrap_or_default();
+        let commission = Commission {
+            role: role.into(),
+            order: serde_json::to_value(order).map_err(|error| error.to_string())?,
+            ranks: members.iter().map(|member| member.process).collect(),
+            cpus: CpuSet::union(members.iter().map(|member| &member.cpus)),
+            variables: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            limit,
         };
-        line.send(&Errand::StartMps(order.clone()), PATIENCE).map_err(lost)?;
-        line.receive(order.limit + PATIENCE * 2).map_err(lost)?
+        let Some((_, line)) = self.lines.iter_mut().find(|(view, _)| *view == members[0].view)
+        else {
+            return start(commission, &mut self.companions);
+        };
+        let sent = line.send(&Errand::Start(commission), PATIENCE);
+        sent.and_then(|()| line.receive(limit + PATIENCE * 2))
+            .map_err(|error| lost(error).message)?
     }
 }
 
-fn start(order: &Order, slot: &mut Option<Keeper>) -> Result<PathBuf, Fault> {
-    let (keeper, folder) = Keeper::start(order)?;
-    *slot = Some(keeper);
-    Ok(folder)
+fn start(commission: Commission, started: &mut Vec<Companion>) -> Result<PathBuf, String> {
+    let companion = Companion::start(commission)?;
+    let place = companion.place.clone();
+    started.push(companion);
+    Ok(place)
 }
 
-/// A delegate's side: runs errands until the host hangs up. Returns the keeper, if it started one.
-pub fn serve(mut line: Channel, own: &Arrival, limit: Duration) -> Option<Keeper> {
-    let mut keeper = None;
+/// A delegate's side: runs errands until the host hangs up. Returns the companions that it started.
+pub fn serve(mut line: Channel, own: &Arrival, limit: Duration) -> Vec<Companion> {
+    let mut companions = Vec::new();
     while let Ok(errand) = line.receive(limit) {
         // If the host has gone, the wait for its answer says so.
         let _ = match errand {
             Errand::ReadGpus { need_order } => {
                 line.send(&survey::read_gpus(&own.settings, need_order), PATIENCE)
             }
-            Errand::StartMps(order) => line.send(&start(&order, &mut keeper), PATIENCE),
+            Errand::Start(commission) => line.send(&start(commission, &mut companions), PATIENCE),
         };
     }
-    keeper
+    companions
 }

@@ -8,7 +8,7 @@ use super::arrival::{Arrival, Job};
 use super::errand::Delegates;
 use super::sharing::{self, Client, Source};
 use super::survey::Survey;
-use super::{BindChoice, Membind, Notice, Placement, expose};
+use super::{BindChoice, Membind, Notice, Placement, expose, sampling};
 use crate::check::Subject;
 use crate::fault::Fault;
 use crate::launch::{self, Launcher};
@@ -59,6 +59,12 @@ pub fn decide(
     }
     if admitted.mps == Source::Own && !admitted.survey.is_saved() && !job.preview {
         sharing::start(&admitted.survey, own, arrivals, &mut placements, delegates)?;
+    }
+    if own.settings.report.is_some() && !job.preview {
+        let started = sampling::start(&admitted, own, arrivals, job, &placements, delegates);
+        warnings.extend(
+            started.err().map(|cause| format!("--report: {cause}. The job runs without a report")),
+        );
     }
     for warning in warnings {
         if !admitted.warnings.contains(&warning) {

@@ -14,11 +14,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Identity;
-use crate::sys::socket::{Channel, Listener};
+use crate::sys::socket::{Channel, Listener, PATIENCE};
 use crate::sys::{self, command};
-
-/// How long a process that is running may take over one message.
-pub const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Another user can take any name first, so there are spare ones.
 const NAMES: usize = 8;

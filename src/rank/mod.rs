@@ -13,6 +13,7 @@ mod meeting;
 mod placement;
 pub mod proof;
 pub mod resident;
+mod sampling;
 mod settings;
 mod sharing;
 mod survey;
@@ -30,12 +31,13 @@ pub use survey::Survey;
 
 use crate::check::Record;
 use crate::fault::Fault;
-use crate::mps::Keeper;
 use crate::node::Node;
 use crate::plan::{MAX_RANKS, Plan, PlanError};
 use crate::sys::IdSet;
+use crate::sys::companion::Companion;
+use crate::sys::socket::PATIENCE;
 use errand::Delegates;
-use meeting::{Host, PATIENCE, Reception, Role};
+use meeting::{Host, Reception, Role};
 
 /// A node's plan, for showing.
 pub struct Planned {
@@ -66,8 +68,8 @@ pub enum Notice<'a> {
     Failed(&'a Fault),
 }
 
-/// A rank's placement, with the keeper of the MPS daemon if this rank started one.
-type Answer = Result<(Placement, Option<Keeper>), Fault>;
+/// A rank's placement, with the companions that this rank has started.
+type Answer = Result<(Placement, Vec<Companion>), Fault>;
 
 /// Gets this rank's placement. On a fault the command ends the whole job; the library leaves that to its caller.
 pub fn place(
@@ -91,10 +93,13 @@ pub fn place(
             match meeting::join(identity, "plan", &own, own.settings.meet_timeout + PATIENCE) {
                 Ok(Role::Host(host)) => return preside(identity, job, own, Some(host), tell),
                 Ok(Role::Guest(mut guest)) => {
-                    let keeper =
-                        guest.line.take().and_then(|line| errand::serve(line, &own, limit));
+                    let companions = guest
+                        .line
+                        .take()
+                        .map(|line| errand::serve(line, &own, limit))
+                        .unwrap_or_default();
                     match guest.wait::<Result<Placement, Fault>>(limit) {
-                        Ok(answer) => return answer.map(|placement| (placement, keeper)),
+                        Ok(answer) => return answer.map(|placement| (placement, companions)),
                         Err(error) => error,
                     }
                 }
@@ -176,7 +181,7 @@ fn preside(
     {
         end_job(identity, job.launched, fault.kind as u8);
     }
-    answer(own.local_rank).map(|placement| (placement, delegates.keeper))
+    answer(own.local_rank).map(|placement| (placement, delegates.companions))
 }
 
 fn warn_of_absent(

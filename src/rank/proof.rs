@@ -4,10 +4,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::meeting::{self, PATIENCE, Reception, Role};
+use super::meeting::{self, Reception, Role};
 use super::{Identity, Notice, Placement, Settings};
 use crate::check::{self, Record, Subject, Task};
 use crate::fault::Fault;
+use crate::sys::socket::PATIENCE;
 use crate::sys::{command, host_name};
 
 /// Tests this rank's GPUs. Call it after binding.

@@ -1,5 +1,6 @@
 //! The options that shape a placement. Their comments are the command's help.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -57,6 +58,10 @@ pub struct Settings {
     /// Test each rank's GPU before the program starts
     #[arg(long)]
     pub check: bool,
+
+    /// Record the run, and say afterwards what held it back [default: gpurun-report]
+    #[arg(long, value_name = "DIR", num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    pub report: Option<OsString>,
 
     /// What to do with the ranks' CPU masks
     #[arg(long, value_enum, value_name = "HOW", default_value_t)]
@@ -172,6 +177,7 @@ impl Settings {
             ("--gpu-mem", self.gpu_mem == other.gpu_mem),
             ("--mps", self.mps == other.mps),
             ("--check", self.check == other.check),
+            ("--report", self.report == other.report),
             ("--wait-for-gpu", self.wait_for_gpu == other.wait_for_gpu),
             ("--bind", self.bind == other.bind),
             ("--prefer", self.prefer == other.prefer),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::arrival::Arrival;
-use super::errand::Delegates;
+use super::errand::{self, Delegates};
 use super::survey::Survey;
 use super::{MpsChoice, Placement, Settings, ThreadShare};
 use crate::fault::Fault;
@@ -14,7 +14,7 @@ use crate::mps::{self, CONTROL, Order, PIPE_VARIABLE};
 use crate::node::GpuIndex;
 use crate::plan::Plan;
 use crate::sys::command::Variable;
-use crate::sys::{CpuSet, command, number_var};
+use crate::sys::{command, number_var};
 
 const THREADS_VARIABLE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
 
@@ -96,38 +96,22 @@ pub fn start(
     placements: &mut BTreeMap<usize, Placement>,
     delegates: &mut Delegates,
 ) -> Result<(), Fault> {
-    if arrivals.iter().any(|arrival| arrival.namespace != own.namespace) {
-        return Err(Fault::failed(
-            "--mps: the ranks are in separate PID namespaces, where their end cannot be seen; put gpurun before the container command",
-        ));
-    }
-    let mut views: BTreeMap<&str, Vec<&Arrival>> = BTreeMap::new();
-    for arrival in
-        arrivals.iter().filter(|arrival| !placements[&arrival.local_rank].gpus.is_empty())
-    {
-        views.entry(&arrival.view).or_default().push(arrival);
-    }
-    for (view, clients) in views {
+    errand::check_one_namespace(own, arrivals)
+        .map_err(|cause| Fault::failed(format!("--mps: {cause}")))?;
+    let has_gpu = |arrival: &&Arrival| !placements[&arrival.local_rank].gpus.is_empty();
+    for clients in errand::by_view(arrivals.iter().filter(has_gpu)) {
         let mut shown: Vec<GpuIndex> = clients
             .iter()
             .flat_map(|client| placements[&client.local_rank].exposure.shown.clone())
             .collect();
         shown.sort();
         shown.dedup();
-        let order = Order {
-            gpus: shown.into_iter().filter_map(|gpu| survey.node.gpu(gpu).uuid.clone()).collect(),
-            ranks: clients.iter().map(|client| client.process).collect(),
-            cpus: CpuSet::union(clients.iter().map(|client| &client.cpus)),
-            variables: survey
-                .shim(clients[0])
-                .map(|shim| shim.variables())
-                .unwrap_or_default()
-                .into_iter()
-                .map(|(name, value)| (name.into(), value))
-                .collect(),
-            limit: own.settings.driver_timeout(),
-        };
-        let folder = delegates.start_mps(view, &order)?;
+        let gpus = shown.into_iter().filter_map(|gpu| survey.node.gpu(gpu).uuid.clone()).collect();
+        let limit = own.settings.driver_timeout();
+        let started = delegates.start(mps::KEEPER, &Order { gpus, limit }, survey, &clients, limit);
+        let folder = started.map_err(|cause| {
+            Fault::failed(format!("the MPS daemon did not start: {cause}; run without --mps"))
+        })?;
         for client in clients {
             placements.entry(client.local_rank).and_modify(|placement| {
                 placement.mps = Some(Client { folder: Some(folder.clone()) })

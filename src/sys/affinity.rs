@@ -41,10 +41,7 @@ pub fn cpus_of(pid: u32) -> io::Result<CpuSet> {
 }
 
 fn threads() -> Vec<u32> {
-    super::list_dir("/proc/self/task")
-        .iter()
-        .filter_map(|task| super::file_name(task).parse().ok())
-        .collect()
+    super::list_numbers("/proc/self/task")
 }
 
 /// The CPUs that any thread of this process may run on.

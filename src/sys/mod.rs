@@ -3,6 +3,7 @@
 
 pub mod affinity;
 pub mod command;
+pub mod companion;
 pub mod elf;
 mod id_set;
 pub mod process;
@@ -48,6 +49,19 @@ pub fn list_dir(path: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.sort();
     paths
+}
+
+/// The entries of a folder that are numbers, such as the processes in `/proc`.
+pub fn list_numbers(path: impl AsRef<Path>) -> Vec<u32> {
+    let entries = std::fs::read_dir(path).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Replaces a file in one step, so that a reader never sees half of it.
+pub fn replace_file(path: &Path, content: &[u8]) -> std::io::Result<()> {
+    let fresh = path.with_file_name(format!(".gpurun-{}", random_name()));
+    let written = std::fs::write(&fresh, content).and_then(|()| std::fs::rename(&fresh, path));
+    written.inspect_err(|_| _ = std::fs::remove_file(&fresh))
 }
 
 /// The last part of a path, as text.

@@ -1,6 +1,7 @@
 //! Other processes, as `/proc` shows them.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
@@ -28,6 +29,12 @@ pub struct Process {
     pub has_terminal: bool,
     /// How many threads it has.
     pub threads: usize,
+    /// Whether it, or for a thread that thread, waits for a disk or a file server.
+    pub is_blocked: bool,
+    /// The seconds of CPU that it and the children that it has waited for have used: in all, and in the kernel.
+    pub cpu_seconds: (f64, f64),
+    /// Its resident memory.
+    pub resident_bytes: u64,
     ended: bool,
 }
 
@@ -35,6 +42,11 @@ impl Process {
     /// Reads a process, unless it is gone or hidden.
     pub fn read(pid: u32) -> Option<Process> {
         Process::parse(&super::read_value(format!("/proc/{pid}/stat"))?)
+    }
+
+    /// Reads one thread of a process.
+    pub fn read_thread(pid: u32, thread: u32) -> Option<Process> {
+        Process::parse(&super::read_value(format!("/proc/{pid}/task/{thread}/stat"))?)
     }
 
     /// The calling process.
@@ -47,8 +59,19 @@ impl Process {
         // The name may hold spaces and brackets of its own.
         let (name, rest) = rest.rsplit_once(") ")?;
         let fields: Vec<&str> = rest.split(' ').collect();
+        let number = |at: usize| fields.get(at)?.parse::<u64>().ok();
+        let seconds = |own, children| {
+            Some(
+                (number(own)? + number(children)?) as f64
+                    / rustix::param::clock_ticks_per_second() as f64,
+            )
+        };
+        let (user, system) = (seconds(11, 13)?, seconds(12, 14)?);
         Some(Process {
-            id: ProcessId { pid: pid.parse().ok()?, start: fields.get(19)?.parse().ok()? },
+            is_blocked: fields[0] == "D",
+            cpu_seconds: (user + system, system),
+            resident_bytes: number(21)? * rustix::param::page_size() as u64,
+            id: ProcessId { pid: pid.parse().ok()?, start: number(19)? },
             parent: fields.get(1)?.parse().ok()?,
             name: name.to_owned(),
             threads: fields[17].parse().ok()?,
@@ -58,16 +81,31 @@ impl Process {
         })
     }
 
+    /// Whether it is more than a zombie.
+    pub fn is_running(&self) -> bool {
+        !self.ended
+    }
+
     /// This process and then its ancestors, as far as they can be seen.
     pub fn lineage(self) -> impl Iterator<Item = Process> {
         // The bound guards against a loop made by pid reuse during the walk.
-        std::iter::successors(Some(self), |child| Process::read(child.parent)).take(256)
+        let (mut first, mut parent) = (Some(self), 0);
+        let next = move || {
+            first.take().or_else(|| Process::read(parent)).inspect(|found| parent = found.parent)
+        };
+        std::iter::from_fn(next).take(256)
     }
 
     /// Its command line, with spaces between the arguments.
     pub fn command_line(&self) -> String {
         let text = super::read_value(format!("/proc/{}/cmdline", self.id.pid)).unwrap_or_default();
         text.replace('\0', " ").trim_end().to_owned()
+    }
+
+    /// The name of the user that it runs as.
+    pub fn user(&self) -> Option<String> {
+        let folder = fs::metadata(format!("/proc/{}", self.id.pid)).ok()?;
+        Some(super::user_name(folder.uid()))
     }
 
     /// Whether it was started with `NAME=VALUE`; `None` if we may not look.
@@ -101,9 +139,14 @@ impl std::fmt::Display for ProcessId {
 
 /// Names the calling process's PID namespace.
 pub fn namespace() -> u64 {
-    use std::os::unix::fs::MetadataExt;
     static OWN: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
     *OWN.get_or_init(|| fs::metadata("/proc/self/ns/pid").map_or(0, |metadata| metadata.ino()))
+}
+
+/// Whether pids here are the machine's own, which are those that the NVIDIA driver reports.
+pub fn in_first_namespace() -> bool {
+    const PROC_PID_INIT_INO: u64 = 0xefff_fffc;
+    namespace() == PROC_PID_INIT_INO
 }
 
 /// A pid that names one process, and so neither a group nor everyone.

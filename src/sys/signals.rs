@@ -80,6 +80,11 @@ impl Signals {
         FORWARDED.contains(&number).then_some(Received { number, from_terminal, sender })
     }
 
+    /// A signal that has arrived already, whether or not a child has ended too.
+    pub fn pending(&self) -> Option<Received> {
+        self.next(Duration::ZERO).or_else(|| self.next(Duration::ZERO))
+    }
+
     /// Starts a child with the signal mask that we inherited. It gets `orphaned` if we are killed.
     pub fn spawn(&self, command: &mut Command, orphaned: Signal) -> io::Result<Child> {
         let (before, parent) = (self.before, rustix::process::getpid());

@@ -11,6 +11,9 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// How long a process that is running may take over one message.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
 const MAX_MESSAGE: u32 = 64 << 20;
 
 /// Holds a name, and takes connections to it.
@@ -89,8 +92,13 @@ impl Channel {
 
     /// Whether the other end has hung up.
     pub fn is_closed(&self) -> bool {
+        self.closes_in(Duration::ZERO)
+    }
+
+    /// Waits for the other end to hang up, and tells whether it has.
+    pub fn closes_in(&self, limit: Duration) -> bool {
         let mut watched = [PollFd::new(&self.0, PollFlags::empty())];
-        poll(&mut watched, Some(&Timespec::default())).is_ok()
+        poll(&mut watched, Some(&Timespec::try_from(limit).unwrap_or_default())).is_ok()
             && watched[0].revents().contains(PollFlags::HUP)
     }
 

@@ -121,7 +121,7 @@ fn man_pages_and_completions_have_every_option() {
     let (bed, share) = (Bed::new(0), prefix().join("share"));
     let completion =
         std::fs::read_to_string(share.join("bash-completion/completions/gpurun")).unwrap();
-    for command in ["", "topo", "plan", "status", "check", "doctor", "shim"] {
+    for command in ["", "topo", "plan", "status", "check", "doctor", "shim", "report", "tune"] {
         let page =
             share.join(format!("man/man1/{}.1", format!("gpurun-{command}").trim_end_matches('-')));
         let page = std::fs::read_to_string(page).unwrap().replace("\\-", "-");

@@ -18,6 +18,9 @@ pub struct Machine {
     pub crashes: Vec<String>,
     /// CUDA numbers the visible devices backwards.
     pub swaps_devices: bool,
+    /// NVML lists the processes that have opened a context in the stand-in CUDA, besides each
+    /// card's own list, and follows changes to this file while it runs.
+    pub lists_contexts: bool,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -55,4 +58,12 @@ pub struct Card {
     /// PCIe lanes in use, of 16.
     pub lanes: u32,
     pub ecc_errors: u64,
+    /// Each pid that draws on it, with its MiB.
+    pub graphics: Vec<(u32, u64)>,
+    /// The bits of nvmlClocksThrottleReasons.
+    pub throttles: u64,
+    /// How far its clock is below the highest, 1410 MHz.
+    pub clock_drop: u32,
+    /// PCIe traffic in KB/s: from the card, and to it.
+    pub traffic: [u32; 2],
 }

@@ -1,9 +1,13 @@
 //! Results as text, JSON and pictures. These functions build strings and print nothing.
 
+mod chart;
 pub mod gres;
 pub mod node;
+pub mod page;
 pub mod picture;
 pub mod plan;
+pub mod report;
+pub mod tune;
 
 use std::fmt::Display;
 

@@ -3,7 +3,7 @@
 
 use super::escape;
 use super::plan::{brief, headline};
-use crate::node::{Core, GpuIndex};
+use crate::node::{Core, CpuSet, GpuIndex, Node};
 use crate::rank::Planned;
 use crate::sys::IdSet;
 
@@ -23,21 +23,43 @@ const COLOURS: [&str; 16] = [
     "#b5cf6b", "#d9b99b", "#5fa8a0", "#f7c9d4", "#9aa5d1", "#d4a72c", "#c5e8b7", "#c987a8",
 ];
 
+/// What is to be drawn.
+pub struct Scene<'a> {
+    pub headline: String,
+    pub node: &'a Node,
+    /// Each rank's number, CPUs and GPUs.
+    pub ranks: Vec<(usize, &'a CpuSet, &'a [GpuIndex])>,
+    /// Why each GPU was chosen or passed over.
+    pub reasons: Vec<String>,
+}
+
+impl<'a> From<&'a Planned> for Scene<'a> {
+    fn from(planned: &'a Planned) -> Scene<'a> {
+        let seats = planned.local_ranks.iter().zip(&planned.plan.seats);
+        Scene {
+            headline: headline(planned),
+            node: &planned.node,
+            ranks: seats.map(|(&rank, seat)| (rank, &seat.cpus, &seat.gpus[..])).collect(),
+            reasons: planned.plan.verdicts.iter().map(ToString::to_string).collect(),
+        }
+    }
+}
+
 /// Draws downwards from a corner.
 struct Canvas<'a> {
-    planned: &'a Planned,
+    scene: &'a Scene<'a>,
     /// The seats on each CPU.
     users: std::collections::HashMap<u32, Vec<usize>>,
     body: String,
 }
 
-pub fn svg(planned: &Planned) -> String {
-    let node = &planned.node;
-    let mut canvas = Canvas { planned, users: Default::default(), body: String::new() };
-    for (i, seat) in planned.plan.seats.iter().enumerate() {
-        seat.cpus.iter().for_each(|cpu| canvas.users.entry(cpu).or_default().push(i));
+pub fn svg(scene: &Scene) -> String {
+    let node = scene.node;
+    let mut canvas = Canvas { scene, users: Default::default(), body: String::new() };
+    for (i, (_, cpus, _)) in scene.ranks.iter().enumerate() {
+        cpus.iter().for_each(|cpu| canvas.users.entry(cpu).or_default().push(i));
     }
-    canvas.text(PAD, 26, 17, &headline(planned));
+    canvas.text(PAD, 26, 17, &scene.headline);
     canvas.text(PAD, 46, 12, "A square is a core: its rank in large type, its first CPU in small, in the colour of the rank's GPU. Grey is unused.");
 
     // Without sockets in the file, each NUMA node gets a box of its own.
@@ -93,7 +115,7 @@ impl Canvas<'_> {
         cores: &[Core],
         homeless: &mut Vec<GpuIndex>,
     ) -> usize {
-        let node = &self.planned.node;
+        let node = self.scene.node;
         let mut y = top + 4;
         for cores in cores.chunk_by(|a, b| a.numa == b.numa) {
             let cpus = IdSet::union(cores.iter().map(|core| &core.cpus));
@@ -120,11 +142,11 @@ impl Canvas<'_> {
     }
 
     fn core(&mut self, x: usize, y: usize, core: &Core) {
-        let planned = self.planned;
+        let scene = self.scene;
         let seats: IdSet =
             core.cpus.iter().filter_map(|cpu| self.users.get(&cpu)).flatten().copied().collect();
-        let ranks: IdSet = seats.iter().map(|seat| planned.local_ranks[seat as usize]).collect();
-        let gpu = seats.first().and_then(|seat| planned.plan.seats[seat as usize].gpus.first());
+        let ranks: IdSet = seats.iter().map(|seat| scene.ranks[seat as usize].0).collect();
+        let gpu = seats.first().and_then(|seat| scene.ranks[seat as usize].2.first());
         let tip = format!(
             "CPUs {}: {}",
             core.cpus,
@@ -140,21 +162,14 @@ impl Canvas<'_> {
 
     /// Draws GPUs side by side, and returns their lower edge.
     fn cards(&mut self, x: usize, mut y: usize, gpus: &[GpuIndex]) -> usize {
-        let planned = self.planned;
+        let scene = self.scene;
         let pitch = INNER / CARDS_A_ROW;
         for row in gpus.chunks(CARDS_A_ROW) {
             for (i, &index) in row.iter().enumerate() {
-                let (gpu, verdict, left) = (
-                    planned.node.gpu(index),
-                    planned.plan.verdicts[index.0].to_string(),
-                    x + i * pitch,
-                );
-                let seated = planned
-                    .local_ranks
-                    .iter()
-                    .zip(&planned.plan.seats)
-                    .filter(|(_, seat)| seat.gpus.contains(&index));
-                let ranks: IdSet = seated.map(|(rank, _)| *rank).collect();
+                let (gpu, left) = (scene.node.gpu(index), x + i * pitch);
+                let verdict = scene.reasons[index.0].clone();
+                let seated = scene.ranks.iter().filter(|(.., gpus)| gpus.contains(&index));
+                let ranks: IdSet = seated.map(|(rank, ..)| *rank).collect();
                 let name = gpu.name.clone().unwrap_or_default();
                 let fill = if ranks.is_empty() { IDLE } else { colour(index) };
                 self.rectangle(

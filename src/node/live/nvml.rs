@@ -2,7 +2,6 @@
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{ComputeMode as NvmlMode, TopologyLevel};
-use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::PciInfo;
 
@@ -11,7 +10,6 @@ use crate::driver::nvml::{self, Nvml};
 use crate::driver::{DeviceMinor, DriverError, Health, PciAddress, Uuid};
 use crate::node::{ComputeMode, Gpu, GpuProcess, Link, MAX_GPUS, Slice};
 use crate::sys::{IdSet, MAX_CPUS};
-use crate::units::Mib;
 
 const MASK_WORDS: usize = (MAX_CPUS / libc::c_ulong::BITS) as usize;
 const MAX_NVLINKS: u32 = 36;
@@ -100,13 +98,8 @@ fn describe(device: &Device, uuid: Uuid) -> Gpu {
 /// Adds the values that a MIG slice has for itself.
 fn with_load(device: &Device, gpu: Gpu) -> Gpu {
     let (free, total) = nvml::memory(device).unzip();
-    let processes = nvml::compute_processes(device).into_iter().map(|process| GpuProcess {
-        pid: process.pid,
-        used: match process.used_gpu_memory {
-            UsedGpuMemory::Used(bytes) => Some(Mib::from_bytes(bytes)),
-            UsedGpuMemory::Unavailable => None,
-        },
-    });
+    let holders = nvml::compute_processes(device).unwrap_or_default();
+    let processes = holders.into_iter().map(|(pid, used)| GpuProcess { pid, used });
     let busy = device.utilization_rates().ok().map(|rates| rates.gpu);
     Gpu { name: device.name().ok(), free, total, busy, processes: processes.collect(), ..gpu }
 }

@@ -5,8 +5,11 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use gpurun::sys::process::Process;
+use rustix::fs::{FlockOperation, flock};
+
 use super::run::Ran;
-use super::{Card, GPURUN, Machine, example, made_once, repo};
+use super::{Card, GPURUN, Machine, compiled, example, made_once, repo};
 
 pub const DRIVER: &str = "570.172.08";
 
@@ -37,6 +40,8 @@ pub fn cards(count: usize) -> Vec<Card> {
 pub struct Bed {
     folder: tempfile::TempDir,
     pub machine: Machine,
+    /// Every bed holds a shared lock on this file.
+    cpus: fs::File,
 }
 
 impl Bed {
@@ -53,8 +58,14 @@ impl Bed {
     pub fn with(gpus: Vec<Card>) -> Bed {
         let folder = tempfile::Builder::new().prefix("gpurun-test-").tempdir_in("/tmp").unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
-        let mut bed =
-            Bed { folder, machine: Machine { module: DRIVER.into(), gpus, ..Machine::default() } };
+        let cpus =
+            fs::File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("cpus.lock")).unwrap();
+        flock(&cpus, FlockOperation::LockShared).unwrap();
+        let mut bed = Bed {
+            folder,
+            cpus,
+            machine: Machine { module: DRIVER.into(), gpus, ..Machine::default() },
+        };
         bed.change(|_| {});
         bed.install_driver("lib", DRIVER);
         fs::create_dir(bed.path("bin")).unwrap();
@@ -64,6 +75,37 @@ impl Bed {
             .unwrap();
         fs::copy(repo("examples/reference-node.toml"), bed.path("node.toml")).unwrap();
         bed
+    }
+
+    /// Waits until no other test has a bed, and keeps it so, for a test of how CPUs are used.
+    pub fn alone(self) -> Bed {
+        flock(&self.cpus, FlockOperation::LockExclusive).unwrap();
+        self
+    }
+
+    /// Puts `load.c` on `PATH`, and has NVML list the contexts that it opens.
+    pub fn with_load(mut self) -> Bed {
+        self.sh(&format!(
+            "cp {} bin/load",
+            compiled("load.c", "load", &["cc", "-ldl", "-pthread"])
+        ))
+        .ok();
+        self.change(|machine| machine.lists_contexts = true);
+        self
+    }
+
+    #[track_caller]
+    pub fn read_json(&self, name: &str) -> serde_json::Value {
+        serde_json::from_str(&self.read(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    /// The processes that were started in this bed and still run, each with its command line.
+    pub fn running(&self) -> Vec<(u32, String)> {
+        let machine = self.path("machine").display().to_string();
+        let all = gpurun::sys::list_numbers("/proc").into_iter().filter_map(Process::read);
+        let ours =
+            all.filter(|process| process.was_given("STANDIN_MACHINE", &machine) == Some(true));
+        ours.map(|process| (process.id.pid, process.command_line())).collect()
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

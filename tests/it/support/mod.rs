@@ -80,22 +80,30 @@ pub fn made_once(name: &str, make: impl FnOnce(&Path)) -> PathBuf {
     path
 }
 
+/// One of `tests/programs`, built once. `options` are the compiler and its flags.
+pub fn compiled(source: &str, name: &str, options: &[&str]) -> String {
+    let build = |path: &Path| {
+        let mut compile = Command::new(options[0]);
+        Ran::of(
+            compile
+                .arg(repo("tests/programs").join(source))
+                .args(&options[1..])
+                .arg("-o")
+                .arg(path),
+        )
+        .ok();
+    };
+    made_once(name, build).display().to_string()
+}
+
 /// `world.c` or `world.f90`, built with `openmpi` or `mpich`. Each rank prints `RANK of SIZE GPU`.
 pub fn mpi_program(source: &str, mpi: &str) -> String {
     let compiler = if source.ends_with(".c") { "mpicc" } else { "mpif90" };
-    let build = |path: &Path| {
-        let mut compile = Command::new(format!("{compiler}.{mpi}"));
-        assert!(
-            compile
-                .arg(repo("tests/programs").join(source))
-                .arg("-o")
-                .arg(path)
-                .status()
-                .unwrap()
-                .success()
-        );
-    };
-    made_once(&format!("{}-{mpi}", source.replace('.', "-")), build).display().to_string()
+    compiled(
+        source,
+        &format!("{}-{mpi}", source.replace('.', "-")),
+        &[&format!("{compiler}.{mpi}")],
+    )
 }
 
 /// Runs a command as another user than root.
@@ -114,19 +122,7 @@ pub fn eventually(what: &str, seconds: u64, mut holds: impl FnMut() -> bool) {
 
 /// `device.c`, which asks CUDA for the rank's GPU and prints `RANK UUID VISIBLE MPS`.
 pub fn device_program() -> String {
-    let build = |path: &Path| {
-        assert!(
-            Command::new("cc")
-                .arg(repo("tests/programs/device.c"))
-                .arg("-ldl")
-                .arg("-o")
-                .arg(path)
-                .status()
-                .unwrap()
-                .success()
-        );
-    };
-    made_once("device", build).display().to_string()
+    compiled("device.c", "device", &["cc", "-ldl"])
 }
 
 /// The UUIDs of some cards as `device.c` prints them.

@@ -124,7 +124,7 @@ exports! {
         if card.mode == 2 || (card.mode == 3 && !card.processes.is_empty()) {
             Err(DEVICE_UNAVAILABLE)?;
         }
-        crate::log(&format!("context {}", card.uuid));
+        crate::log(&format!("context {} {}", card.uuid, std::process::id()));
         *context = device as usize + 1;
     }
     fn cuDevicePrimaryCtxRelease_v2(device: c_int) { card(device)?; }

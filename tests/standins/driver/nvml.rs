@@ -16,7 +16,7 @@ const INSUFFICIENT_SIZE: u32 = 7;
 const GPU_IS_LOST: u32 = 15;
 const VERSION_MISMATCH: u32 = 18;
 
-/// The machine as read at the last initialisation, and how many of those are outstanding.
+/// The machine as last read, and how many initialisations are outstanding.
 static STATE: Mutex<Option<(Machine, usize)>> = Mutex::new(None);
 
 fn machine() -> Result<Machine, u32> {
@@ -59,6 +59,54 @@ fn card(device: nvmlDevice_t) -> Result<Card, u32> {
 /// A card for a query that an unprivileged user may not make of a MIG parent.
 fn unpartitioned(device: nvmlDevice_t) -> Result<Card, u32> {
     Some(card(device)?).filter(|card| card.slices.is_empty()).ok_or(NO_PERMISSION)
+}
+
+/// A card for a query about its load, which MIG mode and a lost card refuse.
+fn whole(device: nvmlDevice_t) -> Result<Card, u32> {
+    match card(device)? {
+        Card { lost: true, .. } => Err(GPU_IS_LOST),
+        card if card.slices.is_empty() && slice_of(device).is_none() => Ok(card),
+        _ => Err(NOT_SUPPORTED),
+    }
+}
+
+/// Takes in what a test has changed since NVML was initialised.
+fn refresh() {
+    STATE.lock().unwrap().iter_mut().for_each(|(machine, _)| *machine = crate::read_machine());
+}
+
+/// The live processes that the log shows to have opened a card, each with 400 MiB.
+fn contexts(card: &Card) -> Vec<(u32, u64)> {
+    let log = std::fs::read_to_string(std::env::var("STANDIN_MACHINE").unwrap() + ".log")
+        .unwrap_or_default();
+    let start = format!("context {} ", card.uuid);
+    let pids = log.lines().filter_map(|line| line.split_once(&start)?.1.parse().ok());
+    pids.filter(|pid| std::path::Path::new(&format!("/proc/{pid}")).exists())
+        .map(|pid| (pid, 400))
+        .collect()
+}
+
+/// # Safety
+/// `infos` must hold as many entries as `count` says.
+unsafe fn copy_processes(
+    processes: &[(u32, u64)],
+    count: &mut u32,
+    infos: *mut nvmlProcessInfo_t,
+) -> Result<(), u32> {
+    if std::mem::replace(count, processes.len() as u32) < processes.len() as u32 {
+        return Err(INSUFFICIENT_SIZE);
+    }
+    for (i, &(pid, mib)) in processes.iter().enumerate() {
+        let info = nvmlProcessInfo_t {
+            pid,
+            usedGpuMemory: mib << 20,
+            gpuInstanceId: u32::MAX,
+            computeInstanceId: u32::MAX,
+        };
+        // SAFETY: they fit.
+        unsafe { infos.add(i).write(info) };
+    }
+    Ok(())
 }
 
 fn pci(bus: u32) -> nvmlPciInfo_t {
@@ -108,6 +156,11 @@ exports! {
         let found = handle(*listed()?.get(index as usize).ok_or(INVALID_ARGUMENT)?, None);
         *device = if card(found)?.lost { Err(GPU_IS_LOST)? } else { found };
     }
+    fn nvmlDeviceGetHandleByUUID(uuid: *const c_char, device: *mut nvmlDevice_t) {
+        let (cards, wanted) = (machine()?.gpus, std::ffi::CStr::from_ptr(uuid).to_string_lossy());
+        let with_slices = |i: usize| (0..cards[i].slices.len()).map(Some).chain([None]).map(move |slice| handle(i, slice));
+        *device = listed()?.into_iter().flat_map(with_slices).find(|&found| card(found).is_ok_and(|card| card.uuid == wanted)).ok_or(NOT_FOUND)?;
+    }
     fn nvmlDeviceGetUUID(device: nvmlDevice_t, text: *mut c_char, size: u32) {
         copy_text(&card(device)?.uuid, text, size as usize).ok_or(INSUFFICIENT_SIZE)?
     }
@@ -137,17 +190,28 @@ exports! {
         *memory = nvmlMemory_v2_t { version, total: total_mib << 20, reserved: 0, free: free_mib << 20, used: (total_mib - free_mib) << 20 };
     }
     fn nvmlDeviceGetUtilizationRates(device: nvmlDevice_t, rates: *mut nvmlUtilization_t) {
-        let card = Some(card(device)?).filter(|card| card.slices.is_empty() && slice_of(device).is_none()).ok_or(NOT_SUPPORTED)?;
-        *rates = nvmlUtilization_t { gpu: card.busy, memory: 0 };
+        *rates = nvmlUtilization_t { gpu: whole(device)?.busy, memory: 0 };
     }
     fn nvmlDeviceGetComputeRunningProcesses_v3(device: nvmlDevice_t, count: *mut u32, infos: *mut nvmlProcessInfo_t) {
-        let processes = unpartitioned(device)?.processes;
-        if count.replace(processes.len() as u32) < processes.len() as u32 {
-            Err(INSUFFICIENT_SIZE)?;
-        }
-        for (i, (pid, mib)) in processes.into_iter().enumerate() {
-            *infos.add(i) = nvmlProcessInfo_t { pid, usedGpuMemory: mib << 20, gpuInstanceId: u32::MAX, computeInstanceId: u32::MAX };
-        }
+        let is_live = machine()?.lists_contexts;
+        is_live.then(refresh);
+        let card = unpartitioned(device)?;
+        let live = if is_live { contexts(&card) } else { Vec::new() };
+        copy_processes(&[card.processes, live].concat(), &mut *count, infos)?
+    }
+    fn nvmlDeviceGetGraphicsRunningProcesses_v3(device: nvmlDevice_t, count: *mut u32, infos: *mut nvmlProcessInfo_t) {
+        copy_processes(&unpartitioned(device)?.graphics, &mut *count, infos)?
+    }
+    fn nvmlDeviceGetPowerUsage(device: nvmlDevice_t, milliwatts: *mut u32) { *milliwatts = 60_000 + 2_400 * whole(device)?.busy }
+    fn nvmlDeviceGetEnforcedPowerLimit(device: nvmlDevice_t, milliwatts: *mut u32) { *milliwatts = whole(device).map(|_| 300_000)? }
+    fn nvmlDeviceGetClockInfo(device: nvmlDevice_t, _kind: nvmlClockType_t, mhz: *mut u32) { *mhz = 1410 - whole(device)?.clock_drop }
+    fn nvmlDeviceGetMaxClockInfo(device: nvmlDevice_t, _kind: nvmlClockType_t, mhz: *mut u32) { *mhz = whole(device).map(|_| 1410)? }
+    fn nvmlDeviceGetCurrentClocksThrottleReasons(device: nvmlDevice_t, reasons: *mut u64) { *reasons = whole(device)?.throttles }
+    fn nvmlDeviceGetMaxPcieLinkGeneration(device: nvmlDevice_t, generation: *mut u32) { *generation = whole(device).map(|_| 4)? }
+    fn nvmlDeviceGetPcieThroughput(device: nvmlDevice_t, counter: nvmlPcieUtilCounter_t, kilobytes: *mut u32) {
+        *kilobytes = *whole(device)?.traffic.get(counter as usize).ok_or(INVALID_ARGUMENT)?;
+        // The driver counts for this long.
+        std::thread::sleep(std::time::Duration::from_millis(20));
     }
     fn nvmlDeviceGetMigMode(device: nvmlDevice_t, current: *mut u32, pending: *mut u32) {
         (*current, *pending) = if card(device)?.slices.is_empty() { Err(NOT_SUPPORTED)? } else { (1, 1) }

@@ -1,0 +1,105 @@
+//! From the words of `gpurun tune` to a sweep, with every mistake found before the first run.
+
+use std::ffi::OsString;
+
+use super::args::{TuneArgs, passed_on};
+use crate::cli::args::check_run_options;
+use crate::cli::split::Split;
+use crate::cli::variables::placeholders;
+use crate::fault::Fault;
+use crate::sys::command::quote;
+use crate::tune::{self, Axis, Entry, Flag, Metric, SWEPT, Sweep};
+
+/// Those of some options that go on to the runs, and `--config`.
+pub fn flags(given: &[(String, Option<OsString>)]) -> Result<Vec<Flag>, Fault> {
+    let known = passed_on();
+    let goes_on =
+        |name: &str| name == "config" || known.iter().any(|arg| arg.get_long() == Some(name));
+    let flag = |(name, value): &(String, Option<OsString>)| match value
+        .as_ref()
+        .map(|value| value.to_str().ok_or(value))
+        .transpose()
+    {
+        Ok(value) => Ok(Flag::new(name, value)),
+        Err(bytes) => Err(Fault::usage(format!(
+            "--{name} {}: a configuration file could not hold this; use UTF-8 text",
+            quote(bytes)
+        ))),
+    };
+    given.iter().filter(|(name, _)| goes_on(name)).map(flag).collect()
+}
+
+pub fn sweep(args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> {
+    let (mut axes, mut fixed) = (Vec::<Axis>::new(), Vec::<Flag>::new());
+    for flag in flags(&split.given)? {
+        let is_swept = SWEPT.contains(&flag.name.as_str());
+        // As everywhere, the later of two options wins.
+        axes.retain(|axis| axis.name != flag.name);
+        fixed.retain(|earlier| !is_swept || earlier.name != flag.name);
+        match flag.value.as_ref().filter(|list| is_swept && list.contains(',')) {
+            Some(list) => axes.push(Axis::new(&flag.name, false, list)),
+            None => fixed.push(flag),
+        }
+    }
+    for variable in &args.vary {
+        if axes.iter().any(|axis| axis.is_variable && axis.name == variable.name) {
+            return Err(Fault::usage(format!(
+                "--vary {} is given twice; list all its values in one",
+                variable.name
+            )));
+        }
+        axes.push(Axis::new(&variable.name, true, &variable.value));
+    }
+    let settings = tune::settings(&axes, &fixed, args.with_cpu)?;
+    if settings.len() < 2 {
+        return Err(Fault::usage(
+            "there is nothing to compare; give a list such as --ranks-per-gpu 1,2,4, --vary NAME=A,B or --with-cpu",
+        ));
+    }
+    for setting in &settings {
+        check_run_options(setting.flags.iter().map(Flag::word))?;
+    }
+    crate::launch::locate(&split.command)?;
+    let sweep = Sweep {
+        entries: settings
+            .into_iter()
+            .map(|setting| Entry { setting, trials: Vec::new() })
+            .collect(),
+        program: split.command.clone(),
+        metric: args
+            .maximize
+            .clone()
+            .map(Metric::Highest)
+            .or(args.minimize.clone().map(Metric::Lowest))
+            .unwrap_or(Metric::WallTime),
+        warm_ups: args.warmup.into(),
+        repeats: args.repeats,
+        timeout: args.timeout,
+        budget: args.budget,
+        folder: Default::default(),
+        cut: None,
+        axes,
+    };
+    Ok(sweep)
+}
+
+/// A misspelt placeholder would make every setting the same, and the sweep a tie.
+pub fn check_placeholders(program: &[OsString], in_force: &[Flag]) -> Result<(), Fault> {
+    let is_set = |name: &str| {
+        in_force.iter().any(|flag| {
+            flag.name == "set"
+                && flag.value.as_ref().is_some_and(|text| text.starts_with(&format!("{name}=")))
+        })
+    };
+    match program
+        .iter()
+        .skip(1)
+        .flat_map(|word| placeholders(word))
+        .find(|name| name != "device" && !is_set(name))
+    {
+        Some(name) => {
+            Err(Fault::usage(format!("{{gpurun:{name}}} has no value; add --vary {name}=A,B")))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,79 @@
+//! `--set NAME=VALUE`, and the `{gpurun:NAME}` in a program's arguments.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+const OPENING: &[u8] = b"{gpurun:";
+
+/// `NAME=VALUE`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Assignment {
+    pub name: String,
+    pub value: String,
+}
+
+fn is_name(text: &[u8]) -> bool {
+    text.first().is_some_and(|first| !first.is_ascii_digit())
+        && text.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+}
+
+impl std::str::FromStr for Assignment {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Assignment, Self::Err> {
+        match text.split_once('=') {
+            Some(("device", _)) => Err("{gpurun:device} is the rank's GPU; choose another name"),
+            Some((name, value)) if is_name(name.as_bytes()) && !value.contains('\0') => {
+                Ok(Assignment { name: name.into(), value: value.into() })
+            }
+            _ => Err("give a variable's name, = and its value, like BATCH=32"),
+        }
+    }
+}
+
+/// The placeholder that `text` starts with: its name and its length.
+fn placeholder(text: &[u8]) -> Option<(&str, usize)> {
+    let name = text
+        .strip_prefix(OPENING)?
+        .split_inclusive(|&byte| byte == b'}')
+        .next()?
+        .strip_suffix(b"}")?;
+    Some((
+        std::str::from_utf8(name).ok().filter(|_| is_name(name))?,
+        OPENING.len() + name.len() + 1,
+    ))
+}
+
+/// The names of a word's placeholders.
+pub fn placeholders(word: &OsStr) -> Vec<String> {
+    let bytes = word.as_bytes();
+    (0..bytes.len()).filter_map(|at| Some(placeholder(&bytes[at..])?.0.to_owned())).collect()
+}
+
+/// Replaces the placeholders that have a value, in one pass, so that a value stays text. Of two
+/// values for one name the later counts.
+pub fn substitute(word: &OsStr, values: &[Assignment]) -> OsString {
+    let (mut rest, mut result) = (word.as_bytes(), Vec::new());
+    while !rest.is_empty() {
+        let known = placeholder(rest).and_then(|(name, length)| {
+            Some((values.iter().rfind(|set| set.name == name)?.value.as_bytes(), length))
+        });
+        let (text, length) = known.unwrap_or((&rest[..1], 1));
+        result.extend(text);
+        rest = &rest[length..];
+    }
+    OsString::from_vec(result)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_not_searched_for_placeholders() {
+        let values = ["A=old", "A={gpurun:B}", "B=2"].map(|text| text.parse().unwrap());
+        let word = OsStr::new("{{gpurun:A}},{gpurun:B}{gpurun:C}{gpurun:B");
+        assert_eq!(substitute(word, &values), "{{gpurun:B}},2{gpurun:C}{gpurun:B");
+        assert_eq!(placeholders(word), ["A", "B", "C"]);
+    }
+}

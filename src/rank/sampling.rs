@@ -1,0 +1,75 @@
+//! `--report`: a sampler for each device view, since one can read only the GPUs that it can open.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Placement;
+use super::admission::Admitted;
+use super::arrival::{Arrival, Job};
+use super::errand::{self, Delegates};
+use super::sharing::Source;
+use crate::node::file::to_toml;
+use crate::sample::{self, GpuRecord, JobRecord, Order, RankRecord, Recording};
+use crate::sys::{host_name, reason, var};
+
+/// Starts the samplers. The error is the cause, and only a warning to the job.
+pub fn start(
+    admitted: &Admitted,
+    own: &Arrival,
+    arrivals: &[Arrival],
+    job: &Job,
+    placements: &BTreeMap<usize, Placement>,
+    delegates: &mut Delegates,
+) -> Result<(), String> {
+    let survey = &admitted.survey;
+    if survey.is_saved() {
+        return Err("a rehearsal on a saved node has no GPU to watch; drop --topology".into());
+    }
+    errand::check_one_namespace(own, arrivals)?;
+    let named = own.settings.report.as_ref().filter(|folder| !folder.is_empty());
+    let folder = named.map_or_else(sample::default_folder, PathBuf::from);
+    let folder = std::path::absolute(folder).map_err(|error| reason(&error))?;
+    let step =
+        var("SLURM_JOB_ID").zip(var("SLURM_STEP_ID")).map(|(job, step)| format!("{job}.{step}"));
+    let id = step.filter(|_| job.launcher == Some(crate::launch::Launcher::Srun));
+    let blank = Recording {
+        format: sample::FORMAT,
+        job: JobRecord {
+            id: id.or(var("SLURM_JOB_ID")),
+            command: job.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            ranks: job.size,
+        },
+        host: host_name(),
+        node: to_toml(&survey.node).map_err(|error| error.to_string())?,
+        mps: admitted.mps != Source::Nowhere,
+        ..Recording::default()
+    };
+    for members in errand::by_view(arrivals) {
+        let rank = |arrival: &&Arrival| {
+            let placement = &placements[&arrival.local_rank];
+            RankRecord {
+                rank: arrival.rank,
+                gpus: placement.gpus.iter().map(|gpu| gpu.index).collect(),
+                planned_cpus: placement.cpus.clone(),
+                ..RankRecord::default()
+            }
+        };
+        let gpu = |index| {
+            let gpu = survey.node.gpu(index);
+            let (uuid, name) = (gpu.uuid.clone().unwrap_or_default(), gpu.name.clone());
+            GpuRecord { index, uuid, name, total_mib: gpu.total, ..GpuRecord::default() }
+        };
+        let order = Order {
+            folder: folder.clone().into(),
+            recording: Recording {
+                ranks: members.iter().map(rank).collect(),
+                gpus: survey.openable(members[0]).into_iter().map(gpu).collect(),
+                ..blank.clone()
+            },
+            processes: arrivals.iter().map(|arrival| (arrival.rank, arrival.process)).collect(),
+        };
+        delegates.start(sample::SAMPLER, &order, survey, &members, Duration::ZERO)?;
+    }
+    Ok(())
+}

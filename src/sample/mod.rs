@@ -1,0 +1,166 @@
+//! The sampler: a companion that records what a node's GPUs and ranks do during a run.
+//!
+//! It judges nothing; `report` does. Each of its activities has a [`Pace`], so its share of a
+//! core is the same for 4 ranks as for 400, and every figure is a [`Series`] of fixed size.
+
+mod family;
+mod gpus;
+mod polling;
+mod ranks;
+mod recording;
+mod series;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+
+pub use recording::{
+    FORMAT, GpuRecord, GpuUser, JobRecord, Owner, RankRecord, Recording, ThreadRecord,
+};
+pub use series::Series;
+
+use crate::sys::command::quote;
+use crate::sys::companion::Post;
+use crate::sys::process::ProcessId;
+use crate::sys::{self, reason};
+use series::Span;
+
+/// Its role's name.
+pub const SAMPLER: &str = "sampler";
+/// The folder within a report's that holds the recordings.
+pub const NODES: &str = "nodes";
+
+const TICK: Duration = Duration::from_millis(250);
+
+/// What a sampler is to record.
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    /// The report's folder.
+    pub folder: OsString,
+    /// Its ranks and GPUs, with nothing measured yet.
+    pub recording: Recording,
+    /// Every rank of the node, since those of another view may share a GPU with ours.
+    pub processes: Vec<(usize, ProcessId)>,
+}
+
+/// Where a report goes unless the user names a folder.
+pub fn default_folder() -> PathBuf {
+    let job = sys::var("SLURM_JOB_ID").map_or(String::new(), |id| format!("-{id}"));
+    format!("gpurun-report{job}").into()
+}
+
+/// How often a recording of some length is saved. A job that is killed outright loses this much.
+pub fn save_interval(seconds: f64) -> Duration {
+    Duration::from_secs_f64((seconds / 10.0).clamp(2.0, 30.0))
+}
+
+/// The start and the first rank that a recording's file name holds, so that a run's files can be
+/// picked out of many without reading them.
+pub fn parse_name(path: &Path) -> Option<(u64, usize)> {
+    let name = sys::file_name(path);
+    let (started, rest) = name.split_once("-rank")?;
+    Some((started.parse().ok()?, rest.split('-').next()?.parse().ok()?))
+}
+
+fn cpu_time(clock: ClockId) -> Duration {
+    clock_gettime(clock).try_into().unwrap_or_default()
+}
+
+/// Spaces out the turns of some work, so that it takes no more than a share of one core.
+struct Pace {
+    share: f64,
+    start: Instant,
+    /// When the last turn began, and when the next may.
+    last: Duration,
+    due: Duration,
+}
+
+impl Pace {
+    fn new(share: f64, start: Instant) -> Pace {
+        Pace { share, start, last: Duration::ZERO, due: Duration::ZERO }
+    }
+
+    fn time_left(&self) -> Duration {
+        self.due.saturating_sub(self.start.elapsed())
+    }
+
+    /// Does one turn, which is given the time since the last. The next is at least `gap` away.
+    fn turn<T>(&mut self, gap: Duration, work: impl FnOnce(Span) -> T) -> T {
+        let (now, before) = (self.start.elapsed(), cpu_time(ClockId::ThreadCPUTime));
+        let result = work(Span { from: self.last.as_secs_f64(), to: now.as_secs_f64() });
+        let cost = cpu_time(ClockId::ThreadCPUTime).saturating_sub(before);
+        // The first turn finds things out that later ones remember, so it says little of their cost.
+        let earned = if self.last.is_zero() { gap } else { cost.div_f64(self.share) };
+        (self.last, self.due) = (now, now + earned.max(gap));
+        result
+    }
+}
+
+struct Sampler {
+    recording: Recording,
+    path: PathBuf,
+    start: Instant,
+    gpus: gpus::Watch,
+}
+
+impl Sampler {
+    fn save(&mut self, finished: bool) -> io::Result<()> {
+        let recording = &mut self.recording;
+        (recording.seconds, recording.finished) = (self.start.elapsed().as_secs_f64(), finished);
+        (recording.gpus, recording.driver_fault) = self.gpus.so_far();
+        recording.sampler_cpu_s = cpu_time(ClockId::ProcessCPUTime).as_secs_f64();
+        let resident = sys::process::Process::current().map_or(0, |me| me.resident_bytes);
+        recording.sampler_mib = recording.sampler_mib.max(resident as f64 / 1_048_576.0);
+        sys::replace_file(&self.path, &serde_json::to_vec(recording)?)
+    }
+}
+
+/// The sampler's work.
+pub fn record() -> io::Result<()> {
+    let (mut post, Order { folder, mut recording, processes }) = Post::take_up()?;
+    let (start, now) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+    recording.started = now.as_secs_f64();
+    let first = recording.ranks.iter().map(|rank| rank.rank).min().unwrap_or(0);
+    let host = recording.host.replace('/', "_");
+    let name = format!("{}-rank{first}-{host}-{}.json", now.as_secs(), std::process::id());
+    let nodes = Path::new(&folder).join(NODES);
+    let family = family::Family::of(&processes);
+    let gpus = gpus::Watch::start(&recording, family.clone(), start);
+    let mut ranks = ranks::Watch::new(&recording.ranks, family);
+    let mut sampler = Sampler { recording, path: nodes.join(name), start, gpus };
+
+    let begun = std::fs::create_dir_all(&nodes).and_then(|()| sampler.save(false));
+    let begun = begun.map_err(|error| {
+        format!(
+            "cannot write in {} ({}); name another folder with --report=DIR",
+            quote(&folder),
+            reason(&error)
+        )
+    });
+    post.answer(begun.as_ref().map(|()| sampler.path.as_path()))?;
+
+    let (mut looking, mut saving) = (Pace::new(0.004, start), Pace::new(0.001, start));
+    let mut was_released = false;
+    while begun.is_ok() && post.is_needed() {
+        let is_released = post.is_released();
+        if looking.time_left().is_zero() {
+            looking.turn(TICK, |span| ranks.look(span, &mut sampler.recording.ranks, is_released));
+        }
+        // Either of these may be the last thing before the whole job is killed.
+        let is_warned = post.signals.next(Duration::ZERO).is_some() || is_released != was_released;
+        was_released = is_released;
+        if is_warned || saving.time_left().is_zero() {
+            // A full disk may have room again by the next time.
+            let _ =
+                saving.turn(save_interval(start.elapsed().as_secs_f64()), |_| sampler.save(false));
+        }
+        post.rest(TICK);
+    }
+    let saved = begun.is_ok() && sampler.save(true).is_ok();
+    // SAFETY: it takes no pointer. Unlike `exit`, it does not wait for a driver that hangs.
+    unsafe { libc::_exit((!saved).into()) }
+}

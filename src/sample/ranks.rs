@@ -1,0 +1,204 @@
+//! Watching ranks and their children through `/proc`.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::family::{Family, Kin};
+use super::polling::Probe;
+use super::recording::{RankRecord, ThreadRecord};
+use super::series::Span;
+use crate::sys::process::Process;
+use crate::sys::{affinity, list_numbers, read_value};
+
+const THREADS_KEPT: usize = 8;
+/// Each probe takes a descriptor, and ranks beyond this many tell nothing new.
+const MAX_PROBES: usize = 128;
+
+pub struct Watch {
+    family: Family,
+    /// Every process of the machine, so that each is traced to its ancestors only once.
+    known: HashMap<u32, Kin>,
+    /// In the order of the records.
+    trackers: Vec<Tracker>,
+    /// The rank that started us. It outlives its program.
+    resident: Option<usize>,
+}
+
+/// One rank's counters at the last look.
+#[derive(Default)]
+struct Tracker {
+    totals: Totals,
+    threads: HashMap<u32, ThreadRecord>,
+    probe: Option<Probe>,
+}
+
+/// Sums over a rank's processes. Those of a child pass to its parent when it is waited for.
+#[derive(Clone, Copy, Default)]
+struct Totals {
+    cpu_s: f64,
+    kernel_s: f64,
+    io_bytes: Option<f64>,
+}
+
+impl Watch {
+    pub fn new(records: &[RankRecord], family: Family) -> Watch {
+        let parent = Process::current().and_then(|me| Process::read(me.parent));
+        Watch {
+            resident: parent.and_then(|parent| family.rank_of(parent.id)),
+            trackers: records.iter().map(|_| Tracker::default()).collect(),
+            known: HashMap::new(),
+            family,
+        }
+    }
+
+    /// Adds what each rank has done in `span`.
+    pub fn look(&mut self, span: Span, records: &mut [RankRecord], resident_is_done: bool) {
+        let before = std::mem::take(&mut self.known);
+        let mut members: BTreeMap<usize, Vec<Process>> = BTreeMap::new();
+        for pid in list_numbers("/proc") {
+            let trace = || Some(self.family.kin(Process::read(pid)?));
+            let Some(kin) = before.get(&pid).copied().or_else(trace) else { continue };
+            self.known.insert(pid, kin);
+            if let Kin::Rank(rank) = kin {
+                members
+                    .entry(rank)
+                    .or_default()
+                    .extend(Process::read(pid).filter(Process::is_running));
+            }
+        }
+        members.retain(|&rank, processes| {
+            !(processes.is_empty() || resident_is_done && self.resident == Some(rank))
+        });
+        for (i, (record, tracker)) in records.iter_mut().zip(&mut self.trackers).enumerate() {
+            match members.get(&record.rank) {
+                Some(processes) => tracker.look(span, processes, record, i < MAX_PROBES),
+                None => tracker.probe = None,
+            }
+        }
+    }
+}
+
+impl Tracker {
+    fn look(
+        &mut self,
+        span: Span,
+        processes: &[Process],
+        record: &mut RankRecord,
+        may_probe: bool,
+    ) {
+        let totals = Totals {
+            cpu_s: processes.iter().map(|process| process.cpu_seconds.0).sum(),
+            kernel_s: processes.iter().map(|process| process.cpu_seconds.1).sum(),
+            io_bytes: processes
+                .iter()
+                .filter_map(|process| io_bytes(process.id.pid))
+                .reduce(|a, b| a + b),
+        };
+        let before = std::mem::replace(&mut self.totals, totals);
+        let threads = self.look_at_threads(processes);
+        // The first look only sets the counters, which hold the rank's start under gpurun.
+        if span.from == 0.0 {
+            return;
+        }
+        let rate = |amount: f64| amount.max(0.0) / span.seconds();
+        let resident: u64 = processes.iter().map(|process| process.resident_bytes).sum();
+        record.seconds = span.to;
+        record.cores.add(span, rate(totals.cpu_s - before.cpu_s));
+        record.kernel.add(span, rate(totals.kernel_s - before.kernel_s));
+        record.io_mbs.add(
+            span,
+            totals.io_bytes.zip(before.io_bytes).map(|(now, then)| rate(now - then) / 1e6),
+        );
+        record.memory_mib.add(span, (resident >> 20) as f64);
+        record.blocked.add(span, f64::from(u8::from(threads.is_blocked)));
+        record.queued.add(span, threads.queued_s.map(rate));
+        self.note_busiest_threads(&mut record.threads);
+
+        let Some((seconds, pid, thread)) = threads.busiest else { return };
+        record.busiest.add(span, rate(seconds).min(1.0));
+        if let Ok(cpus) = affinity::cpus_of(thread) {
+            record.cpus = cpus;
+        }
+        if let Some(probe) = &mut self.probe {
+            probe.count(&mut record.whereabouts);
+        }
+        if may_probe
+            && rate(seconds) > 0.1
+            && self.probe.as_ref().is_none_or(|probe| probe.thread != thread)
+        {
+            self.probe = Some(Probe::attach(pid, thread));
+        }
+    }
+
+    fn look_at_threads(&mut self, processes: &[Process]) -> ThreadActivity {
+        let mut before = std::mem::take(&mut self.threads);
+        let mut activity = ThreadActivity::default();
+        for process in processes {
+            let pid = process.id.pid;
+            let ids = if process.threads == 1 {
+                vec![pid]
+            } else {
+                list_numbers(format!("/proc/{pid}/task"))
+            };
+            for id in ids {
+                let alone = (process.threads == 1).then(|| process.clone());
+                let Some(thread) = alone.or_else(|| Process::read_thread(pid, id)) else {
+                    continue;
+                };
+                let (cpu_s, queued_s) = scheduled_seconds(pid, id).unzip();
+                let now = ThreadRecord {
+                    id,
+                    name: thread.name,
+                    cpu_s: cpu_s.unwrap_or(thread.cpu_seconds.0),
+                    queued_s: queued_s.unwrap_or(0.0),
+                };
+                let then = before.remove(&id).unwrap_or_default();
+                activity.is_blocked |= thread.is_blocked;
+                if queued_s.is_some() {
+                    *activity.queued_s.get_or_insert(0.0) += now.queued_s - then.queued_s;
+                }
+                if activity.busiest.is_none_or(|(most, ..)| now.cpu_s - then.cpu_s > most) {
+                    activity.busiest = Some((now.cpu_s - then.cpu_s, pid, id));
+                }
+                self.threads.insert(id, now);
+            }
+        }
+        activity
+    }
+
+    /// Threads that have ended keep their place until busier ones take it.
+    fn note_busiest_threads(&self, kept: &mut Vec<ThreadRecord>) {
+        kept.retain(|thread| !self.threads.contains_key(&thread.id));
+        kept.extend(self.threads.values().cloned());
+        kept.sort_by(|a, b| b.cpu_s.total_cmp(&a.cpu_s));
+        kept.truncate(THREADS_KEPT);
+        kept.shrink_to_fit();
+    }
+}
+
+/// What a rank's threads did between two looks.
+#[derive(Default)]
+struct ThreadActivity {
+    /// The most seconds that one ran for, with its process and its own id.
+    busiest: Option<(f64, u32, u32)>,
+    queued_s: Option<f64>,
+    is_blocked: bool,
+}
+
+/// How long a thread has run, and waited for a core. Some kernels do not count.
+fn scheduled_seconds(pid: u32, thread: u32) -> Option<(f64, f64)> {
+    let text = read_value(format!("/proc/{pid}/task/{thread}/schedstat"))?;
+    let mut seconds =
+        text.split(' ').map(|nanoseconds| Some(nanoseconds.parse::<f64>().ok()? / 1e9));
+    Some((seconds.next()??, seconds.next()??))
+}
+
+/// Calls to read and write miss mapped files, and the disks' own counts miss file servers.
+fn io_bytes(pid: u32) -> Option<f64> {
+    let text = read_value(format!("/proc/{pid}/io"))?;
+    let count = |name: &str| {
+        text.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<f64>().ok())
+    };
+    let (called, stored) =
+        (count("rchar:")? + count("wchar:")?, count("read_bytes:")? + count("write_bytes:")?);
+    Some(called.max(stored))
+}

@@ -1,0 +1,159 @@
+//! A process that serves a node's ranks for as long as they run, such as the MPS daemon's keeper.
+//!
+//! A rank cannot do such work itself: it may be killed, or fail while its peers go on. So one rank
+//! starts a companion, which leaves the launcher's reach, watches the ranks, and ends after the last.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::process::ProcessId;
+use super::signals::{self, Signals};
+use super::socket::{Channel, PATIENCE};
+use super::{CpuSet, affinity, command};
+
+/// What a companion is to do, and for whom.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Commission {
+    /// It runs as `gpurun --internal=ROLE`.
+    pub role: String,
+    /// What that role needs to know.
+    pub order: serde_json::Value,
+    /// The ranks that it serves.
+    pub ranks: Vec<ProcessId>,
+    /// Their CPUs, so that it does not crowd the one rank that starts it.
+    pub cpus: CpuSet,
+    /// Variables that it needs in order to load the driver.
+    pub variables: Vec<(String, OsString)>,
+    /// How long it may take to start, and to end.
+    pub limit: Duration,
+}
+
+/// A running companion. The rank that holds this counts as running until it lets go or dies.
+pub struct Companion {
+    /// What it was asked to do, for the other ranks.
+    pub commission: Commission,
+    /// The file or folder that it works in.
+    pub place: PathBuf,
+    process: Child,
+    line: Option<Channel>,
+}
+
+impl Companion {
+    /// Starts one, and waits until it is ready. The error is the cause.
+    pub fn start(mut commission: Commission) -> Result<Companion, String> {
+        let me = ProcessId::current();
+        commission.ranks.retain(|&rank| rank != me);
+        let spawn = || {
+            let (line, far_end) = Channel::pair()?;
+            let mut command = Command::new(super::OWN_EXECUTABLE);
+            command.arg0("gpurun").arg(format!("--internal={}", commission.role));
+            command.envs(commission.variables.iter().cloned());
+            Ok((line, command.stdin(far_end).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
+        };
+        let (mut line, mut process) = spawn().map_err(|error| super::reason(&error))?;
+        let limit = commission.limit + PATIENCE;
+        let answer = line.send(&commission, PATIENCE).and_then(|()| line.receive(limit));
+        let cause = match answer {
+            Ok(Ok(place)) => return Ok(Companion { commission, place, process, line: Some(line) }),
+            Ok(Err(cause)) => cause,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                format!("no answer in {limit:?}")
+            }
+            Err(_) => "its process ended at once".into(),
+        };
+        signals::send(&process, libc::SIGKILL);
+        let _ = command::wait(&mut process, Duration::from_secs(1));
+        Err(cause)
+    }
+
+    /// Says that this rank's program has ended. The companion ends once the others' have too.
+    pub fn release(&mut self) {
+        self.line = None;
+    }
+
+    /// Whether its process has ended.
+    pub fn has_ended(&mut self) -> bool {
+        !matches!(self.process.try_wait(), Ok(None))
+    }
+
+    /// Waits for its end. That lasts as long as the other ranks' programs, which the launcher waits
+    /// for anyway. Returns false if we are told to end first.
+    pub fn see_out(&mut self, signals: &Signals) -> bool {
+        let mut needed = Instant::now();
+        while !self.has_ended() {
+            if signals.next(Duration::from_secs(1)).is_some_and(|signal| signal.is_fatal()) {
+                return false;
+            }
+            if any_alive(&mut self.commission.ranks) {
+                needed = Instant::now();
+            } else if needed.elapsed() > self.commission.limit + PATIENCE {
+                signals::send(&self.process, libc::SIGKILL);
+                break;
+            }
+        }
+        true
+    }
+}
+
+/// Looks at as few as it can, and forgets those that have ended.
+fn any_alive(ranks: &mut Vec<ProcessId>) -> bool {
+    while ranks.pop_if(|rank| !rank.is_alive()).is_some() {}
+    !ranks.is_empty()
+}
+
+/// The companion's own side.
+pub struct Post {
+    /// A SIGTERM for the job must not end it before ranks that are writing a checkpoint.
+    pub signals: Signals,
+    line: Channel,
+    ranks: Vec<ProcessId>,
+}
+
+impl Post {
+    /// Takes up the commission that arrives on standard input, and returns its order.
+    pub fn take_up<Order: DeserializeOwned>() -> io::Result<(Post, Order)> {
+        // Launchers signal a rank's whole process group, and wait for every holder of its descriptors.
+        let _ = rustix::process::setsid();
+        for fd in super::list_numbers("/proc/self/fd").into_iter().filter(|&fd| fd > 2) {
+            // SAFETY: this process has just started, so nothing in it owns an inherited descriptor.
+            unsafe { libc::close(fd as libc::c_int) };
+        }
+        let signals = Signals::hold();
+        let mut line = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let Commission { order, ranks, cpus, .. } = line.receive(PATIENCE)?;
+        let _ = affinity::bind(&cpus);
+        Ok((Post { signals, line, ranks }, serde_json::from_value(order)?))
+    }
+
+    /// Tells the rank that started us where we work, or why we cannot.
+    pub fn answer(&mut self, place: Result<&std::path::Path, &String>) -> io::Result<()> {
+        self.line.send(&place, PATIENCE)
+    }
+
+    /// Whether that rank's program has ended.
+    pub fn is_released(&self) -> bool {
+        self.line.is_closed()
+    }
+
+    /// Whether any rank still runs.
+    pub fn is_needed(&mut self) -> bool {
+        !self.is_released() || any_alive(&mut self.ranks)
+    }
+
+    /// Sleeps for `time` at most, and only briefly once the job's end may be near.
+    pub fn rest(&self, time: Duration) {
+        if self.is_released() {
+            std::thread::sleep(time.min(Duration::from_millis(50)));
+        } else {
+            self.line.closes_in(time);
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The combinations that a sweep tries.
+
+use crate::fault::Fault;
+use crate::launch::COUNTS;
+
+const MAX_SETTINGS: usize = 1000;
+
+/// The options that take a list of values to try.
+pub const SWEPT: [&str; 12] = [
+    "ntasks",
+    "nodes",
+    "ntasks-per-node",
+    "ranks-per-gpu",
+    "cores",
+    "gpus-per-rank",
+    "mps",
+    "mps-threads",
+    "bind",
+    "prefer",
+    "membind",
+    "expose",
+];
+const MPS_LIMITS: [&str; 2] = ["mps-threads", "mps-mem"];
+const NEED_A_GPU: [&str; 5] = ["mps", "gpus-per-rank", "gpu-mem", "wait-for-gpu", "check"];
+
+/// One option of a run: its long name, and its value if it takes one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Flag {
+    pub name: String,
+    pub value: Option<String>,
+}
+
+impl Flag {
+    pub fn new(name: &str, value: Option<&str>) -> Flag {
+        Flag { name: name.into(), value: value.map(Into::into) }
+    }
+
+    /// As one word of a command line.
+    pub fn word(&self) -> String {
+        format!(
+            "--{}{}",
+            self.name,
+            self.value.as_ref().map_or(String::new(), |value| format!("={value}"))
+        )
+    }
+}
+
+/// An option or a variable with the values to try.
+#[derive(Clone, Debug)]
+pub struct Axis {
+    pub name: String,
+    pub is_variable: bool,
+    pub values: Vec<String>,
+}
+
+impl Axis {
+    /// `list` has commas between the values. One that is repeated counts once.
+    pub fn new(name: &str, is_variable: bool, list: &str) -> Axis {
+        let mut seen = std::collections::HashSet::new();
+        let values = list
+            .split(',')
+            .map(|value| value.trim().to_owned())
+            .filter(|value| seen.insert(value.clone()));
+        Axis { name: name.into(), is_variable, values: values.collect() }
+    }
+
+    fn flag(&self, value: &str) -> Flag {
+        match self.is_variable {
+            true => Flag::new("set", Some(&format!("{}={value}", self.name))),
+            false => Flag::new(&self.name, Some(value)),
+        }
+    }
+}
+
+/// One combination.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Setting {
+    /// Its value on each axis; `None` where that has no meaning for it.
+    pub values: Vec<Option<String>>,
+    pub on_cpu: bool,
+    /// All its options, those that every setting has included.
+    pub flags: Vec<Flag>,
+}
+
+impl Setting {
+    fn of(axes: &[Axis], fixed: &[Flag], values: Vec<&String>, on_cpu: bool) -> Setting {
+        let varied: Vec<Flag> =
+            axes.iter().zip(&values).map(|(axis, value)| axis.flag(value)).collect();
+        let no_mps = on_cpu || varied.contains(&Flag::new("mps", Some("off")));
+        let applies = |flag: &Flag| {
+            !(no_mps && MPS_LIMITS.contains(&flag.name.as_str())
+                || on_cpu && NEED_A_GPU.contains(&flag.name.as_str()))
+        };
+        let values = varied
+            .iter()
+            .zip(values)
+            .map(|(flag, value)| applies(flag).then(|| value.clone()))
+            .collect();
+        let mut flags: Vec<Flag> =
+            fixed.iter().chain(&varied).filter(|flag| applies(flag)).cloned().collect();
+        if on_cpu {
+            flags.extend([
+                Flag::new("set", Some("CUDA_VISIBLE_DEVICES=")),
+                Flag::new("cpu-fallback", None),
+                Flag::new("mps", Some("off")),
+            ]);
+        }
+        Setting { values, on_cpu, flags }
+    }
+}
+
+/// Every combination of the axes' values; with `with_cpu`, also one without a GPU, which has the
+/// most ranks and otherwise the first values.
+pub fn settings(axes: &[Axis], fixed: &[Flag], with_cpu: bool) -> Result<Vec<Setting>, Fault> {
+    let count = axes.iter().fold(1usize, |count, axis| count.saturating_mul(axis.values.len()));
+    if count > MAX_SETTINGS {
+        return Err(Fault::usage(format!(
+            "{count} combinations are more than the limit of {MAX_SETTINGS}; try fewer values"
+        )));
+    }
+    let mut settings: Vec<Setting> = Vec::new();
+    for number in 0..count {
+        let mut stride = count;
+        let values = axes.iter().map(|axis| {
+            stride /= axis.values.len();
+            &axis.values[number / stride % axis.values.len()]
+        });
+        let setting = Setting::of(axes, fixed, values.collect(), false);
+        if !settings.contains(&setting) {
+            settings.push(setting);
+        }
+    }
+    if with_cpu {
+        let values = axes.iter().map(|axis| {
+            let most = axis.values.iter().max_by_key(|value| value.parse().unwrap_or(usize::MAX));
+            most.filter(|_| !axis.is_variable && COUNTS.contains(&axis.name.as_str()))
+                .unwrap_or(&axis.values[0])
+        });
+        settings.push(Setting::of(axes, fixed, values.collect(), true));
+    }
+    Ok(settings)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn limits_of_mps_are_tried_only_with_it() {
+        let axes = [
+            Axis::new("ranks-per-gpu", false, "2,10,2"),
+            Axis::new("mps", false, "on,off"),
+            Axis::new("mps-threads", false, "50,auto"),
+        ];
+        let all = settings(&axes, &[Flag::new("gpu-mem", Some("1G"))], true).unwrap();
+        let words = |i: usize| all[i].flags.iter().map(Flag::word).collect::<Vec<_>>().join(" ");
+        assert_eq!(all.len(), 7);
+        assert_eq!(words(1), "--gpu-mem=1G --ranks-per-gpu=2 --mps=on --mps-threads=auto");
+        assert_eq!(words(2), "--gpu-mem=1G --ranks-per-gpu=2 --mps=off");
+        assert_eq!(
+            words(6),
+            "--ranks-per-gpu=10 --set=CUDA_VISIBLE_DEVICES= --cpu-fallback --mps=off"
+        );
+    }
+}
