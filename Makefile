@@ -16,7 +16,7 @@ STAGE = src/api/packaging/stage.sh $(TARGET)/release
 MANIFEST = $(DESTDIR)$(PREFIX)/share/doc/gpurun/installed-files
 DIST = gpurun-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -m)
 
-.PHONY: build install uninstall dist demo test header lint bench
+.PHONY: build install uninstall dist demo test soak test-gpu header lint bench
 
 build:
 	@.ci/packages $(BUILD_PACKAGES)
@@ -46,24 +46,35 @@ demo:
 test: $(TOOLS)/installed build
 	cargo test --locked --features mpi
 
+soak: $(TOOLS)/installed
+	cargo build --locked --features mpi --example standin_driver
+	GPURUN_SOAK_LAUNCHES=1000 cargo test --locked --features mpi --test it soak::
+
+test-gpu: build
+	@GPURUN=$(TARGET)/release/gpurun tests/test-gpu.sh
+
 header:
 	WRITE_HEADER=1 cargo test --locked --test it the_header_is_generated
 
 lint: $(TOOLS)/installed
 	cargo fmt --check
 	cargo clippy --locked --all-targets --features mpi -- -D warnings
-	shellcheck .ci/run .ci/packages examples/*.sh slurm/* src/api/packaging/*.sh tests/rigs/*.sh tests/programs/*.sh
+	shellcheck .ci/run .ci/packages examples/*.sh slurm/* src/api/packaging/*.sh tests/*.sh tests/*/*.sh benches/*.sh
 	$(TOOLS)/bin/ruff check --no-cache src tests examples
 	PYTHONPATH=$(TOOLS) python3 -m mypy --strict --cache-dir target/mypy src/doctor/probe.py \
 		src/api/python/gpurun src/api/packaging/wheel_backend.py
 
+# BENCH=plan, launch, sampler or near runs one.
 bench:
-	@.ci/packages $(BUILD_PACKAGES)
-	cargo bench --locked
+	@.ci/packages $(TEST_PACKAGES) numactl
+	cargo build --locked --release --example standin_driver
+	cargo bench --locked --bench '$(or $(BENCH),*)'
 
 $(TOOLS)/installed: tests/requirements.txt Makefile
 	@.ci/packages $(TEST_PACKAGES)
 	python3 -m pip install --quiet --upgrade --target $(TOOLS) -r tests/requirements.txt
 	# The doctor is tested on a real nvcc whose headers are missing.
 	if command -v micromamba >/dev/null; then micromamba create -qy -p $(CURDIR)/$(TOOLS)/conda -c conda-forge cuda-nvcc-tools=12.9; fi
+	if command -v micromamba >/dev/null; then for mpi in openmpi mpich; do \
+		micromamba create -qy -p $(CURDIR)/$(TOOLS)/$${mpi}5 -c conda-forge $$mpi=5 || exit; done; fi
 	touch $@

@@ -193,6 +193,9 @@ fn place(
             let (made, _) =
                 rank::place(identity, &Job::here(identity, false), arrival, &mut collect)?;
             warnings.extend(made.bind(&settings)?);
+            if made.bind {
+                affinity::bind_other_threads(&made.cpus);
+            }
             made.shim.iter().try_for_each(|shim| shim.load()).map_err(Fault::failed)?;
             made
         }

@@ -32,6 +32,7 @@ pub fn folder() -> PathBuf {
 /// The open folder. If it was locked, it stays so until this is dropped.
 pub struct Store {
     folder: Option<File>,
+    is_locked: bool,
     /// What went wrong so far.
     pub warnings: Vec<String>,
 }
@@ -80,14 +81,15 @@ impl Store {
             result => result,
         };
         let mut store = Store::from(opened.map(Some));
-        if store.folder.as_ref().is_some_and(|folder| !take_lock(folder)) {
+        store.is_locked = store.folder.as_ref().is_some_and(take_lock);
+        if store.folder.is_some() && !store.is_locked {
             store.warn("is kept locked by some process, so jobs that start together may choose the same GPU");
         }
         store
     }
 
     fn from(opened: io::Result<Option<File>>) -> Store {
-        let mut store = Store { folder: None, warnings: Vec::new() };
+        let mut store = Store { folder: None, is_locked: false, warnings: Vec::new() };
         match opened {
             Ok(folder) => store.folder = folder,
             Err(error) => {
@@ -115,7 +117,16 @@ impl Store {
         let (mut claims, mut bad, mut cut_short) = (Vec::new(), Vec::new(), false);
         let deadline = Instant::now() + READING_TIME;
         let entries = Dir::read_from(folder).into_iter().flatten().map_while(Result::ok);
-        for entry in entries.filter(|entry| !entry.file_name().to_bytes().starts_with(b".")) {
+        let own_draft = format!(".{}-", sys::uid());
+        for entry in entries {
+            let name = entry.file_name().to_bytes();
+            // Drafts are written under the lock, so one that we see now is of a job that was killed at it.
+            if self.is_locked && name.starts_with(own_draft.as_bytes()) {
+                let _ = fs::unlinkat(folder, entry.file_name(), AtFlags::empty());
+            }
+            if name.starts_with(b".") {
+                continue;
+            }
             cut_short = Instant::now() > deadline;
             if cut_short {
                 break;

@@ -9,7 +9,7 @@ use crate::driver::cuda::Cuda;
 use crate::sys::socket::Listener;
 use crate::sys::{self, command};
 
-const PTX: &CStr =
+pub const PTX: &CStr =
     match CStr::from_bytes_with_nul(concat!(include_str!("kernel.ptx"), "\0").as_bytes()) {
         Ok(text) => text,
         Err(_) => panic!("kernel.ptx holds a zero byte"),

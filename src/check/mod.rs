@@ -5,6 +5,7 @@
 
 mod compute;
 mod review;
+mod stream;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use compute::perform;
 pub use review::{Review, review};
+pub use stream::small_kernels;
 
 use crate::driver::helper::Helper;
 use crate::driver::{DriverError, GpuIndex, Health, Ordinal, Uuid, cuda, loader};

@@ -7,7 +7,7 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
 
 use super::config;
-use super::split::Split;
+use super::split::{HELP, Split};
 use super::tune::args::TuneArgs;
 use super::variables::Assignment;
 use crate::driver::CudaVersion;
@@ -206,13 +206,29 @@ pub enum Invocation {
     Wrap(Box<Run>),
 }
 
+/// The options of a run, without the commands.
+fn run_definition() -> clap::Command {
+    let command =
+        clap::Command::new("gpurun").args_override_self(true).allow_negative_numbers(true);
+    RunOptions::augment_args(command)
+}
+
+/// Defining every command's options takes longer than all else that a rank does, so it is done
+/// only if a word may need them.
+fn definition_for(words: &[OsString]) -> clap::Command {
+    let needs_all = |word: &str| {
+        <Subcommand as clap::Subcommand>::has_subcommand(word)
+            || word == "help"
+            || HELP.contains(&word)
+    };
+    let mut before_program =
+        words.iter().take_while(|word| *word != "--").filter_map(|word| word.to_str());
+    if before_program.any(needs_all) { Cli::command() } else { run_definition() }
+}
+
 /// Finds the mistakes in a run's options.
 pub fn check_run_options(words: impl Iterator<Item = impl Into<OsString>>) -> Result<(), Fault> {
-    let definition = RunOptions::augment_args(clap::Command::new("gpurun"));
-    let parsed = definition
-        .no_binary_name(true)
-        .args_override_self(true)
-        .try_get_matches_from(words.map(Into::into));
+    let parsed = run_definition().no_binary_name(true).try_get_matches_from(words.map(Into::into));
     parsed.map(drop).map_err(|error| Fault::usage(one_line(&error)))
 }
 
@@ -221,7 +237,7 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
     if launched {
         words = words.into_iter().skip(1).map(argv::decode).collect();
     }
-    let mut definition = Cli::command();
+    let mut definition = definition_for(&words);
     let mut split = Split::of(words, &definition)?;
     let mut words = if launched || split.asks_for_help() {
         Vec::new()

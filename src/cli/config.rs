@@ -110,13 +110,25 @@ fn read(
     };
     let table: BTreeMap<Spanned<String>, Value> =
         toml::from_str(&text).map_err(|error| ParseError::toml(&text, &error).to_string())?;
+    let at = |key: &Spanned<String>, cause: String| {
+        ParseError::at(&text, key.span().start, cause).to_string()
+    };
     let entry = |(key, value): (&Spanned<String>, &Value)| {
         let name = key.get_ref().trim_start_matches('-').replace('_', "-");
-        let words = words_for(&name, value, path, top)
-            .map_err(|cause| ParseError::at(&text, key.span().start, cause).to_string())?;
+        let words = words_for(&name, value, path, top).map_err(|cause| at(key, cause))?;
         Ok((name, words))
     };
-    table.iter().map(entry).collect()
+    let options: Vec<(String, Vec<OsString>)> =
+        table.iter().map(entry).collect::<Result<_, String>>()?;
+    // Every rank reads the file, so its keys are tried one by one only to find the line of a mistake.
+    if !options.is_empty()
+        && check_run_options(options.iter().flat_map(|(_, words)| words)).is_err()
+    {
+        for (key, (_, words)) in table.keys().zip(&options) {
+            check_run_options(words.iter()).map_err(|fault| at(key, fault.message))?;
+        }
+    }
+    Ok(options)
 }
 
 fn words_for(
@@ -156,9 +168,7 @@ fn words_for(
         });
         word
     };
-    let words: Vec<OsString> = values.into_iter().map(word).collect();
-    check_run_options(words.iter()).map_err(|fault| fault.message)?;
-    Ok(words)
+    Ok(values.into_iter().map(word).collect())
 }
 
 fn unknown_key(key: &str, top: &Command) -> String {

@@ -48,6 +48,13 @@ fn play(role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
         mps::KEEPER => return done(mps::keep()),
         sample::SAMPLER => return done(sample::record()),
         "manuals" => return done(manuals::write(words.first()?.as_ref())),
+        "small-kernels" => {
+            let time = crate::units::parse_time(words.get(1)?.to_str()?).ok()?;
+            match crate::check::small_kernels(words[0].as_ref(), time) {
+                Ok(line) => line,
+                Err(error) => return Some(Err(Fault::failed(error))),
+            }
+        }
         "check" => {
             let task = serde_json::from_reader(std::io::stdin())
                 .map_err(|error| DriverError::Other(error.to_string()));

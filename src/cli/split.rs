@@ -17,6 +17,9 @@ const SLURMS: [(&str, &str); 5] = [
     ("cpus-per-task", "-c, which counts physical cores"),
 ];
 
+/// The options that ask about gpurun itself.
+pub const HELP: [&str; 4] = ["-h", "--help", "-V", "--version"];
+
 #[derive(Default)]
 pub struct Split {
     pub subcommand: Option<String>,
@@ -77,9 +80,7 @@ impl Split {
     }
 
     pub fn asks_for_help(&self) -> bool {
-        self.options
-            .iter()
-            .any(|word| ["-h", "--help", "-V", "--version"].iter().any(|flag| word == flag))
+        self.options.iter().any(|word| HELP.iter().any(|flag| word == flag))
     }
 
     /// An option on the command line that says how many ranks to start.

@@ -2,6 +2,7 @@
 //! and a wrong library may crash, so gpurun never starts CUDA in a process of its own that matters.
 
 use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
@@ -91,7 +92,7 @@ impl Helper {
         };
         let mut child =
             Command::new(EXECUTABLE.get_or_init(find_executable).as_ref().ok_or_else(missing)?);
-        prepare(child.arg(format!("--internal={question}")));
+        prepare(child.arg0("gpurun").arg(format!("--internal={question}")));
         let output =
             command::run(&mut child, input, self.limit).map_err(|error| match error.kind() {
                 ErrorKind::TimedOut => DriverError::TimedOut(self.limit),

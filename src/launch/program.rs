@@ -58,7 +58,7 @@ pub fn locate(command: &[OsString]) -> Result<PathBuf, Fault> {
 }
 
 fn interpreter(script: &Path) -> Option<PathBuf> {
-    let mut start = Vec::new();
+    let mut start = Vec::with_capacity(256);
     std::fs::File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
     let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
     Some(

@@ -1,6 +1,6 @@
 //! What the host asks of guests that a device cgroup shows other GPUs than its own.
 
-use std::path::PathBuf;
+use std::ffi::OsString;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -85,7 +85,7 @@ impl Delegates {
         survey: &Survey,
         members: &[&Arrival],
         limit: Duration,
-    ) -> Result<PathBuf, String> {
+    ) -> Result<OsString, String> {
         let variables = survey.shim(members[0]).map(|shim| shim.variables()).unwrap_or_default();
         let commission = Commission {
             role: role.into(),
@@ -105,9 +105,9 @@ impl Delegates {
     }
 }
 
-fn start(commission: Commission, started: &mut Vec<Companion>) -> Result<PathBuf, String> {
+fn start(commission: Commission, started: &mut Vec<Companion>) -> Result<OsString, String> {
     let companion = Companion::start(commission)?;
-    let place = companion.place.clone();
+    let place = companion.place.clone().into();
     started.push(companion);
     Ok(place)
 }

@@ -140,6 +140,10 @@ fn preside(
     let mut arrivals = vec![own.clone()];
     let mut delegates = Delegates::default();
     if let Some(host) = &mut host {
+        if own.settings.topology.is_none() {
+            // The others are still starting, so this costs the job nothing now.
+            let _ = crate::node::live::read_cores();
+        }
         let mut views = vec![own.view.clone()];
         let receive = |guest: &Arrival| {
             let errands = own.settings.topology.is_none() && !views.contains(&guest.view);

@@ -133,7 +133,7 @@ impl Placement {
             .collect()
     }
 
-    /// Binds the calling process. A memory policy that the kernel refuses is only a warning.
+    /// Binds the calling thread. A memory policy that the kernel refuses is only a warning.
     pub fn bind(&self, settings: &Settings) -> Result<Option<String>, Fault> {
         if self.bind {
             affinity::bind(&self.cpus).map_err(|error| {

@@ -114,7 +114,7 @@ pub fn start(
         })?;
         for client in clients {
             placements.entry(client.local_rank).and_modify(|placement| {
-                placement.mps = Some(Client { folder: Some(folder.clone()) })
+                placement.mps = Some(Client { folder: Some(folder.clone().into()) })
             });
         }
     }

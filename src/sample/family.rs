@@ -47,9 +47,7 @@ impl Family {
     }
 }
 
-/// A child that has not yet become its program still shows its rank's own arguments.
+/// Helpers are started under the bare name, and ranks by their path.
 fn is_helper(process: &Process) -> bool {
-    let line = process.command_line();
-    let role = line.split(' ').nth(1).and_then(|word| word.strip_prefix("--internal="));
-    role.is_some_and(|role| role != "rank")
+    process.command_line().starts_with("gpurun --internal=")
 }

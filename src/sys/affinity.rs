@@ -51,9 +51,13 @@ pub fn cpus_of_all_threads() -> CpuSet {
     )
 }
 
-/// Binds every thread of this process.
+/// Binds the calling thread, and so all that it starts or becomes.
 pub fn bind(cpus: &CpuSet) -> io::Result<()> {
-    bind_thread(0, cpus)?;
+    bind_thread(0, cpus)
+}
+
+/// Binds the threads of this process other than the calling one.
+pub fn bind_other_threads(cpus: &CpuSet) {
     // A thread that is started meanwhile may inherit the old mask, so look until there is no new one.
     let mut done = vec![rustix::thread::gettid().as_raw_nonzero().get() as u32];
     for _ in 0..8 {
@@ -65,7 +69,6 @@ pub fn bind(cpus: &CpuSet) -> io::Result<()> {
         new.iter().for_each(|&thread| _ = bind_thread(thread, cpus));
         done.extend(new);
     }
-    Ok(())
 }
 
 fn bind_thread(thread: u32, cpus: &CpuSet) -> io::Result<()> {

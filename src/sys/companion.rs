@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -60,9 +60,17 @@ impl Companion {
         };
         let (mut line, mut process) = spawn().map_err(|error| super::reason(&error))?;
         let limit = commission.limit + PATIENCE;
-        let answer = line.send(&commission, PATIENCE).and_then(|()| line.receive(limit));
+        let answer: io::Result<Result<OsString, String>> =
+            line.send(&commission, PATIENCE).and_then(|()| line.receive(limit));
         let cause = match answer {
-            Ok(Ok(place)) => return Ok(Companion { commission, place, process, line: Some(line) }),
+            Ok(Ok(place)) => {
+                return Ok(Companion {
+                    commission,
+                    place: place.into(),
+                    process,
+                    line: Some(line),
+                });
+            }
             Ok(Err(cause)) => cause,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 format!("no answer in {limit:?}")
@@ -134,8 +142,9 @@ impl Post {
     }
 
     /// Tells the rank that started us where we work, or why we cannot.
-    pub fn answer(&mut self, place: Result<&std::path::Path, &String>) -> io::Result<()> {
-        self.line.send(&place, PATIENCE)
+    pub fn answer(&mut self, place: Result<&Path, &String>) -> io::Result<()> {
+        // A path can be sent only if it is UTF-8.
+        self.line.send(&place.map(Path::as_os_str), PATIENCE)
     }
 
     /// Whether that rank's program has ended.

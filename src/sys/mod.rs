@@ -10,12 +10,25 @@ pub mod process;
 pub mod signals;
 pub mod socket;
 
+use std::io::Read;
 use std::path::Path;
 
 pub use id_set::{CpuSet, IdSet, IdSetError, MAX_CPUS};
 
 /// The running gpurun, even if its file has been replaced since.
 pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
+
+/// Does what gpurun needs of Rust's usual start-up: a broken pipe is to be an error and not a
+/// signal, and no file or socket may take the place of a standard stream that is closed.
+pub fn prepare_process() {
+    // SAFETY: the only pointer is a C string. `open` gives the lowest free descriptor.
+    unsafe {
+        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+        for _ in (0..3).filter(|&fd| libc::fcntl(fd, libc::F_GETFD) < 0) {
+            libc::open(c"/dev/null".as_ptr(), libc::O_RDWR);
+        }
+    }
+}
 
 /// This machine's name without its domain.
 pub fn host_name() -> String {
@@ -40,7 +53,10 @@ pub fn number_var(name: &str) -> Option<usize> {
 
 /// The trimmed content of a small file in `/proc` or `/sys`.
 pub fn read_value(path: impl AsRef<Path>) -> Option<String> {
-    Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).trim().to_owned())
+    // These files give no size, so `fs::read` would ask for it in vain and then read 32 bytes at a time.
+    let mut bytes = Vec::with_capacity(1024);
+    std::fs::File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).trim().to_owned())
 }
 
 /// The entries of a folder in name order; none if it cannot be read.

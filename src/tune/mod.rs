@@ -59,7 +59,8 @@ pub enum Cut {
 
 /// What a sweep tells as it goes. The number is the setting's.
 pub enum Progress {
-    Starting(usize),
+    /// Told every second, with how long this run has taken.
+    Running(usize, Duration),
     Finished(usize),
 }
 
@@ -127,10 +128,12 @@ impl Sweep {
         if left.is_some_and(|left| left.as_secs_f64() <= expected) {
             return Err(Cut::Budget);
         }
-        tell(self, Progress::Starting(i));
         let folder = self.folder.join(format!("setting{}-run{}", i + 1, trials.len() + 1));
         let limit = left.map_or(self.timeout, |left| left.min(self.timeout));
-        let (ending, seconds) = trial::run(&setting.flags, &self.program, &folder, limit, signals)
+        let (ending, seconds) =
+            trial::run(&setting.flags, &self.program, &folder, limit, signals, &mut |time| {
+                tell(self, Progress::Running(i, time))
+            })
             .map_err(|error| {
                 Cut::Trouble(format!(
                     "cannot start a run in {}: {}",

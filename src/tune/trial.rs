@@ -55,6 +55,7 @@ pub fn run(
     folder: &Path,
     limit: Duration,
     signals: &Signals,
+    tick: &mut dyn FnMut(Duration),
 ) -> io::Result<(Ending, f64)> {
     std::fs::create_dir_all(folder)?;
     let log = File::options().create(true).append(true).open(log_in(folder))?;
@@ -73,6 +74,7 @@ pub fn run(
     let mut child = signals.spawn(&mut command, Signal::TERM)?;
     let mut cut = None;
     while cut.is_none() && !has_exited(&child) {
+        tick(start.elapsed());
         cut = match limit.checked_sub(start.elapsed()) {
             Some(left) => signals
                 .next(left.min(Duration::from_secs(1)))

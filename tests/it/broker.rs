@@ -199,6 +199,13 @@ fn so_is_a_full_or_read_only_one() {
 }
 
 #[test]
+fn a_claim_that_a_killed_job_had_half_written_is_cleared_away() {
+    let bed = Bed::new(1);
+    bed.write(&format!("state/.{}-0123.json", gpurun::sys::uid()), "{");
+    assert_eq!(bed.sh("gpurun true; ls -A state | grep -c '^[.]'").exits(1).stdout, "0\n");
+}
+
+#[test]
 fn previews_claim_nothing() {
     let bed = Bed::new(2);
     bed.sh("gpurun plan -n 2 && gpurun --dry-run true && gpurun --topology node.toml true").ok();

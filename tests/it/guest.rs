@@ -16,23 +16,12 @@ struct Case {
 }
 
 static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
-    // NVML's own idea of the locality is wrong here, since sysfs outranks it.
-    let bed = Bed::with(vec![
-        Card { bus: 0x21, free_mib: 11264, cpus: vec![39], ..card(0) },
-        Card { bus: 0x31, free_mib: 27648, ..card(1) },
-    ]);
+    let bed = guest_bed();
     bed.change_on("off-bus", |machine| {
         machine.gpus =
             vec![Card { cpus: (20..40).collect(), ..card(0) }, Card { numa: Some(0), ..card(1) }]
     });
-    let variables = "LD_LIBRARY_PATH=$LD_LIBRARY_PATH STANDIN_MACHINE=$STANDIN_MACHINE $(env | grep ^OMPI_ | grep -v oversub)";
-    let (rig, script) = (repo("tests/rigs/numa-guest.sh"), repo("tests/programs/in-guest.sh"));
-    let ran = bed
-        .sh(&format!(
-            "{rig:?} --cache {:?} --timeout 390 -- env {variables} {script:?}",
-            repo("target/tools/guest")
-        ))
-        .ok();
+    let ran = bed.sh(&in_guest("tests/programs/in-guest.sh", 390)).ok();
     let case = |text: &str| {
         let (name, rest) = text.split_once('\n').unwrap();
         let mut case = Case::default();

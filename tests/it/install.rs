@@ -184,7 +184,7 @@ fn the_tarball_runs_elsewhere_without_the_systems_hwloc() {
     ));
     runs_the_main_job(&bed, "unpacked/bin");
     require!(root(), "root");
-    let hide = "mount --bind /dev/null $(realpath $(ldd bin/gpurun | awk \"/hwloc/ { print \\$3 }\")); ! bin/gpurun -V 2>/dev/null";
+    let hide = "mount --bind /dev/null $(realpath $(pkg-config --variable=libdir hwloc)/libhwloc.so.15); bin/gpurun true 2>&1 | grep -q libhwloc.*tarball";
     let uses = "unpacked/bin/gpurun printenv GPURUN_GPU && PYTHONPATH=unpacked/lib/python python3 -c \"import gpurun; print(gpurun.device())\"";
     assert_eq!(bed.sh(&format!("unshare -m sh -c '{hide} && {uses}'")).ok().stdout, "1\n1\n");
 }

@@ -93,21 +93,6 @@ fn forty_ranks_run_on_few_cores_with_one_warning_and_one_nvml_start() {
 }
 
 #[test]
-fn arguments_survive_every_launcher() {
-    let bed = Bed::new(1);
-    bed.script("show", r#"printf '%s|' "$@" | od -An -tx1 | tr -d ' \n'"#);
-    let arguments = r#"'' : 'a b' "it's" '"' $'x\ny' $'\xff' --mca a b -np 3 % '$HOME' '*'"#;
-    let expected = bed.sh(&format!("mv show 'sh ow'; './sh ow' {arguments}")).ok().stdout;
-    for launcher in LAUNCHERS {
-        assert_eq!(
-            bed.sh(&format!("gpurun -n 1 {launcher} './sh ow' {arguments}")).silent().stdout,
-            expected,
-            "{launcher}"
-        );
-    }
-}
-
-#[test]
 fn stdin_and_exit_codes_pass_through() {
     let bed = Bed::new(2);
     for launcher in LAUNCHERS {

@@ -15,6 +15,7 @@ put() {
 
 rm -rf "$tree"
 install -D "$build/gpurun" "$tree/bin/gpurun"
+install tests/test-gpu.sh "$tree/bin/gpurun-test-gpu"
 install -D "$build/libgpurun.so" "$tree/lib/libgpurun.so.1"
 ln -s libgpurun.so.1 "$tree/lib/libgpurun.so"
 for file in "$api"/gpurun.{h,f90}; do put "$file" "include/${file##*/}"; done
@@ -27,7 +28,7 @@ put "$api/packaging/modulefile" "share/modulefiles/gpurun/$version"
 "$build/gpurun" --internal=manuals "$tree/share"
 
 if [[ ${3:-} == --bundle ]]; then
-    hwloc=$(ldd "$build/gpurun" | awk '/libhwloc/ { print $3 }')
+    hwloc=$(pkg-config --variable=libdir hwloc)/libhwloc.so.15
     # In a folder of its own, so that it does not replace the hwloc of other programs.
     install -D "$hwloc" "$tree/lib/gpurun/${hwloc##*/}"
     for licence in /usr/share/doc/libhwloc*/copyright /usr/share/licenses/hwloc*/COPYING; do

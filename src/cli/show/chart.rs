@@ -83,10 +83,7 @@ fn path(series: &Series, (seconds, top): (f64, f64), (width, height): (f64, f64)
 
 /// The next of 1, 2, 4, 6, 8, 10, 20...
 fn round_up(value: f64) -> f64 {
-    let unit = 10f64.powf(value.log10().floor());
-    [1.0, 2.0, 4.0, 6.0, 8.0]
-        .into_iter()
-        .map(|step| step * unit)
-        .find(|&round| round >= value)
-        .unwrap_or(unit * 10.0)
+    let powers = std::iter::successors(Some(1.0), |power: &f64| Some(power * 10.0));
+    let mut rounds = powers.flat_map(|power| [1.0, 2.0, 4.0, 6.0, 8.0].map(|step| step * power));
+    rounds.find(|&round| round >= value).unwrap_or(value)
 }

@@ -44,3 +44,12 @@ pub fn titles<const N: usize>(titles: [&str; N]) -> Vec<String> {
 pub fn escape(text: &str) -> String {
     quick_xml::escape::escape(text).into_owned()
 }
+
+/// Text of at most `most` characters.
+pub fn clip(text: &str, most: usize) -> String {
+    if text.chars().count() > most {
+        text.chars().take(most - 1).chain(['…']).collect()
+    } else {
+        text.to_owned()
+    }
+}

@@ -1,8 +1,8 @@
 //! A plan as an SVG picture: a box for each NUMA node of each socket, holding its cores and the
 //! GPUs next to it. A core has the colour of its rank's GPU, so a far rank stands out.
 
-use super::escape;
 use super::plan::{brief, headline};
+use super::{clip, escape};
 use crate::node::{Core, CpuSet, GpuIndex, Node};
 use crate::rank::Planned;
 use crate::sys::IdSet;
@@ -203,12 +203,4 @@ impl Canvas<'_> {
 
 fn colour(gpu: GpuIndex) -> &'static str {
     COLOURS[gpu.0 % COLOURS.len()]
-}
-
-fn clip(text: &str, most: usize) -> String {
-    if text.chars().count() > most {
-        text.chars().take(most - 1).chain(['…']).collect()
-    } else {
-        text.to_owned()
-    }
 }

@@ -1,8 +1,10 @@
 //! A sweep's results as a table with a conclusion, and as JSON.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
-use super::{columns, known};
+use super::{clip, columns, known};
 use crate::fault::visible;
 use crate::sys::command::{quote, quote_all};
 use crate::tune::{Cut, Entry, Flag, Metric, Standing, Summary, Sweep, log_in};
@@ -34,9 +36,21 @@ fn figure(sweep: &Sweep, value: f64, like: f64) -> String {
     let number = match like.abs() {
         0.0 => value.to_string(),
         size if !(1e-3..1e9).contains(&size) => format!("{value:.3e}"),
-        size => format!("{value:.*}", (3.0 - size.log10().floor()).max(0.0) as usize),
+        size => format!(
+            "{value:.*}",
+            [1e3, 1e2, 10.0, 1.0, 0.1, 0.01].iter().filter(|&&power| size < power).count()
+        ),
     };
     if matches!(sweep.metric, Metric::WallTime) { number + " s" } else { number }
+}
+
+/// The progress bar, in under 80 columns.
+pub fn bar(sweep: &Sweep, entry: &Entry, running: Duration) -> String {
+    const WIDTH: usize = 20;
+    let (done, all) = sweep.progress();
+    let filled = "=".repeat(WIDTH * done / all.max(1));
+    let time = elapsed(running.as_secs_f64());
+    clip(&format!("[{filled:WIDTH$}] {done}/{all} runs, {time} into {}", label(sweep, entry)), 79)
 }
 
 /// A line on a setting's latest run.

@@ -3,11 +3,8 @@
 pub mod args;
 mod request;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-use indicatif::{ProgressBar, ProgressStyle};
 
 use super::split::Split;
 use super::{config, output, show};
@@ -41,28 +38,20 @@ pub fn run(args: &TuneArgs, identity: &Identity, split: &Split) -> Result<u8, Fa
     }
     sweep.folder = new_folder(args.output.as_deref())?;
 
-    // Hidden unless standard error is a terminal.
-    let bar = if args.common.quiet { ProgressBar::hidden() } else { ProgressBar::new(0) };
-    let style = ProgressStyle::with_template("[{bar:30}] {pos}/{len} runs, {elapsed} {wide_msg}");
-    bar.set_style(style.map_err(Fault::failed)?.progress_chars("=> "));
+    let has_bar = !args.common.quiet && std::io::stderr().is_terminal();
+    let draw = |bar: &str| _ = has_bar.then(|| output::aside(&format!("\r{bar}\x1b[K")));
     sweep.run(&mut |sweep, progress| match progress {
-        Progress::Starting(i) => {
-            let (done, all) = sweep.progress();
-            // Its thread starts here, where it inherits the signals that the sweep holds back.
-            bar.enable_steady_tick(Duration::from_secs(1));
-            bar.set_length(all as u64);
-            bar.set_position(done as u64);
-            bar.set_message(show::tune::label(sweep, &sweep.entries[i]));
-        }
+        Progress::Running(i, time) => draw(&show::tune::bar(sweep, &sweep.entries[i], time)),
         Progress::Finished(i) => {
             // So that a sweep that is killed outright keeps its results. The last save reports a fault.
             let _ = save(sweep, &configured);
-            if !args.common.quiet && (bar.is_hidden() || args.common.verbose) {
-                bar.suspend(|| output::say(None, &show::tune::progress(sweep, &sweep.entries[i])));
+            if !args.common.quiet && (!has_bar || args.common.verbose) {
+                draw("");
+                output::say(None, &show::tune::progress(sweep, &sweep.entries[i]));
             }
         }
     });
-    bar.finish_and_clear();
+    draw("");
 
     let saved = save(&sweep, &configured);
     match args.common.json {

@@ -4,6 +4,7 @@
 //! each such view, and [`assemble`] joins them by UUID.
 
 mod cores;
+mod hwloc;
 mod inventory;
 mod nvml;
 mod sysfs;
@@ -15,9 +16,7 @@ pub use sysfs::{device_view, gpu_files, nvidia_cards_on_bus};
 
 /// hwloc could not read the machine.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "hwloc cannot read this machine's CPUs ({0}); check that /sys is mounted and no HWLOC_ variable is set wrongly"
-)]
+#[error("hwloc cannot read this machine's CPUs: {0}")]
 pub struct CoresError(String);
 
 /// Joins the cores with every view of the GPUs.

@@ -2,6 +2,7 @@
 
 mod bed;
 mod cluster;
+mod guest;
 #[path = "../../standins/machine.rs"]
 mod machine;
 mod run;
@@ -14,6 +15,7 @@ use std::time::Duration;
 
 pub use bed::{Bed, DRIVER, card, uuid};
 pub use cluster::Cluster;
+pub use guest::{guest_bed, in_guest};
 pub use machine::{Card, Machine};
 pub use run::Ran;
 

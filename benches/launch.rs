@@ -1,0 +1,108 @@
+//! What gpurun adds to a job's start, against the wrappers that it replaces, with the stand-in driver.
+//!
+//! Every round runs each command once, in an order that rotates. A ratio is the median of the
+//! rounds' own ratios, so that a machine whose speed drifts moves both sides alike.
+
+#![allow(clippy::print_stdout)]
+
+#[path = "../tests/it/support/mod.rs"]
+#[allow(unused)]
+mod support;
+
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use support::{Bed, compiled};
+
+/// The median, with its 95% confidence interval from the order statistics.
+fn median(mut values: Vec<f64>) -> [f64; 3] {
+    values.sort_by(f64::total_cmp);
+    let (middle, reach) = (values.len() / 2, (0.98 * (values.len() as f64).sqrt()).ceil() as usize);
+    [middle, middle.saturating_sub(reach), (middle + reach).min(values.len() - 1)]
+        .map(|at| values[at])
+}
+
+/// The milliseconds of each command line in each round.
+fn race(bed: &Bed, rounds: usize, lines: &[String]) -> Vec<Vec<f64>> {
+    let shell = bed.command("");
+    let time = |line: &String| {
+        let words: Vec<&str> = line.split(' ').collect();
+        let mut command = Command::new(words[0]);
+        command
+            .args(&words[1..])
+            .env_clear()
+            .envs(shell.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        let start = Instant::now();
+        let status = command.stdin(Stdio::null()).stderr(Stdio::null()).status().unwrap();
+        assert!(status.success(), "{line}: {status}");
+        start.elapsed().as_secs_f64() * 1e3
+    };
+    lines.iter().for_each(|line| _ = time(line));
+    let mut times = vec![Vec::new(); lines.len()];
+    for round in 0..rounds {
+        (0..lines.len())
+            .map(|i| (i + round) % lines.len())
+            .for_each(|i| times[i].push(time(&lines[i])));
+    }
+    times
+}
+
+fn show(title: &str, ours: &[f64], theirs: &[f64]) {
+    let [ratio, low, high] = median(ours.iter().zip(theirs).map(|(a, b)| a / b).collect());
+    let [ours, theirs] = [ours, theirs].map(|times| median(times.to_vec())[0]);
+    println!("| {title} | {ours:.0} ms | {theirs:.0} ms | {ratio:.2} ({low:.2} to {high:.2}) |");
+}
+
+fn main() {
+    let bed = Bed::reference();
+    let mask =
+        "export CUDA_VISIBLE_DEVICES=$((${MPI_LOCALRANKID:-$OMPI_COMM_WORLD_LOCAL_RANK} % 2))";
+    let cpus = gpurun::sys::affinity::cpus().unwrap().len();
+    bed.script("bin/mask", &format!("{mask}\nexec \"$@\""));
+    bed.script(
+        "bin/mask-numactl",
+        &format!("{mask}\nexec numactl --physcpubind=+$((MPI_LOCALRANKID % {cpus})) \"$@\""),
+    );
+    bed.script(
+        "bin/mask-hwloc",
+        &format!("{mask}\nexec hwloc-bind pu:$((MPI_LOCALRANKID % {cpus})) -- \"$@\""),
+    );
+    let [floor, peak] = ["floor", "peak"]
+        .map(|name| compiled(&format!("../../benches/{name}.c"), name, &["cc", "-O2", "-static"]));
+    let mpich =
+        |ranks: usize, wrapper: &str| format!("mpiexec.mpich -n {ranks} {wrapper} /bin/true");
+
+    println!("| Comparison | First | Second | Ratio (95% interval) |\n|---|---|---|---|");
+    let mut lines =
+        ["gpurun", "mask", &floor, "mask-numactl"].map(|wrapper| mpich(40, wrapper)).to_vec();
+    lines.push("gpurun -n 40 --mpi mpich /bin/true".into());
+    let times = race(&bed, 201, &lines);
+    show("`mpiexec.mpich -n 40 gpurun`, to the bash wrapper", &times[0], &times[1]);
+    show("The same, to a static `exec` wrapper", &times[0], &times[2]);
+    show("The same, to bash with `numactl`", &times[0], &times[3]);
+    let slow = race(&bed, 31, &[mpich(40, "gpurun"), mpich(40, "mask-hwloc")]);
+    show("The same, to bash with `hwloc-bind`", &slow[0], &slow[1]);
+    show("`gpurun -n 40`, to MPICH with the bash wrapper", &times[4], &times[1]);
+    let open_mpi = [
+        "gpurun -n 40 --mpi openmpi /bin/true",
+        "mpirun.openmpi -n 40 --bind-to none mask /bin/true",
+    ];
+    let times = race(&bed, 51, &open_mpi.map(String::from));
+    show("`gpurun -n 40`, to Open MPI with the bash wrapper", &times[0], &times[1]);
+    let times = race(
+        &bed,
+        31,
+        &[mpich(400, "gpurun"), mpich(40, "gpurun"), mpich(400, "mask"), mpich(40, "mask")],
+    );
+    show("400 ranks to 40, with gpurun", &times[0], &times[1]);
+    show("400 ranks to 40, with the bash wrapper", &times[2], &times[3]);
+
+    let ran = bed.sh(&format!("mpiexec.mpich -n 400 prlimit --nofile=256 gpurun {peak}")).ok();
+    let sizes: Vec<f64> =
+        ran.lines().iter().map(|line| line.parse::<f64>().unwrap() / 1024.0).collect();
+    let (count, most) = (sizes.len(), sizes[sizes.len() - 1]);
+    println!(
+        "\n{count} ranks with `ulimit -n 256` peak at {:.1} MiB each, and the planning rank at {most:.1} MiB.",
+        median(sizes)[0]
+    );
+}

@@ -1,0 +1,11 @@
+//! Runs `near.sh` on the emulated node of 2 x 20 cores.
+
+#[path = "../tests/it/support/mod.rs"]
+#[allow(unused)]
+mod support;
+
+fn main() {
+    let bed = support::guest_bed();
+    let status = bed.command(&support::in_guest("benches/near.sh", 3000)).status().unwrap();
+    assert!(status.success(), "{status}");
+}

@@ -1,0 +1,54 @@
+//! A stream of small kernels: the kind of load that MPS is for, with which `gpurun-test-gpu` measures it.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::compute::PTX;
+use crate::driver::context::Context;
+use crate::driver::cuda::Cuda;
+use crate::driver::{DriverError, Ordinal};
+use crate::sys::{command, list_dir, number_var, reason};
+
+const THREADS: u32 = 128;
+/// The kernels between two waits for the GPU.
+const BATCH: u32 = 16;
+const START_LIMIT: Duration = Duration::from_secs(120);
+
+/// Runs on this rank's GPU for `time`, from when all the node's ranks have signed in to `folder`.
+/// Returns a line with the UUID that gpurun planned, the one that CUDA has, and the kernels a second.
+pub fn small_kernels(folder: &Path, time: Duration) -> Result<String, DriverError> {
+    let number = |name| {
+        number_var(name)
+            .ok_or(DriverError::Other(format!("{name} names nothing; run this under gpurun")))
+    };
+    let (ordinal, rank, size) = (
+        Ordinal(number("GPURUN_DEVICE")? as u32),
+        number("GPURUN_LOCAL_RANK")?,
+        number("GPURUN_LOCAL_SIZE")?,
+    );
+    let cuda = Cuda::open(None)?;
+    let context = Context::open(&cuda, ordinal)?;
+    let kernel = context.load(PTX, c"scramble")?;
+    let values = context.allocate(THREADS as usize)?;
+    // SAFETY: the kernel takes two buffers, and each of its threads touches one word of each.
+    let launch = |_| unsafe { context.launch(&kernel, 1, THREADS, &[&values, &values]) };
+    let batch = || context.time(|| (0..BATCH).try_for_each(launch));
+    batch()?;
+
+    // Contexts take seconds to open, and a rank that began early would have the GPU to itself.
+    std::fs::write(folder.join(rank.to_string()), "")
+        .map_err(|error| DriverError::Other(reason(&error)))?;
+    let all_there = command::poll(START_LIMIT, || (list_dir(folder).len() >= size).then_some(()));
+    all_there
+        .ok_or(DriverError::Other(format!("the other ranks did not start in {START_LIMIT:?}")))?;
+    let (start, mut count) = (Instant::now(), 0.0);
+    while start.elapsed() < time {
+        batch()?;
+        count += f64::from(BATCH);
+    }
+    let (planned, rate) = (
+        crate::sys::var("GPURUN_GPU_UUID").unwrap_or_default(),
+        count / start.elapsed().as_secs_f64(),
+    );
+    Ok(format!("{planned} {} {rate:.0}\n", cuda.device(ordinal)?.uuid))
+}

@@ -1,0 +1,159 @@
+//! hwloc 2, loaded only when a topology is wanted. Linked in, it would cost every rank a third of
+//! its start, though only one rank of a node uses it.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong};
+use std::sync::OnceLock;
+
+use hwlocality_sys as raw;
+use libloading::Library;
+
+use crate::sys::process::Process;
+use crate::sys::{CpuSet, MAX_CPUS};
+
+/// Every hwloc 2 has this soname, and with it these structs.
+const LIBRARY: &str = "libhwloc.so.15";
+
+pub use raw::{
+    HWLOC_OBJ_CORE as CORE, HWLOC_OBJ_L3CACHE as L3, HWLOC_OBJ_NUMANODE as NUMA_NODE,
+    HWLOC_OBJ_PACKAGE as SOCKET, HWLOC_OBJ_PU as THREAD,
+};
+
+const BLACKLIST: c_ulong = 1;
+
+type Handle = raw::hwloc_topology_t;
+
+/// The functions that we call, with their types from `hwloc.h`.
+struct Calls {
+    init: unsafe extern "C" fn(*mut Handle) -> c_int,
+    set_flags: unsafe extern "C" fn(Handle, raw::hwloc_topology_flags_e) -> c_int,
+    /// Since hwloc 2.1.
+    set_components: Option<unsafe extern "C" fn(Handle, c_ulong, *const c_char) -> c_int>,
+    set_type_filter:
+        unsafe extern "C" fn(Handle, raw::hwloc_obj_type_t, raw::hwloc_type_filter_e) -> c_int,
+    load: unsafe extern "C" fn(Handle) -> c_int,
+    destroy: unsafe extern "C" fn(Handle),
+    type_depth: unsafe extern "C" fn(Handle, raw::hwloc_obj_type_t) -> c_int,
+    object: unsafe extern "C" fn(Handle, c_int, c_uint) -> raw::hwloc_obj_t,
+    next_bit: unsafe extern "C" fn(raw::hwloc_const_bitmap_t, c_int) -> c_int,
+}
+
+fn calls() -> Result<&'static Calls, String> {
+    static CALLS: OnceLock<Result<Calls, libloading::Error>> = OnceLock::new();
+    // SAFETY: hwloc's initialisers are harmless, the types are its header's, and it is never unloaded.
+    let open = || unsafe {
+        let library: &Library = Box::leak(Box::new(Library::new(LIBRARY)?));
+        Ok(Calls {
+            init: *library.get(b"hwloc_topology_init")?,
+            set_flags: *library.get(b"hwloc_topology_set_flags")?,
+            set_components: library.get(b"hwloc_topology_set_components").ok().map(|call| *call),
+            set_type_filter: *library.get(b"hwloc_topology_set_type_filter")?,
+            load: *library.get(b"hwloc_topology_load")?,
+            destroy: *library.get(b"hwloc_topology_destroy")?,
+            type_depth: *library.get(b"hwloc_get_type_depth")?,
+            object: *library.get(b"hwloc_get_obj_by_depth")?,
+            next_bit: *library.get(b"hwloc_bitmap_next")?,
+        })
+    };
+    let cure = "load your site's hwloc 2 module, or install gpurun from its tarball, which has one";
+    CALLS.get_or_init(open).as_ref().map_err(|error| format!("{error}; {cure}"))
+}
+
+/// Runs `load` with hwloc's plugins hidden, if the environment can be changed safely. They discover
+/// only I/O devices, and loading them costs more than everything else that hwloc does here.
+fn without_plugins<T>(load: impl FnOnce() -> T) -> T {
+    const NAME: &str = "HWLOC_PLUGINS_PATH";
+    if std::env::var_os(NAME).is_some() || Process::current().is_none_or(|me| me.threads > 1) {
+        return load();
+    }
+    // SAFETY: this is the process's only thread.
+    unsafe { std::env::set_var(NAME, "/nonexistent") };
+    let result = load();
+    // SAFETY: hwloc starts no thread.
+    unsafe { std::env::remove_var(NAME) };
+    result
+}
+
+/// This machine.
+pub struct Topology {
+    calls: &'static Calls,
+    handle: Handle,
+}
+
+/// A socket, a cache, a core or the like.
+#[derive(Clone, Copy)]
+pub struct Object<'a> {
+    calls: &'static Calls,
+    raw: &'a raw::hwloc_obj,
+}
+
+impl Topology {
+    /// Reads all online CPUs, also those outside our cpuset. The error has the cure.
+    pub fn load() -> Result<Topology, String> {
+        let (calls, mut handle) = (calls()?, std::ptr::null_mut());
+        let checked = |status: c_int| {
+            let cause = crate::sys::reason(&std::io::Error::last_os_error());
+            let cure = "check that /sys is mounted and no HWLOC_ variable is set wrongly";
+            if status == 0 { Ok(()) } else { Err(format!("{cause}; {cure}")) }
+        };
+        // SAFETY: it writes one pointer.
+        without_plugins(|| checked(unsafe { (calls.init)(&mut handle) }))?;
+        let topology = Topology { calls, handle };
+        // SAFETY: the handle is initialised, and not yet loaded.
+        unsafe {
+            checked((calls.set_flags)(handle, raw::HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED))?;
+            // This one would move to every CPU in turn, to learn nothing that Linux does not tell.
+            calls.set_components.map(|set| set(handle, BLACKLIST, c"x86".as_ptr()));
+            for cache in [raw::HWLOC_OBJ_L1CACHE, raw::HWLOC_OBJ_L1ICACHE, raw::HWLOC_OBJ_L2CACHE] {
+                checked((calls.set_type_filter)(handle, cache, raw::HWLOC_TYPE_FILTER_KEEP_NONE))?;
+            }
+            checked((calls.load)(handle))?;
+        }
+        Ok(topology)
+    }
+
+    /// The objects of a type that lies at one depth, in hwloc's order.
+    pub fn objects(&self, kind: raw::hwloc_obj_type_t) -> impl Iterator<Item = Object<'_>> {
+        let Topology { calls, handle } = *self;
+        // SAFETY: objects live as long as the topology. For an absent type or index the result is null.
+        let object = move |index| unsafe {
+            (calls.object)(handle, (calls.type_depth)(handle, kind), index).as_ref()
+        };
+        (0..).map_while(object).map(move |raw| Object { calls, raw })
+    }
+}
+
+impl Drop for Topology {
+    fn drop(&mut self) {
+        // SAFETY: no object outlives its borrow of the topology.
+        unsafe { (self.calls.destroy)(self.handle) }
+    }
+}
+
+impl Object<'_> {
+    /// The kernel's number for it.
+    pub fn os_index(self) -> Option<u32> {
+        Some(self.raw.os_index).filter(|&index| index != c_uint::MAX)
+    }
+
+    pub fn has_subtype(self, name: &CStr) -> bool {
+        // SAFETY: a subtype is null or a C string.
+        !self.raw.subtype.is_null() && unsafe { CStr::from_ptr(self.raw.subtype) } == name
+    }
+
+    pub fn cpus(self) -> CpuSet {
+        let set = self.raw.cpuset;
+        // SAFETY: the set belongs to the object, and is not null here.
+        let after =
+            |cpu: &c_int| (!set.is_null()).then(|| unsafe { (self.calls.next_bit)(set, *cpu) });
+        let cpus = std::iter::successors(Some(-1), after).skip(1);
+        cpus.map_while(|cpu| u32::try_from(cpu).ok().filter(|&cpu| cpu < MAX_CPUS)).collect()
+    }
+
+    /// hwloc's number for the object of a type that holds this one.
+    pub fn within(self, kind: raw::hwloc_obj_type_t) -> Option<u32> {
+        // SAFETY: a parent is null or an object of the same topology.
+        let mut ancestors =
+            std::iter::successors(Some(self.raw), |object| unsafe { object.parent.as_ref() });
+        ancestors.find(|object| object.ty == kind).map(|object| object.logical_index)
+    }
+}

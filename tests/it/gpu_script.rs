@@ -1,0 +1,46 @@
+//! `gpurun-test-gpu` itself, against the stand-ins. This shows that the script works, and nothing about a GPU.
+
+use crate::support::*;
+
+fn bed() -> Bed {
+    let cpu = gpurun::sys::affinity::cpus().unwrap().first().unwrap();
+    let mut bed =
+        Bed::with([0, 1].map(|i| Card { cpus: vec![cpu], busy: 80, ..card(i) }).into()).with_mps();
+    bed.change(|machine| machine.lists_contexts = true);
+    let (smi, script) = (repo("tests/standins/nvidia_smi.py"), repo("tests/test-gpu.sh"));
+    bed.sh(&format!("install {smi:?} bin/nvidia-smi; install {script:?} bin/gpurun-test-gpu")).ok();
+    bed
+}
+
+#[test]
+fn every_step_passes_on_a_sound_machine() {
+    let bed = bed();
+    let ran = bed.sh("gpurun-test-gpu 4 1").ok().prints(&[
+        DRIVER,
+        "2 x Stand-in GPU",
+        "4 of 4 ranks",
+        "time-sliced",
+        "with MPS",
+    ]);
+    assert_eq!(ran.stdout.matches("| ok ").count(), 9, "{ran}");
+    assert_eq!(bed.running(), []);
+}
+
+#[test]
+fn a_difference_fails_its_step_and_the_script() {
+    let mut bed = bed();
+    bed.change_on("smi", |machine| {
+        (machine.gpus[1].total_mib, machine.gpus[1].cpus) = (1, vec![999])
+    });
+    bed.change(|machine| machine.errors = [("cuInit".into(), 999)].into());
+    let ran = bed.sh("rm bin/*mps*; STANDIN_SMI_MACHINE=machine.smi gpurun-test-gpu 2 1").exits(1);
+    let ran = ran.prints(&[
+        "nvidia-smi has '81920 1'",
+        "links: gpurun has",
+        "cuInit",
+        "is not installed",
+    ]);
+    assert_eq!(ran.stdout.matches("| ok ").count(), 0, "{ran}");
+    bed.sh("rm -r lib; gpurun-test-gpu").exits(1).prints(&["There is no GPU to test"]);
+    bed.sh("gpurun-test-gpu many").exits(2);
+}

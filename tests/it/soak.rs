@@ -1,0 +1,276 @@
+//! Many launches, each with a fault or none, several at once. Every one must end in a correct
+//! placement or a clear error, in time, and leave nothing behind.
+//!
+//! `GPURUN_SOAK_LAUNCHES` says how many, and `GPURUN_SOAK_SEED` which.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use gpurun::sys::command::quote;
+use gpurun::sys::number_var;
+use proptest::prelude::*;
+use proptest::strategy::ValueTree;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+use crate::support::*;
+
+const GPUS: usize = 3;
+const LIMIT_SECONDS: u32 = 90;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Start {
+    Gpurun,
+    OpenMpi,
+    Mpich,
+    /// A launcher that ends no rank when another fails, as a plain srun does.
+    Careless,
+}
+
+/// What befalls one job. Rank 0 gets a head start, so that it plans.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Mishap {
+    None,
+    /// This rank is killed after so many milliseconds.
+    Killed(usize, u32),
+    /// This rank comes after the meeting's time limit.
+    Late(usize),
+}
+
+/// What is wrong with the node.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Trouble {
+    None,
+    NvmlHangs(&'static str),
+    GpuLost(usize),
+    StateFull,
+}
+
+#[derive(Clone, Debug)]
+struct Job {
+    start: Start,
+    ranks: usize,
+    options: &'static str,
+    mishap: Mishap,
+}
+
+#[derive(Clone, Debug)]
+struct Round {
+    trouble: Trouble,
+    jobs: Vec<Job>,
+}
+
+fn job() -> impl Strategy<Value = Job> {
+    let start = proptest::sample::select(
+        &[Start::Gpurun, Start::OpenMpi, Start::Mpich, Start::Careless][..],
+    );
+    let options =
+        proptest::sample::select(&["", "", "--gpu-mem 1G", "--mps", "--report=report"][..]);
+    (start, 2..9usize, options).prop_flat_map(|(start, ranks, options)| {
+        let mishap = prop_oneof![
+            3 => Just(Mishap::None),
+            2 => (0..90u32).prop_map(|time| Mishap::Killed(0, time)),
+            2 => (1..ranks, 0..60u32).prop_map(|(rank, time)| Mishap::Killed(rank, time)),
+            1 => (0..ranks).prop_map(Mishap::Late),
+        ];
+        mishap.prop_map(move |mishap| Job { start, ranks, options, mishap })
+    })
+}
+
+fn round() -> impl Strategy<Value = Round> {
+    let calls =
+        &["nvmlInit_v2", "nvmlDeviceGetCount_v2", "nvmlDeviceGetMemoryInfo_v2", "nvmlShutdown"][..];
+    let trouble = prop_oneof![
+        5 => Just(Trouble::None),
+        1 => proptest::sample::select(calls).prop_map(Trouble::NvmlHangs),
+        1 => (0..GPUS).prop_map(Trouble::GpuLost),
+        1 => Just(Trouble::StateFull),
+    ];
+    (trouble, proptest::collection::vec(job(), 1..4))
+        .prop_map(|(trouble, jobs)| Round { trouble, jobs })
+}
+
+/// What each rank runs. The program reports its rank, the GPU that CUDA gave it, and the planned one.
+const RANK: &str = r#"
+rank=${GPURUN_LAUNCH_RANK:-${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$PALS_LOCAL_RANKID}}}
+[ $rank = 0 ] || sleep 0.03
+[ $rank != "$LATE" ] || sleep 1.5
+[ $rank != "$VICTIM" ] || { (sleep $AFTER; kill -KILL $$) >/dev/null 2>&1 & }
+exec "$@" sh -c 'echo $(./device) $GPURUN_GPU_UUID; [ $GPURUN_RANK != "$VICTIM" ] || sleep 2'"#;
+
+impl Job {
+    fn script(&self, number: usize, trouble: Trouble) -> String {
+        let Job { ranks, options, .. } = self;
+        let mishap = match self.mishap {
+            Mishap::None => String::new(),
+            Mishap::Killed(rank, time) => format!("VICTIM={rank} AFTER=0.{time:03}"),
+            Mishap::Late(rank) => format!("LATE={rank}"),
+        };
+        let patience = if matches!(trouble, Trouble::NvmlHangs(_)) { "0.5" } else { "60" };
+        let gpurun = format!("gpurun --meet-timeout 1 --driver-timeout {patience} {options}");
+        let launch = match self.start {
+            Start::Gpurun if self.mishap == Mishap::None => {
+                format!("{gpurun} -n {ranks} --mpi none ./rank env")
+            }
+            // Under `gpurun -n` nothing of ours runs before the placement, where a mishap must start.
+            Start::Gpurun | Start::Careless => format!(
+                "bash -c 'for r in $(seq 0 {}); do PALS_APID=$$ PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE={ranks} ./rank {gpurun} & all+=\" $!\"; done; for p in $all; do wait $p || s=$?; done; exit ${{s:-0}}'",
+                ranks - 1
+            ),
+            Start::OpenMpi => format!("mpirun.openmpi -n {ranks} ./rank {gpurun}"),
+            Start::Mpich => format!("mpiexec.mpich -n {ranks} ./rank {gpurun}"),
+        };
+        // Open MPI's launchers race for one folder otherwise.
+        let own = format!("mkdir tmp{number}; TMPDIR=$PWD/tmp{number}");
+        format!(
+            "{{ {own} {mishap} timeout -k 5 {LIMIT_SECONDS} {launch} >out{number} 2>err{number}; echo $? >status{number}; }} &\n"
+        )
+    }
+
+    /// Checks how it ended, and names that.
+    fn judge(&self, ran: &Ran, trouble: Trouble) -> Result<&'static str, String> {
+        let demand =
+            |holds: bool, what: &str| if holds { Ok(()) } else { Err(format!("{what}\n{ran}")) };
+        demand(ran.status != 124 && !ran.stderr.contains("panicked"), "it hung or panicked")?;
+        let is_killed = matches!(self.mishap, Mishap::Killed(..));
+        let mut loads = BTreeMap::new();
+        let mut ranks = Vec::new();
+        // Launchers put notices on standard output too, and a dying job's CUDA may have no answer.
+        for words in ran.stdout.lines().map(|line| line.split(' ').collect::<Vec<_>>()) {
+            let [rank, found, "1", mps, planned] = words[..] else { continue };
+            demand(planned[4..] == *found, "a rank has another GPU than planned")?;
+            demand(
+                !matches!(trouble, Trouble::GpuLost(lost) if uuid(lost) == planned),
+                "a rank has the lost GPU",
+            )?;
+            demand(is_killed || (mps == "1") == (self.options == "--mps"), "MPS is not as asked")?;
+            *loads.entry(planned).or_insert(0usize) += 1;
+            ranks.push(rank);
+        }
+        let errors: Vec<&str> = ran
+            .messages()
+            .into_iter()
+            .filter(|line| {
+                line.contains("did not answer") || line.contains("ended before it could answer")
+            })
+            .collect();
+        if let Trouble::NvmlHangs(_) = trouble {
+            demand(ranks.is_empty() && ran.status != 0, "it ran without a driver")?;
+            return demand(is_killed || !errors.is_empty(), "it failed and did not say why")
+                .map(|()| "driver hang reported");
+        }
+        if is_killed {
+            demand(ran.status != 0, "a rank's death went unnoticed")?;
+            // The other launchers end the job themselves, and say so.
+            let is_explained = !errors.is_empty()
+                || ranks.len() + 1 >= self.ranks
+                || matches!(self.start, Start::OpenMpi | Start::Mpich);
+            demand(is_explained, "ranks ended in silence")?;
+            return Ok(if errors.is_empty() {
+                "killed; the launcher reports it"
+            } else {
+                "planner's death reported"
+            });
+        }
+        demand(ran.status == 0 && ranks.len() == self.ranks, "not every rank ran")?;
+        demand(
+            trouble != Trouble::StateFull || ran.stderr.contains("takes no claim"),
+            "the full folder went unmentioned",
+        )?;
+        if ran.stderr.contains("did not arrive") {
+            return Ok("placed, with absent ranks named");
+        }
+
+        let usable = GPUS - usize::from(matches!(trouble, Trouble::GpuLost(_)));
+        let is_even = loads.len() == usable.min(self.ranks)
+            && loads.values().all(|&load| load <= self.ranks.div_ceil(usable));
+        demand(is_even, "the ranks are not spread evenly").map(|()| "placed")
+    }
+}
+
+impl Round {
+    fn run(&self) -> Result<Vec<&'static str>, String> {
+        let mut bed = Bed::new(GPUS).with_mps();
+        bed.change(|machine| match self.trouble {
+            Trouble::NvmlHangs(call) => machine.hangs = vec![call.into()],
+            Trouble::GpuLost(gpu) => machine.gpus[gpu].lost = true,
+            Trouble::None | Trouble::StateFull => {}
+        });
+        bed.script("rank", RANK);
+        let fill = "mount -t tmpfs -o size=4k none state; head -c 4096 /dev/zero >state/.ballast";
+        let jobs: String = self
+            .jobs
+            .iter()
+            .enumerate()
+            .map(|(number, job)| job.script(number, self.trouble))
+            .collect();
+        // A /dev/shm of its own shows which MPS folders are this round's.
+        let script = format!(
+            "cp {} device; mkdir state shm; mount --bind shm /dev/shm; {}\n{jobs}wait",
+            device_program(),
+            if self.trouble == Trouble::StateFull { fill } else { "" }
+        );
+        bed.sh(&format!("unshare -m bash -c {}", quote(script)));
+        let judge = |(number, job): (usize, &Job)| {
+            let read = |name: &str| bed.read(&format!("{name}{number}"));
+            let ran = Ran {
+                status: read("status").trim().parse().unwrap(),
+                stdout: read("out"),
+                stderr: read("err"),
+            };
+            job.judge(&ran, self.trouble).map_err(|fault| format!("job {number}: {fault}"))
+        };
+        let outcomes = self.jobs.iter().enumerate().map(judge).collect::<Result<_, _>>()?;
+
+        let all_gone = gpurun::sys::command::poll(Duration::from_secs(20), || {
+            bed.running().is_empty().then_some(())
+        });
+        all_gone.ok_or_else(|| format!("these still run: {:?}", bed.running()))?;
+        bed.change(|machine| machine.hangs.clear());
+        // The claims of processes that have ended are removed by the next job, and its own by the next look.
+        let left = bed.sh("gpurun true && gpurun status >/dev/null && find state shm -mindepth 1 -name '*gpurun*' -o -name '*.json'").ok().stdout;
+        if left.is_empty() { Ok(outcomes) } else { Err(format!("these are left: {left}")) }
+    }
+}
+
+#[test]
+fn every_launch_ends_in_a_placement_or_a_clear_error() {
+    require!(root(), "root");
+    let seed = number_var("GPURUN_SOAK_SEED").unwrap_or(1) as u64;
+    let mut runner =
+        TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
+    let (mut rounds, mut left) = (Vec::new(), number_var("GPURUN_SOAK_LAUNCHES").unwrap_or(40));
+    while left > 0 {
+        let mut round = round().new_tree(&mut runner).unwrap().current();
+        round.jobs.truncate(left);
+        left -= round.jobs.len();
+        rounds.push(round);
+    }
+    let (queue, tally, start) =
+        (Mutex::new(rounds.into_iter()), Mutex::new(BTreeMap::new()), Instant::now());
+    let (next, faults) = (|| queue.lock().unwrap().next(), Mutex::new(Vec::new()));
+    // Rounds mostly wait, so several run at a time.
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                while let Some(round) = next() {
+                    match round.run() {
+                        Ok(outcomes) => outcomes.into_iter().for_each(|outcome| {
+                            *tally.lock().unwrap().entry(outcome).or_insert(0) += 1
+                        }),
+                        Err(fault) => faults.lock().unwrap().push(format!("{round:?}\n{fault}")),
+                    }
+                }
+            });
+        }
+    });
+    let _ = writeln!(
+        std::io::stderr(),
+        "soak with seed {seed}, in {:.0?}: {:?}",
+        start.elapsed(),
+        tally.lock().unwrap()
+    );
+    let faults = faults.into_inner().unwrap();
+    assert!(faults.is_empty(), "{} rounds failed:\n{}", faults.len(), faults.join("\n"));
+}

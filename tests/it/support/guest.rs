@@ -1,0 +1,18 @@
+//! A real kernel with 2 sockets of 20 cores under QEMU. GPU 0 is next to CPUs 0-19, and GPU 1 next to 20-39.
+
+use super::{Bed, Card, card, repo};
+
+/// Cards at the PCI addresses of the guest's. NVML's own idea of the locality is wrong, since sysfs outranks it.
+pub fn guest_bed() -> Bed {
+    Bed::with(vec![
+        Card { bus: 0x21, free_mib: 11264, cpus: vec![39], ..card(0) },
+        Card { bus: 0x31, free_mib: 27648, ..card(1) },
+    ])
+}
+
+/// The command that runs one of the repository's scripts in the guest.
+pub fn in_guest(script: &str, seconds: u32) -> String {
+    let variables = "LD_LIBRARY_PATH=$LD_LIBRARY_PATH STANDIN_MACHINE=$STANDIN_MACHINE $(env | grep ^OMPI_ | grep -v oversub)";
+    let [rig, cache, script] = ["tests/rigs/numa-guest.sh", "target/tools/guest", script].map(repo);
+    format!("{rig:?} --cache {cache:?} --timeout {seconds} -- env {variables} {script:?}")
+}
