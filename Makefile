@@ -43,7 +43,10 @@ demo:
 	cargo build --locked --features mpi --bin gpurun --example heat
 	@examples/demo.sh target/debug/gpurun target/debug/examples/heat
 
-test: $(TOOLS)/installed build
+# The tests install the release build. Much of that build uses one core, so the two go side by side.
+test: $(TOOLS)/installed
+	cargo fetch --locked
+	cargo build --locked --release -q & cargo test --locked --features mpi --no-run; status=$$?; wait $$! && exit $$status
 	cargo test --locked --features mpi
 
 soak: $(TOOLS)/installed

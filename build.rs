@@ -6,6 +6,8 @@ use std::process::Command;
 fn main() {
     // The number changes only if an old program could no longer use the library.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libgpurun.so.1");
+    // Keeps each module's code together, so that a rank touches fewer pages.
+    println!("cargo::rustc-link-arg-bins=-Wl,--sort-section=name");
     if has_static_unwinder() {
         // In place of libgcc_s.so, which every rank would have to find and load.
         println!(

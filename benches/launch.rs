@@ -75,13 +75,14 @@ fn main() {
     println!("| Comparison | First | Second | Ratio (95% interval) |\n|---|---|---|---|");
     let mut lines =
         ["gpurun", "mask", &floor, "mask-numactl"].map(|wrapper| mpich(40, wrapper)).to_vec();
-    lines.push("gpurun -n 40 --mpi mpich /bin/true".into());
+    lines.extend(["gpurun -n 40 --mpi mpich /bin/true".into(), mpich(40, "gpurun --gpu-mem 100M")]);
     let times = race(&bed, 201, &lines);
     show("`mpiexec.mpich -n 40 gpurun`, to the bash wrapper", &times[0], &times[1]);
     show("The same, to a static `exec` wrapper", &times[0], &times[2]);
     show("The same, to bash with `numactl`", &times[0], &times[3]);
     let slow = race(&bed, 31, &[mpich(40, "gpurun"), mpich(40, "mask-hwloc")]);
     show("The same, to bash with `hwloc-bind`", &slow[0], &slow[1]);
+    show("With an option, to the bash wrapper", &times[5], &times[1]);
     show("`gpurun -n 40`, to MPICH with the bash wrapper", &times[4], &times[1]);
     let open_mpi = [
         "gpurun -n 40 --mpi openmpi /bin/true",

@@ -112,7 +112,7 @@ pub enum Shell {
     Csh,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Debug, Default, PartialEq)]
 pub struct RunOptions {
     #[command(flatten)]
     pub launch: LaunchOptions,
@@ -128,7 +128,7 @@ pub struct RunOptions {
     pub common: Common,
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Output")]
 pub struct Common {
     /// Print the placement
@@ -213,17 +213,28 @@ fn run_definition() -> clap::Command {
     RunOptions::augment_args(command)
 }
 
+fn is_command(word: &str) -> bool {
+    <Subcommand as clap::Subcommand>::has_subcommand(word) || word == "help"
+}
+
+/// Whether the words are just a program, as in `srun gpurun ./solver`, which needs no parser.
+fn is_bare(words: &[OsString]) -> bool {
+    words
+        .first()
+        .map(|word| word.to_string_lossy())
+        .is_some_and(|word| !word.starts_with('-') && !is_command(&word))
+}
+
 /// Defining every command's options takes longer than all else that a rank does, so it is done
 /// only if a word may need them.
 fn definition_for(words: &[OsString]) -> clap::Command {
-    let needs_all = |word: &str| {
-        <Subcommand as clap::Subcommand>::has_subcommand(word)
-            || word == "help"
-            || HELP.contains(&word)
-    };
     let mut before_program =
         words.iter().take_while(|word| *word != "--").filter_map(|word| word.to_str());
-    if before_program.any(needs_all) { Cli::command() } else { run_definition() }
+    if before_program.any(|word| is_command(word) || HELP.contains(&word)) {
+        Cli::command()
+    } else {
+        run_definition()
+    }
 }
 
 /// Finds the mistakes in a run's options.
@@ -236,6 +247,17 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
     let launched = words.first().is_some_and(|word| word == LAUNCHED);
     if launched {
         words = words.into_iter().skip(1).map(argv::decode).collect();
+    }
+    if is_bare(&words) && !config::exists() {
+        let (options, has_flags, checks_only) = (RunOptions::default(), false, false);
+        return Ok(Invocation::Wrap(Box::new(Run {
+            options,
+            command: words,
+            words: Vec::new(),
+            has_flags,
+            launched,
+            checks_only,
+        })));
     }
     let mut definition = definition_for(&words);
     let mut split = Split::of(words, &definition)?;
@@ -299,5 +321,11 @@ mod tests {
     #[test]
     fn the_definition_is_consistent() {
         Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn a_run_without_options_has_the_parsers_defaults() {
+        let matches = run_definition().get_matches_from(["gpurun"]);
+        assert_eq!(RunOptions::from_arg_matches(&matches).unwrap(), RunOptions::default());
     }
 }

@@ -23,15 +23,25 @@ const PATHS: [&str; 3] = ["topology", "shim-from", "report"];
 /// Keys that may be given several times.
 const LISTS: [&str; 2] = ["launcher-arg", "set"];
 
-/// The options in the site's file, the user's and `--config`, as words that go before the flags.
-pub fn words(split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
+/// The site's file and the user's, each with whether it must exist.
+fn standing_files() -> impl Iterator<Item = (PathBuf, bool)> {
     let from_variable =
         |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let user_folder =
         from_variable("XDG_CONFIG_HOME").or_else(|| Some(from_variable("HOME")?.join(".config")));
     let site = from_variable("GPURUN_CONFIG")
         .map_or(("/etc/gpurun.toml".into(), false), |path| (path, true));
-    let user = user_folder.map(|folder| (folder.join("gpurun/config.toml"), false));
+    [site].into_iter().chain(user_folder.map(|folder| (folder.join("gpurun/config.toml"), false)))
+}
+
+/// Whether either of those may hold options.
+pub fn exists() -> bool {
+    standing_files()
+        .any(|(path, required)| path != Path::new("/dev/null") && (required || path.exists()))
+}
+
+/// The options in the site's file, the user's and `--config`, as words that go before the flags.
+pub fn words(split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
     let named = split
         .given
         .iter()
@@ -43,7 +53,7 @@ pub fn words(split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
     let drop_counts = |options: &mut Vec<(String, _)>| {
         options.retain(|(key, _)| key == "nodes" || !COUNTS.contains(&key.as_str()))
     };
-    for (path, required) in [site].into_iter().chain(user).chain(named) {
+    for (path, required) in standing_files().chain(named) {
         let layer = read(&path, required, top)
             .map_err(|cause| Fault::usage(format!("{}: {cause}", path.display())))?;
         if layer.iter().any(|(key, _)| key != "nodes" && COUNTS.contains(&key.as_str())) {

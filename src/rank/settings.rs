@@ -134,9 +134,36 @@ impl DriverSettings {
     }
 }
 
+/// What parsing no options gives, without the cost of defining them.
 impl Default for Settings {
     fn default() -> Settings {
-        Settings::parse(&[]).expect("every setting has a default")
+        Settings {
+            cores: None,
+            gpu_ids: None,
+            gpus_per_rank: None,
+            gpu_mem: None,
+            wait_for_gpu: None,
+            mps: MpsChoice::Off,
+            mps_threads: None,
+            mps_mem: None,
+            check: false,
+            report: None,
+            bind: BindChoice::Auto,
+            prefer: Prefer::default(),
+            membind: Membind::None,
+            expose: None,
+            ids: IdForm::Auto,
+            nic: false,
+            cpu_fallback: false,
+            mpi: None,
+            topology: None,
+            meet_timeout: Duration::from_secs(10),
+            driver: DriverSettings {
+                shim: ShimChoice::Auto,
+                shim_from: None,
+                driver_timeout: Duration::from_secs(120),
+            },
+        }
     }
 }
 

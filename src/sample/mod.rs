@@ -15,7 +15,6 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
 pub use recording::{
@@ -66,8 +65,11 @@ pub fn parse_name(path: &Path) -> Option<(u64, usize)> {
     Some((started.parse().ok()?, rest.split('-').next()?.parse().ok()?))
 }
 
-fn cpu_time(clock: ClockId) -> Duration {
-    clock_gettime(clock).try_into().unwrap_or_default()
+fn cpu_time(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes one timespec.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// Spaces out the turns of some work, so that it takes no more than a share of one core.
@@ -90,9 +92,9 @@ impl Pace {
 
     /// Does one turn, which is given the time since the last. The next is at least `gap` away.
     fn turn<T>(&mut self, gap: Duration, work: impl FnOnce(Span) -> T) -> T {
-        let (now, before) = (self.start.elapsed(), cpu_time(ClockId::ThreadCPUTime));
+        let (now, before) = (self.start.elapsed(), cpu_time(libc::CLOCK_THREAD_CPUTIME_ID));
         let result = work(Span { from: self.last.as_secs_f64(), to: now.as_secs_f64() });
-        let cost = cpu_time(ClockId::ThreadCPUTime).saturating_sub(before);
+        let cost = cpu_time(libc::CLOCK_THREAD_CPUTIME_ID).saturating_sub(before);
         // The first turn finds things out that later ones remember, so it says little of their cost.
         let earned = if self.last.is_zero() { gap } else { cost.div_f64(self.share) };
         (self.last, self.due) = (now, now + earned.max(gap));
@@ -112,7 +114,7 @@ impl Sampler {
         let recording = &mut self.recording;
         (recording.seconds, recording.finished) = (self.start.elapsed().as_secs_f64(), finished);
         (recording.gpus, recording.driver_fault) = self.gpus.so_far();
-        recording.sampler_cpu_s = cpu_time(ClockId::ProcessCPUTime).as_secs_f64();
+        recording.sampler_cpu_s = cpu_time(libc::CLOCK_PROCESS_CPUTIME_ID).as_secs_f64();
         let resident = sys::process::Process::current().map_or(0, |me| me.resident_bytes);
         recording.sampler_mib = recording.sampler_mib.max(resident as f64 / 1_048_576.0);
         sys::replace_file(&self.path, &serde_json::to_vec(recording)?)

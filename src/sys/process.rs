@@ -55,24 +55,24 @@ impl Process {
     }
 
     fn parse(stat: &str) -> Option<Process> {
-        let (pid, rest) = stat.split_once(" (")?;
+        let (pid, rest) = stat.split_once('(')?;
         // The name may hold spaces and brackets of its own.
-        let (name, rest) = rest.rsplit_once(") ")?;
-        let fields: Vec<&str> = rest.split(' ').collect();
-        let number = |at: usize| fields.get(at)?.parse::<u64>().ok();
+        let (name, rest) = rest.rsplit_once(')')?;
+        let (mut fields, mut words) = ([""; 22], rest.split_ascii_whitespace());
+        for field in &mut fields {
+            *field = words.next()?;
+        }
+        let number = |at: usize| fields[at].parse::<u64>().ok();
         let seconds = |own, children| {
-            Some(
-                (number(own)? + number(children)?) as f64
-                    / rustix::param::clock_ticks_per_second() as f64,
-            )
+            Some((number(own)? + number(children)?) as f64 / constant(libc::_SC_CLK_TCK) as f64)
         };
         let (user, system) = (seconds(11, 13)?, seconds(12, 14)?);
         Some(Process {
             is_blocked: fields[0] == "D",
             cpu_seconds: (user + system, system),
-            resident_bytes: number(21)? * rustix::param::page_size() as u64,
-            id: ProcessId { pid: pid.parse().ok()?, start: number(19)? },
-            parent: fields.get(1)?.parse().ok()?,
+            resident_bytes: number(21)? * constant(libc::_SC_PAGESIZE),
+            id: ProcessId { pid: pid.trim_end().parse().ok()?, start: number(19)? },
+            parent: fields[1].parse().ok()?,
             name: name.to_owned(),
             threads: fields[17].parse().ok()?,
             has_terminal: fields[4] != "0",
@@ -114,6 +114,11 @@ impl Process {
         let entry = format!("{name}={value}");
         Some(environment.split(|&byte| byte == 0).any(|item| item == entry.as_bytes()))
     }
+}
+
+fn constant(name: libc::c_int) -> u64 {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::sysconf(name) as u64 }
 }
 
 impl ProcessId {

@@ -32,6 +32,19 @@ fn the_variables_of_a_rank() {
 }
 
 #[test]
+fn set_reaches_the_placement_the_program_and_its_arguments() {
+    let ran = Bed::new(2).sh("gpurun -n 1 --set CUDA_VISIBLE_DEVICES=1 --set 'A=x y' sh -c 'echo $GPURUN_GPU $A {gpurun:A}'");
+    assert_eq!(ran.silent().stdout, "1 x y x y\n");
+    Bed::new(1).sh("gpurun --set 1A=x true").refuses(2, &["1A=x", "BATCH=32"]);
+}
+
+#[test]
+fn closed_streams_are_not_taken_by_gpuruns_own_files() {
+    let bed = Bed::new(2);
+    bed.sh("gpurun -v -n 2 --mpi none --report touch ran <&- >&- 2>&-; ls ran gpurun-report/report.html").ok();
+}
+
+#[test]
 fn options_end_at_the_program_and_only_the_exact_placeholder_is_replaced() {
     let ran = Bed::reference()
         .sh("gpurun --expose all echo -n4 -v cuda:{gpurun:device} '{device}' '{gpurun:x}' -- topo");

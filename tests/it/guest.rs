@@ -21,7 +21,7 @@ static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
         machine.gpus =
             vec![Card { cpus: (20..40).collect(), ..card(0) }, Card { numa: Some(0), ..card(1) }]
     });
-    let ran = bed.sh(&in_guest("tests/programs/in-guest.sh", 390)).ok();
+    let ran = bed.sh(&in_guest("tests/programs/in-guest.sh", 690)).ok();
     let case = |text: &str| {
         let (name, rest) = text.split_once('\n').unwrap();
         let mut case = Case::default();
@@ -40,12 +40,9 @@ static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
 });
 
 fn guest_kernel() -> Option<()> {
-    static FOUND: LazyLock<bool> = LazyLock::new(|| {
-        let shown =
-            std::process::Command::new("apt-cache").args(["show", "linux-image-amd64"]).output();
-        shown.is_ok_and(|output| output.status.success())
-    });
-    FOUND.then_some(())
+    let shown =
+        std::process::Command::new("apt-cache").args(["show", "linux-image-amd64"]).output();
+    shown.is_ok_and(|output| output.status.success()).then_some(())
 }
 
 /// A case's ranks as `GPU:CPUS`, once its only message has been found to hold `parts`.
@@ -64,24 +61,31 @@ fn policies(name: &str) -> Vec<&'static str> {
     CASES[name].ranks.iter().map(|(.., policy)| policy.as_str()).collect()
 }
 
+/// One test, because several would each hold one of the harness's threads while the guest runs.
 #[test]
-fn forty_ranks_each_get_a_core_next_to_their_gpu_under_every_launcher() {
+fn every_case() {
     require!(guest_kernel(), "a Debian kernel package for x86-64");
+    forty_ranks_each_get_a_core_next_to_their_gpu_under_every_launcher();
+    one_process_gets_the_freest_gpu_and_its_cpus();
+    memory_is_bound_only_on_request_and_only_where_allowed();
+    no_rank_leaves_a_cpuset();
+    threads_get_cores_or_a_warning_with_the_cure();
+    a_launchers_binding_stands_unless_told_otherwise();
+    where_sysfs_has_no_locality_nvml_gives_it();
+}
+
+fn forty_ranks_each_get_a_core_next_to_their_gpu_under_every_launcher() {
     let expected: Vec<String> = (0..40).map(|cpu| format!("{}:{cpu}", cpu / 20)).collect();
     for name in ["launch", "openmpi", "by-core", "mpich"] {
         assert_eq!(seats(name, &[]), expected, "{name}");
     }
 }
 
-#[test]
 fn one_process_gets_the_freest_gpu_and_its_cpus() {
-    require!(guest_kernel(), "a Debian kernel package for x86-64");
     assert_eq!(seats("alone", &[]), ["1:20-39"]);
 }
 
-#[test]
 fn memory_is_bound_only_on_request_and_only_where_allowed() {
-    require!(guest_kernel(), "a Debian kernel package for x86-64");
     assert_eq!(policies("alone"), ["default"]);
     assert_eq!(policies("strict"), ["bind:0", "bind:1"]);
     assert_eq!(policies("preferred"), ["prefer:0", "prefer:1"]);
@@ -89,23 +93,17 @@ fn memory_is_bound_only_on_request_and_only_where_allowed() {
     assert_eq!(policies("no-memory"), ["default"]);
 }
 
-#[test]
 fn no_rank_leaves_a_cpuset() {
-    require!(guest_kernel(), "a Debian kernel package for x86-64");
     assert_eq!(seats("cpuset", &[]), ["0:4", "0:5", "0:6", "0:7", "1:30", "1:31", "1:32", "1:33"]);
     assert_eq!(seats("far", &["1 rank on CPUs far"]), ["0:0-3", "1:4-7"]);
 }
 
-#[test]
 fn threads_get_cores_or_a_warning_with_the_cure() {
-    require!(guest_kernel(), "a Debian kernel package for x86-64");
     assert_eq!(seats("threads", &[]), ["0:0-19", "1:20-39"]);
     assert_eq!(seats("pinned-threads", &["16 threads on 1 CPU", "--bind deal"]), ["0:0", "1:1"]);
 }
 
-#[test]
 fn a_launchers_binding_stands_unless_told_otherwise() {
-    require!(guest_kernel(), "a Debian kernel package for x86-64");
     assert_eq!(
         seats("one-socket", &["2 ranks on CPUs far", "gpurun -n", "--bind deal"]),
         ["0:0", "0:1", "1:2", "1:3"]
@@ -115,8 +113,6 @@ fn a_launchers_binding_stands_unless_told_otherwise() {
     assert_eq!(seats("unbound", &[]), ["0:0-39", "1:0-39"]);
 }
 
-#[test]
 fn where_sysfs_has_no_locality_nvml_gives_it() {
-    require!(guest_kernel(), "a Debian kernel package for x86-64");
     assert_eq!(seats("nvml-locality", &[]), ["0:20-39", "1:0-19"]);
 }

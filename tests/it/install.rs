@@ -132,6 +132,12 @@ fn man_pages_and_completions_have_every_option() {
 }
 
 #[test]
+fn the_command_loads_only_libc() {
+    let needed = gpurun::sys::elf::Linking::read(&prefix().join("bin/gpurun")).unwrap().needed;
+    assert!(needed.iter().all(|name| name == "libc.so.6" || name.starts_with("ld-")), "{needed:?}");
+}
+
+#[test]
 fn uninstall_removes_what_was_installed_and_nothing_else() {
     let bed = Bed::new(0);
     bed.write("a prefix/bin/other", "");
@@ -183,6 +189,7 @@ fn the_tarball_runs_elsewhere_without_the_systems_hwloc() {
         bed.path("")
     ));
     runs_the_main_job(&bed, "unpacked/bin");
+    bed.sh("PATH=/usr/bin:/bin unpacked/bin/gpurun-test-gpu 1 1").prints(&["1 of 1 ranks"]);
     require!(root(), "root");
     let hide = "mount --bind /dev/null $(realpath $(pkg-config --variable=libdir hwloc)/libhwloc.so.15); bin/gpurun true 2>&1 | grep -q libhwloc.*tarball";
     let uses = "unpacked/bin/gpurun printenv GPURUN_GPU && PYTHONPATH=unpacked/lib/python python3 -c \"import gpurun; print(gpurun.device())\"";

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rustix::fs::Access;
+use rustix::fs::{Access, RawDir};
 
 use crate::driver::PciAddress;
 use crate::node::link::PciRoute;
@@ -64,13 +64,15 @@ fn is_nvidia(folder: &Path, class: &str) -> bool {
 
 /// `/dev/nvidia0` and its kind.
 pub fn gpu_files() -> Vec<std::path::PathBuf> {
-    let is_gpu =
-        |name: &str| name.strip_prefix("nvidia").is_some_and(|minor| minor.parse::<u32>().is_ok());
-    let entries = std::fs::read_dir("/dev").into_iter().flatten().flatten();
-    let mut files: Vec<_> = entries
-        .filter(|entry| entry.file_name().to_str().is_some_and(is_gpu))
-        .map(|entry| entry.path())
-        .collect();
+    // Every rank lists /dev, so this allocates nothing for its hundreds of other entries.
+    let Ok(dev) = std::fs::File::open("/dev") else { return Vec::new() };
+    let (mut buffer, mut files) = ([std::mem::MaybeUninit::uninit(); 4096], Vec::new());
+    let mut entries = RawDir::new(dev, &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        let minor = entry.file_name().to_bytes().strip_prefix(b"nvidia");
+        let minor = minor.and_then(|digits| std::str::from_utf8(digits).ok()?.parse::<u32>().ok());
+        files.extend(minor.map(|minor| format!("/dev/nvidia{minor}").into()));
+    }
     files.sort();
     files
 }

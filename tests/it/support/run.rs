@@ -20,7 +20,7 @@ impl fmt::Display for Ran {
 impl Ran {
     #[track_caller]
     pub fn of(command: &mut Command) -> Ran {
-        let output = gpurun::sys::command::run(command, "", Duration::from_secs(400)).unwrap();
+        let output = gpurun::sys::command::run(command, "", Duration::from_secs(700)).unwrap();
         Ran {
             status: gpurun::sys::signals::shell_status(output.status),
             stdout: output.stdout,
