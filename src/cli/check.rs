@@ -7,7 +7,8 @@ use std::process::Stdio;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::args::{Common, Run};
+use super::args::Common;
+use super::invocation::Run;
 use super::output;
 use super::show::plan::brief;
 use super::show::{columns, known, titles};

@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 
 use serde_json::json;
 
-use super::args::{LAUNCHED, Run};
+use super::invocation::{LAUNCHED, Run};
 use super::{check, output, plan, show};
 use crate::fault::Fault;
 use crate::launch::{self, Launch, MpiChoice, Subject, argv, local};

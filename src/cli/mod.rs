@@ -5,6 +5,7 @@ mod args;
 mod check;
 mod config;
 mod doctor;
+mod invocation;
 mod launch;
 mod manuals;
 mod output;
@@ -26,7 +27,8 @@ use crate::driver::{DriverError, helper};
 use crate::fault::Fault;
 use crate::rank::Identity;
 use crate::{mps, sample};
-use args::{Invocation, Tool};
+use args::Tool;
+use invocation::Invocation;
 
 /// Runs the command, and returns its exit status unless it became the program.
 pub fn main() -> u8 {
@@ -67,7 +69,7 @@ fn play(role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
 
 fn dispatch(words: Vec<OsString>) -> Result<u8, Fault> {
     let identity = Identity::detect();
-    match args::parse(words, &identity) {
+    match invocation::parse(words, &identity) {
         Ok(Invocation::Help(text)) => output::out(&text).map(|()| 0),
         Ok(Invocation::Launch(run)) => launch::run(&run),
         Ok(Invocation::Wrap(run)) => Ok(wrap::run(&identity, &run)),

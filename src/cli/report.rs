@@ -7,6 +7,7 @@ use super::args::Common;
 use super::{output, show};
 use crate::fault::Fault;
 use crate::report::{self, Report, Run};
+use crate::sample;
 use crate::sys::command::quote;
 use crate::sys::signals::Signals;
 use crate::sys::{reason, replace_file};
@@ -14,11 +15,8 @@ use crate::units::counted;
 
 pub fn run(common: &Common, words: &[OsString]) -> Result<u8, Fault> {
     let mut paths: Vec<PathBuf> = words.iter().map(PathBuf::from).collect();
-    if let Some(option) = words.iter().find(|word| word.as_encoded_bytes().starts_with(b"--")) {
-        return Err(Fault::usage(format!("{} must come before the folder", quote(option))));
-    }
     if paths.is_empty() {
-        paths.push(crate::sample::default_folder());
+        paths = sample::default_folders();
     }
     let run = Run::newest(&paths)?;
     let report = Report::of(&run);

@@ -1,6 +1,7 @@
 //! Prints what one rank has to say for its node.
 
-use super::args::{Common, Run};
+use super::args::Common;
+use super::invocation::Run;
 use super::{check, output, show};
 use crate::rank::{Identity, Notice, Planned};
 use crate::sys::command::quote;

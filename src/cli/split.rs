@@ -72,7 +72,10 @@ impl Split {
                 definition = subcommand;
             } else {
                 split.command.push(word);
-                break;
+                // Its words are folders, not a program with options of its own.
+                if split.subcommand.as_deref() != Some("report") {
+                    break;
+                }
             }
         }
         split.command.extend(words);

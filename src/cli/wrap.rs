@@ -7,7 +7,8 @@ use std::process::Command;
 
 use serde_json::json;
 
-use super::args::{Run, RunOptions};
+use super::args::RunOptions;
+use super::invocation::Run;
 use super::speaker::Speaker;
 use super::variables::{Assignment, substitute};
 use super::{check, output, report};

@@ -33,6 +33,7 @@ pub const SAMPLER: &str = "sampler";
 /// The folder within a report's that holds the recordings.
 pub const NODES: &str = "nodes";
 
+const FOLDER: &str = "gpurun-report";
 const TICK: Duration = Duration::from_millis(250);
 
 /// What a sampler is to record.
@@ -49,7 +50,16 @@ pub struct Order {
 /// Where a report goes unless the user names a folder.
 pub fn default_folder() -> PathBuf {
     let job = sys::var("SLURM_JOB_ID").map_or(String::new(), |id| format!("-{id}"));
-    format!("gpurun-report{job}").into()
+    format!("{FOLDER}{job}").into()
+}
+
+/// The folders here that runs with no folder named have written, or else the one that this would.
+pub fn default_folders() -> Vec<PathBuf> {
+    let names = sys::list_dir(".").into_iter().map(|path| sys::file_name(&path));
+    let mut found: Vec<PathBuf> =
+        names.filter(|name| name.starts_with(FOLDER)).map(PathBuf::from).collect();
+    found.retain(|folder| !sys::list_dir(folder.join(NODES)).is_empty());
+    if found.is_empty() { vec![default_folder()] } else { found }
 }
 
 /// How often a recording of some length is saved. A job that is killed outright loses this much.

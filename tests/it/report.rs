@@ -101,11 +101,7 @@ fn a_slurm_job_has_one_verdict_for_its_nodes_and_device_views_and_survives_being
         "-N 2 -n 2 --gres=gpu:1",
         "(sleep 5; scancel $SLURM_JOB_ID) & gpurun -n 2 --report load sleep 100",
     );
-    cluster.sh("gpurun report gpurun-report-*").ok().prints(&[
-        "2 ranks on 2 GPUs",
-        "0 of n1",
-        "0 of n2",
-    ]);
+    cluster.sh("gpurun report").ok().prints(&["2 ranks on 2 GPUs", "0 of n1", "0 of n2"]);
 }
 
 /// The recordings of a run on two nodes, as format 1 has them.
@@ -134,7 +130,7 @@ fn the_newest_run_is_reported_and_what_is_missing_is_named() {
     bed.sh("mkdir other; mv out/nodes/*rank1* other; gpurun report out")
         .ok()
         .prints(&["no recording of rank 1"]);
-    assert_eq!(bed.sh("gpurun report --json out other").json()["complete"], true);
+    assert_eq!(bed.sh("gpurun report out --json other").json()["complete"], true);
     bed.sh("f=$(cd other; echo *); head -c 300 other/$f >out/nodes/$f; gpurun report out")
         .ok()
         .prints(&["rank1-n2", "not a recording"]);
@@ -147,7 +143,7 @@ fn the_newest_run_is_reported_and_what_is_missing_is_named() {
 
     bed.sh("gpurun report absent").refuses(2, &["absent does not exist"]);
     bed.sh("gpurun report bin").refuses(2, &["holds no recording"]);
-    bed.sh("gpurun report out --json").refuses(2, &["--json must come before"]);
+
     bed.sh(r#"echo '{"format": 2}' >new.json; gpurun report new.json"#)
         .refuses(2, &["format 2", "newer"]);
 }

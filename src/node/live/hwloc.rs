@@ -1,5 +1,5 @@
-//! hwloc 2, loaded only when a topology is wanted. Linked in, it would cost every rank a third of
-//! its start, though only one rank of a node uses it.
+//! hwloc 2, loaded only when a topology is wanted. Linked in, it and its own libraries would slow
+//! the start of every rank, though only one rank of a node uses it.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong};
 use std::sync::OnceLock;
