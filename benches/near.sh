@@ -32,6 +32,9 @@ SelectTypeParameters=CR_Core
 NodeName=localhost NodeAddr=127.0.0.1 Sockets=2 CoresPerSocket=20 ThreadsPerCore=1
 PartitionName=all Nodes=ALL Default=YES State=UP
 END
+    # Version 2 would need systemd, and no cgroup is used.
+    echo CgroupPlugin=cgroup/v1 >cgroup.conf
+    mkdir spool
     # Slurm looks its addresses up in a way that needs one besides 127.0.0.1.
     ip addr add 127.0.0.2/8 dev lo
     mungekey --create --keyfile munge.key
