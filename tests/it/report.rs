@@ -64,6 +64,14 @@ fn the_samplers_failure_does_not_harm_the_job() {
 }
 
 #[test]
+fn a_sampler_that_hangs_is_ended_with_the_job() {
+    let bed = bed();
+    bed.script("stops", &format!("{SAMPLER}; kill -STOP $(sampler) && echo ran"));
+    bed.sh("timeout 60 gpurun --report ./stops").ok().prints(&["ran"]);
+    assert_eq!(bed.running(), []);
+}
+
+#[test]
 fn a_gpu_that_is_lost_in_the_run_is_named() {
     let bed = bed();
     bed.change_on("lost", |machine| machine.gpus[0].lost = true);

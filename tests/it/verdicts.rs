@@ -170,6 +170,16 @@ fn polling_in_mpi_is_not_work() {
 }
 
 #[test]
+fn where_the_kernel_hides_polling_a_verdict_on_the_cpu_says_that_it_is_unsure() {
+    let bed = bed(vec![busy(3)]).alone();
+    let strict = compiled("without_perf.c", "without-perf", &["cc"]);
+    let ran = bed.sh(&format!("{strict} gpurun --report load spin {TIME}")).ok();
+    let words = ["verdict: one CPU thread is the limit", "could not be told from work"];
+    assert!(words.iter().all(|word| ran.stderr.contains(word)), "{ran}");
+    assert!(bed.read_json("gpurun-report/report.json")["ranks"][0]["in_mpi_share"].is_null());
+}
+
+#[test]
 fn waiting_for_a_disk() {
     let bed = bed(vec![busy(8)]).alone();
     let is_on_disk = rustix::fs::statfs(bed.path("")).unwrap().f_type != libc::TMPFS_MAGIC;
