@@ -29,9 +29,14 @@ ProctrackType=proctrack/pgid
 TaskPlugin=task/affinity
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core
-NodeName=localhost NodeAddr=127.0.0.1 Sockets=2 CoresPerSocket=20 ThreadsPerCore=1
+GresTypes=gpu
+NodeName=localhost NodeAddr=127.0.0.1 Sockets=2 CoresPerSocket=20 ThreadsPerCore=1 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES State=UP
 END
+    for gpu in 0 1; do
+        mknod -m 666 "/dev/nvidia$gpu" c 60 "$gpu"
+        echo "Name=gpu File=/dev/nvidia$gpu Cores=$((20 * gpu))-$((20 * gpu + 19))"
+    done >gres.conf
     # Version 2 would need systemd, and no cgroup is used.
     echo CgroupPlugin=cgroup/v1 >cgroup.conf
     mkdir spool
@@ -60,5 +65,5 @@ row mpiexec.mpich -n 40 -bind-to core
 # shellcheck disable=SC2016
 echo "| \`gpurun -n 40\` | $(near '$2' gpurun -n 40) | | |"
 start_slurm >&2
-row srun -n 40
-row srun -n 40 -m block:block
+row srun --gres=gpu:2 -n 40
+row srun --gres=gpu:2 -n 40 -m block:block
