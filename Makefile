@@ -43,10 +43,10 @@ demo:
 	cargo build --locked --features mpi --bin gpurun --example heat
 	@examples/demo.sh target/debug/gpurun target/debug/examples/heat
 
-# The tests install the release build. Much of that build uses one core, so the two go side by side.
+# The tests install the release build. It ends on one core, so it has priority, and the other build fills the rest.
 test: $(TOOLS)/installed
 	cargo fetch --locked
-	cargo build --locked --release -q & cargo test --locked --features mpi --no-run; status=$$?; wait $$! && exit $$status
+	cargo build --locked --release -q & nice -n 19 cargo test --locked --features mpi --no-run; status=$$?; wait $$! && exit $$status
 	cargo test --locked --features mpi
 
 soak: $(TOOLS)/installed
