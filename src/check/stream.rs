@@ -7,7 +7,7 @@ use super::compute::PTX;
 use crate::driver::context::Context;
 use crate::driver::cuda::Cuda;
 use crate::driver::{DriverError, Ordinal};
-use crate::sys::{command, list_dir, number_var, reason};
+use crate::sys::{command, list_dir, number_var, reason, var};
 
 const THREADS: u32 = 128;
 /// The kernels between two waits for the GPU.
@@ -46,9 +46,7 @@ pub fn small_kernels(folder: &Path, time: Duration) -> Result<String, DriverErro
         batch()?;
         count += f64::from(BATCH);
     }
-    let (planned, rate) = (
-        crate::sys::var("GPURUN_GPU_UUID").unwrap_or_default(),
-        count / start.elapsed().as_secs_f64(),
-    );
+    let (planned, rate) =
+        (var("GPURUN_GPU_UUID").unwrap_or_default(), count / start.elapsed().as_secs_f64());
     Ok(format!("{planned} {} {rate:.0}\n", cuda.device(ordinal)?.uuid))
 }

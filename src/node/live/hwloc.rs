@@ -2,7 +2,6 @@
 //! the start of every rank, though only one rank of a node uses it.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong};
-use std::sync::OnceLock;
 
 use hwlocality_sys as raw;
 use libloading::Library;
@@ -37,8 +36,7 @@ struct Calls {
     next_bit: unsafe extern "C" fn(raw::hwloc_const_bitmap_t, c_int) -> c_int,
 }
 
-fn calls() -> Result<&'static Calls, String> {
-    static CALLS: OnceLock<Result<Calls, libloading::Error>> = OnceLock::new();
+fn calls() -> Result<Calls, String> {
     // SAFETY: hwloc's initialisers are harmless, the types are its header's, and it is never unloaded.
     let open = || unsafe {
         let library: &Library = Box::leak(Box::new(Library::new(LIBRARY)?));
@@ -55,7 +53,7 @@ fn calls() -> Result<&'static Calls, String> {
         })
     };
     let cure = "load your site's hwloc 2 module, or install gpurun from its tarball, which has one";
-    CALLS.get_or_init(open).as_ref().map_err(|error| format!("{error}; {cure}"))
+    open().map_err(|error: libloading::Error| format!("{error}; {cure}"))
 }
 
 /// Runs `load` with hwloc's plugins hidden, if the environment can be changed safely. They discover
@@ -75,14 +73,14 @@ fn without_plugins<T>(load: impl FnOnce() -> T) -> T {
 
 /// This machine.
 pub struct Topology {
-    calls: &'static Calls,
+    calls: Calls,
     handle: Handle,
 }
 
 /// A socket, a cache, a core or the like.
 #[derive(Clone, Copy)]
 pub struct Object<'a> {
-    calls: &'static Calls,
+    calls: &'a Calls,
     raw: &'a raw::hwloc_obj,
 }
 
@@ -98,6 +96,7 @@ impl Topology {
         // SAFETY: it writes one pointer.
         without_plugins(|| checked(unsafe { (calls.init)(&mut handle) }))?;
         let topology = Topology { calls, handle };
+        let calls = &topology.calls;
         // SAFETY: the handle is initialised, and not yet loaded.
         unsafe {
             checked((calls.set_flags)(handle, raw::HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED))?;
@@ -113,7 +112,7 @@ impl Topology {
 
     /// The objects of a type that lies at one depth, in hwloc's order.
     pub fn objects(&self, kind: raw::hwloc_obj_type_t) -> impl Iterator<Item = Object<'_>> {
-        let Topology { calls, handle } = *self;
+        let (calls, handle) = (&self.calls, self.handle);
         // SAFETY: objects live as long as the topology. For an absent type or index the result is null.
         let object = move |index| unsafe {
             (calls.object)(handle, (calls.type_depth)(handle, kind), index).as_ref()
