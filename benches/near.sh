@@ -2,11 +2,7 @@
 # Counts the ranks that land next to their GPU, of 40, under each launcher and way of choosing.
 # Runs inside the NUMA guest, where GPU 0 is next to CPUs 0-19 and GPU 1 next to 20-39.
 set -u
-cp bin/gpurun "$TMPDIR/"
-export PATH=$TMPDIR:$PATH GPURUN_STATE_DIR=$TMPDIR/state GPURUN_CONFIG=$TMPDIR/slow.toml
 cd "$TMPDIR" || exit
-# Forty emulated CPUs share a few real ones.
-echo 'meet-timeout = 200' >"$GPURUN_CONFIG"
 cat >rank <<'END'
 #!/bin/sh
 while read -r key value; do [ "$key" = Cpus_allowed_list: ] && cpus=$value; done </proc/self/status

@@ -9,10 +9,6 @@ read -r _ policy _ </proc/self/numa_maps
 echo "$GPURUN_GPU $cpus $policy"
 END
 chmod +x "$TMPDIR/rank"
-cp bin/gpurun "$TMPDIR/"
-export PATH=$TMPDIR:$PATH GPURUN_STATE_DIR=$TMPDIR/state GPURUN_CONFIG=$TMPDIR/slow.toml
-# Forty emulated CPUs share a few real ones.
-echo 'meet-timeout = 200' >"$GPURUN_CONFIG"
 
 try() {
     echo "## $1"

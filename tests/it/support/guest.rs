@@ -13,6 +13,8 @@ pub fn guest_bed() -> Bed {
 /// The command that runs one of the repository's scripts in the guest.
 pub fn in_guest(script: &str, seconds: u32) -> String {
     let variables = "LD_LIBRARY_PATH=$LD_LIBRARY_PATH STANDIN_MACHINE=$STANDIN_MACHINE $(env | grep ^OMPI_ | grep -v oversub)";
-    let [rig, cache, script] = ["tests/rigs/numa-guest.sh", "target/tools/guest", script].map(repo);
-    format!("{rig:?} --cache {cache:?} --timeout {seconds} -- env {variables} {script:?}")
+    let [rig, cache, setup, script] =
+        ["tests/rigs/numa-guest.sh", "target/tools/guest", "tests/rigs/with-gpurun.sh", script]
+            .map(repo);
+    format!("{rig:?} --cache {cache:?} --timeout {seconds} -- env {variables} {setup:?} {script:?}")
 }
