@@ -76,6 +76,9 @@ fn main() {
     let mut lines =
         ["gpurun", "mask", &floor, "mask-numactl"].map(|wrapper| mpich(40, wrapper)).to_vec();
     lines.extend(["gpurun -n 40 --mpi mpich /bin/true".into(), mpich(40, "gpurun --gpu-mem 100M")]);
+    bed.write("gpurun.toml", "gpu-mem = \"100M\"\n");
+    let config = format!("-genv GPURUN_CONFIG {} gpurun", bed.path("gpurun.toml").display());
+    lines.push(mpich(40, &config));
     let times = race(&bed, 201, &lines);
     show("`mpiexec.mpich -n 40 gpurun`, to the bash wrapper", &times[0], &times[1]);
     show("The same, to a static `exec` wrapper", &times[0], &times[2]);
@@ -83,6 +86,7 @@ fn main() {
     let slow = race(&bed, 31, &[mpich(40, "gpurun"), mpich(40, "mask-hwloc")]);
     show("The same, to bash with `hwloc-bind`", &slow[0], &slow[1]);
     show("With an option, to the bash wrapper", &times[5], &times[1]);
+    show("With a configuration file, to the bash wrapper", &times[6], &times[1]);
     show("`gpurun -n 40`, to MPICH with the bash wrapper", &times[4], &times[1]);
     let open_mpi = [
         "gpurun -n 40 --mpi openmpi /bin/true",
