@@ -49,6 +49,11 @@ impl Process {
         Process::parse(&super::read_value(format!("/proc/{pid}/task/{thread}/stat"))?)
     }
 
+    /// Every process that we may see.
+    pub fn all() -> impl Iterator<Item = Process> {
+        super::list_numbers("/proc").into_iter().filter_map(Process::read)
+    }
+
     /// The calling process.
     pub fn current() -> Option<Process> {
         Process::parse(&super::read_value("/proc/self/stat")?)
@@ -100,6 +105,25 @@ impl Process {
     pub fn command_line(&self) -> String {
         let text = super::read_value(format!("/proc/{}/cmdline", self.id.pid)).unwrap_or_default();
         text.replace('\0', " ").trim_end().to_owned()
+    }
+
+    /// Whether gpurun started it for some work of its own. Ranks are started by gpurun's path
+    /// instead of the bare name.
+    pub fn is_companion(&self) -> bool {
+        self.command_line().starts_with("gpurun --internal=")
+    }
+
+    /// Whether it is a companion or a signal witness, and so none of the user's programs.
+    pub fn is_helper(&self) -> bool {
+        self.is_companion() || self.command_line().starts_with(super::relay::WITNESS)
+    }
+
+    /// Whether it ignores a signal.
+    pub fn ignores(&self, signal: libc::c_int) -> bool {
+        let status = super::read_value(format!("/proc/{}/status", self.id.pid)).unwrap_or_default();
+        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+        let mask = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+        mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
     }
 
     /// The name of the user that it runs as.

@@ -84,7 +84,7 @@ fn runs_that_fail_or_hang_are_recorded_and_the_rest_go_on() {
         "X=mute: nothing in its output",
         "Best: X=works",
     ]);
-    eventually("all has ended", 10, || bed.running().is_empty());
+    bed.nothing_runs_within(10);
     // The second sweep keeps the first one's results.
     let ran = bed.sh("gpurun tune --gpu-mem 1T --vary X=a,b ./solver").exits(1);
     ran.prints(&["exit status 125: ", "1024 GiB", "gpurun-tune-2/", "No setting has a result"]);
@@ -105,7 +105,7 @@ fn a_sweep_that_is_cut_short_shows_what_it_has() {
             "set -m; rm started; {sweep} ./solver & until [ -e started ]; do sleep 0.05; done; kill -{signal} $!; wait $!"
         );
         assert_eq!(results(&bed.sh(&script).exits(status).json()), ["best", "not-run", "not-run"]);
-        eventually("all has ended", 10, || bed.running().is_empty());
+        bed.nothing_runs_within(10);
     }
 }
 

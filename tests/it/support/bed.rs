@@ -1,10 +1,13 @@
 //! A test's own folder, with a stand-in machine and a clean environment.
 
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
+use gpurun::sys::command::poll;
 use gpurun::sys::process::Process;
 use rustix::fs::{FlockOperation, flock};
 
@@ -100,12 +103,26 @@ impl Bed {
     }
 
     /// The processes that were started in this bed and still run, each with its command line.
+    ///
+    /// A process of the bed is started meanwhile and must be among those found, so that an empty
+    /// list cannot come from a search that is blind.
     pub fn running(&self) -> Vec<(u32, String)> {
+        let mut control = self.command("echo; read");
+        let mut control = control.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        control.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
         let machine = self.path("machine").display().to_string();
-        let all = gpurun::sys::list_numbers("/proc").into_iter().filter_map(Process::read);
-        let ours =
-            all.filter(|process| process.was_given("STANDIN_MACHINE", &machine) == Some(true));
-        ours.map(|process| (process.id.pid, process.command_line())).collect()
+        let (controls, others): (Vec<_>, Vec<_>) = Process::all()
+            .filter(|process| process.was_given("STANDIN_MACHINE", &machine) == Some(true))
+            .partition(|process| process.id.pid == control.id());
+        control.wait().unwrap();
+        assert_eq!(controls.len(), 1, "the search for leftover processes cannot see the bed's");
+        others.iter().map(|process| (process.id.pid, process.command_line())).collect()
+    }
+
+    #[track_caller]
+    pub fn nothing_runs_within(&self, seconds: u64) {
+        poll(Duration::from_secs(seconds), || self.running().is_empty().then_some(()));
+        assert_eq!(self.running(), []);
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
