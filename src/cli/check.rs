@@ -15,6 +15,7 @@ use super::show::{columns, known, titles};
 use crate::check::{Record, Review, review};
 use crate::fault::Fault;
 use crate::launch::{Launch, local};
+use crate::sys::relay::Relay;
 use crate::sys::signals::{Signals, shell_status};
 use crate::sys::{CpuSet, IdSet, command, reason};
 use crate::units::counted;
@@ -38,7 +39,7 @@ pub fn job(run: &Run, launch: &Launch, words: &[OsString]) -> Result<u8, Fault> 
             let mut launcher = launch.command(words);
             launcher.stdin(Stdio::null()).stdout(collected.try_clone().map_err(broken)?);
             let mut child = signals.spawn(&mut launcher, Signal::TERM).map_err(broken)?;
-            shell_status(signals.attend(&mut child, None).map_err(broken)?)
+            shell_status(Relay::start(None).attend(&mut child, &signals).map_err(broken)?)
         }
     };
     let text = command::read_back(collected).map_err(broken)?;

@@ -1,7 +1,6 @@
 //! `gpurun -n N PROGRAM`: start a launcher with gpurun in front of the program.
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 
 use serde_json::json;
 
@@ -10,7 +9,7 @@ use super::{check, output, plan, show};
 use crate::fault::Fault;
 use crate::launch::{self, Launch, MpiChoice, Subject, argv, local};
 use crate::rank::Survey;
-use crate::sys::command::{quote, quote_all};
+use crate::sys::command::{self, quote, quote_all};
 use crate::sys::{reason, var};
 
 pub fn run(run: &Run) -> Result<u8, Fault> {
@@ -55,7 +54,10 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
     }
     match launch.launcher.is_empty() {
         true => local::run(&words, launch.ranks, None),
-        false => Err(Fault::failed(launch::exec_fault(&words[0], &launch.command(&words).exec()))),
+        false => Err(Fault::failed(launch::exec_fault(
+            &words[0],
+            &command::exec(&mut launch.command(&words)),
+        ))),
     }
 }
 

@@ -26,6 +26,7 @@ use std::ffi::OsString;
 use crate::driver::{DriverError, helper};
 use crate::fault::Fault;
 use crate::rank::Identity;
+use crate::sys::relay;
 use crate::{mps, sample};
 use args::Tool;
 use invocation::Invocation;
@@ -49,6 +50,7 @@ fn play(role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
     let answer = match role {
         mps::KEEPER => return done(mps::keep()),
         sample::SAMPLER => return done(sample::record()),
+        relay::WITNESS => return done(relay::witness()),
         "manuals" => return done(manuals::write(words.first()?.as_ref())),
         "small-kernels" => {
             let time = crate::units::parse_time(words.get(1)?.to_str()?).ok()?;

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use serde_json::json;
@@ -59,7 +58,10 @@ pub fn run(args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
         output::warn(&[warning]);
     }
     // The command is looked up on the new PATH, which may hold a matching nvidia-smi.
-    Err(exec_fault(&words[0], &Command::new(&words[0]).args(&words[1..]).envs(variables).exec()))
+    Err(exec_fault(
+        &words[0],
+        &command::exec(Command::new(&words[0]).args(&words[1..]).envs(variables)),
+    ))
 }
 
 fn assignment(shell: Shell, name: &str, value: &OsString) -> Result<String, Fault> {

@@ -152,7 +152,7 @@ impl Rank<'_> {
         command::set_variables(process.arg0(&words[0]).args(&words[1..]), variables);
         let failed = |error| launch::exec_fault(&words[0], &error);
         if companions.is_empty() {
-            return Err(failed(process.exec()));
+            return Err(failed(command::exec(&mut process)));
         }
         let held = Signals::hold();
         let (status, has_time) =
@@ -163,7 +163,6 @@ impl Rank<'_> {
         {
             report::conclude(&sampler.place, &self.run.options.common, has_time.then_some(&held));
         }
-        drop(held);
         Ok(signals::end_like(status))
     }
 }

@@ -98,8 +98,7 @@ impl Drop for Daemon {
         let me = std::process::id();
         command::poll(Duration::from_secs(1), || {
             while let Ok(Some(_)) = waitpid(None, WaitOptions::NOHANG) {}
-            let all = sys::list_numbers("/proc").into_iter().filter_map(Process::read);
-            let children: Vec<_> = all
+            let children: Vec<_> = Process::all()
                 .filter(|process| process.parent == me)
                 .filter_map(|child| to_pid(child.id.pid))
                 .collect();

@@ -11,6 +11,7 @@ use super::Identity;
 use crate::launch::Launcher;
 use crate::sys::command;
 use crate::sys::companion::Companion;
+use crate::sys::relay::Relay;
 use crate::sys::signals::Signals;
 
 /// Runs the program, and then sees the companions out. The flag is as for [`see_out`].
@@ -21,10 +22,8 @@ pub fn run(
     signals: &Signals,
 ) -> io::Result<(ExitStatus, bool)> {
     let mut child = signals.spawn(program, Signal::KILL)?;
-    // These launchers signal all of a rank's processes, so the program has had the signal already.
-    let thorough =
-        matches!(identity.launcher, Some(Launcher::Srun | Launcher::OpenMpi | Launcher::Hydra));
-    let status = signals.attend(&mut child, identity.launcher_pid.filter(|_| thorough))?;
+    let slurmstepd = identity.launcher_pid.filter(|_| identity.launcher == Some(Launcher::Srun));
+    let status = Relay::start(slurmstepd).attend(&mut child, signals)?;
     if status.success() {
         return Ok((status, see_out(companions, signals)));
     }

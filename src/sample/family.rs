@@ -39,15 +39,14 @@ impl Family {
         let mut between = Vec::new();
         for ancestor in process.lineage().take_while(|ancestor| ancestor.id.start >= self.eldest) {
             if let Some(rank) = self.rank_of(ancestor.id) {
-                return if between.iter().any(is_helper) { Kin::Helper } else { Kin::Rank(rank) };
+                return if between.iter().any(Process::is_helper) {
+                    Kin::Helper
+                } else {
+                    Kin::Rank(rank)
+                };
             }
             between.push(ancestor);
         }
         Kin::Stranger
     }
-}
-
-/// Helpers are started under the bare name, and ranks by their path.
-fn is_helper(process: &Process) -> bool {
-    process.command_line().starts_with("gpurun --internal=")
 }

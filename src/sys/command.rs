@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -86,6 +87,11 @@ pub fn set_variables(command: &mut Command, variables: &[(impl AsRef<OsStr>, Opt
     }
 }
 
+/// Becomes a command, which inherits what gpurun did. Returns only if that fails.
+pub fn exec(command: &mut Command) -> io::Error {
+    super::inheritance::restore(command).exec()
+}
+
 /// A place for output that, unlike a pipe, never fills up and is not held open by a daemonised child.
 pub fn memory_file() -> io::Result<File> {
     let file = rustix::fs::memfd_create("gpurun", MemfdFlags::CLOEXEC)?;
@@ -127,7 +133,11 @@ pub fn stdout(command: &mut Command, limit: Duration) -> Option<String> {
 
 /// Waits for a child for at most `limit`.
 pub fn wait(child: &mut Child, limit: Duration) -> io::Result<Option<ExitStatus>> {
-    poll(limit, || child.try_wait().transpose()).transpose()
+    match poll(limit, || child.try_wait().transpose()).transpose() {
+        // A program that calls the library may ignore SIGCHLD, and then children leave no status.
+        Err(error) if error.raw_os_error() == Some(libc::ECHILD) => Ok(Some(ExitStatus::default())),
+        result => result,
+    }
 }
 
 /// Calls `attempt` until it gives a value or `limit` has passed: often at first, then less so.

@@ -77,7 +77,7 @@ impl Companion {
             }
             Err(_) => "its process ended at once".into(),
         };
-        signals::send(&process, libc::SIGKILL);
+        signals::send(process.id(), libc::SIGKILL);
         let _ = command::wait(&mut process, Duration::from_secs(1));
         Err(cause)
     }
@@ -103,7 +103,7 @@ impl Companion {
             if any_alive(&mut self.commission.ranks) {
                 needed = Instant::now();
             } else if needed.elapsed() > self.commission.limit + PATIENCE {
-                signals::send(&self.process, libc::SIGKILL);
+                signals::send(self.process.id(), libc::SIGKILL);
                 break;
             }
         }

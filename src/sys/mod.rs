@@ -4,9 +4,12 @@
 pub mod affinity;
 pub mod command;
 pub mod companion;
+pub mod descendants;
 pub mod elf;
 mod id_set;
+pub mod inheritance;
 pub mod process;
+pub mod relay;
 pub mod signals;
 pub mod socket;
 
@@ -17,18 +20,6 @@ pub use id_set::{CpuSet, IdSet, IdSetError, MAX_CPUS};
 
 /// The running gpurun, even if its file has been replaced since.
 pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
-
-/// Does what gpurun needs of Rust's usual start-up: a broken pipe is to be an error and not a
-/// signal, and no file or socket may take the place of a standard stream that is closed.
-pub fn prepare_process() {
-    // SAFETY: the only pointer is a C string. `open` gives the lowest free descriptor.
-    unsafe {
-        libc::signal(libc::SIGPIPE, libc::SIG_IGN);
-        for _ in (0..3).filter(|&fd| libc::fcntl(fd, libc::F_GETFD) < 0) {
-            libc::open(c"/dev/null".as_ptr(), libc::O_RDWR);
-        }
-    }
-}
 
 /// This machine's name without its domain.
 pub fn host_name() -> String {

@@ -1,4 +1,4 @@
-//! Being a parent that stays out of the way: signals go down, and exit statuses come up.
+//! Receiving signals without a handler, and ending the way that a child did.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -6,78 +6,122 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
-use libc::c_int;
+use libc::{
+    SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGURG, SIGUSR1,
+    SIGUSR2, SIGWINCH, SIGXCPU, c_int,
+};
 use rustix::process::{Signal, getppid, set_parent_process_death_signal};
 
-const FORWARDED: [c_int; 6] =
-    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
+use super::inheritance;
 
-/// Holds signals back from the calling thread until [`Signals::next`] asks for them.
-pub struct Signals {
-    held: libc::sigset_t,
-    before: libc::sigset_t,
-}
+const ENDINGS: [c_int; 5] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXCPU];
+const STOPS: [c_int; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
+const HARMLESS: [c_int; 4] = [SIGCHLD, SIGCONT, SIGURG, SIGWINCH];
+
+/// Signals that wait until [`Signals::next`] asks for them. They stay held for the rest of the
+/// process's life, so that one which comes as the program ends cannot replace its exit status.
+pub struct Signals(libc::sigset_t);
 
 /// A signal that arrived.
 #[derive(Clone, Copy, Debug)]
 pub struct Received {
     /// Its number.
     pub number: c_int,
-    /// A terminal signals its whole foreground group, so our children have it already.
-    from_terminal: bool,
-    sender: u32,
+    /// The process that sent it; 0 for the kernel.
+    pub sender: u32,
+    /// What `sigqueue` attached to it.
+    value: Option<libc::sigval>,
 }
 
 impl Received {
-    /// Whether it asks us to end.
+    /// Whether it asks the job to end.
     pub fn is_fatal(self) -> bool {
-        !matches!(self.number, libc::SIGUSR1 | libc::SIGUSR2)
+        ENDINGS.contains(&self.number) && !inheritance::is_muted(self.number)
     }
 
-    /// Passes it on to a child that has not had it.
-    pub fn forward(self, child: &Child) {
-        if !self.from_terminal {
-            send(child, self.number);
+    /// Whether a program might take it as the cue to save its state and exit.
+    pub fn may_end_program(self) -> bool {
+        !self.is_stop() && !HARMLESS.contains(&self.number) && !inheritance::is_muted(self.number)
+    }
+
+    /// Whether it suspends a process, as Ctrl-Z does.
+    pub fn is_stop(self) -> bool {
+        STOPS.contains(&self.number)
+    }
+
+    /// Sends the same signal to a process.
+    pub fn repeat_to(self, pid: u32) {
+        match self.value {
+            // SAFETY: the value is only copied to the receiver.
+            Some(value) => _ = unsafe { libc::sigqueue(pid as libc::pid_t, self.number, value) },
+            None => send(pid, self.number),
         }
     }
 }
 
-/// Signals a child that has not been waited for, so its pid is still its own.
-pub fn send(child: &Child, number: c_int) {
+/// Signals one process.
+pub fn send(pid: u32, number: c_int) {
     // SAFETY: kill takes no pointers.
-    unsafe { libc::kill(child.id() as libc::pid_t, number) };
+    unsafe { libc::kill(pid as libc::pid_t, number) };
+}
+
+fn set_of(numbers: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
+    let mut set = MaybeUninit::zeroed();
+    // SAFETY: all zeroes is a valid set. The C library refuses the numbers that it reserves.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for number in numbers {
+            libc::sigaddset(set.as_mut_ptr(), number);
+        }
+        set.assume_init()
+    }
+}
+
+fn change_mask(how: c_int, set: &libc::sigset_t) {
+    // SAFETY: it reads one set.
+    unsafe { libc::pthread_sigmask(how, set, std::ptr::null_mut()) };
 }
 
 impl Signals {
-    /// Starts holding the signals that launchers forward, and `SIGCHLD`.
+    /// Holds every signal that can be caught.
     pub fn hold() -> Signals {
-        let (mut held, mut before) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
-        // SAFETY: both sets are initialised by the calls that they are passed to.
-        unsafe {
-            // With SIGCHLD ignored, as some launchers leave it, children could not be waited for.
-            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-            libc::sigemptyset(held.as_mut_ptr());
-            for number in FORWARDED.into_iter().chain([libc::SIGCHLD]) {
-                libc::sigaddset(held.as_mut_ptr(), number);
-            }
-            libc::pthread_sigmask(libc::SIG_BLOCK, held.as_ptr(), before.as_mut_ptr());
-            Signals { held: held.assume_init(), before: before.assume_init() }
-        }
+        Signals::hold_only(1..=libc::SIGRTMAX())
     }
 
-    /// Waits for a signal. `None` means that a child has ended or the time has passed.
+    /// Holds the signals that end a job or warn of its end. Ctrl-Z and the rest act as usual.
+    pub fn hold_endings() -> Signals {
+        Signals::hold_only(ENDINGS.into_iter().chain([SIGUSR1, SIGUSR2, SIGCHLD]))
+    }
+
+    /// Holds these signals, besides any that are held already, and waits only for these.
+    pub fn hold_only(numbers: impl IntoIterator<Item = c_int>) -> Signals {
+        let set = set_of(numbers);
+        change_mask(libc::SIG_BLOCK, &set);
+        Signals(set)
+    }
+
+    /// Waits for a signal. `None` means that a child has ended or stopped, or the time has passed.
     pub fn next(&self, limit: Duration) -> Option<Received> {
         let timeout =
             libc::timespec { tv_sec: limit.as_secs() as _, tv_nsec: limit.subsec_nanos().into() };
         let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
         // SAFETY: all three pointers are valid, and all zeroes is a valid siginfo_t.
         let (number, info) = unsafe {
-            (libc::sigtimedwait(&self.held, info.as_mut_ptr(), &timeout), info.assume_init())
+            (libc::sigtimedwait(&self.0, info.as_mut_ptr(), &timeout), info.assume_init())
         };
-        let from_terminal = info.si_code == libc::SI_KERNEL && number != libc::SIGHUP;
-        // SAFETY: every signal that we hold fills in this field, or leaves it zero.
-        let sender = unsafe { info.si_pid() } as u32;
-        FORWARDED.contains(&number).then_some(Received { number, from_terminal, sender })
+        // SAFETY: both fields are plain numbers, whichever member of the union was written.
+        let (pid, value) = unsafe { (info.si_pid() as u32, info.si_value()) };
+        let from_kernel = info.si_code > 0;
+        // A write of our own to a closed pipe gives a SIGPIPE from ourselves.
+        let is_our_own = if from_kernel { number == SIGCHLD } else { pid == std::process::id() };
+        if number < 0 || is_our_own {
+            return None;
+        }
+        Some(Received {
+            number,
+            sender: if from_kernel { 0 } else { pid },
+            value: (info.si_code == libc::SI_QUEUE).then_some(value),
+        })
     }
 
     /// A signal that has arrived already, whether or not a child has ended too.
@@ -85,14 +129,13 @@ impl Signals {
         self.next(Duration::ZERO).or_else(|| self.next(Duration::ZERO))
     }
 
-    /// Starts a child with the signal mask that we inherited. It gets `orphaned` if we are killed.
+    /// Starts a child with the signals that we inherited. It gets `orphaned` if we are killed.
     pub fn spawn(&self, command: &mut Command, orphaned: Signal) -> io::Result<Child> {
-        let (before, parent) = (self.before, rustix::process::getpid());
+        let parent = rustix::process::getpid();
         // SAFETY: the closure makes only async-signal-safe system calls.
         unsafe {
-            command.pre_exec(move || {
+            inheritance::restore(command).pre_exec(move || {
                 set_parent_process_death_signal(Some(orphaned))?;
-                libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
                 if getppid() == Some(parent) {
                     Ok(())
                 } else {
@@ -102,27 +145,18 @@ impl Signals {
         }
         command.spawn()
     }
-
-    /// Forwards signals to a child for as long as it runs, except those that `thorough` sends.
-    pub fn attend(&self, child: &mut Child, thorough: Option<u32>) -> io::Result<ExitStatus> {
-        loop {
-            if let Some(status) = child.try_wait()? {
-                return Ok(status);
-            }
-            if let Some(signal) =
-                self.next(Duration::from_secs(1)).filter(|signal| Some(signal.sender) != thorough)
-            {
-                signal.forward(child);
-            }
-        }
-    }
 }
 
-impl Drop for Signals {
-    fn drop(&mut self) {
-        // SAFETY: `before` is the mask that `hold` saved.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.before, std::ptr::null_mut()) };
+/// Lets a held signal take its default action on this process: it ends, or stops until continued.
+pub fn submit_to(number: c_int) {
+    let set = set_of([number]);
+    // SAFETY: neither call takes a pointer.
+    unsafe {
+        libc::signal(number, libc::SIG_DFL);
+        libc::raise(number);
     }
+    change_mask(libc::SIG_UNBLOCK, &set);
+    change_mask(libc::SIG_BLOCK, &set);
 }
 
 /// Dies of the signal that a child died of, so that our launcher reports it; else gives its status.
@@ -131,11 +165,7 @@ pub fn end_like(status: ExitStatus) -> u8 {
         // Our core file would replace the child's.
         let _ =
             rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
-        // SAFETY: neither call takes a pointer.
-        unsafe {
-            libc::signal(number, libc::SIG_DFL);
-            libc::raise(number);
-        }
+        submit_to(number);
     }
     shell_status(status)
 }

@@ -99,7 +99,7 @@ impl Entry {
 impl Sweep {
     /// Runs it to its end, the budget's, or a signal.
     pub fn run(&mut self, tell: &mut dyn FnMut(&Sweep, Progress)) {
-        let (signals, start) = (Signals::hold(), Instant::now());
+        let (signals, start) = (Signals::hold_endings(), Instant::now());
         let count = self.entries.len();
         for round in 0..self.repeats {
             for i in (0..count).map(|i| if round % 2 == 0 { i } else { count - 1 - i }) {

@@ -1,17 +1,20 @@
 //! gpurun's own launcher: plain processes on this node, for programs without MPI.
 
+mod supervisor;
+
 use std::ffi::OsString;
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
 use super::flavour::Flavour;
 use super::{Launch, Layout};
-use crate::fault::Fault;
+use crate::fault::{Fault, FaultKind};
+use crate::sys::descendants::Descendants;
 use crate::sys::process::ProcessId;
 use crate::sys::reason;
-use crate::sys::signals::{self, Signals, shell_status};
+use crate::sys::signals::Signals;
+use supervisor::Supervisor;
 
 /// The variable that holds a process's rank.
 pub const RANK: &str = "GPURUN_LAUNCH_RANK";
@@ -19,9 +22,6 @@ pub const RANK: &str = "GPURUN_LAUNCH_RANK";
 pub const SIZE: &str = "GPURUN_LAUNCH_SIZE";
 /// The variable that names the launching process.
 pub const PARENT: &str = "GPURUN_LAUNCH_PARENT";
-
-/// How long ranks get to end by themselves after another has failed.
-const GRACE: Duration = Duration::from_secs(3);
 
 pub(super) fn launch(
     layout: &Layout,
@@ -52,8 +52,8 @@ pub fn run(
 ) -> Result<u8, Fault> {
     let signals = Signals::hold();
     let me = ProcessId::current().to_string();
-    let mut running: Vec<Child> = Vec::new();
-    let mut outcome = Ok(0);
+    let descendants = Descendants::adopt();
+    let mut running = Vec::new();
     for rank in 0..ranks {
         let mut process = Command::new(&command[0]);
         process
@@ -67,46 +67,15 @@ pub fn run(
         let redirected =
             collected.map_or(Ok(()), |file| file.try_clone().map(|file| _ = process.stdout(file)));
         match redirected.and_then(|()| signals.spawn(&mut process, Signal::KILL)) {
-            Ok(child) => running.push(child),
+            Ok(child) => running.push(child.id()),
             Err(error) => {
-                outcome = Err(Fault::failed(format!(
+                Supervisor::new(running, descendants, FaultKind::Failed as u8).run(&signals);
+                return Err(Fault::failed(format!(
                     "cannot start rank {rank} of {ranks}: {}; use fewer",
                     reason(&error)
                 )));
-                break;
             }
         }
     }
-
-    let mut failed_at: Option<Instant> = None;
-    let mut asked_to_end = false;
-    loop {
-        running.retain_mut(|child| match child.try_wait() {
-            Ok(None) => true,
-            ended => {
-                if outcome == Ok(0) {
-                    outcome = Ok(ended.ok().flatten().map_or(1, shell_status));
-                }
-                false
-            }
-        });
-        if running.is_empty() {
-            return outcome;
-        }
-        if outcome != Ok(0) && failed_at.is_none() {
-            failed_at = Some(Instant::now());
-            // Ranks that are handling a signal from the user are left to finish that.
-            running
-                .iter()
-                .filter(|_| !asked_to_end)
-                .for_each(|child| signals::send(child, libc::SIGTERM));
-        }
-        if failed_at.is_some_and(|time| time.elapsed() > GRACE) {
-            running.iter().for_each(|child| signals::send(child, libc::SIGKILL));
-        }
-        if let Some(signal) = signals.next(Duration::from_millis(500)) {
-            asked_to_end |= signal.is_fatal();
-            running.iter().for_each(|child| signal.forward(child));
-        }
-    }
+    Ok(Supervisor::new(running, descendants, 0).run(&signals))
 }

@@ -1,0 +1,158 @@
+//! Passing signals on to children, so that each gets every signal exactly once.
+//!
+//! A terminal, mpirun and `kill -- -PGID` signal a whole process group, so the children have had
+//! such a signal already. Linux does not tell the receiver whether a signal was for it alone. So
+//! gpurun keeps a witness in its group, an idle process, and asks whether that got the signal too.
+
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use libc::c_int;
+use rustix::process::{WaitId, WaitIdOptions, getpgid, getpgrp, waitid};
+
+use super::command;
+use super::process::to_pid;
+use super::signals::{self, Received, Signals};
+use super::socket::Channel;
+
+/// The witness's role, and also its name: `pkill gpurun` must not look like a signal to the group.
+pub const WITNESS: &str = "signal-witness";
+
+/// How long a sender that signals processes one by one may take to reach the witness.
+const SENDER_LAG: Duration = Duration::from_millis(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+
+struct Witness {
+    process: Child,
+    channel: Channel,
+}
+
+impl Witness {
+    /// It inherits our signal mask, so it holds every signal from its first moment.
+    fn start() -> io::Result<Witness> {
+        let (channel, far_end) = Channel::pair()?;
+        let mut command = Command::new(super::OWN_EXECUTABLE);
+        command.arg0(WITNESS).arg(format!("--internal={WITNESS}"));
+        let process = command.stdin(far_end).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        Ok(Witness { process, channel })
+    }
+
+    fn has_seen(&mut self, signal: Received) -> io::Result<bool> {
+        self.channel.send(&signal.number, ANSWER_TIMEOUT)?;
+        let sender: Option<u32> = self.channel.receive(ANSWER_TIMEOUT)?;
+        Ok(sender == Some(signal.sender))
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        if let Ok(None) = self.process.try_wait() {
+            let _ = self.process.kill();
+            let _ = command::wait(&mut self.process, ANSWER_TIMEOUT);
+        }
+    }
+}
+
+/// The witness's work: say who sent the signal that it is asked about, until its parent has gone.
+pub fn witness() -> io::Result<()> {
+    let mut channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
+    loop {
+        match channel.receive::<c_int>(Duration::from_secs(3600)) {
+            Ok(number) => {
+                let signal = Signals::hold_only([number]).next(SENDER_LAG);
+                channel.send(&signal.map(|signal| signal.sender), ANSWER_TIMEOUT)?;
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(_) => return Ok(()),
+        }
+    }
+}
+
+/// Whom a signal's sender reached.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// Only this process.
+    Us,
+    /// Our process group.
+    Group,
+    /// Every process of the job.
+    Job,
+}
+
+impl Reach {
+    /// Whether one of our descendants got the signal from its sender.
+    pub fn includes(self, pid: u32) -> bool {
+        self == Reach::Job || (self == Reach::Group && getpgid(to_pid(pid)) == Ok(getpgrp()))
+    }
+}
+
+/// Stands between a job's sender of signals and the children of this process.
+pub struct Relay {
+    /// Without one, every signal is passed on.
+    witness: Option<Witness>,
+    job_signaller: Option<u32>,
+    /// The signal that is about to suspend the children.
+    stop: Option<c_int>,
+}
+
+impl Relay {
+    /// Call it with all signals held, once the children run. `job_signaller` is a process that is
+    /// known to signal every process of the job.
+    pub fn start(job_signaller: Option<u32>) -> Relay {
+        Relay { witness: Witness::start().ok(), job_signaller, stop: None }
+    }
+
+    fn reach(&mut self, signal: Received) -> Reach {
+        let seen = self.witness.as_mut().map(|witness| witness.has_seen(signal));
+        if let Some(Err(_)) = seen {
+            self.witness = None;
+        }
+        match seen {
+            _ if Some(signal.sender) == self.job_signaller => Reach::Job,
+            Some(Ok(true)) => Reach::Group,
+            _ => Reach::Us,
+        }
+    }
+
+    /// Passes a signal on to the children that have not had it.
+    pub fn pass_on(&mut self, signal: Received, children: &[u32]) -> Reach {
+        let reach = self.reach(signal);
+        for &child in children.iter().filter(|&&child| !reach.includes(child)) {
+            signal.repeat_to(child);
+        }
+        if signal.is_stop() {
+            self.stop = Some(signal.number);
+        } else if signal.number == libc::SIGCONT {
+            self.stop = None;
+        }
+        reach
+    }
+
+    /// Suspends this process once a signal has suspended a child, since the shell watches only us.
+    pub fn stop_with(&mut self, children: &[u32]) {
+        if let Some(number) = self.stop.take_if(|_| children.iter().any(|&pid| is_stopped(pid))) {
+            signals::submit_to(number);
+        }
+    }
+
+    /// Passes signals on to one child for as long as it runs.
+    pub fn attend(mut self, child: &mut Child, signals: &Signals) -> io::Result<ExitStatus> {
+        loop {
+            if let Some(status) = child.try_wait()? {
+                return Ok(status);
+            }
+            self.stop_with(&[child.id()]);
+            if let Some(signal) = signals.next(Duration::from_secs(1)) {
+                self.pass_on(signal, &[child.id()]);
+            }
+        }
+    }
+}
+
+fn is_stopped(child: u32) -> bool {
+    let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    to_pid(child).is_some_and(|pid| matches!(waitid(WaitId::Pid(pid), options), Ok(Some(_))))
+}

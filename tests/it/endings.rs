@@ -1,0 +1,62 @@
+//! How a job ends: after a rank's failure, after the user's signal, and never by a tool's mistake.
+
+use crate::support::*;
+
+const UNTIL_READY: &str = "until [ -e ready0 -a -e ready1 ]; do sleep 0.05; done";
+
+#[test]
+fn ranks_that_save_after_the_users_signal_are_not_killed() {
+    let case = |signal: &str, target: &str| {
+        let bed = Bed::new(2);
+        let save = "sleep $((GPURUN_RANK * 5)); echo saved $GPURUN_RANK; exit 1";
+        let work = "touch ready$GPURUN_RANK; for i in {1..600}; do sleep 0.1; done";
+        bed.script("rank", &format!("trap '{save}' {signal}; {work}"));
+        let ran = bed.sh(&format!(
+            "set -m; gpurun -n 2 --mpi none ./rank & {UNTIL_READY}; kill -{signal} -- {target}; wait $!"
+        ));
+        assert_eq!(ran.exits(1).lines(), ["saved 0", "saved 1"], "{signal} to {target}");
+    };
+    std::thread::scope(|scope| {
+        for (signal, target) in [("TERM", "$!"), ("TERM", "-$!"), ("USR1", "$!"), ("ALRM", "$!")] {
+            scope.spawn(move || case(signal, target));
+        }
+    });
+}
+
+#[test]
+fn a_failure_ends_the_children_of_every_ranks_script() {
+    let bed = Bed::new(2).with_mps();
+    bed.script(
+        "rank",
+        &format!(
+            "sleep 600 & (trap '' TERM; sleep 600) & setsid sleep 600 &
+            touch ready$GPURUN_RANK; {UNTIL_READY}; [ $GPURUN_RANK = 0 ] && exit 7; sleep 600; true"
+        ),
+    );
+    for options in ["", "--mps"] {
+        bed.sh(&format!("rm -f ready?; gpurun -n 2 --mpi none {options} ./rank")).exits(7);
+        bed.nothing_runs_within(5);
+    }
+}
+
+#[test]
+fn a_program_whose_script_dies_of_the_users_signal_gets_it_too() {
+    let bed = Bed::new(2);
+    let work = "touch ready$GPURUN_RANK; for i in {1..600}; do sleep 0.1 & wait; done";
+    bed.script("solver", &format!("trap 'sleep 4; touch saved$GPURUN_RANK; exit' TERM; {work}"));
+    bed.script("rank", "./solver; true");
+    bed.sh(&format!("gpurun -n 2 --mpi none ./rank & {UNTIL_READY}; kill $!; wait $!")).exits(143);
+    bed.nothing_runs_within(20);
+    assert!(bed.path("saved0").exists() && bed.path("saved1").exists());
+}
+
+#[test]
+fn processes_that_are_not_the_failed_jobs_are_left_alone() {
+    let bed = Bed::new(1);
+    let later = "(sleep 1; touch $NAME) >/dev/null 2>&1 &";
+    bed.sh(&format!("NAME=before; {later} exec gpurun -n 1 --mpi none false")).exits(1);
+    bed.sh(&format!("NAME=after gpurun -n 1 --mpi none sh -c '{later}'")).ok();
+    eventually("both have finished", 20, || {
+        bed.path("before").exists() && bed.path("after").exists()
+    });
+}

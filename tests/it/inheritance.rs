@@ -1,0 +1,171 @@
+//! A program inherits the same things with gpurun as without it, and gets the same signals.
+
+use std::collections::BTreeSet;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Stdio};
+
+use gpurun::sys::process::Process;
+
+use crate::support::*;
+
+/// The ways in which gpurun can stand between a program and whatever starts it.
+const MODES: [&str; 5] = [
+    "gpurun",
+    "gpurun -n 1 --mpi none",
+    "gpurun --mps",
+    "gpurun -q --report",
+    "gpurun -q -n 1 --mpi none --mps --report",
+];
+
+/// The variables that docs/commands.md says a rank receives, and the shell's note of the command.
+fn is_gpuruns(line: &str) -> bool {
+    let names = "GPURUN_ CUDA_VISIBLE_DEVICES= CUDA_DEVICE_ORDER= CUDA_MPS_PIPE_DIRECTORY= \
+        OMP_NUM_THREADS= JAX_LOCAL_DEVICE_IDS= KOKKOS_DEVICE_ID= ACC_DEVICE_NUM= OMP_DEFAULT_DEVICE= GMX_GPU_ID= _=";
+    let variable = line.strip_prefix("variable ").unwrap_or_default();
+    names.split(' ').any(|name| variable.starts_with(name))
+}
+
+/// What a program inherits when `start` runs it after the shell command `setup`.
+fn inherited(bed: &Bed, setup: &str, start: &str) -> BTreeSet<String> {
+    let program = compiled("inherited.c", "inherited", &["cc", "-Wall", "-Werror"]);
+    let arguments = r#"'' 'a b' $'\n\xff' -n 3 -- '%41' '"' '$HOME' '*' --dry-run"#;
+    let ran = bed.sh(&format!("{setup} {start} {program} {arguments}")).ok();
+    ran.stdout.lines().filter(|line| !is_gpuruns(line)).map(str::to_owned).collect()
+}
+
+#[test]
+fn a_program_inherits_what_it_would_without_gpurun() {
+    let bed = Bed::new(2).with_mps();
+    let setups = [
+        ("", "umask 22"),
+        ("env --ignore-signal", "ignored 17"),
+        ("env --ignore-signal=PIPE,HUP --block-signal=TERM,USR1,CHLD,RTMIN", "blocked 15"),
+        ("exec 7</dev/null 9>>log 200>lock;", "descriptor 200 type 100000 flags 100001"),
+        ("exec <&- 2>&-;", "children 0"),
+        ("ulimit -Sn 77; ulimit -s 4096; ulimit -c 0; umask 027; nice -n 3", "umask 27"),
+        (r"export ODD=$'\xff\n=' EMPTY=; setarch -R", r"variable ODD=\xff\x0a="),
+    ];
+    for (setup, sign) in setups {
+        let expected = inherited(&bed, setup, "");
+        assert!(expected.contains(sign), "{setup}: {expected:#?}");
+        for mode in MODES {
+            let found = inherited(&bed, setup, mode);
+            let differences: Vec<_> = expected.symmetric_difference(&found).collect();
+            assert!(differences.is_empty(), "{setup} {mode}: {differences:#?}");
+        }
+    }
+}
+
+#[test]
+fn a_rank_inherits_what_it_would_from_its_mpirun() {
+    let bed = Bed::new(2).with_mps();
+    let setup = "umask 027; ulimit -s 4096; env --ignore-signal=PIPE";
+    for (mpirun, mpi) in [("mpirun.openmpi", "openmpi"), ("mpiexec.mpich", "mpich")] {
+        let inherited = |start: &str| {
+            let mut lines = inherited(&bed, setup, start);
+            // Each launch has its own addresses and names in these.
+            lines.retain(|line| !line.starts_with("variable "));
+            lines
+        };
+        let expected = inherited(&format!("{mpirun} -n 1"));
+        for mode in ["", "--mps", "--report"] {
+            for start in [format!("{mpirun} -n 1 gpurun"), format!("gpurun -n 1 --mpi {mpi}")] {
+                assert_eq!(inherited(&format!("{start} -q {mode}")), expected, "{start} {mode}");
+            }
+        }
+    }
+}
+
+/// Starts a command as a shell with job control would, and waits for the file `ready`.
+fn start_job(bed: &Bed, command: &str) -> Child {
+    bed.sh("rm -f ready got end").ok();
+    let mut job = bed.command(&format!("exec env --default-signal {command}"));
+    let job = job.stdin(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn().unwrap();
+    eventually("the program is ready", 60, || bed.path("ready").exists());
+    job
+}
+
+fn catchable() -> impl Iterator<Item = i32> {
+    let standard = (1..32).filter(|number| ![libc::SIGKILL, libc::SIGSTOP].contains(number));
+    standard.chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
+}
+
+#[test]
+fn every_signal_arrives_once_whether_sent_to_the_process_or_its_group() {
+    let bed = Bed::new(1).with_mps();
+    let program = compiled("signals.c", "signals", &["cc", "-Wall", "-Werror"]);
+    for mode in [""].into_iter().chain(MODES) {
+        let mut job = start_job(&bed, &format!("{mode} {program}"));
+        let (pid, mut expected) = (job.id() as i32, String::new());
+        let mut expect = |number: i32, value: i32| {
+            expected += &format!("{number} {value}\n");
+            let what = format!("signal {number} has arrived under '{mode}'");
+            eventually(&what, 20, || bed.read("got").len() >= expected.len());
+            assert_eq!(bed.read("got"), expected, "{mode}");
+        };
+        for target in [pid, -pid] {
+            for number in catchable() {
+                // SAFETY: kill takes no pointers.
+                unsafe { libc::kill(target, number) };
+                expect(number, 0);
+            }
+        }
+        // SAFETY: the value is only copied.
+        unsafe { libc::sigqueue(pid, libc::SIGRTMAX(), libc::sigval { sival_ptr: 42 as _ }) };
+        expect(libc::SIGRTMAX(), 42);
+        bed.write("end", "");
+        assert_eq!(job.wait().unwrap().code(), Some(7), "{mode}");
+        assert_eq!(bed.read("got"), expected, "{mode}");
+    }
+}
+
+#[test]
+fn a_signal_that_comes_as_the_program_exits_leaves_its_status() {
+    let bed = Bed::new(1).with_mps();
+    for mode in MODES {
+        bed.sh(&format!("setsid -w {mode} sh -c 'trap \"exit 9\" ALRM; kill -ALRM 0'")).exits(9);
+    }
+}
+
+#[test]
+fn ctrl_z_suspends_the_job_and_fg_continues_it() {
+    let bed = Bed::new(1).with_mps();
+    let state = |pid: i32| {
+        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+        stat.rsplit_once(") ").unwrap().1.chars().next().unwrap()
+    };
+    bed.script("rank", "echo $$ >new; mv new ready; exec sleep 100");
+    for mode in MODES {
+        let mut job = start_job(&bed, &format!("{mode} ./rank"));
+        let (pid, program) = (job.id() as i32, bed.read("ready").trim().parse().unwrap());
+        for target in [pid, -pid] {
+            for (signal, is_stopped) in [("TSTP", true), ("CONT", false)] {
+                bed.sh(&format!("kill -{signal} -- {target}")).ok();
+                eventually(&format!("{signal} to {target} has acted under {mode}"), 20, || {
+                    [pid, program].iter().all(|&pid| (state(pid) == 'T') == is_stopped)
+                });
+            }
+        }
+        bed.sh(&format!("kill {pid}")).ok();
+        job.wait().unwrap();
+        assert!(Process::read(program as u32).is_none(), "{mode}");
+    }
+}
+
+#[test]
+fn an_ignored_sigchld_does_not_get_the_gpu_blamed() {
+    let bed = Bed::new(1);
+    for command in ["check", "check -n 2", "doctor", "--check true"] {
+        bed.sh(&format!("env --ignore-signal=CHLD gpurun {command}")).ok();
+    }
+}
+
+#[test]
+fn tune_survives_a_hangup_under_nohup() {
+    let bed = Bed::new(1);
+    let tune = "gpurun tune -q --vary A=1,2 --repeats 1 --warmup 0 sh -c 'touch ready; sleep 0.5'";
+    let mut job = start_job(&bed, &format!("nohup {tune} >/dev/null"));
+    bed.sh(&format!("kill -HUP {}", job.id())).ok();
+    assert_eq!(job.wait().unwrap().code(), Some(0));
+    assert_eq!(bed.read_json("gpurun-tune/results.json")["complete"], true);
+}
