@@ -23,6 +23,7 @@ mod mps;
 pub mod node;
 #[doc(hidden)]
 pub mod plan;
+mod programs;
 mod rank;
 mod report;
 mod sample;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser};
 
 use super::tune::args::TuneArgs;
-use super::variables::Assignment;
+use super::variables::{Assignment, parse_name};
 use crate::driver::CudaVersion;
 use crate::fault::{Fault, one_line};
 use crate::launch::LaunchOptions;
@@ -114,6 +114,9 @@ pub struct RunOptions {
     /// Set a variable for every rank, and {gpurun:NAME} in the arguments; may be repeated
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Launching")]
     pub set: Vec<Assignment>,
+    /// Keep a variable from the program, also one that gpurun would set; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = parse_name, help_heading = "Launching")]
+    pub unset: Vec<String>,
     /// Show what would be run, and run nothing
     #[arg(long, help_heading = "Output")]
     pub dry_run: bool,

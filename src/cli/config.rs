@@ -21,7 +21,7 @@ const MAX_BYTES: u64 = 1 << 20;
 const PATHS: [&str; 3] = ["topology", "shim-from", "report"];
 
 /// Keys that may be given several times.
-const LISTS: [&str; 2] = ["launcher-arg", "set"];
+const LISTS: [&str; 3] = ["launcher-arg", "set", "unset"];
 
 /// The site's file and the user's, each with whether it must exist.
 fn standing_files() -> impl Iterator<Item = (PathBuf, bool)> {

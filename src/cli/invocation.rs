@@ -118,6 +118,7 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
         Some(Subcommand::Check(options)) => (*options, true),
         None => (cli.options, false),
     };
+    keep_last_of_set_and_unset(&mut options, &split);
     let launches = options.launch.launches() && !launched;
     options.settings.check |= checks_only;
     options.settings.report.take_if(|_| checks_only);
@@ -142,4 +143,18 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
         None if launches && !in_rank => Ok(Invocation::Launch(run)),
         None => Ok(Invocation::Wrap(run)),
     }
+}
+
+/// Of a `--set` and an `--unset` for one variable the later counts, as with any other option.
+fn keep_last_of_set_and_unset(options: &mut RunOptions, split: &Split) {
+    let is_set_last = |variable: &str| {
+        let mut latest_first = split.configured.iter().chain(&split.given).rev();
+        latest_first.find_map(|(option, value)| {
+            let name = value.as_ref()?.to_str()?.split('=').next()?;
+            (matches!(option.as_str(), "set" | "unset") && name == variable)
+                .then(|| option == "set")
+        })
+    };
+    options.set.retain(|set| is_set_last(&set.name) != Some(false));
+    options.unset.retain(|name| is_set_last(name) != Some(true));
 }

@@ -1,4 +1,4 @@
-//! `--set NAME=VALUE`, and the `{gpurun:NAME}` in a program's arguments.
+//! `--set NAME=VALUE`, `--unset NAME`, and the `{gpurun:NAME}` in a program's arguments.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -15,6 +15,15 @@ pub struct Assignment {
 fn is_name(text: &[u8]) -> bool {
     text.first().is_some_and(|first| !first.is_ascii_digit())
         && text.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+}
+
+/// Reads the name of a variable.
+pub fn parse_name(text: &str) -> Result<String, &'static str> {
+    if is_name(text.as_bytes()) {
+        Ok(text.into())
+    } else {
+        Err("give one variable's name, like GMX_GPU_ID")
+    }
 }
 
 impl std::str::FromStr for Assignment {

@@ -14,7 +14,10 @@ use super::variables::{Assignment, substitute};
 use super::{check, output, report};
 use crate::fault::{Fault, FaultKind};
 use crate::launch;
-use crate::rank::{self, Arrival, Identity, Job, Notice, Placement, Settings, proof, resident};
+use crate::programs::Mentions;
+use crate::rank::{
+    self, Arrival, Environment, Identity, Job, Notice, Placement, Settings, proof, resident,
+};
 use crate::sys::command::{self, Variable, quote, quote_all};
 use crate::sys::companion::Companion;
 use crate::sys::signals::{self, Signals};
@@ -57,22 +60,33 @@ impl Rank<'_> {
     fn start(&self) -> Result<u8, Stop> {
         let (identity, run) = (self.identity, self.run);
         let (settings, program) = (&run.options.settings, run.program());
+        let environment = Environment {
+            command: match &program {
+                Ok(Some(program)) => Mentions::of(program, &run.command),
+                _ => Mentions::default(),
+            },
+            set: run.options.set.iter().map(|set| set.name.as_str()).collect(),
+            unset: &run.options.unset,
+        };
         // A gpurun in a shell that gpurun started is a new job, inside what it inherited.
         let outer =
             rank::inherited(identity).filter(|_| identity.launcher.is_some() && !run.checks_only);
-        if let Some(device) = outer.map(|placement| placement.device()) {
+        if let Some(placement) = outer {
             if run.has_flags && identity.local_rank == 0 {
                 self.speaker.tell(Notice::Warning(
                     "an outer gpurun has placed this rank already; give the options to that one",
                 ));
             }
             let started = program.and_then(|program| {
-                self.become_program(&program.unwrap_or_default(), device, &[], Vec::new())
+                let (program, removals) =
+                    (program.unwrap_or_default(), environment.removals(&placement));
+                self.become_program(&program, placement.device(), &removals, Vec::new())
             });
             return started.map_err(|fault| self.stop(fault));
         }
 
         let mut arrival = Arrival::here(identity, settings);
+        environment.inform(&mut arrival);
         arrival.fault = program.clone().err().or(arrival.fault);
         let program: Option<PathBuf> = program.unwrap_or_default();
         arrival.program = program.clone().filter(|_| !run.checks_only).map(OsString::from);
@@ -92,7 +106,7 @@ impl Rank<'_> {
         }
         match program.filter(|_| !run.checks_only) {
             Some(program) => {
-                let variables = placement.variables(identity, settings);
+                let variables = environment.variables(&placement, identity, settings);
                 self.become_program(&program, placement.device(), &variables, companions)
                     .map_err(|fault| self.stop(fault))
             }
@@ -173,8 +187,9 @@ fn show_command(
     words: &[OsString],
 ) -> Result<(), Fault> {
     let users = options.set.iter().map(|set| (set.name.as_str(), set.value.as_ref()));
-    let set =
-        users.chain(variables.iter().filter_map(|(name, value)| Some((*name, value.as_deref()?))));
+    let set = users.chain(
+        variables.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?))),
+    );
     if options.common.json {
         let command: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
         let environment: std::collections::BTreeMap<_, _> =
@@ -186,5 +201,7 @@ fn show_command(
     }
     let assignments: String =
         set.map(|(name, value)| format!("{name}={} ", quote(value))).collect();
-    output::out(&format!("{assignments}{}\n", quote_all(words)))
+    let removals: String = options.unset.iter().map(|name| format!("-u {name} ")).collect();
+    let env = if removals.is_empty() { "" } else { "env " };
+    output::out(&format!("{env}{removals}{assignments}{}\n", quote_all(words)))
 }

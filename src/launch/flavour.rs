@@ -126,7 +126,7 @@ impl Flavour {
             return Flavour::Unknown;
         };
         if linking.needed.iter().all(|name| is_basic(name)) {
-            return if linking.runs_other_code { Flavour::Unknown } else { Flavour::None };
+            return if linking.runs_other_code() { Flavour::Unknown } else { Flavour::None };
         }
         Mpi::linked(&linking.libraries(program)).map_or(Flavour::Unknown, Flavour::Known)
     }

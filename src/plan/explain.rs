@@ -91,12 +91,11 @@ impl fmt::Display for Concern {
                 )
             }
             Concern::Threads(threads, cpus, pinned) => {
-                let cure = cure(pinned, "lower OMP_NUM_THREADS or give each rank more cores");
-                write!(
-                    f,
-                    "OMP_NUM_THREADS puts {threads} threads on {}; {cure}",
-                    counted(*cpus, "CPU")
-                )
+                let cure = cure(
+                    pinned,
+                    "lower OMP_NUM_THREADS or the program's thread count, or give each rank more cores",
+                );
+                write!(f, "a rank has {threads} threads on {}; {cure}", counted(*cpus, "CPU"))
             }
             Concern::Lost(gpu, obstacle) => write!(
                 f,

@@ -4,15 +4,20 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use super::placement::THREADS_SET;
-use super::{Identity, Membind, Settings};
+use super::{Identity, Membind, OmpThreads, Settings};
 use crate::fault::Fault;
 use crate::launch::{Launcher, slurm};
 use crate::node::live;
+use crate::programs::openmp::{Pinning, THREADS};
 use crate::sys::process::ProcessId;
+use crate::sys::quota::{self, Quota};
 use crate::sys::{CpuSet, IdSet, affinity, number_var, var};
 
-/// One rank as its launcher left it.
+/// Holds the `OMP_NUM_THREADS` that gpurun set, so that a nested gpurun can tell it from the user's.
+pub(super) const THREADS_SET: &str = "GPURUN_THREADS";
+
+/// One rank as its launcher left it. A rank that calls the library may be of another release than
+/// its peers, so a new field needs a default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Arrival {
     /// Its rank in the job.
@@ -39,8 +44,23 @@ pub struct Arrival {
     pub mask: Option<String>,
     /// Whether numbers in that mask follow the PCI order.
     pub pci_order: bool,
-    /// The user's `OMP_NUM_THREADS`.
+    /// The number of threads that the user asked for.
     pub threads: Option<usize>,
+    /// Its variables that pin OpenMP's threads.
+    #[serde(default)]
+    pub pinning: Pinning,
+    /// An option with which its program pins threads itself.
+    #[serde(default)]
+    pub pin_option: Option<String>,
+    /// The variables that `--set` gave it, which are not to be corrected.
+    #[serde(default)]
+    pub fixed: Vec<String>,
+    /// The limits on its CPU time.
+    #[serde(default)]
+    pub quotas: Vec<Quota>,
+    /// What the user should know about it.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     /// Why it cannot run, which ends the job.
     pub fault: Option<Fault>,
 }
@@ -69,15 +89,27 @@ impl Arrival {
             mask: std::env::var_os("CUDA_VISIBLE_DEVICES")
                 .map(|mask| mask.to_string_lossy().into_owned()),
             pci_order: var("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID"),
-            threads: users_threads()
-                .and_then(|levels| levels.split(',').next()?.trim().parse().ok()),
+            threads: match settings.omp_threads {
+                OmpThreads::Exactly(count) => Some(count),
+                OmpThreads::Auto | OmpThreads::Keep => Arrival::users_thread_count(),
+            },
+            pinning: Pinning::current(),
+            pin_option: None,
+            fixed: Vec::new(),
+            quotas: quota::quotas(),
+            warnings: Vec::new(),
         }
+    }
+
+    /// The outermost level of the user's `OMP_NUM_THREADS`.
+    pub(super) fn users_thread_count() -> Option<usize> {
+        users_threads()?.split(',').next()?.trim().parse().ok()
     }
 }
 
 /// `OMP_NUM_THREADS`, unless an outer gpurun set it.
 pub fn users_threads() -> Option<String> {
-    var("OMP_NUM_THREADS").filter(|threads| var(THREADS_SET).as_ref() != Some(threads))
+    var(THREADS).filter(|threads| var(THREADS_SET).as_ref() != Some(threads))
 }
 
 /// What is true of the whole launch, as any of its ranks sees it.

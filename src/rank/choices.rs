@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::fault::Fault;
 use crate::node::{GpuIndex, Node, visible};
-use crate::sys::IdSet;
+use crate::sys::{IdSet, MAX_CPUS};
 use crate::units::parse_count;
 
 /// `--mps`.
@@ -40,6 +40,32 @@ impl FromStr for ThreadShare {
             _ => parse_count(text.trim_end_matches('%'), 100)
                 .map(ThreadShare::Percent)
                 .map_err(|cure| format!("{cure}, or auto")),
+        }
+    }
+}
+
+/// `--omp-threads`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OmpThreads {
+    /// One for each of the rank's cores, unless the user or the program decides.
+    #[default]
+    Auto,
+    /// Set no OpenMP variable.
+    Keep,
+    /// This many.
+    Exactly(usize),
+}
+
+impl FromStr for OmpThreads {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<OmpThreads, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "auto" => Ok(OmpThreads::Auto),
+            "keep" => Ok(OmpThreads::Keep),
+            _ => parse_count(text, MAX_CPUS as usize)
+                .map(OmpThreads::Exactly)
+                .map_err(|cure| format!("{cure}, auto or keep")),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::arrival::{Arrival, Job};
 use super::errand::Delegates;
 use super::sharing::{self, Client, Source};
 use super::survey::Survey;
-use super::{BindChoice, Membind, Notice, Placement, expose, sampling};
+use super::{BindChoice, Membind, Notice, Placement, expose, sampling, threads};
 use crate::check::Subject;
 use crate::fault::Fault;
 use crate::launch::{self, Launcher};
@@ -57,6 +57,8 @@ pub fn decide(
             Placement { sharers, present: arrivals.len(), ..placement },
         );
     }
+    warnings.extend(arrivals.iter().flat_map(|arrival| arrival.warnings.clone()));
+    warnings.extend(threads::settle(&admitted.survey.node, arrivals, &mut placements));
     if admitted.mps == Source::Own && !admitted.survey.is_saved() && !job.preview {
         sharing::start(&admitted.survey, own, arrivals, &mut placements, delegates)?;
     }

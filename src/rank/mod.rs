@@ -5,6 +5,7 @@ mod abort;
 mod admission;
 mod arrival;
 mod choices;
+mod environment;
 mod errand;
 mod expose;
 mod host;
@@ -17,13 +18,15 @@ mod sampling;
 mod settings;
 mod sharing;
 mod survey;
+mod threads;
 
 use std::collections::BTreeMap;
 
 pub use abort::end_job;
 pub use admission::admit;
 pub use arrival::{Arrival, Job};
-pub use choices::{BindChoice, Expose, IdForm, Membind, MpsChoice, ThreadShare};
+pub use choices::{BindChoice, Expose, IdForm, Membind, MpsChoice, OmpThreads, ThreadShare};
+pub use environment::Environment;
 pub use identity::Identity;
 pub use placement::{Placement, inherited};
 pub use settings::{DriverSettings, Settings};

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::arrival::users_threads;
 use super::expose::Exposure;
 use super::sharing::Client;
 use super::{Identity, Membind, Settings};
@@ -16,10 +15,9 @@ use crate::sys::{CpuSet, IdSet, affinity, reason, var};
 
 /// Holds the placement, with the rank and launch that it was made for.
 const RECORD: &str = "GPURUN_PLACED";
-/// Holds the `OMP_NUM_THREADS` that gpurun set, so that a nested gpurun can tell it from the user's.
-pub(super) const THREADS_SET: &str = "GPURUN_THREADS";
 
-/// Where one rank runs.
+/// Where one rank runs. A library of any release reads this from `GPURUN_PLACED`, so fields stay,
+/// and a new one needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
     /// Its GPUs; none if it runs on the CPU.
@@ -32,6 +30,9 @@ pub struct Placement {
     pub cpus: CpuSet,
     /// How many threads suit them.
     pub threads: usize,
+    /// The OpenMP variables that keep those threads on its CPUs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub openmp: Vec<(String, String)>,
     /// Its NUMA node.
     pub numa: Option<u32>,
     /// Its nearest NIC.
@@ -73,10 +74,9 @@ impl Placement {
         self.exposure.devices.first().map_or(-1, |ordinal| ordinal.0 as i32)
     }
 
-    /// The changes to the rank's environment. What is unknown is removed, lest an outer launch's value stay.
+    /// The variables that any program gets. What is unknown is removed, lest an outer launch's value stay.
     pub fn variables(&self, identity: &Identity, settings: &Settings) -> Vec<Variable> {
         let text = |value: &dyn ToString| Some(value.to_string());
-        let (first, all) = (list(self.exposure.devices.first()), list(&self.exposure.devices));
         let mut variables = vec![
             ("CUDA_VISIBLE_DEVICES", text(&self.exposure.mask)),
             ("GPURUN_RANK", text(&identity.rank)),
@@ -96,25 +96,9 @@ impl Placement {
                 ))
                 .ok(),
             ),
-            ("JAX_LOCAL_DEVICE_IDS", all.clone()),
-            (
-                "GMX_GPU_ID",
-                all.map(|all| if all.len() > 1 && !all.contains(',') { all + "," } else { all }),
-            ),
-            ("KOKKOS_DEVICE_ID", first.clone()),
-            // Kokkos would count its id within this list.
-            ("KOKKOS_VISIBLE_DEVICES", None),
-            ("ACC_DEVICE_NUM", first.clone()),
-            ("OMP_DEFAULT_DEVICE", first),
         ];
         if self.exposure.by_index {
             variables.push(("CUDA_DEVICE_ORDER", text(&"PCI_BUS_ID")));
-        }
-        if users_threads().is_none() && self.threads > 0 {
-            variables.extend([
-                ("OMP_NUM_THREADS", text(&self.threads)),
-                (THREADS_SET, text(&self.threads)),
-            ]);
         }
         if let Some(Nic { name, port, .. }) = self.nic.as_ref().filter(|_| settings.nic) {
             let device = format!("{name}:{}", port.unwrap_or(1));
@@ -124,9 +108,13 @@ impl Placement {
                 ("UCX_NET_DEVICES", Some(device)),
             ]);
         }
-        let placed = variables.into_iter().map(|(name, value)| (name, value.map(Into::into)));
-        let repaired =
-            self.shim.iter().flat_map(Shim::variables).map(|(name, value)| (name, Some(value)));
+        let placed =
+            variables.into_iter().map(|(name, value)| (name.into(), value.map(Into::into)));
+        let repaired = self
+            .shim
+            .iter()
+            .flat_map(Shim::variables)
+            .map(|(name, value)| (name.into(), Some(value)));
         placed
             .chain(repaired)
             .chain(self.mps.iter().flat_map(|client| client.variables(self, settings)))

@@ -8,7 +8,7 @@ use clap::{Args, FromArgMatches};
 use serde::{Deserialize, Serialize};
 
 use super::choices::{
-    BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, ShimChoice, ThreadShare,
+    BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, OmpThreads, ShimChoice, ThreadShare,
 };
 use crate::driver::helper::Helper;
 use crate::fault::{Fault, one_line};
@@ -26,6 +26,11 @@ pub struct Settings {
     /// Physical cores a rank [default: as many as stay near its GPU]
     #[arg(short, long, value_name = "CORES", value_parser = |text: &str| parse_count(text, MAX_CPUS as usize))]
     pub cores: Option<usize>,
+
+    /// OMP_NUM_THREADS: auto is the rank's cores, unless you or the program decide; keep sets nothing
+    #[arg(long, value_name = "auto|keep|N", default_value = "auto")]
+    #[serde(default)]
+    pub omp_threads: OmpThreads,
 
     /// Use only these GPUs: indices as `gpurun topo` shows them, or UUIDs
     #[arg(long, value_name = "LIST")]
@@ -139,6 +144,7 @@ impl Default for Settings {
     fn default() -> Settings {
         Settings {
             cores: None,
+            omp_threads: OmpThreads::Auto,
             gpu_ids: None,
             gpus_per_rank: None,
             gpu_mem: None,

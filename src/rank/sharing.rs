@@ -149,6 +149,6 @@ impl Client {
                 .collect();
             variables.push(("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", Some(limits.join(",").into())));
         }
-        variables
+        variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
     }
 }

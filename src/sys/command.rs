@@ -75,7 +75,7 @@ pub struct Output {
 }
 
 /// A variable to set, or with `None` to remove.
-pub type Variable = (&'static str, Option<OsString>);
+pub type Variable = (String, Option<OsString>);
 
 /// Changes a command's environment.
 pub fn set_variables(command: &mut Command, variables: &[(impl AsRef<OsStr>, Option<OsString>)]) {

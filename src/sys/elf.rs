@@ -18,8 +18,10 @@ pub struct Linking {
     pub soname: Option<String>,
     /// `DT_NEEDED`: the libraries that it names itself.
     pub needed: Vec<String>,
-    /// Whether it calls a function that loads or starts other code.
-    pub runs_other_code: bool,
+    /// The functions and data that it takes from them.
+    pub imports: Vec<String>,
+    /// Whether it holds kernels for NVIDIA GPUs.
+    pub has_cuda_code: bool,
     /// The folders of `DT_RPATH`, which outrank `LD_LIBRARY_PATH`, with `$ORIGIN` expanded.
     pub rpath: Vec<PathBuf>,
     /// The folders of `DT_RUNPATH`, which come after it.
@@ -50,21 +52,26 @@ impl Linking {
                 .map(|dir| dir.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin).into())
                 .collect()
         };
-        let starts = |name: &str| {
-            ["dlopen", "dlmopen", "exec", "fexec", "posix_spawn", "popen", "system"]
-                .iter()
-                .any(|f| name.starts_with(f))
-        };
-        let mut imports = elf.dynsyms.iter().filter(|symbol| symbol.st_shndx == 0);
+        let imports = elf.dynsyms.iter().filter(|symbol| symbol.st_shndx == 0);
+        let imports = imports.filter_map(|symbol| elf.dynstrtab.get_at(symbol.st_name));
+        let sections = elf.section_headers.iter();
+        let mut sections = sections.filter_map(|section| elf.shdr_strtab.get_at(section.sh_name));
         Some(Linking {
             loader: elf.interpreter.map(PathBuf::from),
             soname: elf.soname.map(str::to_owned),
             needed: elf.libraries.iter().map(|name| name.to_string()).collect(),
-            runs_other_code: imports.any(|s| elf.dynstrtab.get_at(s.st_name).is_some_and(starts)),
+            imports: imports.map(str::to_owned).collect(),
+            has_cuda_code: sections.any(|name| name == ".nv_fatbin"),
             // The loader ignores DT_RPATH when DT_RUNPATH is present.
             rpath: if elf.runpaths.is_empty() { folders(&elf.rpaths) } else { Vec::new() },
             runpath: folders(&elf.runpaths),
         })
+    }
+
+    /// Whether it calls a function that loads or starts other code.
+    pub fn runs_other_code(&self) -> bool {
+        let starters = ["dlopen", "dlmopen", "exec", "fexec", "posix_spawn", "popen", "system"];
+        self.imports.iter().any(|name| starters.iter().any(|start| name.starts_with(start)))
     }
 
     /// Every library of the program at `path`, direct or not, as its own loader resolves them.

@@ -9,6 +9,7 @@ pub mod elf;
 mod id_set;
 pub mod inheritance;
 pub mod process;
+pub mod quota;
 pub mod relay;
 pub mod signals;
 pub mod socket;

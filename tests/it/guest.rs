@@ -72,6 +72,7 @@ fn every_case() {
     threads_get_cores_or_a_warning_with_the_cure();
     a_launchers_binding_stands_unless_told_otherwise();
     where_sysfs_has_no_locality_nvml_gives_it();
+    openmp_uses_every_core_of_a_rank_within_its_quota();
 }
 
 fn forty_ranks_each_get_a_core_next_to_their_gpu_under_every_launcher() {
@@ -115,4 +116,21 @@ fn a_launchers_binding_stands_unless_told_otherwise() {
 
 fn where_sysfs_has_no_locality_nvml_gives_it() {
     assert_eq!(seats("nvml-locality", &[]), ["0:20-39", "1:0-19"]);
+}
+
+/// In a second guest, with 2 x 4 cores of two hardware threads each.
+fn openmp_uses_every_core_of_a_rank_within_its_quota() {
+    let bed = guest_bed();
+    let program = compiled("threads.c", "threads", &["cc", "-Wall", "-Werror", "-fopenmp"]);
+    let guest = in_guest_with("--cores 4 --threads 2", "tests/programs/in-smt-guest.sh", 300);
+    let ran = bed.sh(&format!("cp {program} threads; {guest}")).ok();
+    let expected = [
+        "by-thread 1 8 8,9,10,11,12,13,14,15",
+        "cpu-list 1 4 8,10,12,14",
+        "proc-bind 1 4 8,9,10,11,12,13,14,15",
+        "quota 1 2 8,9,10,11,12,13,14,15",
+        "shared-quota 0 2 0,1,2,3,4,5,6,7",
+        "shared-quota 1 2 8,9,10,11,12,13,14,15",
+    ];
+    assert_eq!(ran.lines(), expected);
 }

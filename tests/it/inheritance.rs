@@ -20,7 +20,7 @@ const MODES: [&str; 5] = [
 /// The variables that docs/commands.md says a rank receives, and the shell's note of the command.
 fn is_gpuruns(line: &str) -> bool {
     let names = "GPURUN_ CUDA_VISIBLE_DEVICES= CUDA_DEVICE_ORDER= CUDA_MPS_PIPE_DIRECTORY= \
-        OMP_NUM_THREADS= JAX_LOCAL_DEVICE_IDS= KOKKOS_DEVICE_ID= ACC_DEVICE_NUM= OMP_DEFAULT_DEVICE= GMX_GPU_ID= _=";
+        OMP_NUM_THREADS= JAX_LOCAL_DEVICE_IDS= KOKKOS_DEVICE_ID= ACC_DEVICE_NUM= OMP_DEFAULT_DEVICE= _=";
     let variable = line.strip_prefix("variable ").unwrap_or_default();
     names.split(' ').any(|name| variable.starts_with(name))
 }

@@ -27,4 +27,5 @@ mod soak;
 mod standins;
 mod surroundings;
 mod tune;
+mod variables;
 mod verdicts;

@@ -12,9 +12,16 @@ pub fn guest_bed() -> Bed {
 
 /// The command that runs one of the repository's scripts in the guest.
 pub fn in_guest(script: &str, seconds: u32) -> String {
+    in_guest_with("", script, seconds)
+}
+
+/// The same, with options for `tests/rigs/numa-guest.sh`.
+pub fn in_guest_with(options: &str, script: &str, seconds: u32) -> String {
     let variables = "LD_LIBRARY_PATH=$LD_LIBRARY_PATH STANDIN_MACHINE=$STANDIN_MACHINE $(env | grep ^OMPI_ | grep -v oversub)";
     let [rig, cache, setup, script] =
         ["tests/rigs/numa-guest.sh", "target/tools/guest", "tests/rigs/with-gpurun.sh", script]
             .map(repo);
-    format!("{rig:?} --cache {cache:?} --timeout {seconds} -- env {variables} {setup:?} {script:?}")
+    format!(
+        "{rig:?} {options} --cache {cache:?} --timeout {seconds} -- env {variables} {setup:?} {script:?}"
+    )
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub use bed::{Bed, DRIVER, card, uuid};
 pub use cluster::Cluster;
-pub use guest::{guest_bed, in_guest};
+pub use guest::{guest_bed, in_guest, in_guest_with};
 pub use machine::{Card, Machine};
 pub use run::Ran;
 

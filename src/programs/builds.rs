@@ -1,0 +1,49 @@
+//! Telling from its files that a program was built without GPU support.
+
+use std::path::{Path, PathBuf};
+
+use super::Mentions;
+use super::table::Build;
+use crate::sys::elf::Linking;
+use crate::sys::{file_name, list_dir};
+
+impl Build {
+    /// Whether the command is shown to run such a build. What cannot be read is taken not to be one.
+    pub fn is_in(self, command: &Mentions) -> bool {
+        command.executables().any(|program| match self {
+            Build::GromacsWithoutCuda => is_gromacs_without_cuda(&program),
+            Build::GccWithoutOffload => is_gcc_without_offload(&program),
+        })
+    }
+}
+
+fn is_gcc_without_offload(program: &Path) -> bool {
+    Linking::read(program).is_some_and(|linking| {
+        let calls = |prefix| linking.imports.iter().any(|name| name.starts_with(prefix));
+        let uses_devices = ["GOMP_target", "GOACC_", "omp_target_", "acc_"].into_iter().any(calls);
+        let is_gcc = linking.needed.iter().any(|name| name.starts_with("libgomp."));
+        is_gcc && uses_devices && !calls("GOMP_offload_register")
+    })
+}
+
+fn is_gromacs_without_cuda(program: &Path) -> bool {
+    let name = file_name(program);
+    if !name.starts_with("gmx") && !name.starts_with("mdrun") {
+        return false;
+    }
+    let mut files = match Linking::read(program) {
+        Some(linking) => linking.libraries(program).into_iter().filter_map(|l| l.path).collect(),
+        None => installed_with(program),
+    };
+    files.retain(|file| file_name(file).starts_with("libgromacs"));
+    let has_cuda =
+        |file: &PathBuf| Linking::read(file).is_some_and(|library| library.has_cuda_code);
+    !files.is_empty() && !files.iter().any(has_cuda)
+}
+
+/// conda's `gmx` is a script that picks one of several builds, whose libraries are in `lib.NAME`.
+fn installed_with(script: &Path) -> Vec<PathBuf> {
+    let script = script.canonicalize().unwrap_or_default();
+    let folders = script.ancestors().nth(2).map(list_dir).unwrap_or_default();
+    folders.into_iter().filter(|dir| file_name(dir).starts_with("lib")).flat_map(list_dir).collect()
+}

@@ -1,0 +1,110 @@
+//! How the user's command and a placement meet: what the command asks of the plan, and the
+//! variables that its program gets.
+
+use super::arrival::{Arrival, THREADS_SET, users_threads};
+use super::{Expose, Identity, OmpThreads, Placement, Settings};
+use crate::plan::GpusPerRank;
+use crate::programs::openmp::THREADS;
+use crate::programs::{Mentions, ThreadChoice};
+use crate::sys::command::Variable;
+
+/// `--set` of these says what the rank may use, and gpurun builds its own value on that.
+const INPUTS: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "PATH", "LD_LIBRARY_PATH"];
+
+/// The user's command, with the names that its `--set` and `--unset` give.
+pub struct Environment<'a> {
+    /// The command's words.
+    pub command: Mentions,
+    /// The variables that are in this process's environment by `--set`.
+    pub set: Vec<&'a str>,
+    /// The variables that the program is not to get.
+    pub unset: &'a [String],
+}
+
+impl Environment<'_> {
+    /// Adds to a rank's arrival what its program's own options mean for the plan.
+    pub fn inform(&self, arrival: &mut Arrival) {
+        if self.is_fixed(THREADS) {
+            arrival.threads =
+                self.set.contains(&THREADS).then(Arrival::users_thread_count).flatten();
+        } else if let ThreadChoice::Option(Some(count)) = self.command.thread_choice() {
+            arrival.threads = Some(count);
+        }
+        self.unset.iter().for_each(|name| arrival.pinning.remove(name));
+        arrival.fixed = self.set.iter().map(|&name| name.to_owned()).collect();
+        arrival.pin_option = self.command.pin_option().map(str::to_owned);
+
+        let own_gpus = match arrival.settings.gpus_per_rank {
+            Some(GpusPerRank::Exactly(count)) => count,
+            _ => 1,
+        };
+        if let Some(choice) = self.command.device_choice()
+            && choice.gpus > own_gpus
+            && arrival.settings.expose.is_none()
+        {
+            arrival.settings.expose = Some(Expose::All);
+            arrival.warnings.push(format!(
+                "the program chooses its GPUs with {}, so it sees them all, and its cores may be \
+                 far from its GPU; drop that option to let gpurun choose",
+                choice.option
+            ));
+        }
+    }
+
+    fn is_fixed(&self, name: &str) -> bool {
+        (self.set.contains(&name) && !INPUTS.contains(&name))
+            || self.unset.iter().any(|unset| unset == name)
+    }
+
+    /// The changes to the environment of a rank that this process has placed.
+    pub fn variables(
+        &self,
+        placement: &Placement,
+        identity: &Identity,
+        settings: &Settings,
+    ) -> Vec<Variable> {
+        let mut variables = placement.variables(identity, settings);
+        variables.extend(self.for_program(placement, settings.omp_threads));
+        self.overridden(variables)
+    }
+
+    /// The changes for a rank that an outer gpurun has placed, which did not see this command.
+    pub fn removals(&self, placement: &Placement) -> Vec<Variable> {
+        let mut variables = self.for_program(placement, OmpThreads::Auto);
+        variables.retain(|(_, value)| value.is_none());
+        self.overridden(variables)
+    }
+
+    fn overridden(&self, mut variables: Vec<Variable>) -> Vec<Variable> {
+        variables.retain(|(name, _)| !self.is_fixed(name));
+        variables.extend(self.unset.iter().map(|name| (name.clone(), None)));
+        variables
+    }
+
+    fn for_program(&self, placement: &Placement, wish: OmpThreads) -> Vec<Variable> {
+        let exposure = &placement.exposure;
+        let mut variables = self.command.device_variables(&exposure.devices, exposure.shown.len());
+        let openmp = placement.openmp.iter();
+        variables.extend(openmp.map(|(name, value)| (name.clone(), Some(value.into()))));
+        if !self.is_fixed(THREADS) {
+            variables.extend(self.thread_count(placement.threads, wish));
+        }
+        variables
+    }
+
+    fn thread_count(&self, cores: usize, wish: OmpThreads) -> Vec<Variable> {
+        let (count, is_ours) = match (wish, self.command.thread_choice()) {
+            (OmpThreads::Exactly(count), ThreadChoice::Variable | ThreadChoice::Automatic) => {
+                (Some(count), false)
+            }
+            (OmpThreads::Keep, _) => return Vec::new(),
+            _ if users_threads().is_some() || cores == 0 => return Vec::new(),
+            (_, ThreadChoice::Variable) => (Some(cores), true),
+            // What an outer gpurun has set goes too.
+            (_, ThreadChoice::Automatic | ThreadChoice::Option(_)) => (None, false),
+        };
+        let value = count.map(|count| count.to_string().into());
+        let record = if is_ours { value.clone() } else { None };
+        vec![(THREADS.into(), value), (THREADS_SET.into(), record)]
+    }
+}

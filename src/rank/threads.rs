@@ -1,0 +1,102 @@
+//! Each rank's OpenMP settings: how many threads it runs, and that they stay on its cores.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::arrival::Arrival;
+use super::{BindChoice, OmpThreads, Placement};
+use crate::node::Node;
+use crate::programs::openmp;
+use crate::sys::CpuSet;
+use crate::sys::command::quote;
+
+/// Sets the placements' thread counts and OpenMP variables. Returns the warnings.
+pub fn settle(
+    node: &Node,
+    arrivals: &[Arrival],
+    placements: &mut BTreeMap<usize, Placement>,
+) -> Vec<String> {
+    let is_bound = |arrival: &Arrival, placement: &Placement| {
+        arrival.settings.bind != BindChoice::None && !placement.cpus.is_empty()
+    };
+    // A list of CPUs that is wrong for one rank was not written for the others either.
+    let mut escaping = BTreeSet::new();
+    let mut sharers: HashMap<u64, usize> = HashMap::new();
+    for arrival in arrivals {
+        let placement = &placements[&arrival.local_rank];
+        if is_bound(arrival, placement) {
+            escaping.extend(arrival.pinning.escaping(&placement.cpus));
+        }
+        arrival.quotas.iter().for_each(|quota| *sharers.entry(quota.cgroup).or_default() += 1);
+    }
+
+    let mut warnings = Vec::new();
+    for (arrival, placement) in arrivals.iter().zip(placements.values_mut()) {
+        if arrival.pinning.fills_hardware_threads() && is_bound(arrival, placement) {
+            placement.threads = placement.cpus.len();
+        }
+        for quota in &arrival.quotas {
+            let share = quota.cpus / sharers[&quota.cgroup] as f64;
+            placement.threads = placement.threads.min((share as usize).max(1));
+        }
+        if is_bound(arrival, placement) && placement.cpus != arrival.cpus {
+            warnings.extend(self_pinning(arrival));
+        }
+        if !arrival.in_program {
+            warnings.extend(correct(node, arrival, placement, &escaping));
+        }
+    }
+    warnings
+}
+
+/// A warning about pinning that no variable can correct.
+fn self_pinning(arrival: &Arrival) -> Option<String> {
+    if arrival.in_program {
+        let variable = arrival.pinning.cause()?;
+        return Some(format!(
+            "with {variable} set, OpenMP chose its threads' CPUs before this call, and they may \
+             leave the rank's cores; unset it, or start the program with gpurun in front"
+        ));
+    }
+    let option = arrival.pin_option.as_ref()?;
+    Some(format!("the program's {option} can move its threads off the rank's cores; drop it"))
+}
+
+fn correct(
+    node: &Node,
+    arrival: &Arrival,
+    placement: &mut Placement,
+    escaping: &BTreeSet<(&str, &str)>,
+) -> Vec<String> {
+    let cores = || -> Vec<CpuSet> {
+        let own = node.cores.iter().map(|core| core.cpus.intersection(&placement.cpus));
+        own.filter(|cpus| !cpus.is_empty()).collect()
+    };
+    let may_set = |name: &str| {
+        arrival.settings.omp_threads != OmpThreads::Keep
+            && !arrival.fixed.iter().any(|fixed| fixed == name)
+    };
+    let (mut changes, mut warnings) = (Vec::new(), Vec::new());
+    for &(name, value) in escaping.iter().filter(|(name, value)| arrival.pinning.has(name, value)) {
+        let setting = format!("{name}={}", quote(value));
+        match openmp::correction(name, &cores()) {
+            Some(corrected) if may_set(name) => {
+                changes.push((name.to_owned(), corrected));
+                warnings.push(format!(
+                    "{setting} names CPUs outside a rank's cores, so each rank gets its own cores \
+                     in it; unset it, or keep it with --bind none"
+                ));
+            }
+            _ => warnings.push(format!(
+                "{setting} can move threads off their rank's cores; unset it, or add --bind none"
+            )),
+        }
+    }
+    if let Some((name, value)) = arrival.pinning.missing_places()
+        && may_set(name)
+        && cores().iter().any(|core| core.len() > 1)
+    {
+        changes.push((name.into(), value.into()));
+    }
+    placement.openmp = changes;
+    warnings
+}

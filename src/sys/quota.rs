@@ -1,0 +1,58 @@
+//! The CPU time that cgroups allow this process, which containers often limit in place of its CPUs.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::read_value;
+
+/// The limit of one cgroup, which all of its processes share.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Quota {
+    /// Tells this cgroup from others, also across containers.
+    pub cgroup: u64,
+    /// How many CPUs it can keep busy.
+    pub cpus: f64,
+}
+
+/// The limits of this process's cgroup and of those above it.
+pub fn quotas() -> Vec<Quota> {
+    let memberships = read_value("/proc/self/cgroup").unwrap_or_default();
+    let path_under = |controller: &str| {
+        memberships.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            controllers.split(',').any(|name| name == controller).then_some(path)
+        })
+    };
+    match (path_under("cpu"), path_under("")) {
+        (Some(path), _) => read_upwards("/sys/fs/cgroup/cpu", path, read_v1),
+        (None, Some(path)) => read_upwards("/sys/fs/cgroup", path, read_v2),
+        (None, None) => Vec::new(),
+    }
+}
+
+/// A container may have its own cgroup mounted at the root, with the path leading nowhere.
+fn read_upwards(root: &str, path: &str, read: fn(&Path) -> Option<f64>) -> Vec<Quota> {
+    let quota = |path: &Path| {
+        let folder = Path::new(root).join(path);
+        Some(Quota { cpus: read(&folder)?, cgroup: folder.metadata().ok()?.ino() })
+    };
+    Path::new(path.trim_start_matches('/')).ancestors().filter_map(quota).collect()
+}
+
+/// No limit is written as `max` or -1.
+fn ratio(time: &str, period: impl FnOnce() -> Option<String>) -> Option<f64> {
+    Some(time.parse::<u64>().ok()? as f64 / period()?.parse::<u64>().ok()? as f64)
+}
+
+fn read_v1(folder: &Path) -> Option<f64> {
+    let time = read_value(folder.join("cpu.cfs_quota_us"))?;
+    ratio(&time, || read_value(folder.join("cpu.cfs_period_us")))
+}
+
+fn read_v2(folder: &Path) -> Option<f64> {
+    let limit = read_value(folder.join("cpu.max"))?;
+    let (time, period) = limit.split_once(' ')?;
+    ratio(time, || Some(period.to_owned()))
+}
