@@ -35,7 +35,9 @@ pub enum UnitError {
     #[error("'{0}' is not a size; write it like 500M, 11G or 1.5GiB, up to 1024T")]
     Size(String),
     /// Not a time.
-    #[error("'{0}' is not a time; write it like 500ms, 30s, 10m, 2h or 1:30:00, up to 365d")]
+    #[error(
+        "'{0}' is not a time; write it like 500ms, 30s, 10m, 1h30m, 1:30:00 or 1-00:00:00, up to 365d"
+    )]
     Time(String),
 }
 
@@ -54,10 +56,10 @@ impl FromStr for Mib {
         let error = || UnitError::Size(text.into());
         let (number, unit) = number_and_unit(text).ok_or_else(error)?;
         let scale = match unit.as_str() {
-            "k" | "kb" | "kib" => 1.0 / 1024.0,
-            "m" | "mb" | "mib" => 1.0,
-            "g" | "gb" | "gib" => 1024.0,
-            "t" | "tb" | "tib" => 1024.0 * 1024.0,
+            "k" | "kb" | "ki" | "kib" => 1.0 / 1024.0,
+            "m" | "mb" | "mi" | "mib" => 1.0,
+            "g" | "gb" | "gi" | "gib" => 1024.0,
+            "t" | "tb" | "ti" | "tib" => 1024.0 * 1024.0,
             "" if number == 0.0 => 0.0,
             _ => return Err(error()),
         };
@@ -77,29 +79,54 @@ impl fmt::Display for Mib {
     }
 }
 
-/// Reads `30` (seconds), `500ms`, `10m`, `2h`, `1d`, `MM:SS` or `HH:MM:SS`.
+/// Reads `30` (seconds), `500ms`, `10m`, `1h30m`, `MM:SS`, `HH:MM:SS`, or Slurm's `D-HH[:MM[:SS]]`.
 pub fn parse_time(text: &str) -> Result<Duration, UnitError> {
-    let with_unit = || {
-        let (number, unit) = number_and_unit(text)?;
-        let scale = match unit.as_str() {
-            "ms" => 0.001,
-            "" | "s" | "sec" => 1.0,
-            "m" | "min" => 60.0,
-            "h" => 3600.0,
-            "d" => 86400.0,
-            _ => return None,
-        };
-        Some(number * scale)
-    };
-    let clock = || {
-        let mut parts = text.trim().splitn(3, ':');
-        parts.try_fold(0.0, |sum, part| Some(sum * 60.0 + f64::from(part.parse::<u32>().ok()?)))
-    };
-    with_unit()
-        .or_else(clock)
-        .filter(|&seconds| seconds <= 365.0 * 86400.0)
+    let plain = text.trim().to_ascii_lowercase();
+    let bare = number_and_unit(&plain).filter(|(_, unit)| unit.is_empty());
+    bare.map(|(seconds, _)| seconds)
+        .or_else(|| seconds_with_units(&plain))
+        .or_else(|| seconds_on_clock(&plain))
+        .filter(|&seconds| seconds <= 365.0 * DAY)
         .map(Duration::from_secs_f64)
         .ok_or_else(|| UnitError::Time(text.into()))
+}
+
+const DAY: f64 = 86400.0;
+
+/// Each number needs its unit, since the 30 of `1h30` could be minutes or seconds.
+fn seconds_with_units(text: &str) -> Option<f64> {
+    let (mut rest, mut seconds) = (text, 0.0);
+    loop {
+        let (number, after) = rest.split_at(rest.find(char::is_alphabetic)?);
+        let (unit, after) =
+            after.split_at(after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len()));
+        let (number, _) = number_and_unit(number).filter(|(_, extra)| extra.is_empty())?;
+        seconds += number * seconds_in(unit)?;
+        if after.is_empty() {
+            return Some(seconds);
+        }
+        rest = after;
+    }
+}
+
+fn seconds_in(unit: &str) -> Option<f64> {
+    Some(match unit {
+        "ms" => 0.001,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
+        "d" | "day" | "days" => DAY,
+        _ => return None,
+    })
+}
+
+fn seconds_on_clock(text: &str) -> Option<f64> {
+    let number = |part: &str| part.parse::<u32>().ok().map(f64::from);
+    let Some((days, clock)) = text.split_once('-') else {
+        return text.splitn(3, ':').try_fold(0.0, |sum, part| Some(sum * 60.0 + number(part)?));
+    };
+    let mut parts = clock.splitn(3, ':').zip([3600.0, 60.0, 1.0]);
+    parts.try_fold(number(days)? * DAY, |sum, (part, scale)| Some(sum + number(part)? * scale))
 }
 
 /// Reads a count from 1 to `most`. The error is the cure.
@@ -140,7 +167,9 @@ mod tests {
 
     #[test]
     fn sizes_are_binary() {
-        for (text, mib) in [("500M", 500), ("11G", 11264), ("1.5GiB", 1536), (" 2 gb ", 2048)] {
+        for (text, mib) in
+            [("500M", 500), ("11G", 11264), ("1.5GiB", 1536), (" 2 gb ", 2048), ("10Gi", 10240)]
+        {
             assert_eq!(text.parse(), Ok(Mib(mib)));
             assert_eq!(Mib(mib).exact().parse(), Ok(Mib(mib)));
         }
@@ -158,11 +187,23 @@ mod tests {
 
     #[test]
     fn times() {
-        for (text, ms) in [("30", 30_000), ("500ms", 500), ("2m", 120_000), ("1:00:30", 3_630_000)]
-        {
+        for (text, ms) in [
+            ("30", 30_000),
+            ("500ms", 500),
+            ("2m", 120_000),
+            ("1:00:30", 3_630_000),
+            ("1h30m", 5_400_000),
+            ("1 Min 1.5s", 61_500),
+            ("2hours", 7_200_000),
+            ("1-00:00:00", 86_400_000),
+            ("1-2", 93_600_000),
+            ("0-1:01", 3_660_000),
+        ] {
             assert_eq!(parse_time(text), Ok(Duration::from_millis(ms)));
         }
-        for text in ["", "soon", "-1", "1:2:3:4", "400d"] {
+        for text in
+            ["", "soon", "-1", "1:2:3:4", "400d", "1h30", "1h-2m", "1-", "1-2-3", "1-0:0:0:0"]
+        {
             assert_eq!(parse_time(text), Err(UnitError::Time(text.into())));
         }
     }
