@@ -52,7 +52,7 @@ pub fn job(run: &Run, launch: &Launch, words: &[OsString]) -> Result<u8, Fault> 
         // The ranks or the launcher have said why.
         return Ok(if matches!(status, 2 | 126 | 127) { status } else { 1 });
     }
-    let review = report(&records, &run.options.common, run.checks_only);
+    let review = report(&records, &run.options.common, run.checks_only)?;
     let silent: IdSet = (0..launch.ranks).filter(|rank| !reported.contains(rank)).collect();
     if !silent.is_empty() {
         output::say(
@@ -64,13 +64,17 @@ pub fn job(run: &Run, launch: &Launch, words: &[OsString]) -> Result<u8, Fault> 
 }
 
 /// Shows records: on standard output if they are the command's result, else beside the program's.
-pub fn report<'a>(records: &'a [Record], common: &Common, is_result: bool) -> Review<'a> {
+/// The error is that the result could not be written.
+pub fn report<'a>(
+    records: &'a [Record],
+    common: &Common,
+    is_result: bool,
+) -> Result<Review<'a>, Fault> {
     let review = review(records);
     let text =
         if common.json { format!("{}\n", as_json(records, &review)) } else { table(&review) };
-    if is_result {
-        output::out(&text).unwrap_or_else(|fault| output::say(None, &fault.message));
-    } else if !common.quiet {
+    let written = if is_result { output::out(&text) } else { Ok(()) };
+    if !is_result && !common.quiet {
         output::aside(&text);
     }
     output::warn(if common.quiet { &[] } else { &review.flags });
@@ -78,7 +82,7 @@ pub fn report<'a>(records: &'a [Record], common: &Common, is_result: bool) -> Re
         .failures
         .iter()
         .for_each(|failure| output::say(None, &format!("check failed on {failure}")));
-    review
+    written.map(|()| review)
 }
 
 fn table(review: &Review) -> String {

@@ -1,5 +1,7 @@
 //! Prints what one rank has to say for its node.
 
+use std::cell::Cell;
+
 use super::args::Common;
 use super::invocation::Run;
 use super::{check, output, show};
@@ -16,6 +18,7 @@ pub struct Speaker {
     checks_only: bool,
     /// Whether `gpurun -n` has shown the whole job's table already.
     launched: bool,
+    has_lost_result: Cell<bool>,
 }
 
 impl Speaker {
@@ -35,6 +38,11 @@ impl Speaker {
         }
     }
 
+    /// Whether the command's result could not be written.
+    pub fn has_lost_result(&self) -> bool {
+        self.has_lost_result.get()
+    }
+
     fn say(&self, message: &str) {
         output::say(self.host.as_deref(), message);
     }
@@ -45,7 +53,10 @@ impl Speaker {
             Notice::Checked(records) => {
                 let common =
                     Common { quiet: self.common.quiet || self.launched, ..self.common.clone() };
-                check::report(records, &common, self.checks_only);
+                if let Err(fault) = check::report(records, &common, self.checks_only) {
+                    self.say(&fault.message);
+                    self.has_lost_result.set(true);
+                }
             }
             _ if self.common.quiet => {}
             Notice::Note(note) => self.say(note),

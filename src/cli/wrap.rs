@@ -41,6 +41,7 @@ pub fn run(identity: &Identity, run: &Run) -> u8 {
     }
     let rank = Rank { identity, run, speaker: Speaker::new(identity, run) };
     match rank.start() {
+        Ok(_) if rank.speaker.has_lost_result() => FaultKind::Failed as u8,
         Ok(status) => status,
         Err(Stop(FaultKind::Failed)) if run.checks_only => 1,
         Err(Stop(kind)) => kind as u8,
