@@ -53,20 +53,11 @@ pub(crate) fn visible(text: &str) -> String {
     text.chars().map(show).collect()
 }
 
-/// clap's message and its tips, without the usage text.
+/// clap's message, without the usage text and without its guesses at what was meant.
 pub(crate) fn one_line(error: &clap::Error) -> String {
     let text = error.to_string();
-    let lines = text
-        .lines()
-        .map(str::trim)
-        .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    let parts: Vec<&str> =
-        lines.filter(|line| !line.is_empty() && !line.contains("as a value, use")).collect();
-    let line = parts.join(" ").replace(" tip: ", "; ");
-    let cure = if error.kind() == clap::error::ErrorKind::UnknownArgument && parts.len() == 1 {
-        "; see gpurun --help"
-    } else {
-        ""
-    };
-    format!("{}{cure}", line.trim_start_matches("error: "))
+    let is_extra = |line: &str| ["tip:", "Usage:", "For more"].iter().any(|s| line.starts_with(s));
+    let lines = text.lines().map(str::trim).take_while(|line| !is_extra(line));
+    let lines = lines.filter(|line| !line.is_empty());
+    lines.collect::<Vec<_>>().join(" ").trim_start_matches("error: ").to_owned()
 }

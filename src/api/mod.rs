@@ -161,7 +161,7 @@ fn attach_as(
         .get_or_init(|| place(launch, identity, settings.clone()))
         .as_ref()
         .map_err(Fault::clone)?;
-    match settings?.gpu_ids {
+    match settings?.gpu_ids() {
         Some(list) if !made.gpus.iter().all(|gpu| list.names(gpu.index, gpu.uuid.as_ref())) => {
             let cure = "ask for it in the first call, or give gpurun --gpu-ids";
             Err(Fault::usage(format!(

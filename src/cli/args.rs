@@ -87,7 +87,7 @@ pub struct DoctorArgs {
 #[derive(Args)]
 pub struct ShimArgs {
     /// Print commands for a shell to evaluate
-    #[arg(long, value_enum, value_name = "SHELL", num_args = 0..=1, default_missing_value = "auto")]
+    #[arg(long, value_enum, ignore_case = true, value_name = "SHELL", num_args = 0..=1, default_missing_value = "auto")]
     pub env: Option<Shell>,
     #[command(flatten)]
     pub driver: DriverSettings,

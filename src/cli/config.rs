@@ -9,11 +9,12 @@ use clap::{Arg, ArgAction, Command};
 use toml::{Spanned, Value};
 
 use super::args::check_run_options;
-use super::split::{Split, slurms_option};
+use super::foreign;
+use super::split::Split;
 use crate::fault::Fault;
 use crate::launch::COUNTS;
 use crate::node::file::{ParseError, read_text};
-use crate::sys::reason;
+use crate::sys::{expand_home, reason};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -45,8 +46,8 @@ pub fn words(split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
     let named = split
         .given
         .iter()
-        .filter(|(name, _)| name == "config")
-        .filter_map(|(_, path)| Some((path.as_ref()?.into(), true)));
+        .filter(|given| given.name == "config")
+        .filter_map(|given| Some((given.value.as_ref()?.into(), true)));
 
     let mut options: Vec<(String, Vec<OsString>)> = Vec::new();
     // A later layer's count replaces an earlier one's, whichever options they use.
@@ -62,7 +63,11 @@ pub fn words(split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
         options.retain(|(key, _)| layer.iter().all(|(newer, _)| newer != key));
         options.extend(layer);
     }
-    if split.given.iter().any(|(key, _)| key != "nodes" && COUNTS.contains(&key.as_str())) {
+    if split
+        .given
+        .iter()
+        .any(|given| given.name != "nodes" && COUNTS.contains(&given.name.as_str()))
+    {
         drop_counts(&mut options);
     }
     let definition =
@@ -172,7 +177,7 @@ fn words_for(
     let word = |value: String| {
         let mut word = OsString::from(format!("--{key}="));
         word.push(if PATHS.contains(&key) {
-            file.with_file_name("").join(value)
+            file.with_file_name("").join(expand_home(value.into()))
         } else {
             value.into()
         });
@@ -182,15 +187,11 @@ fn words_for(
 }
 
 fn unknown_key(key: &str, top: &Command) -> String {
-    let similarity = |name: &&str| (strsim::jaro(key, name) * 100.0) as u32;
-    let nearest = top
-        .get_arguments()
-        .filter_map(Arg::get_long)
-        .filter(|name| *name != key)
-        .max_by_key(similarity);
-    let guess =
-        nearest.filter(|name| similarity(name) >= 80).map(|name| format!("did you mean '{name}'?"));
-    let cure =
-        slurms_option(key).or(guess).unwrap_or("keys are the long options of gpurun --help".into());
+    let nearest = foreign::nearest(key, top).filter(|name| option(top, name).is_some());
+    let cure = match (foreign::advice(key), nearest) {
+        (Some(advice), _) => format!("it is an option of Slurm or mpirun; {advice}"),
+        (None, Some(name)) => format!("did you mean '{name}'?"),
+        (None, None) => "keys are the long options of gpurun --help".into(),
+    };
     format!("unknown key '{key}'; {cure}")
 }

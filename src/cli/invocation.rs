@@ -8,8 +8,8 @@ use clap::{CommandFactory, FromArgMatches};
 
 use super::args::{Cli, RunOptions, Subcommand, Tool, run_definition};
 use super::config;
-use super::split::{HELP, Split};
-use crate::fault::{Fault, one_line};
+use super::split::{Given, HELP, Split};
+use crate::fault::{Fault, FaultKind, one_line};
 use crate::launch::argv;
 use crate::plan::GpusPerRank;
 use crate::rank::Identity;
@@ -19,11 +19,12 @@ use crate::rank::Identity;
 pub const LAUNCHED: &str = "--internal=rank";
 
 /// A program to run, with everything that was said about it.
+#[derive(Default)]
 pub struct Run {
     pub options: RunOptions,
     /// The program and its arguments.
     pub command: Vec<OsString>,
-    /// The options as words, from the files and then the command line, to pass on to the ranks.
+    /// The options, one word each, from the files and then the command line, to pass on to the ranks.
     pub words: Vec<OsString>,
     /// Whether the command line itself has an option.
     pub has_flags: bool,
@@ -31,22 +32,41 @@ pub struct Run {
     pub launched: bool,
     /// Whether this is `gpurun check`, which runs no program.
     pub checks_only: bool,
+    /// See [`Split::before_program`].
+    before_program: Option<String>,
+    /// A doubt about how the command line was meant.
+    pub warning: Option<String>,
 }
 
 impl Run {
     /// The program's file. Only `gpurun check` may have none.
     pub fn program(&self) -> Result<Option<PathBuf>, Fault> {
-        (!self.checks_only || !self.command.is_empty())
-            .then(|| crate::launch::locate(&self.command))
-            .transpose()
+        if self.checks_only && self.command.is_empty() {
+            return Ok(None);
+        }
+        crate::launch::locate(&self.command).map(Some).map_err(|fault| match &self.before_program {
+            Some(name) if fault.kind == FaultKind::NotFound => {
+                let cure = format!("a value for --{name} is written --{name}=VALUE");
+                Fault::new(fault.kind, format!("{fault}; {cure}"))
+            }
+            _ => fault,
+        })
     }
 }
 
 pub enum Invocation {
     Help(String),
-    Tool(Box<Tool>, Split),
+    Tool(Box<Tool>, Box<Split>),
     Launch(Box<Run>),
     Wrap(Box<Run>),
+}
+
+/// A fault in the arguments or the configuration.
+pub enum Mistake {
+    /// In those of a run or a check. The job cannot go on without this rank.
+    InJob(Fault),
+    /// In those of any other command, which concerns only its caller.
+    InTool(Fault),
 }
 
 fn is_command(word: &str) -> bool {
@@ -73,30 +93,35 @@ fn definition_for(words: &[OsString]) -> clap::Command {
     }
 }
 
-pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation, Fault> {
+pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation, Mistake> {
     let launched = words.first().is_some_and(|word| word == LAUNCHED);
     if launched {
         words = words.into_iter().skip(1).map(argv::decode).collect();
     }
     if is_bare(&words) && !config::exists() {
-        let (options, has_flags, checks_only) = (RunOptions::default(), false, false);
-        return Ok(Invocation::Wrap(Box::new(Run {
-            options,
-            command: words,
-            words: Vec::new(),
-            has_flags,
-            launched,
-            checks_only,
-        })));
+        return Ok(Invocation::Wrap(Box::new(Run { command: words, launched, ..Run::default() })));
     }
-    let mut definition = definition_for(&words);
-    let mut split = Split::of(words, &definition)?;
+    let definition = definition_for(&words);
+    let split = Split::of(&words, &definition);
+    let blame = if split.is_job() { Mistake::InJob } else { Mistake::InTool };
+    interpret(split, definition, launched, identity).map_err(blame)
+}
+
+fn interpret(
+    mut split: Split,
+    mut definition: clap::Command,
+    launched: bool,
+    identity: &Identity,
+) -> Result<Invocation, Fault> {
+    if let Some(mistake) = split.mistake.take() {
+        return Err(mistake);
+    }
     let mut words = if launched || split.asks_for_help() {
         Vec::new()
     } else {
         config::words(&split, &definition)?
     };
-    split.configured = Split::of(words.clone(), &definition)?.given;
+    split.configured = Split::of(&words, &definition).given;
     words.extend(split.options.iter().cloned());
 
     let line = ["gpurun".into()]
@@ -114,7 +139,7 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
         Err(error) => return Err(Fault::usage(one_line(&error))),
     };
     let (mut options, checks_only) = match cli.subcommand {
-        Some(Subcommand::Tool(tool)) => return Ok(Invocation::Tool(tool.into(), split)),
+        Some(Subcommand::Tool(tool)) => return Ok(Invocation::Tool(tool.into(), split.into())),
         Some(Subcommand::Check(options)) => (*options, true),
         None => (cli.options, false),
     };
@@ -132,8 +157,17 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
     }
     let (in_rank, count_flag, has_flags) =
         (identity.size > 1, split.count_option(), !split.options.is_empty());
-    let run =
-        Box::new(Run { options, checks_only, command: split.command, words, has_flags, launched });
+    let Split { command, before_program, warning, .. } = split;
+    let run = Box::new(Run {
+        options,
+        checks_only,
+        command,
+        words,
+        has_flags,
+        launched,
+        before_program,
+        warning,
+    });
     match count_flag.filter(|_| launches && in_rank) {
         Some(flag) => Err(Fault::usage(format!(
             "{flag} starts a job, and this is already one of {} ranks; drop {flag} or the outer launcher",
@@ -149,7 +183,7 @@ pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation
 fn keep_last_of_set_and_unset(options: &mut RunOptions, split: &Split) {
     let is_set_last = |variable: &str| {
         let mut latest_first = split.configured.iter().chain(&split.given).rev();
-        latest_first.find_map(|(option, value)| {
+        latest_first.find_map(|Given { name: option, value }| {
             let name = value.as_ref()?.to_str()?.split('=').next()?;
             (matches!(option.as_str(), "set" | "unset") && name == variable)
                 .then(|| option == "set")

@@ -28,11 +28,12 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
         program: &program,
         args: run.command.get(1..).unwrap_or_default(),
         mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
-        gpus_listed: settings.gpu_ids.as_ref().map(|list| list.count()),
+        gpus_listed: settings.gpu_ids().map(|list| list.count()),
         count_gpus: &|| plan::Preview::of(settings, true)?.usable_gpus(),
     };
     let launch = launch::prepare(&run.options.launch, &subject)?;
     if !common.quiet {
+        output::warn(run.warning.as_slice());
         output::warn(launch.warning.as_slice());
     }
     let words = command_line(run, &launch, if run.checks_only { &["check"] } else { &[] }, &[])?;
@@ -75,7 +76,7 @@ fn command_line(
     let for_ranks = [
         owned(before),
         launch.rank_options.clone(),
-        run.words.clone(),
+        run.words.iter().filter(|word| *word != "--dry-run").cloned().collect(),
         owned(after),
         owned(&["--"]),
         run.command.clone(),

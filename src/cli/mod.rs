@@ -5,9 +5,11 @@ mod args;
 mod check;
 mod config;
 mod doctor;
+mod foreign;
 mod invocation;
 mod launch;
 mod manuals;
+mod optional;
 mod output;
 mod plan;
 mod report;
@@ -29,7 +31,7 @@ use crate::rank::Identity;
 use crate::sys::relay;
 use crate::{mps, sample};
 use args::Tool;
-use invocation::Invocation;
+use invocation::{Invocation, Mistake};
 
 /// Runs the command, and returns its exit status unless it became the program.
 pub fn main() -> u8 {
@@ -89,6 +91,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8, Fault> {
             (Tool::Status(args), None) => status::run(&args),
         },
         // Every rank has the same mistake in its arguments, and one of them is to say so.
-        Err(fault) => Ok(wrap::fail_together(&identity, fault)),
+        Err(Mistake::InJob(fault)) => Ok(wrap::fail_together(&identity, fault)),
+        Err(Mistake::InTool(fault)) => Err(fault),
     }
 }

@@ -5,122 +5,203 @@ use std::os::unix::ffi::OsStrExt;
 
 use clap::{Arg, Command};
 
+use super::foreign;
+use super::optional::{self, Next};
 use crate::fault::Fault;
 use crate::launch::COUNTS;
-
-/// Options that mean something else in Slurm, each with what to use here.
-const SLURMS: [(&str, &str); 5] = [
-    ("gpus", "--gpu-ids or --gpus-per-rank"),
-    ("mem", "--gpu-mem"),
-    ("wait", "--wait-for-gpu"),
-    ("gpus-per-task", "--gpus-per-rank"),
-    ("cpus-per-task", "-c, which counts physical cores"),
-];
+use crate::sys::{command, expand_home};
 
 /// The options that ask about gpurun itself.
 pub const HELP: [&str; 4] = ["-h", "--help", "-V", "--version"];
 
+/// Options whose values are paths. A shell leaves the `~` in `--report=~/x` to us.
+const PATHS: [&str; 8] =
+    ["topology", "shim-from", "report", "config", "launcher", "output", "save", "svg"];
+
+/// One option that was recognised.
+#[derive(Clone)]
+pub struct Given {
+    /// Its long name.
+    pub name: String,
+    pub value: Option<OsString>,
+}
+
+impl Given {
+    fn word(&self) -> OsString {
+        let mut word = OsString::from(format!("--{}", self.name));
+        word.extend(self.value.iter().flat_map(|value| ["=".as_ref(), value.as_os_str()]));
+        word
+    }
+}
+
 #[derive(Default)]
 pub struct Split {
     pub subcommand: Option<String>,
+    /// The options, one word each. Those that were recognised are written `--name=value`.
     pub options: Vec<OsString>,
-    /// The long name and value of each option that was recognised.
-    pub given: Vec<(String, Option<OsString>)>,
+    pub given: Vec<Given>,
     /// The same for those that configuration files add.
-    pub configured: Vec<(String, Option<OsString>)>,
+    pub configured: Vec<Given>,
     /// The program and its arguments.
     pub command: Vec<OsString>,
+    /// An option without its optional value that stands right before the program.
+    pub before_program: Option<String>,
+    pub warning: Option<String>,
+    /// The first mistake. The words after it are still read, to learn what the command is.
+    pub mistake: Option<Fault>,
+    unknown: Vec<String>,
 }
 
-/// The cure for an option name that belongs to Slurm.
-pub fn slurms_option(name: &str) -> Option<String> {
-    let (_, own) = SLURMS.iter().find(|(slurms, _)| *slurms == name)?;
-    Some(format!("--{name} is Slurm's option, for sbatch or srun; gpurun has {own}"))
+fn is_option(word: &OsStr) -> bool {
+    word.len() > 1 && word.as_bytes()[0] == b'-'
+}
+
+fn long_option<'a>(definition: &'a Command, name: &str) -> Option<&'a Arg> {
+    definition.get_arguments().find(|arg| arg.get_long() == Some(name))
 }
 
 impl Split {
-    pub fn of(words: Vec<OsString>, top: &Command) -> Result<Split, Fault> {
+    pub fn of(words: &[OsString], top: &Command) -> Split {
         let mut split = Split::default();
-        let mut definition = top;
-        let mut words = words.into_iter().peekable();
-        while let Some(word) = words.next() {
-            let word = if word == "-np" || word == "--np" { "-n".into() } else { word };
+        let (mut definition, mut rest) = (top, words);
+        while let Some(word) = rest.split_off_first() {
+            let subcommand = top.find_subcommand(word).filter(|_| split.subcommand.is_none());
             if word == "--" {
                 break;
-            } else if word.len() > 1 && word.as_bytes()[0] == b'-' {
-                let mut named = options_in(&word, definition)?;
-                split.options.push(word);
-                if let Some((arg, value @ None)) = named.last_mut() {
-                    let is_value =
-                        |next: &OsString| !next.as_bytes().starts_with(b"-") || next == "-";
-                    let required = arg.get_num_args().is_none_or(|count| count.min_values() > 0);
-                    let takes = arg.get_action().takes_values() && !arg.is_require_equals_set();
-                    *value = words.next_if(|next| takes && (required || is_value(next)));
-                    split.options.extend(value.clone());
-                }
-                split.given.extend(
-                    named
-                        .into_iter()
-                        .map(|(arg, value)| (arg.get_long().unwrap_or_default().to_owned(), value)),
-                );
+            } else if is_option(word) {
+                split.take_options(word, &mut rest, definition);
             } else if word == "help" && split.subcommand.is_none() {
                 split.options.push("--help".into());
-            } else if let Some(subcommand) =
-                top.find_subcommand(&word).filter(|_| split.subcommand.is_none())
-            {
+            } else if let Some(subcommand) = subcommand {
                 split.subcommand = Some(subcommand.get_name().to_owned());
                 definition = subcommand;
             } else {
-                split.command.push(word);
+                split.command.push(word.clone());
                 // Its words are folders, not a program with options of its own.
                 if split.subcommand.as_deref() != Some("report") {
                     break;
                 }
             }
         }
-        split.command.extend(words);
-        Ok(split)
+        split.command.extend_from_slice(rest);
+        // An option may stand before the subcommand that defines it.
+        let unknown =
+            split.unknown.iter().find(|word| options_in(word.as_ref(), definition).is_none());
+        if let Some(word) = unknown.filter(|_| !split.asks_for_help()) {
+            split.mistake = Some(Fault::usage(foreign::unknown_option(word, definition)));
+        }
+        split
+    }
+
+    /// Takes the options in `word`, and the value of the last from `rest` if it is there.
+    fn take_options(&mut self, word: &OsString, rest: &mut &[OsString], definition: &Command) {
+        let Some(mut named) = options_in(word, definition) else {
+            self.options.push(word.clone());
+            self.unknown.push(word.to_string_lossy().into_owned());
+            return;
+        };
+        if let Some((arg, value @ None)) = named.last_mut()
+            && self.is_followed_by_value(arg, rest, definition)
+        {
+            *value = rest.split_off_first().cloned();
+        }
+        for (arg, value) in named {
+            let name = arg.get_long().unwrap_or_default().to_owned();
+            let is_path = PATHS.contains(&name.as_str());
+            let value = value.map(|value| if is_path { expand_home(value) } else { value });
+            let given = Given { name, value };
+            self.options.push(given.word());
+            self.given.push(given);
+        }
+    }
+
+    fn is_followed_by_value(
+        &mut self,
+        arg: &Arg,
+        words: &[OsString],
+        definition: &Command,
+    ) -> bool {
+        let Some((next, rest)) = words.split_first() else { return false };
+        if !arg.get_action().takes_values() {
+            return false;
+        }
+        if is_option(next) {
+            return arg.is_allow_hyphen_values_set() || next.as_bytes()[1].is_ascii_digit();
+        }
+        if !arg.is_require_equals_set() {
+            return true;
+        }
+        let name = arg.get_long().unwrap_or_default();
+        if definition.find_subcommand(next).is_some_and(|tool| long_option(tool, name).is_some()) {
+            return false;
+        }
+        let job_follows = || match rest.first() {
+            None => self.subcommand.is_some(),
+            Some(word) if is_option(word) => word == "--" || options_in(word, definition).is_some(),
+            Some(word) => {
+                definition.find_subcommand(word).is_some() || command::find(word).is_some()
+            }
+        };
+        match optional::classify(arg, next, rest, job_follows) {
+            Next::Value => return true,
+            Next::Program if rest.is_empty() => {}
+            Next::Program => self.before_program = Some(name.to_owned()),
+            Next::Doubtful(warning) => self.warning = Some(warning),
+            Next::Ambiguous(error) => self.mistake = Some(Fault::usage(error)),
+        }
+        false
     }
 
     pub fn asks_for_help(&self) -> bool {
         self.options.iter().any(|word| HELP.iter().any(|flag| word == flag))
     }
 
+    /// Whether the words are a run or a check, for which the job's other ranks may be waiting.
+    pub fn is_job(&self) -> bool {
+        let runs = match self.subcommand.as_deref() {
+            None => !self.command.is_empty(),
+            Some(name) => name == "check",
+        };
+        runs && self.given.iter().all(|given| given.name != "dry-run")
+    }
+
     /// An option on the command line that says how many ranks to start.
     pub fn count_option(&self) -> Option<String> {
-        let (name, _) = self.given.iter().find(|(name, _)| COUNTS.contains(&name.as_str()))?;
+        let Given { name, .. } = self.given.iter().find(|g| COUNTS.contains(&g.name.as_str()))?;
         Some(if name == "ntasks" { "-n".into() } else { format!("--{name}") })
     }
 }
 
 /// The options in one word, such as `--bind=none` or `-vn4`, each with the value attached to it.
+/// `None` if there is one that `definition` lacks.
 fn options_in<'a>(
     word: &OsStr,
     definition: &'a Command,
-) -> Result<Vec<(&'a Arg, Option<OsString>)>, Fault> {
+) -> Option<Vec<(&'a Arg, Option<OsString>)>> {
     let value = |bytes: &[u8]| OsStr::from_bytes(bytes).to_owned();
-    if let Some(long) = word.as_bytes().strip_prefix(b"--") {
-        let mut parts = long.splitn(2, |&byte| byte == b'=');
-        let name = String::from_utf8_lossy(parts.next().unwrap_or_default());
-        if let Some(cure) = slurms_option(&name) {
-            return Err(Fault::usage(cure));
-        }
-        let arg = definition.get_arguments().find(|arg| arg.get_long() == Some(&name));
-        return Ok(arg.map(|arg| (arg, parts.next().map(value))).into_iter().collect());
+    let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=');
+    let (option, attached) = (String::from_utf8_lossy(parts.next()?), parts.next().map(value));
+    let name = option.trim_start_matches('-');
+    if let Some(count) = name.strip_prefix("np").filter(|n| n.bytes().all(|d| d.is_ascii_digit())) {
+        let count = if count.is_empty() { attached } else { Some(count.into()) };
+        return Some(vec![(long_option(definition, "ntasks")?, count)]);
+    }
+    if let Some(long) = option.strip_prefix("--") {
+        return Some(vec![(long_option(definition, long)?, attached)]);
+    }
+    // These would be misread as short options: -npernode as -n pernode, and -check as -c heck.
+    if foreign::advice(name).is_some() || long_option(definition, name).is_some() {
+        return None;
     }
     let mut found = Vec::new();
-    for (i, &letter) in word.as_bytes().iter().enumerate().skip(1) {
-        let Some(arg) =
-            definition.get_arguments().find(|arg| arg.get_short() == Some(letter.into()))
-        else {
-            break;
-        };
-        let rest = &word.as_bytes()[i + 1..];
-        let takes = arg.get_action().takes_values();
-        found.push((arg, (takes && !rest.is_empty()).then(|| value(rest))));
-        if takes {
+    let mut letters = &word.as_bytes()[1..];
+    while let Some(&letter) = letters.split_off_first() {
+        let arg = definition.get_arguments().find(|arg| arg.get_short() == Some(letter.into()))?;
+        if arg.get_action().takes_values() && !letters.is_empty() {
+            found.push((arg, Some(value(letters.strip_prefix(b"=").unwrap_or(letters)))));
             break;
         }
+        found.push((arg, None));
     }
-    Ok(found)
+    Some(found)
 }

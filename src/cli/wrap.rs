@@ -88,6 +88,7 @@ impl Rank<'_> {
 
         let mut arrival = Arrival::here(identity, settings);
         environment.inform(&mut arrival);
+        arrival.warnings.extend(run.warning.clone());
         arrival.fault = program.clone().err().or(arrival.fault);
         let program: Option<PathBuf> = program.unwrap_or_default();
         arrival.program = program.clone().filter(|_| !run.checks_only).map(OsString::from);
@@ -125,7 +126,7 @@ impl Rank<'_> {
     }
 
     fn end_job(&self, fault: Fault) -> Stop {
-        if self.identity.size > 1 {
+        if self.identity.size > 1 && !self.run.options.dry_run {
             rank::end_job(self.identity, self.run.launched, fault.kind as u8);
         }
         Stop(fault.kind)

@@ -66,7 +66,7 @@ impl FromStr for Count {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Count, String> {
-        match text {
+        match text.to_ascii_lowercase().as_str() {
             "auto" => Ok(Count::Auto),
             _ => parse_count(text, MAX_JOB)
                 .map(Count::Exactly)
@@ -93,7 +93,7 @@ pub enum LauncherChoice {
 
 impl From<&std::ffi::OsStr> for LauncherChoice {
     fn from(text: &std::ffi::OsStr) -> LauncherChoice {
-        match text.to_str() {
+        match text.to_ascii_lowercase().to_str() {
             Some("auto") => LauncherChoice::Auto,
             Some("srun") => LauncherChoice::Srun,
             Some("mpirun") => LauncherChoice::Mpirun,

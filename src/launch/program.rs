@@ -18,6 +18,10 @@ pub fn locate(command: &[OsString]) -> Result<PathBuf, Fault> {
     let path = command::find(name).ok_or_else(|| {
         let (here, has_folder) = (Path::new(name), name.as_bytes().contains(&b'/'));
         match () {
+            () if is_assignment(name) && !here.exists() => Fault::new(
+                FaultKind::NotFound,
+                format!("{shown} is not a program; to set a variable, write --set {shown}"),
+            ),
             () if has_folder && here.is_dir() => {
                 Fault::new(FaultKind::NotExecutable, format!("{shown} is a folder, not a program"))
             }
@@ -55,6 +59,11 @@ pub fn locate(command: &[OsString]) -> Result<PathBuf, Fault> {
         )));
     }
     Ok(path)
+}
+
+fn is_assignment(word: &OsStr) -> bool {
+    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    word.to_string_lossy().split_once('=').is_some_and(|(name, _)| is_name(name))
 }
 
 fn interpreter(script: &Path) -> Option<PathBuf> {

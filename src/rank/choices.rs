@@ -15,8 +15,10 @@ use crate::units::parse_count;
 pub enum MpsChoice {
     /// Start no daemon
     #[default]
+    #[value(alias = "false", alias = "no")]
     Off,
     /// Use MPS, or fail
+    #[value(alias = "true", alias = "yes")]
     On,
     /// Use it when ranks share a GPU and it is installed
     Auto,
@@ -35,7 +37,7 @@ impl FromStr for ThreadShare {
     type Err = String;
 
     fn from_str(text: &str) -> Result<ThreadShare, String> {
-        match text {
+        match text.to_ascii_lowercase().as_str() {
             "auto" => Ok(ThreadShare::Auto),
             _ => parse_count(text.trim_end_matches('%'), 100)
                 .map(ThreadShare::Percent)
@@ -75,8 +77,10 @@ impl FromStr for OmpThreads {
 pub enum ShimChoice {
     /// When there is a mismatch
     #[default]
+    #[value(alias = "on", alias = "true", alias = "yes")]
     Auto,
     /// Never
+    #[value(alias = "false", alias = "no")]
     Off,
 }
 
@@ -127,7 +131,7 @@ pub enum IdForm {
     Uuid,
 }
 
-/// `--gpu-ids`: indices, ranges of them, and UUIDs.
+/// `--gpu-ids`: indices, ranges of them, and UUIDs. An empty list is `all`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuList(Vec<String>);
 
@@ -135,6 +139,9 @@ impl FromStr for GpuList {
     type Err = String;
 
     fn from_str(text: &str) -> Result<GpuList, String> {
+        if text.trim().eq_ignore_ascii_case("all") {
+            return Ok(GpuList(Vec::new()));
+        }
         let entries: Vec<String> = text.split(',').map(|entry| entry.trim().to_owned()).collect();
         let valid = |entry: &String| {
             entry.starts_with("GPU-")
@@ -143,7 +150,7 @@ impl FromStr for GpuList {
         };
         match entries.iter().all(valid) {
             true => Ok(GpuList(entries)),
-            false => Err("give indices or UUIDs, like 0,2-3 or GPU-8932f937".into()),
+            false => Err("give indices or UUIDs, like 0,2-3 or GPU-8932f937, or all".into()),
         }
     }
 }
@@ -155,6 +162,11 @@ impl std::fmt::Display for GpuList {
 }
 
 impl GpuList {
+    /// Whether it limits nothing.
+    pub fn is_all(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether it names a GPU.
     pub fn names(&self, index: GpuIndex, uuid: Option<&crate::driver::Uuid>) -> bool {
         self.0.iter().any(|entry| match entry.parse::<IdSet>() {

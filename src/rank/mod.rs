@@ -91,9 +91,11 @@ pub fn place(
     if identity.local_size == 1 {
         return preside(identity, job, own, None, tell);
     }
+    // A dry run in one rank must not take part in the other ranks' real start.
+    let topic = if job.preview { "preview" } else { "plan" };
     loop {
         let failure =
-            match meeting::join(identity, "plan", &own, own.settings.meet_timeout + PATIENCE) {
+            match meeting::join(identity, topic, &own, own.settings.meet_timeout + PATIENCE) {
                 Ok(Role::Host(host)) => return preside(identity, job, own, Some(host), tell),
                 Ok(Role::Guest(mut guest)) => {
                     let companions = guest
@@ -183,8 +185,10 @@ fn preside(
             .filter(|&rank| rank != own.local_rank);
         host.answer(guests.map(|rank| (rank, answer(rank))).collect::<BTreeMap<_, _>>());
     }
-    if let Some(fault) =
-        outcome.as_ref().err().filter(|_| arrivals.len() < identity.size && !own.in_program)
+    if let Some(fault) = outcome
+        .as_ref()
+        .err()
+        .filter(|_| arrivals.len() < identity.size && !own.in_program && !job.preview)
     {
         end_job(identity, job.launched, fault.kind as u8);
     }

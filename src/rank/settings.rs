@@ -32,9 +32,9 @@ pub struct Settings {
     #[serde(default)]
     pub omp_threads: OmpThreads,
 
-    /// Use only these GPUs: indices as `gpurun topo` shows them, or UUIDs
+    /// Use only these GPUs: indices as `gpurun topo` shows them, UUIDs, or all
     #[arg(long, value_name = "LIST")]
-    pub gpu_ids: Option<GpuList>,
+    pub(crate) gpu_ids: Option<GpuList>,
 
     /// GPUs a rank, or auto to divide them all [default: SLURM_GPUS_PER_TASK, else 1]
     #[arg(long, value_name = "K|auto", value_parser = parse_gpus_per_rank)]
@@ -49,7 +49,7 @@ pub struct Settings {
     pub wait_for_gpu: Option<Duration>,
 
     /// Run CUDA MPS for the job, so that ranks on one GPU run at the same time
-    #[arg(long, value_enum, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "on", default_value_t)]
+    #[arg(long, value_enum, ignore_case = true, value_name = "WHEN", num_args = 0..=1, require_equals = true, default_missing_value = "on", default_value_t)]
     pub mps: MpsChoice,
 
     /// Under MPS, the share of a GPU's threads that a rank may use; auto divides them evenly
@@ -69,23 +69,23 @@ pub struct Settings {
     pub report: Option<OsString>,
 
     /// What to do with the ranks' CPU masks
-    #[arg(long, value_enum, value_name = "HOW", default_value_t)]
+    #[arg(long, value_enum, ignore_case = true, value_name = "HOW", default_value_t)]
     pub bind: BindChoice,
 
     /// Which rule wins when they conflict
-    #[arg(long, value_enum, value_name = "WHAT", default_value_t)]
+    #[arg(long, value_enum, ignore_case = true, value_name = "WHAT", default_value_t)]
     pub prefer: Prefer,
 
     /// Take a rank's memory from the NUMA nodes of its cores
-    #[arg(long, value_enum, value_name = "HOW", default_value_t)]
+    #[arg(long, value_enum, ignore_case = true, value_name = "HOW", default_value_t)]
     pub membind: Membind,
 
     /// What CUDA_VISIBLE_DEVICES holds [default: own; under torchrun, the rank's GPU at entry LOCAL_RANK]
-    #[arg(long, value_enum, value_name = "WHAT")]
+    #[arg(long, value_enum, ignore_case = true, value_name = "WHAT")]
     pub expose: Option<Expose>,
 
     /// How CUDA_VISIBLE_DEVICES names GPUs
-    #[arg(long, value_enum, value_name = "FORM", default_value_t)]
+    #[arg(long, value_enum, ignore_case = true, value_name = "FORM", default_value_t)]
     pub ids: IdForm,
 
     /// Point UCX_NET_DEVICES and NCCL_IB_HCA at the rank's nearest NIC
@@ -97,7 +97,7 @@ pub struct Settings {
     pub cpu_fallback: bool,
 
     /// The program's MPI, where it cannot be read from the executable
-    #[arg(long, value_enum, value_name = "NAME")]
+    #[arg(long, value_enum, ignore_case = true, value_name = "NAME")]
     pub mpi: Option<MpiChoice>,
 
     /// Use a saved node (hwloc XML, nvidia-smi topo -m, TOML; - is stdin); a run only rehearses
@@ -119,7 +119,7 @@ pub struct Settings {
 #[command(next_help_heading = "Driver")]
 pub struct DriverSettings {
     /// Repair a mismatch between the driver's libraries and its kernel module
-    #[arg(long, value_enum, value_name = "WHEN", default_value_t)]
+    #[arg(long, value_enum, ignore_case = true, value_name = "WHEN", default_value_t)]
     pub shim: ShimChoice,
 
     /// A folder or .deb file with the libraries of the kernel module's version
@@ -185,6 +185,11 @@ impl Settings {
             .map_err(|error| Fault::usage(one_line(&error)))
     }
 
+    /// The GPUs that the job is limited to.
+    pub fn gpu_ids(&self) -> Option<&GpuList> {
+        self.gpu_ids.as_ref().filter(|list| !list.is_all())
+    }
+
     /// How long the driver may take to answer.
     pub fn driver_timeout(&self) -> Duration {
         self.driver.driver_timeout
@@ -221,7 +226,7 @@ impl Settings {
 }
 
 fn parse_gpus_per_rank(text: &str) -> Result<GpusPerRank, String> {
-    match text {
+    match text.to_ascii_lowercase().as_str() {
         "auto" => Ok(GpusPerRank::Auto),
         _ => parse_count(text, MAX_GPUS)
             .map(GpusPerRank::Exactly)

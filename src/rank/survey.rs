@@ -178,7 +178,7 @@ impl Survey {
             }
             let mut gpus = self.visible(&alike[0]);
             blind = blind.or_else(|| self.blindness(&alike[0], job));
-            match alike[0].settings.gpu_ids.as_ref().filter(|_| !gpus.is_empty()) {
+            match alike[0].settings.gpu_ids().filter(|_| !gpus.is_empty()) {
                 Some(list) => {
                     let listed = list.resolve(&self.node)?;
                     gpus.retain(|gpu| listed.contains(gpu));

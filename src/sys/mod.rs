@@ -14,8 +14,11 @@ pub mod relay;
 pub mod signals;
 pub mod socket;
 
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::io::Read;
-use std::path::Path;
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 pub use id_set::{CpuSet, IdSet, IdSetError, MAX_CPUS};
 
@@ -52,7 +55,7 @@ pub fn read_value(path: impl AsRef<Path>) -> Option<String> {
 }
 
 /// The entries of a folder in name order; none if it cannot be read.
-pub fn list_dir(path: impl AsRef<Path>) -> Vec<std::path::PathBuf> {
+pub fn list_dir(path: impl AsRef<Path>) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(path).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.sort();
@@ -70,6 +73,31 @@ pub fn replace_file(path: &Path, content: &[u8]) -> std::io::Result<()> {
     let fresh = path.with_file_name(format!(".gpurun-{}", random_name()));
     let written = std::fs::write(&fresh, content).and_then(|()| std::fs::rename(&fresh, path));
     written.inspect_err(|_| _ = std::fs::remove_file(&fresh))
+}
+
+/// A path with its leading `~` or `~USER` replaced by the home folder, as a shell does.
+pub fn expand_home(path: OsString) -> OsString {
+    let mut parts = Path::new(&path).iter();
+    let user = parts.next().and_then(|first| first.to_str()?.strip_prefix('~'));
+    let home =
+        user.and_then(|user| if user.is_empty() { std::env::home_dir() } else { home_of(user) });
+    home.map(|home| home.join(parts.as_path()).into()).unwrap_or(path)
+}
+
+fn home_of(user: &str) -> Option<PathBuf> {
+    let user = CString::new(user).ok()?;
+    let (mut entry, mut found, mut text) = (MaybeUninit::uninit(), std::ptr::null_mut(), [0; 4096]);
+    // SAFETY: on success `found` points at `entry`, whose strings lie in `text`.
+    unsafe {
+        libc::getpwnam_r(
+            user.as_ptr(),
+            entry.as_mut_ptr(),
+            text.as_mut_ptr(),
+            text.len(),
+            &mut found,
+        );
+        Some(OsStr::from_bytes(CStr::from_ptr(found.as_ref()?.pw_dir).to_bytes()).into())
+    }
 }
 
 /// The last part of a path, as text.
@@ -91,13 +119,12 @@ pub fn random_name() -> String {
 
 /// A user's login name, or else the number.
 pub fn user_name(uid: u32) -> String {
-    let (mut entry, mut found, mut text) =
-        (std::mem::MaybeUninit::uninit(), std::ptr::null_mut(), [0; 4096]);
+    let (mut entry, mut found, mut text) = (MaybeUninit::uninit(), std::ptr::null_mut(), [0; 4096]);
     // SAFETY: on success `found` points at `entry`, whose strings lie in `text`.
     unsafe {
         libc::getpwuid_r(uid, entry.as_mut_ptr(), text.as_mut_ptr(), text.len(), &mut found);
         found.as_ref().map_or(uid.to_string(), |entry| {
-            std::ffi::CStr::from_ptr(entry.pw_name).to_string_lossy().into_owned()
+            CStr::from_ptr(entry.pw_name).to_string_lossy().into_owned()
         })
     }
 }

@@ -1,7 +1,10 @@
 //! The combinations that a sweep tries.
 
+use clap::ValueEnum;
+
 use crate::fault::Fault;
 use crate::launch::COUNTS;
+use crate::rank::MpsChoice;
 
 const MAX_SETTINGS: usize = 1000;
 
@@ -86,7 +89,10 @@ impl Setting {
     fn of(axes: &[Axis], fixed: &[Flag], values: Vec<&String>, on_cpu: bool) -> Setting {
         let varied: Vec<Flag> =
             axes.iter().zip(&values).map(|(axis, value)| axis.flag(value)).collect();
-        let no_mps = on_cpu || varied.contains(&Flag::new("mps", Some("off")));
+        let is_off = |text: &String| MpsChoice::from_str(text, true) == Ok(MpsChoice::Off);
+        let turns_mps_off =
+            |flag: &Flag| flag.name == "mps" && flag.value.as_ref().is_some_and(is_off);
+        let no_mps = on_cpu || varied.iter().any(turns_mps_off);
         let applies = |flag: &Flag| {
             !(no_mps && MPS_LIMITS.contains(&flag.name.as_str())
                 || on_cpu && NEED_A_GPU.contains(&flag.name.as_str()))

@@ -60,3 +60,25 @@ fn processes_that_are_not_the_failed_jobs_are_left_alone() {
         bed.path("before").exists() && bed.path("after").exists()
     });
 }
+
+#[test]
+fn only_a_run_or_a_check_ends_the_job() {
+    let bed = Bed::new(2);
+    let world = mpi_program("world.c", "mpich");
+    bed.write("bad.toml", "bnid = 1");
+    let mistakes = [
+        "status --jsno",
+        "--jsno status",
+        "topo --config bad.toml",
+        "plan --mem 4G",
+        "doctor --cuda x",
+        "--verison",
+        "--dry-run --bogus true",
+        "--dry-run --meet-timeout 0.1 ./absent",
+    ];
+    let all: String = mistakes.iter().map(|words| format!("gpurun {words} && exit 9\n")).collect();
+    bed.script("rank", &format!("if [ $PMI_RANK = 1 ]; then {all} fi; exec gpurun {world}"));
+    let ran = bed.sh("timeout 60 mpiexec.mpich -n 2 ./rank").ok();
+    assert_eq!((ran.lines(), ran.messages().len()), (vec!["0 of 2 0", "1 of 2 1"], mistakes.len()));
+    bed.sh(&format!("timeout 60 mpiexec.mpich -n 1 {world} : -n 1 gpurun check --jsno")).exits(2);
+}

@@ -27,5 +27,6 @@ mod soak;
 mod standins;
 mod surroundings;
 mod tune;
+mod typing;
 mod variables;
 mod verdicts;

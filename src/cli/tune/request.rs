@@ -4,18 +4,18 @@ use std::ffi::OsString;
 
 use super::args::{TuneArgs, passed_on};
 use crate::cli::args::check_run_options;
-use crate::cli::split::Split;
+use crate::cli::split::{Given, Split};
 use crate::cli::variables::placeholders;
 use crate::fault::Fault;
 use crate::sys::command::quote;
 use crate::tune::{self, Axis, Entry, Flag, Metric, SWEPT, Sweep};
 
 /// Those of some options that go on to the runs, and `--config`.
-pub fn flags(given: &[(String, Option<OsString>)]) -> Result<Vec<Flag>, Fault> {
+pub fn flags(given: &[Given]) -> Result<Vec<Flag>, Fault> {
     let known = passed_on();
     let goes_on =
         |name: &str| name == "config" || known.iter().any(|arg| arg.get_long() == Some(name));
-    let flag = |(name, value): &(String, Option<OsString>)| match value
+    let flag = |Given { name, value }: &Given| match value
         .as_ref()
         .map(|value| value.to_str().ok_or(value))
         .transpose()
@@ -26,7 +26,7 @@ pub fn flags(given: &[(String, Option<OsString>)]) -> Result<Vec<Flag>, Fault> {
             quote(bytes)
         ))),
     };
-    given.iter().filter(|(name, _)| goes_on(name)).map(flag).collect()
+    given.iter().filter(|given| goes_on(&given.name)).map(flag).collect()
 }
 
 pub fn sweep(args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> {

@@ -1,0 +1,62 @@
+//! What to tell a user who gave an option that gpurun does not have.
+
+use clap::{Arg, Command};
+
+/// Options of Slurm's commands and of mpirun, without their dashes, and what to do here instead.
+const FOREIGN: [(&str, &str); 14] = [
+    ("gpus G", "give it to sbatch or srun; gpurun has --gpu-ids and --gpus-per-rank"),
+    (
+        "gres gpus-per-node",
+        "give it to sbatch or srun; among the job's GPUs, gpurun has --gpu-ids and --gpus-per-rank",
+    ),
+    ("gpus-per-task", "gpurun has --gpus-per-rank"),
+    ("ntasks-per-gpu", "gpurun has --ranks-per-gpu"),
+    ("gpu-bind", "gpurun chooses each rank's GPU itself; --gpu-ids and --prefer steer it"),
+    ("mem mem-per-gpu", "give it to sbatch or srun; for GPU memory gpurun has --gpu-mem"),
+    ("wait", "gpurun has --wait-for-gpu"),
+    ("cpus-per-task cpus-per-proc cpus-per-rank", "gpurun has -c, which counts physical cores"),
+    ("x env genv export", "gpurun has --set NAME=VALUE"),
+    ("ppn perhost npernode tasks-per-node", "gpurun has --ntasks-per-node"),
+    (
+        "map-by bind-to rank-by cpu-bind distribution",
+        "gpurun places the ranks itself; -c, --ntasks-per-node and --bind steer it",
+    ),
+    ("mem-bind", "gpurun has --membind"),
+    (
+        "oversubscribe overcommit allow-run-as-root",
+        "drop it, since gpurun passes it on when it is needed",
+    ),
+    (
+        "H host hosts hostfile machinefile f w nodelist mca prtemca l label tag-output prepend-rank \
+         exclusive p partition A account t time",
+        "pass each of its words on with --launcher-arg, or give it to sbatch",
+    ),
+];
+
+/// The advice for an option of srun or mpirun. `name` has no dashes in front.
+pub fn advice(name: &str) -> Option<&'static str> {
+    let is_it = |names: &str| names.split_whitespace().any(|known| known == name);
+    FOREIGN.iter().find(|(names, _)| is_it(names)).map(|(_, advice)| *advice)
+}
+
+/// The long option that `name` is a slip of the fingers for, or the only one that it starts.
+pub fn nearest<'a>(name: &str, definition: &'a Command) -> Option<&'a str> {
+    let name = name.to_ascii_lowercase().replace('_', "-");
+    let known = || definition.get_arguments().filter_map(Arg::get_long).chain(["help", "version"]);
+    let slips = if name.len() > 7 { 2 } else { usize::from(name.len() > 2) };
+    let distance = |long: &&str| strsim::damerau_levenshtein(&name, long);
+    let mut longer = known().filter(|long| name.len() > 2 && long.starts_with(&name));
+    let only_longer = longer.next().filter(|_| longer.next().is_none());
+    known().min_by_key(distance).filter(|long| distance(long) <= slips).or(only_longer)
+}
+
+/// The message for a word that starts with a dash and is no option of `definition`.
+pub fn unknown_option(word: &str, definition: &Command) -> String {
+    let option = word.split('=').next().unwrap_or(word);
+    let name = option.trim_start_matches('-');
+    match (advice(name), nearest(name, definition)) {
+        (Some(advice), _) => format!("{option} is an option of Slurm or mpirun; {advice}"),
+        (None, Some(long)) => format!("unknown option {option}; did you mean --{long}?"),
+        (None, None) => format!("unknown option {option}; see gpurun --help"),
+    }
+}

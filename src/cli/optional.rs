@@ -1,0 +1,61 @@
+//! `--mps on ./solver`: whether the word after an option with an optional value is that value or
+//! the program.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use clap::Arg;
+
+use crate::sys::command::{self, quote};
+use crate::units::parse_time;
+
+/// Programs that would do nothing useful with another program as their argument.
+const NEVER_WRAPPERS: [&str; 4] = ["true", "false", "yes", "test"];
+
+/// What the word after such an option is.
+pub enum Next {
+    Value,
+    Program,
+    /// It is run as the program, but may have been meant as the value. This says so.
+    Doubtful(String),
+    /// It could be either, and running it would silently do nothing. This is the error.
+    Ambiguous(String),
+}
+
+/// `rest` are the words after `word`. `job_follows` tells whether they would make a whole command.
+pub fn classify(
+    arg: &Arg,
+    word: &OsStr,
+    rest: &[OsString],
+    job_follows: impl Fn() -> bool,
+) -> Next {
+    let (name, text) = (arg.get_long().unwrap_or_default(), word.to_str().unwrap_or_default());
+    let is_folder = name == "report";
+    let is_valid = match name {
+        "wait-for-gpu" => parse_time(text).is_ok(),
+        _ => is_folder || arg.get_possible_values().iter().any(|value| value.matches(text, true)),
+    };
+    let equals_form = || format!("--{name}={}", quote(word));
+    if !is_valid {
+        Next::Program
+    } else if command::find(word).is_none() {
+        // A program that is misspelt or not executable must not become a report's folder.
+        if !is_folder || (!Path::new(word).is_file() && job_follows()) {
+            Next::Value
+        } else {
+            Next::Program
+        }
+    } else if NEVER_WRAPPERS.contains(&text) && !rest.is_empty() && job_follows() {
+        Next::Ambiguous(format!(
+            "{text} is also a program; write {}, or put -- before the program",
+            equals_form()
+        ))
+    } else if !is_folder && !rest.is_empty() {
+        Next::Doubtful(format!(
+            "{text} is run as the program; if it is the option's value, write {}",
+            equals_form()
+        ))
+    } else {
+        Next::Program
+    }
+}
