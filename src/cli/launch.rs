@@ -81,7 +81,7 @@ fn command_line(
         owned(&["--"]),
         run.command.clone(),
     ];
-    let encoded = for_ranks.iter().flatten().map(|word| argv::encode(word));
+    let encoded = argv::encode_all(&for_ranks.concat());
     Ok(launch
         .launcher
         .iter()

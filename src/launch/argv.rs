@@ -2,6 +2,10 @@
 //!
 //! mpirun splits its command line at `:`, picks its own options out of the program's, and sends
 //! the rest through a remote shell. So any word that is not plain travels as `%` and percent codes.
+//!
+//! That can triple its length, and Linux limits one argument to 128 KiB, as it does the variable in
+//! which Open MPI repeats them all. So in a long command line only those words are marked that
+//! mpirun would take for its own, with `%:` before the unchanged word.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -10,8 +14,27 @@ fn is_plain(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"+,-./=@_".contains(byte)
 }
 
+/// The length in percent codes from which a command line counts as long.
+const LONG: usize = 32 << 10;
+
+/// Words that reach the ranks unchanged.
+pub fn encode_all(words: &[OsString]) -> Vec<OsString> {
+    let coded: Vec<OsString> = words.iter().map(|word| encode(word)).collect();
+    if coded.iter().map(|word| word.len() + 1).sum::<usize>() < LONG {
+        return coded;
+    }
+    words.iter().map(|word| mark(word)).collect()
+}
+
+fn mark(word: &OsStr) -> OsString {
+    match word.as_bytes() {
+        [] | [b':'] | [b'-' | b'%', ..] => OsString::from_vec([b"%:", word.as_bytes()].concat()),
+        _ => word.to_owned(),
+    }
+}
+
 /// A word that no launcher will touch.
-pub fn encode(word: &OsStr) -> OsString {
+fn encode(word: &OsStr) -> OsString {
     let bytes = word.as_bytes();
     if bytes.first().is_some_and(|&first| first != b'-') && bytes.iter().all(is_plain) {
         return word.to_owned();
@@ -22,8 +45,11 @@ pub fn encode(word: &OsStr) -> OsString {
     format!("%{}", bytes.iter().map(code).collect::<String>()).into()
 }
 
-/// The word that [`encode`] was given.
+/// The word that [`encode_all`] was given.
 pub fn decode(word: OsString) -> OsString {
+    if let Some(marked) = word.as_bytes().strip_prefix(b"%:") {
+        return OsStr::from_bytes(marked).to_owned();
+    }
     let Some(coded) = word.to_str().and_then(|word| word.strip_prefix('%')) else { return word };
     let mut pieces = coded.split('%');
     let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
@@ -45,6 +71,7 @@ mod tests {
             let coded = encode(OsStr::from_bytes(word));
             assert!(coded.as_bytes().iter().all(|byte| is_plain(byte) || *byte == b'%'));
             assert_eq!(decode(coded).as_bytes(), word);
+            assert_eq!(decode(mark(OsStr::from_bytes(word))).as_bytes(), word);
         }
     }
 }

@@ -144,3 +144,15 @@ fn the_layout_options_give_the_count() {
     let tagged = bed.sh("gpurun -n 1 --mpi mpich --launcher-arg -prepend-rank echo hi");
     assert_eq!(tagged.ok().stdout, "[0] hi\n");
 }
+
+#[test]
+fn arguments_may_be_as_long_as_under_mpirun() {
+    let bed = Bed::new(1);
+    let words = r#"-n : '' %41 "$(yes '{"a b": 1}' | head -c 90000)" $(seq -f 'x:%g' 500) $'\xff'"#;
+    bed.script("rank", r#"printf '%s\0' "$@" | md5sum"#);
+    let expected = bed.sh(&format!("./rank {words}")).ok().stdout;
+    for launcher in LAUNCHERS {
+        let ran = bed.sh(&format!("gpurun -n 2 {launcher} ./rank {words}")).ok();
+        assert_eq!(ran.stdout, expected.repeat(2), "{launcher}");
+    }
+}
