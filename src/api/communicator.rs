@@ -35,6 +35,7 @@ impl Attach {
         let identity = Identity {
             rank,
             size,
+            size_is_known: true,
             local_rank: here.partition_point(|&peer| peer < rank),
             local_size: here.len(),
             launch: format!("communicator/{:x}", all[1]),

@@ -19,6 +19,8 @@ pub struct Identity {
     pub rank: usize,
     /// The number of ranks in the job, as far as the launcher tells.
     pub size: usize,
+    /// Whether it does tell. If not, `size` counts only this node's.
+    pub size_is_known: bool,
     /// Its rank on this node.
     pub local_rank: usize,
     /// The number of ranks on this node.
@@ -130,16 +132,31 @@ impl Convention {
                 .collect::<Vec<_>>()
                 .join("."),
         };
+        let (rank, size) = if self.launcher == Launcher::Hydra && uses_pmi_port(parent) {
+            (number_var("PMI_ID"), None)
+        } else {
+            (number_var(self.rank), number_var(self.size))
+        };
         (local_rank < local_size).then(|| Identity {
             launcher: Some(self.launcher),
             launcher_pid: parent.map(|parent| parent.id.pid),
-            rank: number_var(self.rank).unwrap_or(local_rank),
-            size: number_var(self.size).unwrap_or(0).max(local_size),
+            rank: rank.unwrap_or(local_rank),
+            size: size.unwrap_or(0).max(local_size),
+            size_is_known: size.is_some(),
             local_rank,
             local_size,
             launch: format!("{:?}/{launch}", self.launcher),
         })
     }
+}
+
+/// With `-pmi-port`, Hydra gives `PMI_PORT` and `PMI_ID` in place of its usual variables. Either
+/// set may also be left over from an outer launcher, and then the proxy has it too.
+fn uses_pmi_port(proxy: Option<&Process>) -> bool {
+    var("PMI_PORT").is_some_and(|port| {
+        let is_stale = proxy.and_then(|proxy| proxy.was_given("PMI_PORT", &port));
+        var("PMI_RANK").is_none() || is_stale == Some(false)
+    })
 }
 
 /// A batch script and an interactive shell have a rank's variables too.
@@ -219,10 +236,16 @@ impl Identity {
             launcher_pid: None,
             rank: 0,
             size: 1,
+            size_is_known: true,
             local_rank: 0,
             local_size: 1,
             launch: ProcessId::current().to_string(),
         }
+    }
+
+    /// Whether the job may have more ranks than `count`.
+    pub fn may_exceed(&self, count: usize) -> bool {
+        self.size > count || !self.size_is_known
     }
 
     /// Names this very rank of this very launch.

@@ -188,7 +188,7 @@ fn preside(
     if let Some(fault) = outcome
         .as_ref()
         .err()
-        .filter(|_| arrivals.len() < identity.size && !own.in_program && !job.preview)
+        .filter(|_| identity.may_exceed(arrivals.len()) && !own.in_program && !job.preview)
     {
         end_job(identity, job.launched, fault.kind as u8);
     }
