@@ -4,7 +4,7 @@ BUILD_PACKAGES := build-essential pkg-config libhwloc-dev libudev-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) libclang-dev libopenmpi-dev openmpi-bin
 TEST_PACKAGES := $(DEMO_PACKAGES) mpich libmpich-dev gfortran slurm-wlm munge libpmix-dev iproute2 \
 	hwloc-nox python3-mpi4py python3-pip busybox-static cpio xz-utils shellcheck tcsh \
-	cmake git patchelf python3-venv environment-modules
+	cmake git patchelf python3-venv environment-modules musl-tools ninja-build
 
 TOOLS := target/tools
 # The example solver is built with Open MPI, also where MPICH is the default.

@@ -26,7 +26,7 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
     }
     let subject = Subject {
         program: &program,
-        args: run.command.get(1..).unwrap_or_default(),
+        command: &run.command,
         mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
         gpus_listed: settings.gpu_ids().map(|list| list.count()),
         count_gpus: &|| plan::Preview::of(settings, true)?.usable_gpus(),
@@ -114,7 +114,11 @@ fn dry_run(run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> 
         String::new()
     };
     let table = planned.as_ref().map(show::plan::table).unwrap_or_default();
-    output::out(&format!("{}{copies}\n{table}", quote_all(words)))?;
+    output::out(&format!(
+        "{}{}{copies}\n{table}",
+        command::quote_variables(&launch.variables),
+        quote_all(words)
+    ))?;
     output::warn(if run.options.common.quiet { &[] } else { &warnings });
     Ok(())
 }

@@ -3,6 +3,8 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use crate::sys::command::Variable;
+
 const OPENING: &[u8] = b"{gpurun:";
 
 /// `NAME=VALUE`.
@@ -10,6 +12,12 @@ const OPENING: &[u8] = b"{gpurun:";
 pub struct Assignment {
     pub name: String,
     pub value: String,
+}
+
+impl Assignment {
+    pub fn variable(&self) -> Variable {
+        (self.name.clone(), Some(self.value.clone().into()))
+    }
 }
 
 fn is_name(text: &[u8]) -> bool {

@@ -18,7 +18,7 @@ use crate::programs::Mentions;
 use crate::rank::{
     self, Arrival, Environment, Identity, Job, Notice, Placement, Settings, proof, resident,
 };
-use crate::sys::command::{self, Variable, quote, quote_all};
+use crate::sys::command::{self, Variable, quote_all};
 use crate::sys::companion::Companion;
 use crate::sys::signals::{self, Signals};
 
@@ -34,10 +34,18 @@ pub fn fail_together(identity: &Identity, fault: Fault) -> u8 {
 }
 
 pub fn run(identity: &Identity, run: &Run) -> u8 {
-    for Assignment { name, value } in &run.options.set {
-        // Set before the placement, which heeds CUDA_VISIBLE_DEVICES and OMP_NUM_THREADS.
+    // These come before the placement, which heeds PATH, CUDA_VISIBLE_DEVICES and OMP_NUM_THREADS.
+    let restored = if run.launched { launch::search_paths::restored() } else { Vec::new() };
+    for (name, value) in
+        restored.into_iter().chain(run.options.set.iter().map(Assignment::variable))
+    {
         // SAFETY: the command has started no thread yet.
-        unsafe { std::env::set_var(name, value) };
+        unsafe {
+            match value {
+                Some(value) => std::env::set_var(name, value),
+                None => std::env::remove_var(name),
+            }
+        }
     }
     let rank = Rank { identity, run, speaker: Speaker::new(identity, run) };
     match rank.start() {
@@ -126,7 +134,7 @@ impl Rank<'_> {
     }
 
     fn end_job(&self, fault: Fault) -> Stop {
-        if self.identity.size > 1 && !self.run.options.dry_run {
+        if self.identity.may_exceed(1) && !self.run.options.dry_run {
             rank::end_job(self.identity, self.run.launched, fault.kind as u8);
         }
         Stop(fault.kind)
@@ -142,7 +150,7 @@ impl Rank<'_> {
             self.speaker.tell(notice)
         }) {
             (Ok(()), _) => Ok(()),
-            (Err(fault), true) if !run.checks_only && placement.present < identity.size => {
+            (Err(fault), true) if !run.checks_only && identity.may_exceed(placement.present) => {
                 Err(self.end_job(fault))
             }
             (Err(fault), _) => Err(Stop(fault.kind)),
@@ -188,22 +196,19 @@ fn show_command(
     variables: &[Variable],
     words: &[OsString],
 ) -> Result<(), Fault> {
-    let users = options.set.iter().map(|set| (set.name.as_str(), set.value.as_ref()));
-    let set = users.chain(
-        variables.iter().filter_map(|(name, value)| Some((name.as_str(), value.as_deref()?))),
-    );
+    let users = options.set.iter().map(Assignment::variable);
+    let mut changes: Vec<Variable> = users.chain(variables.iter().cloned()).collect();
+    changes.retain(|(name, value)| value.is_some() || std::env::var_os(name).is_some());
     if options.common.json {
         let command: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-        let environment: std::collections::BTreeMap<_, _> =
-            set.map(|(name, value)| (name, value.to_string_lossy())).collect();
+        let environment: std::collections::BTreeMap<_, _> = changes
+            .iter()
+            .filter_map(|(name, value)| Some((name, value.as_ref()?.to_string_lossy())))
+            .collect();
         return output::out(&format!(
             "{}\n",
             json!({"format": 1, "environment": environment, "command": command})
         ));
     }
-    let assignments: String =
-        set.map(|(name, value)| format!("{name}={} ", quote(value))).collect();
-    let removals: String = options.unset.iter().map(|name| format!("-u {name} ")).collect();
-    let env = if removals.is_empty() { "" } else { "env " };
-    output::out(&format!("{env}{removals}{assignments}{}\n", quote_all(words)))
+    output::out(&format!("{}{}\n", command::quote_variables(&changes), quote_all(words)))
 }

@@ -8,8 +8,9 @@ use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
 use crate::launch::{self, slurm};
 use crate::sys::command::quote;
-use crate::sys::elf::{Library, Linking};
+use crate::sys::elf::Linking;
 use crate::sys::file_name;
+use crate::sys::libraries::Library;
 
 pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Finding> {
     let Some(linking) = Linking::read(path) else { return Vec::new() };

@@ -9,7 +9,7 @@ use super::{Machine, Question};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note};
 use crate::sys::command::{self, quote};
-use crate::sys::{file_name, reason};
+use crate::sys::reason;
 use crate::units::{Mib, counted};
 
 /// Each framework's module and name.
@@ -37,7 +37,7 @@ struct Device {
 }
 
 pub fn examine(python: &Path, question: &Question, machine: &Machine) -> Vec<Finding> {
-    if !file_name(python).starts_with("python") {
+    if !crate::programs::is_python(python) {
         return Vec::new();
     }
     let finding = |(module, name)| {

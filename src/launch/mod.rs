@@ -3,22 +3,29 @@
 
 pub mod argv;
 mod flavour;
+mod guess;
 pub mod local;
+mod mpi;
 mod mpirun;
 mod options;
 mod program;
+pub mod search_paths;
 pub mod slurm;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-pub use flavour::{Flavour, MpiChoice, check_one_world};
+pub use flavour::{Flavour, check_one_world};
+pub use mpi::MpiChoice;
 pub use options::{COUNTS, Count, LaunchOptions, LauncherChoice};
 pub use program::{exec_fault, locate};
 
 use crate::fault::Fault;
 use crate::plan::MAX_RANKS;
-use crate::sys::{self, command, var};
+use crate::programs::Mentions;
+use crate::sys::command::{self, Variable};
+use crate::sys::{self, var};
+use mpi::Implementation;
 use mpirun::Mpirun;
 use slurm::Allocation;
 
@@ -59,13 +66,15 @@ pub struct Launch {
     /// The launcher and its options; empty when gpurun starts the ranks itself.
     pub launcher: Vec<OsString>,
     /// Variables to set, or with `None` to remove, for the launcher.
-    pub variables: Vec<(OsString, Option<OsString>)>,
+    pub variables: Vec<Variable>,
     /// Options that the ranks' gpurun needs, because the launcher would lose them.
     pub rank_options: Vec<OsString>,
     /// The number of ranks.
     pub ranks: usize,
     /// What the user should know.
     pub warning: Option<String>,
+    /// The MPI whose ranks it makes one world of.
+    serves: Option<Implementation>,
 }
 
 impl Launch {
@@ -85,7 +94,7 @@ pub fn launchers_for(program: &Path) -> Option<(String, Vec<String>)> {
     let plugin =
         command::find("srun").and_then(|srun| slurm::choose_plugin(&srun, &flavour).ok()?);
     Some((
-        mpi.family.to_string(),
+        mpi.implementation.to_string(),
         mpirun.into_iter().chain(plugin.map(|name| format!("srun --mpi={name}"))).collect(),
     ))
 }
@@ -94,8 +103,8 @@ pub fn launchers_for(program: &Path) -> Option<(String, Vec<String>)> {
 pub struct Subject<'a> {
     /// The program's file.
     pub program: &'a Path,
-    /// Its arguments.
-    pub args: &'a [OsString],
+    /// The program as it was named, and its arguments.
+    pub command: &'a [OsString],
     /// `--mpi`.
     pub mpi: Option<MpiChoice>,
     /// How many GPUs `--gpu-ids` names.
@@ -108,7 +117,8 @@ pub struct Subject<'a> {
 pub fn prepare(options: &LaunchOptions, subject: &Subject) -> Result<Launch, Fault> {
     let allocation = Allocation::current();
     let layout = layout(options, allocation.as_ref(), subject)?;
-    let flavour = Flavour::of_command(subject.program, subject.args, subject.mpi)?;
+    let flavour =
+        Flavour::as_said(subject.mpi, || Flavour::of_command(subject.program, subject.command))?;
     let named = match &options.launcher {
         LauncherChoice::Path(path) => Some(command::find(path).ok_or_else(|| {
             Fault::usage(format!(
@@ -143,9 +153,35 @@ pub fn prepare(options: &LaunchOptions, subject: &Subject) -> Result<Launch, Fau
         _ => automatic(allocation.as_ref(), &layout, &flavour, &options.launcher_arg)?,
     };
     if !launch.launcher.is_empty() {
+        let mut args = options.launcher_arg.iter();
+        let is_users_choice = args.any(|arg| arg.to_string_lossy().starts_with("--mpi"))
+            || matches!(&options.launcher, LauncherChoice::Path(path) if sys::file_name(path) != "srun");
+        if layout.ranks > 1 && !is_users_choice {
+            launch.warning = warn_of_guess(&flavour, &launch, subject);
+        }
         launch.launcher.extend(options.launcher_arg.iter().cloned());
+        launch.variables.extend(launch.serves.iter().flat_map(|mpi| mpi.pinning_off()));
     }
     Ok(Launch { ranks: layout.ranks, ..launch })
+}
+
+/// Under the wrong launcher the ranks would each run alone, and exit with 0.
+fn warn_of_guess(flavour: &Flavour, launch: &Launch, subject: &Subject) -> Option<String> {
+    let basis = match flavour {
+        Flavour::Guessed(guess) => guess.basis.as_deref()?,
+        Flavour::Unknown
+            if guess::needs_no_mpi(&Mentions::of(subject.program, subject.command)) =>
+        {
+            return None;
+        }
+        Flavour::Unknown => "the mpirun on PATH",
+        Flavour::Known(_) | Flavour::None => return None,
+    };
+    let guess = match launch.serves {
+        Some(mpi) => format!("{mpi}, from {basis}"),
+        None => format!("whichever {} starts", command::quote(&launch.launcher[0])),
+    };
+    Some(format!("the program's MPI is a guess ({guess}); name it with --mpi, or say --mpi none"))
 }
 
 fn automatic(
@@ -163,6 +199,7 @@ fn automatic(
     match (flavour, Mpirun::find(flavour)) {
         (Flavour::None, _) => local::launch(layout, flavour, extra),
         (_, Some(mpirun)) => mpirun.command(layout, extra),
+        (Flavour::Guessed(_), None) => automatic(allocation, layout, &Flavour::Unknown, extra),
         (Flavour::Unknown, None) => {
             let warning = "no mpirun is on PATH, so the ranks start as separate processes; load an MPI, or say --mpi none";
             Ok(Launch {

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::flavour::{Family, Flavour, Mpi};
-use super::{Launch, Layout, has_hosts, words};
+use super::flavour::Flavour;
+use super::mpi::{Implementation, Mpi};
+use super::{Launch, Layout, has_hosts, search_paths, words};
 use crate::fault::Fault;
 use crate::sys::command::{self, quote};
 use crate::sys::{self, file_name, var};
@@ -31,8 +32,8 @@ pub struct Mpirun {
 }
 
 pub fn missing(flavour: &Flavour) -> Fault {
-    let wanted = if let Flavour::Known(mpi) = flavour {
-        format!("the mpirun of {}", mpi.family)
+    let wanted = if let Some(mpi) = flavour.mpi() {
+        format!("the mpirun of {}", mpi.implementation)
     } else {
         "mpirun".into()
     };
@@ -68,29 +69,62 @@ impl Mpirun {
         Mpirun { path, kind }
     }
 
-    pub fn family(&self) -> Option<Family> {
+    pub fn implementation(&self) -> Option<Implementation> {
         match self.kind {
-            Kind::Orte | Kind::Prrte => Some(Family::OpenMpi),
-            Kind::Hydra => Some(Family::Mpich),
+            Kind::Orte | Kind::Prrte => Some(Implementation::OpenMpi),
+            Kind::Hydra => {
+                let file = self.path.canonicalize().unwrap_or_default();
+                file.parent().and_then(Implementation::relative_in).or(Some(Implementation::Mpich))
+            }
             Kind::Other => None,
         }
     }
 
-    fn serves(&self, mpi: &Mpi) -> bool {
-        self.family() == Some(mpi.family)
-            && !(self.kind == Kind::Prrte && mpi.uses_orte == Some(true))
+    /// Whether it is the very launcher of that MPI. Cray's comes with PALS, and has no mark.
+    fn belongs_to(&self, mpi: &Mpi) -> bool {
+        self.implementation().unwrap_or(Implementation::Cray) == mpi.implementation
     }
 
-    /// The one installed with the program's MPI library, else the first fitting one on `PATH`.
+    fn serves(&self, mpi: &Mpi) -> bool {
+        let is_of_family = self.implementation().is_some_and(|own| own.family() == mpi.family());
+        (is_of_family || self.belongs_to(mpi)) && !(self.kind == Kind::Prrte && mpi.uses_orte)
+    }
+
+    fn all_in(bin: &Path) -> impl Iterator<Item = Mpirun> {
+        let paths = NAMES.iter().map(|name| bin.join(name));
+        paths.filter(|path| command::is_executable(path)).map(Mpirun::identify)
+    }
+
+    pub fn in_folder(bin: &Path) -> Option<Mpirun> {
+        Mpirun::all_in(bin).next()
+    }
+
+    /// The one installed with the program's MPI library. Else that MPI's own on `PATH`, or the
+    /// first there of its family.
     pub fn find(flavour: &Flavour) -> Option<Mpirun> {
-        let mut on_path = NAMES.iter().flat_map(command::find_all);
-        let Flavour::Known(mpi) = flavour else { return on_path.next().map(Mpirun::identify) };
-        let library = mpi.library.as_ref().and_then(|library| library.canonicalize().ok());
-        let prefixes = library.iter().flat_map(|library| library.ancestors().skip(2).take(2));
-        let beside =
-            prefixes.flat_map(|prefix: &Path| NAMES.map(|name| prefix.join("bin").join(name)));
-        let candidates = beside.filter(|path| command::is_executable(path)).chain(on_path);
-        candidates.map(Mpirun::identify).find(|mpirun| mpirun.serves(mpi))
+        let on_path = || NAMES.iter().flat_map(command::find_all).map(Mpirun::identify);
+        let Some(mpi) = flavour.mpi() else { return on_path().next().map(Mpirun::without_script) };
+        let mut beside = mpi.bins.iter().flat_map(|bin| Mpirun::all_in(bin));
+        // `--mpi mpich` stands for the whole family.
+        let is_own =
+            |mpirun: &Mpirun| mpi.implementation == Implementation::Mpich || mpirun.belongs_to(mpi);
+        beside
+            .find(|mpirun| mpirun.serves(mpi))
+            .or_else(|| on_path().find(|mpirun| mpirun.serves(mpi) && is_own(mpirun)))
+            .or_else(|| on_path().find(|mpirun| mpirun.serves(mpi)))
+            .map(Mpirun::without_script)
+    }
+
+    /// Intel's mpirun is a script that passes on no signal, and runs whichever `mpiexec.hydra` is
+    /// on `PATH`. It is needed only for the list of hosts that it takes from a scheduler.
+    fn without_script(self) -> Mpirun {
+        let hydra = self.path.with_file_name("mpiexec.hydra");
+        let is_needed = has_hosts(&[]) && command::find("mpiexec.hydra").as_ref() == Some(&hydra);
+        let is_intels = self.implementation() == Some(Implementation::Intel);
+        if is_intels && !is_needed && command::is_executable(&hydra) {
+            return Mpirun { path: hydra, ..self };
+        }
+        self
     }
 
     pub fn required(flavour: &Flavour) -> Result<Mpirun, Fault> {
@@ -102,12 +136,14 @@ impl Mpirun {
         let mpirun = Mpirun::identify(path);
         match flavour {
             Flavour::Known(mpi)
-                if mpirun.kind != Kind::Other && !mpirun.serves(mpi) && !mpi.has_other_pmi =>
+                if mpirun.kind != Kind::Other
+                    && !mpirun.serves(mpi)
+                    && !mpi.has_foreign_client() =>
             {
                 Err(Fault::failed(format!(
                     "--launcher {} is not of the program's {}, so the ranks would not form one job; drop the option",
                     quote(&mpirun.path),
-                    mpi.family
+                    mpi.implementation
                 )))
             }
             _ => Ok(mpirun),
@@ -120,8 +156,7 @@ impl Mpirun {
                 "-N {nodes}: mpirun knows no other host; name them with --launcher-arg"
             )));
         }
-        // Called by its full path, Open MPI puts its own folders first on the ranks' PATH and
-        // LD_LIBRARY_PATH, so /usr/bin/python3 would replace that of a virtual environment.
+        // Called by its full path, Open MPI adds its own folders to the ranks' search paths.
         let name = self.path.file_name().filter(|name| {
             command::find(name).and_then(|found| found.canonicalize().ok())
                 == self.path.canonicalize().ok()
@@ -152,6 +187,8 @@ impl Mpirun {
                     .into_iter()
                     .filter(|name| var(name).is_some());
                 args.extend(passed.flat_map(|name| words([&"-x", &name])));
+                variables = search_paths::saved(extra);
+                args.extend(variables.iter().flat_map(|(name, _)| words([&"-x", name])));
             }
             Kind::Hydra => {
                 args.extend(per_node.iter().flat_map(|count| words([&"-ppn", count])));
@@ -169,6 +206,6 @@ impl Mpirun {
             // It reaches other nodes through srun, which would wait for the step that we are in.
             variables.push(("SLURM_OVERLAP".into(), Some("1".into())));
         }
-        Ok(Launch { launcher: args, variables, ..Launch::default() })
+        Ok(Launch { launcher: args, variables, serves: self.implementation(), ..Launch::default() })
     }
 }

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::flavour::{Family, Flavour};
+use super::flavour::Flavour;
+use super::mpi::{Family, Implementation, Mpi};
 use super::mpirun::Mpirun;
 use super::{Launch, Layout, words};
 use crate::fault::Fault;
-use crate::sys::{command, number_var, var};
+use crate::sys::command::{self, Variable};
+use crate::sys::{number_var, var};
 
 const LIMIT: Duration = Duration::from_secs(60);
 
@@ -138,26 +140,31 @@ pub(super) fn plugin(family: Family) -> &'static str {
     if family == Family::OpenMpi { "pmix" } else { "pmi2" }
 }
 
-/// The plugin to ask for; `None` leaves it to the site.
+/// The MPI that a step is to serve.
+fn mpi_to_serve(flavour: &Flavour) -> Option<Implementation> {
+    match flavour {
+        Flavour::Unknown => Mpirun::find(flavour)?.implementation(),
+        _ => flavour.mpi().map(|mpi| mpi.implementation),
+    }
+}
+
+/// The plugin to ask for; `None` leaves it to the site, as Cray's MPI needs.
 pub(super) fn choose_plugin(srun: &Path, flavour: &Flavour) -> Result<Option<&'static str>, Fault> {
-    let family = match flavour {
-        Flavour::Known(mpi) => Some(mpi.family),
-        Flavour::Unknown => Mpirun::find(flavour).and_then(|mpirun| mpirun.family()),
-        Flavour::None => None,
+    let Some(mpi) = mpi_to_serve(flavour).filter(|&mpi| mpi != Implementation::Cray) else {
+        return Ok(None);
     };
-    let Some(family) = family else { return Ok(None) };
     let listing = command::run(Command::new(srun).arg("--mpi=list"), "", LIMIT)
         .map(|output| output.stdout + &output.stderr);
     let offers = |name: &str| {
         listing.as_ref().is_ok_and(|listing| listing.split_whitespace().any(|word| word == name))
     };
-    match plugin(family) {
+    match plugin(mpi.family()) {
         name if offers(name) => Ok(Some(name)),
-        _ if matches!(flavour, Flavour::Known(mpi) if mpi.has_other_pmi) => {
+        _ if flavour.mpi().is_some_and(Mpi::has_slurm_client) => {
             Ok(offers("pmi2").then_some("pmi2"))
         }
         name => Err(Fault::failed(format!(
-            "srun offers no --mpi={name}, which {family} needs; put that MPI's mpirun on PATH"
+            "srun offers no --mpi={name}, which {mpi} needs; put that MPI's mpirun on PATH"
         ))),
     }
 }
@@ -178,7 +185,7 @@ pub(super) fn command(
     ]));
     args.extend(plugin.map(|name| format!("--mpi={name}").into()));
     args.extend(layout.per_node.map(|count| format!("--ntasks-per-node={count}").into()));
-    let mut launch = Launch::default();
+    let mut launch = Launch { serves: mpi_to_serve(flavour), ..Launch::default() };
     let mut nodes = layout.nodes;
     if let Some(allocation) = allocation {
         args.push("--overlap".into());
@@ -225,7 +232,7 @@ fn all_gpus() -> Option<String> {
 
 /// srun reads its options from variables too, and some describe the job or an outer step rather
 /// than the step that we start.
-fn stale_variables(resized: bool, explicit_hosts: bool) -> Vec<(OsString, Option<OsString>)> {
+fn stale_variables(resized: bool, explicit_hosts: bool) -> Vec<Variable> {
     let of_outer_step = ["SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_PTY_", "SLURM_DISTRIBUTION"];
     let per_task = [
         "SLURM_NTASKS_PER_",
@@ -242,10 +249,8 @@ fn stale_variables(resized: bool, explicit_hosts: bool) -> Vec<(OsString, Option
             || (explicit_hosts
                 && among(&["SLURM_NNODES", "SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_"]))
     };
-    std::env::vars_os()
-        .filter(|(name, _)| name.to_str().is_some_and(stale))
-        .map(|(name, _)| (name, None))
-        .collect()
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    names.filter(|name| stale(name)).map(|name| (name, None)).collect()
 }
 
 /// srun overwrites `CUDA_VISIBLE_DEVICES`. If the user narrowed it, that wish has to travel as an option.

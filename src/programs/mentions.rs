@@ -15,12 +15,20 @@ const MAX_SCRIPT: u64 = 64 << 10;
 /// This many different words are looked up as programs, since each costs a search of `PATH`.
 const MAX_LOOKUPS: usize = 256;
 
+/// Shell words that stand before a command.
+const PREFIXES: &str = "if then elif else while until do ! { time exec";
+/// Shell commands that start no program.
+const BUILTINS: &str =
+    "echo printf cd exit export set unset : [ [[ test read wait for done fi } ulimit umask";
+
 /// The words of a command, followed by those of the shell code that it runs.
 #[derive(Debug, Default)]
 pub struct Mentions {
     words: Vec<String>,
     /// The scripts' folders, for a program that is named relative to its script.
     folders: Vec<PathBuf>,
+    /// The shell code that the command is, unless another program comes first.
+    code: Option<String>,
 }
 
 fn is_shell(word: &OsStr) -> bool {
@@ -45,10 +53,13 @@ fn shebang(script: &str) -> impl Iterator<Item = &str> {
     line.unwrap_or_default().split_whitespace()
 }
 
-fn shell_words(code: &str) -> impl Iterator<Item = String> {
+fn without_comments(code: &str) -> impl Iterator<Item = &str> {
     let lines = code.lines().map(|line| line.split(" #").next().unwrap_or_default());
-    lines
-        .filter(|line| !line.trim_start().starts_with('#'))
+    lines.filter(|line| !line.trim_start().starts_with('#'))
+}
+
+fn shell_words(code: &str) -> impl Iterator<Item = String> {
+    without_comments(code)
         .flat_map(|line| line.split(|c: char| c.is_whitespace() || ";&|()<>`\\=".contains(c)))
         .map(|word| word.replace(['"', '\''], ""))
         .filter(|word| !word.is_empty())
@@ -75,6 +86,9 @@ impl Mentions {
                     None if is_shell_code => code.push(text.to_string()),
                     None => {}
                 }
+            }
+            if place == 0 || (is_shell_code && is_shell(&command[0]) && mentions.code.is_none()) {
+                mentions.code = code.last().cloned();
             }
             after_shell = is_shell(word) || (after_shell && !is_shell_code);
         }
@@ -113,6 +127,21 @@ impl Mentions {
         let words = self.words.iter().filter(|word| !word.starts_with('-'));
         let words = words.filter(move |word| seen.insert(*word)).take(MAX_LOOKUPS);
         words.filter_map(|word| command::find(word).or_else(|| self.beside_a_script(word)))
+    }
+
+    /// For a command that is shell code, the first word of each of its commands that is not built in.
+    pub fn shell_commands(&self) -> Option<Vec<String>> {
+        let code = self.code.as_ref()?.replace(">&", ">");
+        let commands =
+            without_comments(&code).flat_map(|line| line.split([';', '&', '|', '(', '`']));
+        let is_one_of = |list: &str, word: &str| list.split(' ').any(|known| known == word);
+        let first_words = commands.filter_map(|command| {
+            command
+                .split_whitespace()
+                .find(|word| !word.contains('=') && !is_one_of(PREFIXES, word))
+        });
+        let names = first_words.map(|word| word.trim_end_matches([')', '"']));
+        Some(names.filter(|name| !is_one_of(BUILTINS, name)).map(str::to_owned).collect())
     }
 
     /// Finds the `solver` of `$HERE/solver`, or of `./solver` after a `cd` to the script's folder.

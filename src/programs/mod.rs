@@ -8,10 +8,13 @@ mod mentions;
 pub mod openmp;
 mod table;
 
+use std::path::Path;
+
 pub use mentions::Mentions;
 
 use crate::driver::Ordinal;
 use crate::sys::command::Variable;
+use crate::sys::file_name;
 use table::{Build, DeviceVariable, Devices, Form, PROGRAMS, Program, Threads};
 
 /// Who decides how many threads a program runs.
@@ -31,6 +34,13 @@ pub struct DeviceChoice {
     pub option: String,
     /// The highest device number that it names, plus one.
     pub gpus: usize,
+}
+
+/// Whether a file is named like Python itself (`python3.13t`), unlike a user's `python_job.sh`.
+pub fn is_python(path: &Path) -> bool {
+    let name = file_name(path);
+    let version = name.strip_prefix("python").map(|rest| rest.trim_end_matches(['t', 'd', 'm']));
+    version.is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
 }
 
 impl Devices {

@@ -63,6 +63,18 @@ pub fn quote_all(words: &[OsString]) -> String {
     words.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
+/// The words that make these changes for the shell command that follows them.
+pub fn quote_variables(variables: &[Variable]) -> String {
+    let (mut removals, mut assignments) = (String::new(), String::new());
+    for (name, value) in variables {
+        match value {
+            Some(value) => assignments += &format!("{name}={} ", quote(value)),
+            None => removals += &format!("-u {name} "),
+        }
+    }
+    if removals.is_empty() { assignments } else { format!("env {removals}{assignments}") }
+}
+
 /// What a helper command printed.
 #[derive(Debug)]
 pub struct Output {
@@ -78,7 +90,7 @@ pub struct Output {
 pub type Variable = (String, Option<OsString>);
 
 /// Changes a command's environment.
-pub fn set_variables(command: &mut Command, variables: &[(impl AsRef<OsStr>, Option<OsString>)]) {
+pub fn set_variables(command: &mut Command, variables: &[Variable]) {
     for (name, value) in variables {
         match value {
             Some(value) => command.env(name, value),

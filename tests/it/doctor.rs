@@ -257,3 +257,23 @@ fn python_frameworks() {
     expect(&report(), "python-cuda-newer", &["CUDA 13.0", "driver too old"]);
     expect(&report(), "python-broken", &["CuPy", "SIGABRT", "cupy-cuda12x"]);
 }
+
+#[test]
+fn a_program_is_never_run_to_look_at_it() {
+    let bed = Bed::new(1);
+    bed.write(
+        "main.c",
+        "#include <stdio.h>\nint f(void); int main(void) { fopen(\"ran\", \"w\"); return f(); }",
+    );
+    bed.script("python_job.sh", "touch ran");
+    bed.sh("echo 'int f(void) { return 0; }' | musl-gcc -shared -xc - -o libf.so").ok();
+    bed.sh("musl-gcc main.c -L. -lf -Wl,-rpath,$PWD -o solver && ./solver && rm ran").ok();
+    for program in ["./solver", "./python_job.sh"] {
+        for command in ["doctor", "--dry-run -n 2", "--dry-run -n 2 env", "--dry-run", "check -n 1"]
+        {
+            bed.sh(&format!("gpurun {command} {program}")).ok();
+            assert!(!bed.path("ran").exists(), "gpurun {command} {program}");
+        }
+    }
+    bed.sh("rm libf.so; gpurun doctor ./solver").exits(1).prints(&["for lack of libf.so\n"]);
+}

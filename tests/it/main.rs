@@ -30,3 +30,4 @@ mod tune;
 mod typing;
 mod variables;
 mod verdicts;
+mod worlds;

@@ -31,7 +31,7 @@ pub(super) fn launch(
     match flavour {
         Flavour::Known(mpi) if layout.ranks > 1 => Err(Fault::failed(format!(
             "--launcher local: the program uses {}, so its ranks would not form one job; drop the option, or add --mpi none",
-            mpi.family
+            mpi.implementation
         ))),
         _ if layout.nodes > Some(1) || layout.hosts.len() > 1 => Err(Fault::usage(
             "the job spans several nodes, and plain processes stay on this one; use a Slurm job or --launcher mpirun",

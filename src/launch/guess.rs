@@ -1,0 +1,86 @@
+//! The MPI of a command whose executable does not show one: a script, or Python.
+
+use std::path::{Path, PathBuf};
+
+use super::flavour::Flavour;
+use super::mpi::Mpi;
+use super::mpirun::Mpirun;
+use crate::programs::{Mentions, is_python};
+use crate::sys::command::{find, quote, search_path};
+use crate::sys::{file_name, list_dir, read_value};
+
+/// An MPI that a command probably uses. It chooses the launcher, and never refuses a job.
+#[derive(Clone, Debug)]
+pub struct Guess {
+    pub mpi: Mpi,
+    /// What it rests on; `None` if it was read from the library that the program would load.
+    pub basis: Option<String>,
+}
+
+pub fn guess(command: &Mentions) -> Option<Guess> {
+    let programs: Vec<PathBuf> = command.executables().collect();
+    let python = programs.iter().find(|program| is_python(program));
+    from_programs(&programs).or_else(|| from_python(python?))
+}
+
+/// Whether the command is shell code that starts only programs without MPI, as `sh -c 'echo $A'`.
+pub fn needs_no_mpi(command: &Mentions) -> bool {
+    let has_none =
+        |name: &String| find(name).is_some_and(|path| matches!(Flavour::of(&path), Flavour::None));
+    command.shell_commands().is_some_and(|names| names.iter().all(has_none))
+}
+
+/// The MPI of the programs that a script names, if they agree.
+fn from_programs(programs: &[PathBuf]) -> Option<Guess> {
+    let mut found = programs.iter().filter_map(|program| match Flavour::of(program) {
+        Flavour::Known(mpi) => Some((program, mpi)),
+        _ => None,
+    });
+    let (program, mpi) = found.next()?;
+    let all_agree = found.all(|(_, other)| other.family() == mpi.family());
+    all_agree.then(|| Guess { mpi, basis: Some(format!("the script's {}", quote(program))) })
+}
+
+fn from_python(python: &Path) -> Option<Guess> {
+    // Not the link's target, since a virtual environment's Python is a link to the system's.
+    let python = std::path::absolute(python).ok()?;
+    let (bin, prefix) = (python.parent()?, python.parent()?.parent()?);
+    let modules = mpi4py_modules(&python, prefix);
+    if let [module] = &modules[..]
+        && let Some(mpi) = Mpi::of_file(module)
+    {
+        return Some(Guess { mpi, basis: None });
+    }
+    // The system's mpirun says less than one that the user has put on PATH.
+    if ["/usr", "/"].iter().any(|system| prefix == Path::new(system)) {
+        return None;
+    }
+    let mpi = Mpi::named(Mpirun::in_folder(bin)?.implementation()?, vec![bin.to_owned()]);
+    // mpi4py's wheels have a module for each MPI, and take the one in their own environment.
+    let basis = modules.is_empty().then(|| format!("the mpirun beside {}", quote(&python)));
+    Some(Guess { mpi, basis })
+}
+
+/// The compiled modules of the mpi4py that a Python would import.
+fn mpi4py_modules(python: &Path, prefix: &Path) -> Vec<PathBuf> {
+    let real = python.canonicalize().unwrap_or_default();
+    let venv = read_value(prefix.join("pyvenv.cfg"));
+    let mut prefixes = Vec::from_iter(venv.is_some().then(|| prefix.to_owned()));
+    if venv.is_none_or(|settings| settings.contains("include-system-site-packages = true")) {
+        prefixes.extend(std::env::home_dir().map(|home| home.join(".local")));
+        let base = real.ancestors().nth(2).unwrap_or(prefix);
+        prefixes.extend([base.join("local"), base.to_owned()]);
+    }
+    let version = file_name(&real);
+    let packages = [
+        format!("lib/{version}/site-packages"),
+        format!("lib64/{version}/site-packages"),
+        format!("lib/{version}/dist-packages"),
+        "lib/python3/dist-packages".into(),
+    ];
+    let installed = prefixes.iter().flat_map(|prefix| packages.iter().map(|dir| prefix.join(dir)));
+    let mut folders = search_path("PYTHONPATH").into_iter().chain(installed);
+    let package = folders.find_map(|folder| Some(folder.join("mpi4py")).filter(|dir| dir.is_dir()));
+    let is_module = |name: String| name.starts_with("MPI.") && name.ends_with(".so");
+    package.into_iter().flat_map(list_dir).filter(|file| is_module(file_name(file))).collect()
+}
