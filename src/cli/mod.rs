@@ -27,7 +27,7 @@ use std::ffi::OsString;
 
 use crate::driver::{DriverError, helper};
 use crate::fault::Fault;
-use crate::rank::Identity;
+use crate::rank::{Identity, reservations};
 use crate::sys::relay;
 use crate::{mps, sample};
 use args::Tool;
@@ -52,6 +52,7 @@ fn play(role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
     let answer = match role {
         mps::KEEPER => return done(mps::keep()),
         sample::SAMPLER => return done(sample::record()),
+        reservations::RESERVATIONS => return done(reservations::serve()),
         relay::WITNESS => return done(relay::witness()),
         "manuals" => return done(manuals::write(words.first()?.as_ref())),
         "small-kernels" => {

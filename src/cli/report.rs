@@ -9,6 +9,7 @@ use crate::fault::Fault;
 use crate::report::{self, Report, Run};
 use crate::sample;
 use crate::sys::command::quote;
+use crate::sys::companion::Companion;
 use crate::sys::signals::Signals;
 use crate::sys::{reason, replace_file};
 use crate::units::counted;
@@ -61,9 +62,10 @@ fn save(report: &Report) -> Result<PathBuf, Fault> {
     write("report.html", show::page::html(report))
 }
 
-/// What the rank does whose sampler wrote `own`. With `signals` it may wait for the other nodes.
-pub fn conclude(own: &Path, common: &Common, signals: Option<&Signals>) {
-    if !report::leads(own) {
+/// What the rank does that started `sampler`. With `signals` it may wait for the other nodes.
+pub fn conclude(sampler: &Companion, common: &Common, signals: Option<&Signals>) {
+    let own = Path::new(&sampler.contact.place);
+    if !report::leads(own) && !sampler.is_successor {
         return;
     }
     let concluded = Run::around(own).and_then(|mut run| {

@@ -185,7 +185,7 @@ impl Rank<'_> {
             .iter()
             .filter(|companion| companion.commission.role == crate::sample::SAMPLER)
         {
-            report::conclude(&sampler.place, &self.run.options.common, has_time.then_some(&held));
+            report::conclude(sampler, &self.run.options.common, has_time.then_some(&held));
         }
         Ok(signals::end_like(status))
     }

@@ -32,6 +32,7 @@ pub fn keep() -> io::Result<()> {
     post.answer(daemon.as_ref().map(|daemon| daemon.folder.path.as_path()))?;
     while daemon.is_ok() && post.is_needed() {
         post.rest(WATCH_INTERVAL);
+        post.admit(|late: Order| late.gpus.iter().all(|gpu| order.gpus.contains(gpu)));
     }
     Ok(())
 }

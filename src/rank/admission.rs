@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::arrival::{Arrival, Job};
 use super::sharing::{self, Source};
 use super::survey::Survey;
-use super::{Notice, Planned};
+use super::{Notice, Planned, absent};
 use crate::broker::{self, Claim, Store, Users};
 use crate::fault::Fault;
 use crate::node::Node;
@@ -58,7 +58,7 @@ pub fn admit(
     let (start, mut last_told) = (Instant::now(), None::<(String, Instant)>);
     loop {
         let survey = read()?;
-        let (ranks, mut policy, mut warnings) = survey.request(arrivals, job)?;
+        let (mut ranks, mut policy, mut warnings) = survey.request(arrivals, job)?;
         let source = sharing::available(&survey, own)?;
         (policy.mps, policy.shares_server) =
             (source != Source::Nowhere, source == Source::Existing);
@@ -70,6 +70,10 @@ pub fn admit(
             &users,
             &store.as_mut().map(Store::claims).unwrap_or_default(),
         );
+
+        if let Some(reservation) = &own.reservation {
+            reservation.steer(&survey.node, &neighbours, &mut ranks[0], &mut policy);
+        }
 
         let time_left = patience.and_then(|limit| limit.checked_sub(start.elapsed()));
         if let Some((left, reason)) = time_left.and_then(|left| {
@@ -93,19 +97,19 @@ pub fn admit(
             );
             continue;
         }
-        let plan =
-            plan::plan(&survey.node, &ranks, &policy, &neighbours).map_err(|error| {
-                match (&last_told, patience) {
-                    (Some(_), Some(limit)) => Fault::failed(format!(
-                        "gave up after {limit:?}: {}; give --wait-for-gpu more time",
-                        error.cause()
-                    )),
-                    (None, Some(_)) if matches!(error, PlanError::NoRoom { .. }) => Fault::failed(
-                        format!("{}, and waiting cannot help; ask for less", error.cause()),
-                    ),
-                    _ => Fault::failed(error),
-                }
-            })?;
+        let mut plan = plan::plan(&survey.node, &ranks, &policy, &neighbours).map_err(|error| {
+            match (&last_told, patience) {
+                (Some(_), Some(limit)) => Fault::failed(format!(
+                    "gave up after {limit:?}: {}; give --wait-for-gpu more time",
+                    error.cause()
+                )),
+                (None, Some(_)) if matches!(error, PlanError::NoRoom { .. }) => Fault::failed(
+                    format!("{}, and waiting cannot help; ask for less", error.cause()),
+                ),
+                _ => Fault::failed(error),
+            }
+        })?;
+        absent::favour_present(&mut plan.seats, &ranks, arrivals);
         warnings.extend(plan.concerns.iter().map(ToString::to_string));
         let mps = sharing::needed(source, &survey, own, &plan, &mut warnings)?;
         let claims = if job.preview { Vec::new() } else { claims(&survey.node, arrivals, &plan) };
@@ -147,5 +151,5 @@ fn claims(node: &Node, arrivals: &[Arrival], plan: &Plan) -> Vec<Claim> {
             .filter(|_| arrival.settings.bind != super::BindChoice::None)
             .map(|_| seat.cpus.clone()),
     };
-    arrivals.iter().zip(&plan.seats).map(claim).collect()
+    arrivals.iter().zip(&plan.seats).filter(|(arrival, _)| !arrival.is_absent).map(claim).collect()
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
+use super::reservations::Reservation;
 use super::{Identity, Membind, OmpThreads, Settings};
 use crate::fault::Fault;
 use crate::launch::{Launcher, slurm};
@@ -61,6 +62,12 @@ pub struct Arrival {
     /// What the user should know about it.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// Whether this only stands for a rank that has not come.
+    #[serde(skip)]
+    pub is_absent: bool,
+    /// What was kept for it, if it has come late.
+    #[serde(skip)]
+    pub reservation: Option<Box<Reservation>>,
     /// Why it cannot run, which ends the job.
     pub fault: Option<Fault>,
 }
@@ -98,6 +105,8 @@ impl Arrival {
             fixed: Vec::new(),
             quotas: quota::quotas(),
             warnings: Vec::new(),
+            is_absent: false,
+            reservation: None,
         }
     }
 

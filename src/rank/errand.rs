@@ -9,7 +9,7 @@ use super::arrival::Arrival;
 use super::survey::{self, Reading, Survey};
 use crate::fault::Fault;
 use crate::sys::CpuSet;
-use crate::sys::companion::{Commission, Companion};
+use crate::sys::companion::{Commission, Companion, Contact};
 use crate::sys::socket::{Channel, PATIENCE};
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Delegates {
     pub lines: Vec<(String, Channel)>,
     /// The companions that the host has started for its own view.
     pub companions: Vec<Companion>,
+    /// All the node's companions, each with its view. A late rank starts with those of the others.
+    pub contacts: Vec<(String, Contact)>,
 }
 
 /// How long reading the GPUs may take: a repair can ask the driver several times, and unpack a package.
@@ -77,7 +79,7 @@ impl Delegates {
         Ok(views)
     }
 
-    /// Has a companion started for `members`, which share a view. Returns where it works, or why it does not.
+    /// Has a companion joined or started for `members`, which share a view. Returns where it works, or why it does not.
     pub fn start(
         &mut self,
         role: &str,
@@ -90,26 +92,42 @@ impl Delegates {
         let commission = Commission {
             role: role.into(),
             order: serde_json::to_value(order).map_err(|error| error.to_string())?,
-            ranks: members.iter().map(|member| member.process).collect(),
+            ranks: members.iter().filter(|m| !m.is_absent).map(|member| member.process).collect(),
             cpus: CpuSet::union(members.iter().map(|member| &member.cpus)),
             variables: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
             limit,
         };
-        let Some((_, line)) = self.lines.iter_mut().find(|(view, _)| *view == members[0].view)
-        else {
-            return start(commission, &mut self.companions);
+        let view = &members[0].view;
+        let mut earlier =
+            self.contacts.iter().filter(|(own, c)| own == view && c.role == role).peekable();
+        let is_successor = earlier.peek().is_some();
+        if let Some((_, contact)) = earlier.find(|(_, contact)| contact.join(&commission)) {
+            return Ok(contact.place.clone());
+        }
+        let contact: Contact = match self.lines.iter_mut().find(|(own, _)| own == view) {
+            None => start(commission, is_successor, &mut self.companions)?,
+            Some((_, line)) => {
+                let sent = line.send(&Errand::Start(commission), PATIENCE);
+                let answer =
+                    sent.and_then(|()| line.receive::<Result<_, String>>(limit + PATIENCE * 2));
+                answer.map_err(|error| lost(error).message)??
+            }
         };
-        let sent = line.send(&Errand::Start(commission), PATIENCE);
-        sent.and_then(|()| line.receive(limit + PATIENCE * 2))
-            .map_err(|error| lost(error).message)?
+        self.contacts.push((view.clone(), contact.clone()));
+        Ok(contact.place)
     }
 }
 
-fn start(commission: Commission, started: &mut Vec<Companion>) -> Result<OsString, String> {
-    let companion = Companion::start(commission)?;
-    let place = companion.place.clone().into();
+fn start(
+    commission: Commission,
+    is_successor: bool,
+    started: &mut Vec<Companion>,
+) -> Result<Contact, String> {
+    let mut companion = Companion::start(commission)?;
+    companion.is_successor = is_successor;
+    let contact = companion.contact.clone();
     started.push(companion);
-    Ok(place)
+    Ok(contact)
 }
 
 /// A delegate's side: runs errands until the host hangs up. Returns the companions that it started.
@@ -121,7 +139,9 @@ pub fn serve(mut line: Channel, own: &Arrival, limit: Duration) -> Vec<Companion
             Errand::ReadGpus { need_order } => {
                 line.send(&survey::read_gpus(&own.settings, need_order), PATIENCE)
             }
-            Errand::Start(commission) => line.send(&start(commission, &mut companions), PATIENCE),
+            Errand::Start(commission) => {
+                line.send(&start(commission, false, &mut companions), PATIENCE)
+            }
         };
     }
     companions

@@ -17,10 +17,12 @@ use crate::sys::IdSet;
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;
 
-/// Plans for the ranks that are present, which are in order. Returns their placements by local rank.
+/// Plans for the ranks that are present, which are in order, and for the `absent` if they fit too.
+/// Returns the placements by local rank.
 pub fn decide(
     own: &Arrival,
     arrivals: &[Arrival],
+    absent: Vec<Arrival>,
     job: &Job,
     delegates: &mut Delegates,
     tell: &mut dyn FnMut(Notice),
@@ -42,7 +44,19 @@ pub fn decide(
         Some(path) => Survey::saved(path),
         None => Survey::live(|| delegates.read_gpus(own, arrivals)),
     };
-    let mut admitted = admit(own, arrivals, job, &mut read, tell)?;
+    let present = arrivals.len();
+    let mut all = Vec::new();
+    if !absent.is_empty() {
+        all = [arrivals, &absent].concat();
+        all.sort_by_key(|arrival| arrival.local_rank);
+    }
+    let with_absent = (!all.is_empty()).then(|| admit(own, &all, job, &mut read, tell));
+    let (arrivals, mut admitted) = match with_absent {
+        Some(Ok(admitted)) => (&all[..], admitted),
+        Some(Err(fault)) if own.settings.wait_for_gpu.is_some() => return Err(fault),
+        // The absent ranks may need no GPU, so the job does not fail for lack of room for them.
+        Some(Err(_)) | None => (arrivals, admit(own, arrivals, job, &mut read, tell)?),
+    };
 
     let mut warnings: Vec<String> =
         programs.iter().flat_map(|(program, _)| about_program(program, &admitted, own)).collect();
@@ -52,10 +66,9 @@ pub fn decide(
     for (i, arrival) in arrivals.iter().enumerate() {
         let placement = placement(&admitted, job, arrival, i, &mut warnings)?;
         let sharers = placement.gpus.iter().map(|gpu| loads[gpu.index.0]).max().unwrap_or(0);
-        placements.insert(
-            arrival.local_rank,
-            Placement { sharers, present: arrivals.len(), ..placement },
-        );
+        let mut placement = Placement { sharers, present, ..placement };
+        arrival.reservation.iter().for_each(|reservation| reservation.complete(&mut placement));
+        placements.insert(arrival.local_rank, placement);
     }
     warnings.extend(arrivals.iter().flat_map(|arrival| arrival.warnings.clone()));
     warnings.extend(threads::settle(&admitted.survey.node, arrivals, &mut placements));

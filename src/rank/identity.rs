@@ -4,6 +4,8 @@
 //! nearest launcher among our ancestors says which to trust, and that process also names the
 //! launch on this node. Where `/proc` hides it, the variables alone decide.
 
+use std::collections::HashMap;
+
 use crate::launch::{self, Launcher, slurm};
 use crate::sys::process::{Process, ProcessId};
 use crate::sys::{number_var, var};
@@ -241,6 +243,16 @@ impl Identity {
             local_size: 1,
             launch: ProcessId::current().to_string(),
         }
+    }
+
+    /// The processes that the launcher has started on this node, by local rank, as far as they show.
+    pub fn local_processes(&self) -> HashMap<usize, Process> {
+        let convention = CONVENTIONS.iter().find(|known| Some(known.launcher) == self.launcher);
+        let children = Process::all().filter(|process| Some(process.parent) == self.launcher_pid);
+        let with_rank = |process: Process| {
+            Some((process.variable(convention?.local_rank)?.parse().ok()?, process))
+        };
+        children.filter(|process| !process.is_helper()).filter_map(with_rank).collect()
     }
 
     /// Whether the job may have more ranks than `count`.

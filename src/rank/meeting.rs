@@ -26,8 +26,10 @@ pub enum Role {
     Host(Host),
     /// It waits for the host.
     Guest(Guest),
-    /// The meeting is over, or has this rank already.
-    Late,
+    /// The meeting is over. This leads to whoever keeps the late ranks' places.
+    Late(Channel),
+    /// The meeting has this rank already.
+    Repeat,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,12 +44,13 @@ enum Ticket {
 
 /// The host's side.
 pub struct Host {
-    name: String,
+    /// The name of the socket for late ranks.
+    late_name: String,
     arrivals: Option<Listener>,
     answers: Listener,
     answers_name: String,
-    /// Tells latecomers that the meeting is over.
-    notice: Option<Listener>,
+    /// Where late ranks wait, if some rank has not come.
+    pub late: Option<Listener>,
 }
 
 /// A guest that has arrived.
@@ -90,10 +93,11 @@ pub fn join(
         sys::uid(),
         hasher.finish()
     );
+    let late_name = format!("{stem}/late");
     for name in (0..NAMES).map(|spare| format!("{stem}/{spare}")) {
         // A name that stays taken and never answers is a stranger's.
         let outcome = command::poll(Duration::from_secs(2), || {
-            match try_join(identity, &name, message, limit) {
+            match try_join(identity, &name, &late_name, message, limit) {
                 Err(error) if host_left(&error) => None,
                 outcome => Some(outcome),
             }
@@ -116,21 +120,22 @@ pub fn host_left(error: &io::Error) -> bool {
 fn try_join(
     identity: &Identity,
     name: &str,
+    late_name: &str,
     message: &impl Serialize,
     limit: Duration,
 ) -> io::Result<Role> {
     if let Some(arrivals) = Listener::bind(name)? {
-        if Channel::connect(&format!("{name}/over"), Duration::ZERO).is_ok() {
-            return Ok(Role::Late);
+        if let Ok(line) = Channel::connect(late_name, Duration::ZERO) {
+            return Ok(Role::Late(line));
         }
         let answers_name = format!("{name}/{}", sys::random_name());
         let answers = Listener::bind(&answers_name)?.ok_or(ErrorKind::PermissionDenied)?;
         return Ok(Role::Host(Host {
-            name: name.to_owned(),
+            late_name: late_name.to_owned(),
             arrivals: Some(arrivals),
             answers,
             answers_name,
-            notice: None,
+            late: None,
         }));
     }
     let mut line = Channel::connect(name, limit)?;
@@ -141,7 +146,7 @@ fn try_join(
             answers_name: at,
             line: errands.then_some(line),
         }),
-        Ticket::Repeat => Role::Late,
+        Ticket::Repeat => Role::Repeat,
     })
 }
 
@@ -159,7 +164,7 @@ impl Host {
         let mut deadline = Instant::now() + limit;
         while guests.len() + 1 < expected {
             let Some(mut line) = arrivals.accept(deadline)? else {
-                self.notice = Listener::bind(&format!("{}/over", self.name))?;
+                self.late = Listener::bind(&self.late_name)?;
                 break;
             };
             let Ok((rank, message)) = line.receive::<(usize, M)>(PATIENCE) else { continue };
@@ -191,9 +196,6 @@ impl Host {
                 // A guest that has died is its launcher's to report.
                 let _ = line.send(&answer, PATIENCE);
             }
-        }
-        if let Some(notice) = self.notice {
-            notice.keep_for_life();
         }
     }
 }

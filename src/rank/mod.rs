@@ -2,6 +2,7 @@
 //! ranks, and get its part of their plan.
 
 mod abort;
+mod absent;
 mod admission;
 mod arrival;
 mod choices;
@@ -13,6 +14,7 @@ mod identity;
 mod meeting;
 mod placement;
 pub mod proof;
+pub mod reservations;
 pub mod resident;
 mod sampling;
 mod settings;
@@ -21,6 +23,8 @@ mod survey;
 mod threads;
 
 use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
 
 pub use abort::end_job;
 pub use admission::admit;
@@ -38,9 +42,11 @@ use crate::node::Node;
 use crate::plan::{MAX_RANKS, Plan, PlanError};
 use crate::sys::IdSet;
 use crate::sys::companion::Companion;
-use crate::sys::socket::PATIENCE;
+use crate::sys::process::Process;
+use crate::sys::socket::{Channel, PATIENCE};
 use errand::Delegates;
 use meeting::{Host, Reception, Role};
+use reservations::{Reservation, Reservations};
 
 /// A node's plan, for showing.
 pub struct Planned {
@@ -93,6 +99,7 @@ pub fn place(
     }
     // A dry run in one rank must not take part in the other ranks' real start.
     let topic = if job.preview { "preview" } else { "plan" };
+    let mut retries_left = 3;
     loop {
         let failure =
             match meeting::join(identity, topic, &own, own.settings.meet_timeout + PATIENCE) {
@@ -108,11 +115,21 @@ pub fn place(
                         Err(error) => error,
                     }
                 }
-                Ok(Role::Late) => {
-                    tell(Notice::Warning(&format!(
-                        "local rank {} missed the others and is placed on its own",
-                        identity.local_rank
-                    )));
+                Ok(Role::Late(line)) => match ask_for_place(line, identity, limit) {
+                    Ok(reservation) => {
+                        reservation.give_to(&mut own);
+                        warn_of_lateness(&own, tell);
+                        break;
+                    }
+                    // The places were those of an earlier command, so a new meeting is due.
+                    Err(error) if meeting::host_left(&error) && retries_left > 0 => {
+                        retries_left -= 1;
+                        continue;
+                    }
+                    Err(error) => error,
+                },
+                Ok(Role::Repeat) => {
+                    warn_of_lateness(&own, tell);
                     break;
                 }
                 Err(error) => error,
@@ -135,6 +152,24 @@ pub fn place(
     preside(identity, job, own, None, tell)
 }
 
+fn ask_for_place(
+    mut line: Channel,
+    identity: &Identity,
+    limit: Duration,
+) -> io::Result<Reservation> {
+    line.send(&identity.local_rank, limit)?;
+    line.receive(limit)
+}
+
+fn warn_of_lateness(own: &Arrival, tell: &mut dyn FnMut(Notice)) {
+    let has_place = own.reservation.as_ref().is_some_and(|kept| kept.placement.is_some());
+    let outcome = if has_place { "takes the place kept for it" } else { "is placed on its own" };
+    tell(Notice::Warning(&format!(
+        "local rank {} missed the others and {outcome}",
+        own.local_rank
+    )));
+}
+
 fn preside(
     identity: &Identity,
     job: &Job,
@@ -143,7 +178,9 @@ fn preside(
     tell: &mut dyn FnMut(Notice),
 ) -> Answer {
     let mut arrivals = vec![own.clone()];
-    let mut delegates = Delegates::default();
+    let contacts = own.reservation.iter().flat_map(|kept| kept.companions.clone()).collect();
+    let mut delegates = Delegates { contacts, ..Delegates::default() };
+    let mut absent = Vec::new();
     if let Some(host) = &mut host {
         if own.settings.topology.is_none() {
             // The others are still starting, so this costs the job nothing now.
@@ -167,11 +204,32 @@ fn preside(
             }
         }
         arrivals.sort_by_key(|arrival| arrival.local_rank);
-        warn_of_absent(identity, &own, &arrivals, tell);
+        if arrivals.iter().all(|arrival| arrival.fault.is_none()) {
+            let came: IdSet = arrivals.iter().map(|arrival| arrival.local_rank).collect();
+            absent.extend((0..identity.local_size).filter(|&rank| !came.contains(rank as u32)));
+            warn_of_absent(&own, &absent, tell);
+        }
     }
 
-    let outcome = host::decide(&own, &arrivals, job, &mut delegates, tell);
+    let placeholders = absent::placeholders(identity, job, &own, &arrivals, &absent);
+    let outcome = host::decide(&own, &arrivals, placeholders, job, &mut delegates, tell);
     delegates.lines.clear();
+    if let (Ok(placements), Some(listener)) =
+        (&outcome, host.as_mut().and_then(|host| host.late.take()))
+        && !job.preview
+    {
+        let launcher = identity.launcher_pid.unwrap_or(std::os::unix::process::parent_id());
+        let reservations = Reservations {
+            placements: absent.iter().map(|&rank| (rank, placements.get(&rank).cloned())).collect(),
+            companions: delegates.contacts,
+            settings: own.settings.clone(),
+            present: arrivals.iter().map(|arrival| arrival.process).collect(),
+            launcher: Process::read(launcher).map(|process| process.id),
+        };
+        if let Err(cause) = reservations.offer(listener, own.in_program) {
+            tell(Notice::Warning(&format!("no place can be kept for late ranks: {cause}")));
+        }
+    }
     if let Err(fault) = &outcome {
         tell(Notice::Failed(fault));
     }
@@ -195,18 +253,9 @@ fn preside(
     answer(own.local_rank).map(|placement| (placement, delegates.companions))
 }
 
-fn warn_of_absent(
-    identity: &Identity,
-    own: &Arrival,
-    present: &[Arrival],
-    tell: &mut dyn FnMut(Notice),
-) {
-    if present.len() < identity.local_size && present.iter().all(|arrival| arrival.fault.is_none())
-    {
-        let came: IdSet = present.iter().map(|arrival| arrival.local_rank).collect();
-        let absent: IdSet =
-            (0..identity.local_size).filter(|&rank| !came.contains(rank as u32)).collect();
-        let limit = own.settings.meet_timeout;
+fn warn_of_absent(own: &Arrival, absent: &[usize], tell: &mut dyn FnMut(Notice)) {
+    if !absent.is_empty() {
+        let (absent, limit) = (IdSet::from_iter(absent.iter().copied()), own.settings.meet_timeout);
         let cure = "start every rank through gpurun, or raise --meet-timeout";
         tell(Notice::Warning(&format!(
             "local rank {absent} did not arrive in {limit:?}, and the others go on; {cure}"

@@ -85,7 +85,7 @@ pub fn confer(
             host = Some(own);
         }
         Some(Err(error)) => trouble = Some(lost(error)),
-        Some(Ok(Role::Late)) | None => {}
+        Some(Ok(Role::Late(_) | Role::Repeat)) | None => {}
     }
     records.extend(guests.values().flat_map(|guest| guest.message.clone()));
     tell(Notice::Checked(&records));

@@ -45,7 +45,8 @@ pub fn start(
         mps: admitted.mps != Source::Nowhere,
         ..Recording::default()
     };
-    for members in errand::by_view(arrivals) {
+    let present = || arrivals.iter().filter(|arrival| !arrival.is_absent);
+    for members in errand::by_view(present()) {
         let rank = |arrival: &&Arrival| {
             let placement = &placements[&arrival.local_rank];
             RankRecord {
@@ -67,7 +68,7 @@ pub fn start(
                 gpus: survey.openable(members[0]).into_iter().map(gpu).collect(),
                 ..blank.clone()
             },
-            processes: arrivals.iter().map(|arrival| (arrival.rank, arrival.process)).collect(),
+            processes: present().map(|arrival| (arrival.rank, arrival.process)).collect(),
         };
         delegates.start(sample::SAMPLER, &order, survey, &members, Duration::ZERO)?;
     }

@@ -1,6 +1,7 @@
 //! Which rank a process belongs to.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::sys::process::{Process, ProcessId};
 
@@ -15,9 +16,12 @@ pub enum Kin {
     Stranger,
 }
 
-/// The node's ranks.
-#[derive(Clone)]
-pub struct Family {
+/// The node's ranks. Its clones are one list, which grows when a rank comes late.
+#[derive(Clone, Default)]
+pub struct Family(Arc<Mutex<Members>>);
+
+#[derive(Default)]
+struct Members {
     ranks: HashMap<ProcessId, usize>,
     /// When the first began. No older process descends from one.
     eldest: u64,
@@ -25,19 +29,28 @@ pub struct Family {
 
 impl Family {
     pub fn of(ranks: &[(usize, ProcessId)]) -> Family {
-        Family {
-            ranks: ranks.iter().map(|&(rank, process)| (process, rank)).collect(),
-            eldest: ranks.iter().map(|(_, process)| process.start).min().unwrap_or(0),
-        }
+        let family = Family::default();
+        family.add(ranks);
+        family
+    }
+
+    fn members(&self) -> MutexGuard<'_, Members> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn add(&self, ranks: &[(usize, ProcessId)]) {
+        let mut members = self.members();
+        members.ranks.extend(ranks.iter().map(|&(rank, process)| (process, rank)));
+        members.eldest = members.ranks.keys().map(|process| process.start).min().unwrap_or(0);
     }
 
     pub fn rank_of(&self, process: ProcessId) -> Option<usize> {
-        self.ranks.get(&process).copied()
+        self.members().ranks.get(&process).copied()
     }
 
     pub fn kin(&self, process: Process) -> Kin {
-        let mut between = Vec::new();
-        for ancestor in process.lineage().take_while(|ancestor| ancestor.id.start >= self.eldest) {
+        let (mut between, eldest) = (Vec::new(), self.members().eldest);
+        for ancestor in process.lineage().take_while(|ancestor| ancestor.id.start >= eldest) {
             if let Some(rank) = self.rank_of(ancestor.id) {
                 return if between.iter().any(Process::is_helper) {
                     Kin::Helper

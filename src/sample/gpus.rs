@@ -11,7 +11,7 @@ use nvml_wrapper::error::NvmlError;
 
 use super::family::{Family, Kin};
 use super::series::Span;
-use super::{GpuRecord, GpuUser, Owner, Pace, Recording, TICK};
+use super::{GpuRecord, GpuUser, Owner, Pace, RankRecord, Recording, TICK};
 use crate::driver::GpuIndex;
 use crate::driver::nvml::{self, Nvml};
 use crate::sys::process::{self, Process, ProcessId};
@@ -34,6 +34,8 @@ pub struct Watch(Arc<Mutex<Shared>>);
 
 struct Shared {
     records: Vec<GpuRecord>,
+    /// The GPUs of our ranks.
+    given: HashSet<GpuIndex>,
     fault: Option<String>,
     /// When the call began that the thread is in.
     asking: Option<Instant>,
@@ -46,15 +48,20 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
 impl Watch {
     pub fn start(recording: &Recording, family: Family, start: Instant) -> Watch {
         let records = recording.gpus.clone();
-        let shared = Arc::new(Mutex::new(Shared { records, fault: None, asking: None }));
         let given = recording.ranks.iter().flat_map(|rank| rank.gpus.clone()).collect();
-        let watcher = Watcher { shared: shared.clone(), given, family, owners: HashMap::new() };
+        let shared = Arc::new(Mutex::new(Shared { records, given, fault: None, asking: None }));
+        let watcher = Watcher { shared: shared.clone(), family, owners: HashMap::new() };
         if !recording.gpus.is_empty()
             && let Err(error) = std::thread::Builder::new().spawn(move || watcher.run(start))
         {
             lock(&shared).fault = Some(format!("no thread could be started to ask it: {error}"));
         }
         Watch(shared)
+    }
+
+    /// Counts the GPUs of ranks that have come late as ours.
+    pub fn add(&self, late: &[RankRecord]) {
+        lock(&self.0).given.extend(late.iter().flat_map(|rank| &rank.gpus));
     }
 
     /// The records, and why they are not whole.
@@ -69,8 +76,6 @@ impl Watch {
 
 struct Watcher {
     shared: Arc<Mutex<Shared>>,
-    /// The GPUs of our ranks.
-    given: HashSet<GpuIndex>,
     family: Family,
     /// The owner of each pid that is on a GPU now; `None` for one that is to be left out.
     owners: HashMap<u32, Option<Owner>>,
@@ -139,7 +144,7 @@ impl Watcher {
             }
         }
         // Of other GPUs it is enough to know that no rank is on them.
-        let is_ours = self.given.contains(&record.index)
+        let is_ours = lock(&self.shared).given.contains(&record.index)
             || record.users.iter().any(|user| user.owner.rank().is_some());
         if is_ours && let Err(NvmlError::GpuLost) = read_load(span, device, record) {
             let lost = format!("GPU {} fell off the bus after {:.0} s", record.index, span.from);

@@ -142,7 +142,7 @@ pub fn record() -> io::Result<()> {
     let nodes = Path::new(&folder).join(NODES);
     let family = family::Family::of(&processes);
     let gpus = gpus::Watch::start(&recording, family.clone(), start);
-    let mut ranks = ranks::Watch::new(&recording.ranks, family);
+    let mut ranks = ranks::Watch::new(&recording.ranks, family.clone());
     let mut sampler = Sampler { recording, path: nodes.join(name), start, gpus };
 
     let begun = std::fs::create_dir_all(&nodes).and_then(|()| sampler.save(false));
@@ -171,6 +171,12 @@ pub fn record() -> io::Result<()> {
                 saving.turn(save_interval(start.elapsed().as_secs_f64()), |_| sampler.save(false));
         }
         post.rest(TICK);
+        post.admit(|late: Order| {
+            family.add(&late.processes);
+            sampler.gpus.add(&late.recording.ranks);
+            ranks.add(late.recording.ranks, &mut sampler.recording.ranks);
+            true
+        });
     }
     let saved = begun.is_ok() && sampler.save(true).is_ok();
     // SAFETY: it takes no pointer. Unlike `exit`, it does not wait for a driver that hangs.

@@ -50,6 +50,17 @@ impl Watch {
         }
     }
 
+    /// Starts watching ranks that have come late.
+    pub fn add(&mut self, late: Vec<RankRecord>, records: &mut Vec<RankRecord>) {
+        for record in late {
+            let place = records.partition_point(|other| other.rank < record.rank);
+            records.insert(place, record);
+            self.trackers.insert(place, Tracker::default());
+        }
+        // Their processes were taken for strangers.
+        self.known.clear();
+    }
+
     /// Adds what each rank has done in `span`.
     pub fn look(&mut self, span: Span, records: &mut [RankRecord], resident_is_done: bool) {
         let before = std::mem::take(&mut self.known);
@@ -94,9 +105,10 @@ impl Tracker {
                 .reduce(|a, b| a + b),
         };
         let before = std::mem::replace(&mut self.totals, totals);
+        let is_first_look = self.threads.is_empty();
         let threads = self.look_at_threads(processes);
         // The first look only sets the counters, which hold the rank's start under gpurun.
-        if span.from == 0.0 {
+        if is_first_look {
             return;
         }
         let rate = |amount: f64| amount.max(0.0) / span.seconds();

@@ -2,12 +2,13 @@
 //!
 //! A rank cannot do such work itself: it may be killed, or fail while its peers go on. So one rank
 //! starts a companion, which leaves the launcher's reach, watches the ranks, and ends after the last.
+//! A rank that comes late joins it over a socket.
 
 use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::process::ProcessId;
 use super::signals::{self, Signals};
-use super::socket::{Channel, PATIENCE};
+use super::socket::{Channel, Listener, PATIENCE};
 use super::{CpuSet, affinity, command};
 
 /// What a companion is to do, and for whom.
@@ -36,12 +37,78 @@ pub struct Commission {
     pub limit: Duration,
 }
 
+/// How to reach a running companion.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Contact {
+    /// Its role.
+    pub role: String,
+    /// The file or folder that it works in. A path can be sent only if it is UTF-8.
+    pub place: OsString,
+    /// The name of its socket.
+    address: String,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    /// Take these ranks on too. The answer is whether it did.
+    Join(Commission),
+    /// The answer is the ranks that it still serves.
+    Ranks,
+}
+
+impl Contact {
+    /// Asks it to carry out another commission too. It may refuse, or have ended.
+    pub fn join(&self, commission: &Commission) -> bool {
+        self.ask(&Request::Join(commission.clone())).unwrap_or(false)
+    }
+
+    fn ask<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
+        let mut line = Channel::connect(&self.address, PATIENCE)?;
+        line.send(request, PATIENCE)?;
+        line.receive(PATIENCE)
+    }
+}
+
+/// The command that runs gpurun in one of its own roles.
+pub fn own_command(role: &str) -> Command {
+    let mut command = Command::new(super::OWN_EXECUTABLE);
+    command.arg0("gpurun").arg(format!("--internal={role}"));
+    command.stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+/// Starts a process that is not our child, since the program that we become may wait for all of its own.
+pub fn start_orphan(command: &mut Command) -> io::Result<()> {
+    // SAFETY: the closure makes only async-signal-safe calls.
+    unsafe {
+        command.pre_exec(|| match libc::fork() {
+            -1 => Err(io::Error::last_os_error()),
+            0 => Ok(()),
+            _ => libc::_exit(0),
+        });
+    }
+    command.spawn()?.wait().map(drop)
+}
+
+/// Takes a new process out of its launcher's reach. Launchers signal a rank's whole process group,
+/// and wait for every holder of its descriptors.
+pub fn leave_launcher() -> Signals {
+    let _ = rustix::process::setsid();
+    for fd in super::list_numbers("/proc/self/fd").into_iter().filter(|&fd| fd > 2) {
+        // SAFETY: this process has just started, so nothing in it owns an inherited descriptor.
+        unsafe { libc::close(fd as libc::c_int) };
+    }
+    Signals::hold()
+}
+
 /// A running companion. The rank that holds this counts as running until it lets go or dies.
 pub struct Companion {
     /// What it was asked to do, for the other ranks.
     pub commission: Commission,
-    /// The file or folder that it works in.
-    pub place: PathBuf,
+    /// How to reach it.
+    pub contact: Contact,
+    /// Whether it was started for a late rank, after the job's first one had ended.
+    pub is_successor: bool,
     process: Child,
     line: Option<Channel>,
 }
@@ -53,23 +120,18 @@ impl Companion {
         commission.ranks.retain(|&rank| rank != me);
         let spawn = || {
             let (line, far_end) = Channel::pair()?;
-            let mut command = Command::new(super::OWN_EXECUTABLE);
-            command.arg0("gpurun").arg(format!("--internal={}", commission.role));
+            let mut command = own_command(&commission.role);
             command.envs(commission.variables.iter().cloned());
-            Ok((line, command.stdin(far_end).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
+            Ok((line, command.stdin(far_end).spawn()?))
         };
         let (mut line, mut process) = spawn().map_err(|error| super::reason(&error))?;
         let limit = commission.limit + PATIENCE;
-        let answer: io::Result<Result<OsString, String>> =
+        let answer: io::Result<Result<Contact, String>> =
             line.send(&commission, PATIENCE).and_then(|()| line.receive(limit));
         let cause = match answer {
-            Ok(Ok(place)) => {
-                return Ok(Companion {
-                    commission,
-                    place: place.into(),
-                    process,
-                    line: Some(line),
-                });
+            Ok(Ok(contact)) => {
+                let line = Some(line);
+                return Ok(Companion { commission, contact, is_successor: false, process, line });
             }
             Ok(Err(cause)) => cause,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -103,16 +165,21 @@ impl Companion {
             if any_alive(&mut self.commission.ranks) {
                 needed = Instant::now();
             } else if needed.elapsed() > self.commission.limit + PATIENCE {
-                signals::send(self.process.id(), libc::SIGKILL);
-                break;
+                // Late ranks may have joined it.
+                self.commission.ranks = self.contact.ask(&Request::Ranks).unwrap_or_default();
+                if self.commission.ranks.is_empty() {
+                    signals::send(self.process.id(), libc::SIGKILL);
+                    break;
+                }
+                needed = Instant::now();
             }
         }
         true
     }
 }
 
-/// Looks at as few as it can, and forgets those that have ended.
-fn any_alive(ranks: &mut Vec<ProcessId>) -> bool {
+/// Whether any of some processes runs. It looks at as few as it can, and forgets those that have ended.
+pub fn any_alive(ranks: &mut Vec<ProcessId>) -> bool {
     while ranks.pop_if(|rank| !rank.is_alive()).is_some() {}
     !ranks.is_empty()
 }
@@ -122,29 +189,53 @@ pub struct Post {
     /// A SIGTERM for the job must not end it before ranks that are writing a checkpoint.
     pub signals: Signals,
     line: Channel,
+    role: String,
     ranks: Vec<ProcessId>,
+    address: String,
+    listener: Listener,
 }
 
 impl Post {
     /// Takes up the commission that arrives on standard input, and returns its order.
     pub fn take_up<Order: DeserializeOwned>() -> io::Result<(Post, Order)> {
-        // Launchers signal a rank's whole process group, and wait for every holder of its descriptors.
-        let _ = rustix::process::setsid();
-        for fd in super::list_numbers("/proc/self/fd").into_iter().filter(|&fd| fd > 2) {
-            // SAFETY: this process has just started, so nothing in it owns an inherited descriptor.
-            unsafe { libc::close(fd as libc::c_int) };
-        }
-        let signals = Signals::hold();
+        let signals = leave_launcher();
         let mut line = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let Commission { order, ranks, cpus, .. } = line.receive(PATIENCE)?;
+        let Commission { role, order, ranks, cpus, .. } = line.receive(PATIENCE)?;
         let _ = affinity::bind(&cpus);
-        Ok((Post { signals, line, ranks }, serde_json::from_value(order)?))
+        let address = format!("gpurun-{role}-{}", super::random_name());
+        let listener = Listener::bind(&address)?.ok_or(io::ErrorKind::AddrInUse)?;
+        Ok((Post { signals, line, role, ranks, address, listener }, serde_json::from_value(order)?))
     }
 
     /// Tells the rank that started us where we work, or why we cannot.
     pub fn answer(&mut self, place: Result<&Path, &String>) -> io::Result<()> {
-        // A path can be sent only if it is UTF-8.
-        self.line.send(&place.map(Path::as_os_str), PATIENCE)
+        let contact = place.map(|place| Contact {
+            role: self.role.clone(),
+            place: place.into(),
+            address: self.address.clone(),
+        });
+        self.line.send(&contact, PATIENCE)
+    }
+
+    /// Answers the requests that are waiting. `take_on` gets the order of a late rank, and says
+    /// whether that can be served.
+    pub fn admit<Order: DeserializeOwned>(&mut self, mut take_on: impl FnMut(Order) -> bool) {
+        while let Ok(Some(mut line)) = self.listener.accept(Instant::now()) {
+            let _ = match line.receive(PATIENCE) {
+                Ok(Request::Join(Commission { order, ranks, .. })) => {
+                    let is_taken = serde_json::from_value(order).is_ok_and(&mut take_on);
+                    if is_taken {
+                        self.ranks.extend(ranks);
+                    }
+                    line.send(&is_taken, PATIENCE)
+                }
+                Ok(Request::Ranks) => {
+                    self.ranks.retain(|rank| rank.is_alive());
+                    line.send(&self.ranks, PATIENCE)
+                }
+                Err(error) => Err(error),
+            };
+        }
     }
 
     /// Whether that rank's program has ended.

@@ -134,9 +134,20 @@ impl Process {
 
     /// Whether it was started with `NAME=VALUE`; `None` if we may not look.
     pub fn was_given(&self, name: &str, value: &str) -> Option<bool> {
-        let environment = fs::read(format!("/proc/{}/environ", self.id.pid)).ok()?;
-        let entry = format!("{name}={value}");
-        Some(environment.split(|&byte| byte == 0).any(|item| item == entry.as_bytes()))
+        Some(self.look_up(name).ok()?.as_deref() == Some(value))
+    }
+
+    /// A variable that it was started with.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.look_up(name).ok()?
+    }
+
+    fn look_up(&self, name: &str) -> std::io::Result<Option<String>> {
+        let environment = fs::read(format!("/proc/{}/environ", self.id.pid))?;
+        let mut entries = environment.split(|&byte| byte == 0);
+        let value =
+            entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+        Ok(value.map(|value| String::from_utf8_lossy(value).into_owned()))
     }
 }
 

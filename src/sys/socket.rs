@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::{Errno, FdFlags};
+use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -61,11 +61,17 @@ impl Listener {
             }
         }
     }
+}
 
-    /// Keeps the name taken for as long as this process, or the program that it becomes, lives.
-    pub fn keep_for_life(self) {
-        let _ = rustix::io::fcntl_setfd(&self.0, FdFlags::empty());
-        std::mem::forget(self);
+impl From<OwnedFd> for Listener {
+    fn from(socket: OwnedFd) -> Listener {
+        Listener(socket)
+    }
+}
+
+impl From<Listener> for OwnedFd {
+    fn from(listener: Listener) -> OwnedFd {
+        listener.0
     }
 }
 

@@ -14,6 +14,7 @@ mod gpu_script;
 mod guest;
 mod inheritance;
 mod install;
+mod late;
 mod launch;
 mod meeting;
 mod mps;

@@ -44,8 +44,9 @@ fn other_launchers_are_known_by_their_variables() {
         "PALS_APID=$$ PALS_RANKID=$r PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=2",
         "SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_LOCALID=$r SLURM_NODEID=2 SLURM_STEP_TASKS_PER_NODE='5(x2),2'",
     ] {
-        let ran = bed.sh(&format!("for r in 0 1; do {variables} gpurun {SHOW} & done; wait"));
+        let ran = bed.sh(&side_by_side(2, &format!("{variables} gpurun {SHOW}")));
         assert_eq!(ran.silent().lines(), ["0 0 0 0", "1 1 1 0"], "{variables}");
+        assert_eq!(bed.read("statuses"), "0 0 ", "{variables}");
     }
 }
 
@@ -123,8 +124,12 @@ fn ranks_that_their_masks_pile_up_are_warned() {
 fn when_the_planning_rank_dies_the_others_end_with_one_message() {
     let mut bed = Bed::new(2);
     bed.change(|machine| machine.crashes = vec!["nvmlInit_v2".into()]);
-    let ran = bed.sh("for r in 0 1 2 3; do PALS_APID=$$ PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=4 gpurun echo & done; wait");
-    ran.refuses(0, &["ended before it could answer"]);
+    let rank = "PALS_APID=$$ PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=4 gpurun echo";
+    let ran = bed.sh(&side_by_side(4, rank)).says(&["ended before it could answer"]);
+    let statuses = bed.read("statuses");
+    let mut statuses: Vec<&str> = statuses.split_whitespace().collect();
+    statuses.sort();
+    assert_eq!((statuses, ran.stdout.as_str()), (vec!["125", "125", "125", "134"], ""));
 }
 
 #[test]

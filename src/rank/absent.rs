@@ -1,0 +1,63 @@
+//! Planning for ranks that have not arrived in time, so that a late one still has a place.
+
+use std::collections::HashMap;
+
+use super::Identity;
+use super::arrival::{Arrival, Job};
+use crate::node::GpuIndex;
+use crate::plan::{Rank, Seat};
+use crate::sys::affinity;
+
+/// A likely arrival for each absent rank. There is none if the launcher deals out the GPUs itself,
+/// since then nothing is known of theirs.
+pub fn placeholders(
+    identity: &Identity,
+    job: &Job,
+    own: &Arrival,
+    present: &[Arrival],
+    absent: &[usize],
+) -> Vec<Arrival> {
+    let is_alike = |other: &Arrival| (&other.view, &other.mask) == (&own.view, &own.mask);
+    if absent.is_empty() || job.gpus_per_task.is_some() || !present.iter().all(is_alike) {
+        return Vec::new();
+    }
+    // The launcher has usually started the rank's process already, and bound it.
+    let processes = identity.local_processes();
+    let placeholder = |&local_rank: &usize| {
+        let process = processes.get(&local_rank);
+        let cpus = process.and_then(|process| affinity::cpus_of(process.id.pid).ok());
+        let mask = process.and_then(|process| process.variable("CUDA_VISIBLE_DEVICES"));
+        Arrival {
+            local_rank,
+            is_absent: true,
+            cpus: cpus.unwrap_or(own.cpus.clone()),
+            mask: mask.or(own.mask.clone()),
+            ..own.clone()
+        }
+    };
+    absent.iter().map(placeholder).collect()
+}
+
+/// Swaps seats so that the ranks that are here are spread evenly too. The others may never come.
+pub fn favour_present(seats: &mut [Seat], ranks: &[Rank], arrivals: &[Arrival]) {
+    let (absent, present): (Vec<usize>, Vec<usize>) =
+        (0..arrivals.len()).partition(|&i| arrivals[i].is_absent);
+    if absent.is_empty() {
+        return;
+    }
+    let mut loads: HashMap<Vec<GpuIndex>, usize> = HashMap::new();
+    present.iter().for_each(|&i| *loads.entry(seats[i].gpus.clone()).or_default() += 1);
+    for &vacant in &absent {
+        let load = |i: usize| loads.get(&seats[i].gpus).copied().unwrap_or(0);
+        if loads.values().all(|&other| other <= load(vacant) + 1) {
+            continue;
+        }
+        let movable = present.iter().copied().filter(|&i| ranks[i] == ranks[vacant]);
+        let crowded = movable.max_by_key(|&i| load(i)).filter(|&i| load(i) > load(vacant) + 1);
+        if let Some(crowded) = crowded {
+            *loads.entry(seats[crowded].gpus.clone()).or_default() -= 1;
+            *loads.entry(seats[vacant].gpus.clone()).or_default() += 1;
+            seats.swap(crowded, vacant);
+        }
+    }
+}
