@@ -1,8 +1,12 @@
 ! Heat diffusing round a ring that is split over the ranks. With FTorch, a TorchScript model that is
-! named on the command line adds a source term, computed on the rank's GPU.
+! named on the command line adds a source term, computed on the rank's GPU or else on its CPU.
 !
 !     mpif90 $(pkg-config --variable=fortran_source gpurun) solver.F90 $(pkg-config --libs gpurun) -o solver
-!     mpirun -n 4 ./solver [MODEL.pt]
+!     mpirun -n 4 ./solver
+!
+! With FTorch installed in the folder $FTORCH, add these to the first line and MODEL.pt to the second:
+!
+!     -DHAVE_FTORCH -I$FTORCH/include/ftorch -L$FTORCH/lib -Wl,-rpath,$FTORCH/lib -lftorch
 program solver
   use, intrinsic :: iso_fortran_env, only: real32
   use mpi
@@ -17,11 +21,12 @@ program solver
   real(real32) :: start(cells), left(1), right(1), angle, own_error, error
   type(gpurun_placement) :: place
   integer :: rank, ranks, device_index, step, i, status
-  logical :: learned = .false.
+  logical :: learned
 #ifdef HAVE_FTORCH
   type(torch_model) :: model
   type(torch_tensor) :: inputs(1), outputs(1)
   character(len=4096) :: model_file
+  integer :: device_type
 #endif
 
   call MPI_Init(status)
@@ -33,13 +38,17 @@ program solver
   call gpurun_attach(place)
   print '(a, i0, 3a, i0)', 'rank ', rank, ': ', place%uuid, ' is device ', device_index
 
+  learned = command_argument_count() > 0
 #ifdef HAVE_FTORCH
-  learned = command_argument_count() > 0 .and. device_index /= gpurun_cpu
+  ! FTorch, like gpurun, takes the index -1 to go with the CPU.
+  device_type = merge(torch_kCPU, torch_kCUDA, device_index == gpurun_cpu)
   if (learned) then
     call get_command_argument(1, model_file)
-    call torch_model_load(model, trim(model_file), torch_kCUDA, device_index=device_index)
+    call torch_model_load(model, trim(model_file), device_type, device_index=device_index)
     call torch_tensor_from_array(outputs(1), source, torch_kCPU)
   end if
+#else
+  if (learned) error stop 'this build cannot run a model; compile it with -DHAVE_FTORCH'
 #endif
 
   angle = 2*pi/(cells*ranks)
@@ -49,7 +58,7 @@ program solver
 #ifdef HAVE_FTORCH
     if (learned) then
       ! The model and its inputs must be on the same device.
-      call torch_tensor_from_array(inputs(1), heat, torch_kCUDA, device_index=device_index)
+      call torch_tensor_from_array(inputs(1), heat, device_type, device_index=device_index)
       call torch_model_forward(model, inputs, outputs)
       call torch_delete(inputs)
     end if
