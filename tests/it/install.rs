@@ -79,6 +79,8 @@ fn the_examples_get_the_same_gpus_with_and_without_the_wrapper() {
             "{wrapper} {program}"
         );
     }
+    let with_model = bed.sh("pc-mpich/solver model.pt");
+    assert!(with_model.status != 0 && with_model.stderr.contains("-DHAVE_FTORCH"), "{with_model}");
     require!(root(), "root");
     let cluster = Cluster::up(bed, "");
     for ((program, mpi), wrapper) in
@@ -213,4 +215,35 @@ fn cargo_installs_it_from_a_path_and_from_git() {
     ));
     runs_the_main_job(&bed, "from-path/bin");
     runs_the_main_job(&bed, "from-git/bin");
+}
+
+#[test]
+fn several_fortran_targets_build_with_ninja_and_with_make() {
+    let bed = Bed::new(1);
+    bed.write("source/main.f90", "use gpurun\nprint '(i0)', gpurun_device()\nend");
+    bed.write(
+        "source/part.f90",
+        "integer function part()\nuse gpurun\npart = gpurun_device()\nend",
+    );
+    let program = |name: &str| {
+        format!(
+            "find_package(gpurun REQUIRED)
+            add_executable({name} ${{CMAKE_SOURCE_DIR}}/main.f90)
+            target_link_libraries({name} PRIVATE gpurun::fortran)\n"
+        )
+    };
+    let project =
+        "cmake_minimum_required(VERSION 3.15)\nproject(many Fortran)\nadd_subdirectory(inner)\n";
+    let library =
+        "add_library(part SHARED part.f90)\ntarget_link_libraries(part PRIVATE gpurun::fortran)";
+    bed.write("source/CMakeLists.txt", [project, &program("a"), &program("b"), library].concat());
+    bed.write("source/inner/CMakeLists.txt", program("c"));
+    for generator in ["Ninja", "Unix Makefiles"] {
+        let configure = format!("cmake -G '{generator}' -DCMAKE_PREFIX_PATH={:?}", prefix());
+        bed.sh(&format!(
+            "rm -rf build; {configure} -S source -B build && cmake --build build -j 4"
+        ))
+        .ok();
+        assert_eq!(bed.sh("build/a && build/b && build/inner/c").ok().stdout, "0\n0\n0\n");
+    }
 }
