@@ -12,6 +12,7 @@ use std::sync::{Once, OnceLock};
 
 use super::Attach;
 use crate::fault::{Fault, FaultKind};
+use crate::sys::interrupt::{Hook, with_hook};
 
 /// The device of a rank that runs on the CPU.
 #[allow(dead_code, reason = "it is for the header")]
@@ -44,6 +45,9 @@ pub struct gpurun_options {
     pub cores: c_int,
     /// If not zero, succeed with GPURUN_CPU where there is no usable GPU.
     pub cpu_fallback: c_int,
+    /// Called about ten times a second during a wait, on the calling thread. If it returns other
+    /// than zero, the call fails with GPURUN_ERROR, and may be made again.
+    pub interrupted: Option<unsafe extern "C" fn() -> c_int>,
 }
 
 /// Where this process runs. What is unknown is -1 or "". The strings last as long as the process.
@@ -142,7 +146,7 @@ unsafe fn size_of_given<T>(given: *const T, name: &str) -> Result<usize, Fault> 
 
 /// # Safety
 /// As for [`gpurun_attach`].
-unsafe fn read_options(given: *const gpurun_options) -> Result<Attach, Fault> {
+unsafe fn read_options(given: *const gpurun_options) -> Result<(Attach, Option<Hook>), Fault> {
     // SAFETY: all zeroes is the default options, over which the bytes that the caller has are laid.
     let options = unsafe {
         let (size, mut options) =
@@ -172,7 +176,10 @@ unsafe fn read_options(given: *const gpurun_options) -> Result<Attach, Fault> {
         // SAFETY: the caller's strings are terminated.
         attach = attach.option(name, unsafe { CStr::from_ptr(text) }.to_string_lossy());
     }
-    Ok(if options.cores == 0 { attach } else { attach.option("cores", options.cores) })
+    if options.cores != 0 {
+        attach = attach.option("cores", options.cores);
+    }
+    Ok((attach, options.interrupted))
 }
 
 fn or_unknown<T: TryFrom<u64> + From<i8>>(value: Option<u64>) -> T {
@@ -182,8 +189,8 @@ fn or_unknown<T: TryFrom<u64> + From<i8>>(value: Option<u64>) -> T {
 /// Places this process with the default options, and returns the number to pass to
 /// cudaSetDevice: GPURUN_CPU for the CPU, and a lower number for an error.
 ///
-/// Call it in every rank, before CUDA is first used. It binds every thread of the process. Later
-/// calls, from any thread, give the same answer.
+/// Call it in every rank, before CUDA is first used. It binds every thread of the process. Once it
+/// has succeeded, later calls from any thread give the same answer.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurun_device() -> c_int {
     guarded(|| Ok(super::attach()?.device))
@@ -201,9 +208,10 @@ pub unsafe extern "C" fn gpurun_attach(
     static STRINGS: OnceLock<[CString; 4]> = OnceLock::new();
     guarded(|| {
         // SAFETY: as the caller vouches.
-        let (attach, size) =
+        let ((attach, hook), size) =
             unsafe { (read_options(options)?, size_of_given(placement, "placement")?) };
-        let made = attach.attach()?;
+        // SAFETY: the caller's function lasts as long as its options.
+        let made = unsafe { with_hook(hook, || attach.attach()) }?;
         let texts = || {
             [
                 made.uuid.clone(),

@@ -67,6 +67,11 @@ typedef struct gpurun_options {
    * If not zero, succeed with GPURUN_CPU where there is no usable GPU.
    */
   int cpu_fallback;
+  /**
+   * Called about ten times a second during a wait, on the calling thread. If it returns other
+   * than zero, the call fails with GPURUN_ERROR, and may be made again.
+   */
+  int (*interrupted)(void);
 } gpurun_options;
 
 /**
@@ -165,8 +170,8 @@ extern "C" {
  * Places this process with the default options, and returns the number to pass to
  * cudaSetDevice: GPURUN_CPU for the CPU, and a lower number for an error.
  *
- * Call it in every rank, before CUDA is first used. It binds every thread of the process. Later
- * calls, from any thread, give the same answer.
+ * Call it in every rank, before CUDA is first used. It binds every thread of the process. Once it
+ * has succeeded, later calls from any thread give the same answer.
  */
 int gpurun_device(void);
 

@@ -7,9 +7,11 @@
 mod c;
 #[cfg(feature = "mpi")]
 mod communicator;
+mod openmp;
 mod options;
+mod wording;
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 
 pub use options::Attach;
 
@@ -18,6 +20,7 @@ use crate::fault::Fault;
 use crate::finding::Severity;
 use crate::rank::{self, Arrival, Identity, Job, Notice, Settings, Survey};
 use crate::sys::{CpuSet, affinity};
+use wording::{reword, reword_fault};
 
 /// Where this process runs.
 #[derive(Clone, Debug, PartialEq)]
@@ -72,7 +75,8 @@ pub struct GpuInfo {
 /// Places this process with the default options; see [`Attach`] for others.
 ///
 /// Call it in every rank, before CUDA is first used, and before or after `MPI_Init`. It binds
-/// every thread of the process. Later calls, from any thread, give the same answer.
+/// every thread of the process. Once it has succeeded, later calls from any thread give the same
+/// answer.
 ///
 /// ```no_run
 /// let device = gpurun::attach()?.device;
@@ -94,7 +98,7 @@ pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
     let arrival = arrival(&Identity::alone(), &Settings::default());
     let survey = Survey::for_one(&arrival)?;
     if let Some(Err(error)) = survey.reading(&arrival) {
-        return Err(Fault::failed(format!("no GPU: {error}")));
+        return Err(Fault::failed(reword(&format!("no GPU: {error}"))));
     }
     let visible = survey.visible(&arrival);
     let describe = |index| {
@@ -134,22 +138,22 @@ pub fn ensure_cuda() -> Result<(), Fault> {
         ranks: None,
     });
     let worst = findings.iter().find(|finding| finding.severity == Severity::Fault);
-    Err(Fault::failed(worst.map_or(cause, ToString::to_string)))
+    Err(Fault::failed(reword(&worst.map_or(cause, ToString::to_string))))
 }
 
-/// This process as a caller of the library. Its mask is that of all its threads, since OpenMP may
-/// have pinned the calling one.
+/// This process as a caller of the library. OpenMP may have pinned the calling thread, so its
+/// mask is that of all its threads and of OpenMP's places.
 fn arrival(identity: &Identity, settings: &Settings) -> Arrival {
     let arrival = Arrival::here(identity, settings);
     Arrival {
-        cpus: CpuSet::union([&arrival.cpus, &affinity::cpus_of_all_threads()]),
+        cpus: CpuSet::union([&arrival.cpus, &affinity::cpus_of_all_threads(), &openmp::places()]),
         in_program: true,
         ..arrival
     }
 }
 
-/// The first call's outcome. A failure is kept too: the other ranks would not meet a second time.
-static OUTCOME: OnceLock<Result<(Placement, rank::Placement), Fault>> = OnceLock::new();
+/// The placement, once a call has succeeded.
+static PLACED: Mutex<Option<(Placement, rank::Placement)>> = Mutex::new(None);
 
 /// `launch` is this process under its launcher, and `identity` its place among the ranks that call.
 fn attach_as(
@@ -157,11 +161,12 @@ fn attach_as(
     identity: &Identity,
     settings: Result<Settings, Fault>,
 ) -> Result<Placement, Fault> {
-    let (placement, made) = OUTCOME
-        .get_or_init(|| place(launch, identity, settings.clone()))
-        .as_ref()
-        .map_err(Fault::clone)?;
-    match settings?.gpu_ids() {
+    let mut placed = PLACED.lock().unwrap_or_else(PoisonError::into_inner);
+    let (placement, made) = match &mut *placed {
+        Some(earlier) => earlier,
+        empty => empty.insert(place(launch, identity, settings.clone()).map_err(reword_fault)?),
+    };
+    match settings.map_err(reword_fault)?.gpu_ids() {
         Some(list) if !made.gpus.iter().all(|gpu| list.names(gpu.index, gpu.uuid.as_ref())) => {
             let cure = "ask for it in the first call, or give gpurun --gpu-ids";
             Err(Fault::usage(format!(
@@ -214,7 +219,7 @@ fn place(
         rank: identity.rank,
         local_rank: identity.local_rank,
         local_size: identity.local_size,
-        warnings,
+        warnings: warnings.iter().map(|warning| reword(warning)).collect(),
     };
     Ok((placement, made))
 }

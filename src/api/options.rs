@@ -8,7 +8,7 @@ use crate::fault::Fault;
 use crate::rank::{Identity, Settings};
 
 /// The options that make sense for a process that is running already.
-const OPTIONS: [&str; 13] = [
+pub(super) const OPTIONS: [&str; 13] = [
     "cores",
     "gpu-ids",
     "gpus-per-rank",
@@ -44,9 +44,10 @@ impl Attach {
         Attach::default()
     }
 
-    /// Any option by its long name on the command line, such as `("prefer", "memory")`.
+    /// Any option by its long name on the command line, such as `("prefer", "memory")`. Underscores
+    /// may stand for its hyphens.
     pub fn option(mut self, name: &str, value: impl Display) -> Attach {
-        self.options.push((name.to_owned(), Some(value.to_string())));
+        self.options.push((name.replace('_', "-"), Some(value.to_string())));
         self
     }
 

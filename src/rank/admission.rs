@@ -10,6 +10,7 @@ use crate::broker::{self, Claim, Store, Users};
 use crate::fault::Fault;
 use crate::node::Node;
 use crate::plan::{self, Concern, Neighbours, Plan, PlanError, Policy, Rank};
+use crate::sys::interrupt;
 
 /// A plan with what it was made from.
 pub struct Admitted {
@@ -90,11 +91,12 @@ pub fn admit(
                 last_told = Some((reason, Instant::now()));
             }
             // Without persistence mode each look starts the driver, so a long wait looks less often.
-            std::thread::sleep(
+            interrupt::sleep(
                 (start.elapsed() / 20)
                     .clamp(Duration::from_millis(250), Duration::from_secs(5))
                     .min(left),
-            );
+            )
+            .map_err(Fault::failed)?;
             continue;
         }
         let mut plan = plan::plan(&survey.node, &ranks, &policy, &neighbours).map_err(|error| {

@@ -8,6 +8,7 @@ pub mod descendants;
 pub mod elf;
 mod id_set;
 pub mod inheritance;
+pub mod interrupt;
 pub mod libraries;
 pub mod process;
 pub mod quota;

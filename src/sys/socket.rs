@@ -1,7 +1,7 @@
 //! Abstract Unix sockets between processes of one user. They leave no file behind.
 
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
@@ -10,6 +10,8 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use super::interrupt;
 
 /// How long a process that is running may take over one message.
 pub const PATIENCE: Duration = Duration::from_secs(10);
@@ -31,6 +33,20 @@ fn at_least_a_moment(limit: Duration) -> Option<Duration> {
     Some(limit.max(Duration::from_millis(1)))
 }
 
+/// Whether there is something to read before `deadline`.
+fn wait_readable(socket: &impl AsFd, deadline: Instant) -> io::Result<bool> {
+    loop {
+        let timeout =
+            Timespec::try_from(interrupt::next_slice(deadline)?).map_err(io::Error::other)?;
+        match poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&timeout)) {
+            Ok(0) if Instant::now() >= deadline => return Ok(false),
+            Ok(0) | Err(Errno::INTR) => {}
+            Ok(_) => return Ok(true),
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
 impl Listener {
     /// Takes a name; `None` if it is taken.
     pub fn bind(name: &str) -> io::Result<Option<Listener>> {
@@ -46,17 +62,13 @@ impl Listener {
     /// The next connection from this user; `None` once `deadline` has passed with none waiting.
     pub fn accept(&self, deadline: Instant) -> io::Result<Option<Channel>> {
         loop {
-            let left = deadline.saturating_duration_since(Instant::now());
-            let timeout = Timespec::try_from(left).map_err(io::Error::other)?;
-            match poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&timeout)) {
-                Ok(0) => return Ok(None),
-                Err(Errno::INTR) => continue,
-                result => result?,
-            };
+            if !wait_readable(&self.0, deadline)? {
+                return Ok(None);
+            }
             match Channel::of_this_user(net::accept_with(&self.0, SocketFlags::CLOEXEC)?) {
                 Ok(channel) => return Ok(Some(channel)),
                 // Another user's stream of connections must not keep us past the deadline.
-                Err(_) if left.is_zero() => return Ok(None),
+                Err(_) if Instant::now() >= deadline => return Ok(None),
                 Err(_) => {}
             }
         }
@@ -149,6 +161,9 @@ impl Channel {
 
     /// Receives one message. Past `limit` the error is `WouldBlock`.
     pub fn receive<T: DeserializeOwned>(&mut self, limit: Duration) -> io::Result<T> {
+        if !wait_readable(&self.0, Instant::now() + limit)? {
+            return Err(ErrorKind::WouldBlock.into());
+        }
         self.0.set_read_timeout(at_least_a_moment(limit))?;
         let mut length = [0; 4];
         self.0.read_exact(&mut length)?;

@@ -89,15 +89,15 @@ fn the_ordinal_is_right_under_any_mask_and_with_mixed_models() {
 }
 
 #[test]
-fn errors_are_returned_with_the_commands_cure() {
+fn errors_are_returned_with_a_cure_in_the_librarys_words() {
     let bed = with_program(Bed::reference());
     let cases = [
         (
             "./api 0 20G",
-            "error -2: 1 rank needs 20 GiB, and there is room for 0: GPU 0 has 11 GiB free; lower --gpu-mem",
+            "error -2: 1 rank needs 20 GiB, and there is room for 0: GPU 0 has 11 GiB free; lower gpu_mem or add wait_for_gpu",
         ),
-        ("./api 0 lots", "error -3: invalid value 'lots'"),
-        ("./api 7", "error -3: --gpu-ids 7 names no GPU"),
+        ("./api 0 lots", "error -3: invalid value 'lots' for 'gpu_mem"),
+        ("./api 7", "error -3: gpu_ids 7 names no GPU"),
         ("gpurun ./api 0", "error -3: this process has been placed on GPU 1 already"),
         ("mpiexec.mpich -n 3 ./api 0,1 20G", "error -2: 3 ranks need 20 GiB each"),
     ];
@@ -188,4 +188,83 @@ fn a_sub_communicator_is_placed_without_the_other_ranks() {
     let ran = Bed::new(2).sh(&format!("mpirun.openmpi -n 5 {groups:?}")).ok();
     assert_eq!(ran.column(2), [0, 0, 1, 1].map(uuid));
     assert_eq!(ran.column(8), ["2"; 4]);
+}
+
+#[test]
+fn python_can_try_again_after_a_failure_and_takes_a_list_of_gpus() {
+    let script = r#"
+import gpurun
+for options in dict(gpu_mem="lots"), dict(gpu_mem="900G"), dict(gpu_ids=[7]), dict(gpu_ids=[1, 3]), dict(gpu_ids=range(4)):
+    try:
+        outcome = gpurun.attach(**options).gpu
+    except gpurun.Error as error:
+        outcome = "--" in str(error)
+    print(outcome, end=" ")"#;
+    let bed = Bed::new(4);
+    assert_eq!(bed.sh(&python(script)).ok().stdout, "False False False 1 1 ");
+    let ran = bed.sh(&format!(
+        "mpiexec.mpich -outfile-pattern out%r -n 2 env {}; cat out0 out1",
+        python(script)
+    ));
+    assert_eq!(ran.ok().stdout, "False False False 1 1 False False False 3 3 ");
+}
+
+#[test]
+fn a_signal_ends_pythons_wait_only_if_its_handler_raises() {
+    let script = r#"
+import gpurun, os, signal, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGUSR1, lambda *_: print("noted"))
+for delay, number in (1, signal.SIGUSR1), (2, signal.SIGINT):
+    threading.Timer(delay, os.kill, (os.getpid(), number)).start()
+try:
+    gpurun.attach(gpu_mem="50G", wait_for_gpu="1h", meet_timeout="1h")
+except KeyboardInterrupt:
+    print("interrupted", gpurun.attach(meet_timeout=0.1).device >= 0)"#;
+    // The second waits for a rank that never comes.
+    for rank in ["", "PALS_APID=$$ PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=2"] {
+        let ran = Bed::reference().sh(&format!("{rank} timeout 60 env {}", python(script))).ok();
+        assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("noted\ninterrupted True\n", ""));
+    }
+}
+
+#[test]
+fn a_rank_that_calls_late_gets_its_place() {
+    let script = r#"
+import gpurun, os, time
+while os.environ["PMI_RANK"] == "1" and not os.path.exists("0"): time.sleep(0.05)
+place = gpurun.attach(meet_timeout=0.5)
+os.write(1, f"{place.rank} {place.gpu} {place.cpus}\n".encode())
+open(str(place.rank), "w")
+while not os.path.exists("1"): time.sleep(0.05)"#;
+    let ran =
+        Bed::reference().sh(&format!("taskset -c 0,1 mpiexec.mpich -n 2 env {}", python(script)));
+    assert_eq!(ran.ok().lines(), ["0 0 0", "1 1 1"]);
+}
+
+/// `threads.c` as a program that calls the library, and prints `GPU CPUS default` and its warnings.
+pub fn openmp_program() -> String {
+    let (include, lib) = (prefix().join("include"), prefix().join("lib"));
+    let flags = format!("-I{0} -L{1} -Wl,-rpath,{1}", include.display(), lib.display());
+    let options = format!("cc -Wall -Werror -fopenmp -DATTACH {flags} -lgpurun");
+    compiled("threads.c", "threads-attach", &options.split(' ').collect::<Vec<_>>())
+}
+
+#[test]
+fn a_main_thread_that_openmp_has_pinned_is_not_taken_for_the_ranks_mask() {
+    let (bed, program) = (Bed::new(2), openmp_program());
+    for setting in ["OMP_PROC_BIND=true", "OMP_PLACES=cores"] {
+        let ran = bed.sh(&format!("{setting} taskset -c 0,1 mpiexec.mpich -n 2 {program}")).ok();
+        let warning = format!("with {} set", setting.split('=').next().unwrap());
+        assert!(ran.lines()[0].starts_with(&warning), "{ran}");
+        assert_eq!(ran.lines()[1..], ["0 0 default", "1 1 default"]);
+    }
+}
+
+#[test]
+fn a_caller_that_ignores_sigchld_can_use_the_helper() {
+    let bed = Bed::with(vec![card(0), Card { name: "Faster".into(), speed: 9, ..card(1) }]);
+    let script =
+        python("import gpurun; gpurun.ensure_cuda(); print(gpurun.attach(gpu_ids=1).device)");
+    assert_eq!(bed.sh(&format!("env --ignore-signal=CHLD {script}")).ok().stdout, "0\n");
 }

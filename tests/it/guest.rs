@@ -123,10 +123,13 @@ fn openmp_uses_every_core_of_a_rank_within_its_quota() {
     let bed = guest_bed();
     let program = compiled("threads.c", "threads", &["cc", "-Wall", "-Werror", "-fopenmp"]);
     let guest = in_guest_with("--cores 4 --threads 2", "tests/programs/in-smt-guest.sh", 300);
-    let ran = bed.sh(&format!("cp {program} threads; {guest}")).ok();
+    let ran = bed
+        .sh(&format!("cp {program} threads; cp {} attach; {guest}", crate::api::openmp_program()))
+        .ok();
     let expected = [
         "by-thread 1 8 8,9,10,11,12,13,14,15",
         "cpu-list 1 4 8,10,12,14",
+        "library 1 8-15 default",
         "proc-bind 1 4 8,9,10,11,12,13,14,15",
         "quota 1 2 8,9,10,11,12,13,14,15",
         "shared-quota 0 2 0,1,2,3,4,5,6,7",

@@ -1,6 +1,6 @@
 #!/bin/bash
-# Runs inside a guest of 2 sockets x 4 cores x 2 threads, where ./threads is threads.c. Each case
-# prints its name before each line of its output.
+# Runs inside a guest of 2 sockets x 4 cores x 2 threads, where ./threads and ./attach are the two
+# builds of threads.c. Each case prints its name before each line of its output.
 set -u
 
 try() {
@@ -22,5 +22,6 @@ echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
 try proc-bind env OMP_PROC_BIND=true gpurun
 try by-thread env OMP_PROC_BIND=close OMP_PLACES=threads gpurun
 try cpu-list env GOMP_CPU_AFFINITY=0-15 gpurun -q
+OMP_PROC_BIND=true ./attach | head -1 | sed "s/^/library /"
 try quota in_quota 250000 gpurun
 try shared-quota in_quota 400000 gpurun -n 2 --mpi none

@@ -6,6 +6,7 @@ Importing this loads neither CUDA nor any framework. Call it before CUDA is firs
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from . import _native
@@ -64,13 +65,13 @@ def _known(number: int) -> int | None:
 
 
 def device() -> int:
-    """Places this process, and returns its CUDA ordinal. Later calls give the same answer."""
-    return _checked(_native.library().gpurun_device())
+    """Places this process, and returns its CUDA ordinal. After a success, later calls give the same answer."""
+    return attach().device
 
 
 def attach(
     *,
-    gpu_ids: int | str | None = None,
+    gpu_ids: int | str | Iterable[int | str] | None = None,
     gpu_mem: str | None = None,
     cores: int | None = None,
     bind: str | None = None,
@@ -81,12 +82,14 @@ def attach(
     cpu_fallback: bool = False,
 ) -> Placement:
     """Like device(), with the command line's options and the whole placement. A bare time is seconds."""
+    if isinstance(gpu_ids, Iterable) and not isinstance(gpu_ids, str):
+        gpu_ids = ",".join(str(gpu) for gpu in gpu_ids)
     options = _native.Options(size=ctypes.sizeof(_native.Options), cores=cores or 0, cpu_fallback=cpu_fallback)
     for name, value in zip(_native.TEXT_OPTIONS, (gpu_ids, gpu_mem, bind, prefer, membind, wait_for_gpu, meet_timeout)):
         if value is not None:
             setattr(options, name, str(value).encode())
     made = _native.Placement(size=ctypes.sizeof(_native.Placement))
-    _checked(_native.library().gpurun_attach(ctypes.byref(options), ctypes.byref(made)))
+    _checked(_native.attach(options, made))
     return Placement(
         device=made.device,
         gpu=_known(made.gpu),

@@ -2,10 +2,12 @@
 
 import ctypes
 import functools
+from collections.abc import Generator
 from ctypes import c_char, c_char_p, c_int, c_int64, c_size_t
 from pathlib import Path
 
 TEXT_OPTIONS = ("gpu_ids", "gpu_mem", "bind", "prefer", "membind", "wait_for_gpu", "meet_timeout")
+Hook = ctypes.CFUNCTYPE(c_int)
 
 
 class Options(ctypes.Structure):
@@ -14,6 +16,7 @@ class Options(ctypes.Structure):
         *((name, c_char_p) for name in TEXT_OPTIONS),
         ("cores", c_int),
         ("cpu_fallback", c_int),
+        ("interrupted", Hook),
     )
 
 
@@ -46,3 +49,29 @@ def library() -> ctypes.CDLL:
     loaded.gpurun_last_error.restype = c_char_p
     loaded.gpurun_gpus.argtypes = (ctypes.POINTER(Gpu), c_size_t, c_int)
     return loaded
+
+
+def _catch_signals(caught: list[BaseException]) -> Generator[int, None, None]:
+    # Python runs its signal handlers when this is resumed. In a plain function that could be
+    # before the try, and ctypes would print the exception and drop it.
+    try:
+        while True:
+            yield 0
+    except GeneratorExit:
+        return
+    except BaseException as error:
+        caught.append(error)
+    while True:
+        yield 1
+
+
+def attach(options: Options, placement: Placement) -> int:
+    """gpurun_attach, whose wait ends with the exception of a signal handler, such as KeyboardInterrupt."""
+    caught: list[BaseException] = []
+    catcher = _catch_signals(caught)
+    next(catcher)
+    options.interrupted = Hook(catcher.__next__)
+    status: int = library().gpurun_attach(ctypes.byref(options), ctypes.byref(placement))
+    if caught:
+        raise caught[0]
+    return status

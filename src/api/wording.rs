@@ -1,0 +1,68 @@
+//! gpurun's messages name the command's options. A caller of the library has other names for some
+//! of them, and lacks the rest.
+
+use super::options::OPTIONS;
+use crate::fault::Fault;
+
+/// Advice that needs more than a new name, because it has a value or not every language can follow it.
+const PHRASES: [(&str, &str); 9] = [
+    ("--bind deal", "bind=deal"),
+    ("--bind none", "bind=none"),
+    ("--shim off", "shim=off"),
+    ("add --mps", "start the program under the gpurun command with MPS"),
+    ("start MPS inside with --mps", "let the gpurun command start MPS inside"),
+    ("add `--shim-from", "start the program under `gpurun --shim-from"),
+    ("add --gpus-per-rank auto", "ask for fewer GPUs"),
+    ("gpurun --ranks-per-gpu or ", ""),
+    (" (--driver-timeout)", ""),
+];
+
+/// A message in the words of the library: `gpu_mem` for `--gpu-mem`.
+pub fn reword(message: &str) -> String {
+    let message =
+        PHRASES.iter().fold(message.to_owned(), |text, (theirs, ours)| text.replace(theirs, ours));
+    let is_boundary = |c: char| !c.is_ascii_alphanumeric() && c != '-';
+    let mut result = String::new();
+    for piece in message.split_inclusive(is_boundary) {
+        let word = piece.trim_end_matches(is_boundary);
+        let name = if word == "-c" { Some("cores") } else { word.strip_prefix("--") };
+        // A whole gpurun command stays as it is to be typed.
+        match name.filter(|name| OPTIONS.contains(name) && !result.ends_with("gpurun ")) {
+            Some(name) => result += &(name.replace('-', "_") + &piece[word.len()..]),
+            None => result += piece,
+        }
+    }
+    result
+}
+
+pub fn reword_fault(fault: Fault) -> Fault {
+    Fault::new(fault.kind, reword(&fault.message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::driver::DriverError;
+    use crate::plan::{Concern, PlanError};
+
+    #[test]
+    fn advice_names_no_option_of_the_command() {
+        let idle = || "1".parse().unwrap();
+        for message in [
+            PlanError::Exclusive { ranks: 4, gpus: 2, room: 2 }.to_string(),
+            DriverError::TimedOut(std::time::Duration::from_secs(1)).to_string(),
+            Concern::OnCpu(idle()).to_string(),
+            Concern::Narrow(4, 2, false).to_string(),
+            Concern::Far(2, true).to_string().replace("mpirun --bind-to", ""),
+            Concern::Idle(idle(), 0).to_string(),
+            Concern::Idle(idle(), 2).to_string().replace("srun --ntasks-per-gpu", ""),
+        ] {
+            let reworded = reword(&message);
+            assert!(!reworded.contains("--") && !reworded.contains("-c "), "{reworded}");
+        }
+        assert_eq!(
+            reword("gpurun --cpu-fallback X (--gpu-mem)"),
+            "gpurun --cpu-fallback X (gpu_mem)"
+        );
+    }
+}
