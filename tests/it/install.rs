@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex};
 use crate::support::*;
 
 /// Runs a script in the checkout with the developer's own environment. They share cargo's folder, so one at a time.
-fn in_checkout(script: &str) -> Ran {
+pub fn in_checkout(script: &str) -> Ran {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     let mut shell = Command::new("bash");
