@@ -6,7 +6,10 @@ TEST_PACKAGES := $(DEMO_PACKAGES) mpich libmpich-dev gfortran slurm-wlm munge li
 	hwloc-nox python3-mpi4py python3-pip busybox-static cpio xz-utils shellcheck tcsh \
 	cmake git patchelf python3-venv environment-modules musl-tools ninja-build
 
+APP_PACKAGES := gromacs lammps
+
 TOOLS := target/tools
+APPS := target/apps
 # The example solver is built with Open MPI, also where MPICH is the default.
 export MPICC ?= $(shell command -v mpicc.openmpi || echo mpicc)
 
@@ -16,7 +19,7 @@ STAGE = src/api/packaging/stage.sh $(TARGET)/release
 MANIFEST = $(DESTDIR)$(PREFIX)/share/doc/gpurun/installed-files
 DIST = gpurun-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -m)
 
-.PHONY: build install uninstall dist demo test soak test-gpu header lint bench
+.PHONY: build install uninstall dist demo test test-apps soak test-gpu header lint bench
 
 build:
 	@.ci/packages $(BUILD_PACKAGES)
@@ -48,6 +51,11 @@ test: $(TOOLS)/installed
 	cargo fetch --locked
 	cargo build --locked --release -q & nice -n 19 cargo test --locked --features mpi --no-run; status=$$?; wait $$! && exit $$status
 	cargo test --locked --features mpi
+
+# Real programs, with gpurun and without. They take 3 GB.
+test-apps: $(TOOLS)/installed $(APPS)/installed
+	cargo build --locked --features mpi --example standin_driver
+	cargo test --locked --features mpi --test it -- --ignored apps::
 
 soak: $(TOOLS)/installed
 	cargo build --locked --features mpi --example standin_driver
@@ -81,3 +89,13 @@ $(TOOLS)/installed: tests/requirements.txt Makefile
 	if command -v micromamba >/dev/null; then for mpi in openmpi mpich; do \
 		micromamba create -qy -p $(CURDIR)/$(TOOLS)/$${mpi}5 -c conda-forge $$mpi=5 || exit; done; fi
 	touch $@
+
+# A test whose program could not be installed is skipped, so failures here are not fatal.
+$(APPS)/installed: Makefile
+	@.ci/packages $(APP_PACKAGES)
+	rm -rf $(APPS) && mkdir -p $(APPS)
+	-micromamba create -qy -p $(CURDIR)/$(APPS)/gromacs -c conda-forge 'gromacs=2026=nompi_h*'
+	-micromamba create -qy -p $(CURDIR)/$(APPS)/mvapich -c conda-forge mvapich=4
+	-micromamba create -qy -p $(CURDIR)/$(APPS)/torch -c conda-forge pytorch-cpu=2
+	python3 -m venv $(APPS)/intel && $(APPS)/intel/bin/pip install --quiet impi-rt==2021.19.3 mpi4py==4.1.2 || rm -rf $(APPS)/intel
+	test -d $(APPS)/gromacs -a -d $(APPS)/mvapich -a -d $(APPS)/torch -a -d $(APPS)/intel && touch $@ || true

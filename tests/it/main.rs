@@ -3,6 +3,7 @@
 mod support;
 
 mod api;
+mod apps;
 mod broker;
 mod check;
 mod cli;

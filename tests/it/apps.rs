@@ -1,0 +1,237 @@
+//! Real programs give the same status, world and results with gpurun as without it.
+//!
+//! `make test-apps` installs them and runs these tests. They compute on the CPU, since the GPUs
+//! are stand-ins.
+
+use std::path::PathBuf;
+
+use gpurun::sys::command::find;
+
+use crate::support::*;
+
+fn app(path: &str) -> Option<PathBuf> {
+    Some(repo("target/apps").join(path)).filter(|path| path.exists())
+}
+
+/// Runs `command` after `plain` and after each of `starts`, and compares the statuses and what
+/// `results` prints afterwards. Returns that.
+#[track_caller]
+fn same_outcome(
+    run: &dyn Fn(&str) -> Ran,
+    plain: &str,
+    starts: &[&str],
+    command: &str,
+    results: &str,
+) -> String {
+    let outcome = |start: &str| {
+        run(&format!("rm -f out*; {start} {command} >output; echo status $?; {results}"))
+    };
+    let expected = outcome(plain);
+    for start in starts {
+        let found = outcome(start);
+        assert_eq!(found.stdout, expected.stdout, "{start} {command}\n{found}");
+    }
+    expected.stdout
+}
+
+/// Two ranks in a Slurm job of two nodes: under srun alone, `srun gpurun` and `gpurun -n`.
+#[track_caller]
+fn same_under_slurm(
+    cluster: &Cluster,
+    setup: &str,
+    pmi: &str,
+    command: &str,
+    results: &str,
+) -> String {
+    let job = |script: &str| cluster.batch("-N2 -n2 --gres=gpu:1", &format!("{setup}\n{script}"));
+    let srun = format!("srun --mpi={pmi}");
+    same_outcome(&job, &srun, &[&format!("{srun} gpurun"), "gpurun -n 2"], command, results)
+}
+
+/// Makes `water.tpr`: a box of water, for 20 steps.
+fn prepare_water(bed: &Bed, gmx: &str) {
+    bed.write("water.top", "#include \"oplsaa.ff/forcefield.itp\"\n#include \"oplsaa.ff/spce.itp\"\n[ system ]\nwater\n[ molecules ]\n");
+    bed.write(
+        "water.mdp",
+        "nsteps = 20\ndt = 0.001\ncoulombtype = PME\nrcoulomb = 0.9\nrvdw = 0.9\n",
+    );
+    bed.sh(&format!(
+        "{gmx} solvate -cs spc216 -box 3 3 3 -o water.gro -p water.top &&
+        {gmx} grompp -f water.mdp -c water.gro -p water.top -o water.tpr"
+    ))
+    .ok();
+}
+
+const MDRUN: &str = "mdrun -s water.tpr -deffnm out -reprod";
+/// The numbers of ranks and threads, and the final positions and velocities.
+const WATER_RESULTS: &str = "grep -hE '^Using [0-9]+ (MPI|OpenMP)' out.log; md5sum out.gro";
+
+#[test]
+#[ignore = "make test-apps"]
+fn gromacs_with_thread_mpi() {
+    let gmx = require!(app("gromacs/bin/gmx"), "GROMACS from conda-forge").display().to_string();
+    let bed = Bed::reference();
+    prepare_water(&bed, &gmx);
+    let starts = ["gpurun", "gpurun -n 1", "gpurun --expose all", "gpurun -q --report"];
+    for options in ["", "-nb cpu", "-ntmpi 1 -ntomp 1", "-ntmpi 2", "-nt 1", "-ntmpi 1 -ntomp 3"] {
+        let command = format!("{gmx} {MDRUN} {options}");
+        let found = same_outcome(&|script| bed.sh(script), "", &starts, &command, WATER_RESULTS);
+        assert!(found.starts_with("status 0\nUsing"), "{options}: {found}");
+    }
+    bed.script("run.sh", &format!("{gmx} {MDRUN} \\\n  -ntmpi 1 -ntomp 1 -nb cpu"));
+    let found = same_outcome(&|script| bed.sh(script), "", &starts, "./run.sh", WATER_RESULTS);
+    assert!(found.starts_with("status 0\nUsing"), "{found}");
+
+    // There is no real GPU, so these fail either way, but for GROMACS's own reason.
+    for options in ["-gpu_id 1", "-ntmpi 1 -nb gpu -gputasks 0"] {
+        let command = format!("{gmx} {MDRUN} {options} 2>out.err");
+        let reason = "sed -n '/^Program:/,/^For more/p' out.err";
+        let found = same_outcome(&|script| bed.sh(script), "", &starts, &command, reason);
+        assert!(found.starts_with("status 1\n") && found.lines().count() > 2, "{options}: {found}");
+    }
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn gromacs_with_mpi() {
+    require!(find("gmx_mpi"), "Debian's GROMACS");
+    let bed = Bed::reference();
+    prepare_water(&bed, "gmx_mpi");
+    let starts = ["mpirun.openmpi -n 2 gpurun", "gpurun -n 2", "gpurun -n 2 --expose all"];
+    let two_ranks = "status 0\nUsing 2 MPI processes";
+    for options in ["-ntomp 1", "-ntomp 2 -nb cpu"] {
+        let (run, command) = (|script: &str| bed.sh(script), format!("gmx_mpi {MDRUN} {options}"));
+        let found = same_outcome(&run, "mpirun.openmpi -n 2", &starts, &command, WATER_RESULTS);
+        assert!(found.starts_with(two_ranks), "{options}: {found}");
+    }
+    require!(root(), "root");
+    let (cluster, command) = (Cluster::up(bed, ""), format!("gmx_mpi {MDRUN} -ntomp 1"));
+    let found = same_under_slurm(&cluster, "", "pmix", &command, WATER_RESULTS);
+    assert!(found.starts_with(two_ranks), "{found}");
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn lammps() {
+    require!(find("lmp"), "Debian's LAMMPS");
+    let bed = Bed::reference().with_mps();
+    let command = format!("lmp -in {:?} -log out.log", repo("tests/programs/argon.lmp"));
+    let results = "grep -hE '^RESULT|MPI processor grid' out.log";
+    let is_right = |found: &str| {
+        found.starts_with("status 0\n  1 by 1 by 2 MPI") && found.contains("RESULT -")
+    };
+    let starts = ["mpirun.openmpi -n 2 gpurun", "gpurun -n 2", "gpurun -n 2 --mps --report"];
+    let run = |script: &str| bed.sh(script);
+    let found = same_outcome(&run, "mpirun.openmpi -n 2", &starts, &command, results);
+    assert!(is_right(&found), "{found}");
+    let failed = same_outcome(&run, "mpirun.openmpi -n 2", &starts, "lmp -in absent", "");
+    assert_eq!(failed, "status 1\n");
+    require!(root(), "root");
+    let found = same_under_slurm(&Cluster::up(bed, ""), "", "pmix", &command, results);
+    assert!(is_right(&found), "{found}");
+}
+
+/// Each rank's number and the size of its world, as `world.c` and `world.py` print them.
+const WORLD: &str = "cut -d' ' -f1-3 output | sort";
+const ONE_WORLD: &str = "status 0\n0 of 2\n1 of 2\n";
+
+#[test]
+#[ignore = "make test-apps"]
+fn mpi4py_with_the_mpi_of_its_own_environment() {
+    let intel = require!(app("intel/bin"), "Intel MPI and mpi4py from PyPI").display().to_string();
+    let bed = Bed::reference();
+    let run = |script: &str| bed.sh(&format!("export FI_PROVIDER=tcp; {script}"));
+    for (bin, mpirun) in [("/usr/bin", "mpirun.openmpi"), (&intel, "mpiexec")] {
+        let command = format!("{bin}/python3 {:?}", repo("tests/programs/world.py"));
+        let plain = format!("{bin}/{mpirun} -n 2");
+        let starts = [&format!("{plain} gpurun"), "gpurun -n 2"];
+        assert_eq!(same_outcome(&run, &plain, &starts, &command, WORLD), ONE_WORLD);
+        run(&format!("gpurun -n 2 {command}")).silent();
+    }
+}
+
+/// Builds `world.c` with the library in `prefix`, whose mpirun is not on `PATH`, and runs it every way.
+fn relative_of_mpich(prefix: PathBuf, include: &str, name: &str) -> Bed {
+    let (bed, setup) = (Bed::reference(), "export FI_PROVIDER=tcp");
+    let lib = prefix.join("lib");
+    let source = repo("tests/programs/world.c");
+    bed.sh(&format!("cc {source:?} {include} -L{lib:?} -Wl,-rpath,{lib:?} -lmpi -o world")).ok();
+    bed.script("run.sh", "exec ./world");
+    let run = |script: &str| bed.sh(&format!("{setup}; {script}"));
+    let plain = format!("{:?} -n 2", prefix.join("bin/mpiexec"));
+    let starts = [&format!("{plain} gpurun"), "gpurun -n 2"];
+    for command in ["./world", "./run.sh"] {
+        assert_eq!(same_outcome(&run, &plain, &starts, command, WORLD), ONE_WORLD);
+    }
+    run("gpurun -n 2 --dry-run ./world").silent().prints(&[&prefix.display().to_string()]);
+    run("I_MPI_PMI_LIBRARY=libpmi2.so.0 mpirun.openmpi -n 2 gpurun ./world")
+        .refuses(125, &[&format!("uses {name},")]);
+    if root().is_some() {
+        let cluster = Cluster::up(Bed::reference(), "");
+        let world = format!("{:?}", bed.path("world"));
+        assert_eq!(same_under_slurm(&cluster, setup, "pmi2", &world, WORLD), ONE_WORLD);
+    } else {
+        skip("root");
+    }
+    bed
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn intel_mpi() {
+    let prefix = require!(app("intel"), "Intel MPI from PyPI");
+    let bed = relative_of_mpich(prefix.clone(), "$(pkg-config --cflags mpich)", "Intel MPI");
+    // Left on, Intel's pinning would give each of the two ranks one CPU.
+    let unbound = "taskset -c 0,1 gpurun -n 2 --mpi intel --bind none env -i nproc";
+    let ran = bed.sh(&format!("PATH=$PATH:{:?} {unbound}", prefix.join("bin")));
+    assert_eq!(ran.silent().lines(), ["2", "2"]);
+    let pinned = bed.sh(&format!("I_MPI_PIN=on PATH=$PATH:{:?} {unbound}", prefix.join("bin")));
+    assert_eq!(pinned.silent().lines(), ["1", "1"]);
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn mvapich() {
+    let prefix = require!(app("mvapich"), "MVAPICH from conda-forge");
+    let include = format!("-I{:?}", prefix.join("include"));
+    relative_of_mpich(prefix, &include, "MVAPICH");
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn pytorch() {
+    let bin = require!(app("torch/bin"), "PyTorch from conda-forge").display().to_string();
+    let bed = Bed::reference();
+    let (python, script) = (format!("{bin}/python"), repo("tests/programs/train.py"));
+    let setup = "export GLOO_SOCKET_IFNAME=lo";
+    let run = |script: &str| bed.sh(&format!("{setup}; {script}"));
+    let command = format!("{python} {script:?}");
+
+    let alone = same_outcome(&run, "", &["gpurun", "gpurun -q --report"], &command, "cat output");
+    assert!(alone.starts_with("status 0\n0 of 1 loss "), "{alone}");
+
+    let torchrun = format!(
+        "{bin}/torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 --no-python"
+    );
+    let wrapped = format!("{torchrun} gpurun");
+    let together = same_outcome(&run, &torchrun, &[&wrapped], &command, "sort output");
+    assert!(
+        together.starts_with("status 0\n0 of 2 loss ") && together.contains("1 of 2"),
+        "{together}"
+    );
+    let devices = run(&format!("{wrapped} sh -c '{} $LOCAL_RANK'", device_program())).ok();
+    assert_eq!(devices.column(1), bare_uuids(&[0, 1]));
+    assert_eq!(same_outcome(&run, &torchrun, &[&wrapped], "false", ""), "status 1\n");
+
+    require!(root(), "root");
+    let (cluster, command) = (Cluster::up(bed, ""), format!("{command} out.store"));
+    let job = |script: &str| cluster.batch("-N1 -n2 --gres=gpu:2", &format!("{setup}\n{script}"));
+    let found = same_outcome(
+        &job,
+        "srun",
+        &["srun gpurun", "gpurun -n 2 --mpi none"],
+        &command,
+        "sort output",
+    );
+    assert_eq!(found, together);
+}
