@@ -1,5 +1,7 @@
 """The C interface of gpurun.h. The library is loaded at the first call, not on import."""
 
+from __future__ import annotations
+
 import ctypes
 import functools
 from collections.abc import Generator
@@ -59,7 +61,7 @@ def _catch_signals(caught: list[BaseException]) -> Generator[int, None, None]:
             yield 0
     except GeneratorExit:
         return
-    except BaseException as error:
+    except BaseException as error:  # noqa: BLE001 (attach raises it again)
         caught.append(error)
     while True:
         yield 1
