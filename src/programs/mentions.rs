@@ -112,12 +112,13 @@ impl Mentions {
     }
 
     /// For each place where an option stands, the words that follow it. The option's own words
-    /// are separated by spaces, as in `-nb cpu`.
+    /// are separated by spaces, as in `-nb cpu`, and `*` among them is any word.
     pub fn after<'a>(&'a self, option: &'a str) -> impl Iterator<Item = &'a [String]> {
         let length = option.split(' ').count();
         let starts = self.words.windows(length).enumerate();
+        let fits = |(word, wanted): (&String, &str)| word == wanted || wanted == "*";
         starts
-            .filter(move |(_, words)| words.iter().eq(option.split(' ')))
+            .filter(move |(_, words)| words.iter().zip(option.split(' ')).all(fits))
             .map(move |(start, _)| &self.words[start + length..])
     }
 

@@ -198,6 +198,7 @@ mod tests {
             ("gmx mdrun -gpu_id 2,11", Some(12)),
             ("gmx mdrun -gpu_id {gpurun:device}", None),
             ("lmp -k on g 4 -sf kk", Some(4)),
+            ("lmp -k on t 8 g 2", Some(2)),
             ("./app --kokkos-device-id=1", Some(2)),
             ("./solver -gpu_id 3", None),
         ] {

@@ -109,6 +109,8 @@ pub const PROGRAMS: [Program; 7] = [
         device_options: &[
             ("-k on g", Devices::Count),
             ("-kokkos on g", Devices::Count),
+            ("-k on t * g", Devices::Count),
+            ("-kokkos on t * g", Devices::Count),
             ("-k on gpus", Devices::Count),
             ("-kokkos on gpus", Devices::Count),
             ("-pk gpu", Devices::Count),
