@@ -144,9 +144,13 @@ pub fn ensure_cuda() -> Result<(), Fault> {
 /// This process as a caller of the library. OpenMP may have pinned the calling thread, so its
 /// mask is that of all its threads and of OpenMP's places.
 fn arrival(identity: &Identity, settings: &Settings) -> Arrival {
-    let arrival = Arrival::here(identity, settings);
+    let (mut arrival, places) = (Arrival::here(identity, settings), openmp::places());
+    // A runtime that is linked statically shows no places, but has left the thread on one core.
+    if places.is_empty() && arrival.pinning.cause().is_some() && !openmp::is_on_one_core() {
+        arrival.pinning = Default::default();
+    }
     Arrival {
-        cpus: CpuSet::union([&arrival.cpus, &affinity::cpus_of_all_threads(), &openmp::places()]),
+        cpus: CpuSet::union([&arrival.cpus, &affinity::cpus_of_all_threads(), &places]),
         in_program: true,
         ..arrival
     }
@@ -168,7 +172,8 @@ fn attach_as(
     };
     match settings.map_err(reword_fault)?.gpu_ids() {
         Some(list) if !made.gpus.iter().all(|gpu| list.names(gpu.index, gpu.uuid.as_ref())) => {
-            let cure = "ask for it in the first call, or give gpurun --gpu-ids";
+            let cure =
+                "choose the GPU in the first call, or with the gpurun command if that started it";
             Err(Fault::usage(format!(
                 "this process has been placed on GPU {} already, not on {list}; {cure}",
                 made.gpus[0].index

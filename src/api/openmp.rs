@@ -29,7 +29,7 @@ pub fn places() -> CpuSet {
     files.into_iter().filter(has_started).filter_map(places_of).flatten().collect()
 }
 
-fn is_on_one_core() -> bool {
+pub fn is_on_one_core() -> bool {
     let own = affinity::cpus().unwrap_or_default();
     let cores = crate::node::live::read_cores().unwrap_or_default();
     cores.iter().filter(|core| core.cpus.intersects(&own)).count() == 1

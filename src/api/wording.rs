@@ -1,11 +1,14 @@
 //! gpurun's messages name the command's options. A caller of the library has other names for some
 //! of them, and lacks the rest.
 
+use regex_lite::Regex;
+
 use super::options::OPTIONS;
 use crate::fault::Fault;
 
 /// Advice that needs more than a new name, because it has a value or not every language can follow it.
-const PHRASES: [(&str, &str); 9] = [
+const PHRASES: [(&str, &str); 10] = [
+    ("start every rank through gpurun", "make the call in every rank"),
     ("--bind deal", "bind=deal"),
     ("--bind none", "bind=none"),
     ("--shim off", "shim=off"),
@@ -21,6 +24,9 @@ const PHRASES: [(&str, &str); 9] = [
 pub fn reword(message: &str) -> String {
     let message =
         PHRASES.iter().fold(message.to_owned(), |text, (theirs, ours)| text.replace(theirs, ours));
+    // The parser shows an option with its value's form, as in '--gpu-mem <SIZE>'.
+    let message = Regex::new(r"('--[a-z-]+)[ \[][^']*'")
+        .map_or(message.clone(), |form| form.replace(&message, "$1'").into_owned());
     let is_boundary = |c: char| !c.is_ascii_alphanumeric() && c != '-';
     let mut result = String::new();
     for piece in message.split_inclusive(is_boundary) {

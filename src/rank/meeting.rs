@@ -5,7 +5,7 @@
 //! socket; then it waits in that socket's backlog for its answer. So the host needs a handful of
 //! descriptors however many ranks there are, and the guests still notice at once if it dies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Identity;
 use crate::sys::socket::{Channel, Listener, PATIENCE};
-use crate::sys::{self, command};
+use crate::sys::{self, command, interrupt};
 
 /// Another user can take any name first, so there are spare ones.
 const NAMES: usize = 8;
@@ -51,6 +51,8 @@ pub struct Host {
     answers_name: String,
     /// Where late ranks wait, if some rank has not come.
     pub late: Option<Listener>,
+    /// The local ranks that have a ticket, and so wait for an answer.
+    waiting: BTreeSet<usize>,
 }
 
 /// A guest that has arrived.
@@ -97,7 +99,7 @@ pub fn join(
     for name in (0..NAMES).map(|spare| format!("{stem}/{spare}")) {
         // A name that stays taken and never answers is a stranger's.
         let outcome = command::poll(Duration::from_secs(2), || {
-            match try_join(identity, &name, &late_name, message, limit) {
+            match interrupt::suspended(|| try_join(identity, &name, &late_name, message, limit)) {
                 Err(error) if host_left(&error) => None,
                 outcome => Some(outcome),
             }
@@ -136,6 +138,7 @@ fn try_join(
             answers,
             answers_name,
             late: None,
+            waiting: BTreeSet::new(),
         }));
     }
     let mut line = Channel::connect(name, limit)?;
@@ -167,7 +170,10 @@ impl Host {
                 self.late = Listener::bind(&self.late_name)?;
                 break;
             };
-            let Ok((rank, message)) = line.receive::<(usize, M)>(PATIENCE) else { continue };
+            let Ok((rank, message)) = interrupt::suspended(|| line.receive::<(usize, M)>(PATIENCE))
+            else {
+                continue;
+            };
             if rank == identity.local_rank
                 || rank >= identity.local_size
                 || guests.contains_key(&rank)
@@ -181,22 +187,27 @@ impl Host {
             }
             // A guest that has died by now shows when it is asked for something.
             let _ = line.send(&Ticket::Wait { at: self.answers_name.clone(), errands }, PATIENCE);
+            self.waiting.insert(rank);
             guests.insert(rank, Arrived { message, line: errands.then_some(line) });
         }
         Ok(guests)
     }
 
-    /// Hands each guest its answer, by local rank.
-    pub fn answer<A: Serialize>(self, mut answers: BTreeMap<usize, A>) {
-        while !answers.is_empty() {
-            let Ok(Some(mut line)) = self.answers.accept(Instant::now() + PATIENCE) else { break };
-            if let Some(answer) =
-                line.receive(PATIENCE).ok().and_then(|rank: usize| answers.remove(&rank))
-            {
-                // A guest that has died is its launcher's to report.
-                let _ = line.send(&answer, PATIENCE);
+    /// Hands each guest the answer for its local rank, also if gathering them was cut short.
+    pub fn answer<A: Serialize>(mut self, answer: impl Fn(usize) -> A) {
+        interrupt::suspended(|| {
+            while !self.waiting.is_empty() {
+                let Ok(Some(mut line)) = self.answers.accept(Instant::now() + PATIENCE) else {
+                    break;
+                };
+                if let Some(rank) =
+                    line.receive(PATIENCE).ok().filter(|rank| self.waiting.remove(rank))
+                {
+                    // A guest that has died is its launcher's to report.
+                    let _ = line.send(&answer(rank), PATIENCE);
+                }
             }
-        }
+        })
     }
 }
 

@@ -22,7 +22,6 @@ mod sharing;
 mod survey;
 mod threads;
 
-use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
@@ -237,11 +236,7 @@ fn preside(
         outcome.as_ref().map(|placements| placements[&rank].clone()).map_err(Fault::clone)
     };
     if let Some(host) = host {
-        let guests = arrivals
-            .iter()
-            .map(|arrival| arrival.local_rank)
-            .filter(|&rank| rank != own.local_rank);
-        host.answer(guests.map(|rank| (rank, answer(rank))).collect::<BTreeMap<_, _>>());
+        host.answer(answer);
     }
     if let Some(fault) = outcome
         .as_ref()

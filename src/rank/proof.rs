@@ -93,7 +93,7 @@ pub fn confer(
     let failure = check::review(&records).failures.first().map(Fault::failed);
     let verdict = failure.or(trouble).map_or(Ok(()), Err);
     if let Some(host) = host {
-        host.answer(guests.into_keys().map(|rank| (rank, verdict.clone())).collect());
+        host.answer(|_| verdict.clone());
     }
     (verdict, true)
 }

@@ -28,6 +28,12 @@ pub unsafe fn with_hook<T>(hook: Option<Hook>, work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Does `work` without asking the caller. It is for short exchanges that other ranks depend on.
+pub fn suspended<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: there is no hook to call.
+    unsafe { with_hook(None, work) }
+}
+
 /// How much of the time until `deadline` may pass before the caller is asked again. The error is
 /// that it wants no more waiting.
 pub fn next_slice(deadline: Instant) -> io::Result<Duration> {

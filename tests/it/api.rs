@@ -96,7 +96,7 @@ fn errors_are_returned_with_a_cure_in_the_librarys_words() {
             "./api 0 20G",
             "error -2: 1 rank needs 20 GiB, and there is room for 0: GPU 0 has 11 GiB free; lower gpu_mem or add wait_for_gpu",
         ),
-        ("./api 0 lots", "error -3: invalid value 'lots' for 'gpu_mem"),
+        ("./api 0 lots", "error -3: invalid value 'lots' for 'gpu_mem':"),
         ("./api 7", "error -3: gpu_ids 7 names no GPU"),
         ("gpurun ./api 0", "error -3: this process has been placed on GPU 1 already"),
         ("mpiexec.mpich -n 3 ./api 0,1 20G", "error -2: 3 ranks need 20 GiB each"),
@@ -267,4 +267,21 @@ fn a_caller_that_ignores_sigchld_can_use_the_helper() {
     let script =
         python("import gpurun; gpurun.ensure_cuda(); print(gpurun.attach(gpu_ids=1).device)");
     assert_eq!(bed.sh(&format!("env --ignore-signal=CHLD {script}")).ok().stdout, "0\n");
+}
+
+#[test]
+fn all_ranks_can_try_again_after_the_planning_ranks_wait_was_interrupted() {
+    let script = r#"
+import gpurun, os, signal, time
+rank = int(os.environ["PMI_RANK"])
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+time.sleep(rank)
+signal.alarm(3 - 3 * rank)
+try:
+    gpurun.attach(gpu_mem="50G", wait_for_gpu="20s")
+except (KeyboardInterrupt, gpurun.Error):
+    place = gpurun.attach()
+    os.write(1, f"{rank} {place.gpu} {place.warnings}\n".encode())"#;
+    let ran = Bed::reference().sh(&format!("timeout 60 mpiexec.mpich -n 2 env {}", python(script)));
+    assert_eq!(ran.ok().lines(), ["0 0 ()", "1 1 ()"]);
 }

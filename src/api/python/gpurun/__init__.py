@@ -6,6 +6,7 @@ Importing this loads neither CUDA nor any framework. Call it before CUDA is firs
 from __future__ import annotations
 
 import ctypes
+import operator
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -83,7 +84,11 @@ def attach(
 ) -> Placement:
     """Like device(), with the command line's options and the whole placement. A bare time is seconds."""
     if isinstance(gpu_ids, Iterable) and not isinstance(gpu_ids, str):
-        gpu_ids = ",".join(str(gpu) for gpu in gpu_ids)
+        gpu_ids = ",".join(gpu if isinstance(gpu, str) else str(operator.index(gpu)) for gpu in gpu_ids)
+    if isinstance(wait_for_gpu, bool):
+        wait_for_gpu = "24h" if wait_for_gpu else None
+    if cores is not None and ctypes.c_int(cores).value != cores:
+        raise Error(f"cores={cores} is out of range; give the number of cores that a rank needs")
     options = _native.Options(size=ctypes.sizeof(_native.Options), cores=cores or 0, cpu_fallback=cpu_fallback)
     for name, value in zip(_native.TEXT_OPTIONS, (gpu_ids, gpu_mem, bind, prefer, membind, wait_for_gpu, meet_timeout)):
         if value is not None:
