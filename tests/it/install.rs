@@ -232,14 +232,15 @@ fn several_fortran_targets_build_with_ninja_and_with_make() {
             target_link_libraries({name} PRIVATE gpurun::fortran)\n"
         )
     };
-    let project =
-        "cmake_minimum_required(VERSION 3.15)\nproject(many Fortran)\nadd_subdirectory(inner)\n";
+    let project = "cmake_minimum_required(VERSION 3.15)\nproject(many ${FIRST})\nfind_package(gpurun)\nenable_language(Fortran)\nadd_subdirectory(inner)\n";
     let library =
         "add_library(part SHARED part.f90)\ntarget_link_libraries(part PRIVATE gpurun::fortran)";
     bed.write("source/CMakeLists.txt", [project, &program("a"), &program("b"), library].concat());
     bed.write("source/inner/CMakeLists.txt", program("c"));
-    for generator in ["Ninja", "Unix Makefiles"] {
-        let configure = format!("cmake -G '{generator}' -DCMAKE_PREFIX_PATH={:?}", prefix());
+    for (generator, first) in [("Ninja", "Fortran"), ("Ninja", "C"), ("Unix Makefiles", "Fortran")]
+    {
+        let configure =
+            format!("cmake -G '{generator}' -DFIRST={first} -DCMAKE_PREFIX_PATH={:?}", prefix());
         bed.sh(&format!(
             "rm -rf build; {configure} -S source -B build && cmake --build build -j 4"
         ))
