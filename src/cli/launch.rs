@@ -27,6 +27,7 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
     let subject = Subject {
         program: &program,
         command: &run.command,
+        changes_paths: run.options.set.iter().any(|set| set.name.ends_with("PATH")),
         mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
         gpus_listed: settings.gpu_ids().map(|list| list.count()),
         count_gpus: &|| plan::Preview::of(settings, true)?.usable_gpus(),

@@ -1,18 +1,18 @@
 //! Which MPI a program speaks, and whether a launcher can make one world of its ranks.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::Launcher;
 use super::guess::{Guess, guess};
 use super::mpi::{Family, Mpi, MpiChoice};
 use super::mpirun::Mpirun;
+use super::{Launcher, Subject};
 use crate::fault::Fault;
 use crate::programs::Mentions;
 use crate::sys::command::{self, quote};
 use crate::sys::elf::Linking;
 use crate::sys::process::Process;
-use crate::sys::var;
+use crate::sys::{file_name, var};
 
 /// What is known of a program's MPI.
 #[derive(Clone, Debug)]
@@ -25,6 +25,20 @@ pub enum Flavour {
     Guessed(Guess),
     /// It has this one.
     Known(Mpi),
+}
+
+/// Commands that run the program after them, from the same folder and the same files.
+const WRAPPERS: &str = "env time timeout nice nohup stdbuf taskset numactl hwloc-bind perf gdb \
+    valgrind strace nsys ncu compute-sanitizer";
+
+/// The first program in a command that is none of those.
+fn wrapped_program(command: &[OsString]) -> Option<PathBuf> {
+    let changes_lookup =
+        |word: &str| word == "-C" || word.starts_with("--chdir") || word.contains("PATH=");
+    let words = command.iter().take(32).take_while(|word| !changes_lookup(&word.to_string_lossy()));
+    let is_wrapper =
+        |path: &PathBuf| WRAPPERS.split_whitespace().any(|name| name == file_name(path));
+    words.filter_map(command::find).find(|path| !is_wrapper(path))
 }
 
 fn is_basic(soname: &str) -> bool {
@@ -66,17 +80,18 @@ impl Flavour {
     }
 
     /// The flavour of a whole command, which may be `time ./solver` or a script.
-    pub fn of_command(program: &Path, command: &[OsString]) -> Flavour {
-        let own = Flavour::of(program);
+    pub fn of_command(subject: &Subject) -> Flavour {
+        let own = Flavour::of(subject.program);
         if !matches!(own, Flavour::Unknown) {
             return own;
         }
-        let arguments = command.iter().skip(1).take(16).filter_map(command::find);
-        let mut flavours = arguments.map(|path| Flavour::of(&path));
-        let known = flavours.find(|flavour| matches!(flavour, Flavour::Known(_)));
-        known
-            .or_else(|| guess(&Mentions::of(program, command)).map(Flavour::Guessed))
-            .unwrap_or(own)
+        match wrapped_program(subject.command).map(|program| Flavour::of(&program)) {
+            Some(known @ Flavour::Known(_)) if !subject.changes_paths => known,
+            _ => {
+                let command = Mentions::of(subject.program, subject.command);
+                guess(&command, subject.changes_paths).map_or(own, Flavour::Guessed)
+            }
+        }
     }
 
     /// What `--mpi` says, with whatever `read` can add to that.
@@ -135,8 +150,9 @@ pub fn check_one_world(
         (_, Some(mpirun)) => quote(&mpirun.path),
         (_, None) => format!("the mpirun of {}", mpi.implementation),
     };
+    let version = if under_prrte && mpi.uses_orte { " 4 or older" } else { "" };
     Err(Fault::failed(format!(
-        "{} uses {}, which this launcher does not speak, so its {size} ranks would not form one job; \
+        "{} uses {}{version}, which this launcher does not speak, so its {size} ranks would not form one job; \
          use {right} or gpurun -n {size} (--mpi none runs them separately)",
         quote(program),
         mpi.implementation

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::flavour::Flavour;
 use super::mpi::Mpi;
 use super::mpirun::Mpirun;
-use crate::programs::{Mentions, is_python};
+use crate::programs::{Language, Mentions, is_python};
 use crate::sys::command::{find, quote, search_path};
 use crate::sys::{file_name, list_dir, read_value};
 
@@ -17,31 +17,39 @@ pub struct Guess {
     pub basis: Option<String>,
 }
 
-pub fn guess(command: &Mentions) -> Option<Guess> {
+/// With `changes_paths`, the ranks may find other programs and libraries than we do.
+pub fn guess(command: &Mentions, changes_paths: bool) -> Option<Guess> {
     let programs: Vec<PathBuf> = command.executables().collect();
     let python = programs.iter().find(|program| is_python(program));
-    from_programs(&programs).or_else(|| from_python(python?))
+    let imports_mpi4py = command.main_script.as_ref().is_some_and(|script| {
+        script.language == Language::Python && script.code.contains("mpi4py")
+    });
+    match python {
+        Some(python) if imports_mpi4py => {
+            from_python(python, !changes_paths).or_else(|| from_programs(&programs))
+        }
+        _ => from_programs(&programs).or_else(|| from_python(python?, false)),
+    }
 }
 
 /// Whether the command is shell code that starts only programs without MPI, as `sh -c 'echo $A'`.
 pub fn needs_no_mpi(command: &Mentions) -> bool {
     let has_none =
         |name: &String| find(name).is_some_and(|path| matches!(Flavour::of(&path), Flavour::None));
-    command.shell_commands().is_some_and(|names| names.iter().all(has_none))
+    let names = command.main_script.as_ref().and_then(|script| script.shell_commands());
+    names.is_some_and(|names| names.iter().all(has_none))
 }
 
-/// The MPI of the programs that a script names, if they agree.
+/// The MPI of the first program with one that the command or its script names.
 fn from_programs(programs: &[PathBuf]) -> Option<Guess> {
-    let mut found = programs.iter().filter_map(|program| match Flavour::of(program) {
-        Flavour::Known(mpi) => Some((program, mpi)),
+    programs.iter().find_map(|program| match Flavour::of(program) {
+        Flavour::Known(mpi) => Some(Guess { mpi, basis: Some(quote(program)) }),
         _ => None,
-    });
-    let (program, mpi) = found.next()?;
-    let all_agree = found.all(|(_, other)| other.family() == mpi.family());
-    all_agree.then(|| Guess { mpi, basis: Some(format!("the script's {}", quote(program))) })
+    })
 }
 
-fn from_python(python: &Path) -> Option<Guess> {
+/// `is_sure` if the program is known to import this Python's mpi4py.
+fn from_python(python: &Path, is_sure: bool) -> Option<Guess> {
     // Not the link's target, since a virtual environment's Python is a link to the system's.
     let python = std::path::absolute(python).ok()?;
     let (bin, prefix) = (python.parent()?, python.parent()?.parent()?);
@@ -49,7 +57,8 @@ fn from_python(python: &Path) -> Option<Guess> {
     if let [module] = &modules[..]
         && let Some(mpi) = Mpi::of_file(module)
     {
-        return Some(Guess { mpi, basis: None });
+        let basis = (!is_sure).then(|| format!("the mpi4py of {}", quote(&python)));
+        return Some(Guess { mpi, basis });
     }
     // The system's mpirun says less than one that the user has put on PATH.
     if ["/usr", "/"].iter().any(|system| prefix == Path::new(system)) {
@@ -57,7 +66,8 @@ fn from_python(python: &Path) -> Option<Guess> {
     }
     let mpi = Mpi::named(Mpirun::in_folder(bin)?.implementation()?, vec![bin.to_owned()]);
     // mpi4py's wheels have a module for each MPI, and take the one in their own environment.
-    let basis = modules.is_empty().then(|| format!("the mpirun beside {}", quote(&python)));
+    let basis =
+        (modules.is_empty() || !is_sure).then(|| format!("the mpirun beside {}", quote(&python)));
     Some(Guess { mpi, basis })
 }
 

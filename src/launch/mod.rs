@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 pub use flavour::{Flavour, check_one_world};
 pub use mpi::MpiChoice;
 pub use options::{COUNTS, Count, LaunchOptions, LauncherChoice};
-pub use program::{exec_fault, locate};
+pub use program::{exec_fault, is_launcher, locate};
 
 use crate::fault::Fault;
 use crate::plan::MAX_RANKS;
@@ -105,6 +105,8 @@ pub struct Subject<'a> {
     pub program: &'a Path,
     /// The program as it was named, and its arguments.
     pub command: &'a [OsString],
+    /// Whether `--set` gives the ranks other search paths than ours.
+    pub changes_paths: bool,
     /// `--mpi`.
     pub mpi: Option<MpiChoice>,
     /// How many GPUs `--gpu-ids` names.
@@ -117,8 +119,7 @@ pub struct Subject<'a> {
 pub fn prepare(options: &LaunchOptions, subject: &Subject) -> Result<Launch, Fault> {
     let allocation = Allocation::current();
     let layout = layout(options, allocation.as_ref(), subject)?;
-    let flavour =
-        Flavour::as_said(subject.mpi, || Flavour::of_command(subject.program, subject.command))?;
+    let flavour = Flavour::as_said(subject.mpi, || Flavour::of_command(subject))?;
     let named = match &options.launcher {
         LauncherChoice::Path(path) => Some(command::find(path).ok_or_else(|| {
             Fault::usage(format!(

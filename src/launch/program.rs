@@ -52,7 +52,7 @@ pub fn locate(command: &[OsString]) -> Result<PathBuf, Fault> {
             format!("{shown}: no interpreter {}; {cure}", quote(&interpreter)),
         ));
     }
-    if is_launcher(&path) {
+    if is_launcher(&file_name(&path)) {
         let order = format!("{shown} [its options] gpurun PROGRAM");
         return Err(Fault::usage(format!(
             "{shown} is a launcher, and gpurun goes after it: {order}"
@@ -76,9 +76,9 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
     )
 }
 
-fn is_launcher(program: &Path) -> bool {
-    let name = file_name(program);
-    let (stem, suffix) = name.split_once('.').unwrap_or((&name, ""));
+/// Whether a program of this name starts ranks or jobs.
+pub fn is_launcher(name: &str) -> bool {
+    let (stem, suffix) = name.split_once('.').unwrap_or((name, ""));
     let launchers = [
         "srun",
         "sbatch",

@@ -17,13 +17,18 @@ impl Build {
     }
 }
 
+/// The code for devices may be in the program or in one of its libraries.
 fn is_gcc_without_offload(program: &Path) -> bool {
-    Linking::read(program).is_some_and(|linking| {
-        let calls = |prefix| linking.imports.iter().any(|name| name.starts_with(prefix));
-        let uses_devices = ["GOMP_target", "GOACC_", "omp_target_", "acc_"].into_iter().any(calls);
-        let is_gcc = linking.needed.iter().any(|name| name.starts_with("libgomp."));
-        is_gcc && uses_devices && !calls("GOMP_offload_register")
-    })
+    let Some(linking) = Linking::read(program) else { return false };
+    let libraries = linking.libraries(program);
+    if !libraries.iter().any(|library| library.name.starts_with("libgomp.")) {
+        return false;
+    }
+    let libraries = libraries.iter().filter_map(|library| Linking::read(library.path.as_ref()?));
+    let imports: Vec<String> = libraries.chain([linking]).flat_map(|file| file.imports).collect();
+    let calls = |prefix| imports.iter().any(|name| name.starts_with(prefix));
+    ["GOMP_target", "GOACC_", "omp_target_", "acc_"].into_iter().any(calls)
+        && !calls("GOMP_offload_register")
 }
 
 fn is_gromacs_without_cuda(program: &Path) -> bool {

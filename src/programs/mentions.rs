@@ -3,107 +3,66 @@
 //! The program that matters is often not the first word: it may come after `env` or `time`, or
 //! stand inside `sh -c '...'` or a `run.sh`.
 
-use std::ffi::{OsStr, OsString};
-use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::sys::{command, file_name};
+use super::script::{Language, Script};
+use crate::sys::command;
 
-/// This much of a script is read.
-const MAX_SCRIPT: u64 = 64 << 10;
 /// This many different words are looked up as programs, since each costs a search of `PATH`.
 const MAX_LOOKUPS: usize = 256;
 
-/// Shell words that stand before a command.
-const PREFIXES: &str = "if then elif else while until do ! { time exec";
-/// Shell commands that start no program.
-const BUILTINS: &str =
-    "echo printf cd exit export set unset : [ [[ test read wait for done fi } ulimit umask";
-
-/// The words of a command, followed by those of the shell code that it runs.
+/// The words of a command, followed by those of the scripts that it runs.
 #[derive(Debug, Default)]
 pub struct Mentions {
     words: Vec<String>,
     /// The scripts' folders, for a program that is named relative to its script.
     folders: Vec<PathBuf>,
-    /// The shell code that the command is, unless another program comes first.
-    code: Option<String>,
-}
-
-fn is_shell(word: &OsStr) -> bool {
-    ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"].contains(&file_name(word.as_ref()).as_str())
-}
-
-/// The start of a file, unless it is a compiled program.
-fn read_script(path: &Path) -> Option<String> {
-    let mut file = std::fs::File::open(path.is_file().then_some(path)?).ok()?;
-    let mut bytes = Vec::new();
-    file.by_ref().take(4).read_to_end(&mut bytes).ok()?;
-    if bytes == b"\x7fELF" {
-        return None;
-    }
-    file.take(MAX_SCRIPT).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// The words after a script's `#!`.
-fn shebang(script: &str) -> impl Iterator<Item = &str> {
-    let line = script.lines().next().and_then(|line| line.strip_prefix("#!"));
-    line.unwrap_or_default().split_whitespace()
-}
-
-fn without_comments(code: &str) -> impl Iterator<Item = &str> {
-    let lines = code.lines().map(|line| line.split(" #").next().unwrap_or_default());
-    lines.filter(|line| !line.trim_start().starts_with('#'))
-}
-
-fn shell_words(code: &str) -> impl Iterator<Item = String> {
-    without_comments(code)
-        .flat_map(|line| line.split(|c: char| c.is_whitespace() || ";&|()<>`\\=".contains(c)))
-        .map(|word| word.replace(['"', '\''], ""))
-        .filter(|word| !word.is_empty())
+    /// The script that the command is, unless a program other than its interpreter comes first.
+    pub main_script: Option<Script>,
 }
 
 impl Mentions {
     /// Reads `command`, whose first word is the file `program`.
     pub fn of(program: &Path, command: &[OsString]) -> Mentions {
         let mut mentions = Mentions::default();
-        let mut code = Vec::new();
-        let mut after_shell = false;
+        let mut script_words = Vec::new();
+        // The interpreter that has not had its script or its code yet, with its place.
+        let mut waiting: Option<(Language, usize)> = None;
         for (place, word) in command.iter().enumerate() {
-            let text = word.to_string_lossy();
-            // `--option=value` reads like `--option value`.
-            match text.split_once('=').filter(|_| text.starts_with('-')) {
-                Some((option, value)) => mentions.words.extend([option.into(), value.into()]),
-                None => mentions.words.push(text.to_string()),
+            let (text, path) = (word.to_string_lossy(), Path::new(word));
+            if text.starts_with('-') {
+                // `--option=value` reads like `--option value`.
+                mentions.words.extend(text.splitn(2, '=').map(str::to_owned));
+                continue;
             }
-            let path = if place == 0 { program } else { Path::new(word) };
-            let is_shell_code = after_shell && !text.starts_with('-');
-            if place == 0 || is_shell_code || word.as_bytes().ends_with(b".sh") {
-                match read_script(path) {
-                    Some(script) => code.extend(mentions.take_script(path, script)),
-                    None if is_shell_code => code.push(text.to_string()),
-                    None => {}
+            mentions.words.push(text.to_string());
+            let (path, interpreter) = (if place == 0 { program } else { path }, waiting.take());
+            let script = match interpreter {
+                Some((language, _)) if !path.is_file() => {
+                    Some(Script { language, code: text.into() })
                 }
+                Some((language, _)) => Script::read(path, language),
+                None if place == 0 => Script::read(path, Language::Shell),
+                None => {
+                    Language::of_file_name(path).and_then(|language| Script::read(path, language))
+                }
+            };
+            let Some(script) = script else {
+                waiting = Language::of_interpreter(path).map(|language| (language, place));
+                continue;
+            };
+            if interpreter.is_none() {
+                script_words.extend(script.interpreter().map(str::to_owned));
             }
-            if place == 0 || (is_shell_code && is_shell(&command[0]) && mentions.code.is_none()) {
-                mentions.code = code.last().cloned();
+            script_words.extend(script.words());
+            mentions.folders.extend(path.parent().map(Path::to_owned));
+            if place == 0 || interpreter.is_some_and(|(_, place)| place == 0) {
+                mentions.main_script = Some(script);
             }
-            after_shell = is_shell(word) || (after_shell && !is_shell_code);
         }
-        mentions.words.extend(code.iter().flat_map(|code| shell_words(code)));
+        mentions.words.append(&mut script_words);
         mentions
-    }
-
-    /// Returns a shell script's code. Of any other script only the interpreter counts.
-    fn take_script(&mut self, path: &Path, script: String) -> Option<String> {
-        if script.starts_with("#!") && !shebang(&script).any(|word| is_shell(word.as_ref())) {
-            self.words.extend(shebang(&script).map(str::to_owned));
-            return None;
-        }
-        self.folders.extend(path.parent().map(Path::to_owned));
-        Some(script)
     }
 
     /// The last part of each word, which for a program is its name.
@@ -116,7 +75,12 @@ impl Mentions {
     pub fn after<'a>(&'a self, option: &'a str) -> impl Iterator<Item = &'a [String]> {
         let length = option.split(' ').count();
         let starts = self.words.windows(length).enumerate();
-        let fits = |(word, wanted): (&String, &str)| word == wanted || wanted == "*";
+        // GROMACS takes its options with two dashes too.
+        let fits = |(word, wanted): (&String, &str)| {
+            word == wanted
+                || wanted == "*"
+                || (wanted.starts_with('-') && word.strip_prefix('-') == Some(wanted))
+        };
         starts
             .filter(move |(_, words)| words.iter().zip(option.split(' ')).all(fits))
             .map(move |(start, _)| &self.words[start + length..])
@@ -128,21 +92,6 @@ impl Mentions {
         let words = self.words.iter().filter(|word| !word.starts_with('-'));
         let words = words.filter(move |word| seen.insert(*word)).take(MAX_LOOKUPS);
         words.filter_map(|word| command::find(word).or_else(|| self.beside_a_script(word)))
-    }
-
-    /// For a command that is shell code, the first word of each of its commands that is not built in.
-    pub fn shell_commands(&self) -> Option<Vec<String>> {
-        let code = self.code.as_ref()?.replace(">&", ">");
-        let commands =
-            without_comments(&code).flat_map(|line| line.split([';', '&', '|', '(', '`']));
-        let is_one_of = |list: &str, word: &str| list.split(' ').any(|known| known == word);
-        let first_words = commands.filter_map(|command| {
-            command
-                .split_whitespace()
-                .find(|word| !word.contains('=') && !is_one_of(PREFIXES, word))
-        });
-        let names = first_words.map(|word| word.trim_end_matches([')', '"']));
-        Some(names.filter(|name| !is_one_of(BUILTINS, name)).map(str::to_owned).collect())
     }
 
     /// Finds the `solver` of `$HERE/solver`, or of `./solver` after a `cd` to the script's folder.

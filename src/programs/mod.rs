@@ -6,11 +6,13 @@
 mod builds;
 mod mentions;
 pub mod openmp;
+mod script;
 mod table;
 
 use std::path::Path;
 
 pub use mentions::Mentions;
+pub use script::Language;
 
 use crate::driver::Ordinal;
 use crate::sys::command::Variable;
@@ -165,7 +167,7 @@ mod tests {
     use super::*;
 
     fn read(words: &[&str]) -> Mentions {
-        Mentions::of("/absent".as_ref(), &words.iter().map(Into::into).collect::<Vec<_>>())
+        Mentions::of(words[0].as_ref(), &words.iter().map(Into::into).collect::<Vec<_>>())
     }
 
     fn read_line(line: &str) -> Mentions {
@@ -181,6 +183,7 @@ mod tests {
             ("gmx_mpi mdrun -ntomp 4", ThreadChoice::Option(Some(4))),
             ("gmx mdrun -ntmpi 2 -ntomp 4", ThreadChoice::Option(Some(8))),
             ("gmx mdrun -nt 6 -ntomp 3", ThreadChoice::Option(Some(6))),
+            ("gmx_mpi mdrun --ntomp 2", ThreadChoice::Option(Some(2))),
             ("mdrun_mpi -ntomp_pme 2", ThreadChoice::Option(None)),
             ("gmx mdrun -ntomp ${OMP_NUM_THREADS}", ThreadChoice::Variable),
         ] {
@@ -188,6 +191,13 @@ mod tests {
             let code = format!("# gmx mdrun -nt 9\ncd x;{line}>log");
             assert_eq!(read(&["bash", "-ec", &code]).thread_choice(), choice, "{code}");
         }
+    }
+
+    #[test]
+    fn in_python_only_strings_count() {
+        let choice = |code| read(&["python3", "-c", code]).thread_choice();
+        assert_eq!(choice("run(['gmx', 'mdrun', '-nt', '2'])"), ThreadChoice::Option(Some(2)));
+        assert_eq!(choice("gmx = 1"), ThreadChoice::Variable);
     }
 
     #[test]

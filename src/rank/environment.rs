@@ -3,10 +3,12 @@
 
 use super::arrival::{Arrival, THREADS_SET, users_threads};
 use super::{Expose, Identity, OmpThreads, Placement, Settings};
+use crate::launch::is_launcher;
 use crate::plan::GpusPerRank;
 use crate::programs::openmp::THREADS;
 use crate::programs::{Mentions, ThreadChoice};
 use crate::sys::command::Variable;
+use crate::sys::file_name;
 
 /// `--set` of these says what the rank may use, and gpurun builds its own value on that.
 const INPUTS: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "PATH", "LD_LIBRARY_PATH"];
@@ -34,6 +36,13 @@ impl Environment<'_> {
         arrival.fixed = self.set.iter().map(|&name| name.to_owned()).collect();
         arrival.pin_option = self.command.pin_option().map(str::to_owned);
 
+        if let Some(launcher) = self.inner_launcher() {
+            arrival.warnings.push(format!(
+                "the script runs {launcher}, whose ranks will all get this one placement; \
+                 put gpurun inside the script instead: {launcher} [its options] gpurun PROGRAM"
+            ));
+        }
+
         let own_gpus = match arrival.settings.gpus_per_rank {
             Some(GpusPerRank::Exactly(count)) => count,
             _ => 1,
@@ -49,6 +58,14 @@ impl Environment<'_> {
                 choice.option
             ));
         }
+    }
+
+    /// A launcher that the command's shell script runs without gpurun.
+    fn inner_launcher(&self) -> Option<String> {
+        let commands = self.command.main_script.as_ref()?.shell_commands()?;
+        let launcher =
+            commands.iter().map(|path| file_name(path.as_ref())).find(|name| is_launcher(name));
+        launcher.filter(|_| self.command.names().all(|name| name != "gpurun"))
     }
 
     fn is_fixed(&self, name: &str) -> bool {
@@ -99,6 +116,8 @@ impl Environment<'_> {
             }
             (OmpThreads::Keep, _) => return Vec::new(),
             _ if users_threads().is_some() || cores == 0 => return Vec::new(),
+            // Each of its ranks would take all of the cores.
+            _ if self.inner_launcher().is_some() => (None, false),
             (_, ThreadChoice::Variable) => (Some(cores), true),
             // What an outer gpurun has set goes too.
             (_, ThreadChoice::Automatic | ThreadChoice::Option(_)) => (None, false),

@@ -62,6 +62,10 @@ fn a_gcc_build_without_offload_runs_on_any_device_number() {
             bed.sh(&format!("gpurun --expose all {command}")).silent();
         }
         assert_eq!(value(&bed, variable, "gpurun --expose all env"), "3");
+        let source = repo("tests/programs/offload.c");
+        bed.sh(&format!("cc {flag} -shared -fPIC {source:?} -o lib/libmain.so && cc -Llib -lmain"))
+            .ok();
+        bed.sh("gpurun --expose all ./a.out").silent();
     }
 }
 
@@ -155,4 +159,14 @@ fn threads_stay_within_a_cgroup_v1_quota() {
     let threads = value(&Bed::new(0), "OMP_NUM_THREADS", &command);
     std::fs::remove_dir(group).unwrap();
     assert_eq!(threads, "2");
+}
+
+#[test]
+fn a_script_that_starts_ranks_itself_is_told_where_gpurun_belongs() {
+    let bed = Bed::reference();
+    bed.script("outer.sh", "mpiexec.mpich -n 1 env");
+    let ran = bed.sh("gpurun ./outer.sh").ok().says(&["mpiexec.mpich [its options] gpurun"]);
+    assert!(!ran.stdout.contains("OMP_NUM_THREADS"), "{ran}");
+    bed.script("inner.sh", "mpiexec.mpich -n 1 gpurun env");
+    bed.sh("gpurun ./inner.sh").silent();
 }

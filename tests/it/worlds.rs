@@ -36,6 +36,30 @@ fn a_guess_is_named_wherever_it_matters() {
 }
 
 #[test]
+fn what_only_looks_like_the_program_is_no_certainty() {
+    let bed = Bed::new(2);
+    let (open, mpich) = (mpi_program("world.c", "openmpi"), mpi_program("world.c", "mpich"));
+    bed.sh(&format!("mkdir sub; cp {open} solver; cp {mpich} sub/solver")).ok();
+    bed.script("job.sh", "sub/solver");
+    let script = format!("python3 {:?}", repo("tests/programs/world.py"));
+    for command in [
+        "./job.sh --compare ./solver",
+        "env -C sub ./solver",
+        "python3 -c pass",
+        &format!("--set PYTHONPATH=elsewhere {script}"),
+        &format!("env PATH=$PATH {script}"),
+    ] {
+        bed.sh(&format!("gpurun -n 2 {command}")).ok().says(&["guess", "--mpi"]);
+    }
+    let named = bed.sh("gpurun -n 2 --mpi mpich ./job.sh --compare ./solver").silent();
+    assert_eq!(named.lines(), ONE_WORLD);
+    bed.write("driver.py", "import subprocess\nsubprocess.run(['sub/solver'], close_fds=False)");
+    let driven = bed.sh("gpurun -n 2 python3 driver.py").ok().says(&["guess", "MPICH"]);
+    assert_eq!(driven.lines(), ONE_WORLD);
+    assert_eq!(bed.sh("gpurun -n 2 nice -n 1 env A=1 sub/solver").silent().lines(), ONE_WORLD);
+}
+
+#[test]
 fn a_python_gets_the_mpirun_of_its_own_environment() {
     let bed = Bed::new(2);
     bed.sh("python3 -m venv --without-pip env; ln -s $(which mpiexec.mpich) env/bin/mpiexec").ok();

@@ -1,0 +1,104 @@
+//! A rough reading of shell and Python code, for the programs and options that it names.
+
+use std::io::Read;
+use std::path::Path;
+
+use super::is_python;
+use crate::sys::file_name;
+
+/// This much of a file is read.
+const MAX_BYTES: u64 = 64 << 10;
+
+/// Shell words that stand before a command.
+const PREFIXES: &str = "if then elif else while until do ! { time exec";
+/// Shell commands that start no program.
+const BUILTINS: &str =
+    "echo printf cd exit export set unset : [ [[ test read wait for done fi } ulimit umask";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Language {
+    Shell,
+    Python,
+}
+
+impl Language {
+    pub fn of_interpreter(program: &Path) -> Option<Language> {
+        let shells = ["sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh"];
+        if shells.contains(&file_name(program).as_str()) {
+            return Some(Language::Shell);
+        }
+        is_python(program).then_some(Language::Python)
+    }
+
+    pub fn of_file_name(file: &Path) -> Option<Language> {
+        match file.extension()?.to_str()? {
+            "sh" => Some(Language::Shell),
+            "py" => Some(Language::Python),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Script {
+    pub language: Language,
+    pub code: String,
+}
+
+impl Script {
+    /// Reads the start of a file. Its `#!` line says which language it is, if it has one.
+    pub fn read(path: &Path, language: Language) -> Option<Script> {
+        let mut file = std::fs::File::open(path.is_file().then_some(path)?).ok()?;
+        let mut bytes = Vec::new();
+        file.by_ref().take(4).read_to_end(&mut bytes).ok()?;
+        if bytes == b"\x7fELF" {
+            return None;
+        }
+        file.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
+        let mut script = Script { language, code: String::from_utf8_lossy(&bytes).into_owned() };
+        if script.code.starts_with("#!") {
+            script.language = Language::of_interpreter(script.interpreter()?.as_ref())?;
+        }
+        Some(script)
+    }
+
+    /// The shell or Python that its `#!` line names.
+    pub fn interpreter(&self) -> Option<&str> {
+        let mut words = self.code.lines().next()?.strip_prefix("#!")?.split_whitespace();
+        words.find(|word| Language::of_interpreter(word.as_ref()).is_some())
+    }
+
+    fn lines(&self) -> impl Iterator<Item = &str> {
+        let lines = self.code.lines().map(|line| line.split(" #").next().unwrap_or_default());
+        lines.filter(|line| !line.trim_start().starts_with('#'))
+    }
+
+    /// The words that may be part of a command. In Python those are the ones inside strings.
+    pub fn words(&self) -> Vec<String> {
+        let texts: Vec<&str> = match self.language {
+            Language::Shell => self.lines().collect(),
+            Language::Python => {
+                self.lines().flat_map(|line| line.split(['"', '\'']).skip(1).step_by(2)).collect()
+            }
+        };
+        let is_separator = |c: char| c.is_whitespace() || ";&|()<>`\\=".contains(c);
+        let words = texts.into_iter().flat_map(|text| text.split(is_separator));
+        words.map(|word| word.replace(['"', '\''], "")).filter(|word| !word.is_empty()).collect()
+    }
+
+    /// For shell code, the first word of each of its commands that is not built in.
+    pub fn shell_commands(&self) -> Option<Vec<String>> {
+        if self.language != Language::Shell {
+            return None;
+        }
+        let is_one_of = |list: &str, word: &str| list.split(' ').any(|known| known == word);
+        let name = |command: &str| {
+            let mut words = command.split_whitespace();
+            let first = words.find(|word| !word.contains('=') && !is_one_of(PREFIXES, word))?;
+            Some(first.trim_end_matches([')', '"']).to_owned())
+        };
+        let code = self.lines().collect::<Vec<_>>().join(";").replace(">&", ">");
+        let names = code.split([';', '&', '|', '(', '`']).filter_map(name);
+        Some(names.filter(|name| !is_one_of(BUILTINS, name)).collect())
+    }
+}
