@@ -9,6 +9,7 @@ use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
 use super::folder::Folder;
 use super::{CONTROL, Order, PIPE_VARIABLE};
+use crate::sys::companion::any_alive;
 use crate::sys::process::{Process, to_pid};
 use crate::sys::signals::Signals;
 use crate::sys::{self, command, reason};
@@ -69,6 +70,14 @@ impl Daemon {
         })?;
         daemon.answered = true;
         Ok(daemon)
+    }
+
+    /// Waits for at most `limit` until the processes that use it now have ended.
+    pub fn await_clients(&self, limit: Duration) {
+        let pids = super::clients(|| control(&self.folder), Duration::from_secs(2));
+        let mut clients: Vec<_> =
+            pids.into_iter().filter_map(Process::read).map(|p| p.id).collect();
+        command::poll(limit, || (!any_alive(&mut clients)).then_some(()));
     }
 
     fn ask(&self, request: &str, limit: Duration) -> bool {

@@ -19,7 +19,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Order {
     /// Its GPUs. By index, its clients would have to count within this list.
     pub gpus: Vec<Uuid>,
-    /// How long it may take to start.
+    /// How long it may take to start, and how long it waits for clients that outlive the ranks.
     pub limit: Duration,
 }
 
@@ -33,6 +33,11 @@ pub fn keep() -> io::Result<()> {
     while daemon.is_ok() && post.is_needed() {
         post.rest(WATCH_INTERVAL);
         post.admit(|late: Order| late.gpus.iter().all(|gpu| order.gpus.contains(gpu)));
+    }
+    // A rank may be a script that died of a signal, while its program still saves from the GPU.
+    drop(post);
+    if let Ok(daemon) = &daemon {
+        daemon.await_clients(order.limit);
     }
     Ok(())
 }

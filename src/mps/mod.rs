@@ -5,6 +5,8 @@ mod folder;
 mod keeper;
 
 use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
 
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
@@ -33,18 +35,18 @@ pub fn running_daemon() -> Option<PathBuf> {
 
 /// Whether the daemon that this process would join lists `pid` among its clients.
 pub fn has_client(pid: u32) -> bool {
+    clients(|| Command::new(CONTROL), Duration::from_secs(10)).contains(&pid)
+}
+
+/// The pids of the clients of the daemon that `control` reaches.
+fn clients(control: impl Fn() -> Command, limit: Duration) -> Vec<u32> {
     let ask = |request: String| {
-        let answer = command::run(
-            &mut std::process::Command::new(CONTROL),
-            &request,
-            std::time::Duration::from_secs(10),
-        );
+        let answer = command::run(&mut control(), &request, limit);
         let text = answer.map(|output| output.stdout).unwrap_or_default();
         text.split_whitespace().filter_map(|word| word.parse().ok()).collect::<Vec<u32>>()
     };
-    ask("get_server_list\n".into())
-        .iter()
-        .any(|server| ask(format!("get_client_list {server}\n")).contains(&pid))
+    let servers = ask("get_server_list\n".into());
+    servers.iter().flat_map(|server| ask(format!("get_client_list {server}\n"))).collect()
 }
 
 /// How many clients one GPU takes under a driver.

@@ -262,3 +262,13 @@ fn the_resident_rank_passes_on_signals_once_and_statuses_unchanged() {
     bed.sh("echo 7 | gpurun --mps sh -c 'read status; exit $status'").exits(7);
     bed.sh("gpurun --mps sh -c 'kill -ABRT $$'; exit $?").exits(134);
 }
+
+#[test]
+fn it_outlasts_a_client_whose_script_has_died() {
+    let bed = Bed::new(1).with_mps().with_load();
+    bed.script("rank", "load sleep 6 & echo $CUDA_MPS_PIPE_DIRECTORY >folder; sleep 2; kill $$");
+    bed.sh("gpurun --mps ./rank; echo $?; sleep 1; test -e $(cat folder)/control")
+        .ok()
+        .prints(&["143"]);
+    bed.nothing_runs_within(15);
+}
