@@ -1,6 +1,7 @@
 //! What the host asks of guests that a device cgroup shows other GPUs than its own.
 
 use std::ffi::OsString;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -101,7 +102,10 @@ impl Delegates {
         let mut earlier =
             self.contacts.iter().filter(|(own, c)| own == view && c.role == role).peekable();
         let is_successor = earlier.peek().is_some();
-        if let Some((_, contact)) = earlier.find(|(_, contact)| contact.join(&commission)) {
+        // A container may have a /dev/shm of its own.
+        let joins =
+            |contact: &Contact| Path::new(&contact.place).exists() && contact.join(&commission);
+        if let Some((_, contact)) = earlier.find(|(_, contact)| joins(contact)) {
             return Ok(contact.place.clone());
         }
         let contact: Contact = match self.lines.iter_mut().find(|(own, _)| own == view) {

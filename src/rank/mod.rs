@@ -13,6 +13,7 @@ mod host;
 mod identity;
 mod meeting;
 mod placement;
+mod preside;
 pub mod proof;
 pub mod reservations;
 pub mod resident;
@@ -39,13 +40,11 @@ use crate::check::Record;
 use crate::fault::Fault;
 use crate::node::Node;
 use crate::plan::{MAX_RANKS, Plan, PlanError};
-use crate::sys::IdSet;
 use crate::sys::companion::Companion;
-use crate::sys::process::Process;
 use crate::sys::socket::{Channel, PATIENCE};
-use errand::Delegates;
-use meeting::{Host, Reception, Role};
-use reservations::{Reservation, Reservations};
+use meeting::Role;
+use preside::{Company, preside};
+use reservations::Reservation;
 
 /// A node's plan, for showing.
 pub struct Planned {
@@ -94,7 +93,7 @@ pub fn place(
         + errand::reading_limit(&own) * 2
         + PATIENCE * 6;
     if identity.local_size == 1 {
-        return preside(identity, job, own, None, tell);
+        return preside(identity, job, own, Company::Nobody, tell);
     }
     // A dry run in one rank must not take part in the other ranks' real start.
     let topic = if job.preview { "preview" } else { "plan" };
@@ -102,7 +101,9 @@ pub fn place(
     loop {
         let failure =
             match meeting::join(identity, topic, &own, own.settings.meet_timeout + PATIENCE) {
-                Ok(Role::Host(host)) => return preside(identity, job, own, Some(host), tell),
+                Ok(Role::Host(host)) => {
+                    return preside(identity, job, own, Company::Guests(host), tell);
+                }
                 Ok(Role::Guest(mut guest)) => {
                     let companions = guest
                         .line
@@ -114,11 +115,11 @@ pub fn place(
                         Err(error) => error,
                     }
                 }
-                Ok(Role::Late(line)) => match ask_for_place(line, identity, limit) {
+                Ok(Role::Late(mut line)) => match ask_for_place(&mut line, identity, limit) {
                     Ok(reservation) => {
                         reservation.give_to(&mut own);
                         warn_of_lateness(&own, tell);
-                        break;
+                        return preside(identity, job, own, Company::Server(line), tell);
                     }
                     // The places were those of an earlier command, so a new meeting is due.
                     Err(error) if meeting::host_left(&error) && retries_left > 0 => {
@@ -148,11 +149,11 @@ pub fn place(
             break;
         }
     }
-    preside(identity, job, own, None, tell)
+    preside(identity, job, own, Company::Nobody, tell)
 }
 
 fn ask_for_place(
-    mut line: Channel,
+    line: &mut Channel,
     identity: &Identity,
     limit: Duration,
 ) -> io::Result<Reservation> {
@@ -167,93 +168,4 @@ fn warn_of_lateness(own: &Arrival, tell: &mut dyn FnMut(Notice)) {
         "local rank {} missed the others and {outcome}",
         own.local_rank
     )));
-}
-
-fn preside(
-    identity: &Identity,
-    job: &Job,
-    own: Arrival,
-    mut host: Option<Host>,
-    tell: &mut dyn FnMut(Notice),
-) -> Answer {
-    let mut arrivals = vec![own.clone()];
-    let contacts = own.reservation.iter().flat_map(|kept| kept.companions.clone()).collect();
-    let mut delegates = Delegates { contacts, ..Delegates::default() };
-    let mut absent = Vec::new();
-    if let Some(host) = &mut host {
-        if own.settings.topology.is_none() {
-            // The others are still starting, so this costs the job nothing now.
-            let _ = crate::node::live::read_cores();
-        }
-        let mut views = vec![own.view.clone()];
-        let receive = |guest: &Arrival| {
-            let errands = own.settings.topology.is_none() && !views.contains(&guest.view);
-            views.extend(errands.then(|| guest.view.clone()));
-            Reception { errands, hurry: guest.fault.is_some() }
-        };
-        let limit = if own.fault.is_some() { meeting::HURRY } else { own.settings.meet_timeout };
-        match host.gather(identity, identity.local_size, limit, receive) {
-            Ok(guests) => arrivals.extend(guests.into_values().map(|guest| {
-                delegates.lines.extend(guest.line.map(|line| (guest.message.view.clone(), line)));
-                guest.message
-            })),
-            Err(error) => {
-                arrivals[0].fault =
-                    Some(Fault::failed(format!("the node's ranks could not meet: {error}")))
-            }
-        }
-        arrivals.sort_by_key(|arrival| arrival.local_rank);
-        if arrivals.iter().all(|arrival| arrival.fault.is_none()) {
-            let came: IdSet = arrivals.iter().map(|arrival| arrival.local_rank).collect();
-            absent.extend((0..identity.local_size).filter(|&rank| !came.contains(rank as u32)));
-            warn_of_absent(&own, &absent, tell);
-        }
-    }
-
-    let placeholders = absent::placeholders(identity, job, &own, &arrivals, &absent);
-    let outcome = host::decide(&own, &arrivals, placeholders, job, &mut delegates, tell);
-    delegates.lines.clear();
-    if let (Ok(placements), Some(listener)) =
-        (&outcome, host.as_mut().and_then(|host| host.late.take()))
-        && !job.preview
-    {
-        let launcher = identity.launcher_pid.unwrap_or(std::os::unix::process::parent_id());
-        let reservations = Reservations {
-            placements: absent.iter().map(|&rank| (rank, placements.get(&rank).cloned())).collect(),
-            companions: delegates.contacts,
-            settings: own.settings.clone(),
-            present: arrivals.iter().map(|arrival| arrival.process).collect(),
-            launcher: Process::read(launcher).map(|process| process.id),
-        };
-        if let Err(cause) = reservations.offer(listener, own.in_program) {
-            tell(Notice::Warning(&format!("no place can be kept for late ranks: {cause}")));
-        }
-    }
-    if let Err(fault) = &outcome {
-        tell(Notice::Failed(fault));
-    }
-    let answer = |rank: usize| {
-        outcome.as_ref().map(|placements| placements[&rank].clone()).map_err(Fault::clone)
-    };
-    if let Some(host) = host {
-        host.answer(answer);
-    }
-    if let Some(fault) = outcome
-        .as_ref()
-        .err()
-        .filter(|_| identity.may_exceed(arrivals.len()) && !own.in_program && !job.preview)
-    {
-        end_job(identity, job.launched, fault.kind as u8);
-    }
-    answer(own.local_rank).map(|placement| (placement, delegates.companions))
-}
-
-fn warn_of_absent(own: &Arrival, absent: &[usize], tell: &mut dyn FnMut(Notice)) {
-    if !absent.is_empty() {
-        let (absent, limit) = (IdSet::from_iter(absent.iter().copied()), own.settings.meet_timeout);
-        let cure = "start every rank through gpurun, or raise --meet-timeout";
-        tell(Notice::Warning(&format!(
-            "local rank {absent} did not arrive in {limit:?}, and the others go on; {cure}"
-        )));
-    }
 }

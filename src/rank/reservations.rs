@@ -17,7 +17,7 @@ use crate::plan::{Bind, Neighbours, Policy, Rank, plan};
 use crate::sys::companion::{self, Contact};
 use crate::sys::process::ProcessId;
 use crate::sys::signals::Signals;
-use crate::sys::socket::{Listener, PATIENCE};
+use crate::sys::socket::{Channel, Listener, PATIENCE};
 use crate::sys::{command, reason};
 
 /// The server's role.
@@ -36,6 +36,8 @@ pub struct Reservation {
     pub companions: Vec<(String, Contact)>,
     /// The options that the plan was made with.
     pub settings: Settings,
+    /// The PID namespace in which the companions look for ranks.
+    pub namespace: u64,
 }
 
 /// All that the server knows.
@@ -45,6 +47,7 @@ pub struct Reservations {
     pub placements: BTreeMap<usize, Option<Placement>>,
     pub companions: Vec<(String, Contact)>,
     pub settings: Settings,
+    pub namespace: u64,
     /// The ranks that came in time.
     pub present: Vec<ProcessId>,
     /// The process that started the ranks. None can come after its end.
@@ -74,6 +77,19 @@ impl Reservations {
         companion::start_orphan(companion::own_command(RESERVATIONS).stdin(input).stdout(listener))
     }
 
+    /// The rank may have to start companions anew. The next waits for that, and then joins them.
+    fn hand_out(&mut self, placement: Option<Placement>, mut line: Channel) -> io::Result<()> {
+        let (companions, settings) = (self.companions.clone(), self.settings.clone());
+        line.send(
+            &Reservation { placement, companions, settings, namespace: self.namespace },
+            PATIENCE,
+        )?;
+        if !self.companions.is_empty() {
+            self.companions = line.receive(self.settings.driver_timeout() * 2 + PATIENCE)?;
+        }
+        Ok(())
+    }
+
     fn serve(mut self, listener: Listener) -> io::Result<()> {
         let mut last_running = Instant::now();
         while !self.placements.is_empty() {
@@ -85,8 +101,7 @@ impl Reservations {
                     drop(listener);
                     break;
                 };
-                let (companions, settings) = (self.companions.clone(), self.settings.clone());
-                let _ = line.send(&Reservation { placement, companions, settings }, PATIENCE);
+                let _ = self.hand_out(placement, line);
             }
             if companion::any_alive(&mut self.present) {
                 last_running = Instant::now();
@@ -112,9 +127,17 @@ pub fn serve() -> io::Result<()> {
 
 impl Reservation {
     /// Gives it to a rank, unless that has come with other options than the plan was made for.
-    pub fn give_to(self, arrival: &mut Arrival) {
+    pub fn give_to(mut self, arrival: &mut Arrival) {
         if self.settings.disagreement(&arrival.settings).is_some() {
             return;
+        }
+        if self.namespace != arrival.namespace && !self.companions.is_empty() {
+            self.companions.clear();
+            arrival.warnings.push(
+                "this late rank is in a PID namespace of its own, so it cannot share the job's MPS \
+                 daemon or sampler; put gpurun before the container command"
+                    .into(),
+            );
         }
         if self.uses_mps() && arrival.settings.mps == MpsChoice::Auto {
             arrival.settings.mps = MpsChoice::On;

@@ -138,3 +138,30 @@ fn the_same_under_srun() {
         assert_eq!(cluster.bed.read_json("out/report.json")["complete"], true);
     }
 }
+
+#[test]
+fn late_ranks_share_one_new_daemon_if_the_first_has_ended() {
+    let bed = Bed::new(1).with_mps();
+    let all_run = "until [ $GPURUN_RANK = 0 -o $(ls running? | wc -l) = 4 ]; do sleep 0.05; done";
+    write_rank(&bed, "1|2|3", "--mps", &format!("touch running$GPURUN_RANK; {all_run}"), false);
+    bed.sh("sed -i 's/\\[ -e started \\]/grep -qs mps-quit machine.log/' rank").ok();
+    run(&bed, "mpiexec.mpich", 4);
+    assert_eq!(bed.logged("mps-daemon"), 2);
+}
+
+#[test]
+fn a_late_rank_that_cannot_reach_the_daemon_gets_one_that_lasts() {
+    require!(root(), "root");
+    for container in ["unshare -fp --mount-proc", "unshare -m ./private-shm"] {
+        let bed = Bed::new(1).with_mps();
+        bed.script("private-shm", "mount -t tmpfs none /dev/shm; exec \"$@\"");
+        let show =
+            format!("[ $GPURUN_RANK = 0 ] || {{ touch done1; sleep 2; }}; {}", device_program());
+        write_rank(&bed, "1", "--mps", &show, true);
+        bed.sh(&format!(
+            "sed -i 's|;; esac|; IN=\"{container}\";; esac|; s|exec gpurun|exec $IN gpurun|' rank"
+        ))
+        .ok();
+        assert_eq!(run(&bed, "mpiexec.mpich", 2).column(3), ["1", "1"], "{container}");
+    }
+}
