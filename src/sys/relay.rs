@@ -4,8 +4,9 @@
 //! such a signal already. Linux does not tell the receiver whether a signal was for it alone. So
 //! gpurun keeps a witness in its group, an idle process, and asks whether that got the signal too.
 
+use std::ffi::CString;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -58,6 +59,7 @@ impl Drop for Witness {
 
 /// The witness's work: say who sent the signal that it is asked about, until its parent has gone.
 pub fn witness() -> io::Result<()> {
+    let _ = rustix::thread::set_name(&CString::new(WITNESS)?);
     let mut channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
     loop {
         match channel.receive::<c_int>(Duration::from_secs(3600)) {
@@ -131,10 +133,13 @@ impl Relay {
         reach
     }
 
-    /// Suspends this process once a signal has suspended a child, since the shell watches only us.
+    /// Suspends this process with its children, since the shell watches only us. Without a signal
+    /// to us that happens only in a terminal, since whoever stopped a child may continue it alone.
     pub fn stop_with(&mut self, children: &[u32]) {
         if let Some(number) = self.stop.take_if(|_| children.iter().any(|&pid| is_stopped(pid))) {
             signals::submit_to(number);
+        } else if children.iter().all(|&pid| is_stopped(pid)) && is_in_foreground() {
+            signals::submit_to(libc::SIGTSTP);
         }
     }
 
@@ -144,10 +149,12 @@ impl Relay {
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
             }
-            self.stop_with(&[child.id()]);
-            if let Some(signal) = signals.next(Duration::from_secs(1)) {
+            // A SIGCONT that has woken us must reach the child before we look at it again.
+            let first = signals.next(Duration::from_secs(1));
+            for signal in first.into_iter().chain(std::iter::from_fn(|| signals.pending())) {
                 self.pass_on(signal, &[child.id()]);
             }
+            self.stop_with(&[child.id()]);
         }
     }
 }
@@ -155,4 +162,10 @@ impl Relay {
 fn is_stopped(child: u32) -> bool {
     let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
     to_pid(child).is_some_and(|pid| matches!(waitid(WaitId::Pid(pid), options), Ok(Some(_))))
+}
+
+fn is_in_foreground() -> bool {
+    // SAFETY: neither call takes a pointer.
+    std::fs::File::open("/dev/tty")
+        .is_ok_and(|terminal| unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) == libc::getpgrp() })
 }

@@ -169,3 +169,30 @@ fn tune_survives_a_hangup_under_nohup() {
     assert_eq!(job.wait().unwrap().code(), Some(0));
     assert_eq!(bed.read_json("gpurun-tune/results.json")["complete"], true);
 }
+
+#[test]
+fn ctrl_c_ends_a_shells_loop() {
+    let bed = Bed::new(1).with_mps();
+    for mode in MODES {
+        bed.script(
+            "loop",
+            &format!("for i in 1 2; do {mode} sh -c 'touch ready; sleep 5'; touch end; done"),
+        );
+        let mut job = start_job(&bed, "./loop");
+        bed.sh(&format!("kill -INT -- -{}", job.id())).ok();
+        job.wait().unwrap();
+        assert!(!bed.path("end").exists(), "{mode}");
+    }
+}
+
+#[test]
+fn a_program_that_suspends_itself_gives_the_terminal_back() {
+    let bed = Bed::new(1).with_mps();
+    for mode in MODES {
+        bed.script(
+            "typed",
+            &format!("set -m; {mode} sh -c 'kill -TSTP $$; exit 7'; echo A$?; fg; echo B$?"),
+        );
+        bed.sh("timeout 30 script -qec ./typed /dev/null").prints(&["A148", "B7"]);
+    }
+}

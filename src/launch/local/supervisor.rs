@@ -65,6 +65,11 @@ impl Supervisor {
             self.cue.take_if(|cue| !cue.signal.is_fatal() && cue.time.elapsed() > SAVING_TIME);
             if self.ranks.is_empty() {
                 self.clear_up();
+                // A shell leaves its loop on Ctrl-C only if the command has died of that.
+                let is_interrupt = |cue: Cue| cue.signal.number == libc::SIGINT;
+                if self.cue.is_some_and(is_interrupt) && self.status == 128 + libc::SIGINT as u8 {
+                    signals::submit_to(libc::SIGINT);
+                }
                 return self.status;
             }
             match self.cue {
