@@ -3,7 +3,7 @@
 use clap::{Arg, Command};
 
 /// Options of Slurm's commands and of mpirun, without their dashes, and what to do here instead.
-const FOREIGN: [(&str, &str); 14] = [
+const FOREIGN: [(&str, &str); 15] = [
     ("gpus G", "give it to sbatch or srun; gpurun has --gpu-ids and --gpus-per-rank"),
     (
         "gres gpus-per-node",
@@ -16,11 +16,15 @@ const FOREIGN: [(&str, &str); 14] = [
     ("wait", "gpurun has --wait-for-gpu"),
     ("cpus-per-task cpus-per-proc cpus-per-rank", "gpurun has -c, which counts physical cores"),
     ("x env genv export", "gpurun has --set NAME=VALUE"),
-    ("ppn perhost npernode tasks-per-node", "gpurun has --ntasks-per-node"),
+    (
+        "ppn perhost npernode tasks-per-node nproc-per-node nproc_per_node",
+        "gpurun has --ntasks-per-node",
+    ),
     (
         "map-by bind-to rank-by cpu-bind distribution",
         "gpurun places the ranks itself; -c, --ntasks-per-node and --bind steer it",
     ),
+    ("report-bindings display-map", "gpurun has -v"),
     ("mem-bind", "gpurun has --membind"),
     (
         "oversubscribe overcommit allow-run-as-root",
@@ -28,7 +32,7 @@ const FOREIGN: [(&str, &str); 14] = [
     ),
     (
         "H host hosts hostfile machinefile f w nodelist mca prtemca l label tag-output prepend-rank \
-         exclusive p partition A account t time",
+         exclusive p partition A account t time u unbuffered o e pty chdir wdir configfile",
         "pass each of its words on with --launcher-arg, or give it to sbatch",
     ),
 ];
@@ -55,8 +59,32 @@ pub fn unknown_option(word: &str, definition: &Command) -> String {
     let option = word.split('=').next().unwrap_or(word);
     let name = option.trim_start_matches('-');
     match (advice(name), nearest(name, definition)) {
-        (Some(advice), _) => format!("{option} is an option of Slurm or mpirun; {advice}"),
+        (Some(advice), _) => {
+            format!("{option} is an option of Slurm or another launcher; {advice}")
+        }
         (None, Some(long)) => format!("unknown option {option}; did you mean --{long}?"),
-        (None, None) => format!("unknown option {option}; see gpurun --help"),
+        (None, None) => match definition.get_name() {
+            "gpurun" => format!("unknown option {option}; see gpurun --help"),
+            command => {
+                format!("gpurun {command} has no option {option}; see gpurun {command} --help")
+            }
+        },
     }
+}
+
+/// The message for `--mpi` with one of srun's values.
+pub fn sruns_mpi(value: &str) -> Option<String> {
+    let is_plugin = value.starts_with("pmi") || value == "cray_shasta";
+    is_plugin.then(|| {
+        format!(
+            "--mpi={value} is srun's, and gpurun chooses that itself; to insist, write \
+             --launcher-arg=--mpi={value}. Here --mpi names the library, such as openmpi or mpich"
+        )
+    })
+}
+
+/// The command that a program's name is a slip of the fingers for.
+pub fn nearest_command<'a>(name: &str, definition: &'a Command) -> Option<&'a str> {
+    let mut commands = definition.get_subcommands().map(Command::get_name);
+    commands.find(|command| strsim::damerau_levenshtein(name, command) == 1)
 }

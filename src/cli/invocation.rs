@@ -7,8 +7,8 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
 
 use super::args::{Cli, RunOptions, Subcommand, Tool, run_definition};
-use super::config;
 use super::split::{Given, HELP, Split};
+use super::{config, foreign};
 use crate::fault::{Fault, FaultKind, one_line};
 use crate::launch::argv;
 use crate::plan::GpusPerRank;
@@ -39,6 +39,15 @@ pub struct Run {
 }
 
 impl Run {
+    /// The mistake, if this is no run at all: it has no program, or a misspelt command in its place.
+    pub fn non_run(&self, fault: &Fault) -> Option<Fault> {
+        let Some(name) = self.command.first() else { return Some(fault.clone()) };
+        let definition = Cli::command();
+        let meant = foreign::nearest_command(name.to_str()?, &definition)?;
+        let message = format!("{fault}; did you mean gpurun {meant}?");
+        (fault.kind == FaultKind::NotFound).then(|| Fault::new(fault.kind, message))
+    }
+
     /// The program's file. Only `gpurun check` may have none.
     pub fn program(&self) -> Result<Option<PathBuf>, Fault> {
         if self.checks_only && self.command.is_empty() {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use clap::Arg;
 
+use crate::programs::Language;
 use crate::sys::command::{self, quote};
 use crate::units::parse_time;
 
@@ -39,17 +40,16 @@ pub fn classify(
     if !is_valid {
         Next::Program
     } else if command::find(word).is_none() {
-        // A program that is misspelt or not executable must not become a report's folder.
-        if !is_folder || (!Path::new(word).is_file() && job_follows()) {
+        // A program that is missing or not executable must not become a report's folder.
+        if !is_folder || (!is_unlikely_folder(word.as_ref()) && job_follows()) {
             Next::Value
         } else {
             Next::Program
         }
+    } else if NEVER_WRAPPERS.contains(&text) && rest.first().is_some_and(|next| next == "--") {
+        Next::Value
     } else if NEVER_WRAPPERS.contains(&text) && !rest.is_empty() && job_follows() {
-        Next::Ambiguous(format!(
-            "{text} is also a program; write {}, or put -- before the program",
-            equals_form()
-        ))
+        Next::Ambiguous(format!("{text} is also a program; for the value, write {}", equals_form()))
     } else if !is_folder && !rest.is_empty() {
         Next::Doubtful(format!(
             "{text} is run as the program; if it is the option's value, write {}",
@@ -58,4 +58,13 @@ pub fn classify(
     } else {
         Next::Program
     }
+}
+
+fn is_unlikely_folder(word: &Path) -> bool {
+    let text = word.to_string_lossy();
+    word.is_file()
+        || word.parent().is_some_and(|folder| folder.ends_with("bin"))
+        || Language::of_interpreter(word).or(Language::of_file_name(word)).is_some()
+        || text.contains('=')
+        || ["on", "off"].contains(&&*text)
 }

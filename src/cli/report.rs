@@ -11,11 +11,12 @@ use crate::sample;
 use crate::sys::command::quote;
 use crate::sys::companion::Companion;
 use crate::sys::signals::Signals;
-use crate::sys::{reason, replace_file};
+use crate::sys::{expand_home, reason, replace_file};
 use crate::units::counted;
 
 pub fn run(common: &Common, words: &[OsString]) -> Result<u8, Fault> {
-    let mut paths: Vec<PathBuf> = words.iter().map(PathBuf::from).collect();
+    let mut paths: Vec<PathBuf> =
+        words.iter().map(|word| expand_home(word.clone()).into()).collect();
     if paths.is_empty() {
         paths = sample::default_folders();
     }

@@ -107,6 +107,10 @@ impl Split {
         }
         for (arg, value) in named {
             let name = arg.get_long().unwrap_or_default().to_owned();
+            if name == "mpi" {
+                let advice = value.as_ref().and_then(|value| foreign::sruns_mpi(value.to_str()?));
+                self.mistake = self.mistake.take().or(advice.map(Fault::usage));
+            }
             let is_path = PATHS.contains(&name.as_str());
             let value = value.map(|value| if is_path { expand_home(value) } else { value });
             let given = Given { name, value };

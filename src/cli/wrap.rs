@@ -69,6 +69,10 @@ impl Rank<'_> {
     fn start(&self) -> Result<u8, Stop> {
         let (identity, run) = (self.identity, self.run);
         let (settings, program) = (&run.options.settings, run.program());
+        if let Some(mistake) = program.as_ref().err().and_then(|fault| run.non_run(fault)) {
+            self.speaker.tell(Notice::Failed(&mistake));
+            return Err(Stop(mistake.kind));
+        }
         let environment = Environment {
             command: match &program {
                 Ok(Some(program)) => Mentions::of(program, &run.command),

@@ -18,7 +18,7 @@ pub fn locate(command: &[OsString]) -> Result<PathBuf, Fault> {
     let path = command::find(name).ok_or_else(|| {
         let (here, has_folder) = (Path::new(name), name.as_bytes().contains(&b'/'));
         match () {
-            () if is_assignment(name) && !here.exists() => Fault::new(
+            () if is_assignment(name) && !here.is_file() => Fault::new(
                 FaultKind::NotFound,
                 format!("{shown} is not a program; to set a variable, write --set {shown}"),
             ),

@@ -73,6 +73,8 @@ fn only_a_run_or_a_check_ends_the_job() {
         "plan --mem 4G",
         "doctor --cuda x",
         "--verison",
+        "stauts",
+        "",
         "--dry-run --bogus true",
         "--dry-run --meet-timeout 0.1 ./absent",
     ];

@@ -28,6 +28,7 @@ fn an_optional_value_may_follow_a_space_where_it_cannot_be_the_program() {
         ("--report out -n 2 --mpi none", "out"),
         ("--report report", "report"),
         ("--report runs/1 --", "runs/1"),
+        ("--report test --", "test"),
         ("--report env", "gpurun-report"),
         ("--report=~/x", "home/x"),
         ("--report '~/y'", "home/y"),
@@ -35,6 +36,7 @@ fn an_optional_value_may_follow_a_space_where_it_cannot_be_the_program() {
         bed.sh(&format!("gpurun -q {options} true && rm {folder}/report.html")).ok();
     }
     assert!(!bed.path("~").exists());
+    bed.sh("gpurun report '~/x'").ok();
 }
 
 #[test]
@@ -45,6 +47,9 @@ fn where_it_could_be_the_program_the_equals_form_is_named() {
     bed.sh("gpurun --report test echo").refuses(2, &["--report=test"]);
     bed.sh("gpurun --mps maybe echo").refuses(127, &["maybe", "--mps=VALUE"]);
     bed.sh("gpurun --report ./solvr -i input").refuses(127, &["./solvr", "--report=VALUE"]);
+    for missing in ["python9", "venv/bin/tool", "A=1", "off"] {
+        bed.sh(&format!("gpurun --report {missing} echo")).refuses(127, &[missing]);
+    }
     bed.sh("touch solver; gpurun --report ./solver echo").refuses(126, &["chmod"]);
     bed.script("bin/auto", "echo mine");
     bed.sh("gpurun --mps auto echo").ok().says(&["--mps=auto"]).prints(&["mine"]);
@@ -89,7 +94,7 @@ fn other_launchers_options_get_gpuruns_way_and_nothing_far_fetched() {
         ("--map-by socket", "-c, --ntasks-per-node and --bind"),
         ("--gres=gpu:2", "sbatch"),
         ("-hostfile hosts", "--launcher-arg"),
-        ("--mpi=pmix", "openmpi"),
+        ("--mpi=pmix", "--launcher-arg=--mpi=pmix"),
         ("-check", "did you mean --check?"),
         ("--gpu_mem 1G", "did you mean --gpu-mem?"),
         ("--dry", "did you mean --dry-run?"),
