@@ -88,7 +88,7 @@ fn mig_slices_are_devices_with_memory_of_their_own() {
         (&json!(9000), &json!(10000))
     );
     assert_eq!(
-        bed.sh(&format!("gpurun -n 2 {}", device_program())).silent().column(1),
+        bed.sh(&format!("gpurun -n 2 --mpi none {}", device_program())).silent().column(1),
         bare_uuids(&[8, 9])
     );
     for mask in [uuid(8).replace("GPU", "MIG"), format!("MIG-{}/1/0", uuid(0))] {
@@ -183,7 +183,10 @@ fn a_lost_gpu_is_left_out_and_the_rest_are_named_by_uuid() {
 fn cuda_lists_the_gpus_where_nvml_is_beyond_repair() {
     let mut bed = Bed::new(2);
     bed.change(|machine| machine.errors = [("nvmlInit_v2".into(), 999)].into());
-    let ran = bed.sh(&format!("gpurun -n 2 {}", device_program())).ok().says(&["listed by CUDA"]);
+    let ran = bed
+        .sh(&format!("gpurun -n 2 --mpi none {}", device_program()))
+        .ok()
+        .says(&["listed by CUDA"]);
     assert_eq!(ran.column(1), bare_uuids(&[0, 1]));
 }
 

@@ -219,7 +219,7 @@ fn each_slurm_node_repairs_itself() {
     cluster.bed.change_on("n1", |machine| machine.module = NEWER.into());
     cluster.on("n2", &format!("mount -t tmpfs none /sys/module; mkdir /sys/module/nvidia; echo {DRIVER} >/sys/module/nvidia/version")).ok();
     let ran = cluster.sh(&format!(
-        "salloc -Q -N2 --ntasks-per-node=2 --gres=gpu:2 gpurun -n 4 {}",
+        "salloc -Q -N2 --ntasks-per-node=2 --gres=gpu:2 gpurun -n 4 --mpi none {}",
         device_program()
     ));
     assert_eq!(ran.ok().says(&["n2: ", "using"]).tally(1), [1; 4]);
