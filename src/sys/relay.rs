@@ -8,13 +8,14 @@ use std::ffi::CString;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, ExitStatus};
 use std::time::Duration;
 
 use libc::c_int;
 use rustix::process::{WaitId, WaitIdOptions, getpgid, getpgrp, waitid};
 
 use super::command;
+use super::companion::own_command;
 use super::process::to_pid;
 use super::signals::{self, Received, Signals};
 use super::socket::Channel;
@@ -35,9 +36,7 @@ impl Witness {
     /// It inherits our signal mask, so it holds every signal from its first moment.
     fn start() -> io::Result<Witness> {
         let (channel, far_end) = Channel::pair()?;
-        let mut command = Command::new(super::OWN_EXECUTABLE);
-        command.arg0(WITNESS).arg(format!("--internal={WITNESS}"));
-        let process = command.stdin(far_end).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let process = own_command(WITNESS).arg0(WITNESS).stdin(far_end).spawn()?;
         Ok(Witness { process, channel })
     }
 
