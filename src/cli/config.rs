@@ -10,7 +10,7 @@ use toml::{Spanned, Value};
 
 use super::args::check_run_options;
 use super::foreign;
-use super::split::Split;
+use super::split::{Split, long_option};
 use crate::fault::Fault;
 use crate::launch::COUNTS;
 use crate::node::file::{ParseError, read_text};
@@ -104,7 +104,7 @@ pub fn to_toml<'a>(options: impl Iterator<Item = (&'a str, Option<&'a str>)>) ->
 }
 
 fn option<'a>(definition: &'a Command, key: &str) -> Option<&'a Arg> {
-    definition.get_arguments().find(|arg| arg.get_long() == Some(key) && key != "config")
+    long_option(definition, key).filter(|_| key != "config")
 }
 
 fn read(

@@ -56,7 +56,7 @@ fn is_option(word: &OsStr) -> bool {
     word.len() > 1 && word.as_bytes()[0] == b'-'
 }
 
-fn long_option<'a>(definition: &'a Command, name: &str) -> Option<&'a Arg> {
+pub fn long_option<'a>(definition: &'a Command, name: &str) -> Option<&'a Arg> {
     definition.get_arguments().find(|arg| arg.get_long() == Some(name))
 }
 
