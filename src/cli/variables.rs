@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use crate::sys::command::Variable;
+use crate::sys::command::{Variable, is_variable_name};
 
 const OPENING: &[u8] = b"{gpurun:";
 
@@ -20,14 +20,9 @@ impl Assignment {
     }
 }
 
-fn is_name(text: &[u8]) -> bool {
-    text.first().is_some_and(|first| !first.is_ascii_digit())
-        && text.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
-}
-
 /// Reads the name of a variable.
 pub fn parse_name(text: &str) -> Result<String, &'static str> {
-    if is_name(text.as_bytes()) {
+    if is_variable_name(text.as_bytes()) {
         Ok(text.into())
     } else {
         Err("give one variable's name, like GMX_GPU_ID")
@@ -40,7 +35,7 @@ impl std::str::FromStr for Assignment {
     fn from_str(text: &str) -> Result<Assignment, Self::Err> {
         match text.split_once('=') {
             Some(("device", _)) => Err("{gpurun:device} is the rank's GPU; choose another name"),
-            Some((name, value)) if is_name(name.as_bytes()) && !value.contains('\0') => {
+            Some((name, value)) if is_variable_name(name.as_bytes()) && !value.contains('\0') => {
                 Ok(Assignment { name: name.into(), value: value.into() })
             }
             _ => Err("give a variable's name, = and its value, like BATCH=32"),
@@ -56,7 +51,7 @@ fn placeholder(text: &[u8]) -> Option<(&str, usize)> {
         .next()?
         .strip_suffix(b"}")?;
     Some((
-        std::str::from_utf8(name).ok().filter(|_| is_name(name))?,
+        std::str::from_utf8(name).ok().filter(|_| is_variable_name(name))?,
         OPENING.len() + name.len() + 1,
     ))
 }

@@ -62,8 +62,8 @@ pub fn locate(command: &[OsString]) -> Result<PathBuf, Fault> {
 }
 
 fn is_assignment(word: &OsStr) -> bool {
-    let is_name = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    word.to_string_lossy().split_once('=').is_some_and(|(name, _)| is_name(name))
+    let text = word.to_string_lossy();
+    text.split_once('=').is_some_and(|(name, _)| command::is_variable_name(name.as_bytes()))
 }
 
 fn interpreter(script: &Path) -> Option<PathBuf> {

@@ -89,6 +89,12 @@ pub struct Output {
 /// A variable to set, or with `None` to remove.
 pub type Variable = (String, Option<OsString>);
 
+/// Whether a shell would take this for a variable's name.
+pub fn is_variable_name(text: &[u8]) -> bool {
+    text.first().is_some_and(|first| !first.is_ascii_digit())
+        && text.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_')
+}
+
 /// Changes a command's environment.
 pub fn set_variables(command: &mut Command, variables: &[Variable]) {
     for (name, value) in variables {
