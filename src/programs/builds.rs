@@ -2,18 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Mentions;
 use super::table::Build;
 use crate::sys::elf::Linking;
 use crate::sys::{file_name, list_dir};
 
 impl Build {
-    /// Whether the command is shown to run such a build. What cannot be read is taken not to be one.
-    pub fn is_in(self, command: &Mentions) -> bool {
-        command.executables().any(|program| match self {
-            Build::GromacsWithoutCuda => is_gromacs_without_cuda(&program),
-            Build::GccWithoutOffload => is_gcc_without_offload(&program),
-        })
+    /// Whether an executable is shown to be such a build. What cannot be read is taken not to be one.
+    pub fn describes(self, program: &Path) -> bool {
+        match self {
+            Build::GromacsWithoutCuda => is_gromacs_without_cuda(program),
+            Build::GccWithoutOffload => is_gcc_without_offload(program),
+        }
     }
 }
 
@@ -32,10 +31,6 @@ fn is_gcc_without_offload(program: &Path) -> bool {
 }
 
 fn is_gromacs_without_cuda(program: &Path) -> bool {
-    let name = file_name(program);
-    if !name.starts_with("gmx") && !name.starts_with("mdrun") {
-        return false;
-    }
     let mut files = match Linking::read(program) {
         Some(linking) => linking.libraries(program).into_iter().filter_map(|l| l.path).collect(),
         None => installed_with(program),

@@ -17,7 +17,7 @@ pub use script::Language;
 use crate::driver::Ordinal;
 use crate::sys::command::Variable;
 use crate::sys::file_name;
-use table::{Build, DeviceVariable, Devices, Form, PROGRAMS, Program, Threads};
+use table::{Build, Devices, Form, PROGRAMS, Program, Threads};
 
 /// Who decides how many threads a program runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,10 +63,20 @@ impl Devices {
     }
 }
 
+impl Program {
+    fn may_be_called(&self, name: &str) -> bool {
+        self.names.is_empty() || self.names.iter().any(|start| name.starts_with(start))
+    }
+}
+
 impl Mentions {
     fn holds(&self, program: &Program) -> bool {
-        let is_its_name = |name: &str| program.names.iter().any(|start| name.starts_with(start));
-        program.names.is_empty() || self.names().any(is_its_name)
+        program.names.is_empty() || self.names().any(|name| program.may_be_called(name))
+    }
+
+    fn runs_build(&self, program: &Program, build: Build) -> bool {
+        self.executables()
+            .any(|path| program.may_be_called(&file_name(&path)) && build.describes(&path))
     }
 
     fn programs(&self) -> impl Iterator<Item = &'static Program> {
@@ -129,7 +139,7 @@ impl Mentions {
             let mut options = program.device_options.iter();
             let chooses = self.holds(program) && options.any(|(option, _)| self.has(option));
             if let Some(variable) = &program.variable {
-                let value = if chooses { None } else { self.value(variable, devices, visible) };
+                let value = if chooses { None } else { self.value(program, devices, visible) };
                 variables.push((variable.name.into(), value.map(Into::into)));
             }
             variables.extend(program.conflicting.iter().map(|&name| (name.into(), None)));
@@ -137,13 +147,8 @@ impl Mentions {
         variables
     }
 
-    fn value(
-        &self,
-        variable: &DeviceVariable,
-        devices: &[Ordinal],
-        visible: usize,
-    ) -> Option<String> {
-        let first = devices.first()?;
+    fn value(&self, program: &Program, devices: &[Ordinal], visible: usize) -> Option<String> {
+        let (variable, first) = (program.variable.as_ref()?, devices.first()?);
         let list = devices.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let value = match variable.form {
             Form::First => first.to_string(),
@@ -155,7 +160,7 @@ impl Mentions {
         };
         let is_harmful = match variable.harms {
             Some(Build::GccWithoutOffload) if first.0 == 0 => false,
-            Some(build) => build.is_in(self),
+            Some(build) => self.runs_build(program, build),
             None => false,
         };
         (!is_harmful).then_some(value)
