@@ -121,6 +121,10 @@ impl Relay {
     /// Passes a signal on to the children that have not had it.
     pub fn pass_on(&mut self, signal: Received, children: &[u32]) -> Reach {
         let reach = self.reach(signal);
+        // The later signal has made the kernel discard the witness's copy, so its answer is void.
+        if signal.is_undone() {
+            return reach;
+        }
         for &child in children.iter().filter(|&&child| !reach.includes(child)) {
             signal.repeat_to(child);
         }

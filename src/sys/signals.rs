@@ -49,6 +49,14 @@ impl Received {
         STOPS.contains(&self.number)
     }
 
+    /// Whether a held signal that undoes it has arrived since: SIGCONT after a stop, or the reverse.
+    pub fn is_undone(self) -> bool {
+        match self.number {
+            SIGCONT => STOPS.into_iter().any(is_pending),
+            _ => self.is_stop() && is_pending(SIGCONT),
+        }
+    }
+
     /// Sends the same signal to a process.
     pub fn repeat_to(self, pid: u32) {
         match self.value {
@@ -75,6 +83,12 @@ fn set_of(numbers: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
         }
         set.assume_init()
     }
+}
+
+fn is_pending(number: c_int) -> bool {
+    let mut pending = set_of([]);
+    // SAFETY: the first call writes one set, and the second reads it.
+    unsafe { libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, number) == 1 }
 }
 
 fn change_mask(how: c_int, set: &libc::sigset_t) {

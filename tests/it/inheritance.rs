@@ -5,6 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 
 use gpurun::sys::process::Process;
+use gpurun::sys::relay::WITNESS;
 
 use crate::support::*;
 
@@ -115,6 +116,43 @@ fn every_signal_arrives_once_whether_sent_to_the_process_or_its_group() {
         expect(libc::SIGRTMAX(), 42);
         bed.write("end", "");
         assert_eq!(job.wait().unwrap().code(), Some(7), "{mode}");
+        assert_eq!(bed.read("got"), expected, "{mode}");
+    }
+}
+
+fn is_pending(pid: u32, number: i32) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let mask = status.lines().find_map(|line| line.strip_prefix("ShdPnd:")).unwrap();
+    u64::from_str_radix(mask.trim(), 16).unwrap() & (1 << (number - 1)) != 0
+}
+
+/// A SIGCONT discards a stop signal that is pending, also the witness's copy.
+#[test]
+fn a_job_that_is_continued_at_once_is_not_stopped_again() {
+    let bed = Bed::new(1).with_mps();
+    let program = compiled("signals.c", "signals", &["cc", "-Wall", "-Werror"]);
+    for mode in ["gpurun --mps", "gpurun -n 1 --mpi none"] {
+        let mut job = start_job(&bed, &format!("{mode} {program}"));
+        let pid = job.id();
+        let witness = || Process::all().find(|child| child.parent == pid && child.name == WITNESS);
+        eventually("the witness runs", 20, || witness().is_some());
+        // SAFETY: kill takes no pointers.
+        let kill = |target: i32, number: i32| unsafe { libc::kill(target, number) };
+
+        // A stopped witness keeps gpurun waiting for its answer until the SIGCONT.
+        kill(witness().unwrap().id.pid as i32, libc::SIGSTOP);
+        kill(-(pid as i32), libc::SIGTSTP);
+        eventually("gpurun and the program have taken the SIGTSTP", 20, || {
+            !is_pending(pid, libc::SIGTSTP) && !bed.read("got").is_empty()
+        });
+        kill(-(pid as i32), libc::SIGCONT);
+        kill(pid as i32, libc::SIGRTMAX());
+
+        let last = format!("{} 0\n", libc::SIGRTMAX());
+        eventually("the last signal has arrived", 20, || bed.read("got").ends_with(&last));
+        bed.write("end", "");
+        assert_eq!(job.wait().unwrap().code(), Some(7), "{mode}");
+        let expected = format!("{} 0\n{} 0\n{last}", libc::SIGTSTP, libc::SIGCONT);
         assert_eq!(bed.read("got"), expected, "{mode}");
     }
 }
