@@ -10,8 +10,9 @@ use nvml_wrapper::enum_wrappers::device::{Clock, PcieUtilCounter};
 use nvml_wrapper::error::NvmlError;
 
 use super::family::{Family, Kin};
+use super::pace::Pace;
 use super::series::Span;
-use super::{GpuRecord, GpuUser, Owner, Pace, RankRecord, Recording, TICK};
+use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording, TICK};
 use crate::driver::GpuIndex;
 use crate::driver::nvml::{self, Nvml};
 use crate::sys::process::{self, Process, ProcessId};

@@ -5,6 +5,7 @@
 
 mod family;
 mod gpus;
+mod pace;
 mod polling;
 mod ranks;
 mod recording;
@@ -26,7 +27,7 @@ use crate::sys::command::quote;
 use crate::sys::companion::Post;
 use crate::sys::process::ProcessId;
 use crate::sys::{self, reason};
-use series::Span;
+use pace::{Pace, cpu_time};
 
 /// Its role's name.
 pub const SAMPLER: &str = "sampler";
@@ -73,43 +74,6 @@ pub fn parse_name(path: &Path) -> Option<(u64, usize)> {
     let name = sys::file_name(path);
     let (started, rest) = name.split_once("-rank")?;
     Some((started.parse().ok()?, rest.split('-').next()?.parse().ok()?))
-}
-
-fn cpu_time(clock: libc::clockid_t) -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it writes one timespec.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-/// Spaces out the turns of some work, so that it takes no more than a share of one core.
-struct Pace {
-    share: f64,
-    start: Instant,
-    /// When the last turn began, and when the next may.
-    last: Duration,
-    due: Duration,
-}
-
-impl Pace {
-    fn new(share: f64, start: Instant) -> Pace {
-        Pace { share, start, last: Duration::ZERO, due: Duration::ZERO }
-    }
-
-    fn time_left(&self) -> Duration {
-        self.due.saturating_sub(self.start.elapsed())
-    }
-
-    /// Does one turn, which is given the time since the last. The next is at least `gap` away.
-    fn turn<T>(&mut self, gap: Duration, work: impl FnOnce(Span) -> T) -> T {
-        let (now, before) = (self.start.elapsed(), cpu_time(libc::CLOCK_THREAD_CPUTIME_ID));
-        let result = work(Span { from: self.last.as_secs_f64(), to: now.as_secs_f64() });
-        let cost = cpu_time(libc::CLOCK_THREAD_CPUTIME_ID).saturating_sub(before);
-        // The first turn finds things out that later ones remember, so it says little of their cost.
-        let earned = if self.last.is_zero() { gap } else { cost.div_f64(self.share) };
-        (self.last, self.due) = (now, now + earned.max(gap));
-        result
-    }
 }
 
 struct Sampler {
