@@ -25,8 +25,8 @@ pub fn reword(message: &str) -> String {
     let message =
         PHRASES.iter().fold(message.to_owned(), |text, (theirs, ours)| text.replace(theirs, ours));
     // The parser shows an option with its value's form, as in '--gpu-mem <SIZE>'.
-    let message = Regex::new(r"('--[a-z-]+)[ \[][^']*'")
-        .map_or(message.clone(), |form| form.replace(&message, "$1'").into_owned());
+    let option_with_form = Regex::new(r"('--[a-z-]+)[ \[][^']*'").expect("a valid pattern");
+    let message = option_with_form.replace(&message, "$1'");
     let is_boundary = |c: char| !c.is_ascii_alphanumeric() && c != '-';
     let mut result = String::new();
     for piece in message.split_inclusive(is_boundary) {
