@@ -123,8 +123,9 @@ impl Job {
         };
         // Open MPI's launchers race for one folder otherwise.
         let own = format!("mkdir tmp{number}; TMPDIR=$PWD/tmp{number}");
+        // A background job keeps the open input of `Ran::of` only if it names it.
         format!(
-            "{{ {own} {mishap} timeout -k 5 {LIMIT_SECONDS} {launch} >out{number} 2>err{number}; echo $? >status{number}; }} &\n"
+            "{{ {own} {mishap} timeout -k 5 {LIMIT_SECONDS} {launch} >out{number} 2>err{number}; echo $? >status{number}; }} <&0 &\n"
         )
     }
 

@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
+
+use gpurun::sys::command::{memory_file, read_back, wait};
+
+const TIME_LIMIT: Duration = Duration::from_secs(700);
 
 pub struct Ran {
     pub status: u8,
@@ -18,13 +22,21 @@ impl fmt::Display for Ran {
 }
 
 impl Ran {
+    /// Runs a command whose standard input stays open and empty, like a terminal's. At the end of its
+    /// input, MPICH's mpiexec writes to its proxy, and fails if a short job has already ended.
     #[track_caller]
     pub fn of(command: &mut Command) -> Ran {
-        let output = gpurun::sys::command::run(command, "", Duration::from_secs(700)).unwrap();
+        let (stdout, stderr) = (memory_file().unwrap(), memory_file().unwrap());
+        command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+        let Some(status) = wait(&mut child, TIME_LIMIT).unwrap() else {
+            child.kill().unwrap();
+            panic!("{command:?} has not ended within {TIME_LIMIT:?}");
+        };
         Ran {
-            status: gpurun::sys::signals::shell_status(output.status),
-            stdout: output.stdout,
-            stderr: output.stderr,
+            status: gpurun::sys::signals::shell_status(status),
+            stdout: read_back(stdout).unwrap(),
+            stderr: read_back(stderr).unwrap(),
         }
     }
 
