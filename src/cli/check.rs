@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::process::Stdio;
 
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::args::Common;
@@ -15,8 +14,6 @@ use super::show::{columns, known, titles};
 use crate::check::{Record, Review, review};
 use crate::fault::Fault;
 use crate::launch::{Launch, local};
-use crate::sys::relay::Relay;
-use crate::sys::signals::{Signals, shell_status};
 use crate::sys::{CpuSet, IdSet, command, reason};
 use crate::units::counted;
 
@@ -35,11 +32,9 @@ pub fn job(run: &Run, launch: &Launch, words: &[OsString]) -> Result<u8, Fault> 
     let status = match launch.launcher.is_empty() {
         true => local::run(words, launch.ranks, Some(&collected))?,
         false => {
-            let signals = Signals::hold();
             let mut launcher = launch.command(words);
             launcher.stdin(Stdio::null()).stdout(collected.try_clone().map_err(broken)?);
-            let mut child = signals.spawn(&mut launcher, Signal::TERM).map_err(broken)?;
-            shell_status(Relay::start(None).attend(&mut child, &signals).map_err(broken)?)
+            launch.attend(&mut launcher).map_err(broken)?
         }
     };
     let text = command::read_back(collected).map_err(broken)?;

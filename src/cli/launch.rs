@@ -35,7 +35,7 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
     let launch = launch::prepare(&run.options.launch, &subject)?;
     if !common.quiet {
         output::warn(run.warning.as_slice());
-        output::warn(launch.warning.as_slice());
+        output::warn(&launch.warnings);
     }
     let words = command_line(run, &launch, if run.checks_only { &["check"] } else { &[] }, &[])?;
     if run.options.dry_run {
@@ -54,13 +54,16 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
     {
         return Ok(crate::fault::FaultKind::Failed as u8);
     }
-    match launch.launcher.is_empty() {
-        true => local::run(&words, launch.ranks, None),
-        false => Err(Fault::failed(launch::exec_fault(
-            &words[0],
-            &command::exec(&mut launch.command(&words)),
-        ))),
+    if launch.launcher.is_empty() {
+        return local::run(&words, launch.ranks, None);
     }
+    let mut launcher = launch.command(&words);
+    let status = if launch.needs_parent() {
+        launch.attend(&mut launcher)
+    } else {
+        Err(command::exec(&mut launcher))
+    };
+    status.map_err(|error| Fault::failed(launch::exec_fault(&words[0], &error)))
 }
 
 /// The launcher's whole command line, with words to go before and after the ranks' options.

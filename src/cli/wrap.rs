@@ -35,7 +35,10 @@ pub fn fail_together(identity: &Identity, fault: Fault) -> u8 {
 
 pub fn run(identity: &Identity, run: &Run) -> u8 {
     // These come before the placement, which heeds PATH, CUDA_VISIBLE_DEVICES and OMP_NUM_THREADS.
-    let restored = if run.launched { launch::search_paths::restored() } else { Vec::new() };
+    let mut restored = Vec::new();
+    if run.launched {
+        restored = [launch::search_paths::restored(), launch::slurm::restored()].concat();
+    }
     for (name, value) in
         restored.into_iter().chain(run.options.set.iter().map(Assignment::variable))
     {
@@ -161,7 +164,7 @@ impl Rank<'_> {
         }
     }
 
-    /// Returns only from a dry run, from a failure, or if this rank has companions to see out.
+    /// Returns only from a dry run, from a failure, or if this rank is [`resident`].
     fn become_program(
         &self,
         program: &Path,
@@ -179,12 +182,14 @@ impl Rank<'_> {
         let mut process = Command::new(program);
         command::set_variables(process.arg0(&words[0]).args(&words[1..]), variables);
         let failed = |error| launch::exec_fault(&words[0], &error);
-        if companions.is_empty() {
+        let launched = self.run.launched;
+        if companions.is_empty() && !resident::reports_signals(self.identity, launched) {
             return Err(failed(command::exec(&mut process)));
         }
         let held = Signals::hold();
         let (status, has_time) =
-            resident::run(self.identity, &mut process, &mut companions, &held).map_err(failed)?;
+            resident::run(self.identity, launched, &mut process, &mut companions, &held)
+                .map_err(failed)?;
         for sampler in companions
             .iter()
             .filter(|companion| companion.commission.role == crate::sample::SAMPLER)

@@ -26,7 +26,7 @@ pub fn examine(identity: &Identity, machine: &Machine) -> Vec<Finding> {
 }
 
 fn no_gpu_requested(machine: &Machine) -> Option<Finding> {
-    let id = var("SLURM_JOB_ID").filter(|_| slurm::job_has_gpus() == Some(false))?;
+    let id = var("SLURM_JOB_ID").filter(|_| slurm::grant::job_has_gpus() == Some(false))?;
     let severity = if machine.gpus.is_empty() { Fault } else { Warning };
     let finding = severity
         .of("slurm-no-gpu", "this Slurm job asked for no GPU")
@@ -40,7 +40,7 @@ fn per_task_cgroups(identity: &Identity) -> Option<Finding> {
             .into_iter()
             .partition(|file| access(file, Access::READ_OK) == Err(Errno::PERM));
         let file = denied.first().filter(|_| identity.local_size > 1)?;
-        let allocated = slurm::gpus_on_this_node().filter(|&gpus| gpus > open.len())?;
+        let allocated = slurm::grant::job_gpus_here().filter(|&gpus| gpus > open.len())?;
         Some(format!(
             "the job has {allocated} GPUs here, and a cgroup denies this task {}",
             file.display()

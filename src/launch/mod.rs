@@ -13,7 +13,10 @@ pub mod search_paths;
 pub mod slurm;
 
 use std::ffi::OsString;
+use std::io;
 use std::path::{Path, PathBuf};
+
+use rustix::process::Signal;
 
 pub use flavour::{Flavour, check_one_world};
 pub use mpi::MpiChoice;
@@ -24,6 +27,8 @@ use crate::fault::Fault;
 use crate::plan::MAX_RANKS;
 use crate::programs::Mentions;
 use crate::sys::command::{self, Variable};
+use crate::sys::relay::Relay;
+use crate::sys::signals::{Signals, shell_status};
 use crate::sys::{self, var};
 use mpi::Implementation;
 use mpirun::Mpirun;
@@ -61,7 +66,7 @@ struct Layout {
 }
 
 /// How to start the ranks.
-#[derive(Clone, Debug, Default)]
+#[derive(Default)]
 pub struct Launch {
     /// The launcher and its options; empty when gpurun starts the ranks itself.
     pub launcher: Vec<OsString>,
@@ -72,9 +77,11 @@ pub struct Launch {
     /// The number of ranks.
     pub ranks: usize,
     /// What the user should know.
-    pub warning: Option<String>,
+    pub warnings: Vec<String>,
     /// The MPI whose ranks it makes one world of.
     serves: Option<Implementation>,
+    /// Its step, if the launcher is srun.
+    step: Option<slurm::Step>,
 }
 
 impl Launch {
@@ -83,6 +90,21 @@ impl Launch {
         let mut launcher = std::process::Command::new(&words[0]);
         command::set_variables(launcher.args(&words[1..]), &self.variables);
         launcher
+    }
+
+    /// Whether gpurun has work to do while the launcher runs, and so may not become it.
+    pub fn needs_parent(&self) -> bool {
+        self.step.is_some()
+    }
+
+    /// Runs the launcher's process as a child, and returns the job's status.
+    pub fn attend(&self, launcher: &mut std::process::Command) -> io::Result<u8> {
+        if let Some(step) = &self.step {
+            return slurm::ending::run(step, launcher);
+        }
+        let signals = Signals::hold();
+        let mut child = signals.spawn(launcher, Signal::TERM)?;
+        Ok(shell_status(Relay::start(None).attend(&mut child, &signals, |_| {})?))
     }
 }
 
@@ -136,7 +158,7 @@ pub fn prepare(options: &LaunchOptions, subject: &Subject) -> Result<Launch, Fau
     };
     let mut launch = match (&options.launcher, named) {
         (_, Some(path)) if sys::file_name(&path) == "srun" => {
-            slurm::command(path, allocation.as_ref(), &layout, &flavour)?
+            slurm::command(path, allocation.as_ref(), &layout, &flavour, &options.launcher_arg)?
         }
         (_, Some(path)) => {
             Mpirun::named(path, &flavour)?.command(&layout, &options.launcher_arg)?
@@ -146,6 +168,7 @@ pub fn prepare(options: &LaunchOptions, subject: &Subject) -> Result<Launch, Fau
             allocation.as_ref(),
             &layout,
             &flavour,
+            &options.launcher_arg,
         )?,
         (LauncherChoice::Mpirun, _) => {
             Mpirun::required(&flavour)?.command(&layout, &options.launcher_arg)?
@@ -158,7 +181,7 @@ pub fn prepare(options: &LaunchOptions, subject: &Subject) -> Result<Launch, Fau
         let is_users_choice = args.any(|arg| arg.to_string_lossy().starts_with("--mpi"))
             || matches!(&options.launcher, LauncherChoice::Path(path) if sys::file_name(path) != "srun");
         if layout.ranks > 1 && !is_users_choice {
-            launch.warning = warn_of_guess(&flavour, &launch, subject);
+            launch.warnings.extend(warn_of_guess(&flavour, &launch, subject));
         }
         launch.launcher.extend(options.launcher_arg.iter().cloned());
         launch.variables.extend(launch.serves.iter().flat_map(|mpi| mpi.pinning_off()));
@@ -192,7 +215,7 @@ fn automatic(
     extra: &[OsString],
 ) -> Result<Launch, Fault> {
     let srun: Option<PathBuf> = allocation.and_then(|_| command::find("srun"));
-    let refusal = match srun.map(|srun| slurm::command(srun, allocation, layout, flavour)) {
+    let refusal = match srun.map(|srun| slurm::command(srun, allocation, layout, flavour, extra)) {
         Some(Ok(launch)) => return Ok(launch),
         Some(Err(refusal)) => Some(refusal),
         None => None,
@@ -204,7 +227,7 @@ fn automatic(
         (Flavour::Unknown, None) => {
             let warning = "no mpirun is on PATH, so the ranks start as separate processes; load an MPI, or say --mpi none";
             Ok(Launch {
-                warning: (layout.ranks > 1).then(|| warning.into()),
+                warnings: (layout.ranks > 1).then(|| warning.into()).into_iter().collect(),
                 ..local::launch(layout, flavour, extra)?
             })
         }
@@ -231,22 +254,34 @@ fn layout(
         (_, Some(per_node), _) => per_node * nodes,
         (_, _, Some(per_gpu)) => {
             let mut hosts = match allocation {
-                Some(allocation) => allocation.gpus_by_host()?,
+                Some(allocation) => {
+                    allocation.require_one_component("--ranks-per-gpu")?;
+                    allocation.gpus_by_host()?
+                }
                 None => vec![(sys::host_name(), (subject.count_gpus)()?); nodes],
             };
+            // Where all nodes are alike, any of them will do.
+            let is_even = hosts.iter().all(|(_, gpus)| *gpus == hosts[0].1);
             hosts.truncate(nodes);
-            hosts.iter_mut().for_each(|(_, gpus)| *gpus = per_gpu * subject.gpus_listed.unwrap_or(usize::MAX).min(*gpus));
+            hosts.iter_mut().for_each(|(_, gpus)| {
+                *gpus = per_gpu * subject.gpus_listed.unwrap_or(usize::MAX).min(*gpus)
+            });
             let ranks = hosts.iter().map(|(_, ranks)| ranks).sum();
-            match hosts.iter().all(|(_, ranks)| *ranks == hosts[0].1) {
-                true => (layout.nodes, layout.per_node) = (Some(hosts.len()), Some(ranks / hosts.len().max(1))),
-                false => layout.hosts = hosts,
+            if is_even {
+                (layout.nodes, layout.per_node) = (Some(hosts.len()), Some(hosts[0].1));
+            } else {
+                layout.hosts = hosts;
             }
             ranks
         }
         (None, ..) => nodes,
-        (Some(Count::Auto), ..) => allocation.and_then(Allocation::tasks).ok_or_else(|| {
-            Fault::usage("-n auto takes its count from a Slurm job, and there is none; give a number or --ranks-per-gpu")
-        })?,
+        (Some(Count::Auto), ..) => {
+            let allocation = allocation.ok_or_else(|| {
+                Fault::usage("-n auto takes its count from a Slurm job, and there is none; give a number or --ranks-per-gpu")
+            })?;
+            allocation.require_one_component("-n auto")?;
+            allocation.tasks()
+        }
     };
     let spread =
         allocation.is_some() || options.nodes.is_some() || has_hosts(&options.launcher_arg);

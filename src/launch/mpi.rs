@@ -130,12 +130,14 @@ pub struct Mpi {
     pub uses_orte: bool,
     /// Whether it has a client for process managers besides its family's own.
     has_other_pmi: bool,
+    /// Whether it links PMIx's library.
+    links_pmix: bool,
 }
 
 impl Mpi {
     /// One that is known only by name.
     pub fn named(implementation: Implementation, bins: Vec<PathBuf>) -> Mpi {
-        Mpi { implementation, bins, uses_orte: false, has_other_pmi: false }
+        Mpi { implementation, bins, uses_orte: false, has_other_pmi: false, links_pmix: false }
     }
 
     /// The one among a program's libraries.
@@ -164,6 +166,7 @@ impl Mpi {
             implementation: relative.filter(|_| is_mpich_name).unwrap_or(by_name),
             uses_orte: links("libopen-rte"),
             has_other_pmi: has_client || file.as_ref().is_some_and(has_plugin),
+            links_pmix: links("libpmix"),
             bins,
         })
     }
@@ -188,9 +191,14 @@ impl Mpi {
         self.has_other_pmi || is_cray || self.intels_pmi().is_some()
     }
 
+    /// Whether it is known to speak PMIx.
+    pub fn has_pmix_client(&self) -> bool {
+        self.links_pmix || self.intels_pmi().is_some_and(|library| library.contains("pmix"))
+    }
+
     /// Whether the other family's mpirun may serve it.
     pub fn has_foreign_client(&self) -> bool {
-        self.has_other_pmi || self.intels_pmi().is_some_and(|library| library.contains("pmix"))
+        self.has_other_pmi || self.has_pmix_client()
     }
 }
 

@@ -13,8 +13,8 @@ use crate::sys::{command, number_var, var};
 
 const LIMIT: Duration = Duration::from_secs(10);
 
-/// Open MPI, torchrun, gpurun's own launcher and its `srun --kill-on-bad-exit` end the job when a
-/// rank exits. Hydra and a plain srun have to be told.
+/// Open MPI, torchrun and `gpurun -n` end the job when a rank fails. Hydra and a plain srun have
+/// to be told.
 pub fn end_job(identity: &Identity, launched: bool, status: u8) {
     match identity.launcher {
         Some(Launcher::Hydra | Launcher::Mvapich) => {

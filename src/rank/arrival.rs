@@ -140,7 +140,7 @@ pub struct Job {
     pub local_size: usize,
     /// `SLURM_CPUS_PER_TASK`.
     pub cpus_per_task: Option<usize>,
-    /// `SLURM_GPUS_PER_TASK`.
+    /// Slurm's `--gpus-per-task`.
     pub gpus_per_task: Option<usize>,
     /// Whether Slurm gave the job its resources.
     pub scheduled: bool,

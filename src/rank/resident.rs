@@ -1,5 +1,7 @@
-//! A rank that has started a companion stays as its program's parent. Otherwise Slurm could end
-//! the step, and kill the companion outright, before its work is done.
+//! A rank that stays as its program's parent.
+//!
+//! One that has started a companion does, or Slurm could end the step and kill the companion
+//! outright. So does the one that reports its node's signals to `gpurun -n` in a Slurm job.
 
 use std::io;
 use std::process::{Command, ExitStatus};
@@ -9,23 +11,46 @@ use rustix::process::Signal;
 
 use super::Identity;
 use crate::launch::Launcher;
+use crate::launch::slurm::messages;
 use crate::sys::command;
 use crate::sys::companion::Companion;
 use crate::sys::relay::Relay;
-use crate::sys::signals::Signals;
+use crate::sys::signals::{Received, Signals};
+
+/// How long Slurm may take to signal us once it has signalled the program.
+const SIGNAL_LAG: Duration = Duration::from_millis(50);
+
+/// Whether this rank tells the gpurun that `launched` it of the signals that Slurm sends.
+pub fn reports_signals(identity: &Identity, launched: bool) -> bool {
+    launched
+        && identity.launcher == Some(Launcher::Srun)
+        && identity.local_rank == 0
+        && identity.size > 1
+}
 
 /// Runs the program, and then sees the companions out. The flag is as for [`see_out`].
 pub fn run(
     identity: &Identity,
+    launched: bool,
     program: &mut Command,
     companions: &mut [Companion],
     signals: &Signals,
 ) -> io::Result<(ExitStatus, bool)> {
     let mut child = signals.spawn(program, Signal::KILL)?;
     let slurmstepd = identity.launcher_pid.filter(|_| identity.launcher == Some(Launcher::Srun));
-    let status = Relay::start(slurmstepd).attend(&mut child, signals)?;
+    let is_reporter = reports_signals(identity, launched);
+    let report = |signal: Received| {
+        if is_reporter && slurmstepd.is_none_or(|pid| pid == signal.sender) {
+            messages::report(signal);
+        }
+    };
+    let status = Relay::start(slurmstepd).attend(&mut child, signals, report)?;
     if status.success() {
         return Ok((status, see_out(companions, signals)));
+    }
+    if is_reporter {
+        // The program may have died of a signal that we have yet to see.
+        command::poll(SIGNAL_LAG, || signals.pending()).into_iter().for_each(report);
     }
     // The launcher must hear of a failure promptly. The companions carry on without us.
     companions.iter_mut().for_each(Companion::release);

@@ -106,7 +106,8 @@ impl Relay {
         Relay { witness: Witness::start().ok(), job_signaller, stop: None }
     }
 
-    fn reach(&mut self, signal: Received) -> Reach {
+    /// Whom a signal reached. It can be asked only once for each.
+    pub fn reach(&mut self, signal: Received) -> Reach {
         let seen = self.witness.as_mut().map(|witness| witness.has_seen(signal));
         if let Some(Err(_)) = seen {
             self.witness = None;
@@ -146,8 +147,13 @@ impl Relay {
         }
     }
 
-    /// Passes signals on to one child for as long as it runs.
-    pub fn attend(mut self, child: &mut Child, signals: &Signals) -> io::Result<ExitStatus> {
+    /// Passes signals on to one child for as long as it runs, and shows each to `observe`.
+    pub fn attend(
+        mut self,
+        child: &mut Child,
+        signals: &Signals,
+        observe: impl Fn(Received),
+    ) -> io::Result<ExitStatus> {
         loop {
             if let Some(status) = child.try_wait()? {
                 return Ok(status);
@@ -156,6 +162,7 @@ impl Relay {
             let first = signals.next(Duration::from_secs(1));
             for signal in first.into_iter().chain(std::iter::from_fn(|| signals.pending())) {
                 self.pass_on(signal, &[child.id()]);
+                observe(signal);
             }
             self.stop_with(&[child.id()]);
         }

@@ -18,6 +18,9 @@ const ENDINGS: [c_int; 5] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXCPU];
 const STOPS: [c_int; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
 const HARMLESS: [c_int; 4] = [SIGCHLD, SIGCONT, SIGURG, SIGWINCH];
 
+/// How long after a signal such as `SIGUSR1` ranks may still be saving their state.
+pub const SAVING_TIME: Duration = Duration::from_secs(300);
+
 /// Signals that wait until [`Signals::next`] asks for them. They stay held for the rest of the
 /// process's life, so that one which comes as the program ends cannot replace its exit status.
 pub struct Signals(libc::sigset_t);

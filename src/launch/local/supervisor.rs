@@ -11,12 +11,10 @@ use crate::sys::command::poll;
 use crate::sys::descendants::Descendants;
 use crate::sys::process::{Process, ProcessId};
 use crate::sys::relay::{Reach, Relay};
-use crate::sys::signals::{self, Received, Signals, shell_status};
+use crate::sys::signals::{self, Received, SAVING_TIME, Signals, shell_status};
 
 /// How long ranks get to end by themselves after another has failed.
 const GRACE: Duration = Duration::from_secs(3);
-/// How long after a signal such as `SIGUSR1` ranks may still be saving their state.
-const SAVING_TIME: Duration = Duration::from_secs(300);
 
 /// A signal from the user that may make the ranks save their state and exit.
 #[derive(Clone, Copy)]

@@ -1,0 +1,87 @@
+//! The Slurm job that a launch is made in.
+
+use std::cell::OnceCell;
+
+use super::scontrol::{self, Job};
+use super::variables::counts_in;
+use crate::fault::Fault;
+use crate::sys::{number_var, var};
+
+pub struct Allocation {
+    pub(super) id: String,
+    /// The CPUs on each node.
+    pub(super) cpus: Vec<usize>,
+    job: OnceCell<Option<Job>>,
+}
+
+impl Allocation {
+    pub fn current() -> Option<Allocation> {
+        Some(Allocation {
+            id: var("SLURM_JOB_ID")?,
+            cpus: counts_in("SLURM_JOB_CPUS_PER_NODE").unwrap_or_default(),
+            job: OnceCell::new(),
+        })
+    }
+
+    /// The controller's record, which is asked for once.
+    pub(super) fn job(&self) -> Option<&Job> {
+        self.job.get_or_init(|| Job::ask(&self.id, scontrol::LIMIT)).as_ref()
+    }
+
+    pub fn nodes(&self) -> usize {
+        number_var("SLURM_JOB_NUM_NODES").unwrap_or(self.cpus.len()).max(1)
+    }
+
+    /// How many tasks a plain srun would start.
+    pub fn tasks(&self) -> usize {
+        if let Some(tasks) = number_var("SLURM_NTASKS") {
+            return tasks;
+        }
+        if let Some(each) = number_var("SLURM_NTASKS_PER_NODE") {
+            return each * self.nodes();
+        }
+        // Otherwise this variable counts the tasks that would fit. Only some options make srun start them all.
+        let fills_nodes = var("SLURM_NTASKS_PER_GPU").or(var("SRUN_CPUS_PER_TASK")).is_some()
+            || var("SLURM_TRES_PER_TASK").is_some_and(|request| request.contains("cpu"));
+        match counts_in("SLURM_TASKS_PER_NODE") {
+            Some(counts) if fills_nodes => counts.iter().sum(),
+            _ => self.nodes(),
+        }
+    }
+
+    /// The number of components, if it is a heterogeneous job. All else here describes the first.
+    pub fn components(&self) -> Option<usize> {
+        number_var("SLURM_HET_SIZE").filter(|&size| size > 1)
+    }
+
+    /// Refuses an option that sizes the launch for the whole job, if we know only a part of that.
+    pub fn require_one_component(&self, option: &str) -> Result<(), Fault> {
+        let Some(count) = self.components() else { return Ok(()) };
+        Err(Fault::usage(format!(
+            "{option}: the Slurm job has {count} components, and gpurun launches in only one; use {}",
+            in_all_components(count)
+        )))
+    }
+
+    /// Each node that has GPUs, with their number. The node that we are on may have none.
+    pub fn gpus_by_host(&self) -> Result<Vec<(String, usize)>, Fault> {
+        let job = self.job().ok_or_else(|| {
+            let id = &self.id;
+            Fault::failed(format!(
+                "--ranks-per-gpu: scontrol show job {id} failed; give -n instead"
+            ))
+        })?;
+        let hosts: Vec<_> = job.nodes.iter().filter(|(_, gpus)| *gpus > 0).cloned().collect();
+        if hosts.is_empty() {
+            return Err(Fault::failed(
+                "--ranks-per-gpu: the Slurm job has no GPU; ask for some with --gres=gpu:2",
+            ));
+        }
+        Ok(hosts)
+    }
+}
+
+/// The command that runs a program in every component of a heterogeneous job.
+pub(super) fn in_all_components(count: usize) -> String {
+    format!("srun --het-group=0-{} gpurun PROGRAM", count - 1)
+}

@@ -1,0 +1,65 @@
+//! Asking for all of the job's GPUs on a step's nodes.
+//!
+//! A step inherits its job's request, and with `--overlap` Slurm meets that badly. Before 26.05.3 it
+//! can give the same GPU twice in place of two, it gives `--gpus` one GPU a node, and a request for
+//! each task is wrong for another number of tasks. So the step makes a request of its own.
+
+use std::ffi::OsString;
+
+use super::scontrol::Job;
+use super::variables::{Changes, gpus_per_task, has_gpu_binding, is_for_gpus};
+use crate::sys::{number_var, var};
+
+/// The variables from which srun would take the job's request, or something measured by it.
+const REQUEST: [&str; 7] = [
+    "SLURM_GPUS",
+    "SLURM_GPUS_PER_NODE",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_NTASKS_PER_GPU",
+    "SLURM_NTASKS_PER_TRES",
+    "SLURM_CPUS_PER_GPU",
+    "SLURM_MEM_PER_GPU",
+];
+
+/// srun's options for a step on nodes where the job has `gpus`.
+pub fn request_all(job: &Job, gpus: &[usize], changes: &mut Changes) -> Vec<String> {
+    changes.hide(&REQUEST);
+    if let Some(request) = var("SLURM_TRES_PER_TASK") {
+        let rest: Vec<&str> = request.split(',').filter(|item| !is_for_gpus(item)).collect();
+        changes.replace_for_srun("SLURM_TRES_PER_TASK", (!rest.is_empty()).then(|| rest.join(",")));
+    }
+    let mut options = Vec::new();
+    // A count is safe where every GPU has some of the job's cores next to it, or there is only one.
+    let is_even = gpus.iter().all(|&count| count == gpus[0]);
+    if is_even && (job.is_exclusive || gpus[0] == 1) {
+        changes.hide(&["SLURM_GPUS_PER_SOCKET"]);
+        options.push(format!("--gpus-per-node={}", gpus[0]));
+    } else {
+        // Slurm does not count GPUs by socket for a step, and gives it all that the job has on each
+        // node, as in any job that asks this way. The price is that the step's own line in sacct
+        // counts GPUs twice. srun would warn of the option, but not of the variable.
+        changes.replace_for_srun("SLURM_GPUS_PER_SOCKET", Some("1".into()));
+    }
+    // A step that names any resource inherits none.
+    if !job.other_gres.is_empty() {
+        options.push(format!("--gres={}", job.other_gres.join(",")));
+    }
+    options
+}
+
+/// The binding that `--gpus-per-task` implies, where the job's variables do not state it.
+pub fn implied_binding() -> Option<String> {
+    let each = gpus_per_task().filter(|_| !has_gpu_binding())?;
+    Some(format!("--gpu-bind=per_task:{each}"))
+}
+
+/// srun overwrites `CUDA_VISIBLE_DEVICES`. If the user narrowed it, that wish has to travel as an
+/// option of the ranks.
+pub fn narrowed_mask() -> Option<OsString> {
+    let mask = var("CUDA_VISIBLE_DEVICES")?;
+    let is_bound =
+        gpus_per_task().is_some() || has_gpu_binding() || var("SLURM_NTASKS_PER_GPU").is_some();
+    let set_by_slurm = var("SLURM_STEP_ID").is_some() && is_bound;
+    let is_narrower = mask.split(',').count() < number_var("SLURM_GPUS_ON_NODE")?;
+    (is_narrower && !set_by_slurm).then(|| format!("--gpu-ids={mask}").into())
+}

@@ -1,0 +1,93 @@
+//! What Slurm has granted on this node, to compare with the GPUs that a rank can see.
+
+use std::time::Duration;
+
+use super::scontrol::{self, Job};
+use super::variables::gpus_in;
+use crate::sys::{host_name, number_var, var};
+use crate::units::counted;
+
+/// A rank waits no longer than this for the controller, and then goes by what it sees.
+const LIMIT: Duration = Duration::from_secs(10);
+
+/// Only so many nodes of a step ask the controller whether the step lacks GPUs.
+const NODES_THAT_ASK: usize = 16;
+
+fn node_name() -> String {
+    var("SLURMD_NODENAME").unwrap_or_else(host_name)
+}
+
+fn job() -> Option<Job> {
+    Job::ask(&var("SLURM_JOB_ID")?, LIMIT)
+}
+
+/// The GPUs that our step, or batch script, has on this node. It is not set for none.
+fn step_gpus() -> Option<usize> {
+    number_var("SLURM_GPUS_ON_NODE").filter(|&gpus| gpus > 0)
+}
+
+/// How many GPUs the job that we are in has on this node.
+pub fn job_gpus_here() -> Option<usize> {
+    Some(job()?.gpus_on(&var("SLURMD_NODENAME")?))
+}
+
+/// Whether the job that we are in has any GPU; `None` if Slurm cannot be asked.
+pub fn job_has_gpus() -> Option<bool> {
+    Some(job()?.nodes.iter().any(|&(_, gpus)| gpus > 0))
+}
+
+/// The `--gpus-per-task` given to srun itself, for which Slurm before 23.11 sets no variable. It is
+/// asked for only if each of this node's `tasks` could have two.
+pub fn unstated_gpus_per_task(tasks: usize) -> Option<usize> {
+    step_gpus().filter(|&gpus| gpus >= 2 * tasks)?;
+    let step = format!("{}.{}", var("SLURM_JOB_ID")?, var("SLURM_STEP_ID")?);
+    gpus_in(&scontrol::request_per_task(&step, LIMIT)?)
+}
+
+const NONE_ASKED: &str = "the Slurm job has none here; ask for one with --gres=gpu:1";
+const NONE_IN_STEP: &str = "the Slurm step has none of its job's; give srun --gres=gpu:1";
+
+/// Why the GPUs that a rank sees are not its own, with the cure. Without a device cgroup, a job
+/// that asked for none sees all that Slurm has given to others.
+pub fn why_not_ours(is_task: bool) -> Option<&'static str> {
+    // A prolog or an epilog acts for the node.
+    if step_gpus().is_some() || var("SLURM_SCRIPT_CONTEXT").is_some() {
+        return None;
+    }
+    let node = node_name();
+    let granted = job()?.gpus_on(&node);
+    let managed = scontrol::gpus_of_node(&node, LIMIT)?;
+    if granted >= managed {
+        None
+    } else if granted == 0 {
+        Some(NONE_ASKED)
+    } else {
+        // Slurm before 21.08 sets only the mask.
+        (is_task && var("CUDA_VISIBLE_DEVICES").is_none()).then_some(NONE_IN_STEP)
+    }
+}
+
+/// Why the driver shows a rank of a Slurm job no GPU, with the cure.
+pub fn why_none_shown() -> String {
+    let node = node_name();
+    match step_gpus() {
+        Some(gpus) => format!(
+            "Slurm granted {} here, but the driver shows none, so the node is at fault; \
+             tell its administrators, and meanwhile submit with --exclude={node}",
+            counted(gpus, "GPU")
+        ),
+        None if job().is_some_and(|job| job.gpus_on(&node) > 0) => NONE_IN_STEP.into(),
+        None => NONE_ASKED.into(),
+    }
+}
+
+/// A warning if our step has fewer GPUs here than its job. The node has `installed` in all.
+pub fn shortfall(installed: usize) -> Option<String> {
+    let gpus = step_gpus().filter(|&gpus| gpus != installed)?;
+    number_var("SLURM_NODEID").filter(|&id| id < NODES_THAT_ASK)?;
+    let granted = job_gpus_here().filter(|&granted| granted > gpus)?;
+    Some(format!(
+        "this step has only {gpus} of the job's {granted} GPUs here; \
+         srun was asked for fewer, or its --overlap has lost some, which a plain gpurun -n avoids"
+    ))
+}

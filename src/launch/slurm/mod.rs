@@ -1,0 +1,20 @@
+//! The Slurm job that we are in, and the srun that starts a step in it.
+
+mod allocation;
+pub mod ending;
+mod gpus;
+pub mod grant;
+mod hostlist;
+pub mod messages;
+mod occupancy;
+mod pmi;
+mod scontrol;
+mod shape;
+mod spread;
+mod step;
+mod variables;
+
+pub(super) use allocation::Allocation;
+pub(super) use pmi::{choose_plugin, plugin};
+pub(super) use step::{Step, command};
+pub use variables::{gpus_per_task, most_tasks_on_a_node, restored, tasks_on_this_node};

@@ -1,0 +1,101 @@
+//! Choosing srun's `--mpi` plugin, through which an MPI's ranks find each other.
+
+use std::path::Path;
+use std::process::Command;
+
+use super::scontrol::{self, LIMIT};
+use crate::fault::Fault;
+use crate::launch::Launch;
+use crate::launch::flavour::Flavour;
+use crate::launch::mpi::{Family, Implementation, Mpi};
+use crate::launch::mpirun::Mpirun;
+use crate::sys::{command, var};
+
+/// The `--mpi` plugin that a family speaks.
+pub fn plugin(family: Family) -> &'static str {
+    if family == Family::OpenMpi { "pmix" } else { "pmi2" }
+}
+
+/// The MPI that a step is to serve.
+fn mpi_to_serve(flavour: &Flavour) -> Option<Implementation> {
+    match flavour {
+        Flavour::Unknown => Mpirun::find(flavour)?.implementation(),
+        _ => flavour.mpi().map(|mpi| mpi.implementation),
+    }
+}
+
+/// The plugin of srun's that an MPI speaks; `None` if it needs the site's own, as Cray's does.
+pub fn choose_plugin(srun: &Path, flavour: &Flavour) -> Result<Option<&'static str>, Fault> {
+    let Some(mpi) = mpi_to_serve(flavour).filter(|&mpi| mpi != Implementation::Cray) else {
+        return Ok(None);
+    };
+    let listing = command::run(Command::new(srun).arg("--mpi=list"), "", LIMIT)
+        .map(|output| output.stdout + &output.stderr);
+    let offers = |name: &str| {
+        listing.as_ref().is_ok_and(|listing| listing.split_whitespace().any(|word| word == name))
+    };
+    match plugin(mpi.family()) {
+        name if offers(name) => Ok(Some(name)),
+        _ if flavour.mpi().is_some_and(Mpi::has_slurm_client) => {
+            Ok(offers("pmi2").then_some("pmi2"))
+        }
+        name => Err(Fault::failed(format!(
+            "srun offers no --mpi={name}, which {mpi} needs; put that MPI's mpirun on PATH"
+        ))),
+    }
+}
+
+/// The plugin that a plain srun would use.
+fn default_plugin() -> Option<String> {
+    let name = var("SLURM_MPI_TYPE").or_else(|| scontrol::setting("MpiDefault"))?;
+    (name != "none" && name != "(null)").then_some(name)
+}
+
+/// Whether the site's plugin is known not to suit an MPI.
+fn fails(default: &str, mpi: Implementation, flavour: &Flavour) -> bool {
+    match mpi.family() {
+        // Which Open MPI a script will start is unknown, so there a vendor's plugin is trusted.
+        Family::OpenMpi if flavour.mpi().is_none() => default == "pmi2",
+        Family::OpenMpi => !default.starts_with("pmix"),
+        // Cray's MPI is built for whichever its site has.
+        Family::Mpich if mpi == Implementation::Cray => false,
+        Family::Mpich => {
+            default.starts_with("pmix") && !flavour.mpi().is_some_and(Mpi::has_pmix_client)
+        }
+    }
+}
+
+/// Sets a launch up for the program's MPI. Unless the user has named a plugin, the site's stands
+/// where it is not known to fail.
+pub(super) fn serve(
+    srun: &Path,
+    flavour: &Flavour,
+    is_named: bool,
+    launch: &mut Launch,
+) -> Result<(), Fault> {
+    launch.serves = mpi_to_serve(flavour);
+    let Some(mpi) = launch.serves else { return Ok(()) };
+    // Under Slurm, Intel MPI by default works out the ranks' nodes itself, and gets uneven layouts wrong.
+    const NODE_MAP: &str = "I_MPI_NODEMAP_ALGORITHM";
+    if mpi == Implementation::Intel && var(NODE_MAP).or(var("I_MPI_PMI_LIBRARY")).is_none() {
+        launch.variables.push((NODE_MAP.into(), Some("pmi_process_mapping".into())));
+    }
+    if is_named {
+        return Ok(());
+    }
+    let Some(default) = default_plugin().filter(|default| !fails(default, mpi, flavour)) else {
+        let chosen = choose_plugin(srun, flavour)?;
+        launch.launcher.extend(chosen.map(|name| format!("--mpi={name}").into()));
+        return Ok(());
+    };
+    let usual = plugin(mpi.family());
+    if !default.starts_with(usual)
+        && matches!(flavour, Flavour::Known(own) if !own.has_slurm_client())
+    {
+        launch.warnings.push(format!(
+            "srun's --mpi is {default} here, and this {mpi} shows no client for that; \
+             if its ranks do not form one job, add --launcher-arg=--mpi={usual}"
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! A step's nodes with their ranks, and the options that make srun lay it out so.
+
+use super::allocation::Allocation;
+use super::scontrol::Job;
+use super::spread::{Node, gpus_used, spread};
+use super::variables::{Changes, counts_in, gpus_per_task};
+use crate::launch::Layout;
+use crate::sys::{number_var, var};
+
+/// Linux limits one argument to 128 KiB.
+const LONGEST_NODE_LIST: usize = 120 << 10;
+
+/// A node of the step.
+pub struct Host {
+    name: String,
+    cpus: usize,
+    pub gpus: usize,
+    pub ranks: usize,
+}
+
+pub struct Shape {
+    /// The ranks on each node of the job.
+    pub counts: Vec<usize>,
+    /// The nodes that have ranks.
+    pub hosts: Vec<Host>,
+    /// Whether the ranks are the tasks that the job asked for, so that its options for each task hold.
+    pub is_jobs_own: bool,
+    /// Whether srun needs no option to arrive at it.
+    is_default: bool,
+    /// Whether a node may have more ranks than Slurm would allow.
+    is_overcommitted: bool,
+}
+
+impl Shape {
+    /// `taken` are the ranks of other launches on each node.
+    pub fn choose(allocation: &Allocation, job: &Job, layout: &Layout, taken: &[usize]) -> Shape {
+        let for_each_node = |counts: &Vec<usize>| counts.len() == job.nodes.len();
+        let cpus = Some(allocation.cpus.clone()).filter(for_each_node);
+        let cpus = cpus.unwrap_or_else(|| vec![1; job.nodes.len()]);
+        let tasks = counts_in("SLURM_TASKS_PER_NODE").filter(for_each_node);
+        let has_jobs_count = layout.ranks == allocation.tasks();
+        let cpus_per_task = number_var("SLURM_CPUS_PER_TASK").filter(|_| has_jobs_count);
+        let nodes: Vec<Node> = (0..job.nodes.len())
+            .map(|i| Node {
+                gpus: job.nodes[i].1,
+                slots: cpus[i] / cpus_per_task.unwrap_or(1).max(1),
+                taken: taken[i],
+            })
+            .collect();
+
+        let is_free = layout.hosts.is_empty()
+            && layout.per_node.is_none()
+            && layout.nodes.is_none_or(|count| count == nodes.len());
+        let jobs_own = tasks
+            .as_ref()
+            .filter(|tasks| has_jobs_count && tasks.iter().sum::<usize>() == layout.ranks);
+        let mut counts = if layout.hosts.is_empty() {
+            spread(&nodes, layout)
+        } else {
+            let ranks_on = |name| layout.hosts.iter().find(|(host, _)| host == name);
+            job.nodes
+                .iter()
+                .map(|(name, _)| ranks_on(name).map_or(0, |&(_, ranks)| ranks))
+                .collect()
+        };
+        // The job's own layout stands, unless it is Slurm's choice and leaves GPUs idle needlessly.
+        if let Some(own) = jobs_own.filter(|_| is_free) {
+            let used = |counts| gpus_used(&nodes, counts, gpus_per_task().unwrap_or(1));
+            if var("SLURM_NTASKS_PER_NODE").is_some() || used(own) >= used(&counts) {
+                counts = own.clone();
+            }
+        }
+
+        let is_unchanged = jobs_own == Some(&counts);
+        // srun follows the CPUs, and may not be told of those or the GPUs for each task.
+        let follows_cpus = cpus_per_task.or(gpus_per_task()).is_none();
+        let has_distribution =
+            var("SLURM_DISTRIBUTION").is_some() && var("SLURM_STEP_ID").is_none();
+        let allowed = |i: usize| tasks.as_ref().map_or(cpus[i], |tasks| tasks[i].min(cpus[i]));
+        let host = |i: usize| {
+            let (name, gpus) = job.nodes[i].clone();
+            Host { name, cpus: cpus[i], gpus, ranks: counts[i] }
+        };
+        Shape {
+            hosts: (0..nodes.len()).filter(|&i| counts[i] > 0).map(host).collect(),
+            is_jobs_own: is_unchanged || (has_jobs_count && is_free),
+            is_default: is_unchanged
+                && is_free
+                && (follows_cpus || has_distribution || all_equal(&cpus)),
+            is_overcommitted: (0..nodes.len()).any(|i| counts[i] > allowed(i)),
+            counts,
+        }
+    }
+
+    /// `None` if it is too large to be stated.
+    pub fn options(&self, changes: &mut Changes) -> Option<Vec<String>> {
+        let mut options = Vec::new();
+        if self.is_overcommitted {
+            options.push("--overcommit".into());
+        }
+        if self.is_default {
+            return Some(options);
+        }
+        let ranks: Vec<usize> = self.hosts.iter().map(|host| host.ranks).collect();
+        let cpus: Vec<usize> = self.hosts.iter().map(|host| host.cpus).collect();
+        // On equal nodes srun deals the ranks out in turn.
+        let is_dealt = ranks.is_sorted_by(|a, b| a >= b) && ranks[0] - ranks[ranks.len() - 1] <= 1;
+        if is_dealt && all_equal(&cpus) {
+            options.push(format!("--nodes={}", ranks.len()));
+            if all_equal(&ranks) {
+                options.push(format!("--ntasks-per-node={}", ranks[0]));
+            }
+            if self.hosts.len() < self.counts.len() {
+                options.push(self.node_list(|_| 1)?);
+            }
+        } else {
+            options.extend(["--distribution=arbitrary".into(), self.node_list(|host| host.ranks)?]);
+            changes.hide(&["SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_NODE"]);
+            changes.remove(&["SLURM_NNODES"]);
+            // srun passes the layout on in these, where it would mislead an srun inside a rank.
+            changes.replace_for_srun("SLURM_DISTRIBUTION", None);
+            changes.set_for_ranks("SLURM_ARBITRARY_NODELIST", "");
+        }
+        Some(options)
+    }
+
+    fn node_list(&self, times: impl Fn(&Host) -> usize) -> Option<String> {
+        let names = self.hosts.iter().flat_map(|host| vec![host.name.as_str(); times(host)]);
+        let option = format!("--nodelist={}", names.collect::<Vec<_>>().join(","));
+        (option.len() <= LONGEST_NODE_LIST).then_some(option)
+    }
+}
+
+fn all_equal(counts: &[usize]) -> bool {
+    counts.iter().all(|&count| count == counts[0])
+}
+
+/// The options that leave the choice of nodes to srun.
+pub fn as_given(layout: &Layout, allocation: Option<&Allocation>) -> Vec<String> {
+    let mut options = Vec::new();
+    let mut nodes = layout.nodes;
+    if let Some(allocation) = allocation {
+        let needed = layout.per_node.map_or(layout.ranks, |count| layout.ranks.div_ceil(count));
+        nodes = nodes.or((needed < allocation.nodes()).then_some(needed));
+        let most_on_one = layout.per_node.or(nodes.map(|nodes| layout.ranks.div_ceil(nodes)));
+        if most_on_one > allocation.cpus.iter().copied().min()
+            || layout.ranks > allocation.cpus.iter().sum()
+        {
+            options.push("--overcommit".into());
+        }
+    }
+    options.extend(layout.per_node.map(|count| format!("--ntasks-per-node={count}")));
+    options.extend(nodes.map(|nodes| format!("--nodes={nodes}")));
+    options
+}

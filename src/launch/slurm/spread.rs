@@ -1,0 +1,99 @@
+//! How many of a step's ranks go on each of the job's nodes.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use crate::launch::Layout;
+
+/// One node of the job.
+#[derive(Clone, Copy, Debug)]
+pub struct Node {
+    pub gpus: usize,
+    /// How many ranks its CPUs have room for.
+    pub slots: usize,
+    /// The ranks that the job's other launches have on it.
+    pub taken: usize,
+}
+
+/// Orders nodes by how well they suit one more rank. The least is the best.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Burden {
+    lacks_gpu: bool,
+    lacks_cpu: bool,
+    ranks_per_million_gpus: u64,
+    gpus: Reverse<usize>,
+    index: usize,
+}
+
+fn burden(nodes: &[Node], index: usize, ranks: usize) -> Burden {
+    let node = nodes[index];
+    Burden {
+        lacks_gpu: node.gpus == 0,
+        lacks_cpu: ranks >= node.slots,
+        ranks_per_million_gpus: (node.taken + ranks) as u64 * 1_000_000 / node.gpus.max(1) as u64,
+        gpus: Reverse(node.gpus),
+        index,
+    }
+}
+
+/// Gives each rank to the node with the fewest ranks for its GPUs, among those with a CPU left.
+pub fn spread(nodes: &[Node], layout: &Layout) -> Vec<usize> {
+    let mut counts = vec![0; nodes.len()];
+    let mut chosen: Vec<usize> = (0..nodes.len()).collect();
+    if let Some(wanted) = layout.nodes.or(layout.per_node.map(|each| layout.ranks.div_ceil(each))) {
+        chosen.sort_by_key(|&index| burden(nodes, index, 0));
+        chosen.truncate(wanted);
+        chosen.iter().for_each(|&index| counts[index] = 1);
+    }
+    let entry = |index: usize, ranks: usize| Reverse(burden(nodes, index, ranks));
+    let mut queue: BinaryHeap<_> =
+        chosen.iter().map(|&index| entry(index, counts[index])).collect();
+    let mut left = layout.ranks.saturating_sub(counts.iter().sum());
+    while left > 0
+        && let Some(Reverse(Burden { index, .. })) = queue.pop()
+    {
+        if Some(counts[index]) != layout.per_node {
+            counts[index] += 1;
+            left -= 1;
+            queue.push(entry(index, counts[index]));
+        }
+    }
+    counts
+}
+
+/// How many GPUs get a rank, if each rank takes `each`.
+pub fn gpus_used(nodes: &[Node], counts: &[usize], each: usize) -> usize {
+    nodes.iter().zip(counts).map(|(node, ranks)| node.gpus.min(ranks * each)).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn counts(nodes: &[(usize, usize, usize)], layout: Layout) -> Vec<usize> {
+        let node = |&(gpus, slots, taken)| Node { gpus, slots, taken };
+        spread(&nodes.iter().map(node).collect::<Vec<_>>(), &layout)
+    }
+
+    fn ranks(ranks: usize) -> Layout {
+        Layout { ranks, ..Layout::default() }
+    }
+
+    #[test]
+    fn ranks_follow_gpus_while_there_are_cpus() {
+        assert_eq!(counts(&[(1, 9, 0), (3, 9, 0)], ranks(8)), [2, 6]);
+        assert_eq!(counts(&[(2, 7, 0), (2, 1, 0)], ranks(6)), [5, 1]);
+        assert_eq!(counts(&[(2, 3, 0), (2, 1, 0)], ranks(8)), [4, 4]);
+        assert_eq!(counts(&[(0, 9, 0), (1, 1, 0)], ranks(3)), [0, 3]);
+        assert_eq!(counts(&[(0, 9, 0), (0, 9, 0)], ranks(3)), [2, 1]);
+    }
+
+    #[test]
+    fn other_launches_and_the_options_count() {
+        let nodes = [(2, 9, 2), (2, 9, 0), (2, 9, 1)];
+        assert_eq!(counts(&nodes, ranks(3)), [0, 2, 1]);
+        assert_eq!(counts(&nodes, Layout { nodes: Some(1), ..ranks(3) }), [0, 3, 0]);
+        assert_eq!(counts(&nodes, Layout { nodes: Some(3), ..ranks(3) }), [1, 1, 1]);
+        assert_eq!(counts(&nodes, Layout { per_node: Some(2), ..ranks(4) }), [0, 2, 2]);
+    }
+}

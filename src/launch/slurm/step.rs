@@ -1,0 +1,194 @@
+//! The srun command for a launch.
+//!
+//! The step overlaps the job's other steps, so that it neither waits for an interactive shell or
+//! another launch, nor blocks one. Slurm then shares nothing out, so gpurun states the ranks of
+//! each node, takes all of the job's GPUs there, and leaves the rest to the ranks' meeting.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::allocation::{Allocation, in_all_components};
+use super::occupancy::Turn;
+use super::scontrol::Job;
+use super::shape::{self, Shape};
+use super::variables::{Changes, gpus_per_task};
+use super::{gpus, pmi};
+use crate::fault::Fault;
+use crate::launch::{Flavour, Launch, Layout};
+use crate::sys::elf::Linking;
+use crate::sys::socket::Listener;
+use crate::sys::{reason, var};
+
+/// srun's options with which the user takes a decision out of gpurun's hands.
+const CHOOSES_NODES: &str = "-w --nodelist -F --nodefile -x --exclude -N --nodes -n --ntasks \
+    --ntasks-per-node -m --distribution -r --relative --het-group";
+const CHOOSES_GPUS: &str = "--gres -G --gpus --gpus-per-node --gpus-per-task --gpus-per-socket \
+    --tres-per-task --ntasks-per-gpu --cpus-per-gpu --mem-per-gpu --het-group";
+const CHOOSES_BINDING: &str = "--gpu-bind --tres-bind";
+const CHOOSES_ENDING: &str = "-K --kill-on-bad-exit";
+
+/// Variables that describe the step that we are in.
+const OF_OUTER_STEP: [&str; 5] = [
+    "SLURM_CPU_BIND",
+    "SLURM_MEM_BIND",
+    "SLURM_PTY_",
+    "SLURM_DISTRIBUTION",
+    "SLURM_ARBITRARY_NODELIST",
+];
+/// Variables that hold only for the job's own tasks.
+const OF_JOBS_TASKS: [&str; 7] = [
+    "SLURM_NTASKS_PER_",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_TRES_PER_TASK",
+    "SLURM_CPUS_PER_TASK",
+    "SRUN_CPUS_PER_TASK",
+    "SLURM_GPU_BIND",
+    "SLURM_TRES_BIND",
+];
+
+/// What gpurun keeps while srun runs.
+pub struct Step {
+    /// Whether gpurun, and not srun or the user's option, ends the step when a rank fails.
+    pub(super) is_watched: bool,
+    /// See [`super::occupancy`].
+    _occupancy: Vec<Listener>,
+}
+
+fn names_any(args: &[OsString], options: &str) -> bool {
+    let is_named = |arg: &str| {
+        let name = if arg.starts_with("--") { arg.split('=').next() } else { arg.get(..2) };
+        options.split_whitespace().any(|option| Some(option) == name)
+    };
+    args.iter().any(|arg| is_named(&arg.to_string_lossy()))
+}
+
+/// Whether this is Slurm's own program, whose messages we can tell from the ranks', and not a site's script.
+fn is_slurms_own(srun: &Path) -> bool {
+    Linking::read(srun)
+        .is_some_and(|file| file.needed.iter().any(|name| name.starts_with("libslurm")))
+}
+
+/// A step's options, as they are gathered.
+#[derive(Default)]
+struct Request {
+    options: Vec<String>,
+    changes: Changes,
+    warnings: Vec<String>,
+    occupancy: Vec<Listener>,
+}
+
+/// `extra` are the user's own options for srun, which will follow ours.
+pub fn command(
+    srun: PathBuf,
+    allocation: Option<&Allocation>,
+    layout: &Layout,
+    flavour: &Flavour,
+    extra: &[OsString],
+) -> Result<Launch, Fault> {
+    let is_watched = is_slurms_own(&srun) && !names_any(extra, CHOOSES_ENDING);
+    let mut launch = Launch { launcher: vec![srun.clone().into()], ..Launch::default() };
+    pmi::serve(&srun, flavour, names_any(extra, "--mpi"), &mut launch)?;
+    let mut request = Request::default();
+    request.options.extend([
+        format!("--kill-on-bad-exit={}", u8::from(!is_watched)),
+        // A job submitted with --export=NONE would pass that on, and lose its script's modules.
+        "--export=ALL".into(),
+        format!("--ntasks={}", layout.ranks),
+    ]);
+    match allocation {
+        Some(allocation) => {
+            request.fit_into(allocation, layout, extra);
+            launch.rank_options.extend(gpus::narrowed_mask());
+        }
+        None => request.options.extend(shape::as_given(layout, None)),
+    }
+    launch.launcher.extend(request.options.into_iter().map(OsString::from));
+    launch.variables.extend(request.changes.0);
+    launch.warnings.extend(request.warnings);
+    launch.step = Some(Step { is_watched, _occupancy: request.occupancy });
+    Ok(launch)
+}
+
+impl Request {
+    fn fit_into(&mut self, allocation: &Allocation, layout: &Layout, extra: &[OsString]) {
+        self.options.push("--overlap".into());
+        if var("SLURM_STEP_ID").is_some() {
+            self.changes.remove(&OF_OUTER_STEP);
+        }
+        if let Some(count) = allocation.components().filter(|_| !names_any(extra, "--het-group")) {
+            self.warnings.push(format!(
+                "the ranks run in only the first of the job's {count} components; for all, use {}",
+                in_all_components(count)
+            ));
+        }
+        let Some(job) = allocation.job() else {
+            self.warnings.push(format!(
+                "scontrol show job {} failed, so srun chooses the nodes and GPUs, and may leave some idle",
+                allocation.id
+            ));
+            if layout.ranks != allocation.tasks() {
+                self.changes.remove(&OF_JOBS_TASKS);
+            }
+            self.options.extend(shape::as_given(layout, Some(allocation)));
+            return;
+        };
+
+        let users_nodes = names_any(extra, CHOOSES_NODES) || var("SLURM_HOSTFILE").is_some();
+        let shape = if users_nodes && layout.hosts.is_empty() {
+            None
+        } else {
+            Some(self.choose_shape(allocation, job, layout))
+        };
+        let is_jobs_own = match &shape {
+            Some(shape) => shape.is_jobs_own,
+            None => layout.ranks == allocation.tasks(),
+        };
+        if !is_jobs_own {
+            self.changes.remove(&OF_JOBS_TASKS);
+        }
+        let named = shape.as_ref().and_then(|shape| shape.options(&mut self.changes));
+        self.options.extend(named.unwrap_or_else(|| shape::as_given(layout, Some(allocation))));
+
+        let gpus: Vec<usize> = match &shape {
+            Some(shape) => shape.hosts.iter().map(|host| host.gpus).collect(),
+            None => job.nodes.iter().map(|&(_, gpus)| gpus).collect(),
+        };
+        let users_gpus = names_any(extra, CHOOSES_GPUS) || var("SLURM_GRES").is_some();
+        if users_gpus || !job.has_whole_gpus || gpus.contains(&0) {
+            return;
+        }
+        self.options.extend(gpus::request_all(job, &gpus, &mut self.changes));
+        if is_jobs_own && !names_any(extra, CHOOSES_BINDING) {
+            self.options.extend(gpus::implied_binding());
+        }
+        // Other ranks than the job's tasks still get as many GPUs each, if there are enough.
+        if let Some((shape, each)) = shape.zip(gpus_per_task()).filter(|_| !is_jobs_own)
+            && shape.hosts.iter().all(|host| host.ranks * each <= host.gpus)
+        {
+            self.changes.set_for_ranks("SLURM_GPUS_PER_TASK", &each.to_string());
+        }
+    }
+
+    /// Chooses among the job's other launches, and lets later ones know.
+    fn choose_shape(&mut self, allocation: &Allocation, job: &Job, layout: &Layout) -> Shape {
+        let among_others = || {
+            let turn = Turn::wait(&allocation.id)?;
+            let shape = Shape::choose(allocation, job, layout, &turn.taken(job.nodes.len())?);
+            io::Result::Ok((turn.take(&shape.counts)?, shape))
+        };
+        if job.nodes.len() > 1 {
+            match among_others() {
+                Ok((occupancy, shape)) => {
+                    self.occupancy = occupancy;
+                    return shape;
+                }
+                Err(error) => self.warnings.push(format!(
+                    "the job's other launches are unknown ({}), so this one may share their GPUs",
+                    reason(&error)
+                )),
+            }
+        }
+        Shape::choose(allocation, job, layout, &vec![0; job.nodes.len()])
+    }
+}

@@ -1,0 +1,150 @@
+//! Slurm's variables: reading those of the job, and keeping some of them from srun.
+
+use std::ffi::OsString;
+
+use crate::sys::command::Variable;
+use crate::sys::{number_var, var};
+
+/// Goes before a variable's name, to carry it past srun.
+const CARRIER: &str = "GPURUN_LAUNCH_";
+
+/// A variable with a count for each node, written like `4(x2),1`.
+pub(super) fn counts_in(name: &str) -> Option<Vec<usize>> {
+    counts(&var(name)?)
+}
+
+fn counts(text: &str) -> Option<Vec<usize>> {
+    let mut counts = Vec::new();
+    for item in text.split(',') {
+        let (count, times) =
+            item.strip_suffix(')').and_then(|item| item.split_once("(x")).unwrap_or((item, "1"));
+        counts.extend(std::iter::repeat_n(
+            count.parse::<usize>().ok()?,
+            times.parse::<u16>().ok()?.into(),
+        ));
+    }
+    Some(counts)
+}
+
+/// The number of this step's tasks on this node.
+pub fn tasks_on_this_node() -> Option<usize> {
+    let by_node =
+        || counts_in("SLURM_STEP_TASKS_PER_NODE")?.get(number_var("SLURM_NODEID")?).copied();
+    var("SLURM_GTIDS").map(|ids| ids.split(',').count()).or_else(by_node)
+}
+
+/// The most tasks that the job has on any node.
+pub fn most_tasks_on_a_node() -> Option<usize> {
+    counts_in("SLURM_TASKS_PER_NODE")?.into_iter().max()
+}
+
+/// `--gpus-per-task`. From Slurm 23.11 it is one item of `SLURM_TRES_PER_TASK`.
+pub fn gpus_per_task() -> Option<usize> {
+    match var("SLURM_GPUS_PER_TASK") {
+        Some(request) => total(request.split(',')),
+        None => gpus_in(&var("SLURM_TRES_PER_TASK")?),
+    }
+}
+
+/// The GPUs in a list of resources, such as `cpu=4,gres/gpu=2`.
+pub(super) fn gpus_in(resources: &str) -> Option<usize> {
+    total(resources.split(',').filter(|item| is_for_gpus(item)))
+}
+
+/// Adds up items such as `2`, `a100:2` and `gres/gpu:a100=2`.
+fn total<'a>(items: impl Iterator<Item = &'a str>) -> Option<usize> {
+    // A kind without a count means one.
+    let count = |item: &str| item.rsplit([':', '=']).next()?.parse().ok();
+    Some(items.map(|item| count(item).unwrap_or(1)).sum()).filter(|&total| total > 0)
+}
+
+/// Whether an item of `SLURM_TRES_PER_TASK` or `SLURM_TRES_BIND` is about GPUs.
+pub(super) fn is_for_gpus(item: &str) -> bool {
+    let name = item.strip_prefix("gres/").or(item.strip_prefix("gres:"));
+    name.is_some_and(|name| name.split([':', '=']).next() == Some("gpu"))
+}
+
+/// Whether the job has `--gpu-bind`, or an option that implies it.
+pub(super) fn has_gpu_binding() -> bool {
+    var("SLURM_GPU_BIND").is_some()
+        || var("SLURM_TRES_BIND").is_some_and(|bind| bind.split('+').any(is_for_gpus))
+}
+
+/// The environment for srun, which reads options from variables too.
+#[derive(Default)]
+pub(super) struct Changes(pub Vec<Variable>);
+
+impl Changes {
+    /// Removes the variables whose names start in one of these ways.
+    pub fn remove(&mut self, prefixes: &[&str]) {
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        for name in names.filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))) {
+            if !self.has(&name) {
+                self.0.push((name, None));
+            }
+        }
+    }
+
+    /// Keeps these variables from srun, but not from the program.
+    pub fn hide(&mut self, names: &[&str]) {
+        for name in names.iter().filter(|name| var(name).is_some()) {
+            self.replace_for_srun(name, None);
+        }
+    }
+
+    /// Gives srun another value than the program. A variable that is removed stays so for both.
+    pub fn replace_for_srun(&mut self, name: &str, value: Option<String>) {
+        if !self.has(name) {
+            self.0.push((name.into(), value.map(OsString::from)));
+            self.set_for_ranks(name, &var(name).unwrap_or_default());
+        }
+    }
+
+    /// An empty value removes the variable.
+    pub fn set_for_ranks(&mut self, name: &str, value: &str) {
+        self.0.push((format!("{CARRIER}{name}"), Some(value.into())));
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|(changed, _)| changed == name)
+    }
+}
+
+/// The changes with which a rank takes the variables that were carried past srun.
+pub fn restored() -> Vec<Variable> {
+    let mut variables = Vec::new();
+    for (carrier, value) in std::env::vars_os() {
+        let name = carrier.to_str().and_then(|carrier| carrier.strip_prefix(CARRIER));
+        if let Some(name) = name.filter(|name| name.starts_with("SLURM_")) {
+            variables.push((name.to_owned(), Some(value).filter(|value| !value.is_empty())));
+            variables.push((format!("{CARRIER}{name}"), None));
+        }
+    }
+    variables
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_are_expanded() {
+        assert_eq!(counts("4(x2),1"), Some(vec![4, 4, 1]));
+        assert_eq!(counts("4(x"), None);
+    }
+
+    #[test]
+    fn gpus_are_found_among_a_tasks_resources() {
+        for (request, expected) in [
+            ("cpu=4,gres/gpu=2", Some(2)),
+            ("gres/gpu:2,cpu:4", Some(2)),
+            ("gres/gpu:a100=2,gres/gpu:2080:1", Some(3)),
+            ("gres:gpu:3", Some(3)),
+            ("gres/gpu:a100", Some(1)),
+            ("cpu=4,gres/gpumem=2,gres/shard=2", None),
+            ("gres/gpu=0", None),
+        ] {
+            assert_eq!(gpus_in(request), expected, "{request}");
+        }
+    }
+}
