@@ -7,6 +7,8 @@ use super::{BindChoice, Settings};
 use crate::driver::shim::Shim;
 use crate::driver::{DriverError, Health};
 use crate::fault::Fault;
+use crate::launch::Launcher;
+use crate::launch::slurm::grant;
 use crate::node::live::{self, Inventory};
 use crate::node::{Gpu, GpuIndex, Node, file, visible};
 use crate::plan::{Bind, GpusPerRank, Policy, Rank};
@@ -139,7 +141,7 @@ impl Survey {
         let cause = match (self.reading(arrival), &arrival.mask) {
             _ if !self.visible(arrival).is_empty() => return None,
             (Some(Err(DriverError::NoDevice | DriverError::NoPermission)), _) if job.scheduled => {
-                "the Slurm job has none here; ask for one with --gres=gpu:1".into()
+                grant::why_none_shown()
             }
             (Some(Err(error @ (DriverError::Unrepaired { .. } | DriverError::Other(_)))), _) => {
                 error.to_string()
@@ -165,7 +167,13 @@ impl Survey {
         let settings = &first.settings;
         let everywhere = self.node.cpus();
         let mut ranks: Vec<Rank> = Vec::new();
-        let (mut only, mut blind) = (Some(Vec::new()), None);
+        let mut only = Some(Vec::new());
+        let is_in_slurm = job.scheduled && !self.is_saved();
+        let is_task = job.launcher == Some(Launcher::Srun);
+        let foreign = (is_in_slurm && !self.node.gpus.is_empty())
+            .then(|| grant::why_not_ours(is_task))
+            .flatten();
+        let mut blind = foreign.map(String::from);
         for alike in arrivals.chunk_by(|a, b| {
             (&a.view, &a.mask, a.pci_order, a.in_program, &a.settings)
                 == (&b.view, &b.mask, b.pci_order, b.in_program, &b.settings)
@@ -176,7 +184,7 @@ impl Survey {
                     "ranks {a} and {b} are on one node and differ in {option}; give both the same"
                 )));
             }
-            let mut gpus = self.visible(&alike[0]);
+            let mut gpus = if foreign.is_some() { Vec::new() } else { self.visible(&alike[0]) };
             blind = blind.or_else(|| self.blindness(&alike[0], job));
             match alike[0].settings.gpu_ids().filter(|_| !gpus.is_empty()) {
                 Some(list) => {
@@ -205,6 +213,11 @@ impl Survey {
             ranks[0].cpus = CpuSet::union([&ranks[0].cpus, &launchers.unwrap_or_default()]);
         }
 
+        let asks_slurm = is_in_slurm && is_task && !job.launched;
+        let gpus_per_task = || match job.gpus_per_task {
+            None if asks_slurm => grant::unstated_gpus_per_task(job.local_size),
+            stated => stated,
+        };
         let policy = Policy {
             bind: match settings.bind {
                 BindChoice::None => Bind::None,
@@ -215,7 +228,7 @@ impl Survey {
             cores: settings.cores,
             gpus_per_rank: settings
                 .gpus_per_rank
-                .or(job.gpus_per_task.map(GpusPerRank::UpTo))
+                .or_else(|| gpus_per_task().map(GpusPerRank::UpTo))
                 .unwrap_or_default(),
             only,
             gpu_mem: settings.gpu_mem,
@@ -226,15 +239,11 @@ impl Survey {
             ranks_elsewhere: job.size.saturating_sub(job.local_size),
             ..Policy::default()
         };
-        Ok((
-            ranks,
-            policy,
-            self.node
-                .warnings
-                .iter()
-                .cloned()
-                .chain(blind.map(|cause| format!("no GPU: {cause}")))
-                .collect(),
-        ))
+        let mut warnings = self.node.warnings.clone();
+        warnings.extend(blind.map(|cause| format!("no GPU: {cause}")));
+        if is_in_slurm && is_task {
+            warnings.extend(grant::shortfall(live::gpu_files().len()));
+        }
+        Ok((ranks, policy, warnings))
     }
 }
