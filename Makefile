@@ -88,6 +88,8 @@ $(TOOLS)/installed: tests/requirements.txt Makefile
 	if command -v micromamba >/dev/null; then micromamba create -qy -p $(CURDIR)/$(TOOLS)/conda -c conda-forge cuda-nvcc-tools=12.9; fi
 	if command -v micromamba >/dev/null; then for mpi in openmpi mpich; do \
 		micromamba create -qy -p $(CURDIR)/$(TOOLS)/$${mpi}5 -c conda-forge $$mpi=5 || exit; done; fi
+	# Slurm 24.11, in a tree of its own. The tests that use it need root too.
+	if [ $$(id -u) = 0 ]; then tests/rigs/with-trixie.sh $(TOOLS)/debian true; fi
 	touch $@
 
 # A test whose program could not be installed is skipped, so failures here are not fatal.

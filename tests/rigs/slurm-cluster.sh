@@ -16,6 +16,12 @@
 #   CONSTRAIN_CORES  yes or no (default), for task/cgroup
 #   CORES        cores per socket (default 20)
 #   GPUS         how many GPUs n1 and n2 have (default "2 2")
+#   SHARE        shard or mps: each GPU also has 8 shards, or 100 MPS shares
+#   GRES_GPUS    yes (default), or no: Slurm is not told of the GPUs
+#   GRES         another resource that each node has, as NAME:COUNT
+#   SELECT       SelectTypeParameters (default CR_Core)
+#   MPI_DEFAULT  MpiDefault (default none)
+# DIR/etc/plugstack.conf is read at each step.
 # The cgroup plugins need cgroup v1. They see only a sub-tree made here.
 set -euo pipefail
 
@@ -43,7 +49,13 @@ on() {
 }
 
 write_config() {
-    local cores=${CORES:-20} n g first
+    local cores=${CORES:-20} n g first gres=() shares=8 managed=("${gpus[@]}")
+    if [[ ${GRES_GPUS:-} == no ]]; then managed=(0 0); fi
+    if [[ ${SHARE:-} == mps ]]; then shares=100; fi
+    for n in 0 1; do
+        ((managed[n] == 0)) ||
+            gres[n]=Gres=gpu:${gpus[n]}${SHARE:+,$SHARE:$((shares * gpus[n]))}${GRES:+,$GRES}
+    done
     cat >"$dir/etc/slurm.conf" <<CONF
 ClusterName=test
 SlurmctldHost=ctl($NET.10)
@@ -58,29 +70,32 @@ SlurmctldPidFile=$dir/run/slurmctld.pid
 SlurmdPidFile=$dir/run/slurmd.%n.pid
 SlurmctldLogFile=$dir/log/slurmctld.log
 SlurmdLogFile=$dir/log/slurmd.%n.log
+PlugStackConfig=$dir/etc/plugstack.conf
 MailProg=/bin/true
-MpiDefault=none
+MpiDefault=${MPI_DEFAULT:-none}
 ProctrackType=proctrack/${PROCTRACK:-linuxproc}
 TaskPlugin=${TASKPLUGIN:-task/none}
 SelectType=select/cons_tres
-SelectTypeParameters=CR_Core
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
+SelectTypeParameters=${SELECT:-CR_Core}
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
 SlurmdParameters=config_overrides
 ReturnToService=2
 KillWait=2
-GresTypes=gpu
+GresTypes=gpu${SHARE:+,$SHARE}${GRES:+,${GRES%:*}}
 NodeName=DEFAULT Sockets=2 CoresPerSocket=$cores ThreadsPerCore=1 RealMemory=1000
-NodeName=n1 NodeAddr=$NET.1 Gres=gpu:${gpus[0]}
-NodeName=n2 NodeAddr=$NET.2 Gres=gpu:${gpus[1]}
+NodeName=n1 NodeAddr=$NET.1 ${gres[0]:-}
+NodeName=n2 NodeAddr=$NET.2 ${gres[1]:-}
 PartitionName=all Nodes=ALL Default=YES MaxTime=10 State=UP
 CONF
     echo AutoDetect=off >"$dir/etc/gres.conf"
     for n in 0 1; do
-        for ((g = 0; g < gpus[n]; g++)); do
+        for ((g = 0; g < managed[n]; g++)); do
             first=$((2 * g < gpus[n] ? 0 : cores))
             echo "NodeName=${NODES[n]} Name=gpu File=/dev/nvidia$g Cores=$first-$((first + cores - 1))"
+            [[ -z ${SHARE:-} ]] || echo "NodeName=${NODES[n]} Name=$SHARE Count=$shares File=/dev/nvidia$g"
         done
     done >>"$dir/etc/gres.conf"
+    : >"$dir/etc/plugstack.conf"
     cat >"$dir/etc/cgroup.conf" <<CONF
 CgroupPlugin=cgroup/v1
 ConstrainDevices=yes

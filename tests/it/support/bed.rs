@@ -229,6 +229,8 @@ impl Bed {
         }
         command
             .env("GPURUN_CONFIG", "/dev/null")
+            // Without a configuration, Slurm's commands would look for a controller in DNS.
+            .env("SLURM_CONF", "/dev/null")
             .env("OMPI_ALLOW_RUN_AS_ROOT", "1")
             .env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
         command

@@ -5,25 +5,44 @@ use gpurun::sys::command::quote;
 use super::run::Ran;
 use super::{Bed, repo, uuid};
 
+/// Debian 12's release, which is installed, and Debian 13's, which is in a tree of its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Slurm {
+    V22_05,
+    V24_11,
+}
+
+impl Slurm {
+    /// The words before a command that is to see this release's files.
+    pub fn prefix(self) -> String {
+        match self {
+            Slurm::V22_05 => String::new(),
+            Slurm::V24_11 => {
+                format!("{:?} {:?}", repo("tests/rigs/with-trixie.sh"), repo("target/tools/debian"))
+            }
+        }
+    }
+
+    /// `options` are variables for `tests/rigs/slurm-cluster.sh`. Each node has the bed's GPUs.
+    pub fn up(self, bed: Bed, options: &str) -> Cluster {
+        bed.change_on("n2", |machine| {
+            (16..).zip(&mut machine.gpus).for_each(|(i, card)| card.uuid = uuid(i))
+        });
+        let cluster = Cluster { bed };
+        let up = format!("{options} {} {} up slurm", self.prefix(), rig());
+        cluster.bed.sh(&format!("{up} </dev/null >up.log 2>&1 || {{ cat up.log; exit 1; }}")).ok();
+        cluster
+    }
+}
+
 pub struct Cluster {
     pub bed: Bed,
 }
 
 impl Cluster {
-    /// `options` are variables for `tests/rigs/slurm-cluster.sh`. Each node has the bed's GPUs.
+    /// One with the installed Slurm, beside the installed MPIs and programs.
     pub fn up(bed: Bed, options: &str) -> Cluster {
-        bed.change_on("n2", |machine| {
-            (16..).zip(&mut machine.gpus).for_each(|(i, card)| card.uuid = uuid(i))
-        });
-        let cluster = Cluster { bed };
-        cluster
-            .bed
-            .sh(&format!(
-                "{options} {} up slurm </dev/null >up.log 2>&1 || {{ cat up.log; exit 1; }}",
-                rig()
-            ))
-            .ok();
-        cluster
+        Slurm::V22_05.up(bed, options)
     }
 
     /// Runs a script on the login node, which has no GPU.
@@ -35,6 +54,12 @@ impl Cluster {
     #[track_caller]
     pub fn on(&self, host: &str, script: &str) -> Ran {
         self.bed.sh(&format!("timeout 200 {} exec slurm {host} bash -c {}", rig(), quote(script)))
+    }
+
+    /// Runs `body` on the login node, in a job. That starts sooner than a batch script.
+    #[track_caller]
+    pub fn allocate(&self, options: &str, body: &str) -> Ran {
+        self.sh(&format!("salloc -Q {options} bash -c {}", quote(body)))
     }
 
     /// Runs `body` as a batch script, and gives back its status and output.
@@ -51,7 +76,7 @@ impl Cluster {
             r#"job=$(sbatch --parsable -o job.out -e job.err {arguments}) || exit
                while [ -n "$(squeue -h -j $job)" ]; do sleep 0.1; done
                cat job.out; cat job.err >&2
-               exit $(scontrol show job $job | sed -n 's/.* ExitCode=\([0-9]*\).*/\1/p')"#
+               exit $(scontrol show job $job | grep -m1 ExitCode= | sed -n 's/.* ExitCode=\([0-9]*\).*/\1/p')"#
         ))
     }
 }

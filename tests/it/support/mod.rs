@@ -14,7 +14,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 pub use bed::{Bed, DRIVER, card, uuid};
-pub use cluster::Cluster;
+pub use cluster::{Cluster, Slurm};
 pub use guest::{guest_bed, in_guest, in_guest_with};
 pub use machine::{Card, Machine};
 pub use run::Ran;

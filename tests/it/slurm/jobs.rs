@@ -1,15 +1,23 @@
-//! Real Slurm, on two nodes with stand-in GPUs.
+//! The usual ways to start a job: batch scripts, srun, salloc and mpirun.
 
-use crate::support::*;
+use super::*;
 
-/// Prints a rank's number, its host and its GPU.
-const WHERE: &str = "sh -c 'echo $GPURUN_RANK $(hostname)/$GPURUN_GPU'";
-const CGROUPS: &str = "TASKPLUGIN=task/cgroup PROCTRACK=cgroup";
+on_each_slurm!(
+    both_sbatch_scripts_run_the_reference_job,
+    each_node_plans_for_its_own_ranks,
+    programs_of_either_mpi_form_one_world_over_two_nodes,
+    mpirun_works_inside_a_batch_script,
+    a_batch_script_is_not_a_rank,
+    an_interactive_shell_can_launch,
+    per_task_device_cgroups_are_respected,
+    a_failure_on_one_node_ends_the_whole_job,
+    nodes_with_different_numbers_of_gpus,
+    sruns_real_binding_marks_the_pool,
+    the_mps_multi_node_and_health_scripts,
+);
 
-#[test]
-fn both_sbatch_scripts_run_the_reference_job() {
-    require!(root(), "root");
-    let cluster = Cluster::up(Bed::reference(), "");
+fn both_sbatch_scripts_run_the_reference_job(slurm: Slurm) {
+    let cluster = slurm.up(Bed::reference(), "");
     let program = mpi_program("world.f90", "openmpi");
     for (script, starts) in [("launch", 1), ("srun", 2)] {
         let ran = cluster
@@ -20,10 +28,8 @@ fn both_sbatch_scripts_run_the_reference_job() {
     }
 }
 
-#[test]
-fn each_node_plans_for_its_own_ranks() {
-    require!(root(), "root");
-    let cluster = Cluster::up(Bed::new(2), "");
+fn each_node_plans_for_its_own_ranks(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "");
     let uneven = cluster.sh(&format!("srun -N2 -n7 --gres=gpu:2 gpurun -q {WHERE}")).ok();
     assert_eq!(uneven.tally(1), [3, 3, 1]);
     let cyclic = cluster
@@ -38,10 +44,8 @@ fn each_node_plans_for_its_own_ranks() {
         .says(&["has no rank", "--gpus-per-rank auto"]);
 }
 
-#[test]
-fn programs_of_either_mpi_form_one_world_over_two_nodes() {
-    require!(root(), "root");
-    let cluster = Cluster::up(Bed::new(2), "");
+fn programs_of_either_mpi_form_one_world_over_two_nodes(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "");
     let programs = [
         ("world.c", "openmpi"),
         ("world.f90", "openmpi"),
@@ -63,10 +67,8 @@ fn programs_of_either_mpi_form_one_world_over_two_nodes() {
         .refuses(125, &["srun --mpi=pmi2"]);
 }
 
-#[test]
-fn mpirun_works_inside_a_batch_script() {
-    require!(root(), "root");
-    let cluster = Cluster::up(Bed::new(2), "");
+fn mpirun_works_inside_a_batch_script(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "");
     let job = "-N2 --ntasks-per-node=2 --gres=gpu:2";
     for start in
         ["mpirun.openmpi -n 4 gpurun", "mpiexec.mpich -n 4 gpurun", "gpurun -n 4 --launcher mpirun"]
@@ -79,10 +81,8 @@ fn mpirun_works_inside_a_batch_script() {
     }
 }
 
-#[test]
-fn a_batch_script_is_not_a_rank() {
-    require!(root(), "root");
-    let cluster = Cluster::up(Bed::reference(), "");
+fn a_batch_script_is_not_a_rank(slurm: Slurm) {
+    let cluster = slurm.up(Bed::reference(), "");
     let job = "-N1 -n2 --gres=gpu:2";
     assert_eq!(cluster.batch(job, &format!("gpurun {WHERE}")).silent().column(1), ["n1/1"]);
     // Each waits for the other, so they finish only if they run side by side.
@@ -105,10 +105,8 @@ fn a_batch_script_is_not_a_rank() {
     assert_eq!(cluster.batch(&format!("{job} --export=NONE"), &format!("export PATH={0}/bin:$PATH LD_LIBRARY_PATH={0}/lib STANDIN_MACHINE={0}/machine GPURUN_STATE_DIR={0}/state SLURM_CONF={0}/slurm/etc/slurm.conf\ngpurun -n 2 {WHERE}", cluster.bed.path("").display())).ok().tally(1), [1, 1]);
 }
 
-#[test]
-fn an_interactive_shell_can_launch() {
-    require!(root(), "root");
-    let cluster = Cluster::up(Bed::reference(), "");
+fn an_interactive_shell_can_launch(slurm: Slurm) {
+    let cluster = slurm.up(Bed::reference(), "");
     cluster.bed.script("typed", &format!("[ $SLURM_PROCID = 0 ] || exit 0\n(gpurun {WHERE}; gpurun -q -n 4 {WHERE}) >out 2>&1 </dev/null"));
     cluster.sh("script -qec 'srun -N1 -n2 --gres=gpu:2 --pty bash ./typed' /dev/null").ok();
     assert_eq!(
@@ -117,10 +115,8 @@ fn an_interactive_shell_can_launch() {
     );
 }
 
-#[test]
-fn per_task_device_cgroups_are_respected() {
-    require!(root(), "root");
-    let cluster = Cluster::up(Bed::reference(), CGROUPS);
+fn per_task_device_cgroups_are_respected(slurm: Slurm) {
+    let cluster = slurm.up(Bed::reference(), CGROUPS);
     let per_task = "srun -N1 -n2 --gpus-per-task=1 gpurun";
     let ran = cluster.sh(&format!("{per_task} sh -c 'echo $GPURUN_RANK $GPURUN_GPU $CUDA_VISIBLE_DEVICES $GPURUN_DEVICE $JAX_LOCAL_DEVICE_IDS'"));
     assert_eq!(ran.silent().lines(), ["0 0 0 0 0", "1 1 0 0 0"]);
@@ -142,10 +138,8 @@ fn per_task_device_cgroups_are_respected() {
     assert_eq!(second.stdout, format!("1\n0 {} 1 0\n", bare_uuids(&[1])[0]));
 }
 
-#[test]
-fn a_failure_on_one_node_ends_the_whole_job() {
-    require!(root(), "root");
-    let cluster = Cluster::up(Bed::new(2), "");
+fn a_failure_on_one_node_ends_the_whole_job(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "");
     cluster.bed.change_on("n2", |machine| machine.gpus.clear());
     let (open, mpich) = (mpi_program("world.c", "openmpi"), mpi_program("world.c", "mpich"));
     for command in [
@@ -165,11 +159,9 @@ fn a_failure_on_one_node_ends_the_whole_job() {
     }
 }
 
-#[test]
-fn nodes_with_different_numbers_of_gpus() {
-    require!(root(), "root");
-    let cluster = Cluster::up(Bed::new(3), "GPUS='3 1'");
-    let by_tasks = "salloc -Q -N2 --ntasks-per-node=2 gpurun -n 4 true";
+fn nodes_with_different_numbers_of_gpus(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(3), "GPUS='3 1'");
+    let by_tasks = "salloc -Q -N2 --ntasks-per-node=2 --gpus=4 gpurun -n 4 true";
     cluster.sh(by_tasks).ok().says(&["n1", "GPU 2 has no rank", "--ranks-per-gpu"]);
     let cured = cluster
         .sh(&format!("salloc -Q -n4 --gpus-per-task=1 gpurun -q --ranks-per-gpu 1 {WHERE}"))
@@ -177,20 +169,16 @@ fn nodes_with_different_numbers_of_gpus() {
     assert_eq!(cured.column(1), ["n1/0", "n1/1", "n1/2", "n2/0"]);
 }
 
-#[test]
-fn sruns_real_binding_marks_the_pool() {
-    require!(root(), "root");
-    let cluster = Cluster::up(Bed::new(2), "CORES=1 TASKPLUGIN=task/affinity");
+fn sruns_real_binding_marks_the_pool(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "CORES=1 TASKPLUGIN=task/affinity");
     let show = "sh -c 'echo $GPURUN_RANK $(taskset -cp $$ | cut -d: -f2)'";
     let plain = cluster.sh(&format!("srun -N1 -n1 --gres=gpu:1 {show}")).ok();
     let dealt = cluster.batch("-N1 -n1 --gres=gpu:1", &format!("gpurun -q -n 3 {show}")).ok();
     assert_eq!(dealt.column(1), [plain.stdout.trim(); 3]);
 }
 
-#[test]
-fn the_mps_multi_node_and_health_scripts() {
-    require!(root(), "root");
-    let cluster = Cluster::up(Bed::new(2).with_mps(), "");
+fn the_mps_multi_node_and_health_scripts(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2).with_mps(), "");
     let submit = |name: &str| {
         cluster
             .submit(&format!("{:?} {}", repo(&format!("slurm/{name}.sbatch")), device_program()))
