@@ -44,4 +44,8 @@ macro_rules! on_each_slurm {
     )*};
 }
 
+mod endings;
+mod grants;
+mod grid;
 mod jobs;
+mod steps;

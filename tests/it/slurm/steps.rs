@@ -1,0 +1,200 @@
+//! The step that `gpurun -n` asks for: its nodes, its GPUs and its PMI.
+
+use super::*;
+
+on_each_slurm!(
+    a_step_gets_every_gpu_of_its_job,
+    ranks_are_spread_over_the_gpus_of_all_nodes,
+    launches_side_by_side_spread_over_the_gpus,
+    a_request_for_each_task_holds_only_for_the_jobs_tasks,
+    shares_of_a_gpu_count_as_that_gpu,
+    ranks_see_the_jobs_variables,
+    the_users_own_srun_options_stand,
+    the_sites_pmi_stands,
+    a_heterogeneous_job_is_not_taken_for_its_first_part,
+);
+
+const ALL_FOUR: [&str; 4] = ["n1/0", "n1/1", "n2/0", "n2/1"];
+
+/// Each rank's host and GPU, in their own order.
+fn places(ran: &Ran) -> Vec<&str> {
+    let mut places = ran.column(1);
+    places.sort();
+    places
+}
+
+fn a_step_gets_every_gpu_of_its_job(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), &format!("{CGROUPS} {MEMORY}"));
+    let launch = format!("gpurun -q -n auto {WHERE}");
+    for request in [
+        "--gpus=4 --mem-per-cpu=10",
+        "--gpus=4 --cpus-per-gpu=2 --mem-per-gpu=100",
+        "--gpus-per-node=2 --exclusive --mem=0",
+        "--gpus-per-socket=1 --sockets-per-node=2 --mem=100",
+    ] {
+        let ran = cluster.allocate(&format!("-N2 --ntasks-per-node=2 {request}"), &launch);
+        assert_eq!(places(&ran.silent()), ALL_FOUR, "{request}");
+    }
+    let on_one_socket = job_on_one_socket(&cluster);
+    assert_eq!(cluster.allocate(on_one_socket, &launch).silent().tally(1), [2, 2]);
+    let checked = cluster.allocate(on_one_socket, "gpurun check -n auto | grep -c ok$");
+    assert_eq!(untroubled(checked).stdout, "2\n");
+    // Other steps neither wait for ours nor make it wait.
+    cluster.bed.script("hold", "touch $1; until [ -e $2 ]; do sleep 0.05; done");
+    let beside = "gpurun -q -n 4 ./hold a b & until [ -e a ]; do sleep 0.05; done
+        srun -n1 --exact --gres=gpu:1 ./hold b c &";
+    let ran =
+        cluster.allocate(on_one_socket, &format!("{beside} ./hold d b; {launch}; touch c; wait"));
+    assert_eq!(ran.silent().tally(1), [2, 2]);
+}
+
+/// As on most clusters, memory is scheduled too.
+const MEMORY: &str = "SELECT=CR_Core_Memory";
+
+fn ranks_are_spread_over_the_gpus_of_all_nodes(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "");
+    let tally = |job: &str, launch: &str| {
+        cluster.allocate(job, &format!("gpurun -q {launch} {WHERE}")).ok().tally(1)
+    };
+    // This job has three CPUs on one node, and one on the other.
+    let lopsided = "-N2 -n4 --gres=gpu:2";
+    assert_eq!(tally(lopsided, "-n auto"), [2, 1, 1]);
+    assert_eq!(tally(lopsided, "--ranks-per-gpu 1"), [1; 4]);
+    assert_eq!(tally(lopsided, "--ntasks-per-node 2"), [1; 4]);
+    assert_eq!(tally(lopsided, "-n 12"), [3; 4]);
+    assert_eq!(tally(lopsided, "-n 4 -N 1"), [2; 2]);
+    let cyclic = "-N2 --ntasks-per-node=2 --gres=gpu:2 -m cyclic";
+    let ran = cluster.allocate(cyclic, &format!("gpurun -n auto {WHERE}")).silent();
+    assert_eq!(ran.column(1), ["n1/0", "n2/0", "n1/1", "n2/1"]);
+    drop(cluster);
+
+    let cluster = slurm.up(Bed::new(3), "GPUS='3 1'");
+    for (job, launch, each) in
+        [("-n4", "-n auto", 1), ("-n4 --exclusive", "-n auto", 1), ("-n4", "-n 8", 2)]
+    {
+        let ran =
+            cluster.allocate(&format!("-N2 --gpus=4 {job}"), &format!("gpurun {launch} {WHERE}"));
+        assert_eq!(untroubled(ran).tally(1), [each; 4], "{job} {launch}");
+    }
+}
+
+fn launches_side_by_side_spread_over_the_gpus(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "");
+    // Each rank stays until all have started.
+    cluster.bed.script(
+        "meet",
+        "echo 0 $(hostname)/$GPURUN_GPU; mktemp $SLURM_JOB_ID.XXXX >/dev/null
+        until [ $(ls $SLURM_JOB_ID.* | wc -l) = $1 ]; do sleep 0.1; done",
+    );
+    for (job, launches, ranks) in [
+        ("--ntasks-per-node=2", &["-n 1"; 4][..], 4),
+        ("--ntasks-per-node=2", &["-n 1"; 8], 8),
+        ("-n4", &["-n 1"; 4], 4),
+        ("-n4", &["-N 1 --ranks-per-gpu 1"; 2], 4),
+    ] {
+        let start = |launch| format!("gpurun -q {launch} ./meet {ranks} & ");
+        let body: String = launches.iter().map(start).collect();
+        let ran = cluster.allocate(&format!("-N2 --gres=gpu:2 {job}"), &format!("{body} wait"));
+        assert_eq!(ran.ok().tally(1), [ranks / 4; 4], "{job}: {launches:?}");
+    }
+}
+
+fn a_request_for_each_task_holds_only_for_the_jobs_tasks(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "");
+    let count = "--mpi none sh -c 'IFS=,; set $CUDA_VISIBLE_DEVICES; echo $#'";
+    for start in ["gpurun -n auto", "gpurun -n 1", "srun gpurun"] {
+        let ran = cluster.allocate("-n1 -c2 --gpus-per-task=2", &format!("{start} {count}"));
+        assert_eq!(ran.silent().stdout, "2\n", "{start}");
+    }
+    let ran = cluster.sh(&format!("srun -n2 --gpus-per-task=2 gpurun {count}"));
+    assert_eq!(ran.silent().lines(), ["2", "2"]);
+    for (job, launch, loads) in [
+        ("-n2 --gpus-per-task=1", "-n 4", &[2, 2][..]),
+        ("-n2 --gpus-per-task=1 -c2", "-n 6", &[3, 3]),
+        ("-n1 --gpus-per-task=2", "-n 2", &[1, 1]),
+        ("-n4 --gres=gpu:2 --gpu-bind=single:2", "-n 2", &[1, 1]),
+        ("-n4 --gres=gpu:2 --gpu-bind=single:2", "-n auto", &[2, 2]),
+        ("-n2 --gres=gpu:2 --gpu-bind=map_gpu:1", "-n auto", &[2]),
+        ("--gpus=2 --ntasks-per-gpu=3", "--ranks-per-gpu 2", &[2, 2]),
+        ("--gpus=2 --ntasks-per-gpu=3", "-n auto", &[3, 3]),
+        ("-n6 --ntasks-per-gpu=3", "--ranks-per-gpu 2", &[2, 2]),
+    ] {
+        let ran = cluster.allocate(&format!("-N1 {job}"), &format!("gpurun {launch} {WHERE}"));
+        assert_eq!(untroubled(ran).tally(1), loads, "{job} {launch}");
+    }
+}
+
+fn shares_of_a_gpu_count_as_that_gpu(slurm: Slurm) {
+    for (kind, count) in [("shard", 4), ("mps", 50)] {
+        let cluster = slurm.up(Bed::new(2), &format!("SHARE={kind}"));
+        let launch = format!("gpurun --ranks-per-gpu 2 {WHERE}");
+        let ran = cluster.allocate(&format!("-N2 --gres={kind}:{count}"), &launch);
+        assert_eq!(ran.silent().column(1), ["n1/0", "n1/0", "n2/0", "n2/0"], "{kind}");
+    }
+}
+
+fn ranks_see_the_jobs_variables(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "GRES=licence:4");
+    let shown = "env | grep -E '^(GPURUN_LAUNCH|SLURM_(GPUS|TRES|DISTRIBUTION|NTASKS|CPUS_PER))'";
+    let show = format!("sh -c \"[ \\$SLURM_PROCID != 0 ] || {shown}\"");
+    for job in ["-N2 -n4 --gpus-per-node=2", "-N1 -n2 -c2 --gpus-per-task=1", "-N1 --gpus=2 -n2"] {
+        let plain = cluster.allocate(job, &format!("srun {show}")).ok();
+        let ours = cluster.allocate(job, &format!("gpurun -q -n auto {show}")).ok();
+        assert_eq!(ours.lines(), plain.lines(), "{job}");
+    }
+    let step = "gpurun -q -n 1 sh -c 'scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID'";
+    cluster.allocate("--gres=gpu:2,licence:3", step).ok().prints(&["licence:3"]);
+}
+
+fn the_users_own_srun_options_stand(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "");
+    let launch = |options: &str| {
+        let job = "-N2 --ntasks-per-node=2 --gres=gpu:2";
+        cluster.allocate(job, &format!("gpurun {options} {WHERE}")).ok()
+    };
+    assert_eq!(launch("-n 2 -N 1 --launcher-arg=--nodelist=n2").column(1), ["n2/0", "n2/1"]);
+    assert_eq!(launch("-q -n 1 --launcher-arg=-xn1").column(1), ["n2/0"]);
+    let cyclic = launch("-n 4 --launcher-arg=-m --launcher-arg=cyclic");
+    assert_eq!(cyclic.column(1), ["n1/0", "n2/0", "n1/1", "n2/1"]);
+    let one = launch("-n 2 -N 1 --launcher-arg=--gres=gpu:1").says(&["1 of the job's 2 GPUs"]);
+    assert_eq!(one.tally(1), [2]);
+}
+
+fn the_sites_pmi_stands(slurm: Slurm) {
+    let (open, mpich) = (mpi_program("world.c", "openmpi"), mpi_program("world.c", "mpich"));
+    let plugin = |cluster: &Cluster, variable: &str, program: &str| {
+        let show = format!("{variable} gpurun -n 2 --dry-run {program} | grep -o -- '--mpi=[^ ]*'");
+        cluster.allocate("-n2 --gres=gpu:2", &show)
+    };
+    let cluster = slurm.up(Bed::new(2), "");
+    let left = plugin(&cluster, "SLURM_MPI_TYPE=cray_shasta", &mpich);
+    assert_eq!(left.says(&["cray_shasta", "--launcher-arg=--mpi=pmi2"]).stdout, "");
+    assert_eq!(plugin(&cluster, "SLURM_MPI_TYPE=pmix_v4", &open).stdout, "");
+    // These cannot serve the program.
+    assert_eq!(plugin(&cluster, "SLURM_MPI_TYPE=pmix", &mpich).silent().stdout, "--mpi=pmi2\n");
+    assert_eq!(plugin(&cluster, "SLURM_MPI_TYPE=pmi2", &open).silent().stdout, "--mpi=pmix\n");
+    drop(cluster);
+
+    let cluster = slurm.up(Bed::new(2), "MPI_DEFAULT=cray_shasta");
+    assert_eq!(plugin(&cluster, "", &mpich).says(&["cray_shasta"]).stdout, "");
+    assert_eq!(plugin(&cluster, "", &open).silent().stdout, "--mpi=pmix\n");
+    assert_eq!(plugin(&cluster, "SLURM_MPI_TYPE=none", &mpich).silent().stdout, "--mpi=pmi2\n");
+}
+
+fn a_heterogeneous_job_is_not_taken_for_its_first_part(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "");
+    let body = format!(
+        "for count in '-n auto' '--ranks-per-gpu 1'; do gpurun $count true 2>&1; echo $?; done >refusals
+        gpurun -n 2 true
+        srun --het-group=0-1 gpurun {WHERE}"
+    );
+    let ran = cluster.batch("-n2 --gres=gpu:2 : -n1 --gres=gpu:1", &body);
+    let ran = ran.ok().says(&["warning", "only the first of the job's 2 components"]);
+    assert_eq!(ran.column(1), ["n1/0", "n1/1", "n2/0"]);
+    let refusals = cluster.bed.read("refusals");
+    assert_eq!(
+        refusals.matches("srun --het-group=0-1 gpurun PROGRAM\n2\n").count(),
+        2,
+        "{refusals}"
+    );
+}
