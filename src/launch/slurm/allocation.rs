@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 
 use super::scontrol::{self, Job};
-use super::variables::counts_in;
+use super::variables::{counts_in, inherited_cpus_per_task};
 use crate::fault::Fault;
 use crate::sys::{number_var, var};
 
@@ -41,8 +41,8 @@ impl Allocation {
             return each * self.nodes();
         }
         // Otherwise this variable counts the tasks that would fit. Only some options make srun start them all.
-        let fills_nodes = var("SLURM_NTASKS_PER_GPU").or(var("SRUN_CPUS_PER_TASK")).is_some()
-            || var("SLURM_TRES_PER_TASK").is_some_and(|request| request.contains("cpu"));
+        let fills_nodes =
+            var("SLURM_NTASKS_PER_GPU").is_some() || inherited_cpus_per_task().is_some();
         match counts_in("SLURM_TASKS_PER_NODE") {
             Some(counts) if fills_nodes => counts.iter().sum(),
             _ => self.nodes(),

@@ -18,6 +18,8 @@ fn node_name() -> String {
 }
 
 fn job() -> Option<Job> {
+    // An id alone may be set by hand, as for a program's file names.
+    var("SLURM_JOB_NODELIST")?;
     Job::ask(&var("SLURM_JOB_ID")?, LIMIT)
 }
 

@@ -3,9 +3,9 @@
 use super::allocation::Allocation;
 use super::scontrol::Job;
 use super::spread::{Node, gpus_used, spread};
-use super::variables::{Changes, counts_in, gpus_per_task};
+use super::variables::{Changes, counts_in, gpus_per_task, inherited_cpus_per_task};
 use crate::launch::Layout;
-use crate::sys::{number_var, var};
+use crate::sys::var;
 
 /// Linux limits one argument to 128 KiB.
 const LONGEST_NODE_LIST: usize = 120 << 10;
@@ -39,7 +39,7 @@ impl Shape {
         let cpus = cpus.unwrap_or_else(|| vec![1; job.nodes.len()]);
         let tasks = counts_in("SLURM_TASKS_PER_NODE").filter(for_each_node);
         let has_jobs_count = layout.ranks == allocation.tasks();
-        let cpus_per_task = number_var("SLURM_CPUS_PER_TASK").filter(|_| has_jobs_count);
+        let cpus_per_task = inherited_cpus_per_task().filter(|_| has_jobs_count);
         let nodes: Vec<Node> = (0..job.nodes.len())
             .map(|i| Node {
                 gpus: job.nodes[i].1,
@@ -73,7 +73,7 @@ impl Shape {
 
         let is_unchanged = jobs_own == Some(&counts);
         // srun follows the CPUs, and may not be told of those or the GPUs for each task.
-        let follows_cpus = cpus_per_task.or(gpus_per_task()).is_none();
+        let follows_cpus = var("SLURM_CPUS_PER_TASK").is_none() && gpus_per_task().is_none();
         let has_distribution =
             var("SLURM_DISTRIBUTION").is_some() && var("SLURM_STEP_ID").is_none();
         let allowed = |i: usize| tasks.as_ref().map_or(cpus[i], |tasks| tasks[i].min(cpus[i]));

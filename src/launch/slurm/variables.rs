@@ -38,6 +38,12 @@ pub fn most_tasks_on_a_node() -> Option<usize> {
     counts_in("SLURM_TASKS_PER_NODE")?.into_iter().max()
 }
 
+/// The job's `--cpus-per-task`, if srun inherits it. In Slurm 22.05 and 23.02 it does not by itself.
+pub(super) fn inherited_cpus_per_task() -> Option<usize> {
+    let is_inherited = var("SLURM_TRES_PER_TASK").is_some_and(|request| request.contains("cpu"));
+    number_var("SRUN_CPUS_PER_TASK").or(number_var("SLURM_CPUS_PER_TASK").filter(|_| is_inherited))
+}
+
 /// `--gpus-per-task`. From Slurm 23.11 it is one item of `SLURM_TRES_PER_TASK`.
 pub fn gpus_per_task() -> Option<usize> {
     match var("SLURM_GPUS_PER_TASK") {
