@@ -67,7 +67,9 @@ fn log(event: &str) {
 fn can_open(card: &Card) -> bool {
     let file = format!("/dev/nvidia{}", card.minor);
     match rustix::fs::access(&file, rustix::fs::Access::READ_OK) {
-        Err(rustix::io::Errno::NOENT) => std::env::var_os("SLURM_CONF").is_none(),
+        Err(rustix::io::Errno::NOENT) => {
+            std::env::var_os("SLURM_CONF").is_none_or(|path| path == "/dev/null")
+        }
         result => result.is_ok(),
     }
 }
