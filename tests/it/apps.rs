@@ -170,6 +170,12 @@ fn relative_of_mpich(prefix: PathBuf, include: &str, name: &str) -> Bed {
         let cluster = Cluster::up(Bed::reference(), "");
         let world = format!("{:?}", bed.path("world"));
         assert_eq!(same_under_slurm(&cluster, setup, "pmi2", &world, WORLD), ONE_WORLD);
+        for cluster in [cluster, Slurm::V24_11.up(Bed::reference(), "")] {
+            // Slurm puts three of these tasks on one node, and one on the other.
+            let uneven =
+                cluster.allocate("-N2 -n4 --gres=gpu:2", &format!("{setup}; gpurun -n 4 {world}"));
+            assert_eq!(uneven.ok().column(2), ["4"; 4]);
+        }
     } else {
         skip("root");
     }
