@@ -39,12 +39,6 @@ static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
     ran.stdout.split("## ").skip(1).map(case).collect()
 });
 
-fn guest_kernel() -> Option<()> {
-    let shown =
-        std::process::Command::new("apt-cache").args(["show", "linux-image-amd64"]).output();
-    shown.is_ok_and(|output| output.status.success()).then_some(())
-}
-
 /// A case's ranks as `GPU:CPUS`, once its only message has been found to hold `parts`.
 #[track_caller]
 fn seats(name: &str, parts: &[&str]) -> Vec<String> {

@@ -44,6 +44,7 @@ macro_rules! on_each_slurm {
     )*};
 }
 
+mod cgroup_v2;
 mod endings;
 mod grants;
 mod grid;

@@ -1,6 +1,6 @@
 //! A real kernel with 2 sockets of 20 cores under QEMU. GPU 0 is next to CPUs 0-19, and GPU 1 next to 20-39.
 
-use super::{Bed, Card, card, repo};
+use super::{Bed, Card, Slurm, card, repo};
 
 /// Cards at the PCI addresses of the guest's. NVML's own idea of the locality is wrong, since sysfs outranks it.
 pub fn guest_bed() -> Bed {
@@ -17,11 +17,27 @@ pub fn in_guest(script: &str, seconds: u32) -> String {
 
 /// The same, with options for `tests/rigs/numa-guest.sh`.
 pub fn in_guest_with(options: &str, script: &str, seconds: u32) -> String {
+    guest_command(options, &format!("{:?}", repo(script)), seconds)
+}
+
+/// The same, beside a Slurm with one node and cgroup v2.
+pub fn in_guest_with_slurm(slurm: Slurm, script: &str, seconds: u32) -> String {
+    let [rig, script] = ["tests/rigs/with-slurm.sh", script].map(repo);
+    guest_command("", &format!("{} {rig:?} {script:?}", slurm.prefix()), seconds)
+}
+
+/// Whether the guest's kernel can be had from the package lists.
+pub fn guest_kernel() -> Option<()> {
+    let shown =
+        std::process::Command::new("apt-cache").args(["show", "linux-image-amd64"]).output();
+    shown.is_ok_and(|output| output.status.success()).then_some(())
+}
+
+fn guest_command(options: &str, command: &str, seconds: u32) -> String {
     let variables = "LD_LIBRARY_PATH=$LD_LIBRARY_PATH STANDIN_MACHINE=$STANDIN_MACHINE $(env | grep ^OMPI_ | grep -v oversub)";
-    let [rig, cache, setup, script] =
-        ["tests/rigs/numa-guest.sh", "target/tools/guest", "tests/rigs/with-gpurun.sh", script]
-            .map(repo);
+    let [rig, cache, setup] =
+        ["tests/rigs/numa-guest.sh", "target/tools/guest", "tests/rigs/with-gpurun.sh"].map(repo);
     format!(
-        "{rig:?} {options} --cache {cache:?} --timeout {seconds} -- env {variables} {setup:?} {script:?}"
+        "{rig:?} {options} --cache {cache:?} --timeout {seconds} -- env {variables} {setup:?} {command}"
     )
 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub use bed::{Bed, DRIVER, card, uuid};
 pub use cluster::{Cluster, Slurm};
-pub use guest::{guest_bed, in_guest, in_guest_with};
+pub use guest::{guest_bed, guest_kernel, in_guest, in_guest_with, in_guest_with_slurm};
 pub use machine::{Card, Machine};
 pub use run::Ran;
 
