@@ -49,4 +49,5 @@ mod endings;
 mod grants;
 mod grid;
 mod jobs;
+mod plugin;
 mod steps;
