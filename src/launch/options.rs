@@ -19,7 +19,7 @@ pub const COUNTS: [&str; 4] = ["ntasks", "nodes", "ntasks-per-node", "ranks-per-
 #[derive(Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = "Launching")]
 pub struct LaunchOptions {
-    /// Start this many ranks; auto is the Slurm job's task count (also -np)
+    /// Start this many ranks; auto is as many as srun would start (also -np)
     #[arg(short, long, value_name = "N|auto")]
     pub ntasks: Option<Count>,
 
@@ -56,7 +56,7 @@ impl LaunchOptions {
 /// `-n`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Count {
-    /// The allocation's task count.
+    /// As many as a plain srun would start.
     Auto,
     /// This many.
     Exactly(usize),
