@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::flavour::Flavour;
 use super::mpi::{Implementation, Mpi};
-use super::{Launch, Layout, has_hosts, search_paths, words};
+use super::{Launch, Layout, has_hosts, search_paths, slurm, words};
 use crate::fault::Fault;
 use crate::sys::command::{self, quote};
 use crate::sys::{self, file_name, var};
@@ -202,10 +202,7 @@ impl Mpirun {
             }
             Kind::Other => {}
         }
-        if var("SLURM_JOB_ID").is_some() {
-            // It reaches other nodes through srun, which would wait for the step that we are in.
-            variables.push(("SLURM_OVERLAP".into(), Some("1".into())));
-        }
+        variables.extend(slurm::Allocation::current().iter().flat_map(slurm::for_mpirun));
         Ok(Launch { launcher: args, variables, serves: self.implementation(), ..Launch::default() })
     }
 }

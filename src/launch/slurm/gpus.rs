@@ -6,14 +6,17 @@
 
 use std::ffi::OsString;
 
+use super::Allocation;
 use super::scontrol::Job;
 use super::variables::{Changes, gpus_per_task, has_gpu_binding, is_for_gpus};
+use crate::sys::command::Variable;
 use crate::sys::{number_var, var};
 
 /// The variables from which srun would take the job's request, or something measured by it.
-const REQUEST: [&str; 7] = [
+const REQUEST: [&str; 8] = [
     "SLURM_GPUS",
     "SLURM_GPUS_PER_NODE",
+    "SLURM_GPUS_PER_SOCKET",
     "SLURM_GPUS_PER_TASK",
     "SLURM_NTASKS_PER_GPU",
     "SLURM_NTASKS_PER_TRES",
@@ -21,30 +24,43 @@ const REQUEST: [&str; 7] = [
     "SLURM_MEM_PER_GPU",
 ];
 
-/// srun's options for a step on nodes where the job has `gpus`.
-pub fn request_all(job: &Job, gpus: &[usize], changes: &mut Changes) -> Vec<String> {
+/// Makes the request for a step on nodes where the job has `gpus`. It is made in variables, which
+/// also reach an srun that mpirun starts.
+pub fn request_all(job: &Job, gpus: &[usize], changes: &mut Changes) {
+    if !job.has_whole_gpus || gpus.contains(&0) || var("SLURM_GRES").is_some() {
+        return;
+    }
+    // A count is safe where every GPU has some of the job's cores next to it, or there is only one.
+    let is_even = gpus.iter().all(|&count| count == gpus[0]);
+    if is_even && (job.is_exclusive || gpus[0] == 1) {
+        changes.replace_for_srun("SLURM_GPUS_PER_NODE", Some(gpus[0].to_string()));
+    } else {
+        // Slurm does not count GPUs by socket for a step, and gives it all that the job has on each
+        // node, as in any job that asks this way. The price is that the step's own line in sacct
+        // counts GPUs twice.
+        changes.replace_for_srun("SLURM_GPUS_PER_SOCKET", Some("1".into()));
+    }
     changes.hide(&REQUEST);
     if let Some(request) = var("SLURM_TRES_PER_TASK") {
         let rest: Vec<&str> = request.split(',').filter(|item| !is_for_gpus(item)).collect();
         changes.replace_for_srun("SLURM_TRES_PER_TASK", (!rest.is_empty()).then(|| rest.join(",")));
     }
-    let mut options = Vec::new();
-    // A count is safe where every GPU has some of the job's cores next to it, or there is only one.
-    let is_even = gpus.iter().all(|&count| count == gpus[0]);
-    if is_even && (job.is_exclusive || gpus[0] == 1) {
-        changes.hide(&["SLURM_GPUS_PER_SOCKET"]);
-        options.push(format!("--gpus-per-node={}", gpus[0]));
-    } else {
-        // Slurm does not count GPUs by socket for a step, and gives it all that the job has on each
-        // node, as in any job that asks this way. The price is that the step's own line in sacct
-        // counts GPUs twice. srun would warn of the option, but not of the variable.
-        changes.replace_for_srun("SLURM_GPUS_PER_SOCKET", Some("1".into()));
-    }
     // A step that names any resource inherits none.
     if !job.other_gres.is_empty() {
-        options.push(format!("--gres={}", job.other_gres.join(",")));
+        changes.replace_for_srun("SLURM_GRES", Some(job.other_gres.join(",")));
     }
-    options
+}
+
+/// The variables for an mpirun in a Slurm job. It starts a daemon on each node through srun, and
+/// each daemon needs all of its node's GPUs.
+pub fn for_mpirun(allocation: &Allocation) -> Vec<Variable> {
+    // That srun would wait for the step that we are in.
+    let mut changes = Changes(vec![("SLURM_OVERLAP".into(), Some("1".into()))]);
+    if let Some(job) = allocation.job() {
+        request_all(job, &job.gpus(), &mut changes);
+        changes.hide(&["SLURM_GPU_BIND", "SLURM_TRES_BIND"]);
+    }
+    changes.0
 }
 
 /// The binding that `--gpus-per-task` implies, where the job's variables do not state it.

@@ -15,6 +15,7 @@ mod step;
 mod variables;
 
 pub(super) use allocation::Allocation;
+pub(super) use gpus::for_mpirun;
 pub(super) use pmi::{choose_plugin, plugin};
 pub(super) use step::{Step, command};
 pub use variables::{gpus_per_task, most_tasks_on_a_node, restored, tasks_on_this_node};

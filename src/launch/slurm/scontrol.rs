@@ -66,6 +66,11 @@ impl Job {
         (!job.nodes.is_empty()).then_some(job)
     }
 
+    /// The GPUs on each node.
+    pub fn gpus(&self) -> Vec<usize> {
+        self.nodes.iter().map(|&(_, gpus)| gpus).collect()
+    }
+
     pub fn gpus_on(&self, node: &str) -> usize {
         self.nodes.iter().find(|(name, _)| name == node).map_or(0, |&(_, gpus)| gpus)
     }

@@ -152,13 +152,12 @@ impl Request {
 
         let gpus: Vec<usize> = match &shape {
             Some(shape) => shape.hosts.iter().map(|host| host.gpus).collect(),
-            None => job.nodes.iter().map(|&(_, gpus)| gpus).collect(),
+            None => job.gpus(),
         };
-        let users_gpus = names_any(extra, CHOOSES_GPUS) || var("SLURM_GRES").is_some();
-        if users_gpus || !job.has_whole_gpus || gpus.contains(&0) {
+        if names_any(extra, CHOOSES_GPUS) {
             return;
         }
-        self.options.extend(gpus::request_all(job, &gpus, &mut self.changes));
+        gpus::request_all(job, &gpus, &mut self.changes);
         if is_jobs_own && !names_any(extra, CHOOSES_BINDING) {
             self.options.extend(gpus::implied_binding());
         }

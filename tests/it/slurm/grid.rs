@@ -130,6 +130,5 @@ fn compare(cluster: &Cluster) {
         assert!(in_use >= possible_with_srun, "{context}");
         compared += 1;
     }
-    eprintln!("compared {compared} of {count} requests");
     assert!(compared * 4 >= count, "srun ran only {compared} of {count} requests");
 }

@@ -4,6 +4,7 @@ use super::*;
 
 on_each_slurm!(
     a_step_gets_every_gpu_of_its_job,
+    so_do_the_daemons_of_mpirun,
     ranks_are_spread_over_the_gpus_of_all_nodes,
     launches_side_by_side_spread_over_the_gpus,
     a_request_for_each_task_holds_only_for_the_jobs_tasks,
@@ -46,6 +47,17 @@ fn a_step_gets_every_gpu_of_its_job(slurm: Slurm) {
     let ran =
         cluster.allocate(on_one_socket, &format!("{beside} ./hold d b; {launch}; touch c; wait"));
     assert_eq!(ran.silent().tally(1), [2, 2]);
+}
+
+fn so_do_the_daemons_of_mpirun(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), CGROUPS);
+    for mpirun in ["mpirun.openmpi", "mpiexec.mpich"] {
+        for request in ["--gpus=4", "--gpus-per-task=1"] {
+            let job = format!("-N2 --ntasks-per-node=2 {request}");
+            let ran = cluster.batch(&job, &format!("gpurun -n 4 --launcher {mpirun} {WHERE}"));
+            assert_eq!(places(&ran.silent()), ALL_FOUR, "{mpirun} {request}");
+        }
+    }
 }
 
 /// As on most clusters, memory is scheduled too.
