@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use rustix::fs::{Access, access};
+
 use super::arrival::{Arrival, Job};
 use super::{BindChoice, Settings};
 use crate::driver::shim::Shim;
@@ -140,9 +142,14 @@ impl Survey {
         let openable = self.openable(arrival).len();
         let cause = match (self.reading(arrival), &arrival.mask) {
             _ if !self.visible(arrival).is_empty() => return None,
-            (Some(Err(DriverError::NoDevice | DriverError::NoPermission)), _) if job.scheduled => {
-                grant::why_none_shown()
+            (Some(Err(error @ (DriverError::NoDevice | DriverError::NoPermission))), _)
+                if job.scheduled =>
+            {
+                grant::blame_node(&error.to_string())
+                    .unwrap_or_else(|| grant::why_none_granted().into())
             }
+            (Some(Err(error @ DriverError::NotLoaded)), _) => grant::blame_node(&error.to_string())
+                .unwrap_or(format!("{error}; gpurun doctor says more")),
             (Some(Err(error @ (DriverError::Unrepaired { .. } | DriverError::Other(_)))), _) => {
                 error.to_string()
             }
@@ -155,6 +162,14 @@ impl Survey {
             _ => "the node file lists none".into(),
         };
         Some(cause)
+    }
+
+    /// Where this node's GPUs differ from what the job was granted.
+    fn slurm_warnings(&self, is_task: bool) -> impl Iterator<Item = String> {
+        let files = live::gpu_files();
+        let openable = files.iter().filter(|file| access(*file, Access::READ_OK).is_ok()).count();
+        let shortfall = if is_task { grant::shortfall(files.len()) } else { None };
+        grant::lost_gpus(self.node.gpus.len(), openable).into_iter().chain(shortfall)
     }
 
     /// What the planner needs, and the warnings so far.
@@ -241,8 +256,8 @@ impl Survey {
         };
         let mut warnings = self.node.warnings.clone();
         warnings.extend(blind.map(|cause| format!("no GPU: {cause}")));
-        if is_in_slurm && is_task {
-            warnings.extend(grant::shortfall(live::gpu_files().len()));
+        if is_in_slurm {
+            warnings.extend(self.slurm_warnings(is_task));
         }
         Ok((ranks, policy, warnings))
     }

@@ -35,7 +35,7 @@ pub fn job_gpus_here() -> Option<usize> {
 
 /// Whether the job that we are in has any GPU; `None` if Slurm cannot be asked.
 pub fn job_has_gpus() -> Option<bool> {
-    Some(job()?.nodes.iter().any(|&(_, gpus)| gpus > 0))
+    Some(job()?.gpus().iter().any(|&gpus| gpus > 0))
 }
 
 /// The `--gpus-per-task` given to srun itself, for which Slurm before 23.11 sets no variable. It is
@@ -69,18 +69,26 @@ pub fn why_not_ours(is_task: bool) -> Option<&'static str> {
     }
 }
 
-/// Why the driver shows a rank of a Slurm job no GPU, with the cure.
-pub fn why_none_shown() -> String {
-    let node = node_name();
-    match step_gpus() {
-        Some(gpus) => format!(
-            "Slurm granted {} here, but the driver shows none, so the node is at fault; \
-             tell its administrators, and meanwhile submit with --exclude={node}",
-            counted(gpus, "GPU")
-        ),
-        None if job().is_some_and(|job| job.gpus_on(&node) > 0) => NONE_IN_STEP.into(),
-        None => NONE_ASKED.into(),
-    }
+/// Blames the node for `trouble` with its driver, if our step has GPUs here.
+pub fn blame_node(trouble: &str) -> Option<String> {
+    Some(format!(
+        "Slurm granted {} here, but {trouble}, so the node is at fault; \
+         tell its administrators, and meanwhile submit with --exclude={}",
+        counted(step_gpus()?, "GPU"),
+        node_name()
+    ))
+}
+
+/// A warning if the driver shows fewer GPUs than our step has and may open.
+pub fn lost_gpus(shown: usize, openable: usize) -> Option<String> {
+    step_gpus().filter(|&gpus| 0 < shown && shown < gpus.min(openable))?;
+    blame_node(&format!("the driver shows only {shown}"))
+}
+
+/// Why a step has no GPU here, with the cure.
+pub fn why_none_granted() -> &'static str {
+    let is_in_job = job().is_some_and(|job| job.gpus_on(&node_name()) > 0);
+    if is_in_job { NONE_IN_STEP } else { NONE_ASKED }
 }
 
 /// A warning if our step has fewer GPUs here than its job. The node has `installed` in all.

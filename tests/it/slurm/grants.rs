@@ -41,6 +41,11 @@ fn a_node_that_has_lost_its_gpus_is_blamed(slurm: Slurm) {
         assert!(ran.status != 0 && !ran.stderr.contains("--gres"), "{start}: {ran}");
         ran.says(&["2 GPUs", "the node is at fault", "--exclude=n1"]);
     }
+    let launch = || cluster.allocate("-w n1 -n2 --gres=gpu:2", "gpurun -n 2 true");
+    cluster.bed.change_on("n1", |machine| machine.gpus.truncate(1));
+    launch().ok().says(&["2 GPUs", "shows only 1", "the node is at fault"]);
+    cluster.bed.change_on("n1", |machine| _ = machine.errors.insert("nvmlInit_v2".into(), 9));
+    launch().refuses(125, &["module is not loaded", "the node is at fault"]);
 }
 
 fn a_step_with_fewer_gpus_than_its_job_says_so(slurm: Slurm) {
