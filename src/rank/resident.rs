@@ -22,10 +22,7 @@ const SIGNAL_LAG: Duration = Duration::from_millis(50);
 
 /// Whether this rank tells the gpurun that `launched` it of the signals that Slurm sends.
 pub fn reports_signals(identity: &Identity, launched: bool) -> bool {
-    launched
-        && identity.launcher == Some(Launcher::Srun)
-        && identity.local_rank == 0
-        && identity.size > 1
+    launched && identity.launcher == Some(Launcher::Srun) && identity.local_rank == 0
 }
 
 /// Runs the program, and then sees the companions out. The flag is as for [`see_out`].

@@ -25,6 +25,8 @@ pub const WITNESS: &str = "signal-witness";
 
 /// How long a sender that signals processes one by one may take to reach the witness.
 const SENDER_LAG: Duration = Duration::from_millis(10);
+/// The same for the process that signals a whole job, which may have many.
+const JOB_SIGNALLER_LAG: Duration = Duration::from_millis(100);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Witness {
@@ -100,20 +102,26 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// Call it with all signals held, once the children run. `job_signaller` is a process that is
-    /// known to signal every process of the job.
+    /// Call it with all signals held, once the children run. `job_signaller` is a process that
+    /// signals either us alone or every process of the job, as slurmstepd does.
     pub fn start(job_signaller: Option<u32>) -> Relay {
         Relay { witness: Witness::start().ok(), job_signaller, stop: None }
     }
 
     /// Whom a signal reached. It can be asked only once for each.
     pub fn reach(&mut self, signal: Received) -> Reach {
-        let seen = self.witness.as_mut().map(|witness| witness.has_seen(signal));
+        let is_from_job = Some(signal.sender) == self.job_signaller;
+        let lag = if is_from_job { JOB_SIGNALLER_LAG } else { Duration::ZERO };
+        let seen = self.witness.as_mut().and_then(|witness| {
+            command::poll(lag, || {
+                Some(witness.has_seen(signal)).filter(|seen| !matches!(seen, Ok(false)))
+            })
+        });
         if let Some(Err(_)) = seen {
             self.witness = None;
         }
         match seen {
-            _ if Some(signal.sender) == self.job_signaller => Reach::Job,
+            Some(Ok(true)) if is_from_job => Reach::Job,
             Some(Ok(true)) => Reach::Group,
             _ => Reach::Us,
         }

@@ -32,7 +32,9 @@ const TICK: Duration = Duration::from_millis(100);
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Running,
-    /// The ranks have had `SIGTERM` from us, and are killed at this time.
+    /// We got `SIGTERM` at this time. Slurm may be sending the ranks their own.
+    Asked(Instant),
+    /// The ranks have had `SIGTERM`, and are killed at this time.
     Terminated(Instant),
     /// srun has been told to kill the ranks, and is itself killed at this time.
     Killed(Instant),
@@ -141,7 +143,7 @@ impl Watch {
             return false;
         }
         if !relay.reach(signal).includes(self.srun.id()) {
-            self.terminate(SAVING_TIME);
+            self.stage = Stage::Asked(Instant::now());
         }
         true
     }
@@ -156,6 +158,10 @@ impl Watch {
                 self.has_ended_others = true;
                 self.terminate(seconds.map_or(KILL_WAIT, Duration::from_secs));
             }
+            Stage::Asked(time) if self.is_asked_to_end => {
+                self.stage = Stage::Terminated(time + SAVING_TIME)
+            }
+            Stage::Asked(time) if time.elapsed() > SETTLING_TIME => self.terminate(SAVING_TIME),
             Stage::Terminated(deadline) if Instant::now() > deadline => self.kill(),
             Stage::Killed(deadline) if Instant::now() > deadline => {
                 signals::send(self.srun.id(), SIGKILL)

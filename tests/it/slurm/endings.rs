@@ -6,6 +6,7 @@ on_each_slurm!(
     the_status_is_that_of_the_rank_that_failed,
     a_rank_that_fails_before_mpi_init_ends_the_rest,
     ranks_may_finish_saving_after_a_signal,
+    every_rank_gets_a_signal_once,
     the_ranks_own_text_ends_nothing,
 );
 
@@ -43,7 +44,7 @@ fn a_rank_that_fails_before_mpi_init_ends_the_rest(slurm: Slurm) {
 }
 
 fn ranks_may_finish_saving_after_a_signal(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(Bed::new(2), CGROUPS);
     // The slow rank takes longer than Slurm's KillWait, and a second signal would cut it short.
     cluster.bed.script(
         "saver",
@@ -64,6 +65,36 @@ fn ranks_may_finish_saving_after_a_signal(slurm: Slurm) {
         assert_eq!((ran.lines(), ran.messages()), (vec!["saved"; 2], vec![]), "{signal}: {ran}");
     }
 }
+
+/// Slurm signals every process of a step, its process group, or only its tasks, by the plugin that tracks them.
+fn every_rank_gets_a_signal_once(slurm: Slurm) {
+    for proctrack in ["linuxproc", "pgid", "cgroup"] {
+        let cluster = slurm.up(Bed::new(2).with_mps(), &format!("PROCTRACK={proctrack}"));
+        cluster.bed.write("count.py", COUNT_SIGNALS);
+        let ready = "until [ $(ls | grep -c ^ready.$SLURM_JOB_ID) = 2 ]; do sleep 0.05; done";
+        for (start, signal) in [
+            ("gpurun -n 2", "scancel -s USR1 $SLURM_JOB_ID"),
+            ("srun gpurun --mps", "scancel -s USR1 $SLURM_JOB_ID"),
+            // As at the time limit, when gpurun has become the batch script.
+            ("gpurun -n 2", "kill $!; scancel -s TERM $SLURM_JOB_ID"),
+        ] {
+            let body = format!("{start} -q python3 count.py & {ready}; {signal}; wait $!");
+            let ran = cluster.allocate("-N1 -n2 --gres=gpu:1", &body);
+            assert_eq!(ran.ok().lines(), ["1", "1"], "{proctrack}: {start}; {signal}");
+        }
+    }
+}
+
+const COUNT_SIGNALS: &str = "
+import os, signal
+wanted = {signal.SIGUSR1, signal.SIGTERM}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+open('ready.{SLURM_JOB_ID}.{SLURM_PROCID}'.format(**os.environ), 'w')
+count = 0
+while signal.sigtimedwait(wanted, 1.5 if count else 10):
+    count += 1
+os.write(1, b'%d\\n' % count)
+";
 
 fn the_ranks_own_text_ends_nothing(slurm: Slurm) {
     let cluster = slurm.up(Bed::new(2), "");
