@@ -118,15 +118,21 @@ impl fmt::Display for Concern {
             ),
             Concern::Idle(gpus, 0) => write!(
                 f,
-                "the job's GPU {gpus} has no rank; run more ranks or add --gpus-per-rank auto"
+                "the job's {} no rank; run more ranks or add --gpus-per-rank auto",
+                have(gpus)
             ),
             Concern::Idle(gpus, elsewhere) => write!(
                 f,
-                "the job's GPU {gpus} has no rank here, with {} on other nodes; spread them by GPU with gpurun --ranks-per-gpu or srun --ntasks-per-gpu",
+                "the job's {} no rank here, with {} on other nodes; spread them by GPU with gpurun --ranks-per-gpu or srun --ntasks-per-gpu, or add --gpus-per-rank auto",
+                have(gpus),
                 counted(*elsewhere, "rank")
             ),
         }
     }
+}
+
+fn have(gpus: &IdSet) -> String {
+    if gpus.len() == 1 { format!("GPU {gpus} has") } else { format!("GPUs {gpus} have") }
 }
 
 pub fn review(
