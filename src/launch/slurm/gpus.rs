@@ -31,7 +31,8 @@ pub fn request_all(job: &Job, gpus: &[usize], changes: &mut Changes) {
         return;
     }
     // A count is safe where every GPU has some of the job's cores next to it, or there is only one.
-    let is_even = gpus.iter().all(|&count| count == gpus[0]);
+    // Slurm 22.05 refuses one that any of the job's nodes lacks.
+    let is_even = job.gpus().iter().all(|&count| count == gpus[0]);
     if is_even && (job.is_exclusive || gpus[0] == 1) {
         changes.replace_for_srun("SLURM_GPUS_PER_NODE", Some(gpus[0].to_string()));
     } else {

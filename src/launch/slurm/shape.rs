@@ -1,11 +1,13 @@
 //! A step's nodes with their ranks, and the options that make srun lay it out so.
 
+use std::cmp::Reverse;
+
 use super::allocation::Allocation;
 use super::scontrol::Job;
 use super::spread::{Node, gpus_used, spread};
 use super::variables::{Changes, counts_in, gpus_per_task, inherited_cpus_per_task};
 use crate::launch::Layout;
-use crate::sys::var;
+use crate::sys::{number_var, var};
 
 /// Linux limits one argument to 128 KiB.
 const LONGEST_NODE_LIST: usize = 120 << 10;
@@ -39,7 +41,7 @@ impl Shape {
         let cpus = cpus.unwrap_or_else(|| vec![1; job.nodes.len()]);
         let tasks = counts_in("SLURM_TASKS_PER_NODE").filter(for_each_node);
         let has_jobs_count = layout.ranks == allocation.tasks();
-        let cpus_per_task = inherited_cpus_per_task().filter(|_| has_jobs_count);
+        let cpus_per_task = number_var("SLURM_CPUS_PER_TASK").filter(|_| has_jobs_count);
         let nodes: Vec<Node> = (0..job.nodes.len())
             .map(|i| Node {
                 gpus: job.nodes[i].1,
@@ -54,22 +56,14 @@ impl Shape {
         let jobs_own = tasks
             .as_ref()
             .filter(|tasks| has_jobs_count && tasks.iter().sum::<usize>() == layout.ranks);
-        let mut counts = if layout.hosts.is_empty() {
-            spread(&nodes, layout)
-        } else {
-            let ranks_on = |name| layout.hosts.iter().find(|(host, _)| host == name);
-            job.nodes
-                .iter()
-                .map(|(name, _)| ranks_on(name).map_or(0, |&(_, ranks)| ranks))
-                .collect()
-        };
-        // The job's own layout stands, unless it is Slurm's choice and leaves GPUs idle needlessly.
-        if let Some(own) = jobs_own.filter(|_| is_free) {
-            let used = |counts| gpus_used(&nodes, counts, gpus_per_task().unwrap_or(1));
-            if var("SLURM_NTASKS_PER_NODE").is_some() || used(own) >= used(&counts) {
-                counts = own.clone();
+        let counts = match jobs_own {
+            Some(own) if is_free => improve(own, &nodes, &cpus, layout),
+            _ if layout.hosts.is_empty() => spread(&nodes, layout),
+            _ => {
+                let ranks_on = |name| layout.hosts.iter().find(|(host, _)| host == name);
+                job.nodes.iter().map(|(name, _)| ranks_on(name).map_or(0, |host| host.1)).collect()
             }
-        }
+        };
 
         let is_unchanged = jobs_own == Some(&counts);
         // srun follows the CPUs, and may not be told of those or the GPUs for each task.
@@ -129,6 +123,28 @@ impl Shape {
         let option = format!("--nodelist={}", names.collect::<Vec<_>>().join(","));
         (option.len() <= LONGEST_NODE_LIST).then_some(option)
     }
+}
+
+/// The job's own layout, unless that is only Slurm's choice and another uses more GPUs.
+fn improve(own: &[usize], nodes: &[Node], cpus: &[usize], layout: &Layout) -> Vec<usize> {
+    if var("SLURM_NTASKS_PER_NODE").is_some() {
+        return own.to_vec();
+    }
+    let by_gpus = spread(nodes, layout);
+    // A job that named no number of tasks has no layout that it would miss.
+    if var("SLURM_NTASKS").is_none() && nodes.iter().any(|node| node.taken > 0) {
+        return by_gpus;
+    }
+    let mut layouts = vec![own.to_vec(), by_gpus];
+    if inherited_cpus_per_task().is_none() {
+        // What a plain srun does, since it does not know of the CPUs for each task.
+        let alike: Vec<Node> =
+            cpus.iter().map(|&slots| Node { gpus: 1, slots, taken: 0 }).collect();
+        layouts.push(spread(&alike, layout));
+    }
+    let each = gpus_per_task().unwrap_or(1);
+    layouts.sort_by_key(|counts| Reverse(gpus_used(nodes, counts, each)));
+    layouts.swap_remove(0)
 }
 
 fn all_equal(counts: &[usize]) -> bool {

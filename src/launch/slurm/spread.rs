@@ -25,11 +25,13 @@ struct Burden {
     index: usize,
 }
 
-fn burden(nodes: &[Node], index: usize, ranks: usize) -> Burden {
+fn burden(nodes: &[Node], index: usize, ranks: usize, is_alone: bool) -> Burden {
     let node = nodes[index];
+    // Launches side by side do not wait for each other, so there a free GPU counts for more than a CPU.
+    let room = if is_alone { node.slots } else { node.slots.max(node.gpus) };
     Burden {
         lacks_gpu: node.gpus == 0,
-        lacks_cpu: ranks >= node.slots,
+        lacks_cpu: node.taken + ranks >= room,
         ranks_per_million_gpus: (node.taken + ranks) as u64 * 1_000_000 / node.gpus.max(1) as u64,
         gpus: Reverse(node.gpus),
         index,
@@ -38,14 +40,15 @@ fn burden(nodes: &[Node], index: usize, ranks: usize) -> Burden {
 
 /// Gives each rank to the node with the fewest ranks for its GPUs, among those with a CPU left.
 pub fn spread(nodes: &[Node], layout: &Layout) -> Vec<usize> {
+    let is_alone = nodes.iter().all(|node| node.taken == 0);
     let mut counts = vec![0; nodes.len()];
     let mut chosen: Vec<usize> = (0..nodes.len()).collect();
     if let Some(wanted) = layout.nodes.or(layout.per_node.map(|each| layout.ranks.div_ceil(each))) {
-        chosen.sort_by_key(|&index| burden(nodes, index, 0));
+        chosen.sort_by_key(|&index| burden(nodes, index, 0, is_alone));
         chosen.truncate(wanted);
         chosen.iter().for_each(|&index| counts[index] = 1);
     }
-    let entry = |index: usize, ranks: usize| Reverse(burden(nodes, index, ranks));
+    let entry = |index: usize, ranks: usize| Reverse(burden(nodes, index, ranks, is_alone));
     let mut queue: BinaryHeap<_> =
         chosen.iter().map(|&index| entry(index, counts[index])).collect();
     let mut left = layout.ranks.saturating_sub(counts.iter().sum());
@@ -90,6 +93,8 @@ mod tests {
 
     #[test]
     fn other_launches_and_the_options_count() {
+        assert_eq!(counts(&[(3, 1, 1), (1, 1, 1)], ranks(2)), [2, 0]);
+        assert_eq!(counts(&[(2, 39, 19), (2, 1, 1)], ranks(20)), [19, 1]);
         let nodes = [(2, 9, 2), (2, 9, 0), (2, 9, 1)];
         assert_eq!(counts(&nodes, ranks(3)), [0, 2, 1]);
         assert_eq!(counts(&nodes, Layout { nodes: Some(1), ..ranks(3) }), [0, 3, 0]);
