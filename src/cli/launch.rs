@@ -1,6 +1,8 @@
 //! `gpurun -n N PROGRAM`: start a launcher with gpurun in front of the program.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use serde_json::json;
 
@@ -14,7 +16,7 @@ use crate::sys::{reason, var};
 
 pub fn run(run: &Run) -> Result<u8, Fault> {
     let (settings, common) = (&run.options.settings, &run.options.common);
-    let program = run.program()?.unwrap_or_default();
+    let program = program(run)?;
     if let Some(path) = &settings.topology {
         if path.as_os_str() == "-" || (path.exists() && !path.is_file()) {
             return Err(Fault::usage(format!(
@@ -64,6 +66,17 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
         Err(command::exec(&mut launcher))
     };
     status.map_err(|error| Fault::failed(launch::exec_fault(&words[0], &error)))
+}
+
+/// The program's file, as the ranks will find it.
+fn program(run: &Run) -> Result<PathBuf, Fault> {
+    let folder = launch::slurm::working_folder(&run.options.launch.launcher_arg);
+    match folder.zip(run.command.first()) {
+        Some((folder, name)) if name.as_bytes().contains(&b'/') => {
+            launch::locate(&[folder.join(name).into()])
+        }
+        _ => Ok(run.program()?.unwrap_or_default()),
+    }
 }
 
 /// The launcher's whole command line, with words to go before and after the ranks' options.

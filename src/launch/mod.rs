@@ -63,6 +63,8 @@ struct Layout {
     per_node: Option<usize>,
     /// Each host with its number of ranks, where these differ.
     hosts: Vec<(String, usize)>,
+    /// Whether the user counts ranks by GPU, and so wants as many on each.
+    is_by_gpu: bool,
 }
 
 /// How to start the ranks.
@@ -260,6 +262,7 @@ fn layout(
                 }
                 None => vec![(sys::host_name(), (subject.count_gpus)()?); nodes],
             };
+            layout.is_by_gpu = true;
             // Where all nodes are alike, any of them will do.
             let is_even = hosts.iter().all(|(_, gpus)| *gpus == hosts[0].1);
             hosts.truncate(nodes);

@@ -12,6 +12,9 @@ use super::allocation::{Allocation, in_all_components};
 use super::occupancy::Turn;
 use super::scontrol::Job;
 use super::shape::{self, Shape};
+use super::users_options::{
+    CHOOSES_BINDING, CHOOSES_ENDING, CHOOSES_GPUS, CHOOSES_NODES, names_any,
+};
 use super::variables::{Changes, gpus_per_task};
 use super::{gpus, pmi};
 use crate::fault::Fault;
@@ -19,14 +22,6 @@ use crate::launch::{Flavour, Launch, Layout};
 use crate::sys::elf::Linking;
 use crate::sys::socket::Listener;
 use crate::sys::{reason, var};
-
-/// srun's options with which the user takes a decision out of gpurun's hands.
-const CHOOSES_NODES: &str = "-w --nodelist -F --nodefile -x --exclude -N --nodes -n --ntasks \
-    --ntasks-per-node -m --distribution -r --relative --het-group";
-const CHOOSES_GPUS: &str = "--gres -G --gpus --gpus-per-node --gpus-per-task --gpus-per-socket \
-    --tres-per-task --ntasks-per-gpu --cpus-per-gpu --mem-per-gpu --het-group";
-const CHOOSES_BINDING: &str = "--gpu-bind --tres-bind";
-const CHOOSES_ENDING: &str = "-K --kill-on-bad-exit";
 
 /// Variables that describe the step that we are in.
 const OF_OUTER_STEP: [&str; 5] = [
@@ -53,14 +48,6 @@ pub struct Step {
     pub(super) is_watched: bool,
     /// See [`super::occupancy`].
     _occupancy: Vec<Listener>,
-}
-
-fn names_any(args: &[OsString], options: &str) -> bool {
-    let is_named = |arg: &str| {
-        let name = if arg.starts_with("--") { arg.split('=').next() } else { arg.get(..2) };
-        options.split_whitespace().any(|option| Some(option) == name)
-    };
-    args.iter().any(|arg| is_named(&arg.to_string_lossy()))
 }
 
 /// Whether this is Slurm's own program, whose messages we can tell from the ranks', and not a site's script.
@@ -96,6 +83,10 @@ pub fn command(
         "--export=ALL".into(),
         format!("--ntasks={}", layout.ranks),
     ]);
+    if names_any(extra, "--bcast") {
+        let warning = "srun --bcast copies gpurun, not the program; copy that with sbcast first";
+        request.warnings.push(warning.into());
+    }
     match allocation {
         Some(allocation) => {
             request.fit_into(allocation, layout, extra);
@@ -112,7 +103,9 @@ pub fn command(
 
 impl Request {
     fn fit_into(&mut self, allocation: &Allocation, layout: &Layout, extra: &[OsString]) {
-        self.options.push("--overlap".into());
+        if !names_any(extra, "--exclusive") {
+            self.options.push("--overlap".into());
+        }
         if var("SLURM_STEP_ID").is_some() {
             self.changes.remove(&OF_OUTER_STEP);
         }
@@ -158,7 +151,9 @@ impl Request {
             return;
         }
         gpus::request_all(job, &gpus, &mut self.changes);
-        if is_jobs_own && !names_any(extra, CHOOSES_BINDING) {
+        if layout.is_by_gpu {
+            self.changes.remove(&["SLURM_GPU_BIND", "SLURM_TRES_BIND"]);
+        } else if is_jobs_own && !names_any(extra, CHOOSES_BINDING) {
             self.options.extend(gpus::implied_binding());
         }
         // Other ranks than the job's tasks still get as many GPUs each, if there are enough.

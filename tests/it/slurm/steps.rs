@@ -88,26 +88,41 @@ fn ranks_are_spread_over_the_gpus_of_all_nodes(slurm: Slurm) {
             cluster.allocate(&format!("-N2 --gpus=4 {job}"), &format!("gpurun {launch} {WHERE}"));
         assert_eq!(untroubled(ran).tally(1), [each; 4], "{job} {launch}");
     }
+    let one = cluster.allocate("-N2 --gpus=4 --exclusive", &format!("gpurun -q -n 3 -N 1 {WHERE}"));
+    assert_eq!(one.ok().column(1), ["n1/0", "n1/1", "n1/2"]);
+    // This job has one CPU a node.
+    assert_eq!(loads_of_launches(&cluster, "-N2 --gpus=4", &["-n 2"; 2], 4), [1; 4]);
+    drop(cluster);
+
+    // A third rank on n1 would have a GPU there, but not its four CPUs.
+    let cluster = slurm.up(Bed::new(3), "GPUS='3 1' CORES=4");
+    let ran = cluster.allocate("-N2 -n4 -c4 --gpus=4", &format!("gpurun -q -n auto {WHERE}"));
+    assert_eq!(ran.ok().column(1), ["n1/0", "n1/1", "n2/0", "n2/0"]);
 }
 
-fn launches_side_by_side_spread_over_the_gpus(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
-    // Each rank stays until all have started.
+/// The load of each GPU, once launches that have `ranks` in all have started at the same time.
+fn loads_of_launches(cluster: &Cluster, job: &str, launches: &[&str], ranks: usize) -> Vec<usize> {
     cluster.bed.script(
         "meet",
         "echo 0 $(hostname)/$GPURUN_GPU; mktemp $SLURM_JOB_ID.XXXX >/dev/null
         until [ $(ls $SLURM_JOB_ID.* | wc -l) = $1 ]; do sleep 0.1; done",
     );
-    for (job, launches, ranks) in [
+    let start = |launch| format!("gpurun -q {launch} ./meet {ranks} & ");
+    let body: String = launches.iter().map(start).collect();
+    cluster.allocate(job, &format!("{body} wait")).ok().tally(1)
+}
+
+fn launches_side_by_side_spread_over_the_gpus(slurm: Slurm) {
+    let cluster = slurm.up(Bed::new(2), "");
+    for (tasks, launches, ranks) in [
         ("--ntasks-per-node=2", &["-n 1"; 4][..], 4),
         ("--ntasks-per-node=2", &["-n 1"; 8], 8),
         ("-n4", &["-n 1"; 4], 4),
         ("-n4", &["-N 1 --ranks-per-gpu 1"; 2], 4),
     ] {
-        let start = |launch| format!("gpurun -q {launch} ./meet {ranks} & ");
-        let body: String = launches.iter().map(start).collect();
-        let ran = cluster.allocate(&format!("-N2 --gres=gpu:2 {job}"), &format!("{body} wait"));
-        assert_eq!(ran.ok().tally(1), [ranks / 4; 4], "{job}: {launches:?}");
+        let loads =
+            loads_of_launches(&cluster, &format!("-N2 --gres=gpu:2 {tasks}"), launches, ranks);
+        assert_eq!(loads, [ranks / 4; 4], "{tasks}: {launches:?}");
     }
 }
 
@@ -126,6 +141,7 @@ fn a_request_for_each_task_holds_only_for_the_jobs_tasks(slurm: Slurm) {
         ("-n1 --gpus-per-task=2", "-n 2", &[1, 1]),
         ("-n4 --gres=gpu:2 --gpu-bind=single:2", "-n 2", &[1, 1]),
         ("-n4 --gres=gpu:2 --gpu-bind=single:2", "-n auto", &[2, 2]),
+        ("-n2 --gres=gpu:2 --gpu-bind=single:2", "--ranks-per-gpu 1", &[1, 1]),
         ("-n2 --gres=gpu:2 --gpu-bind=map_gpu:1", "-n auto", &[2]),
         ("--gpus=2 --ntasks-per-gpu=3", "--ranks-per-gpu 2", &[2, 2]),
         ("--gpus=2 --ntasks-per-gpu=3", "-n auto", &[3, 3]),
@@ -170,6 +186,11 @@ fn the_users_own_srun_options_stand(slurm: Slurm) {
     assert_eq!(cyclic.column(1), ["n1/0", "n2/0", "n1/1", "n2/1"]);
     let one = launch("-n 2 -N 1 --launcher-arg=--gres=gpu:1").says(&["1 of the job's 2 GPUs"]);
     assert_eq!(one.tally(1), [2]);
+    assert_eq!(places(&launch("-n 4 --launcher-arg=--exclusive")), ALL_FOUR);
+    launch("-n 4 --launcher-arg=--bcast=$PWD/copies/ --dry-run").says(&["--bcast", "sbcast"]);
+    cluster.bed.script("folder/here", "basename $PWD");
+    let elsewhere = "gpurun -q -n 1 --launcher-arg=--chdir=$PWD/folder ./here";
+    assert_eq!(cluster.allocate("--gres=gpu:1", elsewhere).ok().stdout, "folder\n");
 }
 
 fn the_sites_pmi_stands(slurm: Slurm) {
