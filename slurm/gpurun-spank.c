@@ -166,13 +166,15 @@ int slurm_spank_task_init(spank_t spank, int site_argc, char **site_argv)
     int count = 1;
     bool is_default = false;
     for (int i = 0; i < site_argc && count < MAX_WORDS / 2; i++) {
+        /* Slurm leaves the carriage return of a file that was saved on Windows. */
+        site_argv[i][strcspn(site_argv[i], "\r")] = '\0';
         if (strncmp(site_argv[i], "path=", strlen("path=")) == 0)
             words[0] = site_argv[i] + strlen("path=");
         else if (strcmp(site_argv[i], "default=on") == 0)
             is_default = true;
         else if (site_argv[i][0] == '-')
             words[count++] = site_argv[i];
-        else if (strcmp(site_argv[i], "default=off") != 0)
+        else if (site_argv[i][0] != '\0' && strcmp(site_argv[i], "default=off") != 0)
             slurm_error("gpurun: plugstack.conf: %s is ignored; use path=FILE, default=on or "
                         "gpurun's options", site_argv[i]);
     }

@@ -98,7 +98,7 @@ fn on_by_default_it_leaves_alone_what_is_no_rank() {
         cluster.sh("mkdir copies; srun -n1 --gres=gpu:1 --bcast=$PWD/copies/ /bin/echo ran");
     assert_eq!(copied.silent().stdout, "ran\n");
 
-    configure(&cluster, "default=on");
+    configure(&cluster, "default=on\r");
     assert_eq!(gpus(cluster.sh(&format!("srun {JOB} {GPU}"))), "0 0 1 1");
     configure(&cluster, "path=/absent/gpurun default=on");
     let without = cluster.sh(&format!("srun -n1 --gres=gpu:1 {GPU}")).ok().prints(&["none"]);
