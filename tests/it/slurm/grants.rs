@@ -44,7 +44,9 @@ fn a_node_that_has_lost_its_gpus_is_blamed(slurm: Slurm) {
     let launch = || cluster.allocate("-w n1 -n2 --gres=gpu:2", "gpurun -n 2 true");
     cluster.bed.change_on("n1", |machine| machine.gpus.truncate(1));
     launch().ok().says(&["2 GPUs", "shows only 1", "the node is at fault"]);
-    cluster.bed.change_on("n1", |machine| _ = machine.errors.insert("nvmlInit_v2".into(), 9));
+    cluster.bed.change_on("n1", |machine| {
+        machine.errors = [("nvmlInit_v2".into(), 9), ("cuInit".into(), 100)].into()
+    });
     launch().refuses(125, &["module is not loaded", "the node is at fault"]);
 }
 
