@@ -1,7 +1,6 @@
 //! The Slurm job that we are in, and the claims folder.
 
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use rustix::fs::{Access, access};
@@ -14,7 +13,7 @@ use crate::finding::Severity::{Fault, Warning};
 use crate::launch::slurm;
 use crate::node::live;
 use crate::rank::Identity;
-use crate::sys::command::{self, quote};
+use crate::sys::command::quote;
 use crate::sys::{read_value, var};
 
 pub fn examine(identity: &Identity, machine: &Machine) -> Vec<Finding> {
@@ -48,13 +47,7 @@ fn per_task_cgroups(identity: &Identity) -> Option<Finding> {
     };
     let in_steps_to_come = || {
         let each = slurm::gpus_per_task().filter(|_| slurm::most_tasks_on_a_node() > Some(1))?;
-        let config = command::stdout(
-            Command::new("scontrol").args(["show", "config"]),
-            Duration::from_secs(20),
-        )?;
-        let constrained = config
-            .lines()
-            .any(|line| line.starts_with("ConstrainDevices") && line.ends_with("yes"));
+        let constrained = slurm::setting("ConstrainDevices", Duration::from_secs(20))? == "yes";
         constrained.then(|| {
             format!("the job has --gpus-per-task={each}, and the cluster ConstrainDevices=yes")
         })

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::net::{RecvFlags, SendFlags, recv, send, sockopt};
 
 use super::Identity;
-use crate::launch::Launcher;
+use crate::launch::{Launcher, slurm};
 use crate::sys::{command, number_var, var};
 
 const LIMIT: Duration = Duration::from_secs(10);
@@ -60,6 +60,5 @@ fn ask(pmi: BorrowedFd, request: &str) -> Option<()> {
 }
 
 fn cancel_step() -> Option<String> {
-    let step = format!("{}.{}", var("SLURM_JOB_ID")?, var("SLURM_STEP_ID")?);
-    command::stdout(Command::new("scancel").arg(step), LIMIT)
+    command::stdout(Command::new("scancel").arg(slurm::step_id()?), LIMIT)
 }

@@ -9,6 +9,7 @@ use super::admission::Admitted;
 use super::arrival::{Arrival, Job};
 use super::errand::{self, Delegates};
 use super::sharing::Source;
+use crate::launch::slurm;
 use crate::node::file::to_toml;
 use crate::sample::{self, GpuRecord, JobRecord, Order, RankRecord, Recording};
 use crate::sys::{host_name, reason, var};
@@ -30,8 +31,7 @@ pub fn start(
     let named = own.settings.report.as_ref().filter(|folder| !folder.is_empty());
     let folder = named.map_or_else(sample::default_folder, PathBuf::from);
     let folder = std::path::absolute(folder).map_err(|error| reason(&error))?;
-    let step =
-        var("SLURM_JOB_ID").zip(var("SLURM_STEP_ID")).map(|(job, step)| format!("{job}.{step}"));
+    let step = slurm::step_id();
     let id = step.filter(|_| job.launcher == Some(crate::launch::Launcher::Srun));
     let blank = Recording {
         format: sample::FORMAT,

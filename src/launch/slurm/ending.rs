@@ -154,7 +154,8 @@ impl Watch {
         let has_failed = self.failure.is_some_and(|(time, _)| time.elapsed() > SETTLING_TIME);
         match self.stage {
             Stage::Running if has_failed && !may_be_saving => {
-                let seconds = scontrol::setting("KillWait").and_then(|text| text.parse().ok());
+                let seconds = scontrol::setting("KillWait", scontrol::LIMIT)
+                    .and_then(|text| text.parse().ok());
                 self.has_ended_others = true;
                 self.terminate(seconds.map_or(KILL_WAIT, Duration::from_secs));
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::scontrol::{self, Job};
-use super::variables::gpus_in;
+use super::variables::{gpus_in, step_id};
 use crate::sys::{host_name, number_var, var};
 use crate::units::counted;
 
@@ -42,8 +42,7 @@ pub fn job_has_gpus() -> Option<bool> {
 /// asked for only if each of this node's `tasks` could have two.
 pub fn unstated_gpus_per_task(tasks: usize) -> Option<usize> {
     step_gpus().filter(|&gpus| gpus >= 2 * tasks)?;
-    let step = format!("{}.{}", var("SLURM_JOB_ID")?, var("SLURM_STEP_ID")?);
-    gpus_in(&scontrol::request_per_task(&step, LIMIT)?)
+    gpus_in(&scontrol::request_per_task(&step_id()?, LIMIT)?)
 }
 
 const NONE_ASKED: &str = "the Slurm job has none here; ask for one with --gres=gpu:1";

@@ -47,7 +47,7 @@ pub fn choose_plugin(srun: &Path, flavour: &Flavour) -> Result<Option<&'static s
 
 /// The plugin that a plain srun would use.
 fn default_plugin() -> Option<String> {
-    let name = var("SLURM_MPI_TYPE").or_else(|| scontrol::setting("MpiDefault"))?;
+    let name = var("SLURM_MPI_TYPE").or_else(|| scontrol::setting("MpiDefault", LIMIT))?;
     (name != "none" && name != "(null)").then_some(name)
 }
 

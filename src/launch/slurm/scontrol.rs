@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::hostlist;
-use crate::sys::command;
+use crate::sys::{IdSet, command, host_name};
 
 /// For an answer that the launch depends on. A busy controller can be slow.
 pub const LIMIT: Duration = Duration::from_secs(60);
@@ -91,7 +91,7 @@ fn shared_gpus(gres: &str) -> usize {
     let count = |entry: &str| {
         let details = entry.split_once('(')?.1.trim_end_matches(')');
         match details.strip_prefix("IDX:") {
-            Some(indices) => Some(indices.parse::<crate::sys::IdSet>().ok()?.len()),
+            Some(indices) => Some(indices.parse::<IdSet>().ok()?.len()),
             None => Some(details.split(',').filter(|share| !share.starts_with("0/")).count()),
         }
     };
@@ -109,9 +109,9 @@ pub fn request_per_task(step: &str, limit: Duration) -> Option<String> {
     field(&show(&["step", step], limit)?, "TresPerTask=").map(str::to_owned)
 }
 
-/// The first word of a setting of `slurm.conf`.
-pub fn setting(name: &str) -> Option<String> {
-    let config = show(&["config"], LIMIT)?;
+/// The first word of a setting of `slurm.conf` or `cgroup.conf`.
+pub fn setting(name: &str, limit: Duration) -> Option<String> {
+    let config = show(&["config"], limit)?;
     let mut lines = config.lines().filter_map(|line| line.split_once('='));
     let (_, value) = lines.find(|(key, _)| key.trim() == name)?;
     value.split_whitespace().next().map(str::to_owned)
@@ -121,11 +121,11 @@ pub fn setting(name: &str) -> Option<String> {
 pub fn step_of(srun: u32, job: Option<&str>) -> Option<String> {
     let what: Vec<&str> = ["step"].into_iter().chain(job).collect();
     let steps = show(&what, LIMIT)?;
-    let short = |host: &str| host.split('.').next().map(str::to_owned);
+    let here = host_name();
     let is_ours = |step: &&str| {
         let starter = field(step, "SrunHost:Pid=").and_then(|starter| starter.rsplit_once(':'));
         starter.is_some_and(|(host, pid)| {
-            pid == srun.to_string() && short(host) == short(&crate::sys::host_name())
+            pid == srun.to_string() && host.split('.').next() == Some(&here)
         })
     };
     field(steps.split("\n\n").find(is_ours)?, "StepId=").map(str::to_owned)

@@ -26,6 +26,11 @@ fn counts(text: &str) -> Option<Vec<usize>> {
     Some(counts)
 }
 
+/// The step that we are in, as `JOB.STEP`.
+pub fn step_id() -> Option<String> {
+    Some(format!("{}.{}", var("SLURM_JOB_ID")?, var("SLURM_STEP_ID")?))
+}
+
 /// The number of this step's tasks on this node.
 pub fn tasks_on_this_node() -> Option<usize> {
     let by_node =
@@ -111,7 +116,7 @@ impl Changes {
         self.0.push((format!("{CARRIER}{name}"), Some(value.into())));
     }
 
-    pub fn has(&self, name: &str) -> bool {
+    fn has(&self, name: &str) -> bool {
         self.0.iter().any(|(changed, _)| changed == name)
     }
 }
