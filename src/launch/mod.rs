@@ -186,6 +186,9 @@ pub fn prepare(options: &LaunchOptions, subject: &Subject) -> Result<Launch, Fau
             launch.warnings.extend(warn_of_guess(&flavour, &launch, subject));
         }
         launch.launcher.extend(options.launcher_arg.iter().cloned());
+        if launch.step.is_none() {
+            launch.variables.extend(allocation.iter().flat_map(slurm::for_mpirun));
+        }
         launch.variables.extend(launch.serves.iter().flat_map(|mpi| mpi.pinning_off()));
     }
     Ok(Launch { ranks: layout.ranks, ..launch })

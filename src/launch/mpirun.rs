@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::flavour::Flavour;
 use super::mpi::{Implementation, Mpi};
-use super::{Launch, Layout, has_hosts, search_paths, slurm, words};
+use super::{Launch, Layout, has_hosts, search_paths, words};
 use crate::fault::Fault;
 use crate::sys::command::{self, quote};
 use crate::sys::{self, file_name, var};
@@ -202,7 +202,6 @@ impl Mpirun {
             }
             Kind::Other => {}
         }
-        variables.extend(slurm::Allocation::current().iter().flat_map(slurm::for_mpirun));
         Ok(Launch { launcher: args, variables, serves: self.implementation(), ..Launch::default() })
     }
 }

@@ -1,5 +1,6 @@
 //! What Slurm has granted on this node, to compare with the GPUs that a rank can see.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::scontrol::{self, Job};
@@ -17,11 +18,16 @@ fn node_name() -> String {
     var("SLURMD_NODENAME").unwrap_or_else(host_name)
 }
 
-fn job() -> Option<Job> {
+// The controller is asked each of these once, though a job that waits for a GPU plans many times.
+static JOB: LazyLock<Option<Job>> = LazyLock::new(|| {
     // An id alone may be set by hand, as for a program's file names.
     var("SLURM_JOB_NODELIST")?;
     Job::ask(&var("SLURM_JOB_ID")?, LIMIT)
-}
+});
+static MANAGED_GPUS: LazyLock<Option<usize>> =
+    LazyLock::new(|| scontrol::gpus_of_node(&node_name(), LIMIT));
+static GPUS_PER_TASK: LazyLock<Option<usize>> =
+    LazyLock::new(|| gpus_in(&scontrol::request_per_task(&step_id()?, LIMIT)?));
 
 /// The GPUs that our step, or batch script, has on this node. It is not set for none.
 fn step_gpus() -> Option<usize> {
@@ -30,19 +36,19 @@ fn step_gpus() -> Option<usize> {
 
 /// How many GPUs the job that we are in has on this node.
 pub fn job_gpus_here() -> Option<usize> {
-    Some(job()?.gpus_on(&var("SLURMD_NODENAME")?))
+    Some(JOB.as_ref()?.gpus_on(&var("SLURMD_NODENAME")?))
 }
 
 /// Whether the job that we are in has any GPU; `None` if Slurm cannot be asked.
 pub fn job_has_gpus() -> Option<bool> {
-    Some(job()?.gpus().iter().any(|&gpus| gpus > 0))
+    Some(JOB.as_ref()?.gpus().iter().any(|&gpus| gpus > 0))
 }
 
 /// The `--gpus-per-task` given to srun itself, for which Slurm before 23.11 sets no variable. It is
 /// asked for only if each of this node's `tasks` could have two.
 pub fn unstated_gpus_per_task(tasks: usize) -> Option<usize> {
     step_gpus().filter(|&gpus| gpus >= 2 * tasks)?;
-    gpus_in(&scontrol::request_per_task(&step_id()?, LIMIT)?)
+    *GPUS_PER_TASK
 }
 
 const NONE_ASKED: &str = "the Slurm job has none here; ask for one with --gres=gpu:1";
@@ -55,9 +61,8 @@ pub fn why_not_ours(is_task: bool) -> Option<&'static str> {
     if step_gpus().is_some() || var("SLURM_SCRIPT_CONTEXT").is_some() {
         return None;
     }
-    let node = node_name();
-    let granted = job()?.gpus_on(&node);
-    let managed = scontrol::gpus_of_node(&node, LIMIT)?;
+    let granted = JOB.as_ref()?.gpus_on(&node_name());
+    let managed = (*MANAGED_GPUS)?;
     if granted >= managed {
         None
     } else if granted == 0 {
@@ -86,7 +91,7 @@ pub fn lost_gpus(shown: usize, openable: usize) -> Option<String> {
 
 /// Why a step has no GPU here, with the cure.
 pub fn why_none_granted() -> &'static str {
-    let is_in_job = job().is_some_and(|job| job.gpus_on(&node_name()) > 0);
+    let is_in_job = JOB.as_ref().is_some_and(|job| job.gpus_on(&node_name()) > 0);
     if is_in_job { NONE_IN_STEP } else { NONE_ASKED }
 }
 

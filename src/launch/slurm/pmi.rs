@@ -57,8 +57,6 @@ fn fails(default: &str, mpi: Implementation, flavour: &Flavour) -> bool {
         // Which Open MPI a script will start is unknown, so there a vendor's plugin is trusted.
         Family::OpenMpi if flavour.mpi().is_none() => default == "pmi2",
         Family::OpenMpi => !default.starts_with("pmix"),
-        // Cray's MPI is built for whichever its site has.
-        Family::Mpich if mpi == Implementation::Cray => false,
         Family::Mpich => {
             default.starts_with("pmix") && !flavour.mpi().is_some_and(Mpi::has_pmix_client)
         }
@@ -80,7 +78,8 @@ pub(super) fn serve(
     if mpi == Implementation::Intel && var(NODE_MAP).or(var("I_MPI_PMI_LIBRARY")).is_none() {
         launch.variables.push((NODE_MAP.into(), Some("pmi_process_mapping".into())));
     }
-    if is_named {
+    // Cray's MPI is built for whichever plugin its site has.
+    if is_named || mpi == Implementation::Cray {
         return Ok(());
     }
     let Some(default) = default_plugin().filter(|default| !fails(default, mpi, flavour)) else {
