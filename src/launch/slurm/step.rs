@@ -115,24 +115,18 @@ impl Request {
                 in_all_components(count)
             ));
         }
-        let Some(job) = allocation.job() else {
+        let job = allocation.job();
+        if job.is_none() {
             self.warnings.push(format!(
                 "scontrol show job {} failed, so srun chooses the nodes and GPUs, and may leave some idle",
                 allocation.id
             ));
-            if layout.ranks != allocation.tasks() {
-                self.changes.remove(&OF_JOBS_TASKS);
-            }
-            self.options.extend(shape::as_given(layout, Some(allocation)));
-            return;
-        };
+        }
 
         let users_nodes = names_any(extra, CHOOSES_NODES) || var("SLURM_HOSTFILE").is_some();
-        let shape = if users_nodes && layout.hosts.is_empty() {
-            None
-        } else {
-            Some(self.choose_shape(allocation, job, layout))
-        };
+        let chooses_nodes = !users_nodes || !layout.hosts.is_empty();
+        let shape =
+            job.filter(|_| chooses_nodes).map(|job| self.choose_shape(allocation, job, layout));
         let is_jobs_own = match &shape {
             Some(shape) => shape.is_jobs_own,
             None => layout.ranks == allocation.tasks(),
@@ -143,13 +137,11 @@ impl Request {
         let named = shape.as_ref().and_then(|shape| shape.options(&mut self.changes));
         self.options.extend(named.unwrap_or_else(|| shape::as_given(layout, Some(allocation))));
 
+        let Some(job) = job.filter(|_| !names_any(extra, CHOOSES_GPUS)) else { return };
         let gpus: Vec<usize> = match &shape {
             Some(shape) => shape.hosts.iter().map(|host| host.gpus).collect(),
             None => job.gpus(),
         };
-        if names_any(extra, CHOOSES_GPUS) {
-            return;
-        }
         gpus::request_all(job, &gpus, &mut self.changes);
         if layout.is_by_gpu {
             self.changes.remove(&["SLURM_GPU_BIND", "SLURM_TRES_BIND"]);
