@@ -29,15 +29,9 @@ readonly NODES=(n1 n2) CONTROLLERS=(freezer cpuset devices) NET=10.213.0
 
 die() { echo "slurm-cluster.sh: $*" >&2; exit 1; }
 
-# wait_for SECONDS COMMAND...
-wait_for() {
-    local deadline=$((SECONDS + $1))
-    shift
-    until "$@"; do
-        ((SECONDS < deadline)) || return 1
-        sleep 0.05
-    done
-}
+readonly PAUSE=0.05
+# shellcheck source=tests/rigs/wait-for.sh
+source "$(dirname "$0")/wait-for.sh"
 
 holder() { cat "$dir/run/$1.holder.pid"; }
 
