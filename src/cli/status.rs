@@ -51,6 +51,11 @@ fn describe(pid: u32) -> (Option<String>, Option<String>) {
     )
 }
 
+/// A GPU's processes, if the driver lists them.
+fn listed(gpu: &Gpu) -> Option<&[GpuProcess]> {
+    gpu.unlisted.is_none().then_some(&gpu.processes)
+}
+
 impl Status<'_> {
     fn claims_on(&self, index: usize) -> impl Iterator<Item = &Held> {
         self.claims.iter().filter(move |held| held.claim.is_on(&self.gpus[index]))
@@ -64,7 +69,7 @@ impl Status<'_> {
         for (index, gpu) in self.gpus.iter().enumerate() {
             let busy = known(gpu.busy.map(|percent| format!("{percent}%")));
             let counts =
-                [gpu.processes.len(), self.claims_on(index).count()].map(|count| count.to_string());
+                [known(listed(gpu).map(<[_]>::len)), self.claims_on(index).count().to_string()];
             summary.push(
                 [
                     &[
@@ -132,7 +137,7 @@ impl Status<'_> {
         json!({
             "index": index, "uuid": gpu.uuid, "name": gpu.name, "free_mib": gpu.free, "total_mib": gpu.total,
             "utilization_percent": gpu.busy, "mode": gpu.mode,
-            "processes": gpu.processes.iter().map(process).collect::<Vec<_>>(),
+            "processes": listed(gpu).map(|all| all.iter().map(process).collect::<Vec<_>>()),
             "claims": self.claims_on(index).map(claim).collect::<Vec<_>>(),
         })
     }

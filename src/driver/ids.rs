@@ -21,7 +21,7 @@ macro_rules! identifier {
 }
 
 identifier! {
-    /// A GPU's place in `gpurun topo`, which follows the PCI order as NVML does.
+    /// A GPU's place in `gpurun topo`, which follows the PCI order.
     GpuIndex(usize), Copy
 }
 identifier! {
@@ -62,7 +62,7 @@ impl Uuid {
     }
 }
 
-/// A PCI address, ordered as NVML orders GPUs.
+/// A PCI address, ordered as `CUDA_DEVICE_ORDER=PCI_BUS_ID` orders GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct PciAddress {

@@ -5,9 +5,7 @@ use std::ops::Deref;
 use std::path::Path;
 
 use nvml_wrapper::Device;
-use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
-use nvml_wrapper::struct_wrappers::device::ProcessInfo;
 use nvml_wrapper_sys::bindings as raw;
 
 use super::DriverError;
@@ -57,17 +55,29 @@ impl Drop for Nvml {
     }
 }
 
-/// Free and total memory. Drivers before 510 have only the first version of the call.
-pub fn memory(device: &Device) -> Option<(Mib, Mib)> {
+/// A GPU's memory. The driver keeps some for itself, which is neither free nor used.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    /// All of it.
+    pub total: Mib,
+    /// What can be allocated.
+    pub free: Mib,
+    /// What processes hold.
+    pub used: Mib,
+}
+
+/// Asks a device. Drivers before 510 have only the first version of the call.
+pub fn memory(device: &Device) -> Option<Memory> {
     let first_version = || {
         let call = device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref().ok()?;
         let mut memory = raw::nvmlMemory_t { total: 0, free: 0, used: 0 };
         // SAFETY: the handle is live while `device` is, and `memory` is the struct that nvml.h names.
-        (unsafe { call(device.handle(), &mut memory) } == 0).then_some((memory.free, memory.total))
+        let status = unsafe { call(device.handle(), &mut memory) };
+        (status == 0).then_some([memory.total, memory.free, memory.used])
     };
-    let (free, total) =
-        device.memory_info().ok().map(|m| (m.free, m.total)).or_else(first_version)?;
-    (total > 0).then(|| (Mib::from_bytes(free), Mib::from_bytes(total)))
+    let bytes = device.memory_info().ok().map(|m| [m.total, m.free, m.used]);
+    let [total, free, used] = bytes.or_else(first_version)?.map(Mib::from_bytes);
+    (total > Mib(0)).then_some(Memory { total, free, used })
 }
 
 /// Whether an NVLink ends at an NVSwitch. The wrapper's call loses the answer.
@@ -83,37 +93,66 @@ pub fn ends_at_switch(device: &Device, link: u32) -> Option<bool> {
 /// Each pid with the GPU memory that it holds.
 pub type Holders = Vec<(u32, Option<Mib>)>;
 
-fn holders(processes: Vec<ProcessInfo>) -> Holders {
-    let used = |process: &ProcessInfo| match process.used_gpu_memory {
-        UsedGpuMemory::Used(bytes) => Some(Mib::from_bytes(bytes)),
-        UsedGpuMemory::Unavailable => None,
+/// One of the `_v2` process lists. The wrapper calls `_v3`, with which drivers 535.43 to 535.86
+/// write past the end of the buffer.
+type ProcessList = unsafe extern "C" fn(
+    raw::nvmlDevice_t,
+    *mut u32,
+    *mut raw::nvmlProcessInfo_v2_t,
+) -> raw::nvmlReturn_t;
+
+fn holders(device: &Device, list: ProcessList) -> Option<Holders> {
+    const SPARE_RECORDS: usize = 64;
+    const UNKNOWN_SIZE: u64 = u64::MAX;
+    let blank = raw::nvmlProcessInfo_v2_t {
+        pid: 0,
+        usedGpuMemory: 0,
+        gpuInstanceId: 0,
+        computeInstanceId: 0,
     };
-    let mut holders: Holders =
-        processes.iter().map(|process| (process.pid, used(process))).collect();
+    let mut needed = 0;
+    // The list can grow between two calls.
+    for _ in 0..3 {
+        let mut records = vec![blank; needed + SPARE_RECORDS];
+        let mut count = records.len() as u32;
+        // SAFETY: the handle is live while `device` is, and `records` holds `count` records.
+        let status = unsafe { list(device.handle(), &mut count, records.as_mut_ptr()) };
+        match status {
+            raw::nvmlReturn_enum_NVML_SUCCESS => {
+                let holder = |record: &raw::nvmlProcessInfo_v2_t| {
+                    let bytes = record.usedGpuMemory;
+                    (record.pid, (bytes != UNKNOWN_SIZE).then(|| Mib::from_bytes(bytes)))
+                };
+                return Some(records.iter().take(count as usize).map(holder).collect());
+            }
+            raw::nvmlReturn_enum_NVML_ERROR_INSUFFICIENT_SIZE => needed = count as usize,
+            _ => return None,
+        }
+    }
+    None
+}
+
+fn each_once(mut holders: Holders) -> Holders {
     holders.sort_by_key(|(pid, _)| *pid);
     holders.dedup_by_key(|(pid, _)| *pid);
     holders
 }
 
-/// The processes that hold a graphics context.
+/// The processes that hold a graphics context; `None` if the driver does not say.
 pub fn graphics_processes(device: &Device) -> Option<Holders> {
-    device
-        .running_graphics_processes()
-        .or_else(|_| device.running_graphics_processes_v2())
-        .ok()
-        .map(holders)
+    let list = device.nvml().lib().nvmlDeviceGetGraphicsRunningProcesses_v2.as_ref().ok()?;
+    holders(device, *list).map(each_once)
 }
 
-/// The processes that hold a compute context, MPS clients included.
+/// The processes that hold a compute context, MPS clients included; `None` if the driver does not say.
 pub fn compute_processes(device: &Device) -> Option<Holders> {
-    let direct =
-        device.running_compute_processes().or_else(|_| device.running_compute_processes_v2());
-    // The list can grow between the call that sizes it and the call that fills it.
-    let clients = (0..3).find_map(|_| match device.mps_running_compute_processes() {
-        Err(NvmlError::InsufficientSize(_)) => None,
-        result => Some(result.unwrap_or_default()),
-    });
-    Some(holders([direct.ok()?, clients.unwrap_or_default()].concat()))
+    let lib = device.nvml().lib();
+    let mut all = holders(device, *lib.nvmlDeviceGetComputeRunningProcesses_v2.as_ref().ok()?)?;
+    // Before Volta there is no list of clients, and their server stands for them.
+    if let Ok(list) = &lib.nvmlDeviceGetMPSComputeRunningProcesses_v2 {
+        all.extend(holders(device, *list).unwrap_or_default());
+    }
+    Some(each_once(all))
 }
 
 /// A MIG slice's GPU instance and compute instance.

@@ -35,6 +35,9 @@ pub struct Gpu {
     pub mode: ComputeMode,
     /// The processes that compute on it.
     pub processes: Vec<GpuProcess>,
+    /// Set if the driver does not list those processes: the memory that they hold.
+    #[serde(default)]
+    pub unlisted: Option<Mib>,
     /// Set for a MIG slice.
     pub slice: Option<Slice>,
 }
@@ -86,6 +89,12 @@ impl Gpu {
         self.cpus_as_written = (written != cpus.to_string()).then_some(written);
         self.cpus = (!cpus.is_empty()).then_some(cpus);
         Ok(())
+    }
+
+    /// Whether a process computes on it, going by the memory in use where there is no list.
+    pub fn has_process(&self) -> bool {
+        const SMALLEST_CONTEXT: Mib = Mib(64);
+        !self.processes.is_empty() || self.unlisted >= Some(SMALLEST_CONTEXT)
     }
 
     /// The UUID of the board: its own, or for a slice its parent's.

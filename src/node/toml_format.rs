@@ -58,6 +58,7 @@ struct GpuTable {
     links: Option<Spanned<Vec<String>>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     process: Vec<GpuProcess>,
+    unlisted: Option<Size>,
     slice: Option<Slice>,
 }
 
@@ -194,6 +195,7 @@ fn gpu(text: &str, spanned: &Spanned<GpuTable>, listed: &CpuSet) -> Result<Gpu, 
         busy: table.busy,
         mode: table.mode.unwrap_or_default(),
         processes: table.process.clone(),
+        unlisted: table.unlisted.map(|size| size.0),
         slice: table.slice.clone(),
         ..Gpu::default()
     };
@@ -275,6 +277,7 @@ pub fn write(node: &Node) -> Result<String, toml::ser::Error> {
             mode: Some(gpu.mode).filter(|mode| *mode != ComputeMode::Shared),
             links: links(Device::Gpu(index)),
             process: gpu.processes.clone(),
+            unlisted: gpu.unlisted.map(Size),
             slice: gpu.slice.clone(),
         })
     };

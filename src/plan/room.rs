@@ -133,7 +133,7 @@ impl Room {
             _ if gpu.mode == ComputeMode::Prohibited => Some(Obstacle::Prohibited),
             _ if exclusive
                 && !policy.shares_server
-                && (!gpu.processes.is_empty() || claimed.own_ranks > 0) =>
+                && (gpu.has_process() || claimed.own_ranks > 0) =>
             {
                 Some(Obstacle::Held)
             }

@@ -137,7 +137,9 @@ fn reason_to_wait(
     };
     let reason = misfit(plan::plan(node, ranks, &policy, neighbours))?;
     let mut empty = node.clone();
-    empty.gpus.iter_mut().for_each(|gpu| (gpu.free, gpu.processes) = (gpu.total, Vec::new()));
+    for gpu in &mut empty.gpus {
+        (gpu.free, gpu.processes, gpu.unlisted) = (gpu.total, Vec::new(), None);
+    }
     misfit(plan::plan(&empty, ranks, &policy, &Neighbours::default())).is_none().then_some(reason)
 }
 

@@ -16,10 +16,11 @@ use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording, TICK};
 use crate::driver::GpuIndex;
 use crate::driver::nvml::{self, Nvml};
 use crate::sys::process::{self, Process, ProcessId};
-use crate::units::Mib;
 
 /// Past this many kinds of other processes on one GPU, more are not listed.
 const MAX_OTHERS: usize = 32;
+/// The driver counts a GPU's PCIe traffic for 20 ms in each direction, so GPUs take turns.
+const TRAFFIC_READINGS_PER_LOOK: usize = 2;
 /// A driver that takes longer than this over one call has hung.
 const SILENCE: Duration = Duration::from_secs(3);
 
@@ -100,6 +101,7 @@ impl Watcher {
                 .inspect(|device| read_limits(device, record))
         };
         let devices: Vec<Option<Device>> = records.iter_mut().map(open).collect();
+        let mut traffic_read_until = vec![0.0; records.len()];
         let mut pace = Pace::new(0.003, start);
         loop {
             pace.turn(TICK, |span| {
@@ -108,6 +110,7 @@ impl Watcher {
                     lock(&self.shared).asking = Some(Instant::now());
                     device.iter().for_each(|device| self.look(span, device, record, &mut earlier));
                 }
+                self.read_traffic(span.to, &devices, &mut records, &mut traffic_read_until);
                 let mut shared = lock(&self.shared);
                 shared.records.clone_from(&records);
                 shared.asking = None;
@@ -145,11 +148,38 @@ impl Watcher {
             }
         }
         // Of other GPUs it is enough to know that no rank is on them.
-        let is_ours = lock(&self.shared).given.contains(&record.index)
-            || record.users.iter().any(|user| user.owner.rank().is_some());
-        if is_ours && let Err(NvmlError::GpuLost) = read_load(span, device, record) {
+        if self.is_ours(record)
+            && let Err(NvmlError::GpuLost) = read_load(span, device, record)
+        {
             let lost = format!("GPU {} fell off the bus after {:.0} s", record.index, span.from);
             lock(&self.shared).fault.get_or_insert(lost);
+        }
+    }
+
+    fn is_ours(&self, record: &GpuRecord) -> bool {
+        lock(&self.shared).given.contains(&record.index)
+            || record.users.iter().any(|user| user.owner.rank().is_some())
+    }
+
+    /// Reads the PCIe traffic of those of our GPUs that have waited longest.
+    fn read_traffic(
+        &self,
+        now: f64,
+        devices: &[Option<Device>],
+        records: &mut [GpuRecord],
+        read_until: &mut [f64],
+    ) {
+        let mut due: Vec<usize> =
+            (0..records.len()).filter(|&i| self.is_ours(&records[i])).collect();
+        due.sort_by(|&a, &b| read_until[a].total_cmp(&read_until[b]));
+        for i in due.into_iter().take(TRAFFIC_READINGS_PER_LOOK) {
+            let span = Span { from: read_until[i], to: now };
+            read_until[i] = now;
+            if let Some(device) = &devices[i] {
+                let mbs = |direction| thousandths(device.pcie_throughput(direction));
+                records[i].to_gpu_mbs.add(span, mbs(PcieUtilCounter::Receive));
+                records[i].from_gpu_mbs.add(span, mbs(PcieUtilCounter::Send));
+            }
         }
     }
 }
@@ -200,16 +230,17 @@ fn read_limits(device: &Device, record: &mut GpuRecord) {
     record.max_clock_mhz = device.max_clock_info(Clock::SM).ok().map(f64::from);
 }
 
+fn thousandths(reading: Result<u32, NvmlError>) -> Option<f64> {
+    reading.ok().map(|value| f64::from(value) / 1e3)
+}
+
 /// The error is that of the utilisation, which tells of a lost GPU as well as any.
 fn read_load(span: Span, device: &Device, record: &mut GpuRecord) -> Result<(), NvmlError> {
-    let thousandths = |reading: Result<u32, _>| reading.ok().map(|value| f64::from(value) / 1e3);
-    let used = nvml::memory(device).map(|(free, total)| Mib(total.0.saturating_sub(free.0)));
+    let used = nvml::memory(device).map(|memory| memory.used);
     record.peak_mib = record.peak_mib.max(used);
     record.memory_mib.add(span, used.map(|used| used.0 as f64));
     record.power_w.add(span, thousandths(device.power_usage()));
     record.clock_mhz.add(span, device.clock_info(Clock::SM).ok().map(f64::from));
-    record.to_gpu_mbs.add(span, thousandths(device.pcie_throughput(PcieUtilCounter::Receive)));
-    record.from_gpu_mbs.add(span, thousandths(device.pcie_throughput(PcieUtilCounter::Send)));
     if let Ok(reasons) = device.current_throttle_reasons() {
         let causes: Vec<_> = THROTTLES.iter().filter(|(bit, _)| reasons.contains(*bit)).collect();
         record.throttled.add(span, f64::from(u8::from(!causes.is_empty())));

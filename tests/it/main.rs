@@ -20,6 +20,7 @@ mod launch;
 mod meeting;
 mod mps;
 mod node_files;
+mod nvml;
 mod planner;
 mod planner_properties;
 mod releases;

@@ -9,9 +9,12 @@ use serde::{Deserialize, Serialize};
 pub struct Machine {
     /// The version of the loaded kernel module. A library's own is in its file name.
     pub module: String,
+    /// In NVML's order. CUDA's goes by the bus.
     pub gpus: Vec<Card>,
     /// What a function returns in place of doing its work.
     pub errors: BTreeMap<String, u32>,
+    /// Functions whose calls are logged by name.
+    pub logs: Vec<String>,
     /// Functions that never return.
     pub hangs: Vec<String>,
     /// Functions that crash the process.
@@ -21,6 +24,8 @@ pub struct Machine {
     /// NVML lists the processes that have opened a context in the stand-in CUDA, besides each
     /// card's own list, and follows changes to this file while it runs.
     pub lists_contexts: bool,
+    /// A neighbour takes this many MiB of each card just before NVML first lists its processes.
+    pub sudden_mib: u64,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -34,6 +39,8 @@ pub struct Card {
     pub numa: Option<u32>,
     pub free_mib: u64,
     pub total_mib: u64,
+    /// The part of what is not free that the driver keeps for itself.
+    pub reserved_mib: u64,
     pub busy: u32,
     /// As in nvml.h: 0 default, 2 prohibited, 3 exclusive process.
     pub mode: u32,

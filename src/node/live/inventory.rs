@@ -29,7 +29,7 @@ pub struct Inventory {
     pub served: Option<Vec<Uuid>>,
     /// How each GPU is, if that was asked for.
     pub health: Vec<(Uuid, Health)>,
-    /// Whether a GPU was left out, so that CUDA's numbers may not be ours.
+    /// Whether a GPU was left out or has no PCI address, so that CUDA's numbers may not be ours.
     pub incomplete: bool,
     /// What went wrong on the way.
     pub warnings: Vec<String>,

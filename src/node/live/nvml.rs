@@ -30,28 +30,35 @@ pub fn read(nvml: &Nvml, with_health: bool) -> Result<Inventory, DriverError> {
         .map_err(|error| DriverError::Other(format!("NVML cannot count the GPUs: {error}")))?;
     let mut inventory =
         Inventory { driver: nvml.sys_driver_version().ok(), ..Inventory::default() };
-    let (mut boards, mut board_of) = (Vec::new(), Vec::new());
+    let mut opened = Vec::new();
     for index in 0..count.min(MAX_GPUS as u32) {
         match nvml.device_by_index(index).and_then(|device| Ok((device.uuid()?, device))) {
-            Ok((uuid, device)) => {
-                inventory
-                    .health
-                    .extend(with_health.then(|| (Uuid(uuid.clone()), Health::of(&device))));
-                let whole = describe(&device, Uuid(uuid));
-                let pci = whole.pci;
-                let gpus = slices(&device, &whole).unwrap_or_else(|| vec![whole]);
-                if gpus.is_empty() {
-                    inventory.lose(format!("the GPU that nvidia-smi numbers {index} is in MIG mode and has no slice for us"));
-                }
-                board_of.extend(gpus.iter().map(|_| boards.len()));
-                inventory.gpus.extend(gpus);
-                boards.push(Board::new(device, pci, count > 1));
-            }
+            Ok((uuid, device)) => opened.push((index, describe(&device, Uuid(uuid)), device)),
             // The count may include GPUs that a cgroup hides. CUDA does not number those either.
             Err(NvmlError::NoPermission | NvmlError::OperatingSystem) => {}
             Err(error) => inventory
                 .lose(format!("the GPU that nvidia-smi numbers {index} is left out: {error}")),
         }
+    }
+    // CUDA numbers GPUs in PCI order, and NVML need not.
+    opened.sort_by_key(|(_, gpu, _)| gpu.pci);
+    inventory.incomplete |= count > 1 && opened.iter().any(|(_, gpu, _)| gpu.pci.is_none());
+
+    let (mut boards, mut board_of) = (Vec::new(), Vec::new());
+    for (index, whole, device) in opened {
+        if with_health {
+            inventory.health.extend(whole.uuid.clone().map(|uuid| (uuid, Health::of(&device))));
+        }
+        let pci = whole.pci;
+        let gpus = slices(&device, &whole).unwrap_or_else(|| vec![whole]);
+        if gpus.is_empty() {
+            inventory.lose(format!(
+                "the GPU that nvidia-smi numbers {index} is in MIG mode and has no slice for us"
+            ));
+        }
+        board_of.extend(gpus.iter().map(|_| boards.len()));
+        inventory.gpus.extend(gpus);
+        boards.push(Board::new(device, pci, count > 1));
     }
     for a in 0..boards.len() {
         for b in 0..=a {
@@ -97,11 +104,20 @@ fn describe(device: &Device, uuid: Uuid) -> Gpu {
 
 /// Adds the values that a MIG slice has for itself.
 fn with_load(device: &Device, gpu: Gpu) -> Gpu {
-    let (free, total) = nvml::memory(device).unzip();
-    let holders = nvml::compute_processes(device).unwrap_or_default();
-    let processes = holders.into_iter().map(|(pid, used)| GpuProcess { pid, used });
-    let busy = device.utilization_rates().ok().map(|rates| rates.gpu);
-    Gpu { name: device.name().ok(), free, total, busy, processes: processes.collect(), ..gpu }
+    // In this order, memory that a neighbour takes in between counts twice and is not missed:
+    // as no longer free, and as still to be taken from its claim.
+    let holders = nvml::compute_processes(device);
+    let memory = nvml::memory(device);
+    let processes = holders.iter().flatten().map(|&(pid, used)| GpuProcess { pid, used });
+    Gpu {
+        name: device.name().ok(),
+        free: memory.map(|memory| memory.free),
+        total: memory.map(|memory| memory.total),
+        busy: device.utilization_rates().ok().map(|rates| rates.gpu),
+        processes: processes.collect(),
+        unlisted: holders.is_none().then(|| memory.map(|memory| memory.used).unwrap_or_default()),
+        ..gpu
+    }
 }
 
 /// `None` unless the GPU is in MIG mode.

@@ -11,6 +11,7 @@ use crate::{Card, MACHINE};
 pub fn visible(served: Option<&str>) -> Vec<Card> {
     let mut cards: Vec<Card> =
         MACHINE.gpus.iter().filter(|card| crate::can_open(card) && !card.lost).cloned().collect();
+    cards.sort_by_key(|card| card.bus);
     if std::env::var("CUDA_DEVICE_ORDER").as_deref() != Ok("PCI_BUS_ID") {
         cards.sort_by_key(|card| std::cmp::Reverse(card.speed));
     }

@@ -45,6 +45,9 @@ fn read_machine() -> Machine {
 static MACHINE: LazyLock<Machine> = LazyLock::new(read_machine);
 
 fn inject(function: &str) -> Result<(), u32> {
+    if MACHINE.logs.iter().any(|name| name == function) {
+        log(function);
+    }
     while MACHINE.hangs.iter().any(|name| name == function) {
         std::thread::park();
     }

@@ -16,6 +16,8 @@ const INSUFFICIENT_SIZE: u32 = 7;
 const GPU_IS_LOST: u32 = 15;
 const VERSION_MISMATCH: u32 = 18;
 
+const RECORD_SIZE: usize = size_of::<nvmlProcessInfo_v2_t>();
+
 /// The machine as last read, and how many initialisations are outstanding.
 static STATE: Mutex<Option<(Machine, usize)>> = Mutex::new(None);
 
@@ -86,25 +88,51 @@ fn contexts(card: &Card) -> Vec<(u32, u64)> {
         .collect()
 }
 
+/// Each pid that computes on a card, with its MiB.
+fn computing(device: nvmlDevice_t) -> Result<Vec<(u32, u64)>, u32> {
+    let is_live = machine()?.lists_contexts;
+    if is_live {
+        refresh();
+    }
+    if let Some((machine, _)) = STATE.lock().unwrap().as_mut() {
+        let taken = std::mem::take(&mut machine.sudden_mib);
+        machine.gpus.iter_mut().for_each(|card| card.free_mib -= taken);
+    }
+    let card = unpartitioned(device)?;
+    let live = if is_live { contexts(&card) } else { Vec::new() };
+    Ok([card.processes, live].concat())
+}
+
+/// The size of a record in the `_v3` lists. Drivers 535.43 to 535.86 write 8 bytes more than callers allot.
+fn third_record_size() -> Result<usize, u32> {
+    let is_faulty = ("535.43".."535.87").contains(&machine()?.module.as_str())
+        && machine()?.module.split('.').nth(1).is_some_and(|minor| minor.len() == 2);
+    Ok(if is_faulty { RECORD_SIZE + 8 } else { RECORD_SIZE })
+}
+
 /// # Safety
-/// `infos` must hold as many entries as `count` says.
+/// `infos` must hold as many records of `size` bytes as `count` says.
 unsafe fn copy_processes(
     processes: &[(u32, u64)],
     count: &mut u32,
-    infos: *mut nvmlProcessInfo_t,
+    infos: *mut u8,
+    size: usize,
 ) -> Result<(), u32> {
     if std::mem::replace(count, processes.len() as u32) < processes.len() as u32 {
         return Err(INSUFFICIENT_SIZE);
     }
     for (i, &(pid, mib)) in processes.iter().enumerate() {
-        let info = nvmlProcessInfo_t {
+        let info = nvmlProcessInfo_v2_t {
             pid,
             usedGpuMemory: mib << 20,
             gpuInstanceId: u32::MAX,
             computeInstanceId: u32::MAX,
         };
         // SAFETY: they fit.
-        unsafe { infos.add(i).write(info) };
+        unsafe {
+            infos.add(i * size).write_bytes(0, size);
+            infos.add(i * size).cast::<nvmlProcessInfo_v2_t>().write(info);
+        }
     }
     Ok(())
 }
@@ -185,22 +213,24 @@ exports! {
         *memory = nvmlMemory_t { total: total_mib << 20, free: free_mib << 20, used: (total_mib - free_mib) << 20 };
     }
     fn nvmlDeviceGetMemoryInfo_v2(device: nvmlDevice_t, memory: *mut nvmlMemory_v2_t) {
-        let Card { free_mib, total_mib, .. } = unpartitioned(device)?;
+        let Card { free_mib, total_mib, reserved_mib, .. } = unpartitioned(device)?;
         let version = Some((*memory).version).filter(|&v| v == 2 << 24 | size_of::<nvmlMemory_v2_t>() as u32).ok_or(25u32)?;
-        *memory = nvmlMemory_v2_t { version, total: total_mib << 20, reserved: 0, free: free_mib << 20, used: (total_mib - free_mib) << 20 };
+        *memory = nvmlMemory_v2_t { version, total: total_mib << 20, reserved: reserved_mib << 20, free: free_mib << 20, used: (total_mib - free_mib - reserved_mib) << 20 };
     }
     fn nvmlDeviceGetUtilizationRates(device: nvmlDevice_t, rates: *mut nvmlUtilization_t) {
         *rates = nvmlUtilization_t { gpu: whole(device)?.busy, memory: 0 };
     }
-    fn nvmlDeviceGetComputeRunningProcesses_v3(device: nvmlDevice_t, count: *mut u32, infos: *mut nvmlProcessInfo_t) {
-        let is_live = machine()?.lists_contexts;
-        is_live.then(refresh);
-        let card = unpartitioned(device)?;
-        let live = if is_live { contexts(&card) } else { Vec::new() };
-        copy_processes(&[card.processes, live].concat(), &mut *count, infos)?
+    fn nvmlDeviceGetComputeRunningProcesses_v2(device: nvmlDevice_t, count: *mut u32, infos: *mut u8) {
+        copy_processes(&computing(device)?, &mut *count, infos, RECORD_SIZE)?
     }
-    fn nvmlDeviceGetGraphicsRunningProcesses_v3(device: nvmlDevice_t, count: *mut u32, infos: *mut nvmlProcessInfo_t) {
-        copy_processes(&unpartitioned(device)?.graphics, &mut *count, infos)?
+    fn nvmlDeviceGetComputeRunningProcesses_v3(device: nvmlDevice_t, count: *mut u32, infos: *mut u8) {
+        copy_processes(&computing(device)?, &mut *count, infos, third_record_size()?)?
+    }
+    fn nvmlDeviceGetMPSComputeRunningProcesses_v2(device: nvmlDevice_t, count: *mut u32, _infos: *mut u8) {
+        *count = unpartitioned(device).map(|_| 0)?
+    }
+    fn nvmlDeviceGetGraphicsRunningProcesses_v2(device: nvmlDevice_t, count: *mut u32, infos: *mut u8) {
+        copy_processes(&unpartitioned(device)?.graphics, &mut *count, infos, RECORD_SIZE)?
     }
     fn nvmlDeviceGetPowerUsage(device: nvmlDevice_t, milliwatts: *mut u32) { *milliwatts = 60_000 + 2_400 * whole(device)?.busy }
     fn nvmlDeviceGetEnforcedPowerLimit(device: nvmlDevice_t, milliwatts: *mut u32) { *milliwatts = whole(device).map(|_| 300_000)? }
