@@ -3,9 +3,9 @@
 use std::ffi::CStr;
 
 use super::{Measured, Task};
-use crate::driver::DriverError;
 use crate::driver::context::Context;
 use crate::driver::cuda::Cuda;
+use crate::driver::{AliasFolder, DriverError};
 use crate::sys::socket::Listener;
 use crate::sys::{self, command};
 
@@ -29,9 +29,13 @@ fn failure(text: String) -> DriverError {
     DriverError::Other(text)
 }
 
-/// Opens the device, confirms which it is, and checks and times a kernel and two copies.
-pub fn perform(task: &Task) -> Result<Measured, DriverError> {
-    let cuda = Cuda::open(task.library_folder().as_deref())?;
+/// Takes a task from standard input. Opens its device, confirms which that is, and checks and
+/// times a kernel and two copies.
+pub fn perform() -> Result<Measured, DriverError> {
+    let alias = AliasFolder::enter()?;
+    let task: Task =
+        serde_json::from_reader(std::io::stdin()).map_err(|error| failure(error.to_string()))?;
+    let cuda = Cuda::open(alias, task.library_folder().as_deref())?;
     let found = cuda.device(task.ordinal)?.uuid;
     if !found.same_device(&task.uuid) {
         return Err(failure(format!(

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::compute::PTX;
 use crate::driver::context::Context;
-use crate::driver::cuda::Cuda;
+use crate::driver::helper::start_cuda;
 use crate::driver::{DriverError, Ordinal};
 use crate::sys::{command, list_dir, number_var, reason, var};
 
@@ -26,7 +26,7 @@ pub fn small_kernels(folder: &Path, time: Duration) -> Result<String, DriverErro
         number("GPURUN_LOCAL_RANK")?,
         number("GPURUN_LOCAL_SIZE")?,
     );
-    let cuda = Cuda::open(None)?;
+    let cuda = start_cuda()?;
     let context = Context::open(&cuda, ordinal)?;
     let kernel = context.load(PTX, c"scramble")?;
     let values = context.allocate(THREADS as usize)?;

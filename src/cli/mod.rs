@@ -25,7 +25,7 @@ mod wrap;
 
 use std::ffi::OsString;
 
-use crate::driver::{DriverError, helper};
+use crate::driver::helper;
 use crate::fault::Fault;
 use crate::rank::{Identity, reservations};
 use crate::sys::relay;
@@ -62,11 +62,7 @@ fn play(role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
                 Err(error) => return Some(Err(Fault::failed(error))),
             }
         }
-        "check" => {
-            let task = serde_json::from_reader(std::io::stdin())
-                .map_err(|error| DriverError::Other(error.to_string()));
-            helper::reply(&task.and_then(|task| crate::check::perform(&task)))
-        }
+        "check" => helper::reply(&crate::check::perform()),
         question => helper::answer(question)?,
     };
     Some(output::out(&answer).map(|()| 0))

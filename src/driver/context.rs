@@ -1,40 +1,43 @@
 //! Work on one CUDA device. What it allocates lasts until the process ends, which is meant to be soon.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+
+use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction};
 
 use super::cuda::{Cuda, call};
 use super::{DriverError, Ordinal};
+use crate::units::Mib;
 
-type Handle = *mut c_void;
 type Result<T> = std::result::Result<T, DriverError>;
 
 /// The primary context of one device, current on the thread that opened it.
 pub struct Context<'a> {
     cuda: &'a Cuda,
-    device: c_int,
-    events: [Handle; 2],
+    device: CUdevice,
+    events: [CUevent; 2],
 }
 
 /// Device memory.
 pub struct Buffer {
-    address: u64,
+    address: CUdeviceptr,
     words: usize,
 }
 
 /// A loaded kernel.
-pub struct Kernel(Handle);
+pub struct Kernel(CUfunction);
 
 impl<'a> Context<'a> {
     /// Opens a device.
     pub fn open(cuda: &'a Cuda, ordinal: Ordinal) -> Result<Context<'a>> {
         let device = cuda.handle(ordinal)?;
-        let (mut context, mut events) = (std::ptr::null_mut(), [std::ptr::null_mut(); 2]);
+        let (mut context, mut events) = (null_mut(), [null_mut(); 2]);
         // SAFETY: each call writes one handle to a place that outlives it.
         unsafe {
-            call!(cuda, cuDevicePrimaryCtxRetain(&mut context => *mut Handle, device => c_int))?;
-            call!(cuda, cuCtxSetCurrent(context => Handle))?;
+            call!(cuda, cuDevicePrimaryCtxRetain(&mut context, device))?;
+            call!(cuda, cuCtxSetCurrent(context))?;
             for event in &mut events {
-                call!(cuda, cuEventCreate(event => *mut Handle, 0 => c_uint))?;
+                call!(cuda, cuEventCreate(event, 0))?;
             }
         }
         Ok(Context { cuda, device, events })
@@ -42,33 +45,36 @@ impl<'a> Context<'a> {
 
     /// Whether this process is an MPS client; `None` before CUDA 12.3, which cannot tell.
     pub fn is_mps_client(&self) -> Option<bool> {
-        const MPS_ENABLED: c_int = 133;
-        let mut value = 0;
-        // SAFETY: `value` outlives the call.
-        let asked = unsafe {
-            call!(self.cuda, cuDeviceGetAttribute(&mut value => *mut c_int, MPS_ENABLED => c_int, self.device => c_int))
-        };
-        asked.ok().map(|()| value != 0)
+        let attribute = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MPS_ENABLED;
+        self.cuda.attribute(self.device, attribute).map(|value| value != 0)
+    }
+
+    /// The memory that is free, with this context on the device.
+    pub fn free_memory(&self) -> Result<Mib> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both outlive the call.
+        unsafe { call!(self.cuda, cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(Mib::from_bytes(free as u64))
     }
 
     /// Device memory for so many words.
     pub fn allocate(&self, words: usize) -> Result<Buffer> {
         let mut address = 0;
         // SAFETY: `address` outlives the call.
-        unsafe { call!(self.cuda, cuMemAlloc_v2(&mut address => *mut u64, words * 4 => usize)) }?;
+        unsafe { call!(self.cuda, cuMemAlloc_v2(&mut address, words * 4)) }?;
         Ok(Buffer { address, words })
     }
 
     /// Page-locked host memory for so many words, zeroed.
     #[allow(clippy::mut_from_ref, reason = "each call returns new memory")]
     pub fn allocate_pinned(&self, words: usize) -> Result<&mut [u32]> {
-        let mut start = std::ptr::null_mut();
+        let mut start = null_mut();
         // SAFETY: on success `start` points at that many aligned bytes, which nothing else uses
         // and which stay allocated while the context does.
         unsafe {
-            call!(self.cuda, cuMemAllocHost_v2(&mut start => *mut *mut u32, words * 4 => usize))?;
-            start.write_bytes(0, words);
-            Ok(std::slice::from_raw_parts_mut(start, words))
+            call!(self.cuda, cuMemAllocHost_v2(&mut start, words * 4))?;
+            start.write_bytes(0, words * 4);
+            Ok(std::slice::from_raw_parts_mut(start.cast(), words))
         }
     }
 
@@ -76,27 +82,23 @@ impl<'a> Context<'a> {
     pub fn upload(&self, to: &Buffer, from: &[u32]) -> Result<()> {
         let bytes = 4 * from.len().min(to.words);
         // SAFETY: both sides hold `bytes`, and the call returns only once it has read them.
-        unsafe {
-            call!(self.cuda, cuMemcpyHtoD_v2(to.address => u64, from.as_ptr() => *const u32, bytes => usize))
-        }
+        unsafe { call!(self.cuda, cuMemcpyHtoD_v2(to.address, from.as_ptr().cast(), bytes)) }
     }
 
     /// Copies from the device, as much as fits.
     pub fn download(&self, to: &mut [u32], from: &Buffer) -> Result<()> {
         let bytes = 4 * to.len().min(from.words);
         // SAFETY: both sides hold `bytes`, and the call returns only once it has written them.
-        unsafe {
-            call!(self.cuda, cuMemcpyDtoH_v2(to.as_mut_ptr() => *mut u32, from.address => u64, bytes => usize))
-        }
+        unsafe { call!(self.cuda, cuMemcpyDtoH_v2(to.as_mut_ptr().cast(), from.address, bytes)) }
     }
 
     /// Has the driver compile PTX, and finds a kernel in it.
     pub fn load(&self, ptx: &CStr, name: &CStr) -> Result<Kernel> {
-        let (mut module, mut kernel) = (std::ptr::null_mut(), std::ptr::null_mut());
+        let (mut module, mut kernel) = (null_mut(), null_mut());
         // SAFETY: both strings are terminated, and both handles outlive their calls.
         unsafe {
-            call!(self.cuda, cuModuleLoadData(&mut module => *mut Handle, ptx.as_ptr() => *const c_char))?;
-            call!(self.cuda, cuModuleGetFunction(&mut kernel => *mut Handle, module => Handle, name.as_ptr() => *const c_char))?;
+            call!(self.cuda, cuModuleLoadData(&mut module, ptx.as_ptr().cast()))?;
+            call!(self.cuda, cuModuleGetFunction(&mut kernel, module, name.as_ptr()))?;
         }
         Ok(Kernel(kernel))
     }
@@ -112,29 +114,41 @@ impl<'a> Context<'a> {
         threads: u32,
         buffers: &[&Buffer],
     ) -> Result<()> {
-        let parameters: Vec<*const u64> =
-            buffers.iter().map(|buffer| &raw const buffer.address).collect();
-        let none: Handle = std::ptr::null_mut();
+        let pointer = |buffer: &&Buffer| (&raw const buffer.address).cast_mut().cast();
+        let mut parameters: Vec<*mut c_void> = buffers.iter().map(pointer).collect();
+        let (shared_bytes, stream, extra) = (0, null_mut(), null_mut());
         // SAFETY: the driver copies the parameters during the call; the caller vouches for the rest.
         unsafe {
-            call!(self.cuda, cuLaunchKernel(
-                kernel.0 => Handle, blocks => c_uint, 1 => c_uint, 1 => c_uint, threads => c_uint, 1 => c_uint, 1 => c_uint,
-                0 => c_uint, none => Handle, parameters.as_ptr() => *const *const u64, none => Handle,
-            ))
+            call!(
+                self.cuda,
+                cuLaunchKernel(
+                    kernel.0,
+                    blocks,
+                    1,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    shared_bytes,
+                    stream,
+                    parameters.as_mut_ptr(),
+                    extra,
+                )
+            )
         }
     }
 
     /// The milliseconds that the device takes over `work`, by its own clock.
     pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<f64> {
-        let ([start, end], stream, mut elapsed) = (self.events, std::ptr::null_mut(), 0f32);
+        let ([start, end], stream, mut elapsed) = (self.events, null_mut(), 0f32);
         // SAFETY: the event belongs to this context.
-        unsafe { call!(self.cuda, cuEventRecord(start => Handle, stream => Handle)) }?;
+        unsafe { call!(self.cuda, cuEventRecord(start, stream)) }?;
         work()?;
         // SAFETY: the events belong to this context, and `elapsed` outlives its call.
         unsafe {
-            call!(self.cuda, cuEventRecord(end => Handle, stream => Handle))?;
-            call!(self.cuda, cuEventSynchronize(end => Handle))?;
-            call!(self.cuda, cuEventElapsedTime(&mut elapsed => *mut f32, start => Handle, end => Handle))?;
+            call!(self.cuda, cuEventRecord(end, stream))?;
+            call!(self.cuda, cuEventSynchronize(end))?;
+            call!(self.cuda, cuEventElapsedTime(&mut elapsed, start, end))?;
         }
         // Events have a resolution of about half a microsecond.
         Ok(f64::from(elapsed).max(0.0005))
@@ -144,6 +158,6 @@ impl<'a> Context<'a> {
 impl Drop for Context<'_> {
     fn drop(&mut self) {
         // SAFETY: this undoes the retain in `open`.
-        let _ = unsafe { call!(self.cuda, cuDevicePrimaryCtxRelease_v2(self.device => c_int)) };
+        let _ = unsafe { call!(self.cuda, cuDevicePrimaryCtxRelease_v2(self.device)) };
     }
 }

@@ -1,35 +1,34 @@
-//! The CUDA driver API, loaded by the name that programs use.
-//!
-//! `cudarc` would try `libcuda.so` first, which is often the toolkit's stub, and cannot be given a
-//! path. gpurun must see the very `libcuda.so.1` that the program will.
+//! The CUDA driver API, through cudarc, from the library that the program would load.
+//! Only helper processes use this.
 
-use std::ffi::{CStr, c_char, c_int, c_uint};
-use std::mem::ManuallyDrop;
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
 
+use cudarc::driver::sys::{self as api, CUdevice, CUdevice_attribute, CUresult, CUuuid};
 use libloading::Library;
 use serde::{Deserialize, Serialize};
 
-use super::{CudaVersion, DriverError, Ordinal, PciAddress, Uuid};
+use super::alias::{self, AliasFolder};
+use super::{CudaVersion, DriverError, Ordinal, PciAddress, StartFailure, Uuid, loader};
 use crate::units::Mib;
 
 /// The library's soname.
 pub const LIBRARY: &str = "libcuda.so.1";
 
-/// Calls a driver function, given each argument with its C type from `cuda.h`.
+/// Calls one of cudarc's functions, after looking its symbol up: cudarc panics if that is missing.
 /// Use it in an `unsafe` block that says why the pointers are valid.
 macro_rules! call {
-    ($cuda:expr, $name:ident($($value:expr => $type:ty),* $(,)?)) => {
-        $cuda
-            .function::<unsafe extern "C" fn($($type),*) -> std::ffi::c_int>(stringify!($name))
-            .and_then(|function| $cuda.checked(stringify!($name), function($($value),*)))
+    ($cuda:expr, $name:ident($($argument:expr),* $(,)?)) => {
+        $cuda.require(stringify!($name)).and_then(|()| {
+            $cuda.checked(stringify!($name), cudarc::driver::sys::$name($($argument),*))
+        })
     };
 }
 
 pub(super) use call;
 
-/// The loaded library. It is never unloaded, because it starts threads of its own.
-pub struct Cuda(ManuallyDrop<Library>);
+/// The loaded library. cudarc never unloads it.
+pub struct Cuda(Library);
 
 /// A device as CUDA shows it to this process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,64 +41,87 @@ pub struct CudaDevice {
     pub pci: Option<PciAddress>,
     /// Its memory.
     pub total: Option<Mib>,
+    /// Its compute capability, major and minor.
+    #[serde(default)]
+    pub capability: Option<(u32, u32)>,
+    /// Its compute mode, as `cuda.h` numbers them.
+    #[serde(default)]
+    pub mode: Option<u32>,
 }
 
 impl Cuda {
     /// Loads the library in `folder`, or else the one that the dynamic loader finds, and starts it.
-    pub fn open(folder: Option<&Path>) -> Result<Cuda, DriverError> {
-        let cuda = Cuda::load(folder)?;
-        // SAFETY: no pointers.
-        unsafe { call!(cuda, cuInit(0 => c_uint)) }?;
-        Ok(cuda)
-    }
-
-    /// The newest CUDA that the driver runs. It answers even where it cannot start.
-    pub fn version() -> Result<CudaVersion, DriverError> {
-        let (cuda, mut number) = (Cuda::load(None)?, 0);
-        // SAFETY: `number` outlives the call.
-        unsafe { call!(cuda, cuDriverGetVersion(&mut number => *mut c_int)) }?;
-        Ok(CudaVersion::from_number(number as u32))
-    }
-
-    fn load(folder: Option<&Path>) -> Result<Cuda, DriverError> {
-        let path = folder.map_or(LIBRARY.into(), |folder| folder.join(LIBRARY));
-        // SAFETY: the driver's initialisers are meant to run on being loaded this way.
-        let library =
-            unsafe { Library::new(path) }.map_err(|_| DriverError::NoLibrary(LIBRARY.into()))?;
-        Ok(Cuda(ManuallyDrop::new(library)))
-    }
-
-    /// # Safety
-    /// `F` must be the function's type in `cuda.h`.
-    pub(crate) unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, DriverError> {
-        // SAFETY: the caller vouches for the type, and the library stays loaded for good.
-        let symbol = unsafe { self.0.get::<F>(name.as_bytes()) };
-        symbol.map(|f| *f).map_err(|_| DriverError::Other(format!("{LIBRARY} lacks {name}")))
-    }
-
-    pub(crate) fn checked(&self, name: &str, status: c_int) -> Result<(), DriverError> {
-        match status {
-            0 => Ok(()),
+    pub fn open(alias: AliasFolder, folder: Option<&Path>) -> Result<Cuda, DriverError> {
+        let cuda = Cuda::load(alias, folder)?;
+        // SAFETY: no pointers, and `load` has found the symbol.
+        match unsafe { api::cuInit(0) } as u32 {
+            0 => Ok(cuda),
             34 => Err(DriverError::Stub),
             100 => Err(DriverError::NoDevice),
             803 | 804 => Err(DriverError::Mismatch),
-            _ => Err(DriverError::Other(format!(
-                "{name} failed: {} (CUDA error {status})",
-                self.describe(status)
-            ))),
+            code => Err(DriverError::Start(StartFailure::Cuda(code))),
         }
     }
 
-    fn describe(&self, status: c_int) -> String {
-        type Describe = unsafe extern "C" fn(c_int, *mut *const c_char) -> c_int;
+    /// The newest CUDA that the driver runs. It answers even where it cannot start.
+    pub fn version(alias: AliasFolder) -> Result<CudaVersion, DriverError> {
+        let (cuda, mut number) = (Cuda::load(alias, None)?, 0);
+        // SAFETY: `number` outlives the call.
+        unsafe { call!(cuda, cuDriverGetVersion(&mut number)) }?;
+        Ok(CudaVersion::from_number(number as u32))
+    }
+
+    fn load(alias: AliasFolder, folder: Option<&Path>) -> Result<Cuda, DriverError> {
+        let path = folder.map_or(LIBRARY.into(), |folder| folder.join(LIBRARY));
+        // SAFETY: the driver's initialisers are meant to run on being loaded this way.
+        let library = unsafe { Library::new(path) };
+        let cuda = Cuda(library.map_err(|_| DriverError::NoLibrary(LIBRARY.into()))?);
+        let start = cuda.address("cuInit")?;
+        let is_linked = loader::file_holding(start).is_some_and(|file| alias.link(&file).is_ok());
+        // SAFETY: through the link, the name leads to the library that is loaded already.
+        let by_alias = is_linked.then(|| unsafe { Library::new(alias::NAME) }.ok()).flatten();
+        if by_alias.map(|library| Cuda(library).address("cuInit")) != Some(Ok(start)) {
+            return Err(DriverError::Other(format!(
+                "{} leads to another library than {LIBRARY}; take it out of LD_PRELOAD",
+                alias::NAME
+            )));
+        }
+        // SAFETY: cudarc loads that name now, while the link is there.
+        unsafe { api::culib() };
+        Ok(cuda)
+    }
+
+    fn address(&self, name: &str) -> Result<*const c_void, DriverError> {
+        // SAFETY: the symbol is only looked up.
+        let symbol = unsafe { self.0.get::<*const c_void>(name.as_bytes()) };
+        symbol.map(|address| *address).map_err(|_| {
+            DriverError::Other(format!("{LIBRARY} lacks {name}; gpurun needs driver 470 or later"))
+        })
+    }
+
+    pub(super) fn require(&self, name: &str) -> Result<(), DriverError> {
+        self.address(name).map(drop)
+    }
+
+    pub(super) fn checked(&self, name: &str, status: CUresult) -> Result<(), DriverError> {
+        if status as u32 == 0 {
+            return Ok(());
+        }
+        let (text, code) = (self.describe(status), status as u32);
+        Err(DriverError::Other(format!("{name} failed: {text} (CUDA error {code})")))
+    }
+
+    fn describe(&self, status: CUresult) -> String {
         let mut text = std::ptr::null();
-        // SAFETY: on success the driver points `text` at a static C string.
+        // SAFETY: the symbol exists, and the driver points `text` at a static C string or leaves it null.
         unsafe {
-            match self.function::<Describe>("cuGetErrorString") {
-                Ok(get) if get(status, &mut text) == 0 && !text.is_null() => {
-                    CStr::from_ptr(text).to_string_lossy().into()
-                }
-                _ => "unknown error".into(),
+            if self.require("cuGetErrorString").is_ok() {
+                api::cuGetErrorString(status, &mut text);
+            }
+            if text.is_null() {
+                "unknown error".into()
+            } else {
+                CStr::from_ptr(text).to_string_lossy().into()
             }
         }
     }
@@ -108,44 +130,57 @@ impl Cuda {
     pub fn devices(&self) -> Result<Vec<CudaDevice>, DriverError> {
         let mut count = 0;
         // SAFETY: `count` outlives the call.
-        unsafe { call!(self, cuDeviceGetCount(&mut count => *mut c_int)) }?;
+        unsafe { call!(self, cuDeviceGetCount(&mut count)) }?;
         (0..count).map(|ordinal| self.device(Ordinal(ordinal as u32))).collect()
     }
 
-    pub(crate) fn handle(&self, ordinal: Ordinal) -> Result<c_int, DriverError> {
+    pub(super) fn handle(&self, ordinal: Ordinal) -> Result<CUdevice, DriverError> {
         let mut device = 0;
         // SAFETY: `device` outlives the call.
-        unsafe {
-            call!(self, cuDeviceGet(&mut device => *mut c_int, ordinal.0 as c_int => c_int))
-        }?;
+        unsafe { call!(self, cuDeviceGet(&mut device, ordinal.0 as c_int)) }?;
         Ok(device)
+    }
+
+    /// `None` for an attribute that this driver does not know.
+    pub(super) fn attribute(&self, device: CUdevice, which: CUdevice_attribute) -> Option<u32> {
+        let mut value = 0;
+        // SAFETY: `value` outlives the call.
+        unsafe { call!(self, cuDeviceGetAttribute(&mut value, which, device)) }.ok()?;
+        Some(value as u32)
     }
 
     /// Describes one device, without making a context on it.
     pub fn device(&self, ordinal: Ordinal) -> Result<CudaDevice, DriverError> {
-        const TEXT: usize = 256;
+        use CUdevice_attribute::*;
         let device = self.handle(ordinal)?;
-        let (mut uuid, mut name, mut pci, mut bytes) =
-            ([0u8; 16], [0u8; TEXT], [0u8; TEXT], 0usize);
-        let text = |buffer: &[u8]| {
-            Some(CStr::from_bytes_until_nul(buffer).ok()?.to_string_lossy().into_owned())
-        };
-        let room = TEXT as c_int;
-        // SAFETY: each buffer outlives its call and has the size that is passed or that cuda.h fixes.
-        unsafe {
+        let (mut uuid, mut bytes) = (CUuuid { bytes: [0; 16] }, 0);
+        // SAFETY: each value outlives its call, and `text` passes a buffer with its size.
+        let (name, pci, sized) = unsafe {
             // Only the second version tells a MIG slice from its parent.
-            call!(self, cuDeviceGetUuid_v2(&mut uuid => *mut [u8; 16], device => c_int)).or_else(
-                |_| call!(self, cuDeviceGetUuid(&mut uuid => *mut [u8; 16], device => c_int)),
-            )?;
-            let named = call!(self, cuDeviceGetName(name.as_mut_ptr() => *mut u8, room => c_int, device => c_int));
-            let placed = call!(self, cuDeviceGetPCIBusId(pci.as_mut_ptr() => *mut u8, room => c_int, device => c_int));
-            let sized = call!(self, cuDeviceTotalMem_v2(&mut bytes => *mut usize, device => c_int));
-            Ok(CudaDevice {
-                uuid: Uuid::from_bytes(uuid),
-                name: named.ok().and_then(|()| text(&name)),
-                pci: placed.ok().and_then(|()| text(&pci)?.parse().ok()),
-                total: sized.ok().map(|()| Mib::from_bytes(bytes as u64)),
-            })
-        }
+            call!(self, cuDeviceGetUuid_v2(&mut uuid, device))
+                .or_else(|_| call!(self, cuDeviceGetUuid(&mut uuid, device)))?;
+            (
+                text(|buffer, size| call!(self, cuDeviceGetName(buffer, size, device))),
+                text(|buffer, size| call!(self, cuDeviceGetPCIBusId(buffer, size, device))),
+                call!(self, cuDeviceTotalMem_v2(&mut bytes, device)),
+            )
+        };
+        let major = self.attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+        let minor = self.attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+        Ok(CudaDevice {
+            uuid: Uuid::from_bytes(uuid.bytes.map(|byte| byte as u8)),
+            name,
+            pci: pci.and_then(|address| address.parse().ok()),
+            total: sized.ok().map(|()| Mib::from_bytes(bytes as u64)),
+            capability: major.zip(minor),
+            mode: self.attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE),
+        })
     }
+}
+
+/// The text that a call writes into a buffer of the given size.
+fn text(fill: impl FnOnce(*mut c_char, c_int) -> Result<(), DriverError>) -> Option<String> {
+    let mut buffer = [0u8; 256];
+    fill(buffer.as_mut_ptr().cast(), buffer.len() as c_int).ok()?;
+    Some(CStr::from_bytes_until_nul(&buffer).ok()?.to_string_lossy().into_owned())
 }

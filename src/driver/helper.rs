@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::cuda::{Cuda, CudaDevice};
 use super::nvml::Nvml;
 use super::shim::Shim;
-use super::{CudaVersion, DriverError, loader};
+use super::{AliasFolder, CudaVersion, DriverError, loader};
 use crate::sys::{self, command};
 
 static EXECUTABLE: OnceLock<Option<PathBuf>> = OnceLock::new();
@@ -44,11 +44,16 @@ pub struct Helper {
 /// The child's side: what to print for a question, unless it is unknown.
 pub fn answer(question: &str) -> Option<String> {
     match question {
-        "cuda-devices" => Some(reply(&Cuda::open(None).and_then(|cuda| cuda.devices()))),
-        "cuda-version" => Some(reply(&Cuda::version())),
+        "cuda-devices" => Some(reply(&start_cuda().and_then(|cuda| cuda.devices()))),
+        "cuda-version" => Some(reply(&AliasFolder::enter().and_then(Cuda::version))),
         "start-nvml" => Some(reply(&Nvml::open(None).map(drop))),
         _ => None,
     }
+}
+
+/// Starts CUDA in a child, which runs again from its start first: see [`AliasFolder::enter`].
+pub fn start_cuda() -> Result<Cuda, DriverError> {
+    Cuda::open(AliasFolder::enter()?, None)
 }
 
 /// A child's answer. It has a line of its own, since a stub library prints a banner first.

@@ -1,8 +1,10 @@
 //! NVIDIA's driver libraries, found and loaded at run time: NVML for what the GPUs are and hold,
 //! CUDA for what a program will see. One binary serves machines with any driver, or none.
 
+mod alias;
 pub mod context;
 pub mod cuda;
+mod failure;
 pub mod helper;
 mod ids;
 pub mod loader;
@@ -13,6 +15,8 @@ mod version;
 use std::sync::mpsc;
 use std::time::Duration;
 
+pub use alias::AliasFolder;
+pub use failure::StartFailure;
 pub use ids::{DeviceMinor, GpuIndex, Ordinal, PciAddress, Uuid};
 pub use nvml::Health;
 pub use version::{CudaVersion, branch, module_version};
@@ -46,6 +50,9 @@ pub enum DriverError {
     /// The driver works and has no GPU to show.
     #[error("the NVIDIA driver shows no GPU")]
     NoDevice,
+    /// CUDA or NVML gave another error at its start.
+    #[error("{0}; {cure}", cure = .0.diagnosis().cure)]
+    Start(StartFailure),
     /// The driver did not answer.
     #[error("the NVIDIA driver did not answer in {0:?} (--driver-timeout)")]
     TimedOut(Duration),

@@ -8,7 +8,7 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings as raw;
 
-use super::DriverError;
+use super::{DriverError, StartFailure};
 use crate::units::Mib;
 
 /// The library's soname.
@@ -21,6 +21,7 @@ impl Nvml {
     /// Loads the library in `folder`, or else the one that the dynamic loader finds.
     pub fn open(folder: Option<&Path>) -> Result<Nvml, DriverError> {
         let path = folder.map_or(LIBRARY.into(), |folder| folder.join(LIBRARY));
+        let failure = |code| DriverError::Start(StartFailure::Nvml(code));
         match nvml_wrapper::Nvml::builder().lib_path(path.as_os_str()).init() {
             Ok(nvml) => Ok(Nvml(ManuallyDrop::new(nvml))),
             Err(NvmlError::LibloadingError(_)) => Err(DriverError::NoLibrary(LIBRARY.into())),
@@ -30,11 +31,14 @@ impl Nvml {
                 Err(DriverError::NoPermission)
             }
             Err(NvmlError::UnexpectedVariant(GPU_NOT_FOUND)) => Err(DriverError::NoDevice),
-            Err(error) => Err(DriverError::Other(format!("NVML does not start: {error}"))),
+            Err(NvmlError::UnexpectedVariant(code)) => Err(failure(code)),
+            Err(NvmlError::FailedToLoadSymbol(_)) => Err(failure(FUNCTION_NOT_FOUND)),
+            Err(error) => Err(failure(error.into())),
         }
     }
 }
 
+const FUNCTION_NOT_FOUND: u32 = 13;
 const GPU_NOT_FOUND: u32 = 28;
 
 impl Deref for Nvml {

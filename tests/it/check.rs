@@ -1,5 +1,6 @@
 //! The compute test, on a stand-in CUDA that really interprets the kernel.
 
+use crate::shim::add_stub;
 use crate::support::*;
 
 #[test]
@@ -162,4 +163,29 @@ fn under_mps_it_confirms_that_the_rank_is_a_client() {
             .exits(1)
             .says(&["rank 0-1", "did not join the MPS daemon"]);
     }
+}
+
+#[test]
+fn cudarc_gets_the_programs_library_and_not_the_stub_of_the_shorter_name() {
+    require!(root(), "root");
+    let bed = Bed::new(1);
+    add_stub(&bed);
+    let check = "LD_LIBRARY_PATH=$PWD/stubs:$PWD/lib gpurun check --shim off";
+    bed.sh("rm stubs/libcuda.so.1 lib/libcuda.so").ok();
+    let in_own_shm = format!("mount -t tmpfs none /dev/shm; {check} >&2 && ls -A /dev/shm");
+    assert_eq!(bed.sh(&format!("unshare -m sh -c '{in_own_shm}'")).ok().stdout, "");
+    assert_eq!(bed.logged("kernel"), 2);
+}
+
+#[test]
+fn a_missing_library_or_symbol_is_an_error_and_no_panic() {
+    let bed = Bed::new(1);
+    let library = format!("lib/libcuda.so.{DRIVER}");
+    for symbol in ["cuLaunchKernel", "cuMemAlloc_v2", "cuDeviceGet", "cuInit"] {
+        bed.install_driver("lib", DRIVER);
+        let other = symbol.replace("cu", "xx");
+        bed.sh(&format!(r"LC_ALL=C sed -i 's/{symbol}\x00/{other}\x00/g' {library}")).ok();
+        bed.sh("gpurun check -n 1").exits(1).says(&[&format!("libcuda.so.1 lacks {symbol};")]);
+    }
+    bed.sh("rm lib/libcuda*; gpurun check -n 1").exits(1).says(&["libcuda.so.1 cannot be loaded"]);
 }

@@ -160,7 +160,7 @@ impl Inventory {
 
     fn from_cuda(devices: Vec<CudaDevice>, nvml_error: &DriverError) -> Inventory {
         let fastest_first = Some(devices.iter().map(|device| device.uuid.clone()).collect());
-        let gpu = |CudaDevice { uuid, name, pci, total }| Gpu {
+        let gpu = |CudaDevice { uuid, name, pci, total, .. }| Gpu {
             uuid: Some(uuid),
             name,
             pci,

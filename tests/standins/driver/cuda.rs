@@ -111,9 +111,12 @@ exports! {
     fn cuDeviceTotalMem_v2(bytes: *mut usize, device: c_int) { *bytes = (card(device)?.total_mib << 20) as usize }
     fn cuDeviceGetAttribute(value: *mut c_int, attribute: u32, device: c_int) {
         card(device)?;
+        // The numbers are those of cuda.h: the compute mode, the capability, and MPS.
         *value = match attribute {
             133 if crate::cuda_version(&MACHINE.module) < 12030 => Err(1u32)?,
-            75 => 8, // The major compute capability.
+            20 => card(device)?.mode as c_int,
+            75 => card(device)?.capability.0,
+            76 => card(device)?.capability.1,
             133 => DEVICES.get().is_some_and(|(_, mps)| mps.is_some()).into(),
             _ => 0,
         };
