@@ -4,7 +4,7 @@ BUILD_PACKAGES := build-essential pkg-config libhwloc-dev libudev-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) libclang-dev libopenmpi-dev openmpi-bin
 TEST_PACKAGES := $(DEMO_PACKAGES) mpich libmpich-dev gfortran slurm-wlm munge libpmix-dev iproute2 \
 	hwloc-nox python3-mpi4py python3-pip busybox-static cpio xz-utils shellcheck tcsh \
-	cmake git patchelf python3-venv environment-modules musl-tools ninja-build
+	cmake git patchelf python3-venv environment-modules musl-tools ninja-build rpm
 
 APP_PACKAGES := gromacs lammps
 
@@ -88,6 +88,7 @@ $(TOOLS)/installed: tests/requirements.txt Makefile
 	if command -v micromamba >/dev/null; then micromamba create -qy -p $(CURDIR)/$(TOOLS)/conda -c conda-forge cuda-nvcc-tools=12.9; fi
 	if command -v micromamba >/dev/null; then for mpi in openmpi mpich; do \
 		micromamba create -qy -p $(CURDIR)/$(TOOLS)/$${mpi}5 -c conda-forge $$mpi=5 || exit; done; fi
+	-tests/rigs/nvidia-packages.sh $(TOOLS)/nvidia-driver
 	# Slurm 24.11, in a tree of its own. The tests that use it need root too.
 	if [ $$(id -u) = 0 ]; then tests/rigs/with-trixie.sh $(TOOLS)/debian true; fi
 	touch $@

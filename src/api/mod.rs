@@ -18,7 +18,7 @@ pub use options::Attach;
 use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
-use crate::rank::{self, Arrival, Identity, Job, Notice, Settings, Survey};
+use crate::rank::{self, Arrival, Identity, Job, Notice, Purpose, Settings, Survey};
 use crate::sys::{CpuSet, affinity};
 use wording::{reword, reword_fault};
 
@@ -96,7 +96,7 @@ pub fn attach() -> Result<Placement, Fault> {
 /// ```
 pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
     let arrival = arrival(&Identity::alone(), &Settings::default());
-    let survey = Survey::for_one(&arrival)?;
+    let survey = Survey::for_one(&arrival, Purpose::Look)?;
     if let Some(Err(error)) = survey.reading(&arrival) {
         return Err(Fault::failed(reword(&format!("no GPU: {error}"))));
     }
@@ -120,7 +120,7 @@ pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
 pub fn ensure_cuda() -> Result<(), Fault> {
     let (identity, settings) = (Identity::detect(), Settings::default());
     let arrival = arrival(&identity, &settings);
-    let survey = Survey::for_one(&arrival)?;
+    let survey = Survey::for_one(&arrival, Purpose::Launch)?;
     let shim = survey.shim(&arrival);
     let starts = || settings.probe().helper.cuda_devices(shim);
     let Some(cause) = (if survey.visible(&arrival).is_empty() {

@@ -10,7 +10,7 @@ use super::invocation::{LAUNCHED, Run};
 use super::{check, output, plan, show};
 use crate::fault::Fault;
 use crate::launch::{self, Launch, MpiChoice, Subject, argv, local};
-use crate::rank::Survey;
+use crate::rank::{Purpose, Survey};
 use crate::sys::command::{self, quote, quote_all};
 use crate::sys::{reason, var};
 
@@ -26,13 +26,14 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
         }
         Survey::saved(path)?;
     }
+    let purpose = if run.options.dry_run { Purpose::Look } else { Purpose::Launch };
     let subject = Subject {
         program: &program,
         command: &run.command,
         changes_paths: run.options.set.iter().any(|set| set.name.ends_with("PATH")),
         mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
         gpus_listed: settings.gpu_ids().map(|list| list.count()),
-        count_gpus: &|| plan::Preview::of(settings, true)?.usable_gpus(),
+        count_gpus: &|| plan::Preview::of(settings, true, purpose)?.usable_gpus(),
     };
     let launch = launch::prepare(&run.options.launch, &subject)?;
     if !common.quiet {
@@ -111,7 +112,8 @@ fn command_line(
 fn dry_run(run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> {
     // In a Slurm job the ranks may run elsewhere, and on CPUs that this process does not have.
     let here = var("SLURM_JOB_ID").is_none() && run.options.launch.launcher_arg.is_empty();
-    let planned = here.then(|| plan::Preview::of(&run.options.settings, true)?.plan(launch.ranks));
+    let planned = here
+        .then(|| plan::Preview::of(&run.options.settings, true, Purpose::Look)?.plan(launch.ranks));
     let (planned, refusal) = match planned.transpose() {
         Ok(planned) => (planned, None),
         Err(fault) => (None, Some(format!("a run on this node would fail: {fault}"))),

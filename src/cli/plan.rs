@@ -5,7 +5,7 @@ use super::{output, show};
 use crate::fault::Fault;
 use crate::launch::Count;
 use crate::plan::{MAX_RANKS, PlanError};
-use crate::rank::{self, Arrival, Identity, Job, Planned, Settings, Survey};
+use crate::rank::{self, Arrival, Identity, Job, Planned, Purpose, Settings, Survey};
 use crate::sys::number_var;
 
 /// What any one rank would bring, if `gpurun -n` were run here and now.
@@ -17,14 +17,14 @@ pub struct Preview {
 
 impl Preview {
     /// With `for_run`, this process's `CUDA_VISIBLE_DEVICES` applies to a saved node too.
-    pub fn of(settings: &Settings, for_run: bool) -> Result<Preview, Fault> {
+    pub fn of(settings: &Settings, for_run: bool, purpose: Purpose) -> Result<Preview, Fault> {
         let identity = Identity::alone();
         let mut arrival = Arrival::here(&identity, settings);
         let mut job = Job { preview: true, ..Job::here(&identity, true) };
         if settings.topology.is_some() && !for_run {
             (arrival.mask, job.cpus_per_task, job.gpus_per_task) = (None, None, None);
         }
-        Ok(Preview { survey: Survey::for_one(&arrival)?, arrival, job })
+        Ok(Preview { survey: Survey::for_one(&arrival, purpose)?, arrival, job })
     }
 
     /// Under `--cpu-fallback` with no GPU, the node counts as one.
@@ -64,7 +64,7 @@ pub fn run(args: &PlanArgs) -> Result<u8, Fault> {
     let count =
         launch.ntasks_per_node.or(total.map(|total| total.div_ceil(launch.nodes.unwrap_or(1))));
     count.or(launch.ranks_per_gpu).ok_or_else(no_count)?;
-    let preview = Preview::of(&args.settings, false)?;
+    let preview = Preview::of(&args.settings, false, Purpose::Look)?;
     let count = count.unwrap_or(launch.ranks_per_gpu.unwrap_or(1) * preview.usable_gpus()?);
     let planned = preview.plan(count)?;
 

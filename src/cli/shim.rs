@@ -12,6 +12,7 @@ use crate::driver::DriverError;
 use crate::driver::shim::Shim;
 use crate::fault::Fault;
 use crate::launch::exec_fault;
+use crate::node::live::Attempt;
 use crate::sys::command::{self, quote};
 use crate::sys::process::Process;
 use crate::sys::var;
@@ -20,18 +21,28 @@ pub fn run(args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
     if args.env.is_some() && !words.is_empty() {
         return Err(Fault::usage("give shim either --env or a command"));
     }
-    let shim = match args.driver.settings().probe().through_nvml() {
-        Ok((_, Some(shim))) => Some(shim),
-        Ok((Ok(_) | Err(DriverError::NoDevice), None)) => None,
-        Ok((Err(error), None)) | Err(error) => return Err(Fault::failed(error)),
-    };
+    let Attempt { listed, shim } =
+        args.driver.settings().probe().through_nvml().map_err(Fault::failed)?;
+    let is_query = args.env.is_none() && words.is_empty();
+    match (listed, &shim) {
+        (Ok(_) | Err(DriverError::NoDevice), _) => {}
+        // CUDA is mended, which may be all that the command needs.
+        (Err(error @ DriverError::Unrepaired { .. }), Some(_)) if !is_query => {
+            output::warn(&[format!("NVML still fails: {error}")]);
+        }
+        (Err(error @ DriverError::Unrepaired { .. }), Some(_)) => {
+            return Err(Fault::failed(format!("CUDA is repaired, but NVML still fails: {error}")));
+        }
+        (Err(_), Some(_)) => {}
+        (Err(error), None) => return Err(Fault::failed(error)),
+    }
     let variables = shim.as_ref().map(Shim::variables).unwrap_or_default();
     let summary = shim
         .as_ref()
         .map_or("the driver's libraries match its kernel module; no shim is needed", |shim| {
             &shim.summary
         });
-    if args.env.is_none() && words.is_empty() {
+    if is_query {
         let as_json = json!({"format": 1, "folder": shim.as_ref().map(|shim| shim.folder().to_string_lossy()), "summary": summary});
         return if args.common.json {
             output::json(&as_json)

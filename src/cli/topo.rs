@@ -4,13 +4,13 @@ use super::args::TopoArgs;
 use super::{output, show};
 use crate::fault::Fault;
 use crate::node::file;
-use crate::rank::{Arrival, Identity, Settings, Survey};
+use crate::rank::{Arrival, Identity, Purpose, Settings, Survey};
 
 pub fn run(args: &TopoArgs) -> Result<u8, Fault> {
     let settings = Settings { topology: args.topology.clone(), ..args.driver.settings() };
     // Like nvidia-smi, it shows the GPUs that a mask hides too.
     let arrival = Arrival { mask: None, ..Arrival::here(&Identity::alone(), &settings) };
-    let survey = Survey::for_one(&arrival)?;
+    let survey = Survey::for_one(&arrival, Purpose::Look)?;
     let mut warnings = survey.node.warnings.clone();
     if let Some(Err(error)) = survey.reading(&arrival) {
         warnings.push(format!("no GPU: {error}"));

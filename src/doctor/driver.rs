@@ -1,12 +1,14 @@
 //! The driver and its GPUs.
 
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
 use super::Machine;
-use crate::driver::{self, DriverError};
+use crate::driver::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
+use crate::driver::{self, CONTROL_FILE, DriverError, MAKE_DEVICE_FILES, START_CONTAINER};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
 use crate::node::live::{self, Inventory};
@@ -20,7 +22,9 @@ pub fn examine(survey: &Survey, arrival: &Arrival, machine: &Machine) -> Vec<Fin
     let mut findings = Vec::from_iter(permissions());
     match survey.reading(arrival) {
         Some(Ok(inventory)) => {
-            findings.extend(libraries(inventory, arrival));
+            findings.extend(libraries(inventory));
+            findings.extend(cuda(inventory, arrival));
+            findings.extend(survey.unusable_daemon(arrival).map(foreign_daemon));
             findings.extend(mask(survey, arrival));
             findings.extend(gpus(survey, arrival, machine));
         }
@@ -61,16 +65,26 @@ fn permissions() -> Option<Finding> {
     )
 }
 
-fn unrepaired(trouble: &str, cure: &str) -> Finding {
-    let (looked, cure) = cure.split_once("; ").unwrap_or(("no repair is possible", cure));
-    Fault.of("driver-mismatch", trouble).seen(looked).cure(cure)
-}
-
 fn no_gpu(error: &DriverError) -> Finding {
     let (on_bus, module) = (live::nvidia_cards_on_bus(), driver::module_version());
     let bus = format!("the PCI bus has {}", counted(on_bus, "NVIDIA GPU"));
     match error {
-        DriverError::Unrepaired { trouble, cure } => unrepaired(trouble, cure),
+        DriverError::Unrepaired { trouble, cause, cure } => {
+            Fault.of("driver-mismatch", trouble).seen(cause).cure(cure)
+        }
+        DriverError::NoDeviceFile(version) => Fault
+            .of("device-files-missing", format!("{CONTROL_FILE} is missing, so the driver cannot be reached"))
+            .seen(format!("the NVIDIA kernel module {version} is loaded"))
+            .cure(MAKE_DEVICE_FILES),
+        DriverError::NoPermission => Fault
+            .of("driver-fails", "the system does not let this process use the NVIDIA driver")
+            .seen(error)
+            .cure("ask the scheduler or the container for a GPU, and see that ls -l /dev/nvidiactl shows device 195, 255"),
+        DriverError::Start(failure) => Fault
+            .of("driver-fails", "the NVIDIA driver does not work")
+            .seen(failure)
+            .seen(bus)
+            .cure(failure.diagnosis().cure),
         DriverError::NotLoaded | DriverError::NoLibrary(_) if module.is_none() && on_bus > 0 => {
             let installed = command::find("nvidia-modprobe").is_some();
             let cure = if installed {
@@ -100,7 +114,7 @@ fn no_gpu(error: &DriverError) -> Finding {
     }
 }
 
-fn libraries(inventory: &Inventory, arrival: &Arrival) -> Vec<Finding> {
+fn libraries(inventory: &Inventory) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(shim) = &inventory.shim {
         let (trouble, repair) = shim.summary.rsplit_once("; ").unwrap_or((&shim.summary, ""));
@@ -113,19 +127,35 @@ fn libraries(inventory: &Inventory, arrival: &Arrival) -> Vec<Finding> {
         let finding = Fault.of("driver-partial", "the driver works only in part").seen(warning);
         findings.push(finding.cure("nvidia-smi; dmesg | grep NVRM  # for an administrator"));
     }
-    // NVML can work while CUDA does not.
-    if let Err(error) = arrival.settings.probe().helper.cuda_devices(inventory.shim.as_ref()) {
-        let no_uvm = std::path::Path::new("/dev/nvidiactl").exists()
-            && !std::path::Path::new("/dev/nvidia-uvm").exists();
-        let finding =
-            Fault.of("cuda-fails", "NVML lists GPUs, but CUDA does not start").seen(&error);
-        findings.push(match error {
-            DriverError::NoLibrary(_) => finding.cure("install the driver's libcuda; in a container, start it with GPU support (apptainer --nv)"),
-            _ if no_uvm => finding.seen("/dev/nvidia-uvm is missing").cure("nvidia-modprobe -u -c 0"),
-            _ => finding.cure("dmesg | grep NVRM  # for an administrator"),
-        });
-    }
     findings
+}
+
+/// NVML can work while CUDA does not.
+fn cuda(inventory: &Inventory, arrival: &Arrival) -> Option<Finding> {
+    let error = arrival.settings.probe().helper.cuda_devices(inventory.shim.as_ref()).err()?;
+    let finding =
+        Fault.of("cuda-fails", "NVML lists GPUs, but CUDA does not start").seen(error.cause());
+    let lacks_uvm = Path::new(CONTROL_FILE).exists() && !Path::new("/dev/nvidia-uvm").exists();
+    Some(match error {
+        DriverError::NoLibrary(_) => finding.cure(format!(
+            "{START_CONTAINER} and NVIDIA_DRIVER_CAPABILITIES=compute,utility, and elsewhere install the driver's libcuda"
+        )),
+        DriverError::Stub | DriverError::Mismatch => {
+            finding.cure("take other CUDA drivers and stubs out of LD_LIBRARY_PATH, or drop --shim off")
+        }
+        _ if lacks_uvm => finding.seen("/dev/nvidia-uvm is missing").cure(MAKE_DEVICE_FILES),
+        DriverError::Start(failure) => finding.cure(failure.diagnosis().cure),
+        DriverError::NoDevice => finding
+            .cure("ask an administrator whether this job may open /dev/nvidia0 and the others, and whether MIG has slices"),
+        _ => finding.cure("dmesg | grep NVRM  # for an administrator"),
+    })
+}
+
+fn foreign_daemon(why: &str) -> Finding {
+    Warning
+        .of("mps-foreign", "CUDA programs that gpurun does not start will fail with error 805")
+        .seen(why)
+        .cure(format!("export {MPS_PIPE_VARIABLE}={NO_MPS}"))
 }
 
 fn mask(survey: &Survey, arrival: &Arrival) -> Option<Finding> {

@@ -13,7 +13,7 @@ use crate::driver::CudaVersion;
 use crate::finding::{Finding, Severity};
 use crate::node::Gpu;
 use crate::node::live::Inventory;
-use crate::rank::{Arrival, Identity, Settings, Survey};
+use crate::rank::{Arrival, Identity, Purpose, Settings, Survey};
 
 /// What the user asked about.
 pub struct Question<'a> {
@@ -62,7 +62,7 @@ impl Machine {
 pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
     let settings = Settings { check: true, ..question.settings.clone() };
     let arrival = Arrival::here(question.identity, &settings);
-    let (mut findings, machine) = match Survey::for_one(&arrival) {
+    let (mut findings, machine) = match Survey::for_one(&arrival, Purpose::Look) {
         Ok(survey) => {
             let inventory: Option<&Inventory> =
                 survey.reading(&arrival).and_then(|reading| reading.as_ref().ok());

@@ -7,6 +7,7 @@ import importlib.metadata
 import importlib.util
 import json
 import sys
+from pathlib import Path
 from typing import Any, Callable, Dict
 
 Report = Dict[str, Any]
@@ -29,6 +30,18 @@ def installed(*names: str) -> str | None:
         except importlib.metadata.PackageNotFoundError:
             pass
     return None
+
+
+def installer(module: str) -> str | None:
+    """What installed a module in a conda environment. pip may have replaced conda's package."""
+    package = "pytorch" if module == "torch" else module
+    if not any(Path(sys.prefix, "conda-meta").glob(f"{package}-[0-9]*.json")):
+        return None
+    try:
+        written = importlib.metadata.distribution(module).read_text("INSTALLER") or ""
+    except importlib.metadata.PackageNotFoundError:
+        written = ""
+    return written.strip() or "conda"
 
 
 def torch(report: Report) -> None:
@@ -84,6 +97,7 @@ def main(name: str) -> None:
     # With -c the working folder is searched first, where a script may be called torch.py.
     sys.path = [folder for folder in sys.path if folder]
     report: Report = {"installed": importlib.util.find_spec(name) is not None, "devices": []}
+    report.update(installer=installer(name), prefix=sys.prefix)
     try:
         if report["installed"]:
             probes[name](report)

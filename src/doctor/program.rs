@@ -46,6 +46,7 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
             Note.of("runtime", format!("{name} uses the CUDA {version} runtime"))
         }));
     }
+    findings.extend(libtorch(&name, &libraries));
     let own_driver = linking
         .rpath
         .iter()
@@ -95,6 +96,25 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
         );
     }
     findings
+}
+
+/// libtorch has a GPU only if its CUDA half is loaded, which nothing but the link makes happen.
+fn libtorch(program: &str, libraries: &[Library]) -> Option<Finding> {
+    let linked = |name: &str| libraries.iter().find(|library| library.name.starts_with(name));
+    let cpu_half = linked("libtorch_cpu.so")?.path.as_ref()?;
+    if linked("libtorch_cuda").is_some() {
+        return None;
+    }
+    let finding = Fault
+        .of("libtorch-cpu", format!("{program} is linked only to the CPU part of libtorch"))
+        .seen(format!("it loads {}, and no libtorch_cuda.so", quote(cpu_half)));
+    Some(if cpu_half.with_file_name("libtorch_cuda.so").exists() {
+        finding
+            .seen("libtorch_cuda.so is in that folder, so the linker has dropped it")
+            .cure("link again with -Wl,--no-as-needed -ltorch_cuda")
+    } else {
+        finding.cure("build it, and FTorch if it uses that, against a CUDA build of libtorch")
+    })
 }
 
 /// From the real file's name where there is one, `libcudart.so.12.9.79`, else from the soname.

@@ -6,6 +6,7 @@ use std::process::Command;
 use serde::Deserialize;
 
 use super::{Machine, Question};
+use crate::driver::helper;
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note};
 use crate::sys::command::{self, quote};
@@ -25,6 +26,10 @@ struct Report {
     cuda: Option<String>,
     cudnn: Option<String>,
     cpu_only: bool,
+    /// What installed it: `pip`, `conda` or another.
+    installer: Option<String>,
+    /// The folder of the Python environment.
+    prefix: Option<String>,
     devices: Vec<Device>,
     error: Option<String>,
 }
@@ -42,7 +47,8 @@ pub fn examine(python: &Path, question: &Question, machine: &Machine) -> Vec<Fin
     }
     let finding = |(module, name)| {
         let report = ask(python, module, question);
-        report.installed.then(|| judge(&report, name, &reinstall(python, module, machine), machine))
+        let cure = reinstall(python, module, &report, machine);
+        report.installed.then(|| judge(&report, name, &cure, machine))
     };
     let findings: Vec<Finding> = FRAMEWORKS.into_iter().filter_map(finding).collect();
     match findings.is_empty() {
@@ -58,6 +64,7 @@ pub fn examine(python: &Path, question: &Question, machine: &Machine) -> Vec<Fin
 
 fn ask(python: &Path, module: &str, question: &Question) -> Report {
     let mut probe = Command::new(python);
+    helper::isolate(&mut probe, None);
     // Left alone, JAX would take most of each GPU's memory from the jobs on it.
     probe
         .args(["-c", include_str!("probe.py"), module])
@@ -81,21 +88,31 @@ fn ask(python: &Path, module: &str, question: &Question) -> Report {
     }
 }
 
-/// The command that installs a build for this driver.
-fn reinstall(python: &Path, module: &str, machine: &Machine) -> String {
+/// The command that installs a build for this driver, with the tool that installed the present one.
+/// pip would leave a conda package's libraries in place, beside its own.
+fn reinstall(python: &Path, module: &str, report: &Report, machine: &Machine) -> String {
     let major = machine.cuda.map_or(12, |version| version.major);
-    let package = match module {
-        "torch" => format!(
-            "torch --index-url https://download.pytorch.org/whl/cu{major}{}",
-            match major {
-                11 => 8,
-                12 => 6,
-                _ => 0,
-            }
-        ),
-        "jax" => format!("'jax[cuda{major}]'"),
-        "cupy" => format!("cupy-cuda{major}x"),
-        other => other.into(),
+    if let Some(prefix) =
+        report.prefix.as_ref().filter(|_| report.installer.as_deref() == Some("conda"))
+    {
+        let package = match module {
+            "torch" => "pytorch-gpu",
+            "jax" => "jax 'jaxlib=*=*cuda*'",
+            other => other,
+        };
+        let prefix = quote(prefix);
+        // Without the variable, conda offers no CUDA build on a login node.
+        return format!(
+            "CONDA_OVERRIDE_CUDA={major} conda install -p {prefix} -c conda-forge {package} cuda-version={major}"
+        );
+    }
+    let package = match (module, major) {
+        ("torch", 11) => "torch --index-url https://download.pytorch.org/whl/cu118".into(),
+        ("torch", 12) => "torch --index-url https://download.pytorch.org/whl/cu126".into(),
+        ("torch", _) => format!("torch --index-url https://download.pytorch.org/whl/cu{major}0"),
+        ("jax", _) => format!("'jax[cuda{major}]'"),
+        ("cupy", _) => format!("cupy-cuda{major}x"),
+        (other, _) => other.into(),
     };
     format!("{} -m pip install --force-reinstall {package}", quote(python))
 }

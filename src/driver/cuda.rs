@@ -9,11 +9,16 @@ use libloading::Library;
 use serde::{Deserialize, Serialize};
 
 use super::alias::{self, AliasFolder};
+use super::context::Context;
 use super::{CudaVersion, DriverError, Ordinal, PciAddress, StartFailure, Uuid, loader};
 use crate::units::Mib;
 
 /// The library's soname.
 pub const LIBRARY: &str = "libcuda.so.1";
+/// The variable that leads CUDA to an MPS daemon.
+pub const MPS_PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
+/// A value for it at which no daemon can ever listen.
+pub const NO_MPS: &str = "/dev/null";
 
 /// Calls one of cudarc's functions, after looking its symbol up: cudarc panics if that is missing.
 /// Use it in an `unsafe` block that says why the pointers are valid.
@@ -47,6 +52,15 @@ pub struct CudaDevice {
     /// Its compute mode, as `cuda.h` numbers them.
     #[serde(default)]
     pub mode: Option<u32>,
+}
+
+/// A device's free memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CudaRoom {
+    /// The device.
+    pub uuid: Uuid,
+    /// What a new process would find free. It is zero where the device admits none.
+    pub free: Option<Mib>,
 }
 
 impl Cuda {
@@ -132,6 +146,18 @@ impl Cuda {
         // SAFETY: `count` outlives the call.
         unsafe { call!(self, cuDeviceGetCount(&mut count)) }?;
         (0..count).map(|ordinal| self.device(Ordinal(ordinal as u32))).collect()
+    }
+
+    /// The free memory of each device. CUDA tells that only to a context, so this opens one on each in turn.
+    pub fn rooms(&self) -> Result<Vec<CudaRoom>, DriverError> {
+        let room = |(device, ordinal): (CudaDevice, u32)| {
+            let free = match Context::open(self, Ordinal(ordinal)) {
+                Ok(context) => context.free_memory().ok(),
+                Err(_) => Some(Mib(0)),
+            };
+            CudaRoom { uuid: device.uuid, free }
+        };
+        Ok(self.devices()?.into_iter().zip(0..).map(room).collect())
     }
 
     pub(super) fn handle(&self, ordinal: Ordinal) -> Result<CUdevice, DriverError> {

@@ -1,6 +1,7 @@
 //! Asking the driver in a child process. CUDA reads its variables once and cannot be unloaded,
 //! and a wrong library may crash, so gpurun never starts CUDA in a process of its own that matters.
 
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::cuda::{Cuda, CudaDevice};
+use super::cuda::{Cuda, CudaDevice, CudaRoom, MPS_PIPE_VARIABLE, NO_MPS};
 use super::nvml::Nvml;
 use super::shim::Shim;
 use super::{AliasFolder, CudaVersion, DriverError, loader};
@@ -45,6 +46,7 @@ pub struct Helper {
 pub fn answer(question: &str) -> Option<String> {
     match question {
         "cuda-devices" => Some(reply(&start_cuda().and_then(|cuda| cuda.devices()))),
+        "cuda-rooms" => Some(reply(&start_cuda().and_then(|cuda| cuda.rooms()))),
         "cuda-version" => Some(reply(&AliasFolder::enter().and_then(Cuda::version))),
         "start-nvml" => Some(reply(&Nvml::open(None).map(drop))),
         _ => None,
@@ -61,25 +63,43 @@ pub fn reply<T: Serialize>(answer: &Result<T, DriverError>) -> String {
     format!("\n{}\n", serde_json::to_string(answer).unwrap_or_default())
 }
 
+/// Gives a child the shim, and keeps it from any MPS daemon. As a client it would start a server
+/// for this user, or wait for another user's to end.
+pub fn isolate<'a>(child: &'a mut Command, shim: Option<&Shim>) -> &'a mut Command {
+    child.env(MPS_PIPE_VARIABLE, NO_MPS).envs(shim.map(Shim::variables).unwrap_or_default())
+}
+
 impl Helper {
     /// All the devices that CUDA has, in its default order.
     pub fn cuda_devices(&self, shim: Option<&Shim>) -> Result<Vec<CudaDevice>, DriverError> {
+        self.cuda_devices_with(shim, &[])
+    }
+
+    /// The same, with some variables that change what CUDA shows.
+    pub fn cuda_devices_with(
+        &self,
+        shim: Option<&Shim>,
+        variables: &[(&str, OsString)],
+    ) -> Result<Vec<CudaDevice>, DriverError> {
         self.ask("cuda-devices", "", |child| {
             child.env_remove("CUDA_VISIBLE_DEVICES").env_remove("CUDA_DEVICE_ORDER");
-            child.envs(shim.map(Shim::variables).unwrap_or_default());
+            isolate(child, shim).envs(variables.iter().cloned());
         })
+    }
+
+    /// The free memory of the devices in this process's mask. The others may be another job's.
+    pub fn cuda_rooms(&self, shim: Option<&Shim>) -> Result<Vec<CudaRoom>, DriverError> {
+        self.ask("cuda-rooms", "", |child| _ = isolate(child, shim))
     }
 
     /// The newest CUDA that the driver runs.
     pub fn cuda_version(&self, shim: Option<&Shim>) -> Result<CudaVersion, DriverError> {
-        self.ask("cuda-version", "", |child| {
-            _ = child.envs(shim.map(Shim::variables).unwrap_or_default())
-        })
+        self.ask("cuda-version", "", |child| _ = isolate(child, shim))
     }
 
     /// Whether NVML starts under a shim.
     pub fn start_nvml(&self, shim: &Shim) -> Result<(), DriverError> {
-        self.ask("start-nvml", "", |child| _ = child.envs(shim.variables()))
+        self.ask("start-nvml", "", |child| _ = isolate(child, Some(shim)))
     }
 
     /// Runs `gpurun --internal=QUESTION` with `input`, in the environment that `prepare` gives it.

@@ -21,6 +21,14 @@ pub use ids::{DeviceMinor, GpuIndex, Ordinal, PciAddress, Uuid};
 pub use nvml::Health;
 pub use version::{CudaVersion, branch, module_version};
 
+/// The device file through which the libraries reach the kernel module.
+pub const CONTROL_FILE: &str = "/dev/nvidiactl";
+/// The cure for a container that was given no driver.
+pub const START_CONTAINER: &str =
+    "in a container, start it with GPU support (docker run --gpus all, apptainer exec --nv)";
+/// The cure for [`DriverError::NoDeviceFile`].
+pub const MAKE_DEVICE_FILES: &str = "in a container, start it with GPU support (docker run --gpus all, apptainer exec --nv), and elsewhere run nvidia-modprobe -u -c 0";
+
 /// Why the driver could not be asked.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum DriverError {
@@ -34,13 +42,21 @@ pub enum DriverError {
     #[error("the NVIDIA libraries do not match the loaded kernel module")]
     Mismatch,
     /// They differ, and there is no repair.
-    #[error("{trouble}; {cure}")]
+    #[error("{trouble}; {cause}; {cure}")]
     Unrepaired {
         /// The versions and the file.
         trouble: String,
-        /// Why not, and what to do.
+        /// Why there is no repair.
+        #[serde(default)]
+        cause: String,
+        /// What to do.
         cure: String,
     },
+    /// The kernel module of this version is loaded, and cannot be reached.
+    #[error(
+        "the NVIDIA kernel module {0} is loaded, but {CONTROL_FILE} is missing; {MAKE_DEVICE_FILES}"
+    )]
+    NoDeviceFile(String),
     /// The toolkit's link stub was loaded in place of the driver.
     #[error("the toolkit's stub libcuda was loaded in place of the driver's")]
     Stub,
@@ -59,6 +75,27 @@ pub enum DriverError {
     /// Anything else, in the driver's words.
     #[error("{0}")]
     Other(String),
+}
+
+impl DriverError {
+    /// The message, without the cure for a start that failed.
+    pub fn cause(&self) -> String {
+        match self {
+            DriverError::Start(failure) => failure.to_string(),
+            other => other.to_string(),
+        }
+    }
+
+    /// Whether the message says what to do.
+    pub fn has_cure(&self) -> bool {
+        use DriverError::*;
+        matches!(self, Unrepaired { .. } | NoDeviceFile(_) | Start(_) | Other(_))
+    }
+
+    /// Whether this is the library's own verdict, which any program would get too.
+    pub fn is_certain(&self) -> bool {
+        !matches!(self, DriverError::TimedOut(_) | DriverError::Other(_))
+    }
 }
 
 /// Runs driver calls on a thread of their own, which is abandoned if they hang.

@@ -31,7 +31,6 @@ impl Nvml {
                 Err(DriverError::NoPermission)
             }
             Err(NvmlError::UnexpectedVariant(GPU_NOT_FOUND)) => Err(DriverError::NoDevice),
-            Err(NvmlError::UnexpectedVariant(code)) => Err(failure(code)),
             Err(NvmlError::FailedToLoadSymbol(_)) => Err(failure(FUNCTION_NOT_FOUND)),
             Err(error) => Err(failure(error.into())),
         }

@@ -1,38 +1,49 @@
-//! Starting and stopping one `nvidia-cuda-mps-control` daemon.
+//! Starting and stopping one `nvidia-cuda-mps-control` daemon, with its server.
 
 use std::fs::File;
+use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
+use super::control::{CONTROL, Control};
 use super::folder::Folder;
-use super::{CONTROL, Order, PIPE_VARIABLE};
+use super::{MEMORY_VARIABLE, Order, THREADS_VARIABLE, server};
 use crate::sys::companion::any_alive;
 use crate::sys::process::{Process, to_pid};
 use crate::sys::signals::Signals;
 use crate::sys::{self, command, reason};
 
+const ANSWER_LIMIT: Duration = Duration::from_secs(2);
+/// How long a server that has served gets to release its GPUs, before it is killed.
+const END_LIMIT: Duration = Duration::from_secs(30);
+
 /// The daemon is stopped when this is dropped.
 pub struct Daemon {
     process: Child,
-    answered: bool,
+    stage: Stage,
+    /// How long it may take to quit.
+    grace: Duration,
     pub folder: Folder,
 }
 
-fn control(folder: &Folder) -> Command {
-    let mut command = Command::new(CONTROL);
-    // The third protocol has other commands.
-    command
-        .env(PIPE_VARIABLE, &folder.path)
-        .env("CUDA_MPS_LOG_DIRECTORY", &folder.path)
-        .env_remove("CUDA_MPS_PROTOCOL_VERSION");
-    command
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// The daemon has not answered yet.
+    Silent,
+    /// It has been told to start its server.
+    ServerStarting,
+    /// The server takes clients.
+    Active,
+    /// The server has ended by itself.
+    ServerFailed,
 }
 
 impl Daemon {
-    /// Starts it in the foreground, as our child, and waits until it answers or `abandoned` says to stop.
+    /// Starts it in the foreground, as our child, and waits until its server takes clients or
+    /// `abandoned` says to stop.
     pub fn start(
         order: &Order,
         signals: &Signals,
@@ -41,68 +52,106 @@ impl Daemon {
         let folder = Folder::create().map_err(|error| {
             format!("no folder for it can be made in /dev/shm or /tmp ({})", reason(&error))
         })?;
-        let spawn = || {
-            let log = File::create(folder.path.join("output.log"))?;
-            let mask: Vec<String> = order.gpus.iter().map(ToString::to_string).collect();
-            let mut command = control(&folder);
-            command.arg("-f").env("CUDA_VISIBLE_DEVICES", mask.join(",")).process_group(0);
-            signals.spawn(
-                command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log),
-                Signal::TERM,
-            )
-        };
-        let process =
-            spawn().map_err(|error| format!("{CONTROL} cannot be run ({})", reason(&error)))?;
-        let mut daemon = Daemon { process, answered: false, folder };
-        let outcome = command::poll(order.limit, || match daemon.process.try_wait() {
-            Ok(Some(status)) => {
-                Some(Err(format!("it ended at once ({status}){}", daemon.last_words())))
-            }
-            _ if abandoned() => Some(Err("the job has ended".into())),
-            _ => daemon.ask("get_server_list", Duration::from_secs(2)).then_some(Ok(())),
+        let process = spawn(order, &folder, signals)
+            .map_err(|error| format!("{CONTROL} cannot be run ({})", reason(&error)))?;
+        let grace = Duration::from_secs(1);
+        let mut daemon = Daemon { process, stage: Stage::Silent, grace, folder };
+        command::poll(order.limit, || {
+            daemon.stage = daemon.advance();
+            let is_settled = matches!(daemon.stage, Stage::Active | Stage::ServerFailed);
+            (is_settled || abandoned() || daemon.has_ended()).then_some(())
         });
-        outcome.unwrap_or_else(|| {
-            Err(format!(
-                "it did not answer in {:?} (--driver-timeout){}",
-                order.limit,
-                daemon.last_words()
-            ))
-        })?;
-        daemon.answered = true;
+        if daemon.stage != Stage::Active {
+            return Err(daemon.explain_failure(order));
+        }
+        daemon.grace = order.limit.min(END_LIMIT);
         Ok(daemon)
+    }
+
+    fn control(&self) -> Control<'_> {
+        Control { folder: Some(&self.folder.path), limit: ANSWER_LIMIT }
+    }
+
+    fn has_ended(&mut self) -> bool {
+        !matches!(self.process.try_wait(), Ok(None))
+    }
+
+    /// Takes the start one step further, if the daemon is ready for that. A daemon answers
+    /// whether or not a server can run, so only the server's own state shows that MPS works.
+    fn advance(&self) -> Stage {
+        if self.stage == Stage::Silent {
+            let request = format!("start_server -uid {}", sys::uid());
+            let listens = self.folder.path.join("control").exists();
+            if !listens || self.control().ask(&request).is_none() {
+                return Stage::Silent;
+            }
+        }
+        match self.control().servers().as_deref() {
+            Some([]) => Stage::ServerFailed,
+            Some(&[server, ..]) if self.is_active(server) => Stage::Active,
+            _ => Stage::ServerStarting,
+        }
+    }
+
+    /// Driver 535 does not know the command, and says it only in the log.
+    fn is_active(&self, server: u32) -> bool {
+        self.control().ask(&format!("get_server_status {server}")).as_deref() == Some("ACTIVE")
+            || server::logs(&self.folder.path).contains(&format!("NEW SERVER {server}: Ready"))
+    }
+
+    fn explain_failure(mut self, order: &Order) -> String {
+        let logs = server::logs(&self.folder.path);
+        let last_words = logs.lines().rfind(|line| !line.is_empty());
+        let last_words = last_words.map_or(String::new(), |line| format!(": {line}"));
+        let limit = order.limit;
+        match (self.stage, self.process.try_wait()) {
+            (Stage::ServerFailed, _) => {
+                // The server's lines reach the log through the daemon.
+                self.quit();
+                let cause = server::why_it_ended(&self.folder.path, order.gpus.len());
+                format!("its server failed: {cause}")
+            }
+            (_, Ok(Some(status))) => format!("it ended at once ({status}){last_words}"),
+            (Stage::Silent, _) => {
+                format!("it did not answer in {limit:?} (--driver-timeout){last_words}")
+            }
+            _ => format!("its server was not ready in {limit:?} (--driver-timeout)"),
+        }
     }
 
     /// Waits for at most `limit` until the processes that use it now have ended.
     pub fn await_clients(&self, limit: Duration) {
-        let pids = super::clients(|| control(&self.folder), Duration::from_secs(2));
-        let mut clients: Vec<_> =
-            pids.into_iter().filter_map(Process::read).map(|p| p.id).collect();
+        let processes = self.control().clients().into_iter().filter_map(Process::read);
+        let mut clients: Vec<_> = processes.map(|process| process.id).collect();
         command::poll(limit, || (!any_alive(&mut clients)).then_some(()));
     }
 
-    fn ask(&self, request: &str, limit: Duration) -> bool {
-        let listens = self.folder.path.join("control").exists();
-        listens
-            && command::run(&mut control(&self.folder), &format!("{request}\n"), limit)
-                .is_ok_and(|output| output.status.success())
+    fn quit(&mut self) {
+        if self.stage == Stage::Silent || self.has_ended() {
+            return;
+        }
+        // The answer comes when the server has ended. It is a failure if any server has ever failed.
+        let request = format!("quit -t {}", self.grace.as_secs().max(1));
+        Control { limit: self.grace + ANSWER_LIMIT, ..self.control() }.ask(&request);
+        let _ = command::wait(&mut self.process, ANSWER_LIMIT);
     }
+}
 
-    fn last_words(&self) -> String {
-        let last_line = |name| {
-            sys::read_value(self.folder.path.join(name))?
-                .lines()
-                .last()
-                .map(|line| format!(": {line}"))
-        };
-        last_line("output.log").or_else(|| last_line("control.log")).unwrap_or_default()
-    }
+fn spawn(order: &Order, folder: &Folder, signals: &Signals) -> io::Result<Child> {
+    server::raise_file_limit(order.gpus.len());
+    let log = File::create(folder.path.join("output.log"))?;
+    let mask: Vec<String> = order.gpus.iter().map(ToString::to_string).collect();
+    let mut command = Control { folder: Some(&folder.path), limit: ANSWER_LIMIT }.command();
+    command.arg("-f").env("CUDA_VISIBLE_DEVICES", mask.join(",")).process_group(0);
+    command.envs(server::search_path().map(|path| ("PATH", path)));
+    // The daemon would make these the ceiling of every rank's own.
+    command.env_remove(THREADS_VARIABLE).env_remove(MEMORY_VARIABLE);
+    signals.spawn(command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log), Signal::TERM)
 }
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        if self.answered && self.ask("quit -t 1", Duration::from_secs(2)) {
-            let _ = command::wait(&mut self.process, Duration::from_secs(1));
-        }
+        self.quit();
         // What is left are our descendants, which come to us as their parents die.
         let me = std::process::id();
         command::poll(Duration::from_secs(1), || {

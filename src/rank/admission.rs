@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use super::arrival::{Arrival, Job};
 use super::sharing::{self, Source};
 use super::survey::Survey;
-use super::{Notice, Planned, absent};
+use super::{Notice, Planned, absent, slices};
 use crate::broker::{self, Claim, Store, Users};
 use crate::fault::Fault;
 use crate::node::Node;
-use crate::plan::{self, Concern, Neighbours, Plan, PlanError, Policy, Rank};
+use crate::plan::{self, Concern, GpusPerRank, Neighbours, Plan, PlanError, Policy, Rank};
 use crate::sys::interrupt;
 
 /// A plan with what it was made from.
@@ -111,6 +111,15 @@ pub fn admit(
                 _ => Fault::failed(error),
             }
         })?;
+        if let Some(cause) = slices::hidden(&survey.node, survey.driver(own), &plan) {
+            if let GpusPerRank::Exactly(count) = policy.gpus_per_rank {
+                let cure = "start a rank for each slice, or choose other GPUs with --gpu-ids";
+                return Err(Fault::failed(format!("--gpus-per-rank {count}: {cause}; {cure}")));
+            }
+            warnings.push(format!("{cause}, so each rank gets one; start a rank for each slice"));
+            policy.gpus_per_rank = GpusPerRank::Exactly(1);
+            plan = plan::plan(&survey.node, &ranks, &policy, &neighbours).map_err(Fault::failed)?;
+        }
         absent::favour_present(&mut plan.seats, &ranks, arrivals);
         warnings.extend(plan.concerns.iter().map(ToString::to_string));
         let mps = sharing::needed(source, &survey, own, &plan, &mut warnings)?;

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 use super::reservations::Reservation;
+use super::scan::Purpose;
 use super::{Identity, Membind, OmpThreads, Settings};
 use crate::fault::Fault;
 use crate::launch::{Launcher, slurm};
@@ -147,6 +148,11 @@ pub struct Job {
 }
 
 impl Job {
+    /// Why its GPUs are read.
+    pub fn purpose(&self) -> Purpose {
+        if self.preview { Purpose::Look } else { Purpose::Launch }
+    }
+
     /// The launch that the calling process is part of.
     pub fn here(identity: &Identity, launched: bool) -> Job {
         Job {

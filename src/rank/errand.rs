@@ -7,7 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::arrival::Arrival;
-use super::survey::{self, Reading, Survey};
+use super::scan::{self, Purpose, Reading};
+use super::survey::{self, Survey};
 use crate::fault::Fault;
 use crate::sys::CpuSet;
 use crate::sys::companion::{Commission, Companion, Contact};
@@ -15,7 +16,11 @@ use crate::sys::socket::{Channel, PATIENCE};
 
 #[derive(Serialize, Deserialize)]
 enum Errand {
-    ReadGpus { need_order: bool },
+    ReadGpus {
+        need_order: bool,
+        #[serde(default)]
+        purpose: Purpose,
+    },
     Start(Commission),
 }
 
@@ -26,8 +31,10 @@ pub struct Delegates {
     pub lines: Vec<(String, Channel)>,
     /// The companions that the host has started for its own view.
     pub companions: Vec<Companion>,
-    /// All the node's companions, each with its view. A late rank starts with those of the others.
+    /// All the node's companions, each with its view.
     pub contacts: Vec<(String, Contact)>,
+    /// For a late rank, those of them that the others had started.
+    earlier: Vec<(String, Contact)>,
 }
 
 /// How long reading the GPUs may take: a repair can ask the driver several times, and unpack a package.
@@ -59,21 +66,29 @@ pub fn check_one_namespace(own: &Arrival, arrivals: &[Arrival]) -> Result<(), &'
 }
 
 impl Delegates {
+    /// With the companions that the node has already.
+    pub fn new(earlier: Vec<(String, Contact)>) -> Delegates {
+        Delegates { contacts: earlier.clone(), earlier, ..Delegates::default() }
+    }
+
     /// Reads every view, all at the same time.
     pub fn read_gpus(
         &mut self,
         own: &Arrival,
         arrivals: &[Arrival],
+        purpose: Purpose,
     ) -> Result<Vec<(String, Reading)>, Fault> {
         let need_order = |view: &str| {
             arrivals.iter().any(|arrival| arrival.view == view && survey::needs_cuda_order(arrival))
         };
         for (view, line) in &mut self.lines {
-            line.send(&Errand::ReadGpus { need_order: need_order(view) }, PATIENCE)
+            line.send(&Errand::ReadGpus { need_order: need_order(view), purpose }, PATIENCE)
                 .map_err(lost)?;
         }
-        let mut views =
-            vec![(own.view.clone(), survey::read_gpus(&own.settings, need_order(&own.view)))];
+        let mut views = vec![(
+            own.view.clone(),
+            scan::read_gpus(&own.settings, need_order(&own.view), purpose),
+        )];
         for (view, line) in &mut self.lines {
             views.push((view.clone(), line.receive(reading_limit(own)).map_err(lost)?));
         }
@@ -100,7 +115,7 @@ impl Delegates {
         };
         let view = &members[0].view;
         let mut earlier =
-            self.contacts.iter().filter(|(own, c)| own == view && c.role == role).peekable();
+            self.earlier.iter().filter(|(own, c)| own == view && c.role == role).peekable();
         let is_successor = earlier.peek().is_some();
         // A container may have a /dev/shm of its own.
         let joins =
@@ -140,8 +155,8 @@ pub fn serve(mut line: Channel, own: &Arrival, limit: Duration) -> Vec<Companion
     while let Ok(errand) = line.receive(limit) {
         // If the host has gone, the wait for its answer says so.
         let _ = match errand {
-            Errand::ReadGpus { need_order } => {
-                line.send(&survey::read_gpus(&own.settings, need_order), PATIENCE)
+            Errand::ReadGpus { need_order, purpose } => {
+                line.send(&scan::read_gpus(&own.settings, need_order, purpose), PATIENCE)
             }
             Errand::Start(commission) => {
                 line.send(&start(commission, false, &mut companions), PATIENCE)

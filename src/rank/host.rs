@@ -8,7 +8,7 @@ use super::arrival::{Arrival, Job};
 use super::errand::Delegates;
 use super::sharing::{self, Client, Source};
 use super::survey::Survey;
-use super::{BindChoice, Membind, Notice, Placement, expose, sampling, threads};
+use super::{BindChoice, Expose, Membind, Notice, Placement, expose, sampling, threads};
 use crate::check::Subject;
 use crate::fault::Fault;
 use crate::launch::{self, Launcher};
@@ -42,7 +42,7 @@ pub fn decide(
     crate::mps::sweep();
     let mut read = || match &own.settings.topology {
         Some(path) => Survey::saved(path),
-        None => Survey::live(|| delegates.read_gpus(own, arrivals)),
+        None => Survey::live(|| delegates.read_gpus(own, arrivals, job.purpose())),
     };
     let present = arrivals.len();
     let mut all = Vec::new();
@@ -73,7 +73,16 @@ pub fn decide(
     warnings.extend(arrivals.iter().flat_map(|arrival| arrival.warnings.clone()));
     warnings.extend(threads::settle(&admitted.survey.node, arrivals, &mut placements));
     if admitted.mps == Source::Own && !admitted.survey.is_saved() && !job.preview {
-        sharing::start(&admitted.survey, own, arrivals, &mut placements, delegates)?;
+        warnings.extend(sharing::start(
+            &admitted.survey,
+            own,
+            arrivals,
+            &mut placements,
+            delegates,
+        )?);
+        if placements.values().all(|placement| placement.mps.is_none()) {
+            admitted.mps = Source::Nowhere;
+        }
     }
     if own.settings.report.is_some() && !job.preview {
         let started = sampling::start(&admitted, own, arrivals, job, &placements, delegates);
@@ -121,12 +130,16 @@ fn placement(
     let node = &survey.node;
     let entry = (job.launcher == Some(Launcher::Torchrun) && !arrival.in_program)
         .then_some(arrival.local_rank);
-    let shown =
-        expose::arrange(survey, &seat.gpus, &admitted.ranks[i].gpus, settings.expose, entry)
-            .unwrap_or_else(|warning| {
-                warnings.push(warning.into());
-                seat.gpus.clone()
-            });
+    let mut allowed = admitted.ranks[i].gpus.clone();
+    let shows_others = settings.expose.map_or(entry.is_some(), |expose| expose != Expose::Own);
+    if admitted.mps == Source::Own && shows_others {
+        warnings.extend(sharing::keep_servable(node, &seat.gpus, &mut allowed));
+    }
+    let shown = expose::arrange(survey, &seat.gpus, &allowed, settings.expose, entry)
+        .unwrap_or_else(|warning| {
+            warnings.push(warning.into());
+            seat.gpus.clone()
+        });
     if settings.nic && seat.nic.is_none() {
         warnings.push(
             "--nic: the node has no working RDMA adapter, so UCX and NCCL choose for themselves"
@@ -157,6 +170,7 @@ fn placement(
         bind: settings.bind != BindChoice::None && !survey.is_saved() && !seat.cpus.is_empty(),
         memory_nodes: memory_nodes(survey, arrival, seat, warnings),
         mps: with_mps.then(Client::default),
+        avoids_mps: survey.unusable_daemon(arrival).is_some(),
         shim: survey.shim(arrival).cloned(),
         ..Placement::default()
     })

@@ -18,8 +18,10 @@ pub mod proof;
 pub mod reservations;
 pub mod resident;
 mod sampling;
+mod scan;
 mod settings;
 mod sharing;
+mod slices;
 mod survey;
 mod threads;
 
@@ -33,6 +35,7 @@ pub use choices::{BindChoice, Expose, IdForm, Membind, MpsChoice, OmpThreads, Th
 pub use environment::Environment;
 pub use identity::Identity;
 pub use placement::{Placement, inherited};
+pub use scan::Purpose;
 pub use settings::{DriverSettings, Settings};
 pub use survey::Survey;
 

@@ -6,6 +6,7 @@ use super::expose::Exposure;
 use super::sharing::Client;
 use super::{Identity, Membind, Settings};
 use crate::check::Subject;
+use crate::driver::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
 use crate::driver::shim::Shim;
 use crate::fault::Fault;
 use crate::node::Nic;
@@ -43,6 +44,9 @@ pub struct Placement {
     pub memory_nodes: IdSet,
     /// Set if it is an MPS client.
     pub mps: Option<Client>,
+    /// Whether its CUDA must be kept from a daemon that is running already.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub avoids_mps: bool,
     /// The repair that its driver needs.
     pub shim: Option<Shim>,
     /// How many of the job's ranks use its GPU, itself included.
@@ -99,6 +103,9 @@ impl Placement {
         ];
         if self.exposure.by_index {
             variables.push(("CUDA_DEVICE_ORDER", text(&"PCI_BUS_ID")));
+        }
+        if self.avoids_mps && self.mps.is_none() {
+            variables.push((MPS_PIPE_VARIABLE, text(&NO_MPS)));
         }
         if let Some(Nic { name, port, .. }) = self.nic.as_ref().filter(|_| settings.nic) {
             let device = format!("{name}:{}", port.unwrap_or(1));

@@ -29,7 +29,7 @@ pub fn preside(
     tell: &mut dyn FnMut(Notice),
 ) -> Answer {
     let contacts = own.reservation.iter().flat_map(|kept| kept.companions.clone()).collect();
-    let mut delegates = Delegates { contacts, ..Delegates::default() };
+    let mut delegates = Delegates::new(contacts);
     let mut arrivals = vec![own.clone()];
     let mut absent = Vec::new();
     if let Company::Guests(host) = &mut company {

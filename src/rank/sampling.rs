@@ -8,7 +8,6 @@ use super::Placement;
 use super::admission::Admitted;
 use super::arrival::{Arrival, Job};
 use super::errand::{self, Delegates};
-use super::sharing::Source;
 use crate::launch::slurm;
 use crate::node::file::to_toml;
 use crate::sample::{self, GpuRecord, JobRecord, Order, RankRecord, Recording};
@@ -42,7 +41,6 @@ pub fn start(
         },
         host: host_name(),
         node: to_toml(&survey.node).map_err(|error| error.to_string())?,
-        mps: admitted.mps != Source::Nowhere,
         ..Recording::default()
     };
     let present = || arrivals.iter().filter(|arrival| !arrival.is_absent);
@@ -64,6 +62,7 @@ pub fn start(
         let order = Order {
             folder: folder.clone().into(),
             recording: Recording {
+                mps: members.iter().any(|member| placements[&member.local_rank].mps.is_some()),
                 ranks: members.iter().map(rank).collect(),
                 gpus: survey.openable(members[0]).into_iter().map(gpu).collect(),
                 ..blank.clone()

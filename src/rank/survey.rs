@@ -4,20 +4,19 @@ use std::path::Path;
 
 use rustix::fs::{Access, access};
 
+use super::BindChoice;
 use super::arrival::{Arrival, Job};
-use super::{BindChoice, Settings};
+use super::scan::{Purpose, Reading, read_gpus};
+use crate::driver::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
 use crate::driver::shim::Shim;
 use crate::driver::{DriverError, Health};
 use crate::fault::Fault;
 use crate::launch::Launcher;
 use crate::launch::slurm::grant;
-use crate::node::live::{self, Inventory};
+use crate::node::live::{self, Inventory, MpsCaveat};
 use crate::node::{Gpu, GpuIndex, Node, file, visible};
 use crate::plan::{Bind, GpusPerRank, Policy, Rank};
 use crate::sys::{CpuSet, affinity};
-
-/// The GPUs of one device view, or why there are none.
-pub type Reading = Result<Inventory, DriverError>;
 
 /// A node with the views that ranks have of it.
 #[derive(Clone)]
@@ -26,18 +25,6 @@ pub struct Survey {
     pub node: Node,
     /// By [`Arrival::view`]. A saved node has none: every rank sees all of it.
     views: Vec<(String, Reading)>,
-}
-
-/// Asks the driver for this process's GPUs; for CUDA's order too if a mask depends on it.
-pub fn read_gpus(settings: &Settings, need_order: bool) -> Reading {
-    let probe = settings.probe();
-    let mut inventory = probe.inventory()?;
-    match crate::mps::running_daemon() {
-        Some(folder) => probe.add_served(&mut inventory, &folder)?,
-        None if need_order => probe.add_cuda_order(&mut inventory)?,
-        None => {}
-    }
-    Ok(inventory)
 }
 
 /// Whether a rank's mask, or an ordinal under it, means something else in CUDA's default order.
@@ -64,13 +51,13 @@ impl Survey {
     }
 
     /// The saved node that `arrival` asks for, or else this machine as that process sees it.
-    pub fn for_one(arrival: &Arrival) -> Result<Survey, Fault> {
+    pub fn for_one(arrival: &Arrival, purpose: Purpose) -> Result<Survey, Fault> {
         match &arrival.settings.topology {
             Some(path) => Survey::saved(path),
             None => Survey::live(|| {
                 Ok(vec![(
                     arrival.view.clone(),
-                    read_gpus(&arrival.settings, needs_cuda_order(arrival)),
+                    read_gpus(&arrival.settings, needs_cuda_order(arrival), purpose),
                 )])
             }),
         }
@@ -90,9 +77,22 @@ impl Survey {
         self.reading(arrival)?.as_ref().ok()
     }
 
+    /// The version of a rank's driver.
+    pub fn driver(&self, arrival: &Arrival) -> Option<&str> {
+        self.inventory(arrival)?.driver.as_deref()
+    }
+
     /// The repair that a rank's driver needs.
     pub fn shim(&self, arrival: &Arrival) -> Option<&Shim> {
         self.inventory(arrival)?.shim.as_ref()
+    }
+
+    /// Why a rank must be kept from the MPS daemon that its CUDA would join.
+    pub fn unusable_daemon(&self, arrival: &Arrival) -> Option<&str> {
+        match self.inventory(arrival)?.mps_caveat.as_ref()? {
+            MpsCaveat::Unusable(why) => Some(why),
+            MpsCaveat::Unasked(_) => None,
+        }
     }
 
     /// How a GPU is; all unknown unless the rank asked for a check.
@@ -115,6 +115,10 @@ impl Survey {
 
     /// The GPUs that a rank's CUDA would show now, by ordinal.
     pub fn visible(&self, arrival: &Arrival) -> Vec<GpuIndex> {
+        // Only a variable keeps CUDA from that daemon, and the library sets none.
+        if arrival.in_program && self.unusable_daemon(arrival).is_some() {
+            return Vec::new();
+        }
         let mut order = self.openable(arrival);
         let inventory = self.inventory(arrival);
         let served = inventory.and_then(|inventory| inventory.served.as_ref());
@@ -139,6 +143,11 @@ impl Survey {
 
     /// Why a rank sees no GPU at all, with the cure.
     fn blindness(&self, arrival: &Arrival, job: &Job) -> Option<String> {
+        if let Some(why) = self.unusable_daemon(arrival).filter(|_| arrival.in_program) {
+            return Some(format!(
+                "{why}; start the program with the gpurun command, or set {MPS_PIPE_VARIABLE}={NO_MPS}"
+            ));
+        }
         let openable = self.openable(arrival).len();
         let cause = match (self.reading(arrival), &arrival.mask) {
             _ if !self.visible(arrival).is_empty() => return None,
@@ -150,9 +159,7 @@ impl Survey {
             }
             (Some(Err(error @ DriverError::NotLoaded)), _) => grant::blame_node(&error.to_string())
                 .unwrap_or(format!("{error}; gpurun doctor says more")),
-            (Some(Err(error @ (DriverError::Unrepaired { .. } | DriverError::Other(_)))), _) => {
-                error.to_string()
-            }
+            (Some(Err(error)), _) if error.has_cure() => error.to_string(),
             (Some(Err(error)), _) => format!("{error}; gpurun doctor says more"),
             (_, Some(mask)) if openable > 0 => {
                 format!(

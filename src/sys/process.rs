@@ -142,7 +142,8 @@ impl Process {
         self.look_up(name).ok()?
     }
 
-    fn look_up(&self, name: &str) -> std::io::Result<Option<String>> {
+    /// The same, with an error if this user may not read its variables.
+    pub fn look_up(&self, name: &str) -> std::io::Result<Option<String>> {
         let environment = fs::read(format!("/proc/{}/environ", self.id.pid))?;
         let mut entries = environment.split(|&byte| byte == 0);
         let value =

@@ -121,21 +121,7 @@ impl Channel {
     }
 
     fn of_this_user(socket: OwnedFd) -> io::Result<Channel> {
-        let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
-        let mut size = size_of::<libc::ucred>() as libc::socklen_t;
-        let fd = std::os::fd::AsRawFd::as_raw_fd(&socket);
-        // rustix's call cannot represent the pid 0 of a peer in another PID namespace.
-        // SAFETY: the kernel writes at most `size` bytes to `peer`.
-        unsafe {
-            libc::getsockopt(
-                fd,
-                libc::SOL_SOCKET,
-                libc::SO_PEERCRED,
-                (&raw mut peer).cast(),
-                &mut size,
-            )
-        };
-        if peer.uid == super::uid() {
+        if peer(&socket).uid == super::uid() {
             Ok(Channel(socket.into()))
         } else {
             Err(ErrorKind::PermissionDenied.into())
@@ -172,4 +158,17 @@ impl Channel {
         self.0.read_exact(&mut body)?;
         Ok(serde_json::from_slice(&body)?)
     }
+}
+
+/// Who is at the other end of a Unix socket. The pid is 0 for a peer in another PID namespace,
+/// which rustix's call cannot represent.
+pub fn peer(socket: &OwnedFd) -> libc::ucred {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
+    let mut size = size_of::<libc::ucred>() as libc::socklen_t;
+    let fd = std::os::fd::AsRawFd::as_raw_fd(socket);
+    // SAFETY: the kernel writes at most `size` bytes to `peer`.
+    unsafe {
+        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
+    };
+    peer
 }

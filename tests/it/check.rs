@@ -154,10 +154,11 @@ fn under_mps_it_confirms_that_the_rank_is_a_client() {
         bed.install_driver("lib", version);
         bed.change(|machine| machine.module = version.into());
         bed.sh("gpurun check -q -n 2 --mps").silent();
-        // A control program that leaves no working socket behind.
+        // A control program that reports an active server, and leaves no working socket behind.
         bed.script(
             "bin/nvidia-cuda-mps-control",
-            "[ $# = 0 ] || { touch $CUDA_MPS_PIPE_DIRECTORY/control; exec sleep 100; }",
+            "[ $# = 0 ] || { touch $CUDA_MPS_PIPE_DIRECTORY/control; exec sleep 100; }
+            case $(cat) in get_server_list) echo 1;; get_server_status*) echo ACTIVE;; esac",
         );
         bed.sh("gpurun check -q -n 2 --mps")
             .exits(1)

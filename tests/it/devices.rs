@@ -69,7 +69,7 @@ fn a_mask_of_uuids_is_believed_over_the_schedulers_numbers() {
     );
 }
 
-fn mig_bed(slices: usize) -> Bed {
+pub fn mig_bed(slices: usize) -> Bed {
     let slice = |i| Card {
         uuid: uuid(8 + i).replace("GPU", "MIG"),
         free_mib: 9000 + 1000 * i as u64,
@@ -99,6 +99,27 @@ fn mig_slices_are_devices_with_memory_of_their_own() {
     }
     bed.sh("gpurun --ids index echo").refuses(2, &["MIG", "--ids uuid"]);
     assert_eq!(mig_bed(1).sh(&format!("gpurun --ids index {SHOW}")).silent().stdout, "0 0 0 0\n");
+}
+
+#[test]
+fn a_rank_gets_several_slices_only_where_cuda_shows_them() {
+    let mut bed = mig_bed(2);
+    let run =
+        |bed: &Bed, count| bed.sh(&format!("gpurun --gpus-per-rank {count} {}", device_program()));
+    assert_eq!(run(&bed, "2").silent().column(2), ["2"]);
+    bed.install_driver("lib", "550.163.01");
+    bed.change(|machine| machine.module = "550.163.01".into());
+    run(&bed, "2").refuses(125, &["--gpus-per-rank 2", "550.163.01", "one MIG slice"]);
+    assert_eq!(run(&bed, "auto").ok().says(&["each rank gets one"]).column(2), ["1"]);
+
+    let slice = |compute| {
+        format!(
+            "[[gpu]]\nuuid = 'MIG-{compute}'\nslice = {{ parent = 'GPU-a', instances = [1, {compute}] }}\n"
+        )
+    };
+    bed.write("halves.toml", slice(0) + &slice(1));
+    bed.sh("gpurun plan --topology halves.toml -n 1 --gpus-per-rank 2")
+        .refuses(125, &["one MIG slice of each GPU instance"]);
 }
 
 #[test]
@@ -188,6 +209,33 @@ fn cuda_lists_the_gpus_where_nvml_is_beyond_repair() {
         .ok()
         .says(&["listed by CUDA"]);
     assert_eq!(ran.column(1), bare_uuids(&[0, 1]));
+}
+
+#[test]
+fn cuda_then_tells_the_free_memory_of_the_gpus_that_the_job_may_use() {
+    let with_free = |(i, free_mib)| Card { free_mib, ..card(i) };
+    let mut bed = Bed::with([11264, 27648, 81920].into_iter().enumerate().map(with_free).collect());
+    bed.change(|machine| machine.errors = [("nvmlInit_v2".into(), 999)].into());
+    let start = "CUDA_VISIBLE_DEVICES=0,1 gpurun";
+    let ran =
+        bed.sh(&format!("{start} {SHOW}")).ok().says(&["listed by CUDA", "processes are unknown"]);
+    assert_eq!(ran.column(1), ["1"]);
+    bed.sh(&format!("{start} -q --gpu-mem 30G echo")).refuses(125, &["27 GiB free"]);
+    assert_eq!(bed.logged(&format!("context {}", uuid(2))), 0);
+    bed.change(|machine| (machine.gpus[1].mode, machine.gpus[1].processes) = (3, vec![(1, 300)]));
+    assert_eq!(bed.sh(&format!("{start} {SHOW}")).ok().column(1), ["0"]);
+}
+
+#[test]
+fn the_cpu_fallback_applies_where_nvml_works_and_cuda_does_not_start() {
+    let mut bed = Bed::new(2);
+    let run = |bed: &Bed| bed.sh(&format!("gpurun --cpu-fallback {SHOW}")).ok();
+    assert_eq!(run(&bed).silent().stdout, "0 0 0 0\n");
+    bed.change(|machine| machine.errors = [("cuInit".into(), 999)].into());
+    let ran = run(&bed);
+    assert!(ran.stdout == "0 -1\n" && ran.stderr.contains("modprobe nvidia_uvm"), "{ran}");
+    bed.sh("rm lib/libcuda*").ok();
+    assert_eq!(run(&bed).stdout, "0 -1\n");
 }
 
 #[test]

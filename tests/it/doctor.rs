@@ -7,7 +7,7 @@ use crate::support::*;
 
 /// The one finding of a kind in `gpurun doctor --json`, as `SEVERITY TITLE EVIDENCE CURE`.
 #[track_caller]
-fn expect(report: &Value, id: &str, parts: &[&str]) {
+pub fn expect(report: &Value, id: &str, parts: &[&str]) {
     let found: Vec<&Value> = report["findings"]
         .as_array()
         .unwrap()
@@ -111,6 +111,40 @@ fn modes_masks_and_a_cuda_that_does_not_start_come_worst_first() {
         .map(|finding| finding["severity"].as_str().unwrap())
         .collect();
     assert_eq!(severities, ["fault", "fault", "warning", "warning", "warning", "note", "note"]);
+}
+
+#[test]
+fn each_known_start_error_has_its_own_cause_and_cure() {
+    let mut bed = Bed::new(1);
+    let cuda =
+        [1, 2, 3, 46, 100, 101, 102, 205, 214, 304, 800, 801, 802, 805, 806, 807, 808, 809, 999];
+    let nvml = [4, 8, 10, 11, 12, 13, 14, 15, 16, 20, 27, 999];
+    let mut cures = std::collections::BTreeMap::new();
+    // The first two are errors that nobody knows.
+    let errors = [(0, 555), (555, 0)]
+        .into_iter()
+        .chain(cuda.map(|code| (code, 0)))
+        .chain(nvml.map(|code| (0, code)));
+    for (cuda, nvml) in errors {
+        bed.change(|machine| {
+            machine.errors = [("cuInit".into(), if cuda == 0 { 100 } else { cuda })].into();
+            machine.errors.extend((nvml != 0).then(|| ("nvmlInit_v2".into(), nvml)));
+        });
+        let report = bed.sh("gpurun doctor --json").exits(1).json();
+        let earlier = cures.insert(report["findings"][0]["cure"].to_string(), (cuda, nvml));
+        assert_eq!(
+            earlier.is_some(),
+            cuda == 555,
+            "{cuda} and {nvml} have the cure of {earlier:?}: {report:#}"
+        );
+        if cuda == 999 {
+            expect(
+                &report,
+                "cuda-fails",
+                &["999", "suspend", "rmmod nvidia_uvm; modprobe nvidia_uvm"],
+            );
+        }
+    }
 }
 
 #[test]

@@ -61,7 +61,8 @@ fn limits_reach_each_rank() {
         bed.sh(&format!("gpurun -q -n 7 {options} sh -c 'echo $GPURUN_RANK $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE $CUDA_MPS_PINNED_DEVICE_MEM_LIMIT'"))
     };
     let shares = run("--mps --mps-threads auto --mps-mem 1.5G --expose all").ok();
-    assert_eq!((shares.lines()[0], shares.lines()[6]), ("0 25 0=1536MB", "6 34 1=1536MB"));
+    assert_eq!(shares.lines()[0], format!("0 25 {}=1536MB", uuid(0)));
+    assert_eq!(shares.lines()[6], format!("6 34 {}=1536MB", uuid(1)));
     assert_eq!(run("--mps --mps-threads 40%").ok().column(1), ["40"; 7]);
     run("--mps-threads 40").refuses(2, &["add --mps"]);
     run("--mps --mps-threads 140").refuses(2, &["140"]);
@@ -110,28 +111,81 @@ fn exclusive_gpus_take_several_ranks_only_under_mps() {
 }
 
 #[test]
-fn a_daemon_that_is_running_already_is_used_and_left_alone() {
-    let mut bed = Bed::new(4).with_mps();
-    let site = "export CUDA_MPS_PIPE_DIRECTORY=$PWD/site;";
-    bed.sh(&format!(
-        "{site} mkdir site; CUDA_VISIBLE_DEVICES=1,3 nvidia-cuda-mps-control -d >/dev/null 2>&1"
-    ))
-    .ok();
-    let unasked = bed.sh(&format!("{site} gpurun -q -n 4 {}", device_program()));
-    // As under Slurm's gres/mps: the mask counts within the daemon's GPUs, and a share is set.
-    let granted =
-        "CUDA_VISIBLE_DEVICES=0 CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=30 gpurun --mps --mps-threads 50";
-    let share = bed.sh(&format!(
-        "{site} {granted} sh -c 'echo $GPURUN_GPU $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE'"
-    ));
-    bed.change(|machine| machine.errors = [("cuInit".into(), 805)].into());
-    let from_container = bed.sh(&format!("{site} gpurun echo"));
-    let stops = bed.logged("mps-quit");
-    bed.sh(&format!("{site} echo quit | nvidia-cuda-mps-control")).ok();
+fn a_server_that_fails_stops_the_job_or_under_auto_is_left_out() {
+    let mut bed = Bed::new(1).with_mps();
+    let run =
+        |bed: &Bed, start: &str| bed.sh(&format!("{start} -n 2 --mpi none {}", device_program()));
+    let cause = "no CUDA-capable device is detected";
+    run(&bed, "STANDIN_MPS=no-gpu gpurun --mps").refuses(125, &["server failed", cause]);
+    let optional = run(&bed, "STANDIN_MPS=no-gpu gpurun --mps=auto --mps-threads 50");
+    assert_eq!(optional.ok().says(&["without MPS", cause]).column(3), ["0", "0"]);
+    run(&bed, "STANDIN_MPS=stuck gpurun --mps --driver-timeout 3")
+        .refuses(125, &["not ready in 3s"]);
+    bed.sh("rm -r sbin").ok();
+    run(&bed, "gpurun --mps").refuses(125, &["nvidia-cuda-mps-server is neither on PATH"]);
+    bed.change(|machine| machine.gpus[0].mode = 3);
+    run(&bed, "gpurun --mps=auto").refuses(125, &["one rank per exclusive GPU"]);
+    no_daemon_is_left(&bed, "a server's faults");
+}
 
-    assert_eq!(unasked.ok().column(1), bare_uuids(&[1, 1, 3, 3]));
-    assert_eq!((share.ok().stdout.as_str(), stops, bed.logged("mps-daemon")), ("1 30\n", 0, 1));
-    from_container.refuses(125, &["/site", "805", "start MPS inside"]);
+#[test]
+fn a_driver_that_cannot_be_asked_for_its_servers_status_starts_too() {
+    let mut bed = Bed::new(1).with_mps();
+    bed.install_driver("lib", "535.261.03");
+    bed.change(|machine| machine.module = "535.261.03".into());
+    bed.sh("gpurun check -n 2 --mps").silent();
+}
+
+#[test]
+fn the_server_gets_the_descriptors_it_needs_and_the_program_keeps_its_limit() {
+    let bed = Bed::new(2).with_mps();
+    let run = |limit: &str| {
+        bed.sh(&format!("ulimit {limit} 1024; gpurun -n 2 --mps bash -c 'ulimit -n'"))
+    };
+    assert_eq!(run("-Sn").silent().lines(), ["1024", "1024"]);
+    run("-n").refuses(125, &["ulimit -Hn is 1024", "8386"]);
+}
+
+#[test]
+fn each_mig_slice_and_each_side_of_volta_gets_a_daemon() {
+    let run =
+        |bed: &Bed, options: &str| bed.sh(&format!("gpurun --mps {options} {}", device_program()));
+    let slices = crate::devices::mig_bed(2).with_mps();
+    let ran = run(&slices, "-n 4").ok();
+    assert_eq!(ran.column(1), bare_uuids(&[8, 8, 9, 9]));
+    assert_eq!(ran.column(3), ["1"; 4]);
+    assert_eq!(slices.logged("mps-daemon"), 2);
+    run(&slices, "--gpus-per-rank 2").refuses(125, &["GPUs 0-1", "several MIG slices"]);
+
+    let mixed =
+        Bed::with(vec![Card { capability: (6, 1), ..card(0) }, card(1), card(2)]).with_mps();
+    let ran = run(&mixed, "-n 3 --expose all").ok();
+    assert_eq!(ran.column(1), bare_uuids(&[0, 1, 2]));
+    assert_eq!(ran.column(2), ["1", "2", "2"]);
+    assert!(
+        ran.stderr.contains("before and after Volta") && mixed.logged("mps-daemon") == 2,
+        "{ran}"
+    );
+    no_daemon_is_left(&mixed, "two kinds of GPU");
+}
+
+#[test]
+fn an_inherited_share_does_not_cap_the_jobs_own_daemon() {
+    let ask = "echo $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE $(echo get_default_active_thread_percentage | nvidia-cuda-mps-control)";
+    let start = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=10 gpurun --mps";
+    let bed = Bed::new(1).with_mps();
+    assert_eq!(
+        bed.sh(&format!("{start} --mps-threads 50 sh -c '{ask}'")).silent().stdout,
+        "50 100.0\n"
+    );
+    assert_eq!(bed.sh(&format!("{start} sh -c '{ask}'")).silent().stdout, "10 100.0\n");
+}
+
+#[test]
+fn a_server_is_given_time_to_end() {
+    let bed = Bed::new(1).with_mps();
+    bed.sh("STANDIN_MPS=slow gpurun --mps true").silent();
+    assert_eq!(bed.logged("mps-server-ended"), 1);
 }
 
 #[test]
@@ -139,8 +193,10 @@ fn a_daemon_that_hangs_fails_or_will_not_quit_is_no_hang() {
     let bed = Bed::new(1).with_mps();
     bed.sh("STANDIN_MPS=hang gpurun -n 3 --mps --driver-timeout 3 echo")
         .refuses(125, &["MPS daemon", "did not answer"]);
-    bed.sh("STANDIN_MPS=fail gpurun -n 3 --mps echo").refuses(125, &["MPS daemon", "Cannot bind"]);
-    bed.sh(&format!("STANDIN_MPS=deaf gpurun --mps {}", device_program())).silent();
+    bed.sh("STANDIN_MPS=fail gpurun -n 3 --mps echo")
+        .refuses(125, &["MPS daemon", "Cannot access"]);
+    bed.sh(&format!("STANDIN_MPS=deaf gpurun --mps --driver-timeout 5 {}", device_program()))
+        .silent();
     no_daemon_is_left(&bed, "a daemon's own faults");
     eventually("the folders are gone", 5, || {
         folders(&bed).iter().all(|folder| !Path::new(folder).exists())

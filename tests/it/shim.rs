@@ -224,3 +224,21 @@ fn each_slurm_node_repairs_itself() {
     ));
     assert_eq!(ran.ok().says(&["n2: ", "using"]).tally(1), [1; 4]);
 }
+
+#[test]
+fn a_stub_is_bypassed_where_the_drivers_files_carry_no_version() {
+    let mut bed = Bed::new(1).with_load();
+    // As on WSL, where there is no kernel module either.
+    bed.sh("rm lib/*").ok();
+    bed.install_driver("lib", "1.1");
+    bed.sh("rm lib/lib*.so").ok();
+    bed.change(|machine| machine.module = "1.1".into());
+    add_stub(&bed);
+    bed.sh("cp -rP stubs short; mv short stubs/stubs; rm stubs/stubs/*.1").ok();
+    let run = |start: &str| bed.sh(&format!("{start} gpurun --check load sleep 0")).ok();
+    for folders in ["$PWD/stubs:$PWD/lib", "$PWD/lib:$PWD/stubs", "$PWD/stubs/stubs:$PWD/lib"] {
+        run(&format!("LD_LIBRARY_PATH={folders}")).says(&["stub", "using the"]);
+    }
+    bed.sh("cp stubs/libcuda.so stubs/libnvidia-ml.so.1").ok();
+    run("LD_LIBRARY_PATH=$PWD/stubs:$PWD/lib").says(&["stubs/libnvidia-ml.so.1", "using the"]);
+}

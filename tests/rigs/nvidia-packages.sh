@@ -1,14 +1,15 @@
 #!/bin/bash
-# Downloads two versions of NVIDIA's driver from Debian's non-free component, and installs nothing.
+# Downloads three versions of NVIDIA's driver from Debian's non-free component, and installs nothing.
 #
 #   nvidia-packages.sh DIR
 #
-# For each suite, DIR/SUITE/packages gets the .deb files, DIR/SUITE/tree their contents, and
-# DIR/SUITE/version the driver's version. They are under NVIDIA's licence: do not commit them.
+# For each of bookworm (535), trixie (550) and tesla (470, without MPS), DIR/NAME/packages gets the
+# .deb files, DIR/NAME/tree their contents, and DIR/NAME/version the driver's version. They are
+# under NVIDIA's licence: do not commit them.
 set -euo pipefail
 
-readonly SUITES=(bookworm trixie)
 readonly PACKAGES=(libcuda1 libnvidia-ml1 libnvidia-ptxjitcompiler1 nvidia-smi nvidia-cuda-mps)
+readonly TESLA_PACKAGES=(libnvidia-tesla-470-{cuda1,ml1,ptxjitcompiler1} nvidia-tesla-470-smi)
 
 die() { echo "nvidia-packages.sh: $*" >&2; exit 125; }
 
@@ -21,19 +22,24 @@ mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sort -u |
 
 rm -rf "$work"
 mkdir -p "$work/apt/lists/partial"
-for suite in "${SUITES[@]}"; do
+for suite in bookworm trixie; do
     echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $suite non-free"
 done >"$work/apt/sources.list"
 apt=(apt-get -qq -o APT::Sandbox::User="$(id -un)" -o Dir::Etc::sourcelist="$work/apt/sources.list"
     -o Dir::Etc::sourceparts=- -o Dir::State::Lists="$work/apt/lists" -o Dir::Cache="$work/apt")
 "${apt[@]}" update
 
-for suite in "${SUITES[@]}"; do
-    mkdir -p "$work/$suite/packages"
-    cd "$work/$suite/packages"
-    "${apt[@]}" download "${PACKAGES[@]/%//$suite}"
+# fetch NAME SUITE PACKAGE...
+fetch() (
+    mkdir -p "$work/$1/packages"
+    cd "$work/$1/packages"
+    packages=("${@:3}")
+    "${apt[@]}" download "${packages[@]/%//$2}"
     for package in *.deb; do dpkg -x "$package" ../tree; done
-    dpkg-deb -f libcuda1_*.deb Version | cut -d- -f1 >../version
-done
+    dpkg-deb -f ./*cuda1_*.deb Version | cut -d- -f1 >../version
+)
+fetch bookworm bookworm "${PACKAGES[@]}"
+fetch trixie trixie "${PACKAGES[@]}"
+fetch tesla bookworm "${TESLA_PACKAGES[@]}"
 rm -rf "$work/apt" "$folder"
 mv "$work" "$folder"

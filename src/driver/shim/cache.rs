@@ -18,7 +18,7 @@ pub struct Cache {
 
 impl Cache {
     /// Opens the first place that is ours alone and can stand in `LD_LIBRARY_PATH`.
-    pub fn open() -> Result<Cache, String> {
+    pub fn open() -> Option<Cache> {
         let variable =
             |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
@@ -36,9 +36,7 @@ impl Cache {
                 && fs::symlink_metadata(path).is_ok_and(private)
                 && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok()
         };
-        let root = places.into_iter().find(usable);
-        root.map(|root| Cache { root })
-            .ok_or("there is no private folder to keep them in; set XDG_CACHE_HOME to one".into())
+        places.into_iter().find(usable).map(|root| Cache { root })
     }
 
     pub fn entries(&self) -> Vec<PathBuf> {

@@ -2,25 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
 
 use super::cache::Cache;
+use super::packages::{self, Unpacking, unpack};
+use super::parts::{self, Part};
 use crate::driver::{cuda, loader, nvml};
-use crate::sys::command::{self, quote};
-use crate::sys::{file_name, list_dir};
+use crate::sys::{command, file_name, list_dir};
 
 const PACKAGE_CACHE: &str = "/var/cache/apt/archives";
-const PACKAGES: [&str; 8] = [
-    "libnvidia-compute",
-    "libcuda1",
-    "libnvidia-ml1",
-    "libnvidia-ptxjitcompiler",
-    "libnvidia-nvvm",
-    "libnvidia-gpucomp",
-    "nvidia-utils",
-    "nvidia-compute-utils",
-];
 /// These check the library's version too, so they are taken along where a source has them.
 const PROGRAMS: [&str; 3] = ["nvidia-smi", "nvidia-cuda-mps-control", "nvidia-cuda-mps-server"];
 
@@ -35,16 +24,15 @@ pub struct Found {
     pub origin: Option<PathBuf>,
 }
 
-pub fn is_package(path: &Path) -> bool {
-    path.is_file() && path.extension().is_some_and(|ending| ending == "deb")
-}
-
 /// The user's source comes first, and packages, which have to be unpacked, last.
-pub fn search(version: &str, from: Option<&Path>, cache: &Cache) -> Result<Found, String> {
+pub fn search(version: &str, from: Option<&Path>, cache: &Cache) -> Result<Found, Unpacking> {
     let mut found = Found::default();
     if let Some(source) = from {
-        let packages =
-            if source.is_dir() { packages_in(source, version) } else { vec![source.to_owned()] };
+        let packages = if source.is_dir() {
+            packages::in_folder(source, version)
+        } else {
+            with_siblings(source, version)
+        };
         found.take_tree(source, source, version);
         for package in packages {
             found.take_tree(&unpack(&package, cache)?, &package, version);
@@ -58,8 +46,8 @@ pub fn search(version: &str, from: Option<&Path>, cache: &Cache) -> Result<Found
     }
     found.looked_in.retain(|place| !place.starts_with(&cache.root));
     found.looked_in.push(PACKAGE_CACHE.into());
-    if !found.is_complete(version) {
-        for package in packages_in(Path::new(PACKAGE_CACHE), version) {
+    if !found.has(parts::CUDA) || !found.has(parts::NVML) {
+        for package in packages::in_folder(Path::new(PACKAGE_CACHE), version) {
             found.take_tree(&unpack(&package, cache)?, &package, version);
         }
     }
@@ -75,12 +63,9 @@ fn usual_folders(version: &str) -> Vec<PathBuf> {
     for system in loader::system_folders() {
         let in_driver_container =
             Path::new("/run/nvidia/driver").join(system.strip_prefix("/").unwrap_or(&system));
-        folders.extend([
-            system.join("nvidia/current"),
-            system.join("nvidia"),
-            in_driver_container,
-            system,
-        ]);
+        // Debian has a folder for each variant of the driver: current, tesla-535 and so on.
+        folders.extend(list_dir(system.join("nvidia")));
+        folders.extend([system.join("nvidia"), in_driver_container, system]);
     }
     folders.extend(
         ["/usr/local/nvidia/lib64", "/usr/local/nvidia/lib", "/.singularity.d/libs"]
@@ -105,35 +90,39 @@ fn usual_folders(version: &str) -> Vec<PathBuf> {
     folders
 }
 
-/// Names are like `libnvidia-compute-570_570.172.08-0ubuntu1_amd64.deb`.
-fn packages_in(folder: &Path, version: &str) -> Vec<PathBuf> {
-    let wanted = |name: String| {
-        PACKAGES.iter().any(|start| name.starts_with(start))
-            && name.contains(&format!("_{version}-"))
-            && !name.contains("_i386")
-    };
-    list_dir(folder)
-        .into_iter()
-        .filter(|path| is_package(path) && wanted(file_name(path)))
-        .collect()
-}
-
-fn unpack(package: &Path, cache: &Cache) -> Result<PathBuf, String> {
-    let size = package.metadata().map_or(0, |metadata| metadata.len());
-    cache.entry("package", &(file_name(package), size), |folder| {
-        let mut extract = Command::new("dpkg-deb");
-        let output = command::run(extract.arg("-x").arg(std::path::absolute(package)?).arg(folder), "", Duration::from_secs(300))?;
-        let complaint = || std::io::Error::other(output.stderr.lines().next().unwrap_or_default().to_owned());
-        if output.status.success() { Ok(()) } else { Err(complaint()) }
-    })
-    .map_err(|error| format!("dpkg-deb cannot unpack {} ({error}); unpack it with ar x and tar xf, and give --shim-from that folder", quote(package)))
+/// A package, and the others of its driver that lie beside it.
+fn with_siblings(package: &Path, version: &str) -> Vec<PathBuf> {
+    let folder = package.parent().filter(|folder| *folder != Path::new("")).unwrap_or(".".as_ref());
+    let mut all = packages::in_folder(folder, version);
+    all.retain(|sibling| sibling.file_name() != package.file_name());
+    all.insert(0, package.to_owned());
+    all
 }
 
 impl Found {
-    fn is_complete(&self, version: &str) -> bool {
-        ["libcuda", "libnvidia-ml"]
-            .iter()
-            .all(|stem| self.libraries.contains_key(&format!("{stem}.so.{version}")))
+    /// Whether a library or a program is among the files.
+    pub fn has(&self, part: Part) -> bool {
+        let stem = format!("{}.so.", part.name);
+        self.programs.contains_key(part.name)
+            || self.libraries.keys().any(|name| name.starts_with(&stem))
+    }
+
+    /// Takes the libraries that the loader would find if there were no stubs. Their names need not
+    /// hold a version, as on WSL, but one that is there must be the module's.
+    pub fn take_behind_stubs(&mut self, version: Option<&str>) {
+        for (part, soname) in [(parts::CUDA, cuda::LIBRARY), (parts::NVML, nvml::LIBRARY)] {
+            let mut files = loader::candidates(soname).filter_map(|link| link.canonicalize().ok());
+            let suits = |file: &PathBuf| {
+                let own = loader::version_of(file);
+                !loader::is_stub(file) && (own.is_none() || version.is_none())
+            };
+            if !self.has(part)
+                && let Some(file) = files.find(suits)
+            {
+                self.origin = self.origin.take().or(file.parent().map(Path::to_owned));
+                self.libraries.insert(soname.to_owned(), file);
+            }
+        }
     }
 
     /// Searches a folder and, to a modest depth and size, those below it.
@@ -181,7 +170,9 @@ impl Found {
             };
             if let Ok(real) = path.canonicalize() {
                 kind.entry(name).or_insert(real);
-                self.origin.get_or_insert_with(|| origin.to_owned());
+                if is_library {
+                    self.origin.get_or_insert_with(|| origin.to_owned());
+                }
             }
         }
     }

@@ -7,11 +7,13 @@ mod cores;
 mod hwloc;
 mod inventory;
 mod nvml;
+mod probe;
 mod sysfs;
 
 use super::{Device, GpuIndex, Node};
 pub use cores::read as read_cores;
-pub use inventory::{Inventory, Probe};
+pub use inventory::{Inventory, MpsCaveat};
+pub use probe::{Attempt, Probe};
 pub use sysfs::{device_view, gpu_files, nvidia_cards_on_bus};
 
 /// hwloc could not read the machine.

@@ -174,11 +174,12 @@ impl Bed {
         }
     }
 
-    /// Puts the stand-in MPS control program on `PATH`.
+    /// Installs the stand-in MPS as Debian does: the control program on `PATH`, and the server not.
     pub fn with_mps(self) -> Bed {
+        let standins = repo("tests/standins");
         self.sh(&format!(
-            "install -m 755 {:?} bin/nvidia-cuda-mps-control",
-            repo("tests/standins/mps_control.py")
+            "install {standins:?}/mps_control.py bin/nvidia-cuda-mps-control
+            install -D {standins:?}/mps_server.py sbin/nvidia-cuda-mps-server"
         ))
         .ok();
         self

@@ -58,10 +58,11 @@ fn init() -> Result<(), u32> {
             _ => return Err(SYSTEM_DRIVER_MISMATCH),
         }
     }
-    let (devices, _) = DEVICES.get_or_init(|| {
-        let (line, served) = device_list::join_mps().unzip();
-        (device_list::visible(served.as_deref()), line)
-    });
+    if DEVICES.get().is_none() {
+        let (line, served) = device_list::join_mps()?.unzip();
+        DEVICES.get_or_init(|| (device_list::visible(served.as_deref()), line));
+    }
+    let (devices, _) = DEVICES.wait();
     if devices.is_empty() { Err(NO_DEVICE) } else { Ok(()) }
 }
 
@@ -150,6 +151,10 @@ exports! {
         let mut grown = vec![0; start + size];
         grown[..memory.len()].copy_from_slice(memory);
         (*memory, *pointer) = (grown, start as u64);
+    }
+    fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) {
+        let card = current()?;
+        (*free, *total) = ((card.free_mib << 20) as usize, (card.total_mib << 20) as usize);
     }
     fn cuMemFree_v2(_pointer: u64) {}
     fn cuMemAllocHost_v2(pointer: *mut *mut c_void, size: usize) { *pointer = libc::malloc(size) }

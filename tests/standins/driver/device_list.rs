@@ -20,11 +20,10 @@ pub fn visible(served: Option<&str>) -> Vec<Card> {
     }
     let mut visible =
         std::env::var("CUDA_VISIBLE_DEVICES").map_or(cards.clone(), |mask| through(&cards, &mask));
-    // A card in MIG mode shows its first slice, and a process with a slice sees nothing else.
-    let slice = visible
-        .iter()
-        .find_map(|card| card.slices.first().or(card.uuid.starts_with("MIG-").then_some(card)));
-    if let Some(slice) = slice {
+    // A card in MIG mode shows its first slice. Before driver 570, a process with a slice sees nothing else.
+    visible = visible.iter().map(|card| card.slices.first().unwrap_or(card).clone()).collect();
+    let slice = visible.iter().find(|card| card.uuid.starts_with("MIG-"));
+    if let Some(slice) = slice.filter(|_| crate::branch(&MACHINE.module) < 570) {
         visible = vec![slice.clone()];
     }
     if MACHINE.swaps_devices {
@@ -54,14 +53,24 @@ fn through(cards: &[Card], mask: &str) -> Vec<Card> {
 
 /// Becomes a client of the MPS daemon if one listens, and returns the connection and the daemon's
 /// mask. Like the real library it says nothing when there is none or the folder's name is too long.
-pub fn join_mps() -> Option<(OwnedFd, String)> {
-    let folder = std::env::var("CUDA_MPS_PIPE_DIRECTORY").unwrap_or("/tmp/nvidia-mps".into());
-    let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None)
-        .ok()
-        .filter(|_| folder.len() < 99)?;
-    net::connect(&socket, &SocketAddrUnix::new(format!("{folder}/control")).ok()?).ok()?;
-    net::send(&socket, b"client", net::SendFlags::NOSIGNAL).ok()?;
+pub fn join_mps() -> Result<Option<(OwnedFd, String)>, u32> {
+    const MPS_CONNECTION_FAILED: u32 = 805;
+    let Some(socket) = connect_to_daemon() else { return Ok(None) };
     let mut reply = [0; 4096];
-    let (length, _) = net::recv(&socket, &mut reply, net::RecvFlags::empty()).ok()?;
-    Some((socket, String::from_utf8_lossy(&reply[..length]).strip_prefix("mask=")?.to_owned()))
+    let (length, _) = net::send(&socket, b"client", net::SendFlags::NOSIGNAL)
+        .and_then(|_| net::recv(&socket, &mut reply, net::RecvFlags::empty()))
+        .map_err(|_| MPS_CONNECTION_FAILED)?;
+    let reply = String::from_utf8_lossy(&reply[..length]);
+    let mask = reply.strip_prefix("mask=").ok_or(MPS_CONNECTION_FAILED)?;
+    Ok(Some((socket, mask.to_owned())))
+}
+
+fn connect_to_daemon() -> Option<OwnedFd> {
+    let folder = std::env::var("CUDA_MPS_PIPE_DIRECTORY").unwrap_or("/tmp/nvidia-mps".into());
+    if folder.len() >= 99 {
+        return None;
+    }
+    let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).ok()?;
+    net::connect(&socket, &SocketAddrUnix::new(format!("{folder}/control")).ok()?).ok()?;
+    Some(socket)
 }

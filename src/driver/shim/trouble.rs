@@ -1,0 +1,219 @@
+//! Finding the library that keeps the driver from working, and making the shim that replaces it.
+
+use std::fmt;
+use std::io;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use super::cache::Cache;
+use super::parts::{self, Part};
+use super::sources::{self, Found};
+use super::{Shim, packages};
+use crate::driver::helper::Helper;
+use crate::driver::{DriverError, START_CONTAINER, cuda, loader};
+use crate::sys::command::{quote, search_path};
+use crate::sys::elf::Linking;
+
+/// The library that keeps the driver from working.
+#[derive(Clone, Debug)]
+pub struct Trouble {
+    /// The version that the kernel module needs. WSL has no module, and so no version.
+    pub module: Option<String>,
+    /// The file that is loaded in its place.
+    pub library: Option<PathBuf>,
+}
+
+/// A shim, which may mend CUDA alone.
+pub struct Repair {
+    /// The libraries to use.
+    pub shim: Shim,
+    /// Why NVML is not among them.
+    pub without_nvml: Option<DriverError>,
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(module) = &self.module {
+            write!(f, "the NVIDIA kernel module is {module}, but ")?;
+        }
+        let Some(library) = &self.library else {
+            return write!(f, "its libraries are not on the search path");
+        };
+        let path = quote(library);
+        if loader::is_stub(library) {
+            return write!(f, "the toolkit's stub {path} is loaded in place of the driver");
+        }
+        match loader::version_of(library) {
+            Some(version) if Some(&version) != self.module.as_ref() => {
+                write!(f, "the libraries are {version} ({path})")
+            }
+            _ => write!(f, "{path} does not work with it"),
+        }
+    }
+}
+
+impl Trouble {
+    /// A `libcuda` that is not the module's, and that fails. A healthy node answers by file names
+    /// alone; CUDA is started only for a library of another version, which may be a valid
+    /// forward-compatibility one.
+    pub fn with_cuda(module: &str, helper: &Helper) -> Option<Trouble> {
+        let trouble = |library| Trouble { module: Some(module.to_owned()), library: Some(library) };
+        let library = loader::resolve(cuda::LIBRARY)?;
+        // Some programs open the library by its shorter name, which is the stub's.
+        let folders = search_path("LD_LIBRARY_PATH");
+        let short = folders.iter().find_map(|folder| folder.join("libcuda.so").canonicalize().ok());
+        if let Some(stub) = short.into_iter().chain([library.clone()]).find(|f| loader::is_stub(f))
+        {
+            return Some(trouble(stub));
+        }
+        let fails =
+            || matches!(helper.cuda_devices(None), Err(DriverError::Mismatch | DriverError::Stub));
+        (loader::version_of(&library).as_deref() != Some(module) && fails())
+            .then(|| trouble(library))
+    }
+
+    /// The error that this is not repaired.
+    pub fn unrepaired(&self, cause: impl Into<String>, cure: impl Into<String>) -> DriverError {
+        DriverError::Unrepaired {
+            trouble: self.to_string(),
+            cause: cause.into(),
+            cure: cure.into(),
+        }
+    }
+
+    /// Finds matching libraries, links them, and proves them by loading them.
+    pub fn repair(&self, from: Option<&Path>, helper: &Helper) -> Result<Repair, DriverError> {
+        if let Some(source) = from.filter(|path| !path.is_dir() && !packages::is_package(path)) {
+            let cause = format!("--shim-from {} is no folder or package", quote(source));
+            return Err(self.unrepaired(cause, "name a folder, a .deb file or an .rpm file"));
+        }
+        let no_cache =
+            |cause: String| self.unrepaired(cause, "set XDG_CACHE_HOME to a folder of your own");
+        let cache = Cache::open()
+            .ok_or_else(|| no_cache("there is no private folder for a shim".into()))?;
+        let found = self.search(from, &cache)?;
+        let origin = match &found.origin {
+            Some(origin) if found.has(parts::CUDA) || found.has(parts::NVML) => quote(origin),
+            _ => return Err(self.nothing_found(&found)),
+        };
+        let label = self.module.as_deref().unwrap_or("unversioned");
+        let folder = cache
+            .entry(label, &(&found.libraries, &found.programs), |folder| link(&found, folder))
+            .map_err(|error| {
+                no_cache(format!("no shim can be made in {} ({error})", quote(&cache.root)))
+            })?;
+        let shim =
+            Shim { folder: folder.into(), summary: self.summary(&found, &origin, from.is_some()) };
+
+        let mut starts = vec![(parts::CUDA, helper.cuda_devices(Some(&shim)).map(drop))];
+        if found.has(parts::NVML) {
+            starts.push((parts::NVML, helper.start_nvml(&shim)));
+        }
+        for (part, started) in starts {
+            match started {
+                // These are faults of the machine, which the libraries are right to report.
+                Ok(())
+                | Err(DriverError::NoDevice | DriverError::NoPermission | DriverError::Start(_)) => {
+                }
+                Err(_) if !found.has(part) => return Err(self.lacking(part, &origin)),
+                Err(error) => {
+                    let cause = format!("those from {origin} do not work either ({error})");
+                    return Err(self.unrepaired(cause, self.how_to_obtain()));
+                }
+            }
+        }
+        let without_nvml = (!found.has(parts::NVML)).then(|| self.lacking(parts::NVML, &origin));
+        Ok(Repair { shim, without_nvml })
+    }
+
+    fn search(&self, from: Option<&Path>, cache: &Cache) -> Result<Found, DriverError> {
+        let mut found = Found::default();
+        if let Some(version) = &self.module {
+            found = sources::search(version, from, cache).map_err(|unpacking| {
+                let cure = format!(
+                    "download it again, or unpack it with {} and give --shim-from that folder",
+                    unpacking.tool
+                );
+                self.unrepaired(unpacking.cause, cure)
+            })?;
+        }
+        if self.library.as_deref().is_some_and(loader::is_stub) {
+            found.take_behind_stubs(self.module.as_deref());
+        }
+        Ok(found)
+    }
+
+    fn summary(&self, found: &Found, origin: &str, is_users_source: bool) -> String {
+        let version = self.module.as_deref().unwrap_or("driver's");
+        let mut summary = format!("{self}; using the {version} libraries from {origin}");
+        let missing: Vec<&str> =
+            parts::ALL.iter().filter(|part| !found.has(**part)).map(|part| part.name).collect();
+        // Beside libraries that were only shadowed, the system has the other parts.
+        let is_apart = is_users_source || found.origin.as_deref().is_some_and(packages::is_package);
+        if is_apart && !missing.is_empty() {
+            summary += &format!(", but found no {} of that version", missing.join(" or "));
+        }
+        summary
+    }
+
+    fn lacking(&self, part: Part, origin: &str) -> DriverError {
+        let version = self.module.as_deref().unwrap_or("1");
+        self.unrepaired(
+            format!("no {}.so.{version} is with the libraries from {origin}", part.name),
+            format!(
+                "put its package ({}) in one folder with the others, and give that to --shim-from",
+                part.packages
+            ),
+        )
+    }
+
+    fn nothing_found(&self, found: &Found) -> DriverError {
+        let Some(version) = &self.module else {
+            let cure =
+                "take the stubs folder out of LD_LIBRARY_PATH, on a machine with NVIDIA's driver";
+            return self.unrepaired("no driver library is behind it", cure);
+        };
+        let places: Vec<String> = found.looked_in.iter().map(quote).collect();
+        let cause = format!("no {version} libraries are in {}", places.join(", "));
+        self.unrepaired(cause, self.how_to_obtain())
+    }
+
+    fn how_to_obtain(&self) -> String {
+        let Some(version) = &self.module else {
+            return "take the stubs folder out of LD_LIBRARY_PATH".into();
+        };
+        let file = format!("NVIDIA-Linux-{}-{version}.run", std::env::consts::ARCH);
+        let obtain = format!(
+            "get {file} from NVIDIA's driver archive, run `sh {file} -x --target ~/nvidia-{version}` \
+             and add `--shim-from ~/nvidia-{version}`"
+        );
+        // A reboot helps only where an upgrade has installed libraries of another version.
+        match self.library.as_deref().and_then(loader::version_of) {
+            Some(_) => format!("{obtain}, or have an administrator reboot"),
+            None => format!("{START_CONTAINER}, and elsewhere {obtain}"),
+        }
+    }
+}
+
+/// The loader finds a library only by its soname, and some programs ask for the bare `.so`.
+fn link(found: &Found, folder: &Path) -> io::Result<()> {
+    for (name, target) in &found.libraries {
+        let stem = name.split(".so").next().unwrap_or(name);
+        let soname = Linking::read(target)
+            .and_then(|linking| linking.soname)
+            .filter(|soname| !soname.contains('/'));
+        for alias in [name.clone(), soname.unwrap_or(format!("{stem}.so.1")), format!("{stem}.so")]
+        {
+            if !folder.join(&alias).is_symlink() {
+                symlink(target, folder.join(alias))?;
+            }
+        }
+    }
+    if !found.programs.is_empty() {
+        std::fs::create_dir(folder.join("bin"))?;
+    }
+    found
+        .programs
+        .iter()
+        .try_for_each(|(name, target)| symlink(target, folder.join("bin").join(name)))
+}

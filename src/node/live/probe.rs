@@ -1,0 +1,158 @@
+//! Asking for the GPUs: of NVML, through a shim if need be, or else of CUDA.
+
+use std::path::{Path, PathBuf};
+
+use super::Inventory;
+use crate::driver::helper::Helper;
+use crate::driver::nvml::{self, Nvml};
+use crate::driver::shim::{Repair, Shim, Trouble};
+use crate::driver::{self, CONTROL_FILE, DriverError, loader};
+
+/// How to ask the driver.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    /// Asks what must be asked in another process, and holds the time limit.
+    pub helper: Helper,
+    /// Whether to repair a mismatch.
+    pub repair: bool,
+    /// Where else to look for libraries.
+    pub shim_from: Option<PathBuf>,
+    /// Whether to read [`Inventory::health`].
+    pub health: bool,
+}
+
+/// What came of asking NVML.
+pub struct Attempt {
+    /// Its list. After an error, CUDA may still work.
+    pub listed: Result<Inventory, DriverError>,
+    /// The repair that the driver needs.
+    pub shim: Option<Shim>,
+}
+
+impl Probe {
+    /// Lists the GPUs. A list that is empty is an error.
+    pub fn inventory(&self) -> Result<Inventory, DriverError> {
+        let Attempt { listed, shim } = self.through_nvml()?;
+        let listed = listed.or_else(|error| self.through_cuda(shim.as_ref(), error))?;
+        let inventory = Inventory { shim, ..listed };
+        match (inventory.gpus.is_empty(), inventory.warnings.first()) {
+            (false, _) => Ok(inventory),
+            (true, Some(cause)) => Err(DriverError::Other(cause.clone())),
+            (true, None) => Err(DriverError::NoDevice),
+        }
+    }
+
+    fn through_cuda(
+        &self,
+        shim: Option<&Shim>,
+        nvml_error: DriverError,
+    ) -> Result<Inventory, DriverError> {
+        let Ok(devices) = self.helper.cuda_devices(shim) else { return Err(nvml_error) };
+        let rooms = self.helper.cuda_rooms(shim).unwrap_or_default();
+        Ok(Inventory::from_cuda(devices, &rooms, &nvml_error))
+    }
+
+    /// Asks NVML, and repairs the driver if it needs that. An error here is final.
+    pub fn through_nvml(&self) -> Result<Attempt, DriverError> {
+        let library = loader::resolve(nvml::LIBRARY);
+        // NVML's stub would print a banner on the program's standard output.
+        let listed = if library.as_deref().is_some_and(loader::is_stub) {
+            Err(DriverError::Stub)
+        } else {
+            self.read_nvml(None)
+        };
+        match listed {
+            Ok(inventory) => self.mend_cuda(inventory),
+            Err(error @ DriverError::TimedOut(_)) => Err(error),
+            Err(error) => Ok(self.mend_nvml(error, library)),
+        }
+    }
+
+    /// NVML works, and `libcuda` may still be the wrong one.
+    fn mend_cuda(&self, mut inventory: Inventory) -> Result<Attempt, DriverError> {
+        let module = inventory.driver.as_deref().filter(|_| self.repair);
+        let trouble = module.and_then(|module| Trouble::with_cuda(module, &self.helper));
+        let shim = match trouble.map(|trouble| self.repair(&trouble)) {
+            None => None,
+            Some(Ok(repair)) => Some(repair.shim),
+            // The stub has only the shorter name, which few programs use.
+            Some(Err(error)) if self.helper.cuda_devices(None).is_ok() => {
+                inventory
+                    .warnings
+                    .push(format!("programs that open libcuda.so will fail: {error}"));
+                None
+            }
+            Some(Err(error)) => return Err(error),
+        };
+        Ok(Attempt { listed: Ok(inventory), shim })
+    }
+
+    fn mend_nvml(&self, error: DriverError, library: Option<PathBuf>) -> Attempt {
+        let failed = |error| Attempt { listed: Err(error), shim: None };
+        let module = driver::module_version();
+        let no_device_file = module.clone().filter(|_| !Path::new(CONTROL_FILE).exists());
+        let no_device_file = no_device_file.map(DriverError::NoDeviceFile);
+        let is_wrong_library = match &error {
+            DriverError::Stub => true,
+            DriverError::Mismatch | DriverError::NoLibrary(_) => module.is_some(),
+            // A stub that is not known by its folder says this too, and its name has no version.
+            DriverError::NotLoaded => {
+                module.is_some() && library.as_deref().and_then(loader::version_of).is_none()
+            }
+            _ => return failed(error),
+        };
+        if !is_wrong_library {
+            return failed(no_device_file.unwrap_or(error));
+        }
+        match self.repair(&Trouble { module, library }) {
+            Ok(Repair { shim, without_nvml }) => {
+                let listed = without_nvml.map_or_else(|| self.read_nvml(shim.nvml_folder()), Err);
+                Attempt { listed, shim: Some(shim) }
+            }
+            Err(unrepaired) if error == DriverError::Mismatch => failed(unrepaired),
+            Err(unrepaired) => failed(no_device_file.unwrap_or(unrepaired)),
+        }
+    }
+
+    fn repair(&self, trouble: &Trouble) -> Result<Repair, DriverError> {
+        if !self.repair {
+            return Err(trouble.unrepaired("no repair was tried", "drop --shim off"));
+        }
+        trouble.repair(self.shim_from.as_deref(), &self.helper)
+    }
+
+    fn read_nvml(&self, folder: Option<&Path>) -> Result<Inventory, DriverError> {
+        let (folder, health) = (folder.map(Path::to_owned), self.health);
+        driver::within(self.helper.limit, move || {
+            super::nvml::read(&Nvml::open(folder.as_deref())?, health)
+        })
+    }
+
+    /// Learns CUDA's default order, if it can differ from the PCI order.
+    pub fn add_cuda_order(&self, inventory: &mut Inventory) -> Result<(), DriverError> {
+        if !inventory.has_mixed_models() || inventory.fastest_first.is_some() {
+            return Ok(());
+        }
+        let devices = self.helper.cuda_devices(inventory.shim.as_ref()).map_err(|error| {
+            if error.is_certain() {
+                return error;
+            }
+            let cure = "set CUDA_DEVICE_ORDER=PCI_BUS_ID or use UUIDs";
+            DriverError::Other(format!(
+                "the GPUs are of mixed models, and CUDA does not say how it numbers them ({error}); {cure}"
+            ))
+        })?;
+        inventory.fastest_first = Some(devices.into_iter().map(|device| device.uuid).collect());
+        Ok(())
+    }
+
+    /// Fails if CUDA is certain not to start, though NVML lists GPUs.
+    pub fn rule_out_broken_cuda(&self, inventory: &Inventory) -> Result<(), DriverError> {
+        match self.helper.cuda_devices(inventory.shim.as_ref()) {
+            Err(error) if error.is_certain() || matches!(error, DriverError::TimedOut(_)) => {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+}

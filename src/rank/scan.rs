@@ -1,0 +1,94 @@
+//! Reading the GPUs of one device view, with what CUDA will make of them.
+
+use serde::{Deserialize, Serialize};
+
+use super::{MpsChoice, Settings};
+use crate::driver::cuda::{CudaDevice, MPS_PIPE_VARIABLE, NO_MPS};
+use crate::driver::{DriverError, Uuid};
+use crate::mps::Running;
+use crate::node::live::{Inventory, MpsCaveat};
+use crate::sys::command::quote;
+use crate::sys::user_name;
+
+/// The GPUs of one device view, or why there are none.
+pub type Reading = Result<Inventory, DriverError>;
+
+/// Why the GPUs are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// To start a program on them.
+    #[default]
+    Launch,
+    /// Only to show something. gpurun must then not become an MPS client.
+    Look,
+}
+
+/// Asks the driver for this process's GPUs; for CUDA's order too if a mask depends on it.
+pub fn read_gpus(settings: &Settings, need_order: bool, purpose: Purpose) -> Reading {
+    let probe = settings.probe();
+    let mut inventory = probe.inventory()?;
+    if settings.cpu_fallback {
+        probe.rule_out_broken_cuda(&inventory)?;
+    }
+    if let Some(daemon) = Running::find() {
+        add_daemon(&daemon, settings, purpose, &mut inventory)?;
+    }
+    let is_unasked = matches!(inventory.mps_caveat, Some(MpsCaveat::Unasked(_)));
+    if need_order && inventory.served.is_none() {
+        probe.add_cuda_order(&mut inventory)?;
+    }
+    if is_unasked {
+        let all = || inventory.gpus.iter().filter_map(|gpu| gpu.uuid.clone()).collect();
+        inventory.served = Some(inventory.fastest_first.clone().unwrap_or_else(all));
+    }
+    Ok(inventory)
+}
+
+/// Learns which GPUs a running daemon serves, or why the job cannot use it.
+fn add_daemon(
+    daemon: &Running,
+    settings: &Settings,
+    purpose: Purpose,
+    inventory: &mut Inventory,
+) -> Result<(), DriverError> {
+    let (helper, shim) = (settings.probe().helper, inventory.shim.as_ref());
+    let name = format!("the MPS daemon at {}", quote(&daemon.folder));
+    if !daemon.admits_us() {
+        let why = format!("{name} belongs to {}, and refuses other users", user_name(daemon.owner));
+        inventory.mps_caveat = Some(MpsCaveat::Unusable(why));
+        return Ok(());
+    }
+    if purpose == Purpose::Look {
+        let chosen = daemon.device_variables();
+        let served = chosen.and_then(|variables| helper.cuda_devices_with(shim, &variables).ok());
+        inventory.served = served.map(uuids);
+        if inventory.served.is_none() {
+            inventory.mps_caveat = Some(MpsCaveat::Unasked(format!("only a real run asks {name}")));
+        }
+        return Ok(());
+    }
+    match helper.cuda_devices_with(shim, &[(MPS_PIPE_VARIABLE, daemon.folder.clone().into())]) {
+        Ok(devices) => inventory.served = Some(uuids(devices)),
+        Err(DriverError::TimedOut(limit)) if daemon.owner != crate::sys::uid() => {
+            let why = format!(
+                "{name} has not answered in {limit:?}, and the program will wait for it too. It may be serving another user"
+            );
+            inventory.mps_caveat = Some(MpsCaveat::Unasked(why));
+        }
+        Err(error) => {
+            settings.probe().rule_out_broken_cuda(inventory)?;
+            let why = format!("CUDA cannot use {name} ({})", error.cause());
+            if settings.mps == MpsChoice::Off {
+                return Err(DriverError::Other(format!(
+                    "{why}; add --mps to start MPS inside the job, or set {MPS_PIPE_VARIABLE}={NO_MPS} to run without it"
+                )));
+            }
+            inventory.mps_caveat = Some(MpsCaveat::Unusable(why));
+        }
+    }
+    Ok(())
+}
+
+fn uuids(devices: Vec<CudaDevice>) -> Vec<Uuid> {
+    devices.into_iter().map(|device| device.uuid).collect()
+}
