@@ -52,7 +52,7 @@ test: $(TOOLS)/installed
 	cargo build --locked --release -q & nice -n 19 cargo test --locked --features mpi --no-run; status=$$?; wait $$! && exit $$status
 	cargo test --locked --features mpi
 
-# Real programs, with gpurun and without. They take 3 GB.
+# Real programs, with gpurun and without. They take 4 GB.
 test-apps: $(TOOLS)/installed $(APPS)/installed
 	cargo build --locked --features mpi --example standin_driver
 	cargo test --locked --features mpi --test it -- --ignored apps::
@@ -101,4 +101,5 @@ $(APPS)/installed: Makefile
 	-micromamba create -qy -p $(CURDIR)/$(APPS)/mvapich -c conda-forge mvapich=4
 	-micromamba create -qy -p $(CURDIR)/$(APPS)/torch -c conda-forge pytorch-cpu=2
 	python3 -m venv $(APPS)/intel && $(APPS)/intel/bin/pip install --quiet impi-rt==2021.19.3 mpi4py==4.1.2 || rm -rf $(APPS)/intel
-	test -d $(APPS)/gromacs -a -d $(APPS)/mvapich -a -d $(APPS)/torch -a -d $(APPS)/intel && touch $@ || true
+	python3 -m venv $(APPS)/python && $(APPS)/python/bin/pip install --quiet jax==0.10.2 cupy-cuda12x==14.3.0 || rm -rf $(APPS)/python
+	test -d $(APPS)/python -a -d $(APPS)/gromacs -a -d $(APPS)/mvapich -a -d $(APPS)/torch -a -d $(APPS)/intel && touch $@ || true

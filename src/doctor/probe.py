@@ -62,7 +62,7 @@ def jax(report: Report) -> None:
     plugins = [major for major in (13, 12, 11) if installed(f"jax-cuda{major}-plugin")]
     built_in = "cuda" in (installed("jaxlib") or "")
     report.update(version=module.__version__, cuda=str(plugins[0]) if plugins else None)
-    report["cudnn"] = installed("nvidia-cudnn-cu13", "nvidia-cudnn-cu12", "nvidia-cudnn-cu11")
+    report["cudnn"] = installed(*(f"nvidia-cudnn-cu{major}" for major in plugins))
     report["cpu_only"] = not plugins and not built_in and module.default_backend() == "cpu"
     if report["cpu_only"]:
         return

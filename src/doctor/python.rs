@@ -96,14 +96,14 @@ fn reinstall(python: &Path, module: &str, report: &Report, machine: &Machine) ->
         report.prefix.as_ref().filter(|_| report.installer.as_deref() == Some("conda"))
     {
         let package = match module {
-            "torch" => "pytorch-gpu",
-            "jax" => "jax 'jaxlib=*=*cuda*'",
-            other => other,
+            "torch" => format!("'pytorch=*=cuda{major}*'"),
+            "jax" => format!("jax 'jaxlib=*=cuda{major}*'"),
+            other => format!("{other} cuda-version={major}"),
         };
         let prefix = quote(prefix);
         // Without the variable, conda offers no CUDA build on a login node.
         return format!(
-            "CONDA_OVERRIDE_CUDA={major} conda install -p {prefix} -c conda-forge {package} cuda-version={major}"
+            "CONDA_OVERRIDE_CUDA={major} conda install -p {prefix} -c conda-forge {package}"
         );
     }
     let package = match (module, major) {

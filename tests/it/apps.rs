@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use gpurun::sys::command::find;
 
+use crate::doctor::expect;
 use crate::support::*;
 
 fn app(path: &str) -> Option<PathBuf> {
@@ -240,4 +241,42 @@ fn pytorch() {
         "sort output",
     );
     assert_eq!(found, together);
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn the_doctor_on_real_jax_and_cupy() {
+    let python = require!(app("python/bin/python"), "JAX and CuPy from PyPI");
+    let report =
+        Bed::new(0).sh(&format!("rm lib/*; gpurun doctor --json {python:?}")).exits(1).json();
+    expect(&report, "python-cpu-build", &["JAX 0.10.2", "pip install", "jax[cuda12]"]);
+    expect(&report, "python-no-gpu", &["CuPy 14.3.0, CUDA 12.9", "cudaErrorInsufficientDriver"]);
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn the_doctors_cure_for_condas_cpu_pytorch_can_be_carried_out() {
+    let python = require!(app("torch/bin/python"), "PyTorch from conda-forge");
+    let report = Bed::new(1).sh(&format!("gpurun doctor --json {python:?}")).exits(1).json();
+    expect(&report, "python-cpu-build", &["PyTorch 2", "conda install"]);
+    let cure = report["findings"][0]["cure"].as_str().unwrap();
+    let rehearsal = cure.replace("conda install", "micromamba install --dry-run -y");
+    let solved = Ran::of(std::process::Command::new("bash").args(["-c", &rehearsal])).ok();
+    let adds_cuda_build = |line: &str| line.contains("+ pytorch ") && line.contains(" cuda12");
+    assert!(solved.stdout.lines().any(adds_cuda_build), "{solved}");
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn the_doctor_on_a_program_linked_to_the_real_cpu_libtorch() {
+    let lib = require!(app("torch/lib"), "PyTorch from conda-forge");
+    let bed = Bed::new(1);
+    let link =
+        format!("-L{lib:?} -Wl,-rpath,{lib:?},--no-as-needed,--allow-shlib-undefined -ltorch");
+    bed.sh(&format!(
+        "echo 'int main(void) {{ return 0; }}' | cc -xc - -o solver {link} && ./solver"
+    ))
+    .ok();
+    let report = bed.sh("gpurun doctor --json ./solver").exits(1).json();
+    expect(&report, "libtorch-cpu", &["fault", "libtorch_cpu.so", "a CUDA build of libtorch"]);
 }

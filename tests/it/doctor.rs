@@ -248,6 +248,22 @@ fn a_program_with_the_wrong_runtime_a_missing_library_and_nccl() {
 }
 
 #[test]
+fn a_program_whose_linker_dropped_the_cuda_half_of_libtorch() {
+    let bed = Bed::new(1);
+    let build = r#"for half in cpu cuda; do echo "int $half(void) { return 0; }" | cc -shared -xc - -o lib/libtorch_$half.so; done
+        echo 'int cpu(void); int main(void) { return cpu(); }' >main.c
+        cc main.c -o dropped -Llib -Wl,--as-needed -ltorch_cpu -ltorch_cuda
+        cc main.c -o kept -Llib -Wl,--no-as-needed -ltorch_cpu -ltorch_cuda"#;
+    bed.sh(build).ok();
+    expect(
+        &bed.sh("gpurun doctor --json ./dropped").exits(1).json(),
+        "libtorch-cpu",
+        &["--no-as-needed"],
+    );
+    bed.sh("gpurun doctor ./kept").ok();
+}
+
+#[test]
 fn a_programs_mpi_is_matched_with_the_launchers() {
     let bed = Bed::new(1);
     let program = mpi_program("world.c", "mpich");
