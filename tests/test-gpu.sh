@@ -1,6 +1,7 @@
 #!/bin/bash
 # gpurun-test-gpu [RANKS [SECONDS]]: tries gpurun on this machine's real GPUs, and prints a table
-# for a bug report. It needs only the NVIDIA driver. The defaults are 16 ranks and 5 s a load.
+# for a bug report. It needs only the NVIDIA driver. The defaults are 16 ranks and 5 s per load.
+# MPS is also tried with three times as many ranks, as far as one GPU takes them.
 # The gpurun that is tested is $GPURUN, else the one beside this script, else the one on PATH.
 set -u -o pipefail
 export LC_ALL=C
@@ -24,6 +25,7 @@ failures=0
 # Users' and sites' settings would change what is tested.
 gpurun() { GPURUN_CONFIG=/dev/null XDG_CONFIG_HOME=$work timeout --foreground -k 10 $((300 + seconds)) "$program" "$@"; }
 smi() { gpurun shim -q -- nvidia-smi "$@"; }
+query() { smi --query-gpu="$1" --format=csv,noheader,nounits; }
 
 # step TITLE COMMAND...: a row of the table. The command prints its details, and returns 77 to be skipped.
 step() {
@@ -53,7 +55,8 @@ same() {
 
 compare_gpus() {
     gpurun topo -q --json >"$work/live" || return
-    ask() { smi --query-gpu="$1" --format=csv,noheader,nounits; }
+    # gpurun lists GPUs in PCI order, and nvidia-smi need not.
+    ask() { paste <(query pci.bus_id) <(query "$1") | sort | cut -f2; }
     if has_mig; then
         same 'MIG slices' "$(field uuid <"$work/live" | grep ^MIG- | sort)" "$(smi -L | grep -o 'MIG-[^)]*' | sort)" || return
     else
@@ -90,6 +93,32 @@ check() {
               sum["\"kernel_ms\""] / n, sum["\"to_device_gbs\""] / n, sum["\"to_host_gbs\""] / n }'
 }
 
+# milliseconds COMMAND...: the median time of five runs.
+milliseconds() {
+    local start
+    for _ in 1 2 3 4 5; do
+        start=$(date +%s%N)
+        "$@" >/dev/null || return
+        echo $((($(date +%s%N) - start) / 1000000))
+    done | sort -n | sed -n 3p
+}
+
+start_costs() {
+    local launch test
+    launch=$(milliseconds gpurun -q true) && test=$(milliseconds gpurun -q --check true) || return
+    echo "$launch ms for a launch, $test ms with --check"
+    echo "persistence mode: $(query persistence_mode | sort -u | paste -sd/)"
+}
+
+nvml_footprint() {
+    gpurun shim -q -- "$program" --internal=nvml-footprint || return
+    local ours theirs
+    ours=$(gpurun -q ls /proc/self/fd) && theirs=$(ls /proc/self/fd) || return
+    [[ $ours == "$theirs" ]] && echo 'the program inherits none of them' && return
+    echo "the program has descriptors ${ours//$'\n'/ }, and without gpurun ${theirs//$'\n'/ }"
+    return 1
+}
+
 # load NAME [OPTION...]: small kernels from every rank. Each writes PLANNED FOUND RATE to $work/NAME.
 load() {
     local name=$1
@@ -97,6 +126,7 @@ load() {
     gpurun -q --launcher local -n "$ranks" "$@" "$program" --internal=small-kernels "$(mktemp -d -p "$work")" "$seconds" >"$work/$name"
 }
 rate() { awk '{ sum += $3 } END { printf "%.0f", sum }' "$work/$1"; }
+gain() { awk -v without="$(rate "$1")" -v with="$(rate "$2")" 'BEGIN { printf "%d with MPS, %.2f times as many\n", with, with / without }'; }
 
 confirm_uuids() {
     load plain || return
@@ -112,10 +142,15 @@ has_mps() {
     return 77
 }
 uses_a_running_daemon() { [[ -S ${CUDA_MPS_PIPE_DIRECTORY:-/tmp/nvidia-mps}/control ]]; }
+can_start_mps() {
+    has_mps || return
+    uses_a_running_daemon || return 0
+    echo 'a daemon runs already, which gpurun would use'
+    return 77
+}
 
 start_and_stop_mps() {
-    has_mps || return
-    uses_a_running_daemon && echo 'a daemon runs already, which gpurun would use' && return 77
+    can_start_mps || return
     local folder
     folder=$(gpurun -q --mps sh -c 'echo get_server_list | nvidia-cuda-mps-control >/dev/null && printenv CUDA_MPS_PIPE_DIRECTORY') || return
     if [[ -e $folder ]] || grep -qsF "CUDA_MPS_PIPE_DIRECTORY=$folder" /proc/[0-9]*/environ; then
@@ -126,6 +161,68 @@ start_and_stop_mps() {
 }
 
 check_mps_clients() { has_mps && check "$ranks" --mps; }
+
+# Three times the ranks, as far as MPS and the memory of the freest GPU take them.
+crowd() {
+    local free count=$((ranks * 3 > 48 ? 48 : ranks * 3))
+    free=$(field free_mib <"$work/live" | sort -n | tail -n 1)
+    [[ $free =~ ^[0-9]+$ ]] && ((count > free / 1000)) && count=$((free < 1000 ? 1 : free / 1000))
+    while ((count > 1)) && ! gpurun plan -q -n "$count" --mps --gpu-ids "$(freest)" &>/dev/null; do count=$((count - 1)); done
+    echo "$count"
+}
+freest() { gpurun -q printenv GPURUN_GPU_UUID; }
+
+crowded_throughput() {
+    can_start_mps || return
+    local gpu ranks=$ranks
+    ranks=$(crowd) && gpu=$(freest) || return
+    load crowd --gpu-ids "$gpu" && load shared-crowd --gpu-ids "$gpu" --mps || return
+    echo "$ranks ranks: $(rate crowd) kernels/s without MPS"
+    gain crowd shared-crowd
+}
+
+# gpurun raises the server's limit as far as the hard one, so this lowers that too.
+few_descriptors() {
+    can_start_mps || return
+    local count gpu
+    gpu=$(freest) || return
+    ulimit -n 1024 || return 77
+    for count in 1 "$ranks" "$(crowd)"; do
+        check "$count" --mps --gpu-ids "$gpu" &>/dev/null && continue
+        echo "one GPU: fails with $count clients"
+        count=
+        break
+    done
+    [[ -z $count ]] || echo "one GPU: works with $count clients"
+    count=$(field uuid <"$work/live" | wc -l)
+    ((count > 1)) || return 0
+    echo "$count GPUs: $(check "$count" --mps &>/dev/null && echo works || echo fails)"
+}
+
+mps_pids() {
+    has_mps || return
+    local seconds=$((seconds < 2 ? 2 : seconds)) listed
+    load clients --mps --report="$work/mps-report" || return
+    listed=$(grep -ohE '"owner":"rank","rank":[0-9]+' "$work"/mps-report/nodes/*.json | sort -u | wc -l)
+    echo "NVML lists $listed of $ranks clients under their own pids"
+    grep -q mps-server "$work"/mps-report/nodes/*.json && echo 'it lists the server too'
+    return 0
+}
+
+mps_memory_limit() {
+    can_start_mps || return
+    local under over by_number gpus
+    under=$(gpurun -q --mps --mps-mem 1G "$program" --internal=allocate 64M) &&
+        over=$(gpurun -q --mps --mps-mem 1G "$program" --internal=allocate 1200M) || return
+    echo "under --mps-mem 1G, 64M is $under and 1200M is $over"
+    [[ $under == allocated && $over == refused ]] || return
+    gpus=$(field uuid <"$work/live" | grep -m2 ^GPU- | paste -sd,)
+    [[ $gpus == *,* ]] || { echo 'whose list a number counts in needs two GPUs'; return 0; }
+    # Each rank's GPU is its own device 0, and only one of them is the server's.
+    by_number=$(CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=1024MB gpurun -q --launcher local -n 2 --mps --gpu-ids "$gpus" \
+        "$program" --internal=allocate 1200M | grep -c refused)
+    echo "a number counts in the list of the $( ((by_number == 2)) && echo client || echo server)"
+}
 
 run_report() {
     local seconds=$((seconds < 4 ? 4 : seconds)) verdict
@@ -143,7 +240,7 @@ throughput() {
     echo "$(rate plain) kernels/s $(uses_a_running_daemon && echo 'under the running MPS daemon' || echo 'without MPS')"
     has_mps && ! uses_a_running_daemon || return 77
     load shared --mps || return
-    awk -v with="$(rate shared)" -v without="$(rate plain)" 'BEGIN { printf "%d with MPS, %.2f times as many\n", with, with / without }'
+    gain plain shared
 }
 
 echo "$(gpurun --version), driver $(smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -m1 '^[0-9]' || echo unknown)," \
@@ -159,10 +256,16 @@ if [[ ! -s $work/live ]] || ! grep -q '"uuid"' "$work/live"; then
 fi
 step 'topo: the links of nvidia-smi' compare_links
 step 'check, 1 rank' check 1
+step 'the time to start' start_costs
+step 'what NVML leaves in a process' nvml_footprint
 step "check, $ranks ranks" check "$ranks"
 step "each rank's UUID through CUDA" confirm_uuids
 step 'MPS starts and stops' start_and_stop_mps
 step "check, $ranks MPS clients" check_mps_clients
+step 'MPS clients in NVML' mps_pids
+step "MPS's memory limit" mps_memory_limit
+step 'MPS with 1024 descriptors' few_descriptors
 step 'report' run_report
 step "small kernels from $ranks ranks" throughput
+step 'small kernels, one crowded GPU' crowded_throughput
 ((failures == 0))

@@ -6,6 +6,7 @@
 mod compute;
 mod review;
 mod stream;
+pub mod trials;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

@@ -25,7 +25,8 @@ mod wrap;
 
 use std::ffi::OsString;
 
-use crate::driver::helper;
+use crate::check::trials;
+use crate::driver::{DriverError, helper};
 use crate::fault::Fault;
 use crate::rank::{Identity, reservations};
 use crate::sys::relay;
@@ -49,6 +50,9 @@ pub fn main() -> u8 {
 /// Does the work of one of gpurun's own child processes, if `role` is one.
 fn play(role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
     let done = |outcome: std::io::Result<()>| Some(outcome.map(|()| 0).map_err(Fault::failed));
+    let print = |text: Result<String, DriverError>| {
+        Some(text.map_err(Fault::failed).and_then(|text| output::out(&text)).map(|()| 0))
+    };
     let answer = match role {
         mps::KEEPER => return done(mps::keep()),
         sample::SAMPLER => return done(sample::record()),
@@ -57,11 +61,10 @@ fn play(role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
         "manuals" => return done(manuals::write(words.first()?.as_ref())),
         "small-kernels" => {
             let time = crate::units::parse_time(words.get(1)?.to_str()?).ok()?;
-            match crate::check::small_kernels(words[0].as_ref(), time) {
-                Ok(line) => line,
-                Err(error) => return Some(Err(Fault::failed(error))),
-            }
+            return print(crate::check::small_kernels(words[0].as_ref(), time));
         }
+        "allocate" => return print(trials::allocate(words.first()?.to_str()?.parse().ok()?)),
+        "nvml-footprint" => return print(trials::nvml_footprint()),
         "check" => helper::reply(&crate::check::perform()),
         question => helper::answer(question)?,
     };

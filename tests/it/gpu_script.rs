@@ -21,8 +21,14 @@ fn every_step_passes_on_a_sound_machine() {
         "4 of 4 ranks",
         "time-sliced",
         "with MPS",
+        "ms with --check; persistence mode: Enabled",
+        "afterwards: 0 descriptors, 0 threads",
+        "NVML lists 4 of 4 clients",
+        "a number counts in the list of the client",
+        "one GPU: works with 12 clients; 2 GPUs: fails",
+        "12 ranks: ",
     ]);
-    assert_eq!(ran.stdout.matches("| ok ").count(), 9, "{ran}");
+    assert_eq!(ran.stdout.matches("| ok ").count(), 15, "{ran}");
     assert_eq!(bed.running(), []);
 }
 
@@ -40,7 +46,7 @@ fn a_difference_fails_its_step_and_the_script() {
         "cuInit",
         "is not installed",
     ]);
-    assert_eq!(ran.stdout.matches("| ok ").count(), 0, "{ran}");
+    assert_eq!(ran.stdout.matches("| ok ").count(), 1, "only NVML's own step passes: {ran}");
     bed.sh("rm -r lib; gpurun-test-gpu").exits(1).prints(&["There is no GPU to test"]);
     bed.sh("gpurun-test-gpu many").exits(2);
 }

@@ -21,6 +21,7 @@ else:
             "uuid": card["uuid"],
             "pci.bus_id": f"00000000:{card['bus']:02X}:00.0",
             "memory.total": card["total_mib"],
+            "persistence_mode": "Disabled" if card["forgetful"] else "Enabled",
             "driver_version": machine["module"],
         }
         print(values[sys.argv[1].removeprefix("--query-gpu=")])

@@ -8,6 +8,7 @@ use ptoxide::{Argument, Context, LaunchParams};
 
 use crate::{Card, MACHINE, copy_text, device_list};
 
+const OUT_OF_MEMORY: u32 = 2;
 const NOT_INITIALIZED: u32 = 3;
 const DEVICE_UNAVAILABLE: u32 = 46;
 const NO_DEVICE: u32 = 100;
@@ -86,6 +87,17 @@ fn launch(function: &Function, grid: u32, block: u32, arguments: &[Argument]) ->
     Ok(())
 }
 
+/// The bytes that an MPS client may take of a card. Numbers count in the client's own list.
+fn memory_limit(card: &Card) -> Option<usize> {
+    let (devices, daemon) = DEVICES.get()?;
+    daemon.as_ref()?;
+    let ordinal = devices.iter().position(|other| other.uuid == card.uuid)?.to_string();
+    let limits = std::env::var("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT").ok()?;
+    let mut limits = limits.split(',').filter_map(|limit| limit.split_once('='));
+    let (_, size) = limits.find(|(name, _)| *name == card.uuid || *name == ordinal)?;
+    Some(size.strip_suffix("MB")?.parse::<usize>().ok()? << 20)
+}
+
 fn uuid_bytes(card: &Card) -> [u8; 16] {
     u128::from_str_radix(&card.uuid[4..].replace('-', ""), 16).unwrap().to_be_bytes()
 }
@@ -145,7 +157,9 @@ exports! {
     fn cuEventDestroy_v2(_event: usize) {}
 
     fn cuMemAlloc_v2(pointer: *mut u64, size: usize) {
-        current()?;
+        if memory_limit(current()?).is_some_and(|limit| size > limit) {
+            Err(OUT_OF_MEMORY)?;
+        }
         let memory = &mut state().memory;
         let start = (memory.len() + 1).next_multiple_of(256);
         let mut grown = vec![0; start + size];
