@@ -122,7 +122,7 @@ pub struct DriverSettings {
     #[arg(long, value_enum, ignore_case = true, value_name = "WHEN", default_value_t)]
     pub shim: ShimChoice,
 
-    /// A folder or .deb file with the libraries of the kernel module's version
+    /// A folder, .deb file or .rpm file with the libraries of the kernel module's version
     #[arg(long, value_name = "PATH")]
     #[serde(skip)]
     pub shim_from: Option<PathBuf>,
