@@ -111,7 +111,12 @@ pub fn admit(
                 _ => Fault::failed(error),
             }
         })?;
-        if let Some(cause) = slices::hidden(&survey.node, survey.driver(own), &plan) {
+        // A plain `gpurun check` takes every GPU, and tests each slice under a mask of its own.
+        let tests_each = own.settings.check
+            && own.program.is_none()
+            && policy.gpus_per_rank == GpusPerRank::Auto;
+        if !tests_each && let Some(cause) = slices::hidden(&survey.node, survey.driver(own), &plan)
+        {
             if let GpusPerRank::Exactly(count) = policy.gpus_per_rank {
                 let cure = "start a rank for each slice, or choose other GPUs with --gpu-ids";
                 return Err(Fault::failed(format!("--gpus-per-rank {count}: {cause}; {cure}")));

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::meeting::{self, Reception, Role};
 use super::{Identity, Notice, Placement, Settings};
 use crate::check::{self, Record, Subject, Task};
+use crate::driver::Ordinal;
 use crate::fault::Fault;
 use crate::sys::socket::PATIENCE;
 use crate::sys::{command, host_name};
@@ -32,8 +33,17 @@ pub fn test(
         )];
     }
     let variables = placement.variables(identity, settings);
+    let is_slice = |gpu: &Subject| gpu.uuid.as_ref().is_some_and(|uuid| uuid.starts_with("MIG-"));
+    // CUDA may not show these together, and there is no program whose view is to be proved.
+    let one_by_one =
+        program.is_none() && placement.gpus.len() > 1 && placement.gpus.iter().any(is_slice);
     let test = |(gpu, &ordinal): (&Subject, _)| {
         let (uuid, program) = (gpu.uuid.clone().unwrap_or_default(), program.map(Into::into));
+        let (mut ordinal, mut variables) = (ordinal, variables.clone());
+        if one_by_one {
+            ordinal = Ordinal(0);
+            variables.push(("CUDA_VISIBLE_DEVICES".into(), Some(uuid.to_string().into())));
+        }
         let task = Task {
             ordinal,
             uuid,

@@ -190,3 +190,15 @@ fn a_missing_library_or_symbol_is_an_error_and_no_panic() {
     }
     bed.sh("rm lib/libcuda*; gpurun check -n 1").exits(1).says(&["libcuda.so.1 cannot be loaded"]);
 }
+
+#[test]
+fn every_slice_and_gpu_is_tested_where_cuda_shows_a_process_only_one() {
+    let mut bed = crate::devices::mig_bed(2);
+    bed.install_driver("lib", "550.163.01");
+    bed.change(|machine| {
+        machine.module = "550.163.01".into();
+        machine.gpus.push(Card { miscomputes: true, ..card(1) });
+    });
+    let ran = bed.sh("gpurun check").exits(1).says(&["GPU 2", "wrong values"]);
+    assert_eq!(ran.stdout.matches(" ok").count(), 2, "{ran}");
+}
