@@ -18,6 +18,7 @@ pub use options::Attach;
 use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
+use crate::node::live::MpsCaveat;
 use crate::rank::{self, Arrival, Identity, Job, Notice, Purpose, Settings, Survey};
 use crate::sys::{CpuSet, affinity};
 use wording::{reword, reword_fault};
@@ -96,7 +97,11 @@ pub fn attach() -> Result<Placement, Fault> {
 /// ```
 pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
     let arrival = arrival(&Identity::alone(), &Settings::default());
-    let survey = Survey::for_one(&arrival, Purpose::Look)?;
+    let mut survey = Survey::for_one(&arrival, Purpose::Look)?;
+    // The ordinals depend on which GPUs root's MPS daemon serves, and only a client learns that.
+    if let Some(MpsCaveat::Unasked(_)) = survey.mps_caveat(&arrival) {
+        survey = Survey::for_one(&arrival, Purpose::Launch)?;
+    }
     if let Some(Err(error)) = survey.reading(&arrival) {
         return Err(Fault::failed(reword(&format!("no GPU: {error}"))));
     }

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use super::args::{Shell, ShimArgs};
 use super::output;
-use crate::driver::DriverError;
 use crate::driver::shim::Shim;
+use crate::driver::{DriverError, cuda, loader};
 use crate::fault::Fault;
 use crate::launch::exec_fault;
 use crate::node::live::Attempt;
@@ -26,15 +26,19 @@ pub fn run(args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
     let is_query = args.env.is_none() && words.is_empty();
     match (listed, &shim) {
         (Ok(_) | Err(DriverError::NoDevice), _) => {}
-        // CUDA is mended, which may be all that the command needs.
-        (Err(error @ DriverError::Unrepaired { .. }), Some(_)) if !is_query => {
-            output::warn(&[format!("NVML still fails: {error}")]);
-        }
-        (Err(error @ DriverError::Unrepaired { .. }), Some(_)) => {
+        (Err(error @ DriverError::Unrepaired { .. }), Some(_)) if is_query => {
             return Err(Fault::failed(format!("CUDA is repaired, but NVML still fails: {error}")));
         }
-        (Err(_), Some(_)) => {}
+        // CUDA is mended, which may be all that the command needs.
+        (Err(_), Some(_)) if args.common.quiet => {}
+        (Err(error), Some(_)) => output::warn(&[format!("NVML still fails: {error}")]),
         (Err(error), None) => return Err(Fault::failed(error)),
+    }
+    if shim.is_none() && loader::resolve(cuda::LIBRARY).is_none() && !args.common.quiet {
+        output::warn(&[format!(
+            "{} is not on the search path; gpurun doctor says more",
+            cuda::LIBRARY
+        )]);
     }
     let variables = shim.as_ref().map(Shim::variables).unwrap_or_default();
     let summary = shim

@@ -8,15 +8,19 @@ use rustix::io::Errno;
 
 use super::Machine;
 use crate::driver::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
-use crate::driver::{self, CONTROL_FILE, DriverError, MAKE_DEVICE_FILES, START_CONTAINER};
+use crate::driver::{
+    self, CONTROL_FILE, DriverError, MAKE_DEVICE_FILES, REINSTALL, START_CONTAINER, loader, nvml,
+};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
 use crate::node::live::{self, Inventory};
 use crate::node::{ComputeMode, GpuIndex};
-use crate::rank::{Arrival, Survey};
+use crate::rank::{Arrival, Settings, Survey};
 use crate::sys::command::{self, quote};
 use crate::sys::{IdSet, file_name, list_dir};
 use crate::units::counted;
+
+const READ_KERNEL_LOG: &str = "dmesg | grep NVRM  # for an administrator";
 
 pub fn examine(survey: &Survey, arrival: &Arrival, machine: &Machine) -> Vec<Finding> {
     let mut findings = Vec::from_iter(permissions());
@@ -25,6 +29,7 @@ pub fn examine(survey: &Survey, arrival: &Arrival, machine: &Machine) -> Vec<Fin
             findings.extend(libraries(inventory));
             findings.extend(cuda(inventory, arrival));
             findings.extend(survey.unusable_daemon(arrival).map(foreign_daemon));
+            findings.extend(survey.served_part(arrival).map(|text| Note.of("mps-running", text)));
             findings.extend(mask(survey, arrival));
             findings.extend(gpus(survey, arrival, machine));
         }
@@ -33,6 +38,16 @@ pub fn examine(survey: &Survey, arrival: &Arrival, machine: &Machine) -> Vec<Fin
         None => {}
     }
     findings
+}
+
+/// NVML runs in gpurun's own process, so the doctor first sees whether another survives it.
+pub fn crash(settings: &Settings) -> Option<Finding> {
+    let library = loader::resolve(nvml::LIBRARY).filter(|file| !loader::is_truncated(file))?;
+    let error @ DriverError::Crashed(_) = settings.probe().helper.start_nvml(None).err()? else {
+        return None;
+    };
+    let finding = Fault.of("driver-fails", "NVML crashes, and so will nvidia-smi and gpurun");
+    Some(finding.seen(error).seen(quote(library)).cure(REINSTALL))
 }
 
 /// A cgroup's refusal is `EPERM`, and is the scheduler's intent; `EACCES` is a matter of file modes.
@@ -72,19 +87,14 @@ fn no_gpu(error: &DriverError) -> Finding {
         DriverError::Unrepaired { trouble, cause, cure } => {
             Fault.of("driver-mismatch", trouble).seen(cause).cure(cure)
         }
-        DriverError::NoDeviceFile(version) => Fault
+        DriverError::NoDeviceFile(_) => Fault
             .of("device-files-missing", format!("{CONTROL_FILE} is missing, so the driver cannot be reached"))
-            .seen(format!("the NVIDIA kernel module {version} is loaded"))
+            .seen(error.cause())
             .cure(MAKE_DEVICE_FILES),
         DriverError::NoPermission => Fault
             .of("driver-fails", "the system does not let this process use the NVIDIA driver")
             .seen(error)
             .cure("ask the scheduler or the container for a GPU, and see that ls -l /dev/nvidiactl shows device 195, 255"),
-        DriverError::Start(failure) => Fault
-            .of("driver-fails", "the NVIDIA driver does not work")
-            .seen(failure)
-            .seen(bus)
-            .cure(failure.diagnosis().cure),
         DriverError::NotLoaded | DriverError::NoLibrary(_) if module.is_none() && on_bus > 0 => {
             let installed = command::find("nvidia-modprobe").is_some();
             let cure = if installed {
@@ -109,8 +119,9 @@ fn no_gpu(error: &DriverError) -> Finding {
         }
         _ => Fault
             .of("driver-fails", "the NVIDIA driver does not work")
-            .seen(error)
-            .cure("dmesg | grep NVRM  # for an administrator"),
+            .seen(error.cause())
+            .seen(bus)
+            .cure(error.cure().unwrap_or(READ_KERNEL_LOG)),
     }
 }
 
@@ -122,6 +133,16 @@ fn libraries(inventory: &Inventory) -> Vec<Finding> {
             .of("driver-mismatch", trouble)
             .seen(format!("gpurun repairs this for its own jobs, {repair}"));
         findings.push(finding.cure(r#"eval "$(gpurun shim --env)""#));
+    }
+    if let Some(error) = &inventory.nvml_error {
+        let finding = Fault.of("driver-partial", "CUDA works, but NVML does not");
+        findings.push(match error {
+            DriverError::NoLibrary(name) => finding.seen(format!("{name} cannot be loaded")).cure(
+                "install the driver's NVML; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility",
+            ),
+            other => finding.seen(other.cause()).cure(other.cure().unwrap_or(READ_KERNEL_LOG)),
+        });
+        return findings;
     }
     for warning in &inventory.warnings {
         let finding = Fault.of("driver-partial", "the driver works only in part").seen(warning);
@@ -141,13 +162,12 @@ fn cuda(inventory: &Inventory, arrival: &Arrival) -> Option<Finding> {
             "{START_CONTAINER} and NVIDIA_DRIVER_CAPABILITIES=compute,utility, and elsewhere install the driver's libcuda"
         )),
         DriverError::Stub | DriverError::Mismatch => {
-            finding.cure("take other CUDA drivers and stubs out of LD_LIBRARY_PATH, or drop --shim off")
+            finding.cure("take other CUDA drivers and stubs out of LD_LIBRARY_PATH; after a driver upgrade, have an administrator reboot")
         }
         _ if lacks_uvm => finding.seen("/dev/nvidia-uvm is missing").cure(MAKE_DEVICE_FILES),
-        DriverError::Start(failure) => finding.cure(failure.diagnosis().cure),
         DriverError::NoDevice => finding
             .cure("ask an administrator whether this job may open /dev/nvidia0 and the others, and whether MIG has slices"),
-        _ => finding.cure("dmesg | grep NVRM  # for an administrator"),
+        other => finding.cure(other.cure().unwrap_or(READ_KERNEL_LOG)),
     })
 }
 

@@ -93,7 +93,10 @@ pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
 
 /// All findings, worst first.
 pub fn examine(question: &Question) -> Vec<Finding> {
-    let (mut findings, machine) = examine_machine(question);
+    let (mut findings, machine) = match driver::crash(&question.settings) {
+        Some(finding) => (vec![finding], Machine::default()),
+        None => examine_machine(question),
+    };
     findings.extend(toolkit::examine(question.cuda, &machine));
     if let Some(path) = &question.program {
         findings.extend(program::examine(path, question, &machine));

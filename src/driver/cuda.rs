@@ -19,6 +19,10 @@ pub const LIBRARY: &str = "libcuda.so.1";
 pub const MPS_PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
 /// A value for it at which no daemon can ever listen.
 pub const NO_MPS: &str = "/dev/null";
+/// The compute mode in which a device admits no process.
+pub const PROHIBITED_MODE: u32 = 2;
+/// The compute mode in which it admits one.
+pub const EXCLUSIVE_MODE: u32 = 3;
 
 /// Calls one of cudarc's functions, after looking its symbol up: cudarc panics if that is missing.
 /// Use it in an `unsafe` block that says why the pointers are valid.
@@ -149,7 +153,7 @@ impl Cuda {
     }
 
     /// The free memory of each device. CUDA tells that only to a context, so this opens one on each in turn.
-    pub fn rooms(&self) -> Result<Vec<CudaRoom>, DriverError> {
+    pub fn rooms(&self, with_exclusive: bool) -> Result<Vec<CudaRoom>, DriverError> {
         let room = |(device, ordinal): (CudaDevice, u32)| {
             let free = match Context::open(self, Ordinal(ordinal)) {
                 Ok(context) => context.free_memory().ok(),
@@ -157,7 +161,9 @@ impl Cuda {
             };
             CudaRoom { uuid: device.uuid, free }
         };
-        Ok(self.devices()?.into_iter().zip(0..).map(room).collect())
+        let may_open =
+            |(device, _): &(CudaDevice, u32)| with_exclusive || device.mode != Some(EXCLUSIVE_MODE);
+        Ok(self.devices()?.into_iter().zip(0..).filter(may_open).map(room).collect())
     }
 
     pub(super) fn handle(&self, ordinal: Ordinal) -> Result<CUdevice, DriverError> {

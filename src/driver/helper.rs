@@ -46,7 +46,8 @@ pub struct Helper {
 pub fn answer(question: &str) -> Option<String> {
     match question {
         "cuda-devices" => Some(reply(&start_cuda().and_then(|cuda| cuda.devices()))),
-        "cuda-rooms" => Some(reply(&start_cuda().and_then(|cuda| cuda.rooms()))),
+        "cuda-rooms" => Some(reply(&start_cuda().and_then(|cuda| cuda.rooms(true)))),
+        "cuda-shared-rooms" => Some(reply(&start_cuda().and_then(|cuda| cuda.rooms(false)))),
         "cuda-version" => Some(reply(&AliasFolder::enter().and_then(Cuda::version))),
         "start-nvml" => Some(reply(&Nvml::open(None).map(drop))),
         _ => None,
@@ -88,8 +89,13 @@ impl Helper {
     }
 
     /// The free memory of the devices in this process's mask. The others may be another job's.
-    pub fn cuda_rooms(&self, shim: Option<&Shim>) -> Result<Vec<CudaRoom>, DriverError> {
-        self.ask("cuda-rooms", "", |child| _ = isolate(child, shim))
+    pub fn cuda_rooms(
+        &self,
+        shim: Option<&Shim>,
+        with_exclusive: bool,
+    ) -> Result<Vec<CudaRoom>, DriverError> {
+        let question = if with_exclusive { "cuda-rooms" } else { "cuda-shared-rooms" };
+        self.ask(question, "", |child| _ = isolate(child, shim))
     }
 
     /// The newest CUDA that the driver runs.
@@ -97,9 +103,9 @@ impl Helper {
         self.ask("cuda-version", "", |child| _ = isolate(child, shim))
     }
 
-    /// Whether NVML starts under a shim.
-    pub fn start_nvml(&self, shim: &Shim) -> Result<(), DriverError> {
-        self.ask("start-nvml", "", |child| _ = isolate(child, Some(shim)))
+    /// Whether NVML starts.
+    pub fn start_nvml(&self, shim: Option<&Shim>) -> Result<(), DriverError> {
+        self.ask("start-nvml", "", |child| _ = isolate(child, shim))
     }
 
     /// Runs `gpurun --internal=QUESTION` with `input`, in the environment that `prepare` gives it.
@@ -127,11 +133,6 @@ impl Helper {
                 )),
             })?;
         let answer = output.stdout.lines().rev().find_map(|line| serde_json::from_str(line).ok());
-        answer.unwrap_or_else(|| {
-            Err(DriverError::Other(format!(
-                "the NVIDIA driver crashed the process that used it ({})",
-                output.status
-            )))
-        })
+        answer.unwrap_or_else(|| Err(DriverError::Crashed(output.status.to_string())))
     }
 }

@@ -24,6 +24,19 @@ pub fn is_loadable(path: &Path) -> bool {
         && header(path).is_some_and(|own| Some(own) == header(crate::sys::OWN_EXECUTABLE.as_ref()))
 }
 
+/// Whether a library has been cut short, as by a full disk. Loading it would crash the process.
+pub fn is_truncated(library: &Path) -> bool {
+    let expected_and_actual = || {
+        let (mut file, mut bytes) = (std::fs::File::open(library).ok()?, [0; 64]);
+        file.read_exact(&mut bytes).ok()?;
+        let header = goblin::elf::Elf::parse_header(&bytes).ok()?;
+        // The table of sections comes last.
+        let table = u64::from(header.e_shnum) * u64::from(header.e_shentsize);
+        Some((header.e_shoff.saturating_add(table), file.metadata().ok()?.len()))
+    };
+    expected_and_actual().is_some_and(|(expected, actual)| actual < expected)
+}
+
 /// Every file that could serve `soname`, in the loader's order.
 pub fn candidates(soname: &str) -> impl Iterator<Item = PathBuf> {
     let in_folders =

@@ -26,6 +26,8 @@ pub const CONTROL_FILE: &str = "/dev/nvidiactl";
 /// The cure for a container that was given no driver.
 pub const START_CONTAINER: &str =
     "in a container, start it with GPU support (docker run --gpus all, apptainer exec --nv)";
+/// The cure for a library that is damaged.
+pub const REINSTALL: &str = "ask an administrator to install the driver's packages again";
 /// The cure for [`DriverError::NoDeviceFile`].
 pub const MAKE_DEVICE_FILES: &str = "in a container, start it with GPU support (docker run --gpus all, apptainer exec --nv), and elsewhere run nvidia-modprobe -u -c 0";
 
@@ -33,8 +35,11 @@ pub const MAKE_DEVICE_FILES: &str = "in a container, start it with GPU support (
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum DriverError {
     /// The library is not installed.
-    #[error("{0} cannot be loaded, so this machine has no NVIDIA driver")]
+    #[error("{0} cannot be loaded{meaning}", meaning = if .0 == nvml::LIBRARY { ", so this machine has no NVIDIA driver" } else { "" })]
     NoLibrary(String),
+    /// The library in this file would crash the process that loads it.
+    #[error("the file {0} is cut short; {REINSTALL}")]
+    Truncated(String),
     /// The kernel module is not loaded.
     #[error("the NVIDIA kernel module is not loaded")]
     NotLoaded,
@@ -72,24 +77,37 @@ pub enum DriverError {
     /// The driver did not answer.
     #[error("the NVIDIA driver did not answer in {0:?} (--driver-timeout)")]
     TimedOut(Duration),
+    /// The library ended the helper process, with this status.
+    #[error("the NVIDIA driver crashed the process that used it ({0})")]
+    Crashed(String),
     /// Anything else, in the driver's words.
     #[error("{0}")]
     Other(String),
 }
 
 impl DriverError {
-    /// The message, without the cure for a start that failed.
+    /// The message without its cure.
     pub fn cause(&self) -> String {
         match self {
+            DriverError::Unrepaired { trouble, cause, .. } => format!("{trouble}; {cause}"),
+            DriverError::NoDeviceFile(version) => {
+                format!("the NVIDIA kernel module {version} is loaded")
+            }
+            DriverError::Truncated(file) => format!("the file {file} is cut short"),
             DriverError::Start(failure) => failure.to_string(),
             other => other.to_string(),
         }
     }
 
-    /// Whether the message says what to do.
-    pub fn has_cure(&self) -> bool {
-        use DriverError::*;
-        matches!(self, Unrepaired { .. } | NoDeviceFile(_) | Start(_) | Other(_))
+    /// What to do, where the message says so.
+    pub fn cure(&self) -> Option<&str> {
+        match self {
+            DriverError::Unrepaired { cure, .. } => Some(cure),
+            DriverError::NoDeviceFile(_) => Some(MAKE_DEVICE_FILES),
+            DriverError::Truncated(_) => Some(REINSTALL),
+            DriverError::Start(failure) => Some(failure.diagnosis().cure),
+            _ => None,
+        }
     }
 
     /// Whether this is the library's own verdict, which any program would get too.

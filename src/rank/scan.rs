@@ -6,7 +6,7 @@ use super::{MpsChoice, Settings};
 use crate::driver::cuda::{CudaDevice, MPS_PIPE_VARIABLE, NO_MPS};
 use crate::driver::{DriverError, Uuid};
 use crate::mps::Running;
-use crate::node::live::{Inventory, MpsCaveat};
+use crate::node::live::{Inventory, MpsCaveat, Probe};
 use crate::sys::command::quote;
 use crate::sys::user_name;
 
@@ -25,7 +25,7 @@ pub enum Purpose {
 
 /// Asks the driver for this process's GPUs; for CUDA's order too if a mask depends on it.
 pub fn read_gpus(settings: &Settings, need_order: bool, purpose: Purpose) -> Reading {
-    let probe = settings.probe();
+    let probe = Probe { opens_exclusive: purpose == Purpose::Launch, ..settings.probe() };
     let mut inventory = probe.inventory()?;
     if settings.cpu_fallback {
         probe.rule_out_broken_cuda(&inventory)?;

@@ -204,6 +204,7 @@ impl Settings {
             repair,
             shim_from,
             health: self.check,
+            opens_exclusive: false,
         }
     }
 

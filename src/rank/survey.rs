@@ -16,7 +16,7 @@ use crate::launch::slurm::grant;
 use crate::node::live::{self, Inventory, MpsCaveat};
 use crate::node::{Gpu, GpuIndex, Node, file, visible};
 use crate::plan::{Bind, GpusPerRank, Policy, Rank};
-use crate::sys::{CpuSet, affinity};
+use crate::sys::{CpuSet, IdSet, affinity};
 
 /// A node with the views that ranks have of it.
 #[derive(Clone)]
@@ -87,12 +87,27 @@ impl Survey {
         self.inventory(arrival)?.shim.as_ref()
     }
 
+    /// What a rank should know about an MPS daemon that is running already.
+    pub fn mps_caveat(&self, arrival: &Arrival) -> Option<&MpsCaveat> {
+        self.inventory(arrival)?.mps_caveat.as_ref()
+    }
+
     /// Why a rank must be kept from the MPS daemon that its CUDA would join.
     pub fn unusable_daemon(&self, arrival: &Arrival) -> Option<&str> {
-        match self.inventory(arrival)?.mps_caveat.as_ref()? {
+        match self.mps_caveat(arrival)? {
             MpsCaveat::Unusable(why) => Some(why),
             MpsCaveat::Unasked(_) => None,
         }
+    }
+
+    /// Which GPUs a running MPS daemon serves, if that is not all of a rank's.
+    pub fn served_part(&self, arrival: &Arrival) -> Option<String> {
+        self.inventory(arrival)?.served.as_ref()?;
+        let served = self.visible(&Arrival { mask: None, in_program: false, ..arrival.clone() });
+        (served.len() < self.openable(arrival).len()).then(|| {
+            let served: IdSet = served.iter().map(|gpu| gpu.0).collect();
+            format!("the running MPS daemon serves only GPU {served}, and CUDA_VISIBLE_DEVICES counts those from 0")
+        })
     }
 
     /// How a GPU is; all unknown unless the rank asked for a check.
@@ -159,8 +174,18 @@ impl Survey {
             }
             (Some(Err(error @ DriverError::NotLoaded)), _) => grant::blame_node(&error.to_string())
                 .unwrap_or(format!("{error}; gpurun doctor says more")),
-            (Some(Err(error)), _) if error.has_cure() => error.to_string(),
+            (Some(Err(error)), _)
+                if error.cure().is_some() || matches!(error, DriverError::Other(_)) =>
+            {
+                error.to_string()
+            }
             (Some(Err(error)), _) => format!("{error}; gpurun doctor says more"),
+            (_, Some(mask)) if self.served_part(arrival).is_some() => {
+                format!(
+                    "{}; correct or unset CUDA_VISIBLE_DEVICES='{mask}'",
+                    self.served_part(arrival)?
+                )
+            }
             (_, Some(mask)) if openable > 0 => {
                 format!(
                     "CUDA_VISIBLE_DEVICES='{mask}' hides all {openable}, which are numbered from 0 here; unset or correct it"
@@ -212,6 +237,14 @@ impl Survey {
                 Some(list) => {
                     let listed = list.resolve(&self.node)?;
                     gpus.retain(|gpu| listed.contains(gpu));
+                    if gpus.is_empty()
+                        && !settings.cpu_fallback
+                        && let Some(part) = self.served_part(&alike[0])
+                    {
+                        return Err(Fault::failed(format!(
+                            "--gpu-ids {list}: {part}; choose one of them"
+                        )));
+                    }
                     only.iter_mut().for_each(|only| only.extend(&listed));
                 }
                 None => only = None,

@@ -224,6 +224,13 @@ fn cuda_then_tells_the_free_memory_of_the_gpus_that_the_job_may_use() {
     assert_eq!(bed.logged(&format!("context {}", uuid(2))), 0);
     bed.change(|machine| (machine.gpus[1].mode, machine.gpus[1].processes) = (3, vec![(1, 300)]));
     assert_eq!(bed.sh(&format!("{start} {SHOW}")).ok().column(1), ["0"]);
+    bed.change(|machine| machine.gpus[2].mode = 3);
+    bed.sh("gpurun status").ok();
+    assert_eq!(
+        bed.logged(&format!("context {}", uuid(2))),
+        0,
+        "an exclusive GPU is not taken to look at it"
+    );
 }
 
 #[test]

@@ -327,3 +327,21 @@ fn a_program_is_never_run_to_look_at_it() {
     }
     bed.sh("rm libf.so; gpurun doctor ./solver").exits(1).prints(&["for lack of libf.so\n"]);
 }
+
+#[test]
+fn a_driver_of_which_one_half_is_missing_or_crashes() {
+    let mut bed = Bed::new(1);
+    let report = |bed: &Bed| bed.sh("gpurun doctor --json").exits(1);
+    bed.sh("rm lib/libcuda*").ok();
+    assert!(!report(&bed).prints(&["cuda-fails"]).stdout.contains("no NVIDIA driver"));
+    bed.sh("gpurun shim").ok().says(&["libcuda.so.1 is not on the search path"]);
+    bed.install_driver("lib", DRIVER);
+    bed.change(|machine| machine.errors = [("nvmlInit_v2".into(), 16)].into());
+    expect(&report(&bed).json(), "driver-partial", &["needs a reset", "nvidia-smi -r"]);
+    bed.change(|machine| machine.crashes = vec!["nvmlInit_v2".into()]);
+    expect(
+        &report(&bed).json(),
+        "driver-fails",
+        &["NVML crashes", "SIGABRT", "lib/libnvidia-ml.so"],
+    );
+}

@@ -29,6 +29,10 @@ fn it_is_used_and_left_alone() {
     let _daemon = SiteDaemon::start(&bed, "CUDA_VISIBLE_DEVICES=1,3");
     let unasked = bed.sh(&format!("{SITE} gpurun -q -n 4 {}", device_program()));
     assert_eq!(unasked.ok().column(1), bare_uuids(&[1, 1, 3, 3]));
+    let served = "daemon serves only GPU 1,3";
+    bed.sh(&format!("{SITE} gpurun --gpu-ids 0 echo")).refuses(125, &["--gpu-ids 0", served]);
+    bed.sh(&format!("{SITE} CUDA_VISIBLE_DEVICES=3 gpurun echo")).refuses(125, &["='3'", served]);
+    bed.sh(&format!("{SITE} gpurun doctor")).ok().prints(&[served]);
     // As under Slurm's gres/mps: the mask counts within the daemon's GPUs, and a share is set.
     let granted =
         "CUDA_VISIBLE_DEVICES=0 CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=30 gpurun --mps --mps-threads 50";

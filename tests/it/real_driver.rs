@@ -214,7 +214,8 @@ fn a_mismatch_is_repaired_from_one_named_package_and_its_siblings() {
         run("gpurun echo")
             .refuses(125, &[&module.version, &installed.version, "--shim-from", "reboot"]);
         let source = format!("--shim-from packages/*cuda1_{}*", module.version);
-        let repaired = run(&format!("gpurun shim {source} -- {START}")).ok().says(&["using the"]);
+        let repaired = run(&format!("gpurun shim {source} -- {START}")).ok();
+        assert!(repaired.stderr.contains("using the"), "{repaired}");
         assert_eq!(repaired.lines(), [after]);
 
         // From now on the cache serves.
@@ -239,6 +240,10 @@ fn a_package_that_is_missing_is_named() {
     v550.copy_packages(&bed, "libnvidia-ml1_*");
     let lacking = "no libnvidia-ptxjitcompiler or nvidia-smi or nvidia-cuda-mps-control";
     run("gpurun shim --shim-from packages").ok().prints(&["using the", lacking]);
+    v550.run(&bed, "", "gpurun shim").ok().prints(&[lacking]);
+    let cut = "truncate -s 1M home/.cache/gpurun/shim/package-*/usr/lib/*/nvidia/current/libnvidia-ml.so.550*";
+    v550.run(&bed, cut, "gpurun shim --shim-from packages")
+        .refuses(125, &["is damaged", "delete", ".cache/gpurun/shim,"]);
     bed.sh("rm packages/libcuda1_*").ok();
     run("gpurun shim --shim-from packages").refuses(125, &["no libcuda.so.550", "libcuda1"]);
 }
@@ -266,6 +271,19 @@ fn rpm_files_serve_too() {
     bed.write("cut.rpm", "not a package");
     run("cut.rpm").refuses(125, &["cannot unpack cut.rpm"]);
     assert_eq!(run("rpm/RPMS/*/nvidia-driver-cuda-libs*").silent().lines(), ["28 100"]);
+}
+
+#[test]
+fn a_library_that_is_cut_short_is_named_and_never_loaded() {
+    let driver = require_drivers!().v550;
+    for library in ["libnvidia-ml", "libcuda"] {
+        let bed = driver.installed();
+        bed.sh(&format!("truncate -s 500K lib/{library}.so.1")).ok();
+        let name = format!("{library}.so.{} is cut short", driver.version);
+        driver.run(&bed, "", "gpurun echo").refuses(125, &[&name]);
+        driver.run(&bed, "", "gpurun doctor; ls /dev/shm >&2").prints(&[&name]);
+        assert_eq!(driver.run(&bed, "", "gpurun -q --cpu-fallback ls /dev/shm").ok().stdout, "");
+    }
 }
 
 #[test]

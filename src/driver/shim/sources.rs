@@ -18,6 +18,8 @@ const PROGRAMS: [&str; 3] = ["nvidia-smi", "nvidia-cuda-mps-control", "nvidia-cu
 pub struct Found {
     pub libraries: BTreeMap<String, PathBuf>,
     pub programs: BTreeMap<String, PathBuf>,
+    /// Libraries of the version that are cut short.
+    pub damaged: Vec<PathBuf>,
     /// The places that were searched.
     pub looked_in: Vec<PathBuf>,
     /// The place of the first library found.
@@ -46,7 +48,7 @@ pub fn search(version: &str, from: Option<&Path>, cache: &Cache) -> Result<Found
     }
     found.looked_in.retain(|place| !place.starts_with(&cache.root));
     found.looked_in.push(PACKAGE_CACHE.into());
-    if !found.has(parts::CUDA) || !found.has(parts::NVML) {
+    if !found.is_complete() {
         for package in packages::in_folder(Path::new(PACKAGE_CACHE), version) {
             found.take_tree(&unpack(&package, cache)?, &package, version);
         }
@@ -107,6 +109,17 @@ impl Found {
             || self.libraries.keys().any(|name| name.starts_with(&stem))
     }
 
+    /// Whether both NVML and CUDA are.
+    pub fn is_complete(&self) -> bool {
+        self.has(parts::CUDA) && self.has(parts::NVML)
+    }
+
+    /// Whether the file that was found for a library is the one that the loader takes without a shim.
+    pub fn is_loaded_anyway(&self, soname: &str) -> bool {
+        loader::resolve(soname)
+            .is_some_and(|file| self.libraries.values().any(|found| *found == file))
+    }
+
     /// Takes the libraries that the loader would find if there were no stubs. Their names need not
     /// hold a version, as on WSL, but one that is there must be the module's.
     pub fn take_behind_stubs(&mut self, version: Option<&str>) {
@@ -158,6 +171,10 @@ impl Found {
             // libcuda loads this one by a name that has no driver version in it.
             let is_library =
                 name.ends_with(&ending) || (has_cuda && name.starts_with("libnvidia-nvvm70.so."));
+            if is_library && loader::is_truncated(&path) {
+                self.damaged.push(path);
+                continue;
+            }
             let kind = match () {
                 () if is_library && loader::is_loadable(&path) => &mut self.libraries,
                 () if with_programs

@@ -10,7 +10,7 @@ use super::parts::{self, Part};
 use super::sources::{self, Found};
 use super::{Shim, packages};
 use crate::driver::helper::Helper;
-use crate::driver::{DriverError, START_CONTAINER, cuda, loader};
+use crate::driver::{DriverError, START_CONTAINER, cuda, loader, nvml};
 use crate::sys::command::{quote, search_path};
 use crate::sys::elf::Linking;
 
@@ -37,11 +37,14 @@ impl fmt::Display for Trouble {
             write!(f, "the NVIDIA kernel module is {module}, but ")?;
         }
         let Some(library) = &self.library else {
-            return write!(f, "its libraries are not on the search path");
+            return write!(f, "{} is not on the search path", nvml::LIBRARY);
         };
         let path = quote(library);
         if loader::is_stub(library) {
             return write!(f, "the toolkit's stub {path} is loaded in place of the driver");
+        }
+        if loader::is_truncated(library) {
+            return write!(f, "the file {path} is cut short");
         }
         match loader::version_of(library) {
             Some(version) if Some(&version) != self.module.as_ref() => {
@@ -66,6 +69,9 @@ impl Trouble {
         {
             return Some(trouble(stub));
         }
+        if loader::is_truncated(&library) {
+            return Some(trouble(library));
+        }
         let fails =
             || matches!(helper.cuda_devices(None), Err(DriverError::Mismatch | DriverError::Stub));
         (loader::version_of(&library).as_deref() != Some(module) && fails())
@@ -85,29 +91,47 @@ impl Trouble {
     pub fn repair(&self, from: Option<&Path>, helper: &Helper) -> Result<Repair, DriverError> {
         if let Some(source) = from.filter(|path| !path.is_dir() && !packages::is_package(path)) {
             let cause = format!("--shim-from {} is no folder or package", quote(source));
-            return Err(self.unrepaired(cause, "name a folder, a .deb file or an .rpm file"));
+            let cure = "name a .deb file, an .rpm file or a folder, such as the one that `sh FILE.run -x` makes";
+            return Err(self.unrepaired(cause, cure));
         }
         let no_cache =
             |cause: String| self.unrepaired(cause, "set XDG_CACHE_HOME to a folder of your own");
         let cache = Cache::open()
             .ok_or_else(|| no_cache("there is no private folder for a shim".into()))?;
         let found = self.search(from, &cache)?;
+        if let Some(file) = found.damaged.first().filter(|_| !found.is_complete()) {
+            let cure = if file.starts_with(&cache.root) {
+                format!("delete {}, and give --shim-from again", quote(&cache.root))
+            } else {
+                "install it again, or give --shim-from a whole copy".into()
+            };
+            return Err(self.unrepaired(format!("{} is damaged", quote(file)), cure));
+        }
         let origin = match &found.origin {
             Some(origin) if found.has(parts::CUDA) || found.has(parts::NVML) => quote(origin),
             _ => return Err(self.nothing_found(&found)),
         };
+        if !found.has(parts::NVML)
+            && found.is_loaded_anyway(cuda::LIBRARY)
+            && self.library.as_deref().is_none_or(|file| !loader::is_stub(file))
+        {
+            return Err(self.lacking(parts::NVML, &origin));
+        }
         let label = self.module.as_deref().unwrap_or("unversioned");
         let folder = cache
             .entry(label, &(&found.libraries, &found.programs), |folder| link(&found, folder))
             .map_err(|error| {
                 no_cache(format!("no shim can be made in {} ({error})", quote(&cache.root)))
             })?;
-        let shim =
-            Shim { folder: folder.into(), summary: self.summary(&found, &origin, from.is_some()) };
+        // Beside libraries that were only shadowed, the system has the other parts.
+        let is_unpacked =
+            |place: &PathBuf| packages::is_package(place) || place.starts_with(&cache.root);
+        let is_apart = from.is_some() || found.origin.as_ref().is_some_and(is_unpacked);
+        let shim = Shim { folder: folder.into(), summary: self.summary(&found, &origin, is_apart) };
 
         let mut starts = vec![(parts::CUDA, helper.cuda_devices(Some(&shim)).map(drop))];
         if found.has(parts::NVML) {
-            starts.push((parts::NVML, helper.start_nvml(&shim)));
+            starts.push((parts::NVML, helper.start_nvml(Some(&shim))));
         }
         for (part, started) in starts {
             match started {
@@ -131,7 +155,7 @@ impl Trouble {
         if let Some(version) = &self.module {
             found = sources::search(version, from, cache).map_err(|unpacking| {
                 let cure = format!(
-                    "download it again, or unpack it with {} and give --shim-from that folder",
+                    "see that it is whole and readable, or unpack it with {} and give --shim-from that folder",
                     unpacking.tool
                 );
                 self.unrepaired(unpacking.cause, cure)
@@ -143,13 +167,11 @@ impl Trouble {
         Ok(found)
     }
 
-    fn summary(&self, found: &Found, origin: &str, is_users_source: bool) -> String {
+    fn summary(&self, found: &Found, origin: &str, is_apart: bool) -> String {
         let version = self.module.as_deref().unwrap_or("driver's");
         let mut summary = format!("{self}; using the {version} libraries from {origin}");
         let missing: Vec<&str> =
             parts::ALL.iter().filter(|part| !found.has(**part)).map(|part| part.name).collect();
-        // Beside libraries that were only shadowed, the system has the other parts.
-        let is_apart = is_users_source || found.origin.as_deref().is_some_and(packages::is_package);
         if is_apart && !missing.is_empty() {
             summary += &format!(", but found no {} of that version", missing.join(" or "));
         }
@@ -161,7 +183,7 @@ impl Trouble {
         self.unrepaired(
             format!("no {}.so.{version} is with the libraries from {origin}", part.name),
             format!(
-                "put its package ({}) in one folder with the others, and give that to --shim-from",
+                "put its package ({}) in one folder with the others, under its own name, and give that to --shim-from",
                 part.packages
             ),
         )
@@ -174,7 +196,8 @@ impl Trouble {
             return self.unrepaired("no driver library is behind it", cure);
         };
         let places: Vec<String> = found.looked_in.iter().map(quote).collect();
-        let cause = format!("no {version} libraries are in {}", places.join(", "));
+        let cause =
+            format!("no library or package with {version} in its name is in {}", places.join(", "));
         self.unrepaired(cause, self.how_to_obtain())
     }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::cuda::{CudaDevice, CudaRoom};
+use crate::driver::cuda::{CudaDevice, CudaRoom, EXCLUSIVE_MODE, PROHIBITED_MODE};
 use crate::driver::shim::Shim;
 use crate::driver::{DriverError, Health, Uuid};
 use crate::node::{ComputeMode, Gpu, GpuIndex, Link, Node};
@@ -30,6 +30,9 @@ pub struct Inventory {
     pub health: Vec<(Uuid, Health)>,
     /// Whether a GPU was left out or has no PCI address, so that CUDA's numbers may not be ours.
     pub incomplete: bool,
+    /// Why NVML failed, if the list is CUDA's.
+    #[serde(default)]
+    pub nvml_error: Option<DriverError>,
     /// What went wrong on the way.
     pub warnings: Vec<String>,
 }
@@ -59,8 +62,8 @@ impl Inventory {
         let gpu = |CudaDevice { uuid, name, pci, total, capability, mode }| {
             let free = rooms.iter().find(|room| room.uuid == uuid).and_then(|room| room.free);
             let mode = match mode {
-                Some(2) => ComputeMode::Prohibited,
-                Some(3) => ComputeMode::Exclusive,
+                Some(PROHIBITED_MODE) => ComputeMode::Prohibited,
+                Some(EXCLUSIVE_MODE) => ComputeMode::Exclusive,
                 _ => ComputeMode::Shared,
             };
             // A GPU that had no room for our context is in use; of the others that is not known.
@@ -83,6 +86,7 @@ impl Inventory {
             DriverError::NoLibrary(name) => format!("{name} cannot be loaded"),
             other => other.to_string(),
         };
+        let nvml_error = Some(nvml_error.clone());
         let unknown = if gpus.iter().any(|gpu| gpu.free.is_some()) {
             "processes are"
         } else {
@@ -92,7 +96,14 @@ impl Inventory {
             "NVML fails, so the GPUs are listed by CUDA and their {unknown} unknown: {cause}"
         );
         let driver = crate::driver::module_version();
-        Inventory { gpus, driver, fastest_first, warnings: vec![warning], ..Inventory::default() }
+        Inventory {
+            gpus,
+            driver,
+            fastest_first,
+            nvml_error,
+            warnings: vec![warning],
+            ..Inventory::default()
+        }
     }
 
     /// Whether CUDA's default order may differ from the PCI order.

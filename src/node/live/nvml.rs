@@ -36,6 +36,9 @@ pub fn read(nvml: &Nvml, with_health: bool) -> Result<Inventory, DriverError> {
             Ok((uuid, device)) => opened.push((index, describe(&device, Uuid(uuid)), device)),
             // The count may include GPUs that a cgroup hides. CUDA does not number those either.
             Err(NvmlError::NoPermission | NvmlError::OperatingSystem) => {}
+            Err(NvmlError::GpuLost) => inventory.lose(format!(
+                "the GPU that nvidia-smi numbers {index} is left out: it has fallen off the bus"
+            )),
             Err(error) => inventory
                 .lose(format!("the GPU that nvidia-smi numbers {index} is left out: {error}")),
         }

@@ -6,7 +6,8 @@ use super::Inventory;
 use crate::driver::helper::Helper;
 use crate::driver::nvml::{self, Nvml};
 use crate::driver::shim::{Repair, Shim, Trouble};
-use crate::driver::{self, CONTROL_FILE, DriverError, loader};
+use crate::driver::{self, CONTROL_FILE, DriverError, cuda, loader};
+use crate::sys::command::quote;
 
 /// How to ask the driver.
 #[derive(Clone, Debug)]
@@ -19,6 +20,8 @@ pub struct Probe {
     pub shim_from: Option<PathBuf>,
     /// Whether to read [`Inventory::health`].
     pub health: bool,
+    /// Whether, without NVML, a GPU in exclusive mode may be taken for a moment to see if it is free.
+    pub opens_exclusive: bool,
 }
 
 /// What came of asking NVML.
@@ -47,8 +50,13 @@ impl Probe {
         shim: Option<&Shim>,
         nvml_error: DriverError,
     ) -> Result<Inventory, DriverError> {
+        if let Some(file) = loader::resolve(cuda::LIBRARY)
+            .filter(|file| shim.is_none() && loader::is_truncated(file))
+        {
+            return Err(DriverError::Truncated(quote(file)));
+        }
         let Ok(devices) = self.helper.cuda_devices(shim) else { return Err(nvml_error) };
-        let rooms = self.helper.cuda_rooms(shim).unwrap_or_default();
+        let rooms = self.helper.cuda_rooms(shim, self.opens_exclusive).unwrap_or_default();
         Ok(Inventory::from_cuda(devices, &rooms, &nvml_error))
     }
 
@@ -56,10 +64,10 @@ impl Probe {
     pub fn through_nvml(&self) -> Result<Attempt, DriverError> {
         let library = loader::resolve(nvml::LIBRARY);
         // NVML's stub would print a banner on the program's standard output.
-        let listed = if library.as_deref().is_some_and(loader::is_stub) {
-            Err(DriverError::Stub)
-        } else {
-            self.read_nvml(None)
+        let listed = match library.as_deref() {
+            Some(file) if loader::is_stub(file) => Err(DriverError::Stub),
+            Some(file) if loader::is_truncated(file) => Err(DriverError::Truncated(quote(file))),
+            _ => self.read_nvml(None),
         };
         match listed {
             Ok(inventory) => self.mend_cuda(inventory),
@@ -94,7 +102,9 @@ impl Probe {
         let no_device_file = no_device_file.map(DriverError::NoDeviceFile);
         let is_wrong_library = match &error {
             DriverError::Stub => true,
-            DriverError::Mismatch | DriverError::NoLibrary(_) => module.is_some(),
+            DriverError::Mismatch | DriverError::NoLibrary(_) | DriverError::Truncated(_) => {
+                module.is_some()
+            }
             // A stub that is not known by its folder says this too, and its name has no version.
             DriverError::NotLoaded => {
                 module.is_some() && library.as_deref().and_then(loader::version_of).is_none()
@@ -109,7 +119,11 @@ impl Probe {
                 let listed = without_nvml.map_or_else(|| self.read_nvml(shim.nvml_folder()), Err);
                 Attempt { listed, shim: Some(shim) }
             }
-            Err(unrepaired) if error == DriverError::Mismatch => failed(unrepaired),
+            Err(unrepaired)
+                if matches!(error, DriverError::Mismatch | DriverError::Truncated(_)) =>
+            {
+                failed(unrepaired)
+            }
             Err(unrepaired) => failed(no_device_file.unwrap_or(unrepaired)),
         }
     }
