@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use super::{Measured, Task};
 use crate::driver::context::Context;
 use crate::driver::cuda::Cuda;
-use crate::driver::{AliasFolder, DriverError};
+use crate::driver::{AliasFolder, DriverError, helper};
 use crate::sys::socket::Listener;
 use crate::sys::{self, command};
 
@@ -32,6 +32,7 @@ fn failure(text: String) -> DriverError {
 /// Takes a task from standard input. Opens its device, confirms which that is, and checks and
 /// times a kernel and two copies.
 pub fn perform() -> Result<Measured, DriverError> {
+    helper::end_with_parent();
     let alias = AliasFolder::enter()?;
     let task: Task =
         serde_json::from_reader(std::io::stdin()).map_err(|error| failure(error.to_string()))?;

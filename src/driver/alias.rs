@@ -47,8 +47,10 @@ impl AliasFolder {
     }
 
     fn create() -> Result<AliasFolder, DriverError> {
-        let name = format!("gpurun-cuda-{}", sys::random_name());
+        const PREFIX: &str = "gpurun-cuda-";
+        let name = format!("{PREFIX}{}", sys::random_name());
         let create_in = |parent: &str| {
+            sys::remove_abandoned(parent.as_ref(), PREFIX);
             let path = Path::new(parent).join(&name);
             DirBuilder::new().mode(0o700).create(&path).map(|()| AliasFolder(path))
         };

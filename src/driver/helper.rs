@@ -44,6 +44,9 @@ pub struct Helper {
 
 /// The child's side: what to print for a question, unless it is unknown.
 pub fn answer(question: &str) -> Option<String> {
+    if question.starts_with("cuda-") || question == "start-nvml" {
+        end_with_parent();
+    }
     match question {
         "cuda-devices" => Some(reply(&start_cuda().and_then(|cuda| cuda.devices()))),
         "cuda-rooms" => Some(reply(&start_cuda().and_then(|cuda| cuda.rooms(true)))),
@@ -52,6 +55,11 @@ pub fn answer(question: &str) -> Option<String> {
         "start-nvml" => Some(reply(&Nvml::open(None).map(drop))),
         _ => None,
     }
+}
+
+/// The parent holds the time limit, so a child that hangs in the driver must not outlive it.
+pub fn end_with_parent() {
+    let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL));
 }
 
 /// Starts CUDA in a child, which runs again from its start first: see [`AliasFolder::enter`].

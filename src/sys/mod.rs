@@ -64,6 +64,21 @@ pub fn list_dir(path: impl AsRef<Path>) -> Vec<PathBuf> {
     paths
 }
 
+/// Removes this user's subfolders whose names start with `prefix` and that have not changed for an
+/// hour. It is for folders that live for moments, and were left by a crash.
+pub fn remove_abandoned(parent: &Path, prefix: &str) {
+    use std::os::unix::fs::MetadataExt;
+    let is_abandoned = |folder: std::fs::Metadata| {
+        let age = folder.modified().ok().and_then(|time| time.elapsed().ok());
+        folder.is_dir() && folder.uid() == uid() && age > Some(std::time::Duration::from_secs(3600))
+    };
+    for path in list_dir(parent) {
+        if file_name(&path).starts_with(prefix) && path.symlink_metadata().is_ok_and(is_abandoned) {
+            let _ = std::fs::remove_dir_all(path);
+        }
+    }
+}
+
 /// The entries of a folder that are numbers, such as the processes in `/proc`.
 pub fn list_numbers(path: impl AsRef<Path>) -> Vec<u32> {
     let entries = std::fs::read_dir(path).into_iter().flatten().flatten();

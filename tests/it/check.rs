@@ -202,3 +202,17 @@ fn every_slice_and_gpu_is_tested_where_cuda_shows_a_process_only_one() {
     let ran = bed.sh("gpurun check").exits(1).says(&["GPU 2", "wrong values"]);
     assert_eq!(ran.stdout.matches(" ok").count(), 2, "{ran}");
 }
+
+#[test]
+fn a_helper_that_hangs_ends_with_gpurun() {
+    let mut bed = Bed::new(1);
+    bed.change(|machine| {
+        (machine.logs, machine.hangs) = (vec!["cuInit".into()], vec!["cuInit".into()])
+    });
+    for option in ["--check", "--cpu-fallback"] {
+        bed.sh(&format!(
+            "rm -f machine.log; gpurun {option} true & until grep -qs cuInit machine.log; do sleep 0.05; done; kill -KILL $!"
+        ));
+        bed.nothing_runs_within(5);
+    }
+}

@@ -59,6 +59,7 @@ impl Cache {
         if path.is_dir() {
             return Ok(path);
         }
+        sys::remove_abandoned(&self.root, ".");
         let draft = self.root.join(format!(".{}", sys::random_name()));
         let made = fs::create_dir(&draft)
             .and_then(|()| fill(&draft))
