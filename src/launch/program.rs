@@ -1,6 +1,7 @@
 //! Finding the program, and saying why it cannot run before anything has started.
 
 use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -29,6 +30,15 @@ pub fn locate(command: &[OsString]) -> Result<PathBuf, Fault> {
                 FaultKind::NotExecutable,
                 format!("{shown} is not executable; chmod +x it"),
             ),
+            () if has_folder
+                && here
+                    .try_exists()
+                    .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) =>
+            {
+                let cause =
+                    "a folder on the way to it, or to the file that it links to, is closed to you";
+                Fault::new(FaultKind::NotExecutable, format!("{shown}: permission denied; {cause}"))
+            }
             () if has_folder => {
                 Fault::new(FaultKind::NotFound, format!("{shown}: no such program"))
             }

@@ -160,3 +160,11 @@ fn open_mpi_5_and_mpich_5() {
         }
     }
 }
+
+#[test]
+fn a_program_behind_a_closed_folder_is_not_called_missing() {
+    require!(root(), "root");
+    let bed = Bed::new(1);
+    bed.sh("install -d -m 700 closed; cp /bin/true closed; ln -s closed/true link").ok();
+    bed.sh(&format!("{AS_NOBODY} gpurun ./link")).refuses(126, &["./link: permission denied"]);
+}
