@@ -21,6 +21,9 @@ pub struct Control<'a> {
 }
 
 impl Control<'_> {
+    /// The line to the daemon that this process would join.
+    const AMBIENT: Control<'static> = Control { folder: None, limit: Duration::from_secs(10) };
+
     /// The program, pointed at the daemon.
     pub fn command(self) -> Command {
         let mut command = Command::new(command::find(CONTROL).unwrap_or(CONTROL.into()));
@@ -55,5 +58,11 @@ impl Control<'_> {
 
 /// Whether the daemon that this process would join lists `pid` among its clients.
 pub fn has_client(pid: u32) -> bool {
-    Control { folder: None, limit: Duration::from_secs(10) }.clients().contains(&pid)
+    Control::AMBIENT.clients().contains(&pid)
+}
+
+/// The highest share of a GPU's threads that the same daemon gives a client, in percent.
+pub fn thread_ceiling() -> Option<usize> {
+    let answer = Control::AMBIENT.ask("get_default_active_thread_percentage")?;
+    Some(answer.parse::<f64>().ok()? as usize)
 }

@@ -7,7 +7,7 @@ mod keeper;
 mod running;
 mod server;
 
-pub use control::{CONTROL, has_client};
+pub use control::{CONTROL, has_client, thread_ceiling};
 pub use folder::sweep;
 pub use keeper::{KEEPER, Order, keep};
 pub use running::Running;

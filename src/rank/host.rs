@@ -6,9 +6,12 @@ use std::path::Path;
 use super::admission::{Admitted, admit};
 use super::arrival::{Arrival, Job};
 use super::errand::Delegates;
-use super::sharing::{self, Client, Source};
+use super::mps_client::Client;
+use super::sharing::{self, Source};
 use super::survey::Survey;
-use super::{BindChoice, Expose, Membind, Notice, Placement, expose, sampling, threads};
+use super::{
+    BindChoice, Expose, Membind, Notice, Placement, expose, mps_daemons, sampling, threads,
+};
 use crate::check::Subject;
 use crate::fault::Fault;
 use crate::launch::{self, Launcher};
@@ -73,7 +76,7 @@ pub fn decide(
     warnings.extend(arrivals.iter().flat_map(|arrival| arrival.warnings.clone()));
     warnings.extend(threads::settle(&admitted.survey.node, arrivals, &mut placements));
     if admitted.mps == Source::Own && !admitted.survey.is_saved() && !job.preview {
-        warnings.extend(sharing::start(
+        warnings.extend(mps_daemons::start(
             &admitted.survey,
             own,
             arrivals,

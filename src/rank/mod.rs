@@ -12,6 +12,8 @@ mod expose;
 mod host;
 mod identity;
 mod meeting;
+mod mps_client;
+mod mps_daemons;
 mod placement;
 mod preside;
 pub mod proof;

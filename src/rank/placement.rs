@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::expose::Exposure;
-use super::sharing::Client;
+use super::mps_client::Client;
 use super::{Identity, Membind, Settings};
 use crate::check::Subject;
 use crate::driver::cuda::{MPS_PIPE_VARIABLE, NO_MPS};

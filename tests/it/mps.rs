@@ -64,6 +64,7 @@ fn limits_reach_each_rank() {
     assert_eq!(shares.lines()[0], format!("0 25 {}=1536MB", uuid(0)));
     assert_eq!(shares.lines()[6], format!("6 34 {}=1536MB", uuid(1)));
     assert_eq!(run("--mps --mps-threads 40%").ok().column(1), ["40"; 7]);
+    bed.sh("gpurun --mps --mps-mem 1G --gpu-mem 10G true").ok().says(&["1 GiB", "needs 10 GiB"]);
     run("--mps-threads 40").refuses(2, &["add --mps"]);
     run("--mps --mps-threads 140").refuses(2, &["140"]);
     run("--mps --ids index").refuses(2, &["--ids uuid"]);
@@ -80,6 +81,7 @@ fn auto_starts_it_only_where_it_helps_and_exists() {
             .concat()
     };
     assert_eq!(clients(&bed, 3), "000");
+    bed.sh("gpurun --mps=auto --mps-mem 1G true").ok().says(&["without MPS", "limit nothing"]);
     let bed = bed.with_mps();
     assert_eq!([clients(&bed, 2), clients(&bed, 3)], ["00", "111"]);
 }
@@ -155,7 +157,7 @@ fn each_mig_slice_and_each_side_of_volta_gets_a_daemon() {
     assert_eq!(ran.column(1), bare_uuids(&[8, 8, 9, 9]));
     assert_eq!(ran.column(3), ["1"; 4]);
     assert_eq!(slices.logged("mps-daemon"), 2);
-    run(&slices, "--gpus-per-rank 2").refuses(125, &["GPUs 0-1", "several MIG slices"]);
+    run(&slices, "--gpus-per-rank 2").refuses(125, &["GPUs 0-1", "one MIG slice and nothing else"]);
 
     let mixed =
         Bed::with(vec![Card { capability: (6, 1), ..card(0) }, card(1), card(2)]).with_mps();

@@ -107,3 +107,11 @@ fn one_whose_server_fails_is_named_and_mps_replaces_it() {
     let own = bed.sh(&format!("{SITE} gpurun --mps {}", device_program()));
     assert_eq!(own.ok().says(&["/site", "805", "does not use it"]).column(3), ["1"]);
 }
+
+#[test]
+fn its_own_ceiling_on_threads_is_named() {
+    let bed = Bed::new(1).with_mps();
+    let _daemon = SiteDaemon::start(&bed, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=30");
+    bed.sh(&format!("{SITE} gpurun --mps-threads 80 true")).ok().says(&["asks for 80%", "the 30%"]);
+    bed.sh(&format!("{SITE} gpurun --mps-threads 20 true")).silent();
+}

@@ -1,0 +1,91 @@
+//! A rank as an MPS client: the variables that lead it to its daemon and limit it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::sharing::Source;
+use super::{Placement, Settings, ThreadShare};
+use crate::check::Subject;
+use crate::driver::Ordinal;
+use crate::driver::cuda::MPS_PIPE_VARIABLE;
+use crate::mps::{self, MEMORY_VARIABLE, PROTOCOL_VARIABLE, THREADS_VARIABLE};
+use crate::plan::Plan;
+use crate::sys::command::Variable;
+use crate::sys::var;
+
+/// A rank as an MPS client.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Client {
+    /// The folder of the job's own daemon; `None` for one that CUDA finds by itself.
+    pub folder: Option<PathBuf>,
+}
+
+impl ThreadShare {
+    fn percent(self, sharers: usize) -> usize {
+        match self {
+            ThreadShare::Percent(percent) => percent,
+            ThreadShare::Auto => 100usize.div_ceil(sharers.max(1)),
+        }
+    }
+}
+
+impl Client {
+    pub(super) fn variables(&self, placement: &Placement, settings: &Settings) -> Vec<Variable> {
+        let mut variables = Vec::new();
+        if let Some(folder) = &self.folder {
+            variables.extend([(MPS_PIPE_VARIABLE, Some(folder.into())), (PROTOCOL_VARIABLE, None)]);
+        }
+        if let Some(share) = settings.mps_threads {
+            let mut percent = share.percent(placement.sharers);
+            if self.folder.is_none() {
+                percent = percent.min(granted_share().unwrap_or(100));
+            }
+            variables.push((THREADS_VARIABLE, Some(percent.to_string().into())));
+        }
+        if let Some(size) = settings.mps_mem {
+            // A saved node may have no UUIDs.
+            let limit = |(gpu, ordinal): (&Subject, &Ordinal)| match &gpu.uuid {
+                Some(uuid) => format!("{uuid}={}MB", size.0),
+                None => format!("{ordinal}={}MB", size.0),
+            };
+            let limits: Vec<String> =
+                placement.gpus.iter().zip(&placement.exposure.devices).map(limit).collect();
+            variables.push((MEMORY_VARIABLE, Some(limits.join(",").into())));
+        }
+        variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
+    }
+}
+
+/// The share that the owner of a running daemon has granted this job, as Slurm's gres/mps does.
+fn granted_share() -> Option<usize> {
+    Some(var(THREADS_VARIABLE)?.trim().parse::<f64>().ok()? as usize).filter(|&percent| percent > 0)
+}
+
+/// Warnings where `--mps-threads` or `--mps-mem` will not do what was asked.
+pub fn about_limits(settings: &Settings, source: Source, plan: &Plan) -> Vec<String> {
+    if settings.mps_threads.is_none() && settings.mps_mem.is_none() {
+        return Vec::new();
+    }
+    if source == Source::Nowhere {
+        return vec!["the job runs without MPS, so --mps-threads and --mps-mem limit nothing; use --mps to insist on it".into()];
+    }
+    let mut warnings = Vec::new();
+    if source == Source::Existing
+        && let Some(share) = settings.mps_threads
+    {
+        let wanted = share.percent(plan.most_on_one_gpu());
+        let ceiling = granted_share().into_iter().chain(mps::thread_ceiling()).min();
+        if let Some(ceiling) = ceiling.filter(|&ceiling| ceiling < wanted) {
+            warnings.push(format!(
+                "--mps-threads asks for {wanted}%, and each rank gets the {ceiling}% that the running MPS daemon grants ({THREADS_VARIABLE})"
+            ));
+        }
+    }
+    if let (Some(cap), Some(need)) = (settings.mps_mem, settings.gpu_mem)
+        && cap < need
+    {
+        warnings.push(format!("--mps-mem limits a rank to {cap}, and --gpu-mem says that it needs {need}; raise --mps-mem"));
+    }
+    warnings
+}

@@ -1,0 +1,85 @@
+//! Starting a job's own MPS daemons, and giving each rank its own.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use super::arrival::Arrival;
+use super::errand::{self, Delegates};
+use super::mps_client::Client;
+use super::sharing::kind;
+use super::survey::Survey;
+use super::{MpsChoice, Placement};
+use crate::check::Subject;
+use crate::fault::Fault;
+use crate::mps::{self, Kind, Order};
+use crate::node::{ComputeMode, GpuIndex};
+
+/// Starts the daemons, and returns warnings. A daemon serves only GPUs that it can open, and of
+/// one [`Kind`], so there is one for each kind in each device view.
+pub fn start(
+    survey: &Survey,
+    own: &Arrival,
+    arrivals: &[Arrival],
+    placements: &mut BTreeMap<usize, Placement>,
+    delegates: &mut Delegates,
+) -> Result<Vec<String>, Fault> {
+    let mut groups: BTreeMap<(&str, Kind), Vec<&Arrival>> = BTreeMap::new();
+    for arrival in arrivals {
+        if let Some(gpu) = placements[&arrival.local_rank].gpus.first() {
+            groups.entry((&arrival.view, kind(&survey.node, gpu.index))).or_default().push(arrival);
+        }
+    }
+    let is_optional = own.settings.mps == MpsChoice::Auto;
+    let mut warnings = Vec::new();
+    for clients in groups.into_values() {
+        let theirs: Vec<&Placement> =
+            clients.iter().map(|client| &placements[&client.local_rank]).collect();
+        let started = errand::check_one_namespace(own, arrivals)
+            .map_err(String::from)
+            .and_then(|()| start_one(survey, own, &clients, &theirs, delegates));
+        let is_exclusive =
+            |gpu: &Subject| survey.node.gpu(gpu.index).mode == ComputeMode::Exclusive;
+        let needs_mps =
+            theirs.iter().any(|rank| rank.sharers > 1 && rank.gpus.iter().any(is_exclusive));
+        let client = match started {
+            Ok(folder) => Some(Client { folder: Some(folder) }),
+            Err(cause) if is_optional && !needs_mps => {
+                warnings.push(format!(
+                    "the ranks run without MPS, because its daemon did not start: {cause}"
+                ));
+                None
+            }
+            Err(cause) => {
+                let cure = if needs_mps {
+                    "run one rank per exclusive GPU, without --mps"
+                } else {
+                    "run without --mps, or with --mps=auto"
+                };
+                return Err(Fault::failed(format!(
+                    "the MPS daemon did not start: {cause}; {cure}"
+                )));
+            }
+        };
+        for arrival in clients {
+            placements
+                .entry(arrival.local_rank)
+                .and_modify(|placement| placement.mps = client.clone());
+        }
+    }
+    Ok(warnings)
+}
+
+/// The daemon's folder, or why there is none.
+fn start_one(
+    survey: &Survey,
+    own: &Arrival,
+    clients: &[&Arrival],
+    placements: &[&Placement],
+    delegates: &mut Delegates,
+) -> Result<PathBuf, String> {
+    let shown: BTreeSet<GpuIndex> =
+        placements.iter().flat_map(|rank| rank.exposure.shown.clone()).collect();
+    let gpus = shown.into_iter().filter_map(|gpu| survey.node.gpu(gpu).uuid.clone()).collect();
+    let limit = own.settings.driver_timeout();
+    delegates.start(mps::KEEPER, &Order { gpus, limit }, survey, clients, limit).map(PathBuf::from)
+}
