@@ -6,6 +6,10 @@
 set -u -o pipefail
 export LC_ALL=C
 
+if [[ ${1:-} == --help || ${1:-} == -h ]]; then
+    sed -n '2,/^set /s/^# //p' "$0"
+    exit
+fi
 ranks=${1:-16} seconds=${2:-5}
 if [[ ! $ranks =~ ^[1-9][0-9]{0,3}$ || ! $seconds =~ ^[1-9][0-9]{0,2}$ || $# -gt 2 ]]; then
     echo "gpurun-test-gpu: '$*' is not [RANKS [SECONDS]]; give whole numbers, such as 16 5" >&2
@@ -53,8 +57,15 @@ same() {
     return 1
 }
 
+# is_installed PROGRAM
+is_installed() {
+    gpurun shim -q -- sh -c "command -v $1" >/dev/null && return
+    echo "$1 is not installed"
+    return 77
+}
+
 compare_gpus() {
-    gpurun topo -q --json >"$work/live" || return
+    gpurun topo -q --json >"$work/live" && is_installed nvidia-smi || return
     # gpurun lists GPUs in PCI order, and nvidia-smi need not.
     ask() { paste <(query pci.bus_id) <(query "$1") | sort | cut -f2; }
     if has_mig; then
@@ -68,6 +79,7 @@ compare_gpus() {
 }
 
 compare_links() {
+    is_installed nvidia-smi || return
     has_mig && echo 'nvidia-smi lists whole GPUs, and gpurun their slices' && return 77
     smi topo -m | gpurun topo -q --json --topology - >"$work/theirs" || return
     same links "$(links <"$work/live")" "$(links <"$work/theirs")" || return
@@ -136,11 +148,7 @@ confirm_uuids() {
         END { printf "%d of %d ranks are on their planned GPU; GPUs used: %d\n", right, ranks, gpus; exit right != ranks }' "$work/plain"
 }
 
-has_mps() {
-    gpurun shim -q -- sh -c 'command -v nvidia-cuda-mps-control' >/dev/null && return
-    echo 'nvidia-cuda-mps-control is not installed'
-    return 77
-}
+has_mps() { is_installed nvidia-cuda-mps-control; }
 uses_a_running_daemon() { [[ -S ${CUDA_MPS_PIPE_DIRECTORY:-/tmp/nvidia-mps}/control ]]; }
 can_start_mps() {
     has_mps || return
@@ -186,6 +194,7 @@ few_descriptors() {
     can_start_mps || return
     local count gpu
     gpu=$(freest) || return
+    check 1 --mps --gpu-ids "$gpu" >/dev/null || return
     ulimit -n 1024 || return 77
     for count in 1 "$ranks" "$(crowd)"; do
         check "$count" --mps --gpu-ids "$gpu" &>/dev/null && continue

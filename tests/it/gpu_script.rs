@@ -48,5 +48,6 @@ fn a_difference_fails_its_step_and_the_script() {
     ]);
     assert_eq!(ran.stdout.matches("| ok ").count(), 1, "only NVML's own step passes: {ran}");
     bed.sh("rm -r lib; gpurun-test-gpu").exits(1).prints(&["There is no GPU to test"]);
+    bed.sh("gpurun-test-gpu --help").ok().prints(&["[RANKS [SECONDS]]"]);
     bed.sh("gpurun-test-gpu many").exits(2);
 }
