@@ -94,12 +94,34 @@ impl Trouble {
             let cure = "name a .deb file, an .rpm file or a folder, such as the one that `sh FILE.run -x` makes";
             return Err(self.unrepaired(cause, cure));
         }
-        let no_cache =
-            |cause: String| self.unrepaired(cause, "set XDG_CACHE_HOME to a folder of your own");
-        let cache = Cache::open()
-            .ok_or_else(|| no_cache("there is no private folder for a shim".into()))?;
+        let cache =
+            Cache::open().ok_or_else(|| self.no_cache("there is no private folder for a shim"))?;
         let found = self.search(from, &cache)?;
-        if let Some(file) = found.damaged.first().filter(|_| !found.is_complete()) {
+        let origin = self.judge(&found, &cache)?;
+        let label = self.module.as_deref().unwrap_or("unversioned");
+        let folder = cache
+            .entry(label, &(&found.libraries, &found.programs), |folder| link(&found, folder))
+            .map_err(|error| {
+                self.no_cache(&format!("no shim can be made in {} ({error})", quote(&cache.root)))
+            })?;
+        // Beside libraries that were only shadowed, the system has the other parts.
+        let is_apart =
+            from.is_some() || packages::is_package(origin) || origin.starts_with(&cache.root);
+        let shim = Shim { folder: folder.into(), summary: self.summary(&found, origin, is_apart) };
+
+        self.prove(parts::CUDA, helper.cuda_devices(Some(&shim)).map(drop), &found, origin)?;
+        if !found.has(parts::NVML) {
+            return Ok(Repair { shim, without_nvml: Some(self.lacking(parts::NVML, origin)) });
+        }
+        self.prove(parts::NVML, helper.start_nvml(Some(&shim)), &found, origin)?;
+        Ok(Repair { shim, without_nvml: None })
+    }
+
+    /// Where the libraries are from, if a shim of them would mend anything.
+    fn judge<'a>(&self, found: &'a Found, cache: &Cache) -> Result<&'a Path, DriverError> {
+        if let Some(file) = found.damaged.first()
+            && !found.is_complete()
+        {
             let cure = if file.starts_with(&cache.root) {
                 format!("delete {}, and give --shim-from again", quote(&cache.root))
             } else {
@@ -108,46 +130,40 @@ impl Trouble {
             return Err(self.unrepaired(format!("{} is damaged", quote(file)), cure));
         }
         let origin = match &found.origin {
-            Some(origin) if found.has(parts::CUDA) || found.has(parts::NVML) => quote(origin),
-            _ => return Err(self.nothing_found(&found)),
+            Some(origin) if found.has(parts::CUDA) || found.has(parts::NVML) => origin,
+            _ => return Err(self.nothing_found(found)),
         };
-        if !found.has(parts::NVML)
-            && found.is_loaded_anyway(cuda::LIBRARY)
-            && self.library.as_deref().is_none_or(|file| !loader::is_stub(file))
-        {
-            return Err(self.lacking(parts::NVML, &origin));
+        let is_stub = self.library.as_deref().is_some_and(loader::is_stub);
+        if !found.has(parts::NVML) && found.is_loaded_anyway(cuda::LIBRARY) && !is_stub {
+            return Err(self.lacking(parts::NVML, origin));
         }
-        let label = self.module.as_deref().unwrap_or("unversioned");
-        let folder = cache
-            .entry(label, &(&found.libraries, &found.programs), |folder| link(&found, folder))
-            .map_err(|error| {
-                no_cache(format!("no shim can be made in {} ({error})", quote(&cache.root)))
-            })?;
-        // Beside libraries that were only shadowed, the system has the other parts.
-        let is_unpacked =
-            |place: &PathBuf| packages::is_package(place) || place.starts_with(&cache.root);
-        let is_apart = from.is_some() || found.origin.as_ref().is_some_and(is_unpacked);
-        let shim = Shim { folder: folder.into(), summary: self.summary(&found, &origin, is_apart) };
+        Ok(origin)
+    }
 
-        let mut starts = vec![(parts::CUDA, helper.cuda_devices(Some(&shim)).map(drop))];
-        if found.has(parts::NVML) {
-            starts.push((parts::NVML, helper.start_nvml(Some(&shim))));
-        }
-        for (part, started) in starts {
-            match started {
-                // These are faults of the machine, which the libraries are right to report.
+    /// Fails unless a library's start under the shim shows it to be the right one.
+    fn prove(
+        &self,
+        part: Part,
+        started: Result<(), DriverError>,
+        found: &Found,
+        origin: &Path,
+    ) -> Result<(), DriverError> {
+        match started {
+            Ok(()) => Ok(()),
+            // These are faults of the machine, which the right library reports too.
+            Err(DriverError::NoDevice | DriverError::NoPermission | DriverError::Start(_)) => {
                 Ok(())
-                | Err(DriverError::NoDevice | DriverError::NoPermission | DriverError::Start(_)) => {
-                }
-                Err(_) if !found.has(part) => return Err(self.lacking(part, &origin)),
-                Err(error) => {
-                    let cause = format!("those from {origin} do not work either ({error})");
-                    return Err(self.unrepaired(cause, self.how_to_obtain()));
-                }
+            }
+            Err(_) if !found.has(part) => Err(self.lacking(part, origin)),
+            Err(error) => {
+                let cause = format!("those from {} do not work either ({error})", quote(origin));
+                Err(self.unrepaired(cause, self.how_to_obtain()))
             }
         }
-        let without_nvml = (!found.has(parts::NVML)).then(|| self.lacking(parts::NVML, &origin));
-        Ok(Repair { shim, without_nvml })
+    }
+
+    fn no_cache(&self, cause: &str) -> DriverError {
+        self.unrepaired(cause, "set XDG_CACHE_HOME to a folder of your own")
     }
 
     fn search(&self, from: Option<&Path>, cache: &Cache) -> Result<Found, DriverError> {
@@ -167,9 +183,9 @@ impl Trouble {
         Ok(found)
     }
 
-    fn summary(&self, found: &Found, origin: &str, is_apart: bool) -> String {
+    fn summary(&self, found: &Found, origin: &Path, is_apart: bool) -> String {
         let version = self.module.as_deref().unwrap_or("driver's");
-        let mut summary = format!("{self}; using the {version} libraries from {origin}");
+        let mut summary = format!("{self}; using the {version} libraries from {}", quote(origin));
         let missing: Vec<&str> =
             parts::ALL.iter().filter(|part| !found.has(**part)).map(|part| part.name).collect();
         if is_apart && !missing.is_empty() {
@@ -178,10 +194,10 @@ impl Trouble {
         summary
     }
 
-    fn lacking(&self, part: Part, origin: &str) -> DriverError {
+    fn lacking(&self, part: Part, origin: &Path) -> DriverError {
         let version = self.module.as_deref().unwrap_or("1");
         self.unrepaired(
-            format!("no {}.so.{version} is with the libraries from {origin}", part.name),
+            format!("no {}.so.{version} is with the libraries from {}", part.name, quote(origin)),
             format!(
                 "put its package ({}) in one folder with the others, under its own name, and give that to --shim-from",
                 part.packages
