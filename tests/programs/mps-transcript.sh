@@ -66,5 +66,5 @@ done
 echo '# A folder whose name is one byte too long'
 long=$(printf '%s/%090d' "$PWD" 0 | cut -c1-88)
 mkdir "$long"
-CUDA_MPS_PIPE_DIRECTORY=$long timeout 20 nvidia-cuda-mps-control -f 2>&1
+CUDA_MPS_PIPE_DIRECTORY=$long timeout 20 nvidia-cuda-mps-control -f &>/dev/null
 echo "status $?"
