@@ -4,7 +4,6 @@
 //! and takes no path. So a helper process puts a private folder first on its search path, and
 //! links that name there to the library that it has loaded as a program would.
 
-use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::os::unix::process::CommandExt;
@@ -34,10 +33,7 @@ impl AliasFolder {
             return Ok(AliasFolder(path));
         }
         let folder = AliasFolder::create()?;
-        let mut search_path = OsString::from(&folder.0);
-        if let Some(rest) = std::env::var_os("LD_LIBRARY_PATH").filter(|rest| !rest.is_empty()) {
-            search_path.extend([":".into(), rest]);
-        }
+        let search_path = command::prepended("LD_LIBRARY_PATH", &folder.0);
         let mut again = Command::new(sys::OWN_EXECUTABLE);
         let mut words = std::env::args_os();
         again.arg0(words.next().unwrap_or_default()).args(words);

@@ -26,6 +26,15 @@ pub fn search_path(variable: &str) -> Vec<PathBuf> {
     folders.map(|dir| if dir.as_os_str().is_empty() { ".".into() } else { dir }).collect()
 }
 
+/// The value of a search path variable with `folder` put first.
+pub fn prepended(variable: &str, folder: &Path) -> OsString {
+    let mut value = OsString::from(folder);
+    if let Some(rest) = std::env::var_os(variable).filter(|rest| !rest.is_empty()) {
+        value.extend([":".into(), rest]);
+    }
+    value
+}
+
 /// Every executable called `name` on `PATH`, in order.
 pub fn find_all(name: impl AsRef<OsStr>) -> impl Iterator<Item = PathBuf> {
     let mut folders = search_path("PATH");

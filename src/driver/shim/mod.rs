@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use trouble::{Repair, Trouble};
 
 use super::{cuda, loader, nvml};
-use crate::sys::command::quote;
+use crate::sys::command::{prepended, quote};
 use crate::sys::elf::Linking;
 
 /// A folder of libraries that have been shown to work with the loaded module.
@@ -45,17 +45,7 @@ impl Shim {
     pub fn variables(&self) -> Vec<(&'static str, OsString)> {
         let folders =
             [("LD_LIBRARY_PATH", self.folder().to_owned()), ("PATH", self.folder().join("bin"))];
-        let prepend = |(name, folder): (&'static str, PathBuf)| {
-            let rest = std::env::var_os(name).filter(|rest| !rest.is_empty());
-            (
-                name,
-                [folder.into_os_string()]
-                    .into_iter()
-                    .chain(rest)
-                    .collect::<Vec<_>>()
-                    .join(":".as_ref()),
-            )
-        };
+        let prepend = |(name, folder): (_, PathBuf)| (name, prepended(name, &folder));
         folders.into_iter().filter(|(_, folder)| folder.is_dir()).map(prepend).collect()
     }
 
