@@ -12,7 +12,7 @@ pub use folder::sweep;
 pub use keeper::{KEEPER, Order, keep};
 pub use running::Running;
 
-use crate::node::{Gpu, GpuIndex};
+use crate::node::{Gpu, GpuIndex, Node};
 
 /// The variable that caps a client's share of the GPU's threads. For a daemon it caps every client's.
 pub const THREADS_VARIABLE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
@@ -33,8 +33,9 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The kind of the GPU that has this index.
-    pub fn of(index: GpuIndex, gpu: &Gpu) -> Kind {
+    /// The kind of one of a node's GPUs.
+    pub fn of(node: &Node, index: GpuIndex) -> Kind {
+        let gpu = node.gpu(index);
         if gpu.slice.is_some() {
             Kind::Slice(index)
         } else if is_before_volta(gpu) {

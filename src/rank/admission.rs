@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::arrival::{Arrival, Job};
 use super::sharing::{self, Source};
 use super::survey::Survey;
-use super::{Notice, Planned, absent, slices};
+use super::{Notice, Planned, absent, mps_client, slices};
 use crate::broker::{self, Claim, Store, Users};
 use crate::fault::Fault;
 use crate::node::Node;
@@ -127,9 +127,12 @@ pub fn admit(
         }
         absent::favour_present(&mut plan.seats, &ranks, arrivals);
         warnings.extend(plan.concerns.iter().map(ToString::to_string));
+        warnings.extend(sharing::about_running_daemon(&survey, own));
         let mps = sharing::needed(source, &survey, own, &plan, &mut warnings)?;
         let claims = if job.preview { Vec::new() } else { claims(&survey.node, arrivals, &plan) };
         warnings.extend(store.map(|store| store.record(claims)).unwrap_or_default());
+        // This may ask a running daemon, so it comes after the lock on the claims is released.
+        warnings.extend(mps_client::about_limits(&own.settings, mps, &plan));
         return Ok(Admitted { survey, ranks, plan, mps, warnings });
     }
 }

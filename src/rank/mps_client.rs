@@ -64,7 +64,8 @@ fn granted_share() -> Option<usize> {
 
 /// Warnings where `--mps-threads` or `--mps-mem` will not do what was asked.
 pub fn about_limits(settings: &Settings, source: Source, plan: &Plan) -> Vec<String> {
-    if settings.mps_threads.is_none() && settings.mps_mem.is_none() {
+    let has_limit = settings.mps_threads.is_some() || settings.mps_mem.is_some();
+    if !has_limit || plan.most_on_one_gpu() == 0 {
         return Vec::new();
     }
     if source == Source::Nowhere {

@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use super::arrival::Arrival;
 use super::errand::{self, Delegates};
 use super::mps_client::Client;
-use super::sharing::kind;
 use super::survey::Survey;
 use super::{MpsChoice, Placement};
 use crate::check::Subject;
@@ -26,15 +25,19 @@ pub fn start(
     let mut groups: BTreeMap<(&str, Kind), Vec<&Arrival>> = BTreeMap::new();
     for arrival in arrivals {
         if let Some(gpu) = placements[&arrival.local_rank].gpus.first() {
-            groups.entry((&arrival.view, kind(&survey.node, gpu.index))).or_default().push(arrival);
+            groups
+                .entry((&arrival.view, Kind::of(&survey.node, gpu.index)))
+                .or_default()
+                .push(arrival);
         }
     }
     let is_optional = own.settings.mps == MpsChoice::Auto;
+    let one_namespace = errand::check_one_namespace(own, arrivals);
     let mut warnings = Vec::new();
     for clients in groups.into_values() {
         let theirs: Vec<&Placement> =
             clients.iter().map(|client| &placements[&client.local_rank]).collect();
-        let started = errand::check_one_namespace(own, arrivals)
+        let started = one_namespace
             .map_err(String::from)
             .and_then(|()| start_one(survey, own, &clients, &theirs, delegates));
         let is_exclusive =

@@ -1,8 +1,8 @@
 //! Whether a job uses MPS, and whose daemon.
 
+use super::MpsChoice;
 use super::arrival::Arrival;
 use super::survey::Survey;
-use super::{MpsChoice, mps_client};
 use crate::fault::Fault;
 use crate::mps::{self, CONTROL, Kind};
 use crate::node::live::MpsCaveat;
@@ -43,31 +43,17 @@ pub fn available(survey: &Survey, own: &Arrival) -> Result<Source, Fault> {
     }
 }
 
-/// The MPS that a plan is to use.
-pub fn needed(
-    source: Source,
-    survey: &Survey,
-    own: &Arrival,
-    plan: &Plan,
-    warnings: &mut Vec<String>,
-) -> Result<Source, Fault> {
-    match survey.mps_caveat(own) {
-        Some(MpsCaveat::Unasked(why)) => {
-            warnings.push(format!("{why}, so it is taken to serve every GPU"))
-        }
-        Some(MpsCaveat::Unusable(why)) if !own.in_program => {
-            warnings.push(format!("{why}, so the job does not use it"))
-        }
-        _ => {}
+/// A warning if the job does not simply join a daemon that is running already.
+pub fn about_running_daemon(survey: &Survey, own: &Arrival) -> Option<String> {
+    match survey.mps_caveat(own)? {
+        MpsCaveat::Unasked(why) => Some(format!("{why}, so it is taken to serve every GPU")),
+        MpsCaveat::Unusable(_) if own.in_program => None,
+        MpsCaveat::Unusable(why) => Some(format!("{why}, so the job does not use it")),
     }
-    let source = that_suits(source, survey, own, plan, warnings)?;
-    if !plan.seats.iter().all(|seat| seat.gpus.is_empty()) {
-        warnings.extend(mps_client::about_limits(&own.settings, source, plan));
-    }
-    Ok(source)
 }
 
-fn that_suits(
+/// The MPS that a plan is to use.
+pub fn needed(
     source: Source,
     survey: &Survey,
     own: &Arrival,
@@ -109,8 +95,9 @@ fn misfit(source: Source, node: &Node, driver: Option<&str>, plan: &Plan) -> Opt
             });
         }
     }
-    let is_mixed =
-        |gpus: &&Vec<GpuIndex>| gpus.iter().any(|&gpu| kind(node, gpu) != kind(node, gpus[0]));
+    let is_mixed = |gpus: &&Vec<GpuIndex>| {
+        gpus.iter().any(|&gpu| Kind::of(node, gpu) != Kind::of(node, gpus[0]))
+    };
     let mixed = plan.seats.iter().map(|seat| &seat.gpus).find(is_mixed)?;
     let limit = if mixed.iter().any(|&gpu| node.gpu(gpu).slice.is_some()) {
         "an MPS daemon serves one MIG slice and nothing else"
@@ -126,18 +113,14 @@ fn misfit(source: Source, node: &Node, driver: Option<&str>, plan: &Plan) -> Opt
     })
 }
 
-pub fn kind(node: &Node, gpu: GpuIndex) -> Kind {
-    Kind::of(gpu, node.gpu(gpu))
-}
-
 /// Keeps the GPUs that can share a daemon with a rank's own, and gives a warning if that hides one.
 pub fn keep_servable(node: &Node, own: &[GpuIndex], allowed: &mut Vec<GpuIndex>) -> Option<String> {
-    let own_kind = kind(node, *own.first()?);
+    let own_kind = Kind::of(node, *own.first()?);
     let is_whole = |kind| !matches!(kind, Kind::Slice(_));
     let before = allowed.len();
     // Slices are hidden from each other with or without MPS.
     allowed.retain(|&gpu| {
-        kind(node, gpu) == own_kind || !is_whole(kind(node, gpu)) || !is_whole(own_kind)
+        Kind::of(node, gpu) == own_kind || !is_whole(Kind::of(node, gpu)) || !is_whole(own_kind)
     });
     (allowed.len() < before).then(|| {
         "GPUs from before and after Volta need separate MPS daemons, so a rank sees only those of its own kind".into()
