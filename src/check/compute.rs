@@ -51,7 +51,7 @@ pub fn perform() -> Result<Measured, DriverError> {
         return Err(failure("CUDA did not join the MPS daemon".into()));
     }
     let kernel = context.load(PTX, c"scramble")?;
-    let (host, input, output) = (
+    let (pinned, input, output) = (
         context.allocate_pinned(COPY_WORDS)?,
         context.allocate(COPY_WORDS)?,
         context.allocate(VALUES)?,
@@ -59,35 +59,35 @@ pub fn perform() -> Result<Measured, DriverError> {
     let seeded: Vec<u32> = (0..VALUES)
         .map(|i| scramble(i, task.seed.wrapping_add(1).wrapping_mul(0x9e37_79b9)))
         .collect();
-    host.chunks_mut(VALUES).for_each(|chunk| chunk.copy_from_slice(&seeded));
+    pinned.chunks_mut(VALUES).for_each(|chunk| chunk.copy_from_slice(&seeded));
     // SAFETY: the kernel takes these two buffers, and each of its threads touches one word of each.
     let compute = || unsafe { context.launch(&kernel, BLOCKS, THREADS, &[&output, &input]) };
     // The first copy and the first launch pay for set-up.
-    context.upload(&input, host)?;
+    context.upload(&input, pinned)?;
     context.time(compute)?;
 
     // Ranks take turns on a GPU, or each would measure the others. The name is freed however we end.
     let name = format!("gpurun/{}/measuring/{}", sys::uid(), task.uuid);
     let turn = command::poll(task.limit / 2, || Listener::bind(&name).transpose());
     let gbs = |milliseconds: f64| (COPY_WORDS * 4) as f64 / milliseconds / 1e6;
-    let to_device_gbs = gbs(context.time(|| context.upload(&input, host))?);
+    let to_device_gbs = gbs(context.time(|| context.upload(&input, pinned))?);
     let kernel_ms = context.time(compute)?;
-    host.fill(0);
-    let to_host_gbs = gbs(context.time(|| context.download(host, &input))?);
+    pinned.fill(0);
+    let to_host_gbs = gbs(context.time(|| context.download(pinned, &input))?);
     drop(turn);
 
-    if host.chunks(VALUES).any(|chunk| chunk != seeded) {
+    if pinned.chunks(VALUES).any(|chunk| chunk != seeded) {
         return Err(failure("wrong values: data came back from the GPU changed".into()));
     }
-    context.download(host, &output)?;
-    let wrong: Vec<usize> = (0..VALUES).filter(|&i| host[i] != scramble(i, seeded[i])).collect();
+    context.download(pinned, &output)?;
+    let wrong: Vec<usize> = (0..VALUES).filter(|&i| pinned[i] != scramble(i, seeded[i])).collect();
     match wrong.first() {
         None => Ok(Measured { kernel_ms, to_device_gbs, to_host_gbs }),
         Some(&i) => {
             let (count, expected) = (wrong.len(), scramble(i, seeded[i]));
             Err(failure(format!(
                 "wrong values: {count} of {VALUES}; value {i} is {:#010x}, not {expected:#010x}",
-                host[i]
+                pinned[i]
             )))
         }
     }

@@ -23,7 +23,7 @@ pub struct Gpu {
     pub cpus: Option<CpuSet>,
     /// That list as a file spelled it, where that is not the normal form.
     pub cpus_as_written: Option<String>,
-    /// The host NUMA node next to it; never the node of its own memory.
+    /// The NUMA node of the CPUs next to it; never the node of its own memory.
     pub numa: Option<u32>,
     /// Its free memory.
     pub free: Option<Mib>,

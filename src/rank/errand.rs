@@ -1,4 +1,4 @@
-//! What the host asks of guests that a device cgroup shows other GPUs than its own.
+//! What the leader asks of guests that a device cgroup shows other GPUs than its own.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -24,12 +24,12 @@ enum Errand {
     Start(Commission),
 }
 
-/// The ranks that act for each device view: the host for its own, and one guest for each other.
+/// The ranks that act for each device view: the leader for its own, and one guest for each other.
 #[derive(Default)]
 pub struct Delegates {
     /// Each guest's view and line.
     pub lines: Vec<(String, Channel)>,
-    /// The companions that the host has started for its own view.
+    /// The companions that the leader has started for its own view.
     pub companions: Vec<Companion>,
     /// All the node's companions, each with its view.
     pub contacts: Vec<(String, Contact)>,
@@ -149,11 +149,11 @@ fn start(
     Ok(contact)
 }
 
-/// A delegate's side: runs errands until the host hangs up. Returns the companions that it started.
+/// A delegate's side: runs errands until the leader hangs up. Returns the companions that it started.
 pub fn serve(mut line: Channel, own: &Arrival, limit: Duration) -> Vec<Companion> {
     let mut companions = Vec::new();
     while let Ok(errand) = line.receive(limit) {
-        // If the host has gone, the wait for its answer says so.
+        // If the leader has gone, the wait for its answer says so.
         let _ = match errand {
             Errand::ReadGpus { need_order, purpose } => {
                 line.send(&scan::read_gpus(&own.settings, need_order, purpose), PATIENCE)

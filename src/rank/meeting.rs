@@ -1,8 +1,8 @@
-//! How the ranks of one node meet: whoever binds the launch's socket first is the host, and the
+//! How the ranks of one node meet: whoever binds the launch's socket first is the leader, and the
 //! others are its guests.
 //!
 //! A guest calls twice. First it hands in its message and gets a ticket, which names a second
-//! socket; then it waits in that socket's backlog for its answer. So the host needs a handful of
+//! socket; then it waits in that socket's backlog for its answer. So the leader needs a handful of
 //! descriptors however many ranks there are, and the guests still notice at once if it dies.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,8 +23,8 @@ const NAMES: usize = 8;
 /// What a rank turned out to be.
 pub enum Role {
     /// It plans for the node.
-    Host(Host),
-    /// It waits for the host.
+    Leader(Leader),
+    /// It waits for the leader.
     Guest(Guest),
     /// The meeting is over. This leads to whoever keeps the late ranks' places.
     Late(Channel),
@@ -34,7 +34,7 @@ pub enum Role {
 
 #[derive(Serialize, Deserialize)]
 enum Ticket {
-    /// Wait at this socket; first run the host's errands, if `errands`.
+    /// Wait at this socket; first run the leader's errands, if `errands`.
     Wait {
         at: String,
         errands: bool,
@@ -42,8 +42,8 @@ enum Ticket {
     Repeat,
 }
 
-/// The host's side.
-pub struct Host {
+/// The leader's side.
+pub struct Leader {
     /// The name of the socket for late ranks.
     late_name: String,
     arrivals: Option<Listener>,
@@ -59,11 +59,11 @@ pub struct Host {
 pub struct Arrived<M> {
     /// What it handed in.
     pub message: M,
-    /// Stays open if the host has errands for it.
+    /// Stays open if the leader has errands for it.
     pub line: Option<Channel>,
 }
 
-/// What the host makes of a guest's message.
+/// What the leader makes of a guest's message.
 #[derive(Clone, Copy, Default)]
 pub struct Reception {
     /// Keep a line open to it.
@@ -76,7 +76,7 @@ pub struct Reception {
 pub struct Guest {
     local_rank: usize,
     answers_name: String,
-    /// Open if the host has errands for this guest, until it hangs up.
+    /// Open if the leader has errands for this guest, until it hangs up.
     pub line: Option<Channel>,
 }
 
@@ -100,7 +100,7 @@ pub fn join(
         // A name that stays taken and never answers is a stranger's.
         let outcome = command::poll(Duration::from_secs(2), || {
             match interrupt::suspended(|| try_join(identity, &name, &late_name, message, limit)) {
-                Err(error) if host_left(&error) => None,
+                Err(error) if leader_left(&error) => None,
                 outcome => Some(outcome),
             }
         });
@@ -114,7 +114,7 @@ pub fn join(
 }
 
 /// Whether the other end has gone, or was not there yet.
-pub fn host_left(error: &io::Error) -> bool {
+pub fn leader_left(error: &io::Error) -> bool {
     use ErrorKind::*;
     matches!(error.kind(), ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof)
 }
@@ -132,7 +132,7 @@ fn try_join(
         }
         let answers_name = format!("{name}/{}", sys::random_name());
         let answers = Listener::bind(&answers_name)?.ok_or(ErrorKind::PermissionDenied)?;
-        return Ok(Role::Host(Host {
+        return Ok(Role::Leader(Leader {
             late_name: late_name.to_owned(),
             arrivals: Some(arrivals),
             answers,
@@ -153,7 +153,7 @@ fn try_join(
     })
 }
 
-impl Host {
+impl Leader {
     /// Takes the other ranks' messages until `expected` ranks are there, ours included, or `limit` has passed.
     pub fn gather<M: DeserializeOwned>(
         &mut self,
@@ -215,7 +215,7 @@ impl Host {
 pub const HURRY: Duration = Duration::from_secs(3);
 
 impl Guest {
-    /// Waits for the host's answer.
+    /// Waits for the leader's answer.
     pub fn wait<A: DeserializeOwned>(self, limit: Duration) -> io::Result<A> {
         let mut line = Channel::connect(&self.answers_name, limit)?;
         line.send(&self.local_rank, limit)?;
@@ -223,7 +223,7 @@ impl Guest {
     }
 }
 
-/// A failed call to the host, in a user's words.
+/// A failed call to the leader, in a user's words.
 pub fn describe(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::WouldBlock => "the rank that plans for the node does not answer".into(),

@@ -9,8 +9,8 @@ mod choices;
 mod environment;
 mod errand;
 mod expose;
-mod host;
 mod identity;
+mod leader;
 mod meeting;
 mod mps_client;
 mod mps_daemons;
@@ -106,8 +106,8 @@ pub fn place(
     loop {
         let failure =
             match meeting::join(identity, topic, &own, own.settings.meet_timeout + PATIENCE) {
-                Ok(Role::Host(host)) => {
-                    return preside(identity, job, own, Company::Guests(host), tell);
+                Ok(Role::Leader(leader)) => {
+                    return preside(identity, job, own, Company::Guests(leader), tell);
                 }
                 Ok(Role::Guest(mut guest)) => {
                     let companions = guest
@@ -127,7 +127,7 @@ pub fn place(
                         return preside(identity, job, own, Company::Server(line), tell);
                     }
                     // The places were those of an earlier command, so a new meeting is due.
-                    Err(error) if meeting::host_left(&error) && retries_left > 0 => {
+                    Err(error) if meeting::leader_left(&error) && retries_left > 0 => {
                         retries_left -= 1;
                         continue;
                     }
@@ -139,7 +139,7 @@ pub fn place(
                 }
                 Err(error) => error,
             };
-        let retry = own.fault.is_none() && meeting::host_left(&failure);
+        let retry = own.fault.is_none() && meeting::leader_left(&failure);
         own.fault.get_or_insert_with(|| match retry {
             true => Fault::failed(
                 "the rank that was planning for this node ended before it could answer",

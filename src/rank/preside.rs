@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::arrival::{Arrival, Job};
 use super::errand::Delegates;
-use super::meeting::{self, Host, Reception};
+use super::meeting::{self, Leader, Reception};
 use super::reservations::Reservations;
-use super::{Answer, Identity, Notice, absent, end_job, host};
+use super::{Answer, Identity, Notice, absent, end_job, leader};
 use crate::fault::Fault;
 use crate::sys::IdSet;
 use crate::sys::process::Process;
@@ -16,7 +16,7 @@ use crate::sys::socket::{Channel, PATIENCE};
 pub enum Company {
     Nobody,
     /// The node's other ranks.
-    Guests(Host),
+    Guests(Leader),
     /// The server of reservations, to hear which companions this late rank has started.
     Server(Channel),
 }
@@ -32,8 +32,8 @@ pub fn preside(
     let mut delegates = Delegates::new(contacts);
     let mut arrivals = vec![own.clone()];
     let mut absent = Vec::new();
-    if let Company::Guests(host) = &mut company {
-        arrivals = gather(host, identity, &own, &mut delegates);
+    if let Company::Guests(leader) = &mut company {
+        arrivals = gather(leader, identity, &own, &mut delegates);
         if arrivals.iter().all(|arrival| arrival.fault.is_none()) {
             let came: IdSet = arrivals.iter().map(|arrival| arrival.local_rank).collect();
             absent.extend((0..identity.local_size).filter(|&rank| !came.contains(rank as u32)));
@@ -42,7 +42,7 @@ pub fn preside(
     }
 
     let placeholders = absent::placeholders(identity, job, &own, &arrivals, &absent);
-    let outcome = host::decide(&own, &arrivals, placeholders, job, &mut delegates, tell);
+    let outcome = leader::decide(&own, &arrivals, placeholders, job, &mut delegates, tell);
     delegates.lines.clear();
     if let Err(fault) = &outcome {
         tell(Notice::Failed(fault));
@@ -51,8 +51,8 @@ pub fn preside(
         outcome.as_ref().map(|placements| placements[&rank].clone()).map_err(Fault::clone)
     };
     match company {
-        Company::Guests(mut host) => {
-            if let (Ok(placements), Some(listener)) = (&outcome, host.late.take())
+        Company::Guests(mut leader) => {
+            if let (Ok(placements), Some(listener)) = (&outcome, leader.late.take())
                 && !job.preview
             {
                 let kept = absent.iter().map(|&rank| (rank, placements.get(&rank).cloned()));
@@ -69,7 +69,7 @@ pub fn preside(
                     tell(Notice::Warning(&format!("no place can be kept for late ranks: {cause}")));
                 }
             }
-            host.answer(answer);
+            leader.answer(answer);
         }
         Company::Server(mut line) => {
             if own.reservation.as_ref().is_some_and(|kept| !kept.companions.is_empty()) {
@@ -90,7 +90,7 @@ pub fn preside(
 
 /// The ranks that come in time, in order.
 fn gather(
-    host: &mut Host,
+    leader: &mut Leader,
     identity: &Identity,
     own: &Arrival,
     delegates: &mut Delegates,
@@ -107,7 +107,7 @@ fn gather(
         Reception { errands, hurry: guest.fault.is_some() }
     };
     let limit = if own.fault.is_some() { meeting::HURRY } else { own.settings.meet_timeout };
-    match host.gather(identity, identity.local_size, limit, receive) {
+    match leader.gather(identity, identity.local_size, limit, receive) {
         Ok(guests) => arrivals.extend(guests.into_values().map(|guest| {
             delegates.lines.extend(guest.line.map(|line| (guest.message.view.clone(), line)));
             guest.message

@@ -75,13 +75,13 @@ pub fn confer(
             meeting::describe(&error)
         ))
     };
-    let (mut host, mut guests, mut trouble) = (None, BTreeMap::new(), None);
+    let (mut leader, mut guests, mut trouble) = (None, BTreeMap::new(), None);
     match (placement.present > 1).then(|| meeting::join(identity, "check", &records, limit)) {
         Some(Ok(Role::Guest(guest))) => match guest.wait(limit * 2) {
             Ok(verdict) => return (verdict, false),
             Err(error) => trouble = Some(lost(error)),
         },
-        Some(Ok(Role::Host(mut own))) => {
+        Some(Ok(Role::Leader(mut own))) => {
             match own
                 .gather::<Vec<Record>>(identity, placement.present, limit, |_| Reception::default())
             {
@@ -92,7 +92,7 @@ pub fn confer(
             trouble = trouble.or((missing > 0).then(|| {
                 Fault::failed(format!("{missing} of the node's ranks did not finish the test"))
             }));
-            host = Some(own);
+            leader = Some(own);
         }
         Some(Err(error)) => trouble = Some(lost(error)),
         Some(Ok(Role::Late(_) | Role::Repeat)) | None => {}
@@ -102,8 +102,8 @@ pub fn confer(
     trouble.iter().for_each(|fault| tell(Notice::Failed(fault)));
     let failure = check::review(&records).failures.first().map(Fault::failed);
     let verdict = failure.or(trouble).map_or(Ok(()), Err);
-    if let Some(host) = host {
-        host.answer(|_| verdict.clone());
+    if let Some(leader) = leader {
+        leader.answer(|_| verdict.clone());
     }
     (verdict, true)
 }

@@ -13,7 +13,7 @@ use crate::sys::{number_var, var};
 const LONGEST_NODE_LIST: usize = 120 << 10;
 
 /// A node of the step.
-pub struct Host {
+pub struct StepNode {
     name: String,
     cpus: usize,
     pub gpus: usize,
@@ -24,7 +24,7 @@ pub struct Shape {
     /// The ranks on each node of the job.
     pub counts: Vec<usize>,
     /// The nodes that have ranks.
-    pub hosts: Vec<Host>,
+    pub hosts: Vec<StepNode>,
     /// Whether the ranks are the tasks that the job asked for, so that its options for each task hold.
     pub is_jobs_own: bool,
     /// Whether srun needs no option to arrive at it.
@@ -73,7 +73,7 @@ impl Shape {
         let allowed = |i: usize| tasks.as_ref().map_or(cpus[i], |tasks| tasks[i].min(cpus[i]));
         let host = |i: usize| {
             let (name, gpus) = job.nodes[i].clone();
-            Host { name, cpus: cpus[i], gpus, ranks: counts[i] }
+            StepNode { name, cpus: cpus[i], gpus, ranks: counts[i] }
         };
         Shape {
             hosts: (0..nodes.len()).filter(|&i| counts[i] > 0).map(host).collect(),
@@ -118,7 +118,7 @@ impl Shape {
         Some(options)
     }
 
-    fn node_list(&self, times: impl Fn(&Host) -> usize) -> Option<String> {
+    fn node_list(&self, times: impl Fn(&StepNode) -> usize) -> Option<String> {
         let names = self.hosts.iter().flat_map(|host| vec![host.name.as_str(); times(host)]);
         let option = format!("--nodelist={}", names.collect::<Vec<_>>().join(","));
         (option.len() <= LONGEST_NODE_LIST).then_some(option)

@@ -14,10 +14,10 @@ pub fn read() -> Result<Vec<Core>, CoresError> {
 }
 
 fn cores_of(topology: &Topology) -> Vec<Core> {
-    let host_nodes =
+    let cpu_nodes =
         topology.objects(hwloc::NUMA_NODE).filter(|node| !node.has_subtype(c"GPUMemory"));
     let nodes: Vec<(u32, CpuSet)> =
-        host_nodes.filter_map(|node| Some((node.os_index()?, node.cpus()))).collect();
+        cpu_nodes.filter_map(|node| Some((node.os_index()?, node.cpus()))).collect();
     let core = |object: Object| {
         let cpus = object.cpus();
         Core {
