@@ -1,4 +1,4 @@
-//! What the leader asks of guests that a device cgroup shows other GPUs than its own.
+//! What the leader asks of followers that a device cgroup shows other GPUs than its own.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -24,10 +24,10 @@ enum Errand {
     Start(Commission),
 }
 
-/// The ranks that act for each device view: the leader for its own, and one guest for each other.
+/// The ranks that act for each device view: the leader for its own, and one follower for each other.
 #[derive(Default)]
 pub struct Delegates {
-    /// Each guest's view and line.
+    /// Each follower's view and line.
     pub lines: Vec<(String, Channel)>,
     /// The companions that the leader has started for its own view.
     pub companions: Vec<Companion>,

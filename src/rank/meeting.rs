@@ -1,9 +1,9 @@
 //! How the ranks of one node meet: whoever binds the launch's socket first is the leader, and the
-//! others are its guests.
+//! others are its followers.
 //!
-//! A guest calls twice. First it hands in its message and gets a ticket, which names a second
+//! A follower calls twice. First it hands in its message and gets a ticket, which names a second
 //! socket; then it waits in that socket's backlog for its answer. So the leader needs a handful of
-//! descriptors however many ranks there are, and the guests still notice at once if it dies.
+//! descriptors however many ranks there are, and the followers still notice at once if it dies.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -25,7 +25,7 @@ pub enum Role {
     /// It plans for the node.
     Leader(Leader),
     /// It waits for the leader.
-    Guest(Guest),
+    Follower(Follower),
     /// The meeting is over. This leads to whoever keeps the late ranks' places.
     Late(Channel),
     /// The meeting has this rank already.
@@ -55,7 +55,7 @@ pub struct Leader {
     waiting: BTreeSet<usize>,
 }
 
-/// A guest that has arrived.
+/// A follower that has arrived.
 pub struct Arrived<M> {
     /// What it handed in.
     pub message: M,
@@ -63,7 +63,7 @@ pub struct Arrived<M> {
     pub line: Option<Channel>,
 }
 
-/// What the leader makes of a guest's message.
+/// What the leader makes of a follower's message.
 #[derive(Clone, Copy, Default)]
 pub struct Reception {
     /// Keep a line open to it.
@@ -72,15 +72,15 @@ pub struct Reception {
     pub hurry: bool,
 }
 
-/// A guest's side.
-pub struct Guest {
+/// A follower's side.
+pub struct Follower {
     local_rank: usize,
     answers_name: String,
-    /// Open if the leader has errands for this guest, until it hangs up.
+    /// Open if the leader has errands for this follower, until it hangs up.
     pub line: Option<Channel>,
 }
 
-/// Joins the node's meeting on `topic`. A guest hands in `message` and waits up to `limit` for its ticket.
+/// Joins the node's meeting on `topic`. A follower hands in `message` and waits up to `limit` for its ticket.
 pub fn join(
     identity: &Identity,
     topic: &str,
@@ -144,7 +144,7 @@ fn try_join(
     let mut line = Channel::connect(name, limit)?;
     line.send(&(identity.local_rank, message), limit)?;
     Ok(match line.receive(limit)? {
-        Ticket::Wait { at, errands } => Role::Guest(Guest {
+        Ticket::Wait { at, errands } => Role::Follower(Follower {
             local_rank: identity.local_rank,
             answers_name: at,
             line: errands.then_some(line),
@@ -162,10 +162,10 @@ impl Leader {
         limit: Duration,
         mut receive: impl FnMut(&M) -> Reception,
     ) -> io::Result<BTreeMap<usize, Arrived<M>>> {
-        let mut guests = BTreeMap::new();
-        let Some(arrivals) = self.arrivals.take() else { return Ok(guests) };
+        let mut followers = BTreeMap::new();
+        let Some(arrivals) = self.arrivals.take() else { return Ok(followers) };
         let mut deadline = Instant::now() + limit;
-        while guests.len() + 1 < expected {
+        while followers.len() + 1 < expected {
             let Some(mut line) = arrivals.accept(deadline)? else {
                 self.late = Listener::bind(&self.late_name)?;
                 break;
@@ -176,7 +176,7 @@ impl Leader {
             };
             if rank == identity.local_rank
                 || rank >= identity.local_size
-                || guests.contains_key(&rank)
+                || followers.contains_key(&rank)
             {
                 let _ = line.send(&Ticket::Repeat, PATIENCE);
                 continue;
@@ -185,15 +185,15 @@ impl Leader {
             if hurry {
                 deadline = deadline.min(Instant::now() + HURRY);
             }
-            // A guest that has died by now shows when it is asked for something.
+            // A follower that has died by now shows when it is asked for something.
             let _ = line.send(&Ticket::Wait { at: self.answers_name.clone(), errands }, PATIENCE);
             self.waiting.insert(rank);
-            guests.insert(rank, Arrived { message, line: errands.then_some(line) });
+            followers.insert(rank, Arrived { message, line: errands.then_some(line) });
         }
-        Ok(guests)
+        Ok(followers)
     }
 
-    /// Hands each guest the answer for its local rank, also if gathering them was cut short.
+    /// Hands each follower the answer for its local rank, also if gathering them was cut short.
     pub fn answer<A: Serialize>(mut self, answer: impl Fn(usize) -> A) {
         interrupt::suspended(|| {
             while !self.waiting.is_empty() {
@@ -203,7 +203,7 @@ impl Leader {
                 if let Some(rank) =
                     line.receive(PATIENCE).ok().filter(|rank| self.waiting.remove(rank))
                 {
-                    // A guest that has died is its launcher's to report.
+                    // A follower that has died is its launcher's to report.
                     let _ = line.send(&answer(rank), PATIENCE);
                 }
             }
@@ -214,7 +214,7 @@ impl Leader {
 /// How long a meeting that can only fail waits for the remaining ranks, to spare them a message each.
 pub const HURRY: Duration = Duration::from_secs(3);
 
-impl Guest {
+impl Follower {
     /// Waits for the leader's answer.
     pub fn wait<A: DeserializeOwned>(self, limit: Duration) -> io::Result<A> {
         let mut line = Channel::connect(&self.answers_name, limit)?;

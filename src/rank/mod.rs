@@ -107,15 +107,15 @@ pub fn place(
         let failure =
             match meeting::join(identity, topic, &own, own.settings.meet_timeout + PATIENCE) {
                 Ok(Role::Leader(leader)) => {
-                    return preside(identity, job, own, Company::Guests(leader), tell);
+                    return preside(identity, job, own, Company::Followers(leader), tell);
                 }
-                Ok(Role::Guest(mut guest)) => {
-                    let companions = guest
+                Ok(Role::Follower(mut follower)) => {
+                    let companions = follower
                         .line
                         .take()
                         .map(|line| errand::serve(line, &own, limit))
                         .unwrap_or_default();
-                    match guest.wait::<Result<Placement, Fault>>(limit) {
+                    match follower.wait::<Result<Placement, Fault>>(limit) {
                         Ok(answer) => return answer.map(|placement| (placement, companions)),
                         Err(error) => error,
                     }

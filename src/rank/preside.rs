@@ -16,7 +16,7 @@ use crate::sys::socket::{Channel, PATIENCE};
 pub enum Company {
     Nobody,
     /// The node's other ranks.
-    Guests(Leader),
+    Followers(Leader),
     /// The server of reservations, to hear which companions this late rank has started.
     Server(Channel),
 }
@@ -32,7 +32,7 @@ pub fn preside(
     let mut delegates = Delegates::new(contacts);
     let mut arrivals = vec![own.clone()];
     let mut absent = Vec::new();
-    if let Company::Guests(leader) = &mut company {
+    if let Company::Followers(leader) = &mut company {
         arrivals = gather(leader, identity, &own, &mut delegates);
         if arrivals.iter().all(|arrival| arrival.fault.is_none()) {
             let came: IdSet = arrivals.iter().map(|arrival| arrival.local_rank).collect();
@@ -51,7 +51,7 @@ pub fn preside(
         outcome.as_ref().map(|placements| placements[&rank].clone()).map_err(Fault::clone)
     };
     match company {
-        Company::Guests(mut leader) => {
+        Company::Followers(mut leader) => {
             if let (Ok(placements), Some(listener)) = (&outcome, leader.late.take())
                 && !job.preview
             {
@@ -101,16 +101,16 @@ fn gather(
         let _ = crate::node::live::read_cores();
     }
     let mut views = vec![own.view.clone()];
-    let receive = |guest: &Arrival| {
-        let errands = own.settings.topology.is_none() && !views.contains(&guest.view);
-        views.extend(errands.then(|| guest.view.clone()));
-        Reception { errands, hurry: guest.fault.is_some() }
+    let receive = |follower: &Arrival| {
+        let errands = own.settings.topology.is_none() && !views.contains(&follower.view);
+        views.extend(errands.then(|| follower.view.clone()));
+        Reception { errands, hurry: follower.fault.is_some() }
     };
     let limit = if own.fault.is_some() { meeting::HURRY } else { own.settings.meet_timeout };
     match leader.gather(identity, identity.local_size, limit, receive) {
-        Ok(guests) => arrivals.extend(guests.into_values().map(|guest| {
-            delegates.lines.extend(guest.line.map(|line| (guest.message.view.clone(), line)));
-            guest.message
+        Ok(followers) => arrivals.extend(followers.into_values().map(|follower| {
+            delegates.lines.extend(follower.line.map(|line| (follower.message.view.clone(), line)));
+            follower.message
         })),
         Err(error) => {
             arrivals[0].fault =

@@ -75,9 +75,9 @@ pub fn confer(
             meeting::describe(&error)
         ))
     };
-    let (mut leader, mut guests, mut trouble) = (None, BTreeMap::new(), None);
+    let (mut leader, mut followers, mut trouble) = (None, BTreeMap::new(), None);
     match (placement.present > 1).then(|| meeting::join(identity, "check", &records, limit)) {
-        Some(Ok(Role::Guest(guest))) => match guest.wait(limit * 2) {
+        Some(Ok(Role::Follower(follower))) => match follower.wait(limit * 2) {
             Ok(verdict) => return (verdict, false),
             Err(error) => trouble = Some(lost(error)),
         },
@@ -85,10 +85,10 @@ pub fn confer(
             match own
                 .gather::<Vec<Record>>(identity, placement.present, limit, |_| Reception::default())
             {
-                Ok(arrived) => guests = arrived,
+                Ok(arrived) => followers = arrived,
                 Err(error) => trouble = Some(lost(error)),
             }
-            let missing = placement.present - 1 - guests.len();
+            let missing = placement.present - 1 - followers.len();
             trouble = trouble.or((missing > 0).then(|| {
                 Fault::failed(format!("{missing} of the node's ranks did not finish the test"))
             }));
@@ -97,7 +97,7 @@ pub fn confer(
         Some(Err(error)) => trouble = Some(lost(error)),
         Some(Ok(Role::Late(_) | Role::Repeat)) | None => {}
     }
-    records.extend(guests.values().flat_map(|guest| guest.message.clone()));
+    records.extend(followers.values().flat_map(|follower| follower.message.clone()));
     tell(Notice::Checked(&records));
     trouble.iter().for_each(|fault| tell(Notice::Failed(fault)));
     let failure = check::review(&records).failures.first().map(Fault::failed);
