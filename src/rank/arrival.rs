@@ -1,4 +1,4 @@
-//! What a rank brings to the meeting: everything about it that the plan depends on.
+//! What a rank brings to the rendezvous: everything about it that the plan depends on.
 
 use std::ffi::OsString;
 

@@ -11,12 +11,12 @@ mod errand;
 mod expose;
 mod identity;
 mod leader;
-mod meeting;
 mod mps_client;
 mod mps_daemons;
 mod placement;
 mod preside;
 pub mod proof;
+mod rendezvous;
 pub mod reservations;
 pub mod resident;
 mod sampling;
@@ -47,8 +47,8 @@ use crate::node::Node;
 use crate::plan::{MAX_RANKS, Plan, PlanError};
 use crate::sys::companion::Companion;
 use crate::sys::socket::{Channel, PATIENCE};
-use meeting::Role;
 use preside::{Company, preside};
+use rendezvous::Role;
 use reservations::Reservation;
 
 /// A node's plan, for showing.
@@ -105,7 +105,7 @@ pub fn place(
     let mut retries_left = 3;
     loop {
         let failure =
-            match meeting::join(identity, topic, &own, own.settings.meet_timeout + PATIENCE) {
+            match rendezvous::join(identity, topic, &own, own.settings.meet_timeout + PATIENCE) {
                 Ok(Role::Leader(leader)) => {
                     return preside(identity, job, own, Company::Followers(leader), tell);
                 }
@@ -126,8 +126,8 @@ pub fn place(
                         warn_of_lateness(&own, tell);
                         return preside(identity, job, own, Company::Server(line), tell);
                     }
-                    // The places were those of an earlier command, so a new meeting is due.
-                    Err(error) if meeting::leader_left(&error) && retries_left > 0 => {
+                    // The places were those of an earlier command, so a new rendezvous is due.
+                    Err(error) if rendezvous::leader_left(&error) && retries_left > 0 => {
                         retries_left -= 1;
                         continue;
                     }
@@ -139,14 +139,14 @@ pub fn place(
                 }
                 Err(error) => error,
             };
-        let retry = own.fault.is_none() && meeting::leader_left(&failure);
+        let retry = own.fault.is_none() && rendezvous::leader_left(&failure);
         own.fault.get_or_insert_with(|| match retry {
             true => Fault::failed(
                 "the rank that was planning for this node ended before it could answer",
             ),
             false => Fault::failed(format!(
                 "the node's ranks could not meet: {}",
-                meeting::describe(&failure)
+                rendezvous::describe(&failure)
             )),
         });
         // The survivors meet again, so that only one of them reports it.

@@ -1,10 +1,10 @@
-//! Holding a node's meeting: gather the ranks, have them planned, and answer them.
+//! Holding a node's rendezvous: gather the ranks, have them planned, and answer them.
 
 use std::collections::BTreeMap;
 
 use super::arrival::{Arrival, Job};
 use super::errand::Delegates;
-use super::meeting::{self, Leader, Reception};
+use super::rendezvous::{self, Leader, Reception};
 use super::reservations::Reservations;
 use super::{Answer, Identity, Notice, absent, end_job, leader};
 use crate::fault::Fault;
@@ -106,7 +106,7 @@ fn gather(
         views.extend(errands.then(|| follower.view.clone()));
         Reception { errands, hurry: follower.fault.is_some() }
     };
-    let limit = if own.fault.is_some() { meeting::HURRY } else { own.settings.meet_timeout };
+    let limit = if own.fault.is_some() { rendezvous::HURRY } else { own.settings.meet_timeout };
     match leader.gather(identity, identity.local_size, limit, receive) {
         Ok(followers) => arrivals.extend(followers.into_values().map(|follower| {
             delegates.lines.extend(follower.line.map(|line| (follower.message.view.clone(), line)));

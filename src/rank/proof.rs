@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::meeting::{self, Reception, Role};
+use super::rendezvous::{self, Reception, Role};
 use super::{Identity, Notice, Placement, Settings};
 use crate::check::{self, Record, Subject, Task};
 use crate::driver::Ordinal;
@@ -72,11 +72,11 @@ pub fn confer(
     let lost = |error| {
         Fault::failed(format!(
             "the node's ranks could not compare their tests: {}",
-            meeting::describe(&error)
+            rendezvous::describe(&error)
         ))
     };
     let (mut leader, mut followers, mut trouble) = (None, BTreeMap::new(), None);
-    match (placement.present > 1).then(|| meeting::join(identity, "check", &records, limit)) {
+    match (placement.present > 1).then(|| rendezvous::join(identity, "check", &records, limit)) {
         Some(Ok(Role::Follower(follower))) => match follower.wait(limit * 2) {
             Ok(verdict) => return (verdict, false),
             Err(error) => trouble = Some(lost(error)),

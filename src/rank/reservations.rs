@@ -97,7 +97,7 @@ impl Reservations {
                 let Ok(local_rank) = line.receive::<usize>(PATIENCE) else { continue };
                 let Some(placement) = self.placements.remove(&local_rank) else {
                     // A rank has come a second time, so the job has gone on to its next command.
-                    // The name must be free for a new meeting before that rank hears of it.
+                    // The name must be free for a new rendezvous before that rank hears of it.
                     drop(listener);
                     break;
                 };

@@ -191,7 +191,7 @@ fn work_together(release: &Path, command: &Path, library: &Path) {
     // The helper: only CUDA knows that it numbers the faster GPU first.
     assert_eq!(bed.sh("./api 1").ok().column(2), ["0"], "{case}");
 
-    // The meeting, with either side planning.
+    // The rendezvous, with either side planning.
     for delays in [["0", "0.5"], ["0.5", "0"]] {
         bed.script("first", &format!("sleep {}; exec gpurun ./api", delays[0]));
         bed.script("second", &format!("sleep {}; exec ./api", delays[1]));

@@ -34,7 +34,7 @@ enum Mishap {
     None,
     /// This rank is killed after so many milliseconds.
     Killed(usize, u32),
-    /// This rank comes after the meeting's time limit.
+    /// This rank comes after the rendezvous's time limit.
     Late(usize),
 }
 

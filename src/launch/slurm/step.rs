@@ -2,7 +2,7 @@
 //!
 //! The step overlaps the job's other steps, so that it neither waits for an interactive shell or
 //! another launch, nor blocks one. Slurm then shares nothing out, so gpurun states the ranks of
-//! each node, takes all of the job's GPUs there, and leaves the rest to the ranks' meeting.
+//! each node, takes all of the job's GPUs there, and leaves the rest to the ranks' rendezvous.
 
 use std::ffi::OsString;
 use std::io;

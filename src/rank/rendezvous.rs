@@ -26,9 +26,9 @@ pub enum Role {
     Leader(Leader),
     /// It waits for the leader.
     Follower(Follower),
-    /// The meeting is over. This leads to whoever keeps the late ranks' places.
+    /// The rendezvous is over. This leads to whoever keeps the late ranks' places.
     Late(Channel),
-    /// The meeting has this rank already.
+    /// The rendezvous has this rank already.
     Repeat,
 }
 
@@ -80,7 +80,7 @@ pub struct Follower {
     pub line: Option<Channel>,
 }
 
-/// Joins the node's meeting on `topic`. A follower hands in `message` and waits up to `limit` for its ticket.
+/// Joins the node's rendezvous on `topic`. A follower hands in `message` and waits up to `limit` for its ticket.
 pub fn join(
     identity: &Identity,
     topic: &str,
@@ -211,7 +211,7 @@ impl Leader {
     }
 }
 
-/// How long a meeting that can only fail waits for the remaining ranks, to spare them a message each.
+/// How long a rendezvous that can only fail waits for the remaining ranks, to spare them a message each.
 pub const HURRY: Duration = Duration::from_secs(3);
 
 impl Follower {

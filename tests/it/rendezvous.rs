@@ -53,7 +53,7 @@ fn other_launchers_are_known_by_their_variables() {
 #[test]
 fn absent_ranks_are_named_and_a_late_one_goes_on_at_once() {
     let bed = Bed::new(2);
-    // The late rank would wait for ever if it did not notice that the meeting is over.
+    // The late rank would wait for ever if it did not notice that the rendezvous is over.
     bed.script("rank", r#"if [ $PMI_RANK = 2 ]; then
         until [ -e placed ]; do sleep 0.05; done; exec gpurun -c 1 --meet-timeout 1h touch done
         fi; exec gpurun --meet-timeout 1 sh -c 'touch placed; until [ -e done ]; do sleep 0.05; done'"#);
