@@ -10,11 +10,11 @@ mod environment;
 mod errand;
 mod expose;
 mod identity;
+mod lead;
 mod leader;
 mod mps_client;
 mod mps_daemons;
 mod placement;
-mod preside;
 pub mod proof;
 mod rendezvous;
 pub mod reservations;
@@ -47,7 +47,7 @@ use crate::node::Node;
 use crate::plan::{MAX_RANKS, Plan, PlanError};
 use crate::sys::companion::Companion;
 use crate::sys::socket::{Channel, PATIENCE};
-use preside::{Company, preside};
+use lead::{Audience, lead};
 use rendezvous::Role;
 use reservations::Reservation;
 
@@ -98,7 +98,7 @@ pub fn place(
         + errand::reading_limit(&own) * 2
         + PATIENCE * 6;
     if identity.local_size == 1 {
-        return preside(identity, job, own, Company::Nobody, tell);
+        return lead(identity, job, own, Audience::Nobody, tell);
     }
     // A dry run in one rank must not take part in the other ranks' real start.
     let topic = if job.preview { "preview" } else { "plan" };
@@ -107,7 +107,7 @@ pub fn place(
         let failure =
             match rendezvous::join(identity, topic, &own, own.settings.meet_timeout + PATIENCE) {
                 Ok(Role::Leader(leader)) => {
-                    return preside(identity, job, own, Company::Followers(leader), tell);
+                    return lead(identity, job, own, Audience::Followers(leader), tell);
                 }
                 Ok(Role::Follower(mut follower)) => {
                     let companions = follower
@@ -124,7 +124,7 @@ pub fn place(
                     Ok(reservation) => {
                         reservation.give_to(&mut own);
                         warn_of_lateness(&own, tell);
-                        return preside(identity, job, own, Company::Server(line), tell);
+                        return lead(identity, job, own, Audience::Server(line), tell);
                     }
                     // The places were those of an earlier command, so a new rendezvous is due.
                     Err(error) if rendezvous::leader_left(&error) && retries_left > 0 => {
@@ -154,7 +154,7 @@ pub fn place(
             break;
         }
     }
-    preside(identity, job, own, Company::Nobody, tell)
+    lead(identity, job, own, Audience::Nobody, tell)
 }
 
 fn ask_for_place(

@@ -13,7 +13,7 @@ use crate::sys::process::Process;
 use crate::sys::socket::{Channel, PATIENCE};
 
 /// Who waits for the rank that plans.
-pub enum Company {
+pub enum Audience {
     Nobody,
     /// The node's other ranks.
     Followers(Leader),
@@ -21,18 +21,18 @@ pub enum Company {
     Server(Channel),
 }
 
-pub fn preside(
+pub fn lead(
     identity: &Identity,
     job: &Job,
     own: Arrival,
-    mut company: Company,
+    mut audience: Audience,
     tell: &mut dyn FnMut(Notice),
 ) -> Answer {
     let contacts = own.reservation.iter().flat_map(|kept| kept.companions.clone()).collect();
     let mut delegates = Delegates::new(contacts);
     let mut arrivals = vec![own.clone()];
     let mut absent = Vec::new();
-    if let Company::Followers(leader) = &mut company {
+    if let Audience::Followers(leader) = &mut audience {
         arrivals = gather(leader, identity, &own, &mut delegates);
         if arrivals.iter().all(|arrival| arrival.fault.is_none()) {
             let came: IdSet = arrivals.iter().map(|arrival| arrival.local_rank).collect();
@@ -50,8 +50,8 @@ pub fn preside(
     let answer = |rank: usize| {
         outcome.as_ref().map(|placements| placements[&rank].clone()).map_err(Fault::clone)
     };
-    match company {
-        Company::Followers(mut leader) => {
+    match audience {
+        Audience::Followers(mut leader) => {
             if let (Ok(placements), Some(listener)) = (&outcome, leader.late.take())
                 && !job.preview
             {
@@ -71,12 +71,12 @@ pub fn preside(
             }
             leader.answer(answer);
         }
-        Company::Server(mut line) => {
+        Audience::Server(mut line) => {
             if own.reservation.as_ref().is_some_and(|kept| !kept.companions.is_empty()) {
                 let _ = line.send(&delegates.contacts, PATIENCE);
             }
         }
-        Company::Nobody => {}
+        Audience::Nobody => {}
     }
     if let Err(fault) = &outcome
         && identity.may_exceed(arrivals.len())
