@@ -153,9 +153,13 @@ impl Rank<'_> {
         if run.checks_only && run.launched {
             return check::send(&records).map_err(|fault| self.stop(fault));
         }
-        match proof::confer(identity, placement, &run.options.settings, records, &mut |notice| {
-            self.speaker.tell(notice)
-        }) {
+        match proof::gather_results(
+            identity,
+            placement,
+            &run.options.settings,
+            records,
+            &mut |notice| self.speaker.tell(notice),
+        ) {
             (Ok(()), _) => Ok(()),
             (Err(fault), true) if !run.checks_only && identity.may_exceed(placement.present) => {
                 Err(self.end_job(fault))

@@ -59,7 +59,7 @@ pub fn test(
 
 /// Pools the node's records. One rank is told of them all, and every rank gets the verdict. The
 /// flag says whether this rank is that one.
-pub fn confer(
+pub fn gather_results(
     identity: &Identity,
     placement: &Placement,
     settings: &Settings,
