@@ -19,7 +19,7 @@ use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
 use crate::node::live::MpsCaveat;
-use crate::rank::{self, Arrival, Identity, Job, Notice, Purpose, Settings, Survey};
+use crate::rank::{self, Identity, Job, Notice, Purpose, RankRequest, Settings, Survey};
 use crate::sys::{CpuSet, affinity};
 use wording::{reword, reword_fault};
 
@@ -96,16 +96,16 @@ pub fn attach() -> Result<Placement, Fault> {
 /// # Ok::<(), gpurun::Fault>(())
 /// ```
 pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
-    let arrival = arrival(&Identity::alone(), &Settings::default());
-    let mut survey = Survey::for_one(&arrival, Purpose::Look)?;
+    let request = request(&Identity::alone(), &Settings::default());
+    let mut survey = Survey::for_one(&request, Purpose::Look)?;
     // The ordinals depend on which GPUs root's MPS daemon serves, and only a client learns that.
-    if let Some(MpsCaveat::Unasked(_)) = survey.mps_caveat(&arrival) {
-        survey = Survey::for_one(&arrival, Purpose::Launch)?;
+    if let Some(MpsCaveat::Unasked(_)) = survey.mps_caveat(&request) {
+        survey = Survey::for_one(&request, Purpose::Launch)?;
     }
-    if let Some(Err(error)) = survey.reading(&arrival) {
+    if let Some(Err(error)) = survey.reading(&request) {
         return Err(Fault::failed(reword(&format!("no GPU: {error}"))));
     }
-    let visible = survey.visible(&arrival);
+    let visible = survey.visible(&request);
     let describe = |index| {
         let gpu = survey.node.gpu(index);
         GpuInfo {
@@ -124,11 +124,11 @@ pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
 /// error is the doctor's finding. It places nothing.
 pub fn ensure_cuda() -> Result<(), Fault> {
     let (identity, settings) = (Identity::detect(), Settings::default());
-    let arrival = arrival(&identity, &settings);
-    let survey = Survey::for_one(&arrival, Purpose::Launch)?;
-    let shim = survey.shim(&arrival);
+    let request = request(&identity, &settings);
+    let survey = Survey::for_one(&request, Purpose::Launch)?;
+    let shim = survey.shim(&request);
     let starts = || settings.probe().helper.cuda_devices(shim);
-    let Some(cause) = (if survey.visible(&arrival).is_empty() {
+    let Some(cause) = (if survey.visible(&request).is_empty() {
         Some("there is no GPU".into())
     } else {
         starts().err().map(|e| e.to_string())
@@ -148,16 +148,16 @@ pub fn ensure_cuda() -> Result<(), Fault> {
 
 /// This process as a caller of the library. OpenMP may have pinned the calling thread, so its
 /// mask is that of all its threads and of OpenMP's places.
-fn arrival(identity: &Identity, settings: &Settings) -> Arrival {
-    let (mut arrival, places) = (Arrival::here(identity, settings), openmp::places());
+fn request(identity: &Identity, settings: &Settings) -> RankRequest {
+    let (mut request, places) = (RankRequest::here(identity, settings), openmp::places());
     // A runtime that is linked statically shows no places, but has left the thread on one core.
-    if places.is_empty() && arrival.pinning.cause().is_some() && !openmp::is_on_one_core() {
-        arrival.pinning = Default::default();
+    if places.is_empty() && request.pinning.cause().is_some() && !openmp::is_on_one_core() {
+        request.pinning = Default::default();
     }
-    Arrival {
-        cpus: CpuSet::union([&arrival.cpus, &affinity::cpus_of_all_threads(), &places]),
+    RankRequest {
+        cpus: CpuSet::union([&request.cpus, &affinity::cpus_of_all_threads(), &places]),
         in_program: true,
-        ..arrival
+        ..request
     }
 }
 
@@ -197,16 +197,16 @@ fn place(
     let made = match rank::inherited(launch) {
         Some(made) => made,
         None => {
-            let mut arrival = arrival(identity, &settings.clone().unwrap_or_default());
-            arrival.fault = settings.err().or(arrival.fault);
-            let settings = arrival.settings.clone();
+            let mut request = request(identity, &settings.clone().unwrap_or_default());
+            request.fault = settings.err().or(request.fault);
+            let settings = request.settings.clone();
             let mut collect = |notice: Notice| match notice {
                 Notice::Planned(planned) => warnings.extend(planned.warnings.iter().cloned()),
                 Notice::Note(text) | Notice::Warning(text) => warnings.push(text.to_owned()),
                 Notice::Failed(_) | Notice::Checked(_) => {}
             };
             let (made, _) =
-                rank::place(identity, &Job::here(identity, false), arrival, &mut collect)?;
+                rank::place(identity, &Job::here(identity, false), request, &mut collect)?;
             warnings.extend(made.bind(&settings)?);
             if made.bind {
                 affinity::bind_other_threads(&made.cpus);

@@ -5,13 +5,13 @@ use super::{output, show};
 use crate::fault::Fault;
 use crate::launch::Count;
 use crate::plan::{MAX_RANKS, PlanError};
-use crate::rank::{self, Arrival, Identity, Job, Planned, Purpose, Settings, Survey};
+use crate::rank::{self, Identity, Job, Planned, Purpose, RankRequest, Settings, Survey};
 use crate::sys::number_var;
 
 /// What any one rank would bring, if `gpurun -n` were run here and now.
 pub struct Preview {
     survey: Survey,
-    arrival: Arrival,
+    request: RankRequest,
     job: Job,
 }
 
@@ -19,17 +19,18 @@ impl Preview {
     /// With `for_run`, this process's `CUDA_VISIBLE_DEVICES` applies to a saved node too.
     pub fn of(settings: &Settings, for_run: bool, purpose: Purpose) -> Result<Preview, Fault> {
         let identity = Identity::alone();
-        let mut arrival = Arrival::here(&identity, settings);
+        let mut request = RankRequest::here(&identity, settings);
         let mut job = Job { preview: true, ..Job::here(&identity, true) };
         if settings.topology.is_some() && !for_run {
-            (arrival.mask, job.cpus_per_task, job.gpus_per_task) = (None, None, None);
+            (request.mask, job.cpus_per_task, job.gpus_per_task) = (None, None, None);
         }
-        Ok(Preview { survey: Survey::for_one(&arrival, purpose)?, arrival, job })
+        Ok(Preview { survey: Survey::for_one(&request, purpose)?, request, job })
     }
 
     /// Under `--cpu-fallback` with no GPU, the node counts as one.
     pub fn usable_gpus(&self) -> Result<usize, Fault> {
-        let (ranks, ..) = self.survey.request(std::slice::from_ref(&self.arrival), &self.job)?;
+        let (ranks, ..) =
+            self.survey.planner_input(std::slice::from_ref(&self.request), &self.job)?;
         Ok(ranks[0].gpus.len().max(1))
     }
 
@@ -37,17 +38,17 @@ impl Preview {
         if count > MAX_RANKS {
             return Err(Fault::usage(PlanError::TooManyRanks(count)));
         }
-        let arrivals: Vec<Arrival> = (0..count)
-            .map(|rank| Arrival { rank, local_rank: rank, ..self.arrival.clone() })
+        let requests: Vec<RankRequest> = (0..count)
+            .map(|rank| RankRequest { rank, local_rank: rank, ..self.request.clone() })
             .collect();
         let admitted = rank::admit(
-            &self.arrival,
-            &arrivals,
+            &self.request,
+            &requests,
             &self.job,
             &mut || Ok(self.survey.clone()),
             &mut |_| {},
         )?;
-        Ok(admitted.into_planned(&arrivals))
+        Ok(admitted.into_planned(&requests))
     }
 }
 

@@ -8,15 +8,17 @@ use super::show::{columns, known, titles};
 use crate::broker::{Held, Store, Users};
 use crate::fault::Fault;
 use crate::node::{Gpu, GpuProcess};
-use crate::rank::{Arrival, Identity, Purpose, Survey};
+use crate::rank::{Identity, Purpose, RankRequest, Survey};
 use crate::sys::process::Process;
 use crate::sys::user_name;
 
 pub fn run(args: &StatusArgs) -> Result<u8, Fault> {
-    let arrival =
-        Arrival { mask: None, ..Arrival::here(&Identity::alone(), &args.driver.settings()) };
-    let survey = Survey::for_one(&arrival, Purpose::Look)?;
-    if let Some(Err(error)) = survey.reading(&arrival) {
+    let request = RankRequest {
+        mask: None,
+        ..RankRequest::here(&Identity::alone(), &args.driver.settings())
+    };
+    let survey = Survey::for_one(&request, Purpose::Look)?;
+    if let Some(Err(error)) = survey.reading(&request) {
         return Err(Fault::failed(format!("no GPU: {error}; gpurun doctor says more")));
     }
     crate::mps::sweep();

@@ -4,15 +4,15 @@ use super::args::TopoArgs;
 use super::{output, show};
 use crate::fault::Fault;
 use crate::node::file;
-use crate::rank::{Arrival, Identity, Purpose, Settings, Survey};
+use crate::rank::{Identity, Purpose, RankRequest, Settings, Survey};
 
 pub fn run(args: &TopoArgs) -> Result<u8, Fault> {
     let settings = Settings { topology: args.topology.clone(), ..args.driver.settings() };
     // Like nvidia-smi, it shows the GPUs that a mask hides too.
-    let arrival = Arrival { mask: None, ..Arrival::here(&Identity::alone(), &settings) };
-    let survey = Survey::for_one(&arrival, Purpose::Look)?;
+    let request = RankRequest { mask: None, ..RankRequest::here(&Identity::alone(), &settings) };
+    let survey = Survey::for_one(&request, Purpose::Look)?;
     let mut warnings = survey.node.warnings.clone();
-    if let Some(Err(error)) = survey.reading(&arrival) {
+    if let Some(Err(error)) = survey.reading(&request) {
         warnings.push(format!("no GPU: {error}"));
     }
 

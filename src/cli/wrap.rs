@@ -16,7 +16,7 @@ use crate::fault::{Fault, FaultKind};
 use crate::launch;
 use crate::programs::Mentions;
 use crate::rank::{
-    self, Arrival, Environment, Identity, Job, Notice, Placement, Settings, proof, resident,
+    self, Environment, Identity, Job, Notice, Placement, RankRequest, Settings, proof, resident,
 };
 use crate::sys::command::{self, Variable, quote_all};
 use crate::sys::companion::Companion;
@@ -25,9 +25,11 @@ use crate::sys::signals::{self, Signals};
 /// Ends a job whose arguments are wrong, with one message a node.
 pub fn fail_together(identity: &Identity, fault: Fault) -> u8 {
     let speaker = Speaker::plain(identity);
-    let arrival =
-        Arrival { fault: Some(fault.clone()), ..Arrival::here(identity, &Settings::default()) };
-    let outcome = rank::place(identity, &Job::here(identity, false), arrival, &mut |notice| {
+    let request = RankRequest {
+        fault: Some(fault.clone()),
+        ..RankRequest::here(identity, &Settings::default())
+    };
+    let outcome = rank::place(identity, &Job::here(identity, false), request, &mut |notice| {
         speaker.tell(notice)
     });
     outcome.err().unwrap_or(fault).kind as u8
@@ -101,18 +103,18 @@ impl Rank<'_> {
             return started.map_err(|fault| self.stop(fault));
         }
 
-        let mut arrival = Arrival::here(identity, settings);
-        environment.inform(&mut arrival);
-        arrival.warnings.extend(run.warning.clone());
-        arrival.fault = program.clone().err().or(arrival.fault);
+        let mut request = RankRequest::here(identity, settings);
+        environment.inform(&mut request);
+        request.warnings.extend(run.warning.clone());
+        request.fault = program.clone().err().or(request.fault);
         let program: Option<PathBuf> = program.unwrap_or_default();
-        arrival.program = program.clone().filter(|_| !run.checks_only).map(OsString::from);
+        request.program = program.clone().filter(|_| !run.checks_only).map(OsString::from);
         let job = Job {
             preview: run.options.dry_run,
             command: run.command.clone(),
             ..Job::here(identity, run.launched)
         };
-        let placed = rank::place(identity, &job, arrival, &mut |notice| self.speaker.tell(notice));
+        let placed = rank::place(identity, &job, request, &mut |notice| self.speaker.tell(notice));
         let (placement, mut companions) = placed.map_err(|fault| Stop(fault.kind))?;
         let warning = placement.bind(settings).map_err(|fault| self.stop(fault))?;
         if let Some(warning) = warning.filter(|_| identity.local_rank == 0) {

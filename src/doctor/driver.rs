@@ -15,23 +15,23 @@ use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
 use crate::node::live::{self, Inventory};
 use crate::node::{ComputeMode, GpuIndex};
-use crate::rank::{Arrival, Settings, Survey};
+use crate::rank::{RankRequest, Settings, Survey};
 use crate::sys::command::{self, quote};
 use crate::sys::{IdSet, file_name, list_dir};
 use crate::units::counted;
 
 const READ_KERNEL_LOG: &str = "dmesg | grep NVRM  # for an administrator";
 
-pub fn examine(survey: &Survey, arrival: &Arrival, machine: &Machine) -> Vec<Finding> {
+pub fn examine(survey: &Survey, request: &RankRequest, machine: &Machine) -> Vec<Finding> {
     let mut findings = Vec::from_iter(permissions());
-    match survey.reading(arrival) {
+    match survey.reading(request) {
         Some(Ok(inventory)) => {
             findings.extend(libraries(inventory));
-            findings.extend(cuda(inventory, arrival));
-            findings.extend(survey.unusable_daemon(arrival).map(foreign_daemon));
-            findings.extend(survey.served_part(arrival).map(|text| Note.of("mps-running", text)));
-            findings.extend(mask(survey, arrival));
-            findings.extend(gpus(survey, arrival, machine));
+            findings.extend(cuda(inventory, request));
+            findings.extend(survey.unusable_daemon(request).map(foreign_daemon));
+            findings.extend(survey.served_part(request).map(|text| Note.of("mps-running", text)));
+            findings.extend(mask(survey, request));
+            findings.extend(gpus(survey, request, machine));
         }
         Some(Err(DriverError::NoPermission | DriverError::NoDevice)) if !findings.is_empty() => {}
         Some(Err(error)) => findings.push(no_gpu(error)),
@@ -152,8 +152,8 @@ fn libraries(inventory: &Inventory) -> Vec<Finding> {
 }
 
 /// NVML can work while CUDA does not.
-fn cuda(inventory: &Inventory, arrival: &Arrival) -> Option<Finding> {
-    let error = arrival.settings.probe().helper.cuda_devices(inventory.shim.as_ref()).err()?;
+fn cuda(inventory: &Inventory, request: &RankRequest) -> Option<Finding> {
+    let error = request.settings.probe().helper.cuda_devices(inventory.shim.as_ref()).err()?;
     let finding =
         Fault.of("cuda-fails", "NVML lists GPUs, but CUDA does not start").seen(error.cause());
     let lacks_uvm = Path::new(CONTROL_FILE).exists() && !Path::new("/dev/nvidia-uvm").exists();
@@ -178,9 +178,9 @@ fn foreign_daemon(why: &str) -> Finding {
         .cure(format!("export {MPS_PIPE_VARIABLE}={NO_MPS}"))
 }
 
-fn mask(survey: &Survey, arrival: &Arrival) -> Option<Finding> {
-    let mask = arrival.mask.as_ref()?;
-    let (visible, all) = (survey.visible(arrival).len(), survey.openable(arrival).len());
+fn mask(survey: &Survey, request: &RankRequest) -> Option<Finding> {
+    let mask = request.mask.as_ref()?;
+    let (visible, all) = (survey.visible(request).len(), survey.openable(request).len());
     let finding = match visible {
         0 => Fault.of("mask-hides-all", "CUDA_VISIBLE_DEVICES hides every GPU"),
         _ if visible < mask.split(',').count() => Warning.of(
@@ -200,7 +200,7 @@ fn mask(survey: &Survey, arrival: &Arrival) -> Option<Finding> {
     )
 }
 
-fn gpus(survey: &Survey, arrival: &Arrival, machine: &Machine) -> Vec<Finding> {
+fn gpus(survey: &Survey, request: &RankRequest, machine: &Machine) -> Vec<Finding> {
     let node = &survey.node;
     let those = |test: &dyn Fn(GpuIndex) -> bool| {
         Some(node.gpu_indices().filter(|&gpu| test(gpu)).map(|gpu| gpu.0).collect::<IdSet>())
@@ -226,7 +226,7 @@ fn gpus(survey: &Survey, arrival: &Arrival, machine: &Machine) -> Vec<Finding> {
             .seen("its compute mode is Exclusive_Process");
         findings.push(finding.cure("gpurun --mps ...  # for several ranks a GPU"));
     }
-    if let Some(set) = those(&|gpu| survey.health(arrival, node.gpu(gpu)).persistent == Some(false))
+    if let Some(set) = those(&|gpu| survey.health(request, node.gpu(gpu)).persistent == Some(false))
     {
         let finding = Warning
             .of(
@@ -255,7 +255,7 @@ fn gpus(survey: &Survey, arrival: &Arrival, machine: &Machine) -> Vec<Finding> {
                 .cure("gpurun check  # and tell an administrator")
         };
         findings
-            .extend(survey.health(arrival, node.gpu(gpu)).complaints().into_iter().map(complaint));
+            .extend(survey.health(request, node.gpu(gpu)).complaints().into_iter().map(complaint));
     }
     findings
 }

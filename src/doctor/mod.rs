@@ -13,7 +13,7 @@ use crate::driver::CudaVersion;
 use crate::finding::{Finding, Severity};
 use crate::node::Gpu;
 use crate::node::live::Inventory;
-use crate::rank::{Arrival, Identity, Purpose, Settings, Survey};
+use crate::rank::{Identity, Purpose, RankRequest, Settings, Survey};
 
 /// What the user asked about.
 pub struct Question<'a> {
@@ -61,20 +61,20 @@ impl Machine {
 /// The findings on the job and the driver.
 pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
     let settings = Settings { check: true, ..question.settings.clone() };
-    let arrival = Arrival::here(question.identity, &settings);
-    let (mut findings, machine) = match Survey::for_one(&arrival, Purpose::Look) {
+    let request = RankRequest::here(question.identity, &settings);
+    let (mut findings, machine) = match Survey::for_one(&request, Purpose::Look) {
         Ok(survey) => {
             let inventory: Option<&Inventory> =
-                survey.reading(&arrival).and_then(|reading| reading.as_ref().ok());
+                survey.reading(&request).and_then(|reading| reading.as_ref().ok());
             let gpus = survey
-                .visible(&arrival)
+                .visible(&request)
                 .into_iter()
                 .map(|gpu| survey.node.gpu(gpu).clone())
                 .collect();
             let cuda =
                 inventory.and_then(|i| settings.probe().helper.cuda_version(i.shim.as_ref()).ok());
             let machine = Machine { gpus, driver: inventory.and_then(|i| i.driver.clone()), cuda };
-            (driver::examine(&survey, &arrival, &machine), machine)
+            (driver::examine(&survey, &request, &machine), machine)
         }
         Err(fault) => (
             vec![

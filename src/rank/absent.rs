@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 
 use super::Identity;
-use super::arrival::{Arrival, Job};
+use super::request::{Job, RankRequest};
 use crate::node::GpuIndex;
 use crate::plan::{Rank, Seat};
 use crate::sys::affinity;
 
-/// A likely arrival for each absent rank. There is none if the launcher deals out the GPUs itself,
+/// A likely request for each absent rank. There is none if the launcher deals out the GPUs itself,
 /// since then nothing is known of theirs.
 pub fn placeholders(
     identity: &Identity,
     job: &Job,
-    own: &Arrival,
-    present: &[Arrival],
+    own: &RankRequest,
+    present: &[RankRequest],
     absent: &[usize],
-) -> Vec<Arrival> {
-    let is_alike = |other: &Arrival| (&other.view, &other.mask) == (&own.view, &own.mask);
+) -> Vec<RankRequest> {
+    let is_alike = |other: &RankRequest| (&other.view, &other.mask) == (&own.view, &own.mask);
     if absent.is_empty() || job.gpus_per_task.is_some() || !present.iter().all(is_alike) {
         return Vec::new();
     }
@@ -27,7 +27,7 @@ pub fn placeholders(
         let process = processes.get(&local_rank);
         let cpus = process.and_then(|process| affinity::cpus_of(process.id.pid).ok());
         let mask = process.and_then(|process| process.variable("CUDA_VISIBLE_DEVICES"));
-        Arrival {
+        RankRequest {
             local_rank,
             is_absent: true,
             cpus: cpus.unwrap_or(own.cpus.clone()),
@@ -39,9 +39,9 @@ pub fn placeholders(
 }
 
 /// Swaps seats so that the ranks that are here are spread evenly too. The others may never come.
-pub fn favour_present(seats: &mut [Seat], ranks: &[Rank], arrivals: &[Arrival]) {
+pub fn favour_present(seats: &mut [Seat], ranks: &[Rank], requests: &[RankRequest]) {
     let (absent, present): (Vec<usize>, Vec<usize>) =
-        (0..arrivals.len()).partition(|&i| arrivals[i].is_absent);
+        (0..requests.len()).partition(|&i| requests[i].is_absent);
     if absent.is_empty() {
         return;
     }

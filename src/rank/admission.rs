@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::arrival::{Arrival, Job};
+use super::request::{Job, RankRequest};
 use super::sharing::{self, Source};
 use super::survey::Survey;
 use super::{Notice, Planned, absent, mps_client, slices};
@@ -28,8 +28,8 @@ pub struct Admitted {
 
 impl Admitted {
     /// What there is to show of it.
-    pub fn into_planned(self, arrivals: &[Arrival]) -> Planned {
-        let local_ranks = arrivals.iter().map(|arrival| arrival.local_rank).collect();
+    pub fn into_planned(self, requests: &[RankRequest]) -> Planned {
+        let local_ranks = requests.iter().map(|request| request.local_rank).collect();
         Planned {
             node: self.survey.node,
             plan: self.plan,
@@ -40,11 +40,11 @@ impl Admitted {
     }
 }
 
-/// Plans for `arrivals` on the node that `read` gives, which is read again while the job waits.
+/// Plans for `requests` on the node that `read` gives, which is read again while the job waits.
 /// A preview ([`Job::preview`]) neither waits nor claims.
 pub fn admit(
-    own: &Arrival,
-    arrivals: &[Arrival],
+    own: &RankRequest,
+    requests: &[RankRequest],
     job: &Job,
     read: &mut dyn FnMut() -> Result<Survey, Fault>,
     tell: &mut dyn FnMut(Notice),
@@ -59,7 +59,7 @@ pub fn admit(
     let (start, mut last_told) = (Instant::now(), None::<(String, Instant)>);
     loop {
         let survey = read()?;
-        let (mut ranks, mut policy, mut warnings) = survey.request(arrivals, job)?;
+        let (mut ranks, mut policy, mut warnings) = survey.planner_input(requests, job)?;
         let source = sharing::available(&survey, own)?;
         (policy.mps, policy.shares_server) =
             (source != Source::Nowhere, source == Source::Existing);
@@ -125,11 +125,11 @@ pub fn admit(
             policy.gpus_per_rank = GpusPerRank::Exactly(1);
             plan = plan::plan(&survey.node, &ranks, &policy, &neighbours).map_err(Fault::failed)?;
         }
-        absent::favour_present(&mut plan.seats, &ranks, arrivals);
+        absent::favour_present(&mut plan.seats, &ranks, requests);
         warnings.extend(plan.concerns.iter().map(ToString::to_string));
         warnings.extend(sharing::about_running_daemon(&survey, own));
         let mps = sharing::needed(source, &survey, own, &plan, &mut warnings)?;
-        let claims = if job.preview { Vec::new() } else { claims(&survey.node, arrivals, &plan) };
+        let claims = if job.preview { Vec::new() } else { claims(&survey.node, requests, &plan) };
         warnings.extend(store.map(|store| store.record(claims)).unwrap_or_default());
         // This may ask a running daemon, so it comes after the lock on the claims is released.
         warnings.extend(mps_client::about_limits(&own.settings, mps, &plan));
@@ -160,17 +160,17 @@ fn reason_to_wait(
     misfit(plan::plan(&empty, ranks, &policy, &Neighbours::default())).is_none().then_some(reason)
 }
 
-fn claims(node: &Node, arrivals: &[Arrival], plan: &Plan) -> Vec<Claim> {
-    let claim = |(arrival, seat): (&Arrival, &plan::Seat)| Claim {
-        process: arrival.process,
-        namespace: arrival.namespace,
+fn claims(node: &Node, requests: &[RankRequest], plan: &Plan) -> Vec<Claim> {
+    let claim = |(request, seat): (&RankRequest, &plan::Seat)| Claim {
+        process: request.process,
+        namespace: request.namespace,
         gpus: seat.gpus.iter().filter_map(|&gpu| node.gpu(gpu).uuid.clone()).collect(),
-        need_mib: arrival.settings.gpu_mem,
-        cpus: arrival
+        need_mib: request.settings.gpu_mem,
+        cpus: request
             .settings
             .cores
-            .filter(|_| arrival.settings.bind != super::BindChoice::None)
+            .filter(|_| request.settings.bind != super::BindChoice::None)
             .map(|_| seat.cpus.clone()),
     };
-    arrivals.iter().zip(&plan.seats).filter(|(arrival, _)| !arrival.is_absent).map(claim).collect()
+    requests.iter().zip(&plan.seats).filter(|(request, _)| !request.is_absent).map(claim).collect()
 }

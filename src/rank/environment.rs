@@ -1,7 +1,7 @@
 //! How the user's command and a placement meet: what the command asks of the plan, and the
 //! variables that its program gets.
 
-use super::arrival::{Arrival, THREADS_SET, users_threads};
+use super::request::{RankRequest, THREADS_SET, users_threads};
 use super::{Expose, Identity, OmpThreads, Placement, Settings};
 use crate::launch::is_launcher;
 use crate::plan::GpusPerRank;
@@ -24,35 +24,35 @@ pub struct Environment<'a> {
 }
 
 impl Environment<'_> {
-    /// Adds to a rank's arrival what its program's own options mean for the plan.
-    pub fn inform(&self, arrival: &mut Arrival) {
+    /// Adds to a rank's request what its program's own options mean for the plan.
+    pub fn inform(&self, request: &mut RankRequest) {
         if self.is_fixed(THREADS) {
-            arrival.threads =
-                self.set.contains(&THREADS).then(Arrival::users_thread_count).flatten();
+            request.threads =
+                self.set.contains(&THREADS).then(RankRequest::users_thread_count).flatten();
         } else if let ThreadChoice::Option(Some(count)) = self.command.thread_choice() {
-            arrival.threads = Some(count);
+            request.threads = Some(count);
         }
-        self.unset.iter().for_each(|name| arrival.pinning.remove(name));
-        arrival.fixed = self.set.iter().map(|&name| name.to_owned()).collect();
-        arrival.pin_option = self.command.pin_option().map(str::to_owned);
+        self.unset.iter().for_each(|name| request.pinning.remove(name));
+        request.fixed = self.set.iter().map(|&name| name.to_owned()).collect();
+        request.pin_option = self.command.pin_option().map(str::to_owned);
 
         if let Some(launcher) = self.inner_launcher() {
-            arrival.warnings.push(format!(
+            request.warnings.push(format!(
                 "the script runs {launcher}, whose ranks will all get this one placement; \
                  put gpurun inside the script instead: {launcher} [its options] gpurun PROGRAM"
             ));
         }
 
-        let own_gpus = match arrival.settings.gpus_per_rank {
+        let own_gpus = match request.settings.gpus_per_rank {
             Some(GpusPerRank::Exactly(count)) => count,
             _ => 1,
         };
         if let Some(choice) = self.command.device_choice()
             && choice.gpus > own_gpus
-            && arrival.settings.expose.is_none()
+            && request.settings.expose.is_none()
         {
-            arrival.settings.expose = Some(Expose::All);
-            arrival.warnings.push(format!(
+            request.settings.expose = Some(Expose::All);
+            request.warnings.push(format!(
                 "the program chooses its GPUs with {}, so it sees them all, and its cores may be \
                  far from its GPU; drop that option to let gpurun choose",
                 choice.option

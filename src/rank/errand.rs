@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::arrival::Arrival;
+use super::request::RankRequest;
 use super::scan::{self, Purpose, Reading};
 use super::survey::{self, Survey};
 use crate::fault::Fault;
@@ -38,8 +38,8 @@ pub struct Delegates {
 }
 
 /// How long reading the GPUs may take: a repair can ask the driver several times, and unpack a package.
-pub fn reading_limit(arrival: &Arrival) -> Duration {
-    arrival.settings.driver_timeout() * 8 + PATIENCE * 3
+pub fn reading_limit(request: &RankRequest) -> Duration {
+    request.settings.driver_timeout() * 8 + PATIENCE * 3
 }
 
 fn lost(error: std::io::Error) -> Fault {
@@ -49,15 +49,20 @@ fn lost(error: std::io::Error) -> Fault {
 }
 
 /// The ranks of each device view.
-pub fn by_view<'a>(arrivals: impl IntoIterator<Item = &'a Arrival>) -> Vec<Vec<&'a Arrival>> {
-    let mut sorted = Vec::from_iter(arrivals);
-    sorted.sort_by_key(|arrival| &arrival.view);
+pub fn by_view<'a>(
+    requests: impl IntoIterator<Item = &'a RankRequest>,
+) -> Vec<Vec<&'a RankRequest>> {
+    let mut sorted = Vec::from_iter(requests);
+    sorted.sort_by_key(|request| &request.view);
     sorted.chunk_by(|a, b| a.view == b.view).map(<[_]>::to_vec).collect()
 }
 
 /// A companion can watch only ranks whose pids mean the same to it. The error has the cure.
-pub fn check_one_namespace(own: &Arrival, arrivals: &[Arrival]) -> Result<(), &'static str> {
-    match arrivals.iter().all(|arrival| arrival.namespace == own.namespace) {
+pub fn check_one_namespace(
+    own: &RankRequest,
+    requests: &[RankRequest],
+) -> Result<(), &'static str> {
+    match requests.iter().all(|request| request.namespace == own.namespace) {
         true => Ok(()),
         false => Err(
             "the ranks are in separate PID namespaces, where their end cannot be seen; put gpurun before the container command",
@@ -74,12 +79,12 @@ impl Delegates {
     /// Reads every view, all at the same time.
     pub fn read_gpus(
         &mut self,
-        own: &Arrival,
-        arrivals: &[Arrival],
+        own: &RankRequest,
+        requests: &[RankRequest],
         purpose: Purpose,
     ) -> Result<Vec<(String, Reading)>, Fault> {
         let need_order = |view: &str| {
-            arrivals.iter().any(|arrival| arrival.view == view && survey::needs_cuda_order(arrival))
+            requests.iter().any(|request| request.view == view && survey::needs_cuda_order(request))
         };
         for (view, line) in &mut self.lines {
             line.send(&Errand::ReadGpus { need_order: need_order(view), purpose }, PATIENCE)
@@ -101,7 +106,7 @@ impl Delegates {
         role: &str,
         order: &impl Serialize,
         survey: &Survey,
-        members: &[&Arrival],
+        members: &[&RankRequest],
         limit: Duration,
     ) -> Result<OsString, String> {
         let variables = survey.shim(members[0]).map(|shim| shim.variables()).unwrap_or_default();
@@ -150,7 +155,7 @@ fn start(
 }
 
 /// A delegate's side: runs errands until the leader hangs up. Returns the companions that it started.
-pub fn serve(mut line: Channel, own: &Arrival, limit: Duration) -> Vec<Companion> {
+pub fn serve(mut line: Channel, own: &RankRequest, limit: Duration) -> Vec<Companion> {
     let mut companions = Vec::new();
     while let Ok(errand) = line.receive(limit) {
         // If the leader has gone, the wait for its answer says so.

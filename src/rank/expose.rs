@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::arrival::Arrival;
+use super::request::RankRequest;
 use super::survey::Survey;
 use super::{Expose, IdForm};
 use crate::driver::Ordinal;
@@ -59,10 +59,10 @@ pub fn arrange(
 
 impl Exposure {
     /// For a rank whose mask stays as it is.
-    pub fn unchanged(survey: &Survey, arrival: &Arrival, own: &[GpuIndex]) -> Exposure {
-        let shown = survey.visible(arrival);
+    pub fn unchanged(survey: &Survey, request: &RankRequest, own: &[GpuIndex]) -> Exposure {
+        let shown = survey.visible(request);
         Exposure {
-            mask: arrival.mask.clone().unwrap_or_default(),
+            mask: request.mask.clone().unwrap_or_default(),
             by_index: false,
             devices: ordinals(own, &shown),
             shown,
@@ -81,14 +81,14 @@ fn ordinals(own: &[GpuIndex], shown: &[GpuIndex]) -> Vec<Ordinal> {
 /// daemon's list.
 pub fn name(
     survey: &Survey,
-    arrival: &Arrival,
+    request: &RankRequest,
     own: &[GpuIndex],
     shown: &[GpuIndex],
     with_mps: bool,
 ) -> Result<Exposure, Fault> {
     let node = &survey.node;
     // Indices count the GPUs that this rank can open, which a cgroup numbers from 0.
-    let openable = survey.openable(arrival);
+    let openable = survey.openable(request);
     let boards = visible::boards(node, &openable);
     let index = |gpu: &GpuIndex| {
         boards.iter().position(|board| board[..] == [*gpu]).map(|index| index.to_string())
@@ -100,9 +100,9 @@ pub fn name(
         || openable.iter().any(|&gpu| {
             node.gpu(gpu).slice.is_some() || node.gpu(gpu).name != node.gpu(openable[0]).name
         })
-        || matches!(survey.reading(arrival), Some(Ok(inventory)) if inventory.incomplete);
+        || matches!(survey.reading(request), Some(Ok(inventory)) if inventory.incomplete);
 
-    let (entries, by_index) = match (arrival.settings.ids, indices, uuids) {
+    let (entries, by_index) = match (request.settings.ids, indices, uuids) {
         (IdForm::Index, ..) if with_mps => {
             return Err(Fault::usage(
                 "--ids index: MPS renumbers its clients' GPUs; use --ids uuid",

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::arrival::{Arrival, Job};
 use super::errand::Delegates;
 use super::rendezvous::{self, Leader, Reception};
+use super::request::{Job, RankRequest};
 use super::reservations::Reservations;
 use super::{Answer, Identity, Notice, absent, end_job, leader};
 use crate::fault::Fault;
@@ -24,25 +24,25 @@ pub enum Audience {
 pub fn lead(
     identity: &Identity,
     job: &Job,
-    own: Arrival,
+    own: RankRequest,
     mut audience: Audience,
     tell: &mut dyn FnMut(Notice),
 ) -> Answer {
     let contacts = own.reservation.iter().flat_map(|kept| kept.companions.clone()).collect();
     let mut delegates = Delegates::new(contacts);
-    let mut arrivals = vec![own.clone()];
+    let mut requests = vec![own.clone()];
     let mut absent = Vec::new();
     if let Audience::Followers(leader) = &mut audience {
-        arrivals = gather(leader, identity, &own, &mut delegates);
-        if arrivals.iter().all(|arrival| arrival.fault.is_none()) {
-            let came: IdSet = arrivals.iter().map(|arrival| arrival.local_rank).collect();
+        requests = gather(leader, identity, &own, &mut delegates);
+        if requests.iter().all(|request| request.fault.is_none()) {
+            let came: IdSet = requests.iter().map(|request| request.local_rank).collect();
             absent.extend((0..identity.local_size).filter(|&rank| !came.contains(rank as u32)));
             warn_of_absent(&own, &absent, tell);
         }
     }
 
-    let placeholders = absent::placeholders(identity, job, &own, &arrivals, &absent);
-    let outcome = leader::decide(&own, &arrivals, placeholders, job, &mut delegates, tell);
+    let placeholders = absent::placeholders(identity, job, &own, &requests, &absent);
+    let outcome = leader::decide(&own, &requests, placeholders, job, &mut delegates, tell);
     delegates.lines.clear();
     if let Err(fault) = &outcome {
         tell(Notice::Failed(fault));
@@ -62,7 +62,7 @@ pub fn lead(
                     companions: delegates.contacts,
                     settings: own.settings.clone(),
                     namespace: own.namespace,
-                    present: arrivals.iter().map(|arrival| arrival.process).collect(),
+                    present: requests.iter().map(|request| request.process).collect(),
                     launcher: Process::read(launcher).map(|process| process.id),
                 };
                 if let Err(cause) = reservations.offer(listener, own.in_program) {
@@ -79,7 +79,7 @@ pub fn lead(
         Audience::Nobody => {}
     }
     if let Err(fault) = &outcome
-        && identity.may_exceed(arrivals.len())
+        && identity.may_exceed(requests.len())
         && !own.in_program
         && !job.preview
     {
@@ -92,36 +92,36 @@ pub fn lead(
 fn gather(
     leader: &mut Leader,
     identity: &Identity,
-    own: &Arrival,
+    own: &RankRequest,
     delegates: &mut Delegates,
-) -> Vec<Arrival> {
-    let mut arrivals = vec![own.clone()];
+) -> Vec<RankRequest> {
+    let mut requests = vec![own.clone()];
     if own.settings.topology.is_none() {
         // The others are still starting, so this costs the job nothing now.
         let _ = crate::node::live::read_cores();
     }
     let mut views = vec![own.view.clone()];
-    let receive = |follower: &Arrival| {
+    let receive = |follower: &RankRequest| {
         let errands = own.settings.topology.is_none() && !views.contains(&follower.view);
         views.extend(errands.then(|| follower.view.clone()));
         Reception { errands, hurry: follower.fault.is_some() }
     };
     let limit = if own.fault.is_some() { rendezvous::HURRY } else { own.settings.meet_timeout };
     match leader.gather(identity, identity.local_size, limit, receive) {
-        Ok(followers) => arrivals.extend(followers.into_values().map(|follower| {
+        Ok(followers) => requests.extend(followers.into_values().map(|follower| {
             delegates.lines.extend(follower.line.map(|line| (follower.message.view.clone(), line)));
             follower.message
         })),
         Err(error) => {
-            arrivals[0].fault =
+            requests[0].fault =
                 Some(Fault::failed(format!("the node's ranks could not meet: {error}")))
         }
     }
-    arrivals.sort_by_key(|arrival| arrival.local_rank);
-    arrivals
+    requests.sort_by_key(|request| request.local_rank);
+    requests
 }
 
-fn warn_of_absent(own: &Arrival, absent: &[usize], tell: &mut dyn FnMut(Notice)) {
+fn warn_of_absent(own: &RankRequest, absent: &[usize], tell: &mut dyn FnMut(Notice)) {
     if !absent.is_empty() {
         let (absent, limit) = (IdSet::from_iter(absent.iter().copied()), own.settings.meet_timeout);
         let cure = "start every rank through gpurun, or raise --meet-timeout";

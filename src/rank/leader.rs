@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::admission::{Admitted, admit};
-use super::arrival::{Arrival, Job};
 use super::errand::Delegates;
 use super::mps_client::Client;
+use super::request::{Job, RankRequest};
 use super::sharing::{self, Source};
 use super::survey::Survey;
 use super::{
@@ -23,17 +23,17 @@ use crate::sys::elf::Linking;
 /// Plans for the ranks that are present, which are in order, and for the `absent` if they fit too.
 /// Returns the placements by local rank.
 pub fn decide(
-    own: &Arrival,
-    arrivals: &[Arrival],
-    absent: Vec<Arrival>,
+    own: &RankRequest,
+    requests: &[RankRequest],
+    absent: Vec<RankRequest>,
     job: &Job,
     delegates: &mut Delegates,
     tell: &mut dyn FnMut(Notice),
 ) -> Result<BTreeMap<usize, Placement>, Fault> {
-    if let Some(fault) = arrivals.iter().find_map(|arrival| arrival.fault.clone()) {
+    if let Some(fault) = requests.iter().find_map(|request| request.fault.clone()) {
         return Err(fault);
     }
-    let programs: BTreeSet<_> = arrivals
+    let programs: BTreeSet<_> = requests
         .iter()
         .filter_map(|a| Some((Path::new(a.program.as_ref()?), a.settings.mpi)))
         .collect();
@@ -45,20 +45,20 @@ pub fn decide(
     crate::mps::sweep();
     let mut read = || match &own.settings.topology {
         Some(path) => Survey::saved(path),
-        None => Survey::live(|| delegates.read_gpus(own, arrivals, job.purpose())),
+        None => Survey::live(|| delegates.read_gpus(own, requests, job.purpose())),
     };
-    let present = arrivals.len();
+    let present = requests.len();
     let mut all = Vec::new();
     if !absent.is_empty() {
-        all = [arrivals, &absent].concat();
-        all.sort_by_key(|arrival| arrival.local_rank);
+        all = [requests, &absent].concat();
+        all.sort_by_key(|request| request.local_rank);
     }
     let with_absent = (!all.is_empty()).then(|| admit(own, &all, job, &mut read, tell));
-    let (arrivals, mut admitted) = match with_absent {
+    let (requests, mut admitted) = match with_absent {
         Some(Ok(admitted)) => (&all[..], admitted),
         Some(Err(fault)) if own.settings.wait_for_gpu.is_some() => return Err(fault),
         // The absent ranks may need no GPU, so the job does not fail for lack of room for them.
-        Some(Err(_)) | None => (arrivals, admit(own, arrivals, job, &mut read, tell)?),
+        Some(Err(_)) | None => (requests, admit(own, requests, job, &mut read, tell)?),
     };
 
     let mut warnings: Vec<String> =
@@ -66,20 +66,20 @@ pub fn decide(
     let loads: Vec<usize> =
         admitted.survey.node.gpu_indices().map(|gpu| admitted.plan.load(gpu)).collect();
     let mut placements = BTreeMap::new();
-    for (i, arrival) in arrivals.iter().enumerate() {
-        let placement = placement(&admitted, job, arrival, i, &mut warnings)?;
+    for (i, request) in requests.iter().enumerate() {
+        let placement = placement(&admitted, job, request, i, &mut warnings)?;
         let sharers = placement.gpus.iter().map(|gpu| loads[gpu.index.0]).max().unwrap_or(0);
         let mut placement = Placement { sharers, present, ..placement };
-        arrival.reservation.iter().for_each(|reservation| reservation.complete(&mut placement));
-        placements.insert(arrival.local_rank, placement);
+        request.reservation.iter().for_each(|reservation| reservation.complete(&mut placement));
+        placements.insert(request.local_rank, placement);
     }
-    warnings.extend(arrivals.iter().flat_map(|arrival| arrival.warnings.clone()));
-    warnings.extend(threads::settle(&admitted.survey.node, arrivals, &mut placements));
+    warnings.extend(requests.iter().flat_map(|request| request.warnings.clone()));
+    warnings.extend(threads::settle(&admitted.survey.node, requests, &mut placements));
     if admitted.mps == Source::Own && !admitted.survey.is_saved() && !job.preview {
         warnings.extend(mps_daemons::start(
             &admitted.survey,
             own,
-            arrivals,
+            requests,
             &mut placements,
             delegates,
         )?);
@@ -88,7 +88,7 @@ pub fn decide(
         }
     }
     if own.settings.report.is_some() && !job.preview {
-        let started = sampling::start(&admitted, own, arrivals, job, &placements, delegates);
+        let started = sampling::start(&admitted, own, requests, job, &placements, delegates);
         warnings.extend(
             started.err().map(|cause| format!("--report: {cause}. The job runs without a report")),
         );
@@ -101,11 +101,11 @@ pub fn decide(
     if let Some(shim) = admitted.survey.shim(own) {
         tell(Notice::Note(&shim.summary));
     }
-    tell(Notice::Planned(&admitted.into_planned(arrivals)));
+    tell(Notice::Planned(&admitted.into_planned(requests)));
     Ok(placements)
 }
 
-fn about_program(program: &Path, admitted: &Admitted, own: &Arrival) -> Vec<String> {
+fn about_program(program: &Path, admitted: &Admitted, own: &RankRequest) -> Vec<String> {
     let mut warnings =
         Vec::from_iter(admitted.survey.shim(own).and_then(|shim| shim.defeated_by(program)));
     let links_nccl = || {
@@ -125,14 +125,14 @@ fn about_program(program: &Path, admitted: &Admitted, own: &Arrival) -> Vec<Stri
 fn placement(
     admitted: &Admitted,
     job: &Job,
-    arrival: &Arrival,
+    request: &RankRequest,
     i: usize,
     warnings: &mut Vec<String>,
 ) -> Result<Placement, Fault> {
-    let (survey, seat, settings) = (&admitted.survey, &admitted.plan.seats[i], &arrival.settings);
+    let (survey, seat, settings) = (&admitted.survey, &admitted.plan.seats[i], &request.settings);
     let node = &survey.node;
-    let entry = (job.launcher == Some(Launcher::Torchrun) && !arrival.in_program)
-        .then_some(arrival.local_rank);
+    let entry = (job.launcher == Some(Launcher::Torchrun) && !request.in_program)
+        .then_some(request.local_rank);
     let mut allowed = admitted.ranks[i].gpus.clone();
     let shows_others = settings.expose.map_or(entry.is_some(), |expose| expose != Expose::Own);
     if admitted.mps == Source::Own && shows_others {
@@ -155,15 +155,15 @@ fn placement(
             index,
             uuid: gpu.uuid.clone(),
             name: gpu.name.clone(),
-            health: survey.health(arrival, gpu),
+            health: survey.health(request, gpu),
         }
     };
     let with_mps = admitted.mps != Source::Nowhere && !seat.gpus.is_empty();
     Ok(Placement {
         gpus: seat.gpus.iter().map(subject).collect(),
-        exposure: match arrival.in_program {
-            true => expose::Exposure::unchanged(survey, arrival, &seat.gpus),
-            false => expose::name(survey, arrival, &seat.gpus, &shown, with_mps)?,
+        exposure: match request.in_program {
+            true => expose::Exposure::unchanged(survey, request, &seat.gpus),
+            false => expose::name(survey, request, &seat.gpus, &shown, with_mps)?,
         },
         free: seat.gpus.first().and_then(|&gpu| node.gpu(gpu).free),
         cpus: seat.cpus.clone(),
@@ -171,10 +171,10 @@ fn placement(
         numa: seat.numa,
         nic: seat.nic.map(|nic| node.nics[nic].clone()),
         bind: settings.bind != BindChoice::None && !survey.is_saved() && !seat.cpus.is_empty(),
-        memory_nodes: memory_nodes(survey, arrival, seat, warnings),
+        memory_nodes: memory_nodes(survey, request, seat, warnings),
         mps: with_mps.then(Client::default),
-        avoids_mps: survey.unusable_daemon(arrival).is_some(),
-        shim: survey.shim(arrival).cloned(),
+        avoids_mps: survey.unusable_daemon(request).is_some(),
+        shim: survey.shim(request).cloned(),
         ..Placement::default()
     })
 }
@@ -182,16 +182,16 @@ fn placement(
 /// The nodes of the rank's cores, so never that of a GPU's own memory.
 fn memory_nodes(
     survey: &Survey,
-    arrival: &Arrival,
+    request: &RankRequest,
     seat: &Seat,
     warnings: &mut Vec<String>,
 ) -> IdSet {
-    if arrival.settings.membind == Membind::None || survey.is_saved() {
+    if request.settings.membind == Membind::None || survey.is_saved() {
         return IdSet::default();
     }
     let cores = survey.node.cores.iter().filter(|core| core.cpus.intersects(&seat.cpus));
     let wanted: IdSet = cores.filter_map(|core| core.numa).collect();
-    let allowed = wanted.intersection(&arrival.memory_nodes);
+    let allowed = wanted.intersection(&request.memory_nodes);
     if allowed.is_empty() {
         warnings.push(format!("--membind: NUMA node {wanted} has no memory that this job may use, so memory follows first touch"));
     }

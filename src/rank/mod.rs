@@ -4,7 +4,6 @@
 mod abort;
 mod absent;
 mod admission;
-mod arrival;
 mod choices;
 mod environment;
 mod errand;
@@ -17,6 +16,7 @@ mod mps_daemons;
 mod placement;
 pub mod proof;
 mod rendezvous;
+mod request;
 pub mod reservations;
 pub mod resident;
 mod sampling;
@@ -32,11 +32,11 @@ use std::time::Duration;
 
 pub use abort::end_job;
 pub use admission::admit;
-pub use arrival::{Arrival, Job};
 pub use choices::{BindChoice, Expose, IdForm, Membind, MpsChoice, OmpThreads, ThreadShare};
 pub use environment::Environment;
 pub use identity::Identity;
 pub use placement::{Placement, inherited};
+pub use request::{Job, RankRequest};
 pub use scan::Purpose;
 pub use settings::{DriverSettings, Settings};
 pub use survey::Survey;
@@ -87,7 +87,7 @@ type Answer = Result<(Placement, Vec<Companion>), Fault>;
 pub fn place(
     identity: &Identity,
     job: &Job,
-    mut own: Arrival,
+    mut own: RankRequest,
     tell: &mut dyn FnMut(Notice),
 ) -> Answer {
     if identity.local_size > MAX_RANKS {
@@ -166,7 +166,7 @@ fn ask_for_place(
     line.receive(limit)
 }
 
-fn warn_of_lateness(own: &Arrival, tell: &mut dyn FnMut(Notice)) {
+fn warn_of_lateness(own: &RankRequest, tell: &mut dyn FnMut(Notice)) {
     let has_place = own.reservation.as_ref().is_some_and(|kept| kept.placement.is_some());
     let outcome = if has_place { "takes the place kept for it" } else { "is placed on its own" };
     tell(Notice::Warning(&format!(

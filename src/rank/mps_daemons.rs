@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::arrival::Arrival;
 use super::errand::{self, Delegates};
 use super::mps_client::Client;
+use super::request::RankRequest;
 use super::survey::Survey;
 use super::{MpsChoice, Placement};
 use crate::check::Subject;
@@ -17,22 +17,22 @@ use crate::node::{ComputeMode, GpuIndex};
 /// one [`Kind`], so there is one for each kind in each device view.
 pub fn start(
     survey: &Survey,
-    own: &Arrival,
-    arrivals: &[Arrival],
+    own: &RankRequest,
+    requests: &[RankRequest],
     placements: &mut BTreeMap<usize, Placement>,
     delegates: &mut Delegates,
 ) -> Result<Vec<String>, Fault> {
-    let mut groups: BTreeMap<(&str, Kind), Vec<&Arrival>> = BTreeMap::new();
-    for arrival in arrivals {
-        if let Some(gpu) = placements[&arrival.local_rank].gpus.first() {
+    let mut groups: BTreeMap<(&str, Kind), Vec<&RankRequest>> = BTreeMap::new();
+    for request in requests {
+        if let Some(gpu) = placements[&request.local_rank].gpus.first() {
             groups
-                .entry((&arrival.view, Kind::of(&survey.node, gpu.index)))
+                .entry((&request.view, Kind::of(&survey.node, gpu.index)))
                 .or_default()
-                .push(arrival);
+                .push(request);
         }
     }
     let is_optional = own.settings.mps == MpsChoice::Auto;
-    let one_namespace = errand::check_one_namespace(own, arrivals);
+    let one_namespace = errand::check_one_namespace(own, requests);
     let mut warnings = Vec::new();
     for clients in groups.into_values() {
         let theirs: Vec<&Placement> =
@@ -63,9 +63,9 @@ pub fn start(
                 )));
             }
         };
-        for arrival in clients {
+        for request in clients {
             placements
-                .entry(arrival.local_rank)
+                .entry(request.local_rank)
                 .and_modify(|placement| placement.mps = client.clone());
         }
     }
@@ -75,8 +75,8 @@ pub fn start(
 /// The daemon's folder, or why there is none.
 fn start_one(
     survey: &Survey,
-    own: &Arrival,
-    clients: &[&Arrival],
+    own: &RankRequest,
+    clients: &[&RankRequest],
     placements: &[&Placement],
     delegates: &mut Delegates,
 ) -> Result<PathBuf, String> {

@@ -46,7 +46,7 @@ enum Ticket {
 pub struct Leader {
     /// The name of the socket for late ranks.
     late_name: String,
-    arrivals: Option<Listener>,
+    requests: Option<Listener>,
     answers: Listener,
     answers_name: String,
     /// Where late ranks wait, if some rank has not come.
@@ -126,7 +126,7 @@ fn try_join(
     message: &impl Serialize,
     limit: Duration,
 ) -> io::Result<Role> {
-    if let Some(arrivals) = Listener::bind(name)? {
+    if let Some(requests) = Listener::bind(name)? {
         if let Ok(line) = Channel::connect(late_name, Duration::ZERO) {
             return Ok(Role::Late(line));
         }
@@ -134,7 +134,7 @@ fn try_join(
         let answers = Listener::bind(&answers_name)?.ok_or(ErrorKind::PermissionDenied)?;
         return Ok(Role::Leader(Leader {
             late_name: late_name.to_owned(),
-            arrivals: Some(arrivals),
+            requests: Some(requests),
             answers,
             answers_name,
             late: None,
@@ -163,10 +163,10 @@ impl Leader {
         mut receive: impl FnMut(&M) -> Reception,
     ) -> io::Result<BTreeMap<usize, Arrived<M>>> {
         let mut followers = BTreeMap::new();
-        let Some(arrivals) = self.arrivals.take() else { return Ok(followers) };
+        let Some(requests) = self.requests.take() else { return Ok(followers) };
         let mut deadline = Instant::now() + limit;
         while followers.len() + 1 < expected {
-            let Some(mut line) = arrivals.accept(deadline)? else {
+            let Some(mut line) = requests.accept(deadline)? else {
                 self.late = Listener::bind(&self.late_name)?;
                 break;
             };

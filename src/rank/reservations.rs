@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::arrival::Arrival;
+use super::request::RankRequest;
 use super::{MpsChoice, Placement, Settings};
 use crate::node::{GpuIndex, Node};
 use crate::plan::{Bind, Neighbours, Policy, Rank, plan};
@@ -127,22 +127,22 @@ pub fn serve() -> io::Result<()> {
 
 impl Reservation {
     /// Gives it to a rank, unless that has come with other options than the plan was made for.
-    pub fn give_to(mut self, arrival: &mut Arrival) {
-        if self.settings.disagreement(&arrival.settings).is_some() {
+    pub fn give_to(mut self, request: &mut RankRequest) {
+        if self.settings.disagreement(&request.settings).is_some() {
             return;
         }
-        if self.namespace != arrival.namespace && !self.companions.is_empty() {
+        if self.namespace != request.namespace && !self.companions.is_empty() {
             self.companions.clear();
-            arrival.warnings.push(
+            request.warnings.push(
                 "this late rank is in a PID namespace of its own, so it cannot share the job's MPS \
                  daemon or sampler; put gpurun before the container command"
                     .into(),
             );
         }
-        if self.uses_mps() && arrival.settings.mps == MpsChoice::Auto {
-            arrival.settings.mps = MpsChoice::On;
+        if self.uses_mps() && request.settings.mps == MpsChoice::Auto {
+            request.settings.mps = MpsChoice::On;
         }
-        arrival.reservation = Some(Box::new(self));
+        request.reservation = Some(Box::new(self));
     }
 
     fn uses_mps(&self) -> bool {

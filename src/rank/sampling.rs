@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::Placement;
 use super::admission::Admitted;
-use super::arrival::{Arrival, Job};
 use super::errand::{self, Delegates};
+use super::request::{Job, RankRequest};
 use crate::launch::slurm;
 use crate::node::file::to_toml;
 use crate::sample::{self, GpuRecord, JobRecord, Order, RankRecord, Recording};
@@ -16,8 +16,8 @@ use crate::sys::{host_name, reason, var};
 /// Starts the samplers. The error is the cause, and only a warning to the job.
 pub fn start(
     admitted: &Admitted,
-    own: &Arrival,
-    arrivals: &[Arrival],
+    own: &RankRequest,
+    requests: &[RankRequest],
     job: &Job,
     placements: &BTreeMap<usize, Placement>,
     delegates: &mut Delegates,
@@ -26,7 +26,7 @@ pub fn start(
     if survey.is_saved() {
         return Err("a rehearsal on a saved node has no GPU to watch; drop --topology".into());
     }
-    errand::check_one_namespace(own, arrivals)?;
+    errand::check_one_namespace(own, requests)?;
     let named = own.settings.report.as_ref().filter(|folder| !folder.is_empty());
     let folder = named.map_or_else(sample::default_folder, PathBuf::from);
     let folder = std::path::absolute(folder).map_err(|error| reason(&error))?;
@@ -43,12 +43,12 @@ pub fn start(
         node: to_toml(&survey.node).map_err(|error| error.to_string())?,
         ..Recording::default()
     };
-    let present = || arrivals.iter().filter(|arrival| !arrival.is_absent);
+    let present = || requests.iter().filter(|request| !request.is_absent);
     for members in errand::by_view(present()) {
-        let rank = |arrival: &&Arrival| {
-            let placement = &placements[&arrival.local_rank];
+        let rank = |request: &&RankRequest| {
+            let placement = &placements[&request.local_rank];
             RankRecord {
-                rank: arrival.rank,
+                rank: request.rank,
                 gpus: placement.gpus.iter().map(|gpu| gpu.index).collect(),
                 planned_cpus: placement.cpus.clone(),
                 ..RankRecord::default()
@@ -67,7 +67,7 @@ pub fn start(
                 gpus: survey.openable(members[0]).into_iter().map(gpu).collect(),
                 ..blank.clone()
             },
-            processes: present().map(|arrival| (arrival.rank, arrival.process)).collect(),
+            processes: present().map(|request| (request.rank, request.process)).collect(),
         };
         delegates.start(sample::SAMPLER, &order, survey, &members, Duration::ZERO)?;
     }

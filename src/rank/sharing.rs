@@ -1,7 +1,7 @@
 //! Whether a job uses MPS, and whose daemon.
 
 use super::MpsChoice;
-use super::arrival::Arrival;
+use super::request::RankRequest;
 use super::survey::Survey;
 use crate::fault::Fault;
 use crate::mps::{self, CONTROL, Kind};
@@ -22,7 +22,7 @@ pub enum Source {
 }
 
 /// The MPS that the job may have. A saved node is taken to have it installed.
-pub fn available(survey: &Survey, own: &Arrival) -> Result<Source, Fault> {
+pub fn available(survey: &Survey, own: &RankRequest) -> Result<Source, Fault> {
     let in_shim =
         || survey.shim(own).is_some_and(|shim| shim.folder().join("bin").join(CONTROL).exists());
     let installed = || survey.is_saved() || in_shim() || command::find(CONTROL).is_some();
@@ -44,7 +44,7 @@ pub fn available(survey: &Survey, own: &Arrival) -> Result<Source, Fault> {
 }
 
 /// A warning if the job does not simply join a daemon that is running already.
-pub fn about_running_daemon(survey: &Survey, own: &Arrival) -> Option<String> {
+pub fn about_running_daemon(survey: &Survey, own: &RankRequest) -> Option<String> {
     match survey.mps_caveat(own)? {
         MpsCaveat::Unasked(why) => Some(format!("{why}, so it is taken to serve every GPU")),
         MpsCaveat::Unusable(_) if own.in_program => None,
@@ -56,7 +56,7 @@ pub fn about_running_daemon(survey: &Survey, own: &Arrival) -> Option<String> {
 pub fn needed(
     source: Source,
     survey: &Survey,
-    own: &Arrival,
+    own: &RankRequest,
     plan: &Plan,
     warnings: &mut Vec<String>,
 ) -> Result<Source, Fault> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use rustix::fs::{Access, access};
 
 use super::BindChoice;
-use super::arrival::{Arrival, Job};
+use super::request::{Job, RankRequest};
 use super::scan::{Purpose, Reading, read_gpus};
 use crate::driver::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
 use crate::driver::shim::Shim;
@@ -23,13 +23,13 @@ use crate::sys::{CpuSet, IdSet, affinity};
 pub struct Survey {
     /// The node.
     pub node: Node,
-    /// By [`Arrival::view`]. A saved node has none: every rank sees all of it.
+    /// By [`RankRequest::view`]. A saved node has none: every rank sees all of it.
     views: Vec<(String, Reading)>,
 }
 
 /// Whether a rank's mask, or an ordinal under it, means something else in CUDA's default order.
-pub fn needs_cuda_order(arrival: &Arrival) -> bool {
-    !arrival.pci_order && arrival.mask.as_deref().map_or(arrival.in_program, visible::has_numbers)
+pub fn needs_cuda_order(request: &RankRequest) -> bool {
+    !request.pci_order && request.mask.as_deref().map_or(request.in_program, visible::has_numbers)
 }
 
 impl Survey {
@@ -50,14 +50,14 @@ impl Survey {
         Ok(Survey { node: live::assemble(cores, &inventories), views })
     }
 
-    /// The saved node that `arrival` asks for, or else this machine as that process sees it.
-    pub fn for_one(arrival: &Arrival, purpose: Purpose) -> Result<Survey, Fault> {
-        match &arrival.settings.topology {
+    /// The saved node that `request` asks for, or else this machine as that process sees it.
+    pub fn for_one(request: &RankRequest, purpose: Purpose) -> Result<Survey, Fault> {
+        match &request.settings.topology {
             Some(path) => Survey::saved(path),
             None => Survey::live(|| {
                 Ok(vec![(
-                    arrival.view.clone(),
-                    read_gpus(&arrival.settings, needs_cuda_order(arrival), purpose),
+                    request.view.clone(),
+                    read_gpus(&request.settings, needs_cuda_order(request), purpose),
                 )])
             }),
         }
@@ -69,50 +69,51 @@ impl Survey {
     }
 
     /// What the driver showed a rank; `None` for a saved node.
-    pub fn reading(&self, arrival: &Arrival) -> Option<&Reading> {
-        self.views.iter().find(|(view, _)| *view == arrival.view).map(|(_, reading)| reading)
+    pub fn reading(&self, request: &RankRequest) -> Option<&Reading> {
+        self.views.iter().find(|(view, _)| *view == request.view).map(|(_, reading)| reading)
     }
 
-    fn inventory(&self, arrival: &Arrival) -> Option<&Inventory> {
-        self.reading(arrival)?.as_ref().ok()
+    fn inventory(&self, request: &RankRequest) -> Option<&Inventory> {
+        self.reading(request)?.as_ref().ok()
     }
 
     /// The version of a rank's driver.
-    pub fn driver(&self, arrival: &Arrival) -> Option<&str> {
-        self.inventory(arrival)?.driver.as_deref()
+    pub fn driver(&self, request: &RankRequest) -> Option<&str> {
+        self.inventory(request)?.driver.as_deref()
     }
 
     /// The repair that a rank's driver needs.
-    pub fn shim(&self, arrival: &Arrival) -> Option<&Shim> {
-        self.inventory(arrival)?.shim.as_ref()
+    pub fn shim(&self, request: &RankRequest) -> Option<&Shim> {
+        self.inventory(request)?.shim.as_ref()
     }
 
     /// What a rank should know about an MPS daemon that is running already.
-    pub fn mps_caveat(&self, arrival: &Arrival) -> Option<&MpsCaveat> {
-        self.inventory(arrival)?.mps_caveat.as_ref()
+    pub fn mps_caveat(&self, request: &RankRequest) -> Option<&MpsCaveat> {
+        self.inventory(request)?.mps_caveat.as_ref()
     }
 
     /// Why a rank must be kept from the MPS daemon that its CUDA would join.
-    pub fn unusable_daemon(&self, arrival: &Arrival) -> Option<&str> {
-        match self.mps_caveat(arrival)? {
+    pub fn unusable_daemon(&self, request: &RankRequest) -> Option<&str> {
+        match self.mps_caveat(request)? {
             MpsCaveat::Unusable(why) => Some(why),
             MpsCaveat::Unasked(_) => None,
         }
     }
 
     /// Which GPUs a running MPS daemon serves, if that is not all of a rank's.
-    pub fn served_part(&self, arrival: &Arrival) -> Option<String> {
-        self.inventory(arrival)?.served.as_ref()?;
-        let served = self.visible(&Arrival { mask: None, in_program: false, ..arrival.clone() });
-        (served.len() < self.openable(arrival).len()).then(|| {
+    pub fn served_part(&self, request: &RankRequest) -> Option<String> {
+        self.inventory(request)?.served.as_ref()?;
+        let served =
+            self.visible(&RankRequest { mask: None, in_program: false, ..request.clone() });
+        (served.len() < self.openable(request).len()).then(|| {
             let served: IdSet = served.iter().map(|gpu| gpu.0).collect();
             format!("the running MPS daemon serves only GPU {served}, and CUDA_VISIBLE_DEVICES counts those from 0")
         })
     }
 
     /// How a GPU is; all unknown unless the rank asked for a check.
-    pub fn health(&self, arrival: &Arrival, gpu: &Gpu) -> Health {
-        let mut known = self.inventory(arrival).into_iter().flat_map(|inventory| &inventory.health);
+    pub fn health(&self, request: &RankRequest, gpu: &Gpu) -> Health {
+        let mut known = self.inventory(request).into_iter().flat_map(|inventory| &inventory.health);
         known
             .find(|(board, _)| Some(board) == gpu.board())
             .map(|(_, health)| *health)
@@ -120,8 +121,8 @@ impl Survey {
     }
 
     /// The GPUs that a rank can open, in PCI order.
-    pub fn openable(&self, arrival: &Arrival) -> Vec<GpuIndex> {
-        match self.reading(arrival) {
+    pub fn openable(&self, request: &RankRequest) -> Vec<GpuIndex> {
+        match self.reading(request) {
             Some(Ok(inventory)) => inventory.indices_in(&self.node),
             Some(Err(_)) => Vec::new(),
             None => self.node.gpu_indices().collect(),
@@ -129,17 +130,17 @@ impl Survey {
     }
 
     /// The GPUs that a rank's CUDA would show now, by ordinal.
-    pub fn visible(&self, arrival: &Arrival) -> Vec<GpuIndex> {
+    pub fn visible(&self, request: &RankRequest) -> Vec<GpuIndex> {
         // Only a variable keeps CUDA from that daemon, and the library sets none.
-        if arrival.in_program && self.unusable_daemon(arrival).is_some() {
+        if request.in_program && self.unusable_daemon(request).is_some() {
             return Vec::new();
         }
-        let mut order = self.openable(arrival);
-        let inventory = self.inventory(arrival);
+        let mut order = self.openable(request);
+        let inventory = self.inventory(request);
         let served = inventory.and_then(|inventory| inventory.served.as_ref());
         let by_speed = inventory
             .and_then(|inventory| inventory.fastest_first.as_ref())
-            .filter(|_| !arrival.pci_order);
+            .filter(|_| !request.pci_order);
         if let Some(uuids) = served.or(by_speed) {
             let place = |gpu: &GpuIndex| {
                 uuids.iter().position(|uuid| {
@@ -149,23 +150,23 @@ impl Survey {
             order.retain(|gpu| served.is_none() || place(gpu).is_some());
             order.sort_by_key(|gpu| place(gpu).unwrap_or(usize::MAX));
         }
-        let visible = visible::through_mask(&self.node, &order, arrival.mask.as_deref());
+        let visible = visible::through_mask(&self.node, &order, request.mask.as_deref());
         // Unless the mask is rewritten, CUDA gives a process the first MIG slice and nothing else.
         let slice =
-            visible.iter().find(|&&gpu| arrival.in_program && self.node.gpu(gpu).slice.is_some());
+            visible.iter().find(|&&gpu| request.in_program && self.node.gpu(gpu).slice.is_some());
         slice.map_or(visible.clone(), |&slice| vec![slice])
     }
 
     /// Why a rank sees no GPU at all, with the cure.
-    fn blindness(&self, arrival: &Arrival, job: &Job) -> Option<String> {
-        if let Some(why) = self.unusable_daemon(arrival).filter(|_| arrival.in_program) {
+    fn blindness(&self, request: &RankRequest, job: &Job) -> Option<String> {
+        if let Some(why) = self.unusable_daemon(request).filter(|_| request.in_program) {
             return Some(format!(
                 "{why}; start the program with the gpurun command, or set {MPS_PIPE_VARIABLE}={NO_MPS}"
             ));
         }
-        let openable = self.openable(arrival).len();
-        let cause = match (self.reading(arrival), &arrival.mask) {
-            _ if !self.visible(arrival).is_empty() => return None,
+        let openable = self.openable(request).len();
+        let cause = match (self.reading(request), &request.mask) {
+            _ if !self.visible(request).is_empty() => return None,
             (Some(Err(error @ (DriverError::NoDevice | DriverError::NoPermission))), _)
                 if job.scheduled =>
             {
@@ -180,10 +181,10 @@ impl Survey {
                 error.to_string()
             }
             (Some(Err(error)), _) => format!("{error}; gpurun doctor says more"),
-            (_, Some(mask)) if self.served_part(arrival).is_some() => {
+            (_, Some(mask)) if self.served_part(request).is_some() => {
                 format!(
                     "{}; correct or unset CUDA_VISIBLE_DEVICES='{mask}'",
-                    self.served_part(arrival)?
+                    self.served_part(request)?
                 )
             }
             (_, Some(mask)) if openable > 0 => {
@@ -205,12 +206,12 @@ impl Survey {
     }
 
     /// What the planner needs, and the warnings so far.
-    pub fn request(
+    pub fn planner_input(
         &self,
-        arrivals: &[Arrival],
+        requests: &[RankRequest],
         job: &Job,
     ) -> Result<(Vec<Rank>, Policy, Vec<String>), Fault> {
-        let first = arrivals.first().ok_or_else(|| Fault::failed("there is no rank to place"))?;
+        let first = requests.first().ok_or_else(|| Fault::failed("there is no rank to place"))?;
         let settings = &first.settings;
         let everywhere = self.node.cpus();
         let mut ranks: Vec<Rank> = Vec::new();
@@ -221,7 +222,7 @@ impl Survey {
             .then(|| grant::why_not_ours(is_task))
             .flatten();
         let mut blind = foreign.map(String::from);
-        for alike in arrivals.chunk_by(|a, b| {
+        for alike in requests.chunk_by(|a, b| {
             (&a.view, &a.mask, a.pci_order, a.in_program, &a.settings)
                 == (&b.view, &b.mask, b.pci_order, b.in_program, &b.settings)
         }) {
@@ -249,11 +250,11 @@ impl Survey {
                 }
                 None => only = None,
             }
-            let cpus = |arrival: &Arrival| {
-                if self.is_saved() { everywhere.clone() } else { arrival.cpus.clone() }
+            let cpus = |request: &RankRequest| {
+                if self.is_saved() { everywhere.clone() } else { request.cpus.clone() }
             };
             ranks.extend(
-                alike.iter().map(|arrival| Rank { cpus: cpus(arrival), gpus: gpus.clone() }),
+                alike.iter().map(|request| Rank { cpus: cpus(request), gpus: gpus.clone() }),
             );
         }
         let timed_out =
@@ -288,7 +289,7 @@ impl Survey {
             only,
             gpu_mem: settings.gpu_mem,
             cpu_fallback: settings.cpu_fallback,
-            threads: arrivals.iter().filter_map(|arrival| arrival.threads).max(),
+            threads: requests.iter().filter_map(|request| request.threads).max(),
             cpus_per_task: job.cpus_per_task,
             allocated: job.launcher.is_some() && (job.scheduled || job.size > job.local_size),
             ranks_elsewhere: job.size.saturating_sub(job.local_size),

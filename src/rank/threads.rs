@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::arrival::Arrival;
+use super::request::RankRequest;
 use super::{BindChoice, OmpThreads, Placement};
 use crate::node::Node;
 use crate::programs::openmp;
@@ -12,58 +12,58 @@ use crate::sys::command::quote;
 /// Sets the placements' thread counts and OpenMP variables. Returns the warnings.
 pub fn settle(
     node: &Node,
-    arrivals: &[Arrival],
+    requests: &[RankRequest],
     placements: &mut BTreeMap<usize, Placement>,
 ) -> Vec<String> {
-    let is_bound = |arrival: &Arrival, placement: &Placement| {
-        arrival.settings.bind != BindChoice::None && !placement.cpus.is_empty()
+    let is_bound = |request: &RankRequest, placement: &Placement| {
+        request.settings.bind != BindChoice::None && !placement.cpus.is_empty()
     };
     // A list of CPUs that is wrong for one rank was not written for the others either.
     let mut escaping = BTreeSet::new();
     let mut sharers: HashMap<u64, usize> = HashMap::new();
-    for arrival in arrivals {
-        let placement = &placements[&arrival.local_rank];
-        if is_bound(arrival, placement) {
-            escaping.extend(arrival.pinning.escaping(&placement.cpus));
+    for request in requests {
+        let placement = &placements[&request.local_rank];
+        if is_bound(request, placement) {
+            escaping.extend(request.pinning.escaping(&placement.cpus));
         }
-        arrival.quotas.iter().for_each(|quota| *sharers.entry(quota.cgroup).or_default() += 1);
+        request.quotas.iter().for_each(|quota| *sharers.entry(quota.cgroup).or_default() += 1);
     }
 
     let mut warnings = Vec::new();
-    for (arrival, placement) in arrivals.iter().zip(placements.values_mut()) {
-        if arrival.pinning.fills_hardware_threads() && is_bound(arrival, placement) {
+    for (request, placement) in requests.iter().zip(placements.values_mut()) {
+        if request.pinning.fills_hardware_threads() && is_bound(request, placement) {
             placement.threads = placement.cpus.len();
         }
-        for quota in &arrival.quotas {
+        for quota in &request.quotas {
             let share = quota.cpus / sharers[&quota.cgroup] as f64;
             placement.threads = placement.threads.min((share as usize).max(1));
         }
-        if is_bound(arrival, placement) && placement.cpus != arrival.cpus {
-            warnings.extend(self_pinning(arrival));
+        if is_bound(request, placement) && placement.cpus != request.cpus {
+            warnings.extend(self_pinning(request));
         }
-        if !arrival.in_program {
-            warnings.extend(correct(node, arrival, placement, &escaping));
+        if !request.in_program {
+            warnings.extend(correct(node, request, placement, &escaping));
         }
     }
     warnings
 }
 
 /// A warning about pinning that no variable can correct.
-fn self_pinning(arrival: &Arrival) -> Option<String> {
-    if arrival.in_program {
-        let variable = arrival.pinning.cause()?;
+fn self_pinning(request: &RankRequest) -> Option<String> {
+    if request.in_program {
+        let variable = request.pinning.cause()?;
         return Some(format!(
             "with {variable} set, OpenMP chose its threads' CPUs before this call, and they may \
              leave the rank's cores; unset it, or start the program with gpurun in front"
         ));
     }
-    let option = arrival.pin_option.as_ref()?;
+    let option = request.pin_option.as_ref()?;
     Some(format!("the program's {option} can move its threads off the rank's cores; drop it"))
 }
 
 fn correct(
     node: &Node,
-    arrival: &Arrival,
+    request: &RankRequest,
     placement: &mut Placement,
     escaping: &BTreeSet<(&str, &str)>,
 ) -> Vec<String> {
@@ -72,11 +72,11 @@ fn correct(
         own.filter(|cpus| !cpus.is_empty()).collect()
     };
     let may_set = |name: &str| {
-        arrival.settings.omp_threads != OmpThreads::Keep
-            && !arrival.fixed.iter().any(|fixed| fixed == name)
+        request.settings.omp_threads != OmpThreads::Keep
+            && !request.fixed.iter().any(|fixed| fixed == name)
     };
     let (mut changes, mut warnings) = (Vec::new(), Vec::new());
-    for &(name, value) in escaping.iter().filter(|(name, value)| arrival.pinning.has(name, value)) {
+    for &(name, value) in escaping.iter().filter(|(name, value)| request.pinning.has(name, value)) {
         let setting = format!("{name}={}", quote(value));
         match openmp::correction(name, &cores()) {
             Some(corrected) if may_set(name) => {
@@ -91,7 +91,7 @@ fn correct(
             )),
         }
     }
-    if let Some((name, value)) = arrival.pinning.missing_places()
+    if let Some((name, value)) = request.pinning.missing_places()
         && may_set(name)
         && cores().iter().any(|core| core.len() > 1)
     {

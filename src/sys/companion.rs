@@ -49,7 +49,7 @@ pub struct Contact {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Request {
+enum Message {
     /// Take these ranks on too. The answer is whether it did.
     Join(Commission),
     /// The answer is the ranks that it still serves.
@@ -59,10 +59,10 @@ enum Request {
 impl Contact {
     /// Asks it to carry out another commission too. It may refuse, or have ended.
     pub fn join(&self, commission: &Commission) -> bool {
-        self.ask(&Request::Join(commission.clone())).unwrap_or(false)
+        self.ask(&Message::Join(commission.clone())).unwrap_or(false)
     }
 
-    fn ask<T: DeserializeOwned>(&self, request: &Request) -> io::Result<T> {
+    fn ask<T: DeserializeOwned>(&self, request: &Message) -> io::Result<T> {
         let mut line = Channel::connect(&self.address, PATIENCE)?;
         line.send(request, PATIENCE)?;
         line.receive(PATIENCE)
@@ -166,7 +166,7 @@ impl Companion {
                 needed = Instant::now();
             } else if needed.elapsed() > self.commission.limit + PATIENCE {
                 // Late ranks may have joined it.
-                self.commission.ranks = self.contact.ask(&Request::Ranks).unwrap_or_default();
+                self.commission.ranks = self.contact.ask(&Message::Ranks).unwrap_or_default();
                 if self.commission.ranks.is_empty() {
                     signals::send(self.process.id(), libc::SIGKILL);
                     break;
@@ -222,14 +222,14 @@ impl Post {
     pub fn admit<Order: DeserializeOwned>(&mut self, mut take_on: impl FnMut(Order) -> bool) {
         while let Ok(Some(mut line)) = self.listener.accept(Instant::now()) {
             let _ = match line.receive(PATIENCE) {
-                Ok(Request::Join(Commission { order, ranks, .. })) => {
+                Ok(Message::Join(Commission { order, ranks, .. })) => {
                     let is_taken = serde_json::from_value(order).is_ok_and(&mut take_on);
                     if is_taken {
                         self.ranks.extend(ranks);
                     }
                     line.send(&is_taken, PATIENCE)
                 }
-                Ok(Request::Ranks) => {
+                Ok(Message::Ranks) => {
                     self.ranks.retain(|rank| rank.is_alive());
                     line.send(&self.ranks, PATIENCE)
                 }

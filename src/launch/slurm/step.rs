@@ -58,7 +58,7 @@ fn is_slurms_own(srun: &Path) -> bool {
 
 /// A step's options, as they are gathered.
 #[derive(Default)]
-struct Request {
+struct StepOptions {
     options: Vec<String>,
     changes: Changes,
     warnings: Vec<String>,
@@ -76,7 +76,7 @@ pub fn command(
     let is_watched = is_slurms_own(&srun) && !names_any(extra, CHOOSES_ENDING);
     let mut launch = Launch { launcher: vec![srun.clone().into()], ..Launch::default() };
     pmi::serve(&srun, flavour, names_any(extra, "--mpi"), &mut launch)?;
-    let mut request = Request::default();
+    let mut request = StepOptions::default();
     request.options.extend([
         format!("--kill-on-bad-exit={}", u8::from(!is_watched)),
         // A job submitted with --export=NONE would pass that on, and lose its script's modules.
@@ -101,7 +101,7 @@ pub fn command(
     Ok(launch)
 }
 
-impl Request {
+impl StepOptions {
     fn fit_into(&mut self, allocation: &Allocation, layout: &Layout, extra: &[OsString]) {
         if !names_any(extra, "--exclusive") {
             self.options.push("--overlap".into());

@@ -21,7 +21,7 @@ pub(super) const THREADS_SET: &str = "GPURUN_THREADS";
 /// One rank as its launcher left it. A rank that calls the library may be of another release than
 /// its peers, so a new field needs a default.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Arrival {
+pub struct RankRequest {
     /// Its rank in the job.
     pub rank: usize,
     /// Its rank on the node.
@@ -73,12 +73,12 @@ pub struct Arrival {
     pub fault: Option<Fault>,
 }
 
-impl Arrival {
+impl RankRequest {
     /// Describes the calling process.
-    pub fn here(identity: &Identity, settings: &Settings) -> Arrival {
+    pub fn here(identity: &Identity, settings: &Settings) -> RankRequest {
         let cpus = affinity::cpus()
             .map_err(|error| Fault::failed(format!("cannot read the CPU mask: {error}")));
-        Arrival {
+        RankRequest {
             rank: identity.rank,
             local_rank: identity.local_rank,
             process: ProcessId::current(),
@@ -99,7 +99,7 @@ impl Arrival {
             pci_order: var("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID"),
             threads: match settings.omp_threads {
                 OmpThreads::Exactly(count) => Some(count),
-                OmpThreads::Auto | OmpThreads::Keep => Arrival::users_thread_count(),
+                OmpThreads::Auto | OmpThreads::Keep => RankRequest::users_thread_count(),
             },
             pinning: Pinning::current(),
             pin_option: None,
