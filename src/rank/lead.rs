@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::errand::Delegates;
 use super::rendezvous::{self, Leader, Reception};
 use super::request::{Job, RankRequest};
 use super::reservations::Reservations;
+use super::view_proxy::Delegates;
 use super::{Answer, Identity, Notice, absent, end_job, leader};
 use crate::fault::Fault;
 use crate::sys::IdSet;
@@ -102,9 +102,9 @@ fn gather(
     }
     let mut views = vec![own.view.clone()];
     let receive = |follower: &RankRequest| {
-        let errands = own.settings.topology.is_none() && !views.contains(&follower.view);
-        views.extend(errands.then(|| follower.view.clone()));
-        Reception { errands, hurry: follower.fault.is_some() }
+        let is_proxy = own.settings.topology.is_none() && !views.contains(&follower.view);
+        views.extend(is_proxy.then(|| follower.view.clone()));
+        Reception { is_proxy, hurry: follower.fault.is_some() }
     };
     let limit = if own.fault.is_some() { rendezvous::HURRY } else { own.settings.meet_timeout };
     match leader.gather(identity, identity.local_size, limit, receive) {

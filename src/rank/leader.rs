@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::admission::{Admitted, admit};
-use super::errand::Delegates;
 use super::mps_client::Client;
 use super::request::{Job, RankRequest};
 use super::sharing::{self, Source};
 use super::survey::Survey;
+use super::view_proxy::Delegates;
 use super::{
     BindChoice, Expose, Membind, Notice, Placement, expose, mps_daemons, sampling, threads,
 };

@@ -6,7 +6,6 @@ mod absent;
 mod admission;
 mod choices;
 mod environment;
-mod errand;
 mod expose;
 mod identity;
 mod lead;
@@ -26,6 +25,7 @@ mod sharing;
 mod slices;
 mod survey;
 mod threads;
+mod view_proxy;
 
 use std::io;
 use std::time::Duration;
@@ -95,7 +95,7 @@ pub fn place(
     }
     let limit = own.settings.meet_timeout
         + own.settings.wait_for_gpu.unwrap_or_default()
-        + errand::reading_limit(&own) * 2
+        + view_proxy::reading_limit(&own) * 2
         + PATIENCE * 6;
     if identity.local_size == 1 {
         return lead(identity, job, own, Audience::Nobody, tell);
@@ -113,7 +113,7 @@ pub fn place(
                     let companions = follower
                         .line
                         .take()
-                        .map(|line| errand::serve(line, &own, limit))
+                        .map(|line| view_proxy::serve(line, &own, limit))
                         .unwrap_or_default();
                     match follower.wait::<Result<Placement, Fault>>(limit) {
                         Ok(answer) => return answer.map(|placement| (placement, companions)),

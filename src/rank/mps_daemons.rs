@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::errand::{self, Delegates};
 use super::mps_client::Client;
 use super::request::RankRequest;
 use super::survey::Survey;
+use super::view_proxy::{self, Delegates};
 use super::{MpsChoice, Placement};
 use crate::check::Subject;
 use crate::fault::Fault;
@@ -32,7 +32,7 @@ pub fn start(
         }
     }
     let is_optional = own.settings.mps == MpsChoice::Auto;
-    let one_namespace = errand::check_one_namespace(own, requests);
+    let one_namespace = view_proxy::check_one_namespace(own, requests);
     let mut warnings = Vec::new();
     for clients in groups.into_values() {
         let theirs: Vec<&Placement> =

@@ -34,10 +34,11 @@ pub enum Role {
 
 #[derive(Serialize, Deserialize)]
 enum Ticket {
-    /// Wait at this socket; first run the leader's errands, if `errands`.
+    /// Wait at this socket; a proxy first serves the leader's requests.
     Wait {
         at: String,
-        errands: bool,
+        #[serde(rename = "errands")]
+        is_proxy: bool,
     },
     Repeat,
 }
@@ -59,7 +60,7 @@ pub struct Leader {
 pub struct Arrived<M> {
     /// What it handed in.
     pub message: M,
-    /// Stays open if the leader has errands for it.
+    /// Stays open if it is the proxy for its device view.
     pub line: Option<Channel>,
 }
 
@@ -67,7 +68,7 @@ pub struct Arrived<M> {
 #[derive(Clone, Copy, Default)]
 pub struct Reception {
     /// Keep a line open to it.
-    pub errands: bool,
+    pub is_proxy: bool,
     /// The outcome is settled, so wait only briefly for the rest.
     pub hurry: bool,
 }
@@ -76,7 +77,7 @@ pub struct Reception {
 pub struct Follower {
     local_rank: usize,
     answers_name: String,
-    /// Open if the leader has errands for this follower, until it hangs up.
+    /// Open if this follower is the proxy for its device view, until the leader hangs up.
     pub line: Option<Channel>,
 }
 
@@ -144,10 +145,10 @@ fn try_join(
     let mut line = Channel::connect(name, limit)?;
     line.send(&(identity.local_rank, message), limit)?;
     Ok(match line.receive(limit)? {
-        Ticket::Wait { at, errands } => Role::Follower(Follower {
+        Ticket::Wait { at, is_proxy } => Role::Follower(Follower {
             local_rank: identity.local_rank,
             answers_name: at,
-            line: errands.then_some(line),
+            line: is_proxy.then_some(line),
         }),
         Ticket::Repeat => Role::Repeat,
     })
@@ -181,14 +182,14 @@ impl Leader {
                 let _ = line.send(&Ticket::Repeat, PATIENCE);
                 continue;
             }
-            let Reception { errands, hurry } = receive(&message);
+            let Reception { is_proxy, hurry } = receive(&message);
             if hurry {
                 deadline = deadline.min(Instant::now() + HURRY);
             }
             // A follower that has died by now shows when it is asked for something.
-            let _ = line.send(&Ticket::Wait { at: self.answers_name.clone(), errands }, PATIENCE);
+            let _ = line.send(&Ticket::Wait { at: self.answers_name.clone(), is_proxy }, PATIENCE);
             self.waiting.insert(rank);
-            followers.insert(rank, Arrived { message, line: errands.then_some(line) });
+            followers.insert(rank, Arrived { message, line: is_proxy.then_some(line) });
         }
         Ok(followers)
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::Placement;
 use super::admission::Admitted;
-use super::errand::{self, Delegates};
 use super::request::{Job, RankRequest};
+use super::view_proxy::{self, Delegates};
 use crate::launch::slurm;
 use crate::node::file::to_toml;
 use crate::sample::{self, GpuRecord, JobRecord, Order, RankRecord, Recording};
@@ -26,7 +26,7 @@ pub fn start(
     if survey.is_saved() {
         return Err("a rehearsal on a saved node has no GPU to watch; drop --topology".into());
     }
-    errand::check_one_namespace(own, requests)?;
+    view_proxy::check_one_namespace(own, requests)?;
     let named = own.settings.report.as_ref().filter(|folder| !folder.is_empty());
     let folder = named.map_or_else(sample::default_folder, PathBuf::from);
     let folder = std::path::absolute(folder).map_err(|error| reason(&error))?;
@@ -44,7 +44,7 @@ pub fn start(
         ..Recording::default()
     };
     let present = || requests.iter().filter(|request| !request.is_absent);
-    for members in errand::by_view(present()) {
+    for members in view_proxy::by_view(present()) {
         let rank = |request: &&RankRequest| {
             let placement = &placements[&request.local_rank];
             RankRecord {

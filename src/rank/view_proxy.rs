@@ -15,7 +15,7 @@ use crate::sys::companion::{Commission, Companion, Contact};
 use crate::sys::socket::{Channel, PATIENCE};
 
 #[derive(Serialize, Deserialize)]
-enum Errand {
+enum ViewRequest {
     ReadGpus {
         need_order: bool,
         #[serde(default)]
@@ -87,7 +87,7 @@ impl Delegates {
             requests.iter().any(|request| request.view == view && survey::needs_cuda_order(request))
         };
         for (view, line) in &mut self.lines {
-            line.send(&Errand::ReadGpus { need_order: need_order(view), purpose }, PATIENCE)
+            line.send(&ViewRequest::ReadGpus { need_order: need_order(view), purpose }, PATIENCE)
                 .map_err(lost)?;
         }
         let mut views = vec![(
@@ -131,7 +131,7 @@ impl Delegates {
         let contact: Contact = match self.lines.iter_mut().find(|(own, _)| own == view) {
             None => start(commission, is_successor, &mut self.companions)?,
             Some((_, line)) => {
-                let sent = line.send(&Errand::Start(commission), PATIENCE);
+                let sent = line.send(&ViewRequest::Start(commission), PATIENCE);
                 let answer =
                     sent.and_then(|()| line.receive::<Result<_, String>>(limit + PATIENCE * 2));
                 answer.map_err(|error| lost(error).message)??
@@ -154,16 +154,16 @@ fn start(
     Ok(contact)
 }
 
-/// A delegate's side: runs errands until the leader hangs up. Returns the companions that it started.
+/// A delegate's side: serves requests until the leader hangs up. Returns the companions that it started.
 pub fn serve(mut line: Channel, own: &RankRequest, limit: Duration) -> Vec<Companion> {
     let mut companions = Vec::new();
-    while let Ok(errand) = line.receive(limit) {
+    while let Ok(request) = line.receive(limit) {
         // If the leader has gone, the wait for its answer says so.
-        let _ = match errand {
-            Errand::ReadGpus { need_order, purpose } => {
+        let _ = match request {
+            ViewRequest::ReadGpus { need_order, purpose } => {
                 line.send(&scan::read_gpus(&own.settings, need_order, purpose), PATIENCE)
             }
-            Errand::Start(commission) => {
+            ViewRequest::Start(commission) => {
                 line.send(&start(commission, false, &mut companions), PATIENCE)
             }
         };
