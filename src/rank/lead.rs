@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::rendezvous::{self, Leader, Reception};
 use super::request::{Job, RankRequest};
 use super::reservations::Reservations;
-use super::view_proxy::Delegates;
+use super::view_proxy::ViewProxies;
 use super::{Answer, Identity, Notice, absent, end_job, leader};
 use crate::fault::Fault;
 use crate::sys::IdSet;
@@ -29,11 +29,11 @@ pub fn lead(
     tell: &mut dyn FnMut(Notice),
 ) -> Answer {
     let contacts = own.reservation.iter().flat_map(|kept| kept.companions.clone()).collect();
-    let mut delegates = Delegates::new(contacts);
+    let mut proxies = ViewProxies::new(contacts);
     let mut requests = vec![own.clone()];
     let mut absent = Vec::new();
     if let Audience::Followers(leader) = &mut audience {
-        requests = gather(leader, identity, &own, &mut delegates);
+        requests = gather(leader, identity, &own, &mut proxies);
         if requests.iter().all(|request| request.fault.is_none()) {
             let came: IdSet = requests.iter().map(|request| request.local_rank).collect();
             absent.extend((0..identity.local_size).filter(|&rank| !came.contains(rank as u32)));
@@ -42,8 +42,8 @@ pub fn lead(
     }
 
     let placeholders = absent::placeholders(identity, job, &own, &requests, &absent);
-    let outcome = leader::decide(&own, &requests, placeholders, job, &mut delegates, tell);
-    delegates.lines.clear();
+    let outcome = leader::decide(&own, &requests, placeholders, job, &mut proxies, tell);
+    proxies.lines.clear();
     if let Err(fault) = &outcome {
         tell(Notice::Failed(fault));
     }
@@ -59,7 +59,7 @@ pub fn lead(
                 let launcher = identity.launcher_pid.unwrap_or(std::os::unix::process::parent_id());
                 let reservations = Reservations {
                     placements: BTreeMap::from_iter(kept),
-                    companions: delegates.contacts,
+                    companions: proxies.contacts,
                     settings: own.settings.clone(),
                     namespace: own.namespace,
                     present: requests.iter().map(|request| request.process).collect(),
@@ -73,7 +73,7 @@ pub fn lead(
         }
         Audience::Server(mut line) => {
             if own.reservation.as_ref().is_some_and(|kept| !kept.companions.is_empty()) {
-                let _ = line.send(&delegates.contacts, PATIENCE);
+                let _ = line.send(&proxies.contacts, PATIENCE);
             }
         }
         Audience::Nobody => {}
@@ -85,7 +85,7 @@ pub fn lead(
     {
         end_job(identity, job.launched, fault.kind as u8);
     }
-    answer(own.local_rank).map(|placement| (placement, delegates.companions))
+    answer(own.local_rank).map(|placement| (placement, proxies.companions))
 }
 
 /// The ranks that come in time, in order.
@@ -93,7 +93,7 @@ fn gather(
     leader: &mut Leader,
     identity: &Identity,
     own: &RankRequest,
-    delegates: &mut Delegates,
+    proxies: &mut ViewProxies,
 ) -> Vec<RankRequest> {
     let mut requests = vec![own.clone()];
     if own.settings.topology.is_none() {
@@ -109,7 +109,7 @@ fn gather(
     let limit = if own.fault.is_some() { rendezvous::HURRY } else { own.settings.meet_timeout };
     match leader.gather(identity, identity.local_size, limit, receive) {
         Ok(followers) => requests.extend(followers.into_values().map(|follower| {
-            delegates.lines.extend(follower.line.map(|line| (follower.message.view.clone(), line)));
+            proxies.lines.extend(follower.line.map(|line| (follower.message.view.clone(), line)));
             follower.message
         })),
         Err(error) => {

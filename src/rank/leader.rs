@@ -8,7 +8,7 @@ use super::mps_client::Client;
 use super::request::{Job, RankRequest};
 use super::sharing::{self, Source};
 use super::survey::Survey;
-use super::view_proxy::Delegates;
+use super::view_proxy::ViewProxies;
 use super::{
     BindChoice, Expose, Membind, Notice, Placement, expose, mps_daemons, sampling, threads,
 };
@@ -27,7 +27,7 @@ pub fn decide(
     requests: &[RankRequest],
     absent: Vec<RankRequest>,
     job: &Job,
-    delegates: &mut Delegates,
+    proxies: &mut ViewProxies,
     tell: &mut dyn FnMut(Notice),
 ) -> Result<BTreeMap<usize, Placement>, Fault> {
     if let Some(fault) = requests.iter().find_map(|request| request.fault.clone()) {
@@ -45,7 +45,7 @@ pub fn decide(
     crate::mps::sweep();
     let mut read = || match &own.settings.topology {
         Some(path) => Survey::saved(path),
-        None => Survey::live(|| delegates.read_gpus(own, requests, job.purpose())),
+        None => Survey::live(|| proxies.read_gpus(own, requests, job.purpose())),
     };
     let present = requests.len();
     let mut all = Vec::new();
@@ -81,14 +81,14 @@ pub fn decide(
             own,
             requests,
             &mut placements,
-            delegates,
+            proxies,
         )?);
         if placements.values().all(|placement| placement.mps.is_none()) {
             admitted.mps = Source::Nowhere;
         }
     }
     if own.settings.report.is_some() && !job.preview {
-        let started = sampling::start(&admitted, own, requests, job, &placements, delegates);
+        let started = sampling::start(&admitted, own, requests, job, &placements, proxies);
         warnings.extend(
             started.err().map(|cause| format!("--report: {cause}. The job runs without a report")),
         );

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::mps_client::Client;
 use super::request::RankRequest;
 use super::survey::Survey;
-use super::view_proxy::{self, Delegates};
+use super::view_proxy::{self, ViewProxies};
 use super::{MpsChoice, Placement};
 use crate::check::Subject;
 use crate::fault::Fault;
@@ -20,7 +20,7 @@ pub fn start(
     own: &RankRequest,
     requests: &[RankRequest],
     placements: &mut BTreeMap<usize, Placement>,
-    delegates: &mut Delegates,
+    proxies: &mut ViewProxies,
 ) -> Result<Vec<String>, Fault> {
     let mut groups: BTreeMap<(&str, Kind), Vec<&RankRequest>> = BTreeMap::new();
     for request in requests {
@@ -39,7 +39,7 @@ pub fn start(
             clients.iter().map(|client| &placements[&client.local_rank]).collect();
         let started = one_namespace
             .map_err(String::from)
-            .and_then(|()| start_one(survey, own, &clients, &theirs, delegates));
+            .and_then(|()| start_one(survey, own, &clients, &theirs, proxies));
         let is_exclusive =
             |gpu: &Subject| survey.node.gpu(gpu.index).mode == ComputeMode::Exclusive;
         let needs_mps =
@@ -78,11 +78,11 @@ fn start_one(
     own: &RankRequest,
     clients: &[&RankRequest],
     placements: &[&Placement],
-    delegates: &mut Delegates,
+    proxies: &mut ViewProxies,
 ) -> Result<PathBuf, String> {
     let shown: BTreeSet<GpuIndex> =
         placements.iter().flat_map(|rank| rank.exposure.shown.clone()).collect();
     let gpus = shown.into_iter().filter_map(|gpu| survey.node.gpu(gpu).uuid.clone()).collect();
     let limit = own.settings.driver_timeout();
-    delegates.start(mps::KEEPER, &Order { gpus, limit }, survey, clients, limit).map(PathBuf::from)
+    proxies.start(mps::KEEPER, &Order { gpus, limit }, survey, clients, limit).map(PathBuf::from)
 }

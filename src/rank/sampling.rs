@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Placement;
 use super::admission::Admitted;
 use super::request::{Job, RankRequest};
-use super::view_proxy::{self, Delegates};
+use super::view_proxy::{self, ViewProxies};
 use crate::launch::slurm;
 use crate::node::file::to_toml;
 use crate::sample::{self, GpuRecord, JobRecord, Order, RankRecord, Recording};
@@ -20,7 +20,7 @@ pub fn start(
     requests: &[RankRequest],
     job: &Job,
     placements: &BTreeMap<usize, Placement>,
-    delegates: &mut Delegates,
+    proxies: &mut ViewProxies,
 ) -> Result<(), String> {
     let survey = &admitted.survey;
     if survey.is_saved() {
@@ -69,7 +69,7 @@ pub fn start(
             },
             processes: present().map(|request| (request.rank, request.process)).collect(),
         };
-        delegates.start(sample::SAMPLER, &order, survey, &members, Duration::ZERO)?;
+        proxies.start(sample::SAMPLER, &order, survey, &members, Duration::ZERO)?;
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ enum ViewRequest {
 
 /// The ranks that act for each device view: the leader for its own, and one follower for each other.
 #[derive(Default)]
-pub struct Delegates {
+pub struct ViewProxies {
     /// Each follower's view and line.
     pub lines: Vec<(String, Channel)>,
     /// The companions that the leader has started for its own view.
@@ -70,10 +70,10 @@ pub fn check_one_namespace(
     }
 }
 
-impl Delegates {
+impl ViewProxies {
     /// With the companions that the node has already.
-    pub fn new(earlier: Vec<(String, Contact)>) -> Delegates {
-        Delegates { contacts: earlier.clone(), earlier, ..Delegates::default() }
+    pub fn new(earlier: Vec<(String, Contact)>) -> ViewProxies {
+        ViewProxies { contacts: earlier.clone(), earlier, ..ViewProxies::default() }
     }
 
     /// Reads every view, all at the same time.
@@ -154,7 +154,7 @@ fn start(
     Ok(contact)
 }
 
-/// A delegate's side: serves requests until the leader hangs up. Returns the companions that it started.
+/// A proxy's side: serves requests until the leader hangs up. Returns the companions that it started.
 pub fn serve(mut line: Channel, own: &RankRequest, limit: Duration) -> Vec<Companion> {
     let mut companions = Vec::new();
     while let Ok(request) = line.receive(limit) {
