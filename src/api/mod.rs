@@ -19,7 +19,7 @@ use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
 use crate::node::live::MpsCaveat;
-use crate::rank::{self, Identity, Job, Notice, Purpose, RankRequest, Settings, Survey};
+use crate::rank::{self, Identity, Job, NodeView, Notice, Purpose, RankRequest, Settings};
 use crate::sys::{CpuSet, affinity};
 use wording::{reword, reword_fault};
 
@@ -97,17 +97,17 @@ pub fn attach() -> Result<Placement, Fault> {
 /// ```
 pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
     let request = request(&Identity::alone(), &Settings::default());
-    let mut survey = Survey::for_one(&request, Purpose::Look)?;
+    let mut node_view = NodeView::for_one(&request, Purpose::Look)?;
     // The ordinals depend on which GPUs root's MPS daemon serves, and only a client learns that.
-    if let Some(MpsCaveat::Unasked(_)) = survey.mps_caveat(&request) {
-        survey = Survey::for_one(&request, Purpose::Launch)?;
+    if let Some(MpsCaveat::Unasked(_)) = node_view.mps_caveat(&request) {
+        node_view = NodeView::for_one(&request, Purpose::Launch)?;
     }
-    if let Some(Err(error)) = survey.reading(&request) {
+    if let Some(Err(error)) = node_view.reading(&request) {
         return Err(Fault::failed(reword(&format!("no GPU: {error}"))));
     }
-    let visible = survey.visible(&request);
+    let visible = node_view.visible(&request);
     let describe = |index| {
-        let gpu = survey.node.gpu(index);
+        let gpu = node_view.node.gpu(index);
         GpuInfo {
             index: index.0,
             device: visible.iter().position(|&other| other == index).map(|ordinal| ordinal as i32),
@@ -117,7 +117,7 @@ pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
             total_mib: gpu.total.map(|size| size.0),
         }
     };
-    Ok(survey.node.gpu_indices().map(describe).collect())
+    Ok(node_view.node.gpu_indices().map(describe).collect())
 }
 
 /// Makes sure that CUDA can work in this process, repairing a driver mismatch if need be. The
@@ -125,10 +125,10 @@ pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
 pub fn ensure_cuda() -> Result<(), Fault> {
     let (identity, settings) = (Identity::detect(), Settings::default());
     let request = request(&identity, &settings);
-    let survey = Survey::for_one(&request, Purpose::Launch)?;
-    let shim = survey.shim(&request);
+    let node_view = NodeView::for_one(&request, Purpose::Launch)?;
+    let shim = node_view.shim(&request);
     let starts = || settings.probe().helper.cuda_devices(shim);
-    let Some(cause) = (if survey.visible(&request).is_empty() {
+    let Some(cause) = (if node_view.visible(&request).is_empty() {
         Some("there is no GPU".into())
     } else {
         starts().err().map(|e| e.to_string())

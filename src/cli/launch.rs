@@ -10,7 +10,7 @@ use super::invocation::{LAUNCHED, Run};
 use super::{check, output, plan, show};
 use crate::fault::Fault;
 use crate::launch::{self, Launch, MpiChoice, Subject, argv, local};
-use crate::rank::{Purpose, Survey};
+use crate::rank::{NodeView, Purpose};
 use crate::sys::command::{self, quote, quote_all};
 use crate::sys::{reason, var};
 
@@ -24,7 +24,7 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
                 quote(path)
             )));
         }
-        Survey::saved(path)?;
+        NodeView::saved(path)?;
     }
     let purpose = if run.options.dry_run { Purpose::Look } else { Purpose::Launch };
     let subject = Subject {

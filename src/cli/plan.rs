@@ -5,12 +5,12 @@ use super::{output, show};
 use crate::fault::Fault;
 use crate::launch::Count;
 use crate::plan::{MAX_RANKS, PlanError};
-use crate::rank::{self, Identity, Job, Planned, Purpose, RankRequest, Settings, Survey};
+use crate::rank::{self, Identity, Job, NodeView, Planned, Purpose, RankRequest, Settings};
 use crate::sys::number_var;
 
 /// What any one rank would bring, if `gpurun -n` were run here and now.
 pub struct Preview {
-    survey: Survey,
+    node_view: NodeView,
     request: RankRequest,
     job: Job,
 }
@@ -24,13 +24,13 @@ impl Preview {
         if settings.topology.is_some() && !for_run {
             (request.mask, job.cpus_per_task, job.gpus_per_task) = (None, None, None);
         }
-        Ok(Preview { survey: Survey::for_one(&request, purpose)?, request, job })
+        Ok(Preview { node_view: NodeView::for_one(&request, purpose)?, request, job })
     }
 
     /// Under `--cpu-fallback` with no GPU, the node counts as one.
     pub fn usable_gpus(&self) -> Result<usize, Fault> {
         let (ranks, ..) =
-            self.survey.planner_input(std::slice::from_ref(&self.request), &self.job)?;
+            self.node_view.planner_input(std::slice::from_ref(&self.request), &self.job)?;
         Ok(ranks[0].gpus.len().max(1))
     }
 
@@ -45,7 +45,7 @@ impl Preview {
             &self.request,
             &requests,
             &self.job,
-            &mut || Ok(self.survey.clone()),
+            &mut || Ok(self.node_view.clone()),
             &mut |_| {},
         )?;
         Ok(admitted.into_planned(&requests))

@@ -8,7 +8,7 @@ use super::show::{columns, known, titles};
 use crate::broker::{Held, Store, Users};
 use crate::fault::Fault;
 use crate::node::{Gpu, GpuProcess};
-use crate::rank::{Identity, Purpose, RankRequest, Survey};
+use crate::rank::{Identity, NodeView, Purpose, RankRequest};
 use crate::sys::process::Process;
 use crate::sys::user_name;
 
@@ -17,19 +17,22 @@ pub fn run(args: &StatusArgs) -> Result<u8, Fault> {
         mask: None,
         ..RankRequest::here(&Identity::alone(), &args.driver.settings())
     };
-    let survey = Survey::for_one(&request, Purpose::Look)?;
-    if let Some(Err(error)) = survey.reading(&request) {
+    let node_view = NodeView::for_one(&request, Purpose::Look)?;
+    if let Some(Err(error)) = node_view.reading(&request) {
         return Err(Fault::failed(format!("no GPU: {error}; gpurun doctor says more")));
     }
     crate::mps::sweep();
     let mut store = Store::open();
-    let status =
-        Status { claims: store.claims(), users: Users::of(&survey.node), gpus: &survey.node.gpus };
-    let warnings = [survey.node.warnings.clone(), store.warnings].concat();
+    let status = Status {
+        claims: store.claims(),
+        users: Users::of(&node_view.node),
+        gpus: &node_view.node.gpus,
+    };
+    let warnings = [node_view.node.warnings.clone(), store.warnings].concat();
     if args.common.json {
         let gpus: Vec<Value> = (0..status.gpus.len()).map(|index| status.json(index)).collect();
         output::json(
-            &json!({"format": 1, "node": survey.node.name, "gpus": gpus, "warnings": warnings}),
+            &json!({"format": 1, "node": node_view.node.name, "gpus": gpus, "warnings": warnings}),
         )?;
     } else {
         output::out(&status.table())?;

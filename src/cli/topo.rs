@@ -4,19 +4,19 @@ use super::args::TopoArgs;
 use super::{output, show};
 use crate::fault::Fault;
 use crate::node::file;
-use crate::rank::{Identity, Purpose, RankRequest, Settings, Survey};
+use crate::rank::{Identity, NodeView, Purpose, RankRequest, Settings};
 
 pub fn run(args: &TopoArgs) -> Result<u8, Fault> {
     let settings = Settings { topology: args.topology.clone(), ..args.driver.settings() };
     // Like nvidia-smi, it shows the GPUs that a mask hides too.
     let request = RankRequest { mask: None, ..RankRequest::here(&Identity::alone(), &settings) };
-    let survey = Survey::for_one(&request, Purpose::Look)?;
-    let mut warnings = survey.node.warnings.clone();
-    if let Some(Err(error)) = survey.reading(&request) {
+    let node_view = NodeView::for_one(&request, Purpose::Look)?;
+    let mut warnings = node_view.node.warnings.clone();
+    if let Some(Err(error)) = node_view.reading(&request) {
         warnings.push(format!("no GPU: {error}"));
     }
 
-    let node = &survey.node;
+    let node = &node_view.node;
     if let Some(path) = &args.save {
         output::save("--save", path, &file::to_toml(node).map_err(Fault::failed)?)?;
     } else if args.gres_conf {

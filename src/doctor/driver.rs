@@ -15,23 +15,24 @@ use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
 use crate::node::live::{self, Inventory};
 use crate::node::{ComputeMode, GpuIndex};
-use crate::rank::{RankRequest, Settings, Survey};
+use crate::rank::{NodeView, RankRequest, Settings};
 use crate::sys::command::{self, quote};
 use crate::sys::{IdSet, file_name, list_dir};
 use crate::units::counted;
 
 const READ_KERNEL_LOG: &str = "dmesg | grep NVRM  # for an administrator";
 
-pub fn examine(survey: &Survey, request: &RankRequest, machine: &Machine) -> Vec<Finding> {
+pub fn examine(node_view: &NodeView, request: &RankRequest, machine: &Machine) -> Vec<Finding> {
     let mut findings = Vec::from_iter(permissions());
-    match survey.reading(request) {
+    match node_view.reading(request) {
         Some(Ok(inventory)) => {
             findings.extend(libraries(inventory));
             findings.extend(cuda(inventory, request));
-            findings.extend(survey.unusable_daemon(request).map(foreign_daemon));
-            findings.extend(survey.served_part(request).map(|text| Note.of("mps-running", text)));
-            findings.extend(mask(survey, request));
-            findings.extend(gpus(survey, request, machine));
+            findings.extend(node_view.unusable_daemon(request).map(foreign_daemon));
+            findings
+                .extend(node_view.served_part(request).map(|text| Note.of("mps-running", text)));
+            findings.extend(mask(node_view, request));
+            findings.extend(gpus(node_view, request, machine));
         }
         Some(Err(DriverError::NoPermission | DriverError::NoDevice)) if !findings.is_empty() => {}
         Some(Err(error)) => findings.push(no_gpu(error)),
@@ -178,9 +179,9 @@ fn foreign_daemon(why: &str) -> Finding {
         .cure(format!("export {MPS_PIPE_VARIABLE}={NO_MPS}"))
 }
 
-fn mask(survey: &Survey, request: &RankRequest) -> Option<Finding> {
+fn mask(node_view: &NodeView, request: &RankRequest) -> Option<Finding> {
     let mask = request.mask.as_ref()?;
-    let (visible, all) = (survey.visible(request).len(), survey.openable(request).len());
+    let (visible, all) = (node_view.visible(request).len(), node_view.openable(request).len());
     let finding = match visible {
         0 => Fault.of("mask-hides-all", "CUDA_VISIBLE_DEVICES hides every GPU"),
         _ if visible < mask.split(',').count() => Warning.of(
@@ -200,8 +201,8 @@ fn mask(survey: &Survey, request: &RankRequest) -> Option<Finding> {
     )
 }
 
-fn gpus(survey: &Survey, request: &RankRequest, machine: &Machine) -> Vec<Finding> {
-    let node = &survey.node;
+fn gpus(node_view: &NodeView, request: &RankRequest, machine: &Machine) -> Vec<Finding> {
+    let node = &node_view.node;
     let those = |test: &dyn Fn(GpuIndex) -> bool| {
         Some(node.gpu_indices().filter(|&gpu| test(gpu)).map(|gpu| gpu.0).collect::<IdSet>())
             .filter(|set| !set.is_empty())
@@ -226,7 +227,8 @@ fn gpus(survey: &Survey, request: &RankRequest, machine: &Machine) -> Vec<Findin
             .seen("its compute mode is Exclusive_Process");
         findings.push(finding.cure("gpurun --mps ...  # for several ranks a GPU"));
     }
-    if let Some(set) = those(&|gpu| survey.health(request, node.gpu(gpu)).persistent == Some(false))
+    if let Some(set) =
+        those(&|gpu| node_view.health(request, node.gpu(gpu)).persistent == Some(false))
     {
         let finding = Warning
             .of(
@@ -254,8 +256,9 @@ fn gpus(survey: &Survey, request: &RankRequest, machine: &Machine) -> Vec<Findin
                 .seen(format!("it {text}"))
                 .cure("gpurun check  # and tell an administrator")
         };
-        findings
-            .extend(survey.health(request, node.gpu(gpu)).complaints().into_iter().map(complaint));
+        findings.extend(
+            node_view.health(request, node.gpu(gpu)).complaints().into_iter().map(complaint),
+        );
     }
     findings
 }

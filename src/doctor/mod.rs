@@ -13,7 +13,7 @@ use crate::driver::CudaVersion;
 use crate::finding::{Finding, Severity};
 use crate::node::Gpu;
 use crate::node::live::Inventory;
-use crate::rank::{Identity, Purpose, RankRequest, Settings, Survey};
+use crate::rank::{Identity, NodeView, Purpose, RankRequest, Settings};
 
 /// What the user asked about.
 pub struct Question<'a> {
@@ -62,19 +62,19 @@ impl Machine {
 pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
     let settings = Settings { check: true, ..question.settings.clone() };
     let request = RankRequest::here(question.identity, &settings);
-    let (mut findings, machine) = match Survey::for_one(&request, Purpose::Look) {
-        Ok(survey) => {
+    let (mut findings, machine) = match NodeView::for_one(&request, Purpose::Look) {
+        Ok(node_view) => {
             let inventory: Option<&Inventory> =
-                survey.reading(&request).and_then(|reading| reading.as_ref().ok());
-            let gpus = survey
+                node_view.reading(&request).and_then(|reading| reading.as_ref().ok());
+            let gpus = node_view
                 .visible(&request)
                 .into_iter()
-                .map(|gpu| survey.node.gpu(gpu).clone())
+                .map(|gpu| node_view.node.gpu(gpu).clone())
                 .collect();
             let cuda =
                 inventory.and_then(|i| settings.probe().helper.cuda_version(i.shim.as_ref()).ok());
             let machine = Machine { gpus, driver: inventory.and_then(|i| i.driver.clone()), cuda };
-            (driver::examine(&survey, &request, &machine), machine)
+            (driver::examine(&node_view, &request, &machine), machine)
         }
         Err(fault) => (
             vec![

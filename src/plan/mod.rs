@@ -79,7 +79,7 @@ pub fn plan(
     if ranks.len() > MAX_RANKS {
         return Err(PlanError::TooManyRanks(ranks.len()));
     }
-    let rooms = room::survey(node, ranks, policy, neighbours);
+    let rooms = room::of_node(node, ranks, policy, neighbours);
     let pool = pool::Pool::new(node, ranks, policy, neighbours);
     let gpus = choose::gpus(node, ranks, policy, &rooms, &pool)?;
     let mut seating = seat::seat(&pool, gpus, policy);

@@ -173,7 +173,7 @@ impl Room {
 }
 
 /// The room on each GPU of the node.
-pub fn survey(node: &Node, ranks: &[Rank], policy: &Policy, neighbours: &Neighbours) -> Vec<Room> {
+pub fn of_node(node: &Node, ranks: &[Rank], policy: &Policy, neighbours: &Neighbours) -> Vec<Room> {
     let mut seen = vec![false; node.gpus.len()];
     for alike in ranks.chunk_by(|a, b| a.gpus == b.gpus) {
         alike[0].gpus.iter().for_each(|gpu| seen[gpu.0] = true);

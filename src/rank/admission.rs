@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::node_view::NodeView;
 use super::request::{Job, RankRequest};
 use super::sharing::{self, Source};
-use super::survey::Survey;
 use super::{Notice, Planned, absent, mps_client, slices};
 use crate::broker::{self, Claim, Store, Users};
 use crate::fault::Fault;
@@ -15,7 +15,7 @@ use crate::sys::interrupt;
 /// A plan with what it was made from.
 pub struct Admitted {
     /// The node.
-    pub survey: Survey,
+    pub node_view: NodeView,
     /// What each rank could use.
     pub ranks: Vec<Rank>,
     /// The plan.
@@ -31,7 +31,7 @@ impl Admitted {
     pub fn into_planned(self, requests: &[RankRequest]) -> Planned {
         let local_ranks = requests.iter().map(|request| request.local_rank).collect();
         Planned {
-            node: self.survey.node,
+            node: self.node_view.node,
             plan: self.plan,
             local_ranks,
             mps: self.mps != Source::Nowhere,
@@ -46,7 +46,7 @@ pub fn admit(
     own: &RankRequest,
     requests: &[RankRequest],
     job: &Job,
-    read: &mut dyn FnMut() -> Result<Survey, Fault>,
+    read: &mut dyn FnMut() -> Result<NodeView, Fault>,
     tell: &mut dyn FnMut(Notice),
 ) -> Result<Admitted, Fault> {
     let patience =
@@ -58,27 +58,27 @@ pub fn admit(
     }
     let (start, mut last_told) = (Instant::now(), None::<(String, Instant)>);
     loop {
-        let survey = read()?;
-        let (mut ranks, mut policy, mut warnings) = survey.planner_input(requests, job)?;
-        let source = sharing::available(&survey, own)?;
+        let node_view = read()?;
+        let (mut ranks, mut policy, mut warnings) = node_view.planner_input(requests, job)?;
+        let source = sharing::available(&node_view, own)?;
         (policy.mps, policy.shares_server) =
             (source != Source::Nowhere, source == Source::Existing);
-        let users = Users::of(&survey.node);
-        let mut store =
-            (!survey.is_saved()).then(|| if job.preview { Store::open() } else { Store::lock() });
+        let users = Users::of(&node_view.node);
+        let mut store = (!node_view.is_saved())
+            .then(|| if job.preview { Store::open() } else { Store::lock() });
         let neighbours = broker::neighbours(
-            &survey.node,
+            &node_view.node,
             &users,
             &store.as_mut().map(Store::claims).unwrap_or_default(),
         );
 
         if let Some(reservation) = &own.reservation {
-            reservation.steer(&survey.node, &neighbours, &mut ranks[0], &mut policy);
+            reservation.steer(&node_view.node, &neighbours, &mut ranks[0], &mut policy);
         }
 
         let time_left = patience.and_then(|limit| limit.checked_sub(start.elapsed()));
         if let Some((left, reason)) = time_left.and_then(|left| {
-            Some((left, reason_to_wait(&survey.node, &ranks, &policy, &neighbours)?))
+            Some((left, reason_to_wait(&node_view.node, &ranks, &policy, &neighbours)?))
         }) {
             drop(store);
             if last_told.as_ref().is_none_or(|(told, time)| {
@@ -99,23 +99,25 @@ pub fn admit(
             .map_err(Fault::failed)?;
             continue;
         }
-        let mut plan = plan::plan(&survey.node, &ranks, &policy, &neighbours).map_err(|error| {
-            match (&last_told, patience) {
-                (Some(_), Some(limit)) => Fault::failed(format!(
-                    "gave up after {limit:?}: {}; give --wait-for-gpu more time",
-                    error.cause()
-                )),
-                (None, Some(_)) if matches!(error, PlanError::NoRoom { .. }) => Fault::failed(
-                    format!("{}, and waiting cannot help; ask for less", error.cause()),
-                ),
-                _ => Fault::failed(error),
-            }
-        })?;
+        let mut plan =
+            plan::plan(&node_view.node, &ranks, &policy, &neighbours).map_err(|error| {
+                match (&last_told, patience) {
+                    (Some(_), Some(limit)) => Fault::failed(format!(
+                        "gave up after {limit:?}: {}; give --wait-for-gpu more time",
+                        error.cause()
+                    )),
+                    (None, Some(_)) if matches!(error, PlanError::NoRoom { .. }) => Fault::failed(
+                        format!("{}, and waiting cannot help; ask for less", error.cause()),
+                    ),
+                    _ => Fault::failed(error),
+                }
+            })?;
         // A plain `gpurun check` takes every GPU, and tests each slice under a mask of its own.
         let tests_each = own.settings.check
             && own.program.is_none()
             && policy.gpus_per_rank == GpusPerRank::Auto;
-        if !tests_each && let Some(cause) = slices::hidden(&survey.node, survey.driver(own), &plan)
+        if !tests_each
+            && let Some(cause) = slices::hidden(&node_view.node, node_view.driver(own), &plan)
         {
             if let GpusPerRank::Exactly(count) = policy.gpus_per_rank {
                 let cure = "start a rank for each slice, or choose other GPUs with --gpu-ids";
@@ -123,17 +125,19 @@ pub fn admit(
             }
             warnings.push(format!("{cause}, so each rank gets one; start a rank for each slice"));
             policy.gpus_per_rank = GpusPerRank::Exactly(1);
-            plan = plan::plan(&survey.node, &ranks, &policy, &neighbours).map_err(Fault::failed)?;
+            plan =
+                plan::plan(&node_view.node, &ranks, &policy, &neighbours).map_err(Fault::failed)?;
         }
         absent::favour_present(&mut plan.seats, &ranks, requests);
         warnings.extend(plan.concerns.iter().map(ToString::to_string));
-        warnings.extend(sharing::about_running_daemon(&survey, own));
-        let mps = sharing::needed(source, &survey, own, &plan, &mut warnings)?;
-        let claims = if job.preview { Vec::new() } else { claims(&survey.node, requests, &plan) };
+        warnings.extend(sharing::about_running_daemon(&node_view, own));
+        let mps = sharing::needed(source, &node_view, own, &plan, &mut warnings)?;
+        let claims =
+            if job.preview { Vec::new() } else { claims(&node_view.node, requests, &plan) };
         warnings.extend(store.map(|store| store.record(claims)).unwrap_or_default());
         // This may ask a running daemon, so it comes after the lock on the claims is released.
         warnings.extend(mps_client::about_limits(&own.settings, mps, &plan));
-        return Ok(Admitted { survey, ranks, plan, mps, warnings });
+        return Ok(Admitted { node_view, ranks, plan, mps, warnings });
     }
 }
 

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::node_view::NodeView;
 use super::request::RankRequest;
-use super::survey::Survey;
 use super::{Expose, IdForm};
 use crate::driver::Ordinal;
 use crate::fault::Fault;
@@ -27,13 +27,13 @@ pub struct Exposure {
 /// `local_rank` is given under torchrun, whose scripts call `set_device(LOCAL_RANK)`. The error is
 /// a warning, for a rank that then sees only its own.
 pub fn arrange(
-    survey: &Survey,
+    node_view: &NodeView,
     own: &[GpuIndex],
     allowed: &[GpuIndex],
     expose: Option<Expose>,
     local_rank: Option<usize>,
 ) -> Result<Vec<GpuIndex>, &'static str> {
-    let is_slice = |gpu: &GpuIndex| survey.node.gpu(*gpu).slice.is_some();
+    let is_slice = |gpu: &GpuIndex| node_view.node.gpu(*gpu).slice.is_some();
     let mut others: Vec<GpuIndex> =
         allowed.iter().copied().filter(|gpu| !own.contains(gpu) && !is_slice(gpu)).collect();
     match (expose, local_rank) {
@@ -59,8 +59,8 @@ pub fn arrange(
 
 impl Exposure {
     /// For a rank whose mask stays as it is.
-    pub fn unchanged(survey: &Survey, request: &RankRequest, own: &[GpuIndex]) -> Exposure {
-        let shown = survey.visible(request);
+    pub fn unchanged(node_view: &NodeView, request: &RankRequest, own: &[GpuIndex]) -> Exposure {
+        let shown = node_view.visible(request);
         Exposure {
             mask: request.mask.clone().unwrap_or_default(),
             by_index: false,
@@ -80,15 +80,15 @@ fn ordinals(own: &[GpuIndex], shown: &[GpuIndex]) -> Vec<Ordinal> {
 /// Writes the mask that shows `shown` to a rank. An MPS client's indices would count within its
 /// daemon's list.
 pub fn name(
-    survey: &Survey,
+    node_view: &NodeView,
     request: &RankRequest,
     own: &[GpuIndex],
     shown: &[GpuIndex],
     with_mps: bool,
 ) -> Result<Exposure, Fault> {
-    let node = &survey.node;
+    let node = &node_view.node;
     // Indices count the GPUs that this rank can open, which a cgroup numbers from 0.
-    let openable = survey.openable(request);
+    let openable = node_view.openable(request);
     let boards = visible::boards(node, &openable);
     let index = |gpu: &GpuIndex| {
         boards.iter().position(|board| board[..] == [*gpu]).map(|index| index.to_string())
@@ -100,7 +100,7 @@ pub fn name(
         || openable.iter().any(|&gpu| {
             node.gpu(gpu).slice.is_some() || node.gpu(gpu).name != node.gpu(openable[0]).name
         })
-        || matches!(survey.reading(request), Some(Ok(inventory)) if inventory.incomplete);
+        || matches!(node_view.reading(request), Some(Ok(inventory)) if inventory.incomplete);
 
     let (entries, by_index) = match (request.settings.ids, indices, uuids) {
         (IdForm::Index, ..) if with_mps => {

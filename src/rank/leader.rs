@@ -5,9 +5,9 @@ use std::path::Path;
 
 use super::admission::{Admitted, admit};
 use super::mps_client::Client;
+use super::node_view::NodeView;
 use super::request::{Job, RankRequest};
 use super::sharing::{self, Source};
-use super::survey::Survey;
 use super::view_proxy::ViewProxies;
 use super::{
     BindChoice, Expose, Membind, Notice, Placement, expose, mps_daemons, sampling, threads,
@@ -44,8 +44,8 @@ pub fn decide(
     }
     crate::mps::sweep();
     let mut read = || match &own.settings.topology {
-        Some(path) => Survey::saved(path),
-        None => Survey::live(|| proxies.read_gpus(own, requests, job.purpose())),
+        Some(path) => NodeView::saved(path),
+        None => NodeView::live(|| proxies.read_gpus(own, requests, job.purpose())),
     };
     let present = requests.len();
     let mut all = Vec::new();
@@ -64,7 +64,7 @@ pub fn decide(
     let mut warnings: Vec<String> =
         programs.iter().flat_map(|(program, _)| about_program(program, &admitted, own)).collect();
     let loads: Vec<usize> =
-        admitted.survey.node.gpu_indices().map(|gpu| admitted.plan.load(gpu)).collect();
+        admitted.node_view.node.gpu_indices().map(|gpu| admitted.plan.load(gpu)).collect();
     let mut placements = BTreeMap::new();
     for (i, request) in requests.iter().enumerate() {
         let placement = placement(&admitted, job, request, i, &mut warnings)?;
@@ -74,10 +74,10 @@ pub fn decide(
         placements.insert(request.local_rank, placement);
     }
     warnings.extend(requests.iter().flat_map(|request| request.warnings.clone()));
-    warnings.extend(threads::settle(&admitted.survey.node, requests, &mut placements));
-    if admitted.mps == Source::Own && !admitted.survey.is_saved() && !job.preview {
+    warnings.extend(threads::settle(&admitted.node_view.node, requests, &mut placements));
+    if admitted.mps == Source::Own && !admitted.node_view.is_saved() && !job.preview {
         warnings.extend(mps_daemons::start(
-            &admitted.survey,
+            &admitted.node_view,
             own,
             requests,
             &mut placements,
@@ -98,7 +98,7 @@ pub fn decide(
             admitted.warnings.push(warning);
         }
     }
-    if let Some(shim) = admitted.survey.shim(own) {
+    if let Some(shim) = admitted.node_view.shim(own) {
         tell(Notice::Note(&shim.summary));
     }
     tell(Notice::Planned(&admitted.into_planned(requests)));
@@ -107,7 +107,7 @@ pub fn decide(
 
 fn about_program(program: &Path, admitted: &Admitted, own: &RankRequest) -> Vec<String> {
     let mut warnings =
-        Vec::from_iter(admitted.survey.shim(own).and_then(|shim| shim.defeated_by(program)));
+        Vec::from_iter(admitted.node_view.shim(own).and_then(|shim| shim.defeated_by(program)));
     let links_nccl = || {
         Linking::read(program)
             .is_some_and(|linking| linking.needed.iter().any(|name| name.starts_with("libnccl.")))
@@ -129,8 +129,9 @@ fn placement(
     i: usize,
     warnings: &mut Vec<String>,
 ) -> Result<Placement, Fault> {
-    let (survey, seat, settings) = (&admitted.survey, &admitted.plan.seats[i], &request.settings);
-    let node = &survey.node;
+    let (node_view, seat, settings) =
+        (&admitted.node_view, &admitted.plan.seats[i], &request.settings);
+    let node = &node_view.node;
     let entry = (job.launcher == Some(Launcher::Torchrun) && !request.in_program)
         .then_some(request.local_rank);
     let mut allowed = admitted.ranks[i].gpus.clone();
@@ -138,7 +139,7 @@ fn placement(
     if admitted.mps == Source::Own && shows_others {
         warnings.extend(sharing::keep_servable(node, &seat.gpus, &mut allowed));
     }
-    let shown = expose::arrange(survey, &seat.gpus, &allowed, settings.expose, entry)
+    let shown = expose::arrange(node_view, &seat.gpus, &allowed, settings.expose, entry)
         .unwrap_or_else(|warning| {
             warnings.push(warning.into());
             seat.gpus.clone()
@@ -155,41 +156,41 @@ fn placement(
             index,
             uuid: gpu.uuid.clone(),
             name: gpu.name.clone(),
-            health: survey.health(request, gpu),
+            health: node_view.health(request, gpu),
         }
     };
     let with_mps = admitted.mps != Source::Nowhere && !seat.gpus.is_empty();
     Ok(Placement {
         gpus: seat.gpus.iter().map(subject).collect(),
         exposure: match request.in_program {
-            true => expose::Exposure::unchanged(survey, request, &seat.gpus),
-            false => expose::name(survey, request, &seat.gpus, &shown, with_mps)?,
+            true => expose::Exposure::unchanged(node_view, request, &seat.gpus),
+            false => expose::name(node_view, request, &seat.gpus, &shown, with_mps)?,
         },
         free: seat.gpus.first().and_then(|&gpu| node.gpu(gpu).free),
         cpus: seat.cpus.clone(),
         threads: seat.threads,
         numa: seat.numa,
         nic: seat.nic.map(|nic| node.nics[nic].clone()),
-        bind: settings.bind != BindChoice::None && !survey.is_saved() && !seat.cpus.is_empty(),
-        memory_nodes: memory_nodes(survey, request, seat, warnings),
+        bind: settings.bind != BindChoice::None && !node_view.is_saved() && !seat.cpus.is_empty(),
+        memory_nodes: memory_nodes(node_view, request, seat, warnings),
         mps: with_mps.then(Client::default),
-        avoids_mps: survey.unusable_daemon(request).is_some(),
-        shim: survey.shim(request).cloned(),
+        avoids_mps: node_view.unusable_daemon(request).is_some(),
+        shim: node_view.shim(request).cloned(),
         ..Placement::default()
     })
 }
 
 /// The nodes of the rank's cores, so never that of a GPU's own memory.
 fn memory_nodes(
-    survey: &Survey,
+    node_view: &NodeView,
     request: &RankRequest,
     seat: &Seat,
     warnings: &mut Vec<String>,
 ) -> IdSet {
-    if request.settings.membind == Membind::None || survey.is_saved() {
+    if request.settings.membind == Membind::None || node_view.is_saved() {
         return IdSet::default();
     }
-    let cores = survey.node.cores.iter().filter(|core| core.cpus.intersects(&seat.cpus));
+    let cores = node_view.node.cores.iter().filter(|core| core.cpus.intersects(&seat.cpus));
     let wanted: IdSet = cores.filter_map(|core| core.numa).collect();
     let allowed = wanted.intersection(&request.memory_nodes);
     if allowed.is_empty() {

@@ -12,6 +12,7 @@ mod lead;
 mod leader;
 mod mps_client;
 mod mps_daemons;
+mod node_view;
 mod placement;
 pub mod proof;
 mod rendezvous;
@@ -23,7 +24,6 @@ mod scan;
 mod settings;
 mod sharing;
 mod slices;
-mod survey;
 mod threads;
 mod view_proxy;
 
@@ -35,11 +35,11 @@ pub use admission::admit;
 pub use choices::{BindChoice, Expose, IdForm, Membind, MpsChoice, OmpThreads, ThreadShare};
 pub use environment::Environment;
 pub use identity::Identity;
+pub use node_view::NodeView;
 pub use placement::{Placement, inherited};
 pub use request::{Job, RankRequest};
 pub use scan::Purpose;
 pub use settings::{DriverSettings, Settings};
-pub use survey::Survey;
 
 use crate::check::Record;
 use crate::fault::Fault;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use super::mps_client::Client;
+use super::node_view::NodeView;
 use super::request::RankRequest;
-use super::survey::Survey;
 use super::view_proxy::{self, ViewProxies};
 use super::{MpsChoice, Placement};
 use crate::check::Subject;
@@ -16,7 +16,7 @@ use crate::node::{ComputeMode, GpuIndex};
 /// Starts the daemons, and returns warnings. A daemon serves only GPUs that it can open, and of
 /// one [`Kind`], so there is one for each kind in each device view.
 pub fn start(
-    survey: &Survey,
+    node_view: &NodeView,
     own: &RankRequest,
     requests: &[RankRequest],
     placements: &mut BTreeMap<usize, Placement>,
@@ -26,7 +26,7 @@ pub fn start(
     for request in requests {
         if let Some(gpu) = placements[&request.local_rank].gpus.first() {
             groups
-                .entry((&request.view, Kind::of(&survey.node, gpu.index)))
+                .entry((&request.view, Kind::of(&node_view.node, gpu.index)))
                 .or_default()
                 .push(request);
         }
@@ -39,9 +39,9 @@ pub fn start(
             clients.iter().map(|client| &placements[&client.local_rank]).collect();
         let started = one_namespace
             .map_err(String::from)
-            .and_then(|()| start_one(survey, own, &clients, &theirs, proxies));
+            .and_then(|()| start_one(node_view, own, &clients, &theirs, proxies));
         let is_exclusive =
-            |gpu: &Subject| survey.node.gpu(gpu.index).mode == ComputeMode::Exclusive;
+            |gpu: &Subject| node_view.node.gpu(gpu.index).mode == ComputeMode::Exclusive;
         let needs_mps =
             theirs.iter().any(|rank| rank.sharers > 1 && rank.gpus.iter().any(is_exclusive));
         let client = match started {
@@ -74,7 +74,7 @@ pub fn start(
 
 /// The daemon's folder, or why there is none.
 fn start_one(
-    survey: &Survey,
+    node_view: &NodeView,
     own: &RankRequest,
     clients: &[&RankRequest],
     placements: &[&Placement],
@@ -82,7 +82,7 @@ fn start_one(
 ) -> Result<PathBuf, String> {
     let shown: BTreeSet<GpuIndex> =
         placements.iter().flat_map(|rank| rank.exposure.shown.clone()).collect();
-    let gpus = shown.into_iter().filter_map(|gpu| survey.node.gpu(gpu).uuid.clone()).collect();
+    let gpus = shown.into_iter().filter_map(|gpu| node_view.node.gpu(gpu).uuid.clone()).collect();
     let limit = own.settings.driver_timeout();
-    proxies.start(mps::KEEPER, &Order { gpus, limit }, survey, clients, limit).map(PathBuf::from)
+    proxies.start(mps::KEEPER, &Order { gpus, limit }, node_view, clients, limit).map(PathBuf::from)
 }

@@ -22,8 +22,8 @@ pub fn start(
     placements: &BTreeMap<usize, Placement>,
     proxies: &mut ViewProxies,
 ) -> Result<(), String> {
-    let survey = &admitted.survey;
-    if survey.is_saved() {
+    let node_view = &admitted.node_view;
+    if node_view.is_saved() {
         return Err("a rehearsal on a saved node has no GPU to watch; drop --topology".into());
     }
     view_proxy::check_one_namespace(own, requests)?;
@@ -40,7 +40,7 @@ pub fn start(
             ranks: job.size,
         },
         host: host_name(),
-        node: to_toml(&survey.node).map_err(|error| error.to_string())?,
+        node: to_toml(&node_view.node).map_err(|error| error.to_string())?,
         ..Recording::default()
     };
     let present = || requests.iter().filter(|request| !request.is_absent);
@@ -55,7 +55,7 @@ pub fn start(
             }
         };
         let gpu = |index| {
-            let gpu = survey.node.gpu(index);
+            let gpu = node_view.node.gpu(index);
             let (uuid, name) = (gpu.uuid.clone().unwrap_or_default(), gpu.name.clone());
             GpuRecord { index, uuid, name, total_mib: gpu.total, ..GpuRecord::default() }
         };
@@ -64,12 +64,12 @@ pub fn start(
             recording: Recording {
                 mps: members.iter().any(|member| placements[&member.local_rank].mps.is_some()),
                 ranks: members.iter().map(rank).collect(),
-                gpus: survey.openable(members[0]).into_iter().map(gpu).collect(),
+                gpus: node_view.openable(members[0]).into_iter().map(gpu).collect(),
                 ..blank.clone()
             },
             processes: present().map(|request| (request.rank, request.process)).collect(),
         };
-        proxies.start(sample::SAMPLER, &order, survey, &members, Duration::ZERO)?;
+        proxies.start(sample::SAMPLER, &order, node_view, &members, Duration::ZERO)?;
     }
     Ok(())
 }

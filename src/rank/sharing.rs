@@ -1,8 +1,8 @@
 //! Whether a job uses MPS, and whose daemon.
 
 use super::MpsChoice;
+use super::node_view::NodeView;
 use super::request::RankRequest;
-use super::survey::Survey;
 use crate::fault::Fault;
 use crate::mps::{self, CONTROL, Kind};
 use crate::node::live::MpsCaveat;
@@ -22,13 +22,13 @@ pub enum Source {
 }
 
 /// The MPS that the job may have. A saved node is taken to have it installed.
-pub fn available(survey: &Survey, own: &RankRequest) -> Result<Source, Fault> {
+pub fn available(node_view: &NodeView, own: &RankRequest) -> Result<Source, Fault> {
     let in_shim =
-        || survey.shim(own).is_some_and(|shim| shim.folder().join("bin").join(CONTROL).exists());
-    let installed = || survey.is_saved() || in_shim() || command::find(CONTROL).is_some();
+        || node_view.shim(own).is_some_and(|shim| shim.folder().join("bin").join(CONTROL).exists());
+    let installed = || node_view.is_saved() || in_shim() || command::find(CONTROL).is_some();
     let settings = &own.settings;
     match settings.mps {
-        _ if matches!(survey.reading(own), Some(Ok(inventory)) if inventory.served.is_some()) => {
+        _ if matches!(node_view.reading(own), Some(Ok(inventory)) if inventory.served.is_some()) => {
             Ok(Source::Existing)
         }
         MpsChoice::Off if settings.mps_threads.is_some() || settings.mps_mem.is_some() => {
@@ -44,8 +44,8 @@ pub fn available(survey: &Survey, own: &RankRequest) -> Result<Source, Fault> {
 }
 
 /// A warning if the job does not simply join a daemon that is running already.
-pub fn about_running_daemon(survey: &Survey, own: &RankRequest) -> Option<String> {
-    match survey.mps_caveat(own)? {
+pub fn about_running_daemon(node_view: &NodeView, own: &RankRequest) -> Option<String> {
+    match node_view.mps_caveat(own)? {
         MpsCaveat::Unasked(why) => Some(format!("{why}, so it is taken to serve every GPU")),
         MpsCaveat::Unusable(_) if own.in_program => None,
         MpsCaveat::Unusable(why) => Some(format!("{why}, so the job does not use it")),
@@ -55,7 +55,7 @@ pub fn about_running_daemon(survey: &Survey, own: &RankRequest) -> Option<String
 /// The MPS that a plan is to use.
 pub fn needed(
     source: Source,
-    survey: &Survey,
+    node_view: &NodeView,
     own: &RankRequest,
     plan: &Plan,
     warnings: &mut Vec<String>,
@@ -65,8 +65,8 @@ pub fn needed(
     if source == Source::Nowhere || most == 0 || (is_optional && most == 1) {
         return Ok(Source::Nowhere);
     }
-    let node = &survey.node;
-    let Some(Misfit { cause, cure }) = misfit(source, node, survey.driver(own), plan) else {
+    let node = &node_view.node;
+    let Some(Misfit { cause, cure }) = misfit(source, node, node_view.driver(own), plan) else {
         return Ok(source);
     };
     let needs_mps = |gpu| node.gpu(gpu).mode == ComputeMode::Exclusive && plan.load(gpu) > 1;

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::node_view::{self, NodeView};
 use super::request::RankRequest;
 use super::scan::{self, Purpose, Reading};
-use super::survey::{self, Survey};
 use crate::fault::Fault;
 use crate::sys::CpuSet;
 use crate::sys::companion::{Commission, Companion, Contact};
@@ -84,7 +84,9 @@ impl ViewProxies {
         purpose: Purpose,
     ) -> Result<Vec<(String, Reading)>, Fault> {
         let need_order = |view: &str| {
-            requests.iter().any(|request| request.view == view && survey::needs_cuda_order(request))
+            requests
+                .iter()
+                .any(|request| request.view == view && node_view::needs_cuda_order(request))
         };
         for (view, line) in &mut self.lines {
             line.send(&ViewRequest::ReadGpus { need_order: need_order(view), purpose }, PATIENCE)
@@ -105,11 +107,11 @@ impl ViewProxies {
         &mut self,
         role: &str,
         order: &impl Serialize,
-        survey: &Survey,
+        node_view: &NodeView,
         members: &[&RankRequest],
         limit: Duration,
     ) -> Result<OsString, String> {
-        let variables = survey.shim(members[0]).map(|shim| shim.variables()).unwrap_or_default();
+        let variables = node_view.shim(members[0]).map(|shim| shim.variables()).unwrap_or_default();
         let commission = Commission {
             role: role.into(),
             order: serde_json::to_value(order).map_err(|error| error.to_string())?,

@@ -20,7 +20,7 @@ use crate::sys::{CpuSet, IdSet, affinity};
 
 /// A node with the views that ranks have of it.
 #[derive(Clone)]
-pub struct Survey {
+pub struct NodeView {
     /// The node.
     pub node: Node,
     /// By [`RankRequest::view`]. A saved node has none: every rank sees all of it.
@@ -32,29 +32,29 @@ pub fn needs_cuda_order(request: &RankRequest) -> bool {
     !request.pci_order && request.mask.as_deref().map_or(request.in_program, visible::has_numbers)
 }
 
-impl Survey {
+impl NodeView {
     /// A saved node.
-    pub fn saved(path: &Path) -> Result<Survey, Fault> {
-        Ok(Survey { node: file::load(path).map_err(Fault::usage)?, views: Vec::new() })
+    pub fn saved(path: &Path) -> Result<NodeView, Fault> {
+        Ok(NodeView { node: file::load(path).map_err(Fault::usage)?, views: Vec::new() })
     }
 
     /// This machine, with a reading for each view.
     pub fn live(
         read_views: impl FnOnce() -> Result<Vec<(String, Reading)>, Fault>,
-    ) -> Result<Survey, Fault> {
+    ) -> Result<NodeView, Fault> {
         // hwloc is quickest while the driver has started no thread.
         let cores = live::read_cores().map_err(Fault::failed)?;
         let views = read_views()?;
         let inventories: Vec<&Inventory> =
             views.iter().filter_map(|(_, reading)| reading.as_ref().ok()).collect();
-        Ok(Survey { node: live::assemble(cores, &inventories), views })
+        Ok(NodeView { node: live::assemble(cores, &inventories), views })
     }
 
     /// The saved node that `request` asks for, or else this machine as that process sees it.
-    pub fn for_one(request: &RankRequest, purpose: Purpose) -> Result<Survey, Fault> {
+    pub fn for_one(request: &RankRequest, purpose: Purpose) -> Result<NodeView, Fault> {
         match &request.settings.topology {
-            Some(path) => Survey::saved(path),
-            None => Survey::live(|| {
+            Some(path) => NodeView::saved(path),
+            None => NodeView::live(|| {
                 Ok(vec![(
                     request.view.clone(),
                     read_gpus(&request.settings, needs_cuda_order(request), purpose),
