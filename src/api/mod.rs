@@ -102,7 +102,7 @@ pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
     if let Some(MpsCaveat::Unasked(_)) = node_view.mps_caveat(&request) {
         node_view = NodeView::for_one(&request, Purpose::Launch)?;
     }
-    if let Some(Err(error)) = node_view.reading(&request) {
+    if let Some(Err(error)) = node_view.scan(&request) {
         return Err(Fault::failed(reword(&format!("no GPU: {error}"))));
     }
     let visible = node_view.visible(&request);

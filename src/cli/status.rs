@@ -18,7 +18,7 @@ pub fn run(args: &StatusArgs) -> Result<u8, Fault> {
         ..RankRequest::here(&Identity::alone(), &args.driver.settings())
     };
     let node_view = NodeView::for_one(&request, Purpose::Look)?;
-    if let Some(Err(error)) = node_view.reading(&request) {
+    if let Some(Err(error)) = node_view.scan(&request) {
         return Err(Fault::failed(format!("no GPU: {error}; gpurun doctor says more")));
     }
     crate::mps::sweep();

@@ -12,7 +12,7 @@ pub fn run(args: &TopoArgs) -> Result<u8, Fault> {
     let request = RankRequest { mask: None, ..RankRequest::here(&Identity::alone(), &settings) };
     let node_view = NodeView::for_one(&request, Purpose::Look)?;
     let mut warnings = node_view.node.warnings.clone();
-    if let Some(Err(error)) = node_view.reading(&request) {
+    if let Some(Err(error)) = node_view.scan(&request) {
         warnings.push(format!("no GPU: {error}"));
     }
 

@@ -24,7 +24,7 @@ const READ_KERNEL_LOG: &str = "dmesg | grep NVRM  # for an administrator";
 
 pub fn examine(node_view: &NodeView, request: &RankRequest, machine: &Machine) -> Vec<Finding> {
     let mut findings = Vec::from_iter(permissions());
-    match node_view.reading(request) {
+    match node_view.scan(request) {
         Some(Ok(inventory)) => {
             findings.extend(libraries(inventory));
             findings.extend(cuda(inventory, request));

@@ -65,7 +65,7 @@ pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
     let (mut findings, machine) = match NodeView::for_one(&request, Purpose::Look) {
         Ok(node_view) => {
             let inventory: Option<&Inventory> =
-                node_view.reading(&request).and_then(|reading| reading.as_ref().ok());
+                node_view.scan(&request).and_then(|scan| scan.as_ref().ok());
             let gpus = node_view
                 .visible(&request)
                 .into_iter()

@@ -100,7 +100,7 @@ pub fn name(
         || openable.iter().any(|&gpu| {
             node.gpu(gpu).slice.is_some() || node.gpu(gpu).name != node.gpu(openable[0]).name
         })
-        || matches!(node_view.reading(request), Some(Ok(inventory)) if inventory.incomplete);
+        || matches!(node_view.scan(request), Some(Ok(inventory)) if inventory.incomplete);
 
     let (entries, by_index) = match (request.settings.ids, indices, uuids) {
         (IdForm::Index, ..) if with_mps => {

@@ -95,7 +95,7 @@ pub fn place(
     }
     let limit = own.settings.meet_timeout
         + own.settings.wait_for_gpu.unwrap_or_default()
-        + view_proxy::reading_limit(&own) * 2
+        + view_proxy::scan_limit(&own) * 2
         + PATIENCE * 6;
     if identity.local_size == 1 {
         return lead(identity, job, own, Audience::Nobody, tell);

@@ -6,7 +6,7 @@ use rustix::fs::{Access, access};
 
 use super::BindChoice;
 use super::request::{Job, RankRequest};
-use super::scan::{Purpose, Reading, read_gpus};
+use super::scan::{GpuScan, Purpose, read_gpus};
 use crate::driver::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
 use crate::driver::shim::Shim;
 use crate::driver::{DriverError, Health};
@@ -24,7 +24,7 @@ pub struct NodeView {
     /// The node.
     pub node: Node,
     /// By [`RankRequest::view`]. A saved node has none: every rank sees all of it.
-    views: Vec<(String, Reading)>,
+    views: Vec<(String, GpuScan)>,
 }
 
 /// Whether a rank's mask, or an ordinal under it, means something else in CUDA's default order.
@@ -38,15 +38,15 @@ impl NodeView {
         Ok(NodeView { node: file::load(path).map_err(Fault::usage)?, views: Vec::new() })
     }
 
-    /// This machine, with a reading for each view.
+    /// This machine, with a scan for each view.
     pub fn live(
-        read_views: impl FnOnce() -> Result<Vec<(String, Reading)>, Fault>,
+        read_views: impl FnOnce() -> Result<Vec<(String, GpuScan)>, Fault>,
     ) -> Result<NodeView, Fault> {
         // hwloc is quickest while the driver has started no thread.
         let cores = live::read_cores().map_err(Fault::failed)?;
         let views = read_views()?;
         let inventories: Vec<&Inventory> =
-            views.iter().filter_map(|(_, reading)| reading.as_ref().ok()).collect();
+            views.iter().filter_map(|(_, scan)| scan.as_ref().ok()).collect();
         Ok(NodeView { node: live::assemble(cores, &inventories), views })
     }
 
@@ -69,12 +69,12 @@ impl NodeView {
     }
 
     /// What the driver showed a rank; `None` for a saved node.
-    pub fn reading(&self, request: &RankRequest) -> Option<&Reading> {
-        self.views.iter().find(|(view, _)| *view == request.view).map(|(_, reading)| reading)
+    pub fn scan(&self, request: &RankRequest) -> Option<&GpuScan> {
+        self.views.iter().find(|(view, _)| *view == request.view).map(|(_, scan)| scan)
     }
 
     fn inventory(&self, request: &RankRequest) -> Option<&Inventory> {
-        self.reading(request)?.as_ref().ok()
+        self.scan(request)?.as_ref().ok()
     }
 
     /// The version of a rank's driver.
@@ -122,7 +122,7 @@ impl NodeView {
 
     /// The GPUs that a rank can open, in PCI order.
     pub fn openable(&self, request: &RankRequest) -> Vec<GpuIndex> {
-        match self.reading(request) {
+        match self.scan(request) {
             Some(Ok(inventory)) => inventory.indices_in(&self.node),
             Some(Err(_)) => Vec::new(),
             None => self.node.gpu_indices().collect(),
@@ -165,7 +165,7 @@ impl NodeView {
             ));
         }
         let openable = self.openable(request).len();
-        let cause = match (self.reading(request), &request.mask) {
+        let cause = match (self.scan(request), &request.mask) {
             _ if !self.visible(request).is_empty() => return None,
             (Some(Err(error @ (DriverError::NoDevice | DriverError::NoPermission))), _)
                 if job.scheduled =>
@@ -258,7 +258,7 @@ impl NodeView {
             );
         }
         let timed_out =
-            self.views.iter().any(|(_, reading)| matches!(reading, Err(DriverError::TimedOut(_))));
+            self.views.iter().any(|(_, scan)| matches!(scan, Err(DriverError::TimedOut(_))));
         if let Some(cause) = blind.as_ref().filter(|_| !settings.cpu_fallback || timed_out) {
             let cure = if timed_out { "" } else { ", or add --cpu-fallback" };
             return Err(Fault::failed(format!("no GPU: {cause}{cure}")));

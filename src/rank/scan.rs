@@ -11,7 +11,7 @@ use crate::sys::command::quote;
 use crate::sys::user_name;
 
 /// The GPUs of one device view, or why there are none.
-pub type Reading = Result<Inventory, DriverError>;
+pub type GpuScan = Result<Inventory, DriverError>;
 
 /// Why the GPUs are read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub enum Purpose {
 }
 
 /// Asks the driver for this process's GPUs; for CUDA's order too if a mask depends on it.
-pub fn read_gpus(settings: &Settings, need_order: bool, purpose: Purpose) -> Reading {
+pub fn read_gpus(settings: &Settings, need_order: bool, purpose: Purpose) -> GpuScan {
     let probe = Probe { opens_exclusive: purpose == Purpose::Launch, ..settings.probe() };
     let mut inventory = probe.inventory()?;
     if settings.cpu_fallback {

@@ -28,7 +28,7 @@ pub fn available(node_view: &NodeView, own: &RankRequest) -> Result<Source, Faul
     let installed = || node_view.is_saved() || in_shim() || command::find(CONTROL).is_some();
     let settings = &own.settings;
     match settings.mps {
-        _ if matches!(node_view.reading(own), Some(Ok(inventory)) if inventory.served.is_some()) => {
+        _ if matches!(node_view.scan(own), Some(Ok(inventory)) if inventory.served.is_some()) => {
             Ok(Source::Existing)
         }
         MpsChoice::Off if settings.mps_threads.is_some() || settings.mps_mem.is_some() => {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::node_view::{self, NodeView};
 use super::request::RankRequest;
-use super::scan::{self, Purpose, Reading};
+use super::scan::{self, GpuScan, Purpose};
 use crate::fault::Fault;
 use crate::sys::CpuSet;
 use crate::sys::companion::{Commission, Companion, Contact};
@@ -38,7 +38,7 @@ pub struct ViewProxies {
 }
 
 /// How long reading the GPUs may take: a repair can ask the driver several times, and unpack a package.
-pub fn reading_limit(request: &RankRequest) -> Duration {
+pub fn scan_limit(request: &RankRequest) -> Duration {
     request.settings.driver_timeout() * 8 + PATIENCE * 3
 }
 
@@ -82,7 +82,7 @@ impl ViewProxies {
         own: &RankRequest,
         requests: &[RankRequest],
         purpose: Purpose,
-    ) -> Result<Vec<(String, Reading)>, Fault> {
+    ) -> Result<Vec<(String, GpuScan)>, Fault> {
         let need_order = |view: &str| {
             requests
                 .iter()
@@ -97,7 +97,7 @@ impl ViewProxies {
             scan::read_gpus(&own.settings, need_order(&own.view), purpose),
         )];
         for (view, line) in &mut self.lines {
-            views.push((view.clone(), line.receive(reading_limit(own)).map_err(lost)?));
+            views.push((view.clone(), line.receive(scan_limit(own)).map_err(lost)?));
         }
         Ok(views)
     }
