@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser};
 
 use super::tune::args::TuneArgs;
-use super::variables::{Assignment, parse_name};
+use super::variables::{SetVariable, parse_name};
 use crate::driver::CudaVersion;
 use crate::fault::{Fault, one_line};
 use crate::launch::LaunchOptions;
@@ -113,7 +113,7 @@ pub struct RunOptions {
     pub settings: Settings,
     /// Set a variable for every rank, and {gpurun:NAME} in the arguments; may be repeated
     #[arg(long, value_name = "NAME=VALUE", help_heading = "Launching")]
-    pub set: Vec<Assignment>,
+    pub set: Vec<SetVariable>,
     /// Keep a variable from the program, also one that gpurun would set; may be repeated
     #[arg(long, value_name = "NAME", value_parser = parse_name, help_heading = "Launching")]
     pub unset: Vec<String>,

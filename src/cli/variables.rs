@@ -9,12 +9,12 @@ const OPENING: &[u8] = b"{gpurun:";
 
 /// `NAME=VALUE`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Assignment {
+pub struct SetVariable {
     pub name: String,
     pub value: String,
 }
 
-impl Assignment {
+impl SetVariable {
     pub fn variable(&self) -> Variable {
         (self.name.clone(), Some(self.value.clone().into()))
     }
@@ -29,14 +29,14 @@ pub fn parse_name(text: &str) -> Result<String, &'static str> {
     }
 }
 
-impl std::str::FromStr for Assignment {
+impl std::str::FromStr for SetVariable {
     type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Assignment, Self::Err> {
+    fn from_str(text: &str) -> Result<SetVariable, Self::Err> {
         match text.split_once('=') {
             Some(("device", _)) => Err("{gpurun:device} is the rank's GPU; choose another name"),
             Some((name, value)) if is_variable_name(name.as_bytes()) && !value.contains('\0') => {
-                Ok(Assignment { name: name.into(), value: value.into() })
+                Ok(SetVariable { name: name.into(), value: value.into() })
             }
             _ => Err("give a variable's name, = and its value, like BATCH=32"),
         }
@@ -64,7 +64,7 @@ pub fn placeholders(word: &OsStr) -> Vec<String> {
 
 /// Replaces the placeholders that have a value, in one pass, so that a value stays text. Of two
 /// values for one name the later counts.
-pub fn substitute(word: &OsStr, values: &[Assignment]) -> OsString {
+pub fn substitute(word: &OsStr, values: &[SetVariable]) -> OsString {
     let (mut rest, mut result) = (word.as_bytes(), Vec::new());
     while !rest.is_empty() {
         let known = placeholder(rest).and_then(|(name, length)| {

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::args::RunOptions;
 use super::invocation::Run;
 use super::speaker::Speaker;
-use super::variables::{Assignment, substitute};
+use super::variables::{SetVariable, substitute};
 use super::{check, output, report};
 use crate::fault::{Fault, FaultKind};
 use crate::launch;
@@ -42,7 +42,7 @@ pub fn run(identity: &Identity, run: &Run) -> u8 {
         restored = [launch::search_paths::restored(), launch::slurm::restored()].concat();
     }
     for (name, value) in
-        restored.into_iter().chain(run.options.set.iter().map(Assignment::variable))
+        restored.into_iter().chain(run.options.set.iter().map(SetVariable::variable))
     {
         // SAFETY: the command has started no thread yet.
         unsafe {
@@ -179,7 +179,7 @@ impl Rank<'_> {
         mut companions: Vec<Companion>,
     ) -> Result<u8, Fault> {
         let mut words = self.run.command.clone();
-        let device = Assignment { name: "device".into(), value: device.to_string() };
+        let device = SetVariable { name: "device".into(), value: device.to_string() };
         let values = [&self.run.options.set[..], &[device]].concat();
         words[1..].iter_mut().for_each(|word| *word = substitute(word, &values));
         if self.run.options.dry_run {
@@ -211,7 +211,7 @@ fn show_command(
     variables: &[Variable],
     words: &[OsString],
 ) -> Result<(), Fault> {
-    let users = options.set.iter().map(Assignment::variable);
+    let users = options.set.iter().map(SetVariable::variable);
     let mut changes: Vec<Variable> = users.chain(variables.iter().cloned()).collect();
     changes.retain(|(name, value)| value.is_some() || std::env::var_os(name).is_some());
     if options.common.json {

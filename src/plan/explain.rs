@@ -2,10 +2,10 @@
 
 use std::fmt;
 
+use super::cores::CoreAssignments;
 use super::pool::{Distance, Pool};
 use super::room::{Obstacle, Room};
-use super::seat::Seating;
-use super::{Bind, Policy, Prefer, Seat};
+use super::{Assignment, Bind, Policy, Prefer};
 use crate::node::{GpuIndex, Node};
 use crate::sys::IdSet;
 use crate::units::{Mib, counted};
@@ -140,12 +140,16 @@ pub fn review(
     policy: &Policy,
     rooms: &[Room],
     pool: &Pool,
-    seating: &Seating,
+    assigned: &CoreAssignments,
 ) -> (Vec<Verdict>, Vec<Concern>) {
     let mut loads = vec![0; node.gpus.len()];
-    seating.seats.iter().flat_map(|seat| &seat.gpus).for_each(|gpu| loads[gpu.0] += 1);
-    let mut concerns = about_gpus(policy, rooms, &loads, &seating.seats);
-    concerns.extend(about_cores(policy, pool, seating));
+    assigned
+        .assignments
+        .iter()
+        .flat_map(|assignment| &assignment.gpus)
+        .for_each(|gpu| loads[gpu.0] += 1);
+    let mut concerns = about_gpus(policy, rooms, &loads, &assigned.assignments);
+    concerns.extend(about_cores(policy, pool, assigned));
     (verdicts(rooms, &loads, pool), concerns)
 }
 
@@ -195,9 +199,15 @@ fn verdicts(rooms: &[Room], loads: &[usize], pool: &Pool) -> Vec<Verdict> {
     rooms.iter().enumerate().map(verdict).collect()
 }
 
-fn about_gpus(policy: &Policy, rooms: &[Room], loads: &[usize], seats: &[Seat]) -> Vec<Concern> {
+fn about_gpus(
+    policy: &Policy,
+    rooms: &[Room],
+    loads: &[usize],
+    assignments: &[Assignment],
+) -> Vec<Concern> {
     let mut concerns = Vec::new();
-    let on_cpu: IdSet = (0..seats.len()).filter(|&rank| seats[rank].gpus.is_empty()).collect();
+    let on_cpu: IdSet =
+        (0..assignments.len()).filter(|&rank| assignments[rank].gpus.is_empty()).collect();
     concerns.extend((!on_cpu.is_empty()).then_some(Concern::OnCpu(on_cpu)));
     // A GPU that was passed over matters only if the job had a use for it.
     let most = loads.iter().copied().max().unwrap_or(0);
@@ -229,30 +239,32 @@ fn about_gpus(policy: &Policy, rooms: &[Room], loads: &[usize], seats: &[Seat]) 
     concerns
 }
 
-fn about_cores(policy: &Policy, pool: &Pool, seating: &Seating) -> Vec<Concern> {
+fn about_cores(policy: &Policy, pool: &Pool, assigned: &CoreAssignments) -> Vec<Concern> {
     let mut concerns = Vec::new();
     if pool.cores.is_empty() {
         return concerns;
     }
-    let seats = &seating.seats;
+    let assignments = &assigned.assignments;
     // Under a scheduler the masks are the allocation; a launcher's own binding can be undone.
     let pinned = policy.bind == Bind::Narrow
-        && (pool.masks.len() > 1 || (seats.len() > 1 && !policy.allocated));
+        && (pool.masks.len() > 1 || (assignments.len() > 1 && !policy.allocated));
     let is_far = |distance: &&Distance| !matches!(distance, Distance::Near | Distance::Unknown);
-    let far = seating.planned_distance.iter().filter(is_far).count();
+    let far = assigned.planned_distance.iter().filter(is_far).count();
     if far > 0 && policy.bind != Bind::None {
         concerns.push(Concern::Far(far, pinned));
     }
-    let sharing = seating.shares_core.iter().filter(|&&shares| shares).count();
+    let sharing = assigned.shares_core.iter().filter(|&&shares| shares).count();
     if sharing > 0 {
         concerns.push(Concern::SharedCores(
             sharing,
             pool.cores.len(),
-            pinned && seats.len() <= pool.cores.len(),
+            pinned && assignments.len() <= pool.cores.len(),
         ));
     }
-    let (cores, cpus) =
-        (seats.iter().map(|seat| seat.cores).min(), seats.iter().map(|seat| seat.cpus.len()).min());
+    let (cores, cpus) = (
+        assignments.iter().map(|assignment| assignment.cores).min(),
+        assignments.iter().map(|assignment| assignment.cpus.len()).min(),
+    );
     if let Some((wanted, got)) = policy.cores.zip(cores).filter(|(wanted, got)| got < wanted) {
         concerns.push(Concern::Narrow(wanted, got, pinned));
     }

@@ -1,11 +1,12 @@
-//! The planner: a pure function from a node, its ranks and a policy to one seat a rank.
+//! The planner: a pure function from a node, its ranks and a policy to one assignment a rank.
 //!
 //! It works in two stages, each a least-cost flow whose costs are the placement rules in order
-//! (`docs/placement.md`): `choose` gives every rank its GPUs, and `seat` then gives it the
+//! (`docs/placement.md`): `choose` gives every rank its GPUs, and `cores` then gives it the
 //! widest set of cores that keeps it as near. Nothing here reads a file, a clock or a variable.
 
 mod assign;
 mod choose;
+mod cores;
 mod cost;
 mod explain;
 mod flow;
@@ -13,7 +14,6 @@ mod input;
 mod linked;
 mod pool;
 mod room;
-mod seat;
 mod slots;
 
 use serde::{Deserialize, Serialize};
@@ -31,7 +31,7 @@ pub const MAX_RANKS: usize = 65_536;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     /// One for each rank, in the order given.
-    pub seats: Vec<Seat>,
+    pub assignments: Vec<Assignment>,
     /// Why each GPU of the node was chosen or passed over.
     pub verdicts: Vec<Verdict>,
     /// What the plan could not achieve.
@@ -52,7 +52,7 @@ impl Plan {
 
 /// One rank's share of the node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct Assignment {
     /// Its GPUs; none if it falls back to the CPU.
     pub gpus: Vec<GpuIndex>,
     /// Its CPUs; none if the node's are unknown.
@@ -82,14 +82,14 @@ pub fn plan(
     let rooms = room::of_node(node, ranks, policy, neighbours);
     let pool = pool::Pool::new(node, ranks, policy, neighbours);
     let gpus = choose::gpus(node, ranks, policy, &rooms, &pool)?;
-    let mut seating = seat::seat(&pool, gpus, policy);
-    give_nics(node, &mut seating.seats);
-    let (verdicts, concerns) = explain::review(node, policy, &rooms, &pool, &seating);
-    Ok(Plan { seats: seating.seats, verdicts, concerns })
+    let mut assigned = cores::assign(&pool, gpus, policy);
+    give_nics(node, &mut assigned.assignments);
+    let (verdicts, concerns) = explain::review(node, policy, &rooms, &pool, &assigned);
+    Ok(Plan { assignments: assigned.assignments, verdicts, concerns })
 }
 
 /// Each rank takes the NIC nearest to its GPU; of equally near ones, the least used.
-fn give_nics(node: &Node, seats: &mut [Seat]) {
+fn give_nics(node: &Node, assignments: &mut [Assignment]) {
     let nearest = |gpu| {
         let strength = |nic: usize| node.links.strength(Device::Gpu(gpu), Device::Nic(nic));
         let working = (0..node.nics.len()).filter(|&nic| !node.nics[nic].down);
@@ -99,11 +99,13 @@ fn give_nics(node: &Node, seats: &mut [Seat]) {
     let choices: Vec<Vec<usize>> = node.gpu_indices().map(nearest).collect();
     let mut users = vec![0usize; node.nics.len()];
     // Those with the fewest choices go first, so that the others can make way.
-    let mut order: Vec<&mut Seat> = seats.iter_mut().filter(|seat| !seat.gpus.is_empty()).collect();
-    order.sort_by_key(|seat| choices[seat.gpus[0].0].len());
-    for seat in order {
-        seat.nic = choices[seat.gpus[0].0].iter().copied().min_by_key(|&nic| users[nic]);
-        seat.nic.inspect(|&nic| users[nic] += 1);
+    let mut order: Vec<&mut Assignment> =
+        assignments.iter_mut().filter(|assignment| !assignment.gpus.is_empty()).collect();
+    order.sort_by_key(|assignment| choices[assignment.gpus[0].0].len());
+    for assignment in order {
+        assignment.nic =
+            choices[assignment.gpus[0].0].iter().copied().min_by_key(|&nic| users[nic]);
+        assignment.nic.inspect(|&nic| users[nic] += 1);
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Identity;
 use super::request::{Job, RankRequest};
 use crate::node::GpuIndex;
-use crate::plan::{Rank, Seat};
+use crate::plan::{Assignment, Rank};
 use crate::sys::affinity;
 
 /// A likely request for each absent rank. There is none if the launcher deals out the GPUs itself,
@@ -38,26 +38,26 @@ pub fn placeholders(
     absent.iter().map(placeholder).collect()
 }
 
-/// Swaps seats so that the ranks that are here are spread evenly too. The others may never come.
-pub fn favour_present(seats: &mut [Seat], ranks: &[Rank], requests: &[RankRequest]) {
+/// Swaps assignments so that the ranks that are here are spread evenly too. The others may never come.
+pub fn favour_present(assignments: &mut [Assignment], ranks: &[Rank], requests: &[RankRequest]) {
     let (absent, present): (Vec<usize>, Vec<usize>) =
         (0..requests.len()).partition(|&i| requests[i].is_absent);
     if absent.is_empty() {
         return;
     }
     let mut loads: HashMap<Vec<GpuIndex>, usize> = HashMap::new();
-    present.iter().for_each(|&i| *loads.entry(seats[i].gpus.clone()).or_default() += 1);
+    present.iter().for_each(|&i| *loads.entry(assignments[i].gpus.clone()).or_default() += 1);
     for &vacant in &absent {
-        let load = |i: usize| loads.get(&seats[i].gpus).copied().unwrap_or(0);
+        let load = |i: usize| loads.get(&assignments[i].gpus).copied().unwrap_or(0);
         if loads.values().all(|&other| other <= load(vacant) + 1) {
             continue;
         }
         let movable = present.iter().copied().filter(|&i| ranks[i] == ranks[vacant]);
         let crowded = movable.max_by_key(|&i| load(i)).filter(|&i| load(i) > load(vacant) + 1);
         if let Some(crowded) = crowded {
-            *loads.entry(seats[crowded].gpus.clone()).or_default() -= 1;
-            *loads.entry(seats[vacant].gpus.clone()).or_default() += 1;
-            seats.swap(crowded, vacant);
+            *loads.entry(assignments[crowded].gpus.clone()).or_default() -= 1;
+            *loads.entry(assignments[vacant].gpus.clone()).or_default() += 1;
+            assignments.swap(crowded, vacant);
         }
     }
 }

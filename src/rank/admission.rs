@@ -128,7 +128,7 @@ pub fn admit(
             plan =
                 plan::plan(&node_view.node, &ranks, &policy, &neighbours).map_err(Fault::failed)?;
         }
-        absent::favour_present(&mut plan.seats, &ranks, requests);
+        absent::favour_present(&mut plan.assignments, &ranks, requests);
         warnings.extend(plan.concerns.iter().map(ToString::to_string));
         warnings.extend(sharing::about_running_daemon(&node_view, own));
         let mps = sharing::needed(source, &node_view, own, &plan, &mut warnings)?;
@@ -165,16 +165,21 @@ fn reason_to_wait(
 }
 
 fn claims(node: &Node, requests: &[RankRequest], plan: &Plan) -> Vec<Claim> {
-    let claim = |(request, seat): (&RankRequest, &plan::Seat)| Claim {
+    let claim = |(request, assignment): (&RankRequest, &plan::Assignment)| Claim {
         process: request.process,
         namespace: request.namespace,
-        gpus: seat.gpus.iter().filter_map(|&gpu| node.gpu(gpu).uuid.clone()).collect(),
+        gpus: assignment.gpus.iter().filter_map(|&gpu| node.gpu(gpu).uuid.clone()).collect(),
         need_mib: request.settings.gpu_mem,
         cpus: request
             .settings
             .cores
             .filter(|_| request.settings.bind != super::BindChoice::None)
-            .map(|_| seat.cpus.clone()),
+            .map(|_| assignment.cpus.clone()),
     };
-    requests.iter().zip(&plan.seats).filter(|(request, _)| !request.is_absent).map(claim).collect()
+    requests
+        .iter()
+        .zip(&plan.assignments)
+        .filter(|(request, _)| !request.is_absent)
+        .map(claim)
+        .collect()
 }

@@ -15,7 +15,7 @@ use super::{
 use crate::check::Subject;
 use crate::fault::Fault;
 use crate::launch::{self, Launcher};
-use crate::plan::Seat;
+use crate::plan::Assignment;
 use crate::sys::IdSet;
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;
@@ -121,7 +121,7 @@ fn about_program(program: &Path, admitted: &Admitted, own: &RankRequest) -> Vec<
     warnings
 }
 
-/// The placement of the plan's seat number `i`.
+/// The placement of the plan's assignment number `i`.
 fn placement(
     admitted: &Admitted,
     job: &Job,
@@ -129,22 +129,22 @@ fn placement(
     i: usize,
     warnings: &mut Vec<String>,
 ) -> Result<Placement, Fault> {
-    let (node_view, seat, settings) =
-        (&admitted.node_view, &admitted.plan.seats[i], &request.settings);
+    let (node_view, assignment, settings) =
+        (&admitted.node_view, &admitted.plan.assignments[i], &request.settings);
     let node = &node_view.node;
     let entry = (job.launcher == Some(Launcher::Torchrun) && !request.in_program)
         .then_some(request.local_rank);
     let mut allowed = admitted.ranks[i].gpus.clone();
     let shows_others = settings.expose.map_or(entry.is_some(), |expose| expose != Expose::Own);
     if admitted.mps == Source::Own && shows_others {
-        warnings.extend(sharing::keep_servable(node, &seat.gpus, &mut allowed));
+        warnings.extend(sharing::keep_servable(node, &assignment.gpus, &mut allowed));
     }
-    let shown = expose::arrange(node_view, &seat.gpus, &allowed, settings.expose, entry)
+    let shown = expose::arrange(node_view, &assignment.gpus, &allowed, settings.expose, entry)
         .unwrap_or_else(|warning| {
             warnings.push(warning.into());
-            seat.gpus.clone()
+            assignment.gpus.clone()
         });
-    if settings.nic && seat.nic.is_none() {
+    if settings.nic && assignment.nic.is_none() {
         warnings.push(
             "--nic: the node has no working RDMA adapter, so UCX and NCCL choose for themselves"
                 .into(),
@@ -159,20 +159,22 @@ fn placement(
             health: node_view.health(request, gpu),
         }
     };
-    let with_mps = admitted.mps != Source::Nowhere && !seat.gpus.is_empty();
+    let with_mps = admitted.mps != Source::Nowhere && !assignment.gpus.is_empty();
     Ok(Placement {
-        gpus: seat.gpus.iter().map(subject).collect(),
+        gpus: assignment.gpus.iter().map(subject).collect(),
         exposure: match request.in_program {
-            true => expose::Exposure::unchanged(node_view, request, &seat.gpus),
-            false => expose::name(node_view, request, &seat.gpus, &shown, with_mps)?,
+            true => expose::Exposure::unchanged(node_view, request, &assignment.gpus),
+            false => expose::name(node_view, request, &assignment.gpus, &shown, with_mps)?,
         },
-        free: seat.gpus.first().and_then(|&gpu| node.gpu(gpu).free),
-        cpus: seat.cpus.clone(),
-        threads: seat.threads,
-        numa: seat.numa,
-        nic: seat.nic.map(|nic| node.nics[nic].clone()),
-        bind: settings.bind != BindChoice::None && !node_view.is_saved() && !seat.cpus.is_empty(),
-        memory_nodes: memory_nodes(node_view, request, seat, warnings),
+        free: assignment.gpus.first().and_then(|&gpu| node.gpu(gpu).free),
+        cpus: assignment.cpus.clone(),
+        threads: assignment.threads,
+        numa: assignment.numa,
+        nic: assignment.nic.map(|nic| node.nics[nic].clone()),
+        bind: settings.bind != BindChoice::None
+            && !node_view.is_saved()
+            && !assignment.cpus.is_empty(),
+        memory_nodes: memory_nodes(node_view, request, assignment, warnings),
         mps: with_mps.then(Client::default),
         avoids_mps: node_view.unusable_daemon(request).is_some(),
         shim: node_view.shim(request).cloned(),
@@ -184,13 +186,13 @@ fn placement(
 fn memory_nodes(
     node_view: &NodeView,
     request: &RankRequest,
-    seat: &Seat,
+    assignment: &Assignment,
     warnings: &mut Vec<String>,
 ) -> IdSet {
     if request.settings.membind == Membind::None || node_view.is_saved() {
         return IdSet::default();
     }
-    let cores = node_view.node.cores.iter().filter(|core| core.cpus.intersects(&seat.cpus));
+    let cores = node_view.node.cores.iter().filter(|core| core.cpus.intersects(&assignment.cpus));
     let wanted: IdSet = cores.filter_map(|core| core.numa).collect();
     let allowed = wanted.intersection(&request.memory_nodes);
     if allowed.is_empty() {

@@ -57,7 +57,7 @@ pub struct Planned {
     pub node: Node,
     /// The plan.
     pub plan: Plan,
-    /// The local rank of each seat.
+    /// The local rank of each assignment.
     pub local_ranks: Vec<usize>,
     /// Whether the ranks are MPS clients.
     pub mps: bool,

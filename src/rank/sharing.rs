@@ -98,7 +98,7 @@ fn misfit(source: Source, node: &Node, driver: Option<&str>, plan: &Plan) -> Opt
     let is_mixed = |gpus: &&Vec<GpuIndex>| {
         gpus.iter().any(|&gpu| Kind::of(node, gpu) != Kind::of(node, gpus[0]))
     };
-    let mixed = plan.seats.iter().map(|seat| &seat.gpus).find(is_mixed)?;
+    let mixed = plan.assignments.iter().map(|assignment| &assignment.gpus).find(is_mixed)?;
     let limit = if mixed.iter().any(|&gpu| node.gpu(gpu).slice.is_some()) {
         "an MPS daemon serves one MIG slice and nothing else"
     } else {

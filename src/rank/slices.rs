@@ -14,8 +14,8 @@ pub fn hidden(node: &Node, driver: Option<&str>, plan: &Plan) -> Option<String> 
         Some((&slice.parent, slice.instances.map(|(gpu_instance, _)| gpu_instance)))
     };
     let old_driver = driver.filter(|driver| branch(driver) < Some(SEVERAL_SLICES));
-    for seat in plan.seats.iter().filter(|seat| seat.gpus.len() > 1) {
-        let mut instances: Vec<_> = seat.gpus.iter().filter_map(instance).collect();
+    for assignment in plan.assignments.iter().filter(|assignment| assignment.gpus.len() > 1) {
+        let mut instances: Vec<_> = assignment.gpus.iter().filter_map(instance).collect();
         if let Some(driver) = old_driver.filter(|_| !instances.is_empty()) {
             return Some(format!(
                 "under driver {driver}, CUDA shows a process one MIG slice and no other GPU (drivers from {SEVERAL_SLICES} on show more)"

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use gpurun::node::{CpuSet, Node, file};
 use serde_json::{Map, Value, json};
 
-use crate::planner::{dealt, pinned, seats};
+use crate::planner::{assignments, dealt, pinned};
 use crate::support::*;
 
 /// Each file of a folder with its expected values, if it has any.
@@ -109,11 +109,11 @@ fn every_machine_is_planned_perfectly_at_every_rank_count_and_saved_whole() {
         let node = file::load(&path).unwrap();
         assert_eq!(file::parse(&file::to_toml(&node).unwrap()).unwrap(), node, "{path:?}");
         for ranks in 1..=node.cores.len().max(1) {
-            let (seats, case) =
-                (dealt(&node, ranks, |_| {}).seats, format!("{ranks} ranks on {path:?}"));
+            let (assignments, case) =
+                (dealt(&node, ranks, |_| {}).assignments, format!("{ranks} ranks on {path:?}"));
             let loads: Vec<usize> = node
                 .gpu_indices()
-                .map(|gpu| seats.iter().filter(|seat| seat.gpus == [gpu]).count())
+                .map(|gpu| assignments.iter().filter(|assignment| assignment.gpus == [gpu]).count())
                 .collect();
             assert!(
                 loads.iter().sum::<usize>() == ranks
@@ -121,19 +121,23 @@ fn every_machine_is_planned_perfectly_at_every_rank_count_and_saved_whole() {
                 "{case}"
             );
             assert!(
-                node.cores.iter().all(|core| seats
+                node.cores.iter().all(|core| assignments
                     .iter()
-                    .filter(|seat| seat.cpus.intersects(&core.cpus))
+                    .filter(|assignment| assignment.cpus.intersects(&core.cpus))
                     .count()
                     <= 1),
                 "{case}"
             );
             assert!(
-                node.cores.is_empty() || seats.iter().all(|seat| !seat.cpus.is_empty()),
+                node.cores.is_empty()
+                    || assignments.iter().all(|assignment| !assignment.cpus.is_empty()),
                 "{case}"
             );
-            let near = seats.iter().filter(|seat| {
-                node.gpu(seat.gpus[0]).cpus.as_ref().is_some_and(|own| seat.cpus.is_subset(own))
+            let near = assignments.iter().filter(|assignment| {
+                node.gpu(assignment.gpus[0])
+                    .cpus
+                    .as_ref()
+                    .is_some_and(|own| assignment.cpus.is_subset(own))
             });
             assert_eq!(near.count(), most_near(&node, ranks), "{case}");
         }
@@ -145,7 +149,7 @@ fn grace_hopper_and_polaris() {
     let corpus = require!(corpus(), "GPURUN_CORPUS");
     let load = |name: &str| file::load(&corpus.join("smi").join(name)).unwrap();
     assert_eq!(
-        seats(&dealt(&load("21-gh200x4-numa-lists.txt"), 4, |_| {})),
+        assignments(&dealt(&load("21-gh200x4-numa-lists.txt"), 4, |_| {})),
         "0:0-71 1:72-143 2:144-215 3:216-287"
     );
     let by_node = pinned(
@@ -153,5 +157,5 @@ fn grace_hopper_and_polaris() {
         &["0-7", "8-15", "16-23", "24-31"],
         |_| {},
     );
-    assert_eq!(seats(&by_node), "3:0-7 2:8-15 1:16-23 0:24-31");
+    assert_eq!(assignments(&by_node), "3:0-7 2:8-15 1:16-23 0:24-31");
 }

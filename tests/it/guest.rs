@@ -41,7 +41,7 @@ static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
 
 /// A case's ranks as `GPU:CPUS`, once its only message has been found to hold `parts`.
 #[track_caller]
-fn seats(name: &str, parts: &[&str]) -> Vec<String> {
+fn assignments(name: &str, parts: &[&str]) -> Vec<String> {
     let case = &CASES[name];
     assert!(
         case.messages.len() == parts.len().min(1)
@@ -72,44 +72,50 @@ fn every_case() {
 fn forty_ranks_each_get_a_core_next_to_their_gpu_under_every_launcher() {
     let expected: Vec<String> = (0..40).map(|cpu| format!("{}:{cpu}", cpu / 20)).collect();
     for name in ["launch", "openmpi", "by-core", "mpich"] {
-        assert_eq!(seats(name, &[]), expected, "{name}");
+        assert_eq!(assignments(name, &[]), expected, "{name}");
     }
 }
 
 fn one_process_gets_the_freest_gpu_and_its_cpus() {
-    assert_eq!(seats("alone", &[]), ["1:20-39"]);
+    assert_eq!(assignments("alone", &[]), ["1:20-39"]);
 }
 
 fn memory_is_bound_only_on_request_and_only_where_allowed() {
     assert_eq!(policies("alone"), ["default"]);
     assert_eq!(policies("strict"), ["bind:0", "bind:1"]);
     assert_eq!(policies("preferred"), ["prefer:0", "prefer:1"]);
-    assert_eq!(seats("no-memory", &["NUMA node 1 has no memory"]), ["1:20-39"]);
+    assert_eq!(assignments("no-memory", &["NUMA node 1 has no memory"]), ["1:20-39"]);
     assert_eq!(policies("no-memory"), ["default"]);
 }
 
 fn no_rank_leaves_a_cpuset() {
-    assert_eq!(seats("cpuset", &[]), ["0:4", "0:5", "0:6", "0:7", "1:30", "1:31", "1:32", "1:33"]);
-    assert_eq!(seats("far", &["1 rank on CPUs far"]), ["0:0-3", "1:4-7"]);
+    assert_eq!(
+        assignments("cpuset", &[]),
+        ["0:4", "0:5", "0:6", "0:7", "1:30", "1:31", "1:32", "1:33"]
+    );
+    assert_eq!(assignments("far", &["1 rank on CPUs far"]), ["0:0-3", "1:4-7"]);
 }
 
 fn threads_get_cores_or_a_warning_with_the_cure() {
-    assert_eq!(seats("threads", &[]), ["0:0-19", "1:20-39"]);
-    assert_eq!(seats("pinned-threads", &["16 threads on 1 CPU", "--bind deal"]), ["0:0", "1:1"]);
+    assert_eq!(assignments("threads", &[]), ["0:0-19", "1:20-39"]);
+    assert_eq!(
+        assignments("pinned-threads", &["16 threads on 1 CPU", "--bind deal"]),
+        ["0:0", "1:1"]
+    );
 }
 
 fn a_launchers_binding_stands_unless_told_otherwise() {
     assert_eq!(
-        seats("one-socket", &["2 ranks on CPUs far", "gpurun -n", "--bind deal"]),
+        assignments("one-socket", &["2 ranks on CPUs far", "gpurun -n", "--bind deal"]),
         ["0:0", "0:1", "1:2", "1:3"]
     );
-    assert_eq!(seats("locality", &[]), ["0:0", "0:1", "0:2", "0:3"]);
-    assert_eq!(seats("deal", &[]), ["0:0-9", "0:10-19", "1:20-29", "1:30-39"]);
-    assert_eq!(seats("unbound", &[]), ["0:0-39", "1:0-39"]);
+    assert_eq!(assignments("locality", &[]), ["0:0", "0:1", "0:2", "0:3"]);
+    assert_eq!(assignments("deal", &[]), ["0:0-9", "0:10-19", "1:20-29", "1:30-39"]);
+    assert_eq!(assignments("unbound", &[]), ["0:0-39", "1:0-39"]);
 }
 
 fn where_sysfs_has_no_locality_nvml_gives_it() {
-    assert_eq!(seats("nvml-locality", &[]), ["0:20-39", "1:0-19"]);
+    assert_eq!(assignments("nvml-locality", &[]), ["0:20-39", "1:0-19"]);
 }
 
 /// In a second guest, with 2 x 4 cores of two hardware threads each.

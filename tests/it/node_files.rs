@@ -278,7 +278,7 @@ proptest! {
             Err(message) => prop_assert!(message.starts_with("line "), "{message}"),
             Ok(node) => {
                 let planned = crate::planner::dealt(&node, 3, |policy| policy.cpu_fallback = true);
-                prop_assert_eq!(planned.seats.len(), 3);
+                prop_assert_eq!(planned.assignments.len(), 3);
             }
         }
     }

@@ -31,20 +31,25 @@ pub fn pinned(node: &Node, masks: &[&str], change: impl FnOnce(&mut Policy)) -> 
         .unwrap()
 }
 
-/// The seats as `GPUS:CPUS`, separated by spaces.
-pub fn seats(plan: &Plan) -> String {
+/// The assignments as `GPUS:CPUS`, separated by spaces.
+pub fn assignments(plan: &Plan) -> String {
     let gpus =
         |gpus: &[GpuIndex]| gpus.iter().map(ToString::to_string).collect::<Vec<_>>().join("+");
-    plan.seats
+    plan.assignments
         .iter()
-        .map(|seat| format!("{}:{}", gpus(&seat.gpus), seat.cpus))
+        .map(|assignment| format!("{}:{}", gpus(&assignment.gpus), assignment.cpus))
         .collect::<Vec<_>>()
         .join(" ")
 }
 
 fn loads(plan: &Plan) -> Vec<usize> {
     (0..plan.verdicts.len())
-        .map(|gpu| plan.seats.iter().filter(|seat| seat.gpus.contains(&GpuIndex(gpu))).count())
+        .map(|gpu| {
+            plan.assignments
+                .iter()
+                .filter(|assignment| assignment.gpus.contains(&GpuIndex(gpu)))
+                .count()
+        })
         .collect()
 }
 
@@ -80,7 +85,7 @@ fn a_nearly_full_gpu_is_used_only_when_the_others_cannot_hold_the_job() {
 
 #[test]
 fn the_odd_rank_goes_to_the_freest_gpu_and_a_near_tie_to_the_less_busy() {
-    assert_eq!(seats(&dealt(&reference(), 3, |_| {})), "0:0-9 1:20-29 1:30-39");
+    assert_eq!(assignments(&dealt(&reference(), 3, |_| {})), "0:0-9 1:20-29 1:30-39");
     assert_eq!(
         loads(&dealt(&node("gpu = [{ free = '80G', busy = 90 }, { free = '79G' }]"), 1, |_| {})),
         [0, 1]
@@ -93,10 +98,13 @@ fn the_odd_rank_goes_to_the_freest_gpu_and_a_near_tie_to_the_less_busy() {
 
 #[test]
 fn prefer_reorders_the_rules() {
-    assert_eq!(seats(&pinned(&reference(), &["0-19"], |_| {})), "0:0-19");
-    assert_eq!(seats(&pinned(&reference(), &["0-19"], |p| p.prefer = Prefer::Memory)), "1:0-19");
+    assert_eq!(assignments(&pinned(&reference(), &["0-19"], |_| {})), "0:0-19");
     assert_eq!(
-        seats(&pinned(&reference(), &["0", "1"], |p| p.prefer = Prefer::Locality)),
+        assignments(&pinned(&reference(), &["0-19"], |p| p.prefer = Prefer::Memory)),
+        "1:0-19"
+    );
+    assert_eq!(
+        assignments(&pinned(&reference(), &["0", "1"], |p| p.prefer = Prefer::Locality)),
         "0:0 0:1"
     );
 }
@@ -107,9 +115,9 @@ const LOPSIDED: &str = "
 
 #[test]
 fn ranks_spill_to_the_numa_node_then_the_socket_before_they_share_a_core() {
-    assert_eq!(seats(&dealt(&node(LOPSIDED), 3, |_| {})), "0:0 0:1 0:2");
+    assert_eq!(assignments(&dealt(&node(LOPSIDED), 3, |_| {})), "0:0 0:1 0:2");
     assert_eq!(
-        seats(&dealt(&node(LOPSIDED), 5, |p| p.prefer = Prefer::Locality)),
+        assignments(&dealt(&node(LOPSIDED), 5, |p| p.prefer = Prefer::Locality)),
         "0:0 0:1 0:2 0:3 0:4"
     );
 }
@@ -117,8 +125,8 @@ fn ranks_spill_to_the_numa_node_then_the_socket_before_they_share_a_core() {
 #[test]
 fn hardware_threads_are_shared_out_after_cores() {
     let node = node("gpu = [{ cpus = '0-1,4-5' }]");
-    assert_eq!(seats(&dealt(&node, 2, |_| {})), "0:0,4 0:1,5");
-    assert_eq!(seats(&dealt(&node, 4, |_| {})), "0:0 0:4 0:1 0:5");
+    assert_eq!(assignments(&dealt(&node, 2, |_| {})), "0:0,4 0:1,5");
+    assert_eq!(assignments(&dealt(&node, 4, |_| {})), "0:0 0:4 0:1 0:5");
 }
 
 #[test]
@@ -126,15 +134,16 @@ fn ranks_stay_inside_one_l3_cache_where_they_can() {
     let node = node(
         "cpu = [{ l3 = 0, cpus = '0-7' }, { l3 = 1, cpus = '8-15' }]\ngpu = [{ cpus = '0-15' }]",
     );
-    assert_eq!(seats(&dealt(&node, 2, |p| p.cores = Some(5))), "0:0-4 0:8-12");
-    assert_eq!(seats(&dealt(&node, 3, |_| {})), "0:0-4 0:5-7,13-14 0:8-12");
+    assert_eq!(assignments(&dealt(&node, 2, |p| p.cores = Some(5))), "0:0-4 0:8-12");
+    assert_eq!(assignments(&dealt(&node, 3, |_| {})), "0:0-4 0:5-7,13-14 0:8-12");
 }
 
 #[test]
 fn threads_widen_a_rank_into_unused_cores_and_never_narrow_it() {
     let only_first = |p: &mut Policy| p.only = Some(vec![GpuIndex(0)]);
-    let with =
-        |change: fn(&mut Policy)| seats(&dealt(&reference(), 1, |p| (only_first(p), change(p)).1));
+    let with = |change: fn(&mut Policy)| {
+        assignments(&dealt(&reference(), 1, |p| (only_first(p), change(p)).1))
+    };
     assert_eq!(with(|p| p.threads = Some(2)), "0:0-19");
     assert_eq!(with(|p| p.threads = Some(24)), "0:0-23");
     assert_eq!(with(|p| p.cpus_per_task = Some(40)), "0:0-39");
@@ -144,8 +153,15 @@ fn threads_widen_a_rank_into_unused_cores_and_never_narrow_it() {
 #[test]
 fn more_cores_than_there_are_is_a_warning() {
     let crowded = dealt(&reference(), 3, |p| p.cores = Some(16));
-    assert_eq!(crowded.seats.iter().map(|seat| seat.cores).collect::<Vec<_>>(), [16; 3]);
-    assert_eq!(gpurun::sys::CpuSet::union(crowded.seats.iter().map(|seat| &seat.cpus)).len(), 40);
+    assert_eq!(
+        crowded.assignments.iter().map(|assignment| assignment.cores).collect::<Vec<_>>(),
+        [16; 3]
+    );
+    assert_eq!(
+        gpurun::sys::CpuSet::union(crowded.assignments.iter().map(|assignment| &assignment.cpus))
+            .len(),
+        40
+    );
     assert_eq!(
         dealt(&reference(), 1, |p| p.cores = Some(64)).concerns.last(),
         Some(&Concern::Narrow(64, 40, false))
@@ -158,7 +174,10 @@ fn the_better_connected_gpus_are_taken() {
         "GPU0 GPU1 GPU2 GPU3\nGPU0 X SYS SYS PHB\nGPU1 SYS X NV2 SYS\nGPU2 SYS NV2 X SYS\nGPU3 PHB SYS SYS X",
     );
     assert_eq!(loads(&dealt(&node, 2, |_| {})), [0, 1, 1, 0]);
-    assert_eq!(seats(&dealt(&node, 2, |p| p.gpus_per_rank = GpusPerRank::Exactly(2))), "0+3: 1+2:");
+    assert_eq!(
+        assignments(&dealt(&node, 2, |p| p.gpus_per_rank = GpusPerRank::Exactly(2))),
+        "0+3: 1+2:"
+    );
     assert_eq!(
         loads(&dealt(&node, 3, |p| p.gpus_per_rank = GpusPerRank::Exactly(3))),
         [3, 2, 2, 2]
@@ -169,7 +188,7 @@ fn the_better_connected_gpus_are_taken() {
 fn pinned_ranks_follow_a_reversed_node_and_neighbours_share_a_gpu() {
     let reversed = node("gpu = [{ cpus = '4-7' }, { cpus = '0-3' }, { cpus = '0-3' }]");
     assert_eq!(
-        seats(&pinned(&reversed, &["0", "1", "2", "3", "4", "5"], |_| {})),
+        assignments(&pinned(&reversed, &["0", "1", "2", "3", "4", "5"], |_| {})),
         "1:0 1:1 2:2 2:3 0:4 0:5"
     );
 }

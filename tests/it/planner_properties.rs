@@ -88,9 +88,9 @@ impl Case {
     }
 
     /// Rules 2 to 4 in their order, lower being better; `None` if rule 1 is broken.
-    fn score(&self, seats: &[(usize, CpuSet)]) -> Option<[usize; 5]> {
+    fn score(&self, assignments: &[(usize, CpuSet)]) -> Option<[usize; 5]> {
         let node = &self.node;
-        let load = |gpu| seats.iter().filter(|seat| seat.0 == gpu).count();
+        let load = |gpu| assignments.iter().filter(|assignment| assignment.0 == gpu).count();
         (0..node.gpus.len())
             .all(|gpu| Mib(load(gpu) as u64 * NEED) <= node.gpus[gpu].free.unwrap())
             .then_some(())?;
@@ -99,10 +99,17 @@ impl Case {
         let shared = node
             .cores
             .iter()
-            .map(|core| pairs(seats.iter().filter(|seat| seat.1.intersects(&core.cpus)).count()))
+            .map(|core| {
+                pairs(
+                    assignments
+                        .iter()
+                        .filter(|assignment| assignment.1.intersects(&core.cpus))
+                        .count(),
+                )
+            })
             .sum();
         let outside = |inside: &dyn Fn(&Gpu, &Core) -> bool| {
-            seats
+            assignments
                 .iter()
                 .filter(|(gpu, cpus)| {
                     !cpus.iter().all(|cpu| inside(&node.gpus[*gpu], &node.cores[cpu as usize]))
@@ -120,17 +127,17 @@ impl Case {
         })
     }
 
-    fn best(&self, seats: &mut Vec<(usize, CpuSet)>) -> Option<[usize; 5]> {
-        let Some(rank) = self.ranks.get(seats.len()) else { return self.score(seats) };
-        let mask = self.mask(seats.len());
+    fn best(&self, assignments: &mut Vec<(usize, CpuSet)>) -> Option<[usize; 5]> {
+        let Some(rank) = self.ranks.get(assignments.len()) else { return self.score(assignments) };
+        let mask = self.mask(assignments.len());
         let options = rank
             .gpus
             .iter()
             .flat_map(|gpu| mask.iter().map(|cpu| (gpu.0, CpuSet::from_iter([cpu]))));
-        let attempt = |seat| {
-            seats.push(seat);
-            let best = self.best(seats);
-            seats.pop();
+        let attempt = |assignment| {
+            assignments.push(assignment);
+            let best = self.best(assignments);
+            assignments.pop();
             best
         };
         options.filter_map(attempt).min()
@@ -144,22 +151,22 @@ proptest! {
     fn no_placement_is_better(case in cases()) {
         let planned = plan(&case.node, &case.ranks, &case.policy, &Neighbours::default());
         prop_assert_eq!(&planned, &plan(&case.node, &case.ranks, &case.policy, &Neighbours::default()));
-        let seats = planned.ok().map(|plan| plan.seats.into_iter().map(|seat| (seat.gpus[0].0, seat.cpus)).collect::<Vec<_>>());
-        for (rank, (gpu, cpus)) in seats.iter().flatten().enumerate() {
+        let assignments = planned.ok().map(|plan| plan.assignments.into_iter().map(|assignment| (assignment.gpus[0].0, assignment.cpus)).collect::<Vec<_>>());
+        for (rank, (gpu, cpus)) in assignments.iter().flatten().enumerate() {
             prop_assert!(case.ranks[rank].gpus.contains(&GpuIndex(*gpu)) && !cpus.is_empty() && cpus.is_subset(&case.mask(rank)));
         }
-        prop_assert_eq!(seats.map(|seats| case.score(&seats).expect("the plan fits")), case.best(&mut Vec::new()));
+        prop_assert_eq!(assignments.map(|assignments| case.score(&assignments).expect("the plan fits")), case.best(&mut Vec::new()));
     }
 
     #[test]
     fn wide_ranks_with_several_gpus_keep_to_what_they_may_use(case in cases(), cores in 1..4usize, each in 1..3usize) {
         let policy = Policy { cores: Some(cores), gpus_per_rank: GpusPerRank::UpTo(each), gpu_mem: None, ..case.policy.clone() };
         let planned = plan(&case.node, &case.ranks, &policy, &Neighbours::default()).unwrap();
-        for (rank, seat) in planned.seats.iter().enumerate() {
+        for (rank, assignment) in planned.assignments.iter().enumerate() {
             let (mask, visible) = (case.mask(rank), &case.ranks[rank].gpus);
-            prop_assert!(seat.cpus.is_subset(&mask) && seat.cpus.len() == cores.min(mask.len()));
-            prop_assert!(seat.gpus.len() == each.min(visible.len()) && seat.gpus.is_sorted_by(|a, b| a < b));
-            prop_assert!(seat.gpus.iter().all(|gpu| visible.contains(gpu)));
+            prop_assert!(assignment.cpus.is_subset(&mask) && assignment.cpus.len() == cores.min(mask.len()));
+            prop_assert!(assignment.gpus.len() == each.min(visible.len()) && assignment.gpus.is_sorted_by(|a, b| a < b));
+            prop_assert!(assignment.gpus.iter().all(|gpu| visible.contains(gpu)));
         }
     }
 }

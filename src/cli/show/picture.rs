@@ -35,11 +35,13 @@ pub struct Scene<'a> {
 
 impl<'a> From<&'a Planned> for Scene<'a> {
     fn from(planned: &'a Planned) -> Scene<'a> {
-        let seats = planned.local_ranks.iter().zip(&planned.plan.seats);
+        let assignments = planned.local_ranks.iter().zip(&planned.plan.assignments);
         Scene {
             headline: headline(planned),
             node: &planned.node,
-            ranks: seats.map(|(&rank, seat)| (rank, &seat.cpus, &seat.gpus[..])).collect(),
+            ranks: assignments
+                .map(|(&rank, assignment)| (rank, &assignment.cpus, &assignment.gpus[..]))
+                .collect(),
             reasons: planned.plan.verdicts.iter().map(ToString::to_string).collect(),
         }
     }
@@ -48,7 +50,7 @@ impl<'a> From<&'a Planned> for Scene<'a> {
 /// Draws downwards from a corner.
 struct Canvas<'a> {
     scene: &'a Scene<'a>,
-    /// The seats on each CPU.
+    /// The assignments on each CPU.
     users: std::collections::HashMap<u32, Vec<usize>>,
     body: String,
 }
@@ -143,10 +145,12 @@ impl Canvas<'_> {
 
     fn core(&mut self, x: usize, y: usize, core: &Core) {
         let scene = self.scene;
-        let seats: IdSet =
+        let assignments: IdSet =
             core.cpus.iter().filter_map(|cpu| self.users.get(&cpu)).flatten().copied().collect();
-        let ranks: IdSet = seats.iter().map(|seat| scene.ranks[seat as usize].0).collect();
-        let gpu = seats.first().and_then(|seat| scene.ranks[seat as usize].2.first());
+        let ranks: IdSet =
+            assignments.iter().map(|assignment| scene.ranks[assignment as usize].0).collect();
+        let gpu =
+            assignments.first().and_then(|assignment| scene.ranks[assignment as usize].2.first());
         let tip = format!(
             "CPUs {}: {}",
             core.cpus,
@@ -168,8 +172,8 @@ impl Canvas<'_> {
             for (i, &index) in row.iter().enumerate() {
                 let (gpu, left) = (scene.node.gpu(index), x + i * pitch);
                 let verdict = scene.reasons[index.0].clone();
-                let seated = scene.ranks.iter().filter(|(.., gpus)| gpus.contains(&index));
-                let ranks: IdSet = seated.map(|(rank, ..)| *rank).collect();
+                let on_gpu = scene.ranks.iter().filter(|(.., gpus)| gpus.contains(&index));
+                let ranks: IdSet = on_gpu.map(|(rank, ..)| *rank).collect();
                 let name = gpu.name.clone().unwrap_or_default();
                 let fill = if ranks.is_empty() { IDLE } else { colour(index) };
                 self.rectangle(

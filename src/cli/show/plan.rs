@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{columns, known, titles};
 use crate::node::{CpuSet, GpuIndex};
-use crate::plan::{Distance, Seat, Verdict};
+use crate::plan::{Assignment, Distance, Verdict};
 use crate::rank::Planned;
 use crate::sys::IdSet;
 use crate::units::counted;
@@ -34,17 +34,21 @@ pub fn headline(planned: &Planned) -> String {
         .filter(|verdict| matches!(verdict, Verdict::Chosen(..)))
         .count();
     let place = planned.node.name.as_ref().map_or(String::new(), |name| format!(" of {name}"));
-    format!("{} on {}{place}", counted(planned.plan.seats.len(), "rank"), counted(used, "GPU"))
+    format!(
+        "{} on {}{place}",
+        counted(planned.plan.assignments.len(), "rank"),
+        counted(used, "GPU")
+    )
 }
 
 pub fn table(planned: &Planned) -> String {
     let (node, plan) = (&planned.node, &planned.plan);
-    let mut groups: BTreeMap<_, Vec<(usize, &Seat)>> = BTreeMap::new();
-    for (&rank, seat) in planned.local_ranks.iter().zip(&plan.seats) {
+    let mut groups: BTreeMap<_, Vec<(usize, &Assignment)>> = BTreeMap::new();
+    for (&rank, assignment) in planned.local_ranks.iter().zip(&plan.assignments) {
         groups
-            .entry((&seat.gpus, seat.distance, seat.numa, seat.cores))
+            .entry((&assignment.gpus, assignment.distance, assignment.numa, assignment.cores))
             .or_default()
-            .push((rank, seat));
+            .push((rank, assignment));
     }
     let mut groups: Vec<_> = groups.into_iter().collect();
     groups.sort_by_key(|(_, members)| members[0].0);
@@ -59,7 +63,7 @@ pub fn table(planned: &Planned) -> String {
         if node.nics.is_empty() { "" } else { "NIC" },
     ])];
     for ((gpus, distance, numa, cores), members) in groups {
-        let nics: IdSet = members.iter().filter_map(|(_, seat)| seat.nic).collect();
+        let nics: IdSet = members.iter().filter_map(|(_, assignment)| assignment.nic).collect();
         rows.push(vec![
             brief(&members.iter().map(|(rank, _)| *rank).collect()),
             if gpus.is_empty() {
@@ -67,7 +71,7 @@ pub fn table(planned: &Planned) -> String {
             } else {
                 IdSet::from_iter(gpus.iter().map(|gpu| gpu.0)).to_string()
             },
-            brief(&CpuSet::union(members.iter().map(|(_, seat)| &seat.cpus))),
+            brief(&CpuSet::union(members.iter().map(|(_, assignment)| &assignment.cpus))),
             known((cores > 0).then_some(cores)),
             known(numa),
             nearness(distance).into(),
@@ -111,10 +115,10 @@ fn nearness(distance: Distance) -> &'static str {
 
 pub fn json(planned: &Planned) -> Value {
     let node = &planned.node;
-    let rank = |(local_rank, seat): (&usize, &Seat)| {
+    let rank = |(local_rank, assignment): (&usize, &Assignment)| {
         json!({
-            "local_rank": local_rank, "gpus": seat.gpus, "cpus": (!seat.cpus.is_empty()).then_some(&seat.cpus),
-            "numa": seat.numa, "cores": seat.cores, "distance": seat.distance, "nic": seat.nic.map(|nic| &node.nics[nic].name),
+            "local_rank": local_rank, "gpus": assignment.gpus, "cpus": (!assignment.cpus.is_empty()).then_some(&assignment.cpus),
+            "numa": assignment.numa, "cores": assignment.cores, "distance": assignment.distance, "nic": assignment.nic.map(|nic| &node.nics[nic].name),
         })
     };
     let gpu = |(index, verdict): (usize, &Verdict)| {
@@ -125,7 +129,7 @@ pub fn json(planned: &Planned) -> Value {
         "format": 1,
         "node": node.name,
         "mps": planned.mps,
-        "ranks": planned.local_ranks.iter().zip(&planned.plan.seats).map(rank).collect::<Vec<_>>(),
+        "ranks": planned.local_ranks.iter().zip(&planned.plan.assignments).map(rank).collect::<Vec<_>>(),
         "gpus": planned.plan.verdicts.iter().enumerate().map(gpu).collect::<Vec<_>>(),
         "warnings": planned.warnings,
     })

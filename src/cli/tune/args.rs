@@ -7,7 +7,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use regex_lite::Regex;
 
 use crate::cli::args::{Common, RunOptions};
-use crate::cli::variables::Assignment;
+use crate::cli::variables::SetVariable;
 use crate::tune::SWEPT;
 use crate::units::{parse_count, parse_time};
 
@@ -16,7 +16,7 @@ use crate::units::{parse_count, parse_time};
 pub struct TuneArgs {
     /// Try each value in a variable, and as {gpurun:NAME} in the arguments; may be repeated
     #[arg(long, value_name = "NAME=A,B,...")]
-    pub vary: Vec<Assignment>,
+    pub vary: Vec<SetVariable>,
     /// Add a run with no GPU, to show whether the GPU helps at all
     #[arg(long)]
     pub with_cpu: bool,

@@ -6,11 +6,11 @@ use super::assign::{self, Demand, GPU, PLACE, Prices};
 use super::cost::{Cost, Rule};
 use super::pool::{Distance, Pool};
 use super::slots::Tiling;
-use super::{Bind, Policy, Prefer, Seat, group_by};
+use super::{Assignment, Bind, Policy, Prefer, group_by};
 use crate::node::{CpuSet, GpuIndex};
 
-pub struct Seating {
-    pub seats: Vec<Seat>,
+pub struct CoreAssignments {
+    pub assignments: Vec<Assignment>,
     /// Each rank's distance before it was widened for its threads, which the user asked for.
     pub planned_distance: Vec<Distance>,
     /// Whether each rank shares a core with another.
@@ -25,7 +25,7 @@ struct Layout {
     crowded: bool,
 }
 
-pub fn seat(pool: &Pool, gpus: Vec<Vec<GpuIndex>>, policy: &Policy) -> Seating {
+pub fn assign(pool: &Pool, gpus: Vec<Vec<GpuIndex>>, policy: &Policy) -> CoreAssignments {
     let mut cores = match (policy.bind, policy.cores) {
         (Bind::None, _) => (0..gpus.len()).map(|rank| pool.mask(rank).cores.clone()).collect(),
         (_, Some(width)) => lay_out(pool, &gpus, width).cores,
@@ -52,14 +52,14 @@ pub fn seat(pool: &Pool, gpus: Vec<Vec<GpuIndex>>, policy: &Policy) -> Seating {
     };
     let shares_core =
         cores.iter().map(|cores| cores.iter().any(|&core| users[core].len() > 1)).collect();
-    let seats = gpus.into_iter().zip(cpus).enumerate().map(|(rank, (gpus, cpus))| {
+    let assignments = gpus.into_iter().zip(cpus).enumerate().map(|(rank, (gpus, cpus))| {
         let own = &cores[rank];
         let threads = if bound {
             own.len()
         } else {
             policy.cores.unwrap_or(own.len() / pool.mask(rank).ranks).max(1)
         };
-        Seat {
+        Assignment {
             distance: pool.distance(own, &gpus),
             gpus,
             cpus,
@@ -69,7 +69,7 @@ pub fn seat(pool: &Pool, gpus: Vec<Vec<GpuIndex>>, policy: &Policy) -> Seating {
             nic: None,
         }
     });
-    Seating { seats: seats.collect(), planned_distance, shares_core }
+    CoreAssignments { assignments: assignments.collect(), planned_distance, shares_core }
 }
 
 fn main_node(pool: &Pool, cores: &[usize]) -> Option<u32> {
