@@ -55,7 +55,7 @@ mod tests {
     fn advice_names_no_option_of_the_command() {
         let idle = || "1".parse().unwrap();
         for message in [
-            PlanError::Exclusive { ranks: 4, gpus: 2, room: 2 }.to_string(),
+            PlanError::Exclusive { ranks: 4, gpus: 2, fits: 2 }.to_string(),
             DriverError::TimedOut(std::time::Duration::from_secs(1)).to_string(),
             Concern::OnCpu(idle()).to_string(),
             Concern::Narrow(4, 2, false).to_string(),

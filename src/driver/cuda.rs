@@ -60,7 +60,7 @@ pub struct CudaDevice {
 
 /// A device's free memory.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CudaRoom {
+pub struct CudaFreeMemory {
     /// The device.
     pub uuid: Uuid,
     /// What a new process would find free. It is zero where the device admits none.
@@ -153,17 +153,17 @@ impl Cuda {
     }
 
     /// The free memory of each device. CUDA tells that only to a context, so this opens one on each in turn.
-    pub fn rooms(&self, with_exclusive: bool) -> Result<Vec<CudaRoom>, DriverError> {
-        let room = |(device, ordinal): (CudaDevice, u32)| {
+    pub fn free_memory(&self, with_exclusive: bool) -> Result<Vec<CudaFreeMemory>, DriverError> {
+        let memory = |(device, ordinal): (CudaDevice, u32)| {
             let free = match Context::open(self, Ordinal(ordinal)) {
                 Ok(context) => context.free_memory().ok(),
                 Err(_) => Some(Mib(0)),
             };
-            CudaRoom { uuid: device.uuid, free }
+            CudaFreeMemory { uuid: device.uuid, free }
         };
         let may_open =
             |(device, _): &(CudaDevice, u32)| with_exclusive || device.mode != Some(EXCLUSIVE_MODE);
-        Ok(self.devices()?.into_iter().zip(0..).filter(may_open).map(room).collect())
+        Ok(self.devices()?.into_iter().zip(0..).filter(may_open).map(memory).collect())
     }
 
     pub(super) fn handle(&self, ordinal: Ordinal) -> Result<CUdevice, DriverError> {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::cuda::{Cuda, CudaDevice, CudaRoom, MPS_PIPE_VARIABLE, NO_MPS};
+use super::cuda::{Cuda, CudaDevice, CudaFreeMemory, MPS_PIPE_VARIABLE, NO_MPS};
 use super::nvml::Nvml;
 use super::shim::Shim;
 use super::{AliasFolder, CudaVersion, DriverError, loader};
@@ -49,8 +49,8 @@ pub fn answer(question: &str) -> Option<String> {
     }
     match question {
         "cuda-devices" => Some(reply(&start_cuda().and_then(|cuda| cuda.devices()))),
-        "cuda-rooms" => Some(reply(&start_cuda().and_then(|cuda| cuda.rooms(true)))),
-        "cuda-shared-rooms" => Some(reply(&start_cuda().and_then(|cuda| cuda.rooms(false)))),
+        "cuda-rooms" => Some(reply(&start_cuda().and_then(|cuda| cuda.free_memory(true)))),
+        "cuda-shared-rooms" => Some(reply(&start_cuda().and_then(|cuda| cuda.free_memory(false)))),
         "cuda-version" => Some(reply(&AliasFolder::enter().and_then(Cuda::version))),
         "start-nvml" => Some(reply(&Nvml::open(None).map(drop))),
         _ => None,
@@ -97,11 +97,11 @@ impl Helper {
     }
 
     /// The free memory of the devices in this process's mask. The others may be another job's.
-    pub fn cuda_rooms(
+    pub fn cuda_free_memory(
         &self,
         shim: Option<&Shim>,
         with_exclusive: bool,
-    ) -> Result<Vec<CudaRoom>, DriverError> {
+    ) -> Result<Vec<CudaFreeMemory>, DriverError> {
         let question = if with_exclusive { "cuda-rooms" } else { "cuda-shared-rooms" };
         self.ask(question, "", |child| _ = isolate(child, shim))
     }

@@ -1,9 +1,9 @@
 //! The first stage: which GPUs each rank gets.
 
 use super::assign::{self, Demand, GPU, PLACE, Prices, Share};
+use super::capacity::{GpuCapacity, Obstacle, PlanError};
 use super::cost::{Cost, Rule};
 use super::pool::{Distance, Pool};
-use super::room::{Obstacle, PlanError, Room};
 use super::slots::Tiling;
 use super::{Bind, GpusPerRank, Policy, Rank, group_by, linked};
 use crate::node::{GpuIndex, Node};
@@ -22,10 +22,10 @@ pub fn gpus(
     node: &Node,
     ranks: &[Rank],
     policy: &Policy,
-    rooms: &[Room],
+    capacities: &[GpuCapacity],
     pool: &Pool,
 ) -> Result<Vec<Vec<GpuIndex>>, PlanError> {
-    let classes = classes(ranks, policy, rooms, pool)?;
+    let classes = classes(ranks, policy, capacities, pool)?;
     // A rank with several GPUs is near on the cores of any of them, and has one set of cores for
     // all of them. So its cores are not dealt here; it is enough that its mask reaches each GPU.
     let several = classes.iter().any(|class| class.each > 1);
@@ -46,7 +46,7 @@ pub fn gpus(
     let solve = |preference: &[usize]| {
         let prefer = policy.prefer;
         let nth_on_gpu = |gpu: usize, nth| {
-            rooms[gpu].nth_rank(nth, prefer)
+            capacities[gpu].nth_rank(nth, prefer)
                 + Cost::of(Rule::Linked, preference[gpu] as i64, prefer)
         };
         let nth_in_place = |place: usize, nth| tiling.places[place].nth_rank(nth, prefer);
@@ -55,14 +55,14 @@ pub fn gpus(
             &demands,
             &Prices { nth_user: [&nth_on_gpu, &nth_in_place], pair: &pair },
         );
-        let mut loads = vec![0; rooms.len()];
+        let mut loads = vec![0; capacities.len()];
         shares.iter().for_each(|share| loads[share.items[GPU]] += share.units);
         (loads, shares)
     };
     let usable: Vec<usize> =
-        (0..rooms.len()).filter(|&gpu| rooms[gpu].obstacle.is_none()).collect();
+        (0..capacities.len()).filter(|&gpu| capacities[gpu].obstacle.is_none()).collect();
     let (loads, shares) = linked::best_connected(node, &usable, solve);
-    check_limits(&classes, &loads, rooms, policy)?;
+    check_limits(&classes, &loads, capacities, policy)?;
 
     let mut chosen = vec![Vec::new(); ranks.len()];
     let mut placed = Vec::new();
@@ -102,13 +102,13 @@ fn keep_neighbours_together(
 fn classes(
     ranks: &[Rank],
     policy: &Policy,
-    rooms: &[Room],
+    capacities: &[GpuCapacity],
     pool: &Pool,
 ) -> Result<Vec<Class>, PlanError> {
     let mut classes = Vec::new();
     for (visible, members) in group_by(ranks.iter().map(|rank| &rank.gpus).zip(0..)) {
-        let usable: Vec<usize> = (0..rooms.len())
-            .filter(|&gpu| rooms[gpu].obstacle.is_none() && visible.contains(&GpuIndex(gpu)))
+        let usable: Vec<usize> = (0..capacities.len())
+            .filter(|&gpu| capacities[gpu].obstacle.is_none() && visible.contains(&GpuIndex(gpu)))
             .collect();
         if usable.is_empty() && policy.cpu_fallback {
             continue;
@@ -117,12 +117,12 @@ fn classes(
             GpusPerRank::Exactly(count) => count,
             GpusPerRank::UpTo(count) => count.min(usable.len()),
             GpusPerRank::Auto => {
-                usable.iter().filter(|&&gpu| !rooms[gpu].nearly_full).count() / members.len()
+                usable.iter().filter(|&&gpu| !capacities[gpu].nearly_full).count() / members.len()
             }
         };
         let each = each.max(1);
         if usable.len() < each {
-            return Err(shortage(visible, members.len(), each, usable.len(), rooms, policy));
+            return Err(shortage(visible, members.len(), each, usable.len(), capacities, policy));
         }
         for (mask, ranks) in
             group_by(members.into_iter().map(|rank: usize| (pool.mask_of[rank], rank)))
@@ -138,15 +138,15 @@ fn shortage(
     ranks: usize,
     wanted: usize,
     usable: usize,
-    rooms: &[Room],
+    capacities: &[GpuCapacity],
     policy: &Policy,
 ) -> PlanError {
-    let obstacle = |(i, room): (usize, &Room)| match room.obstacle {
+    let obstacle = |(i, capacity): (usize, &GpuCapacity)| match capacity.obstacle {
         Some(Obstacle::NotListed) => Some((GpuIndex(i), Obstacle::NotListed)),
         _ if !visible.contains(&GpuIndex(i)) => Some((GpuIndex(i), Obstacle::Hidden)),
         obstacle => Some((GpuIndex(i), obstacle?)),
     };
-    let obstacles: Vec<_> = rooms.iter().enumerate().filter_map(obstacle).collect();
+    let obstacles: Vec<_> = capacities.iter().enumerate().filter_map(obstacle).collect();
     let free: Vec<_> = obstacles
         .iter()
         .copied()
@@ -154,7 +154,7 @@ fn shortage(
         .collect();
     match policy.gpu_mem {
         Some(need) if usable + free.len() >= wanted => {
-            PlanError::NoRoom { ranks, need, room: 0, free }
+            PlanError::NoRoom { ranks, need, fits: 0, free }
         }
         _ if usable == 0 => PlanError::NoGpu(obstacles),
         _ => PlanError::TooFewGpus { wanted, usable },
@@ -165,35 +165,38 @@ fn shortage(
 fn check_limits(
     classes: &[Class],
     loads: &[usize],
-    rooms: &[Room],
+    capacities: &[GpuCapacity],
     policy: &Policy,
 ) -> Result<(), PlanError> {
-    let excess: usize =
-        loads.iter().zip(rooms).map(|(load, room)| load.saturating_sub(room.limit)).sum();
+    let excess: usize = loads
+        .iter()
+        .zip(capacities)
+        .map(|(load, capacity)| load.saturating_sub(capacity.limit))
+        .sum();
     if excess == 0 {
         return Ok(());
     }
     let ranks: usize = classes.iter().map(|class| class.ranks.len()).sum();
-    let room = ranks
+    let fits = ranks
         .saturating_sub(excess.div_ceil(classes.iter().map(|class| class.each).max().unwrap_or(1)));
     let offered = || {
-        rooms
+        capacities
             .iter()
             .enumerate()
-            .filter(|(_, room)| matches!(room.obstacle, None | Some(Obstacle::Full(_))))
+            .filter(|(_, capacity)| matches!(capacity.obstacle, None | Some(Obstacle::Full(_))))
     };
     let lacks_memory = |need: crate::units::Mib| {
-        offered().any(|(_, room)| {
-            room.free.is_some_and(|free| (free.0 / need.0.max(1)) as usize <= room.limit)
+        offered().any(|(_, capacity)| {
+            capacity.free.is_some_and(|free| (free.0 / need.0.max(1)) as usize <= capacity.limit)
         })
     };
     Err(match policy.gpu_mem.filter(|&need| lacks_memory(need)) {
         Some(need) => {
             let free = offered()
-                .filter_map(|(i, room)| Some((GpuIndex(i), Obstacle::Full(room.free?))))
+                .filter_map(|(i, capacity)| Some((GpuIndex(i), Obstacle::Full(capacity.free?))))
                 .collect();
-            PlanError::NoRoom { ranks, need, room, free }
+            PlanError::NoRoom { ranks, need, fits, free }
         }
-        None => PlanError::Exclusive { ranks, gpus: offered().count(), room },
+        None => PlanError::Exclusive { ranks, gpus: offered().count(), fits },
     })
 }

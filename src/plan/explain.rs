@@ -2,9 +2,9 @@
 
 use std::fmt;
 
+use super::capacity::{GpuCapacity, Obstacle};
 use super::cores::CoreAssignments;
 use super::pool::{Distance, Pool};
-use super::room::{Obstacle, Room};
 use super::{Assignment, Bind, Policy, Prefer};
 use crate::node::{GpuIndex, Node};
 use crate::sys::IdSet;
@@ -138,7 +138,7 @@ fn have(gpus: &IdSet) -> String {
 pub fn review(
     node: &Node,
     policy: &Policy,
-    rooms: &[Room],
+    capacities: &[GpuCapacity],
     pool: &Pool,
     assigned: &CoreAssignments,
 ) -> (Vec<Verdict>, Vec<Concern>) {
@@ -148,20 +148,20 @@ pub fn review(
         .iter()
         .flat_map(|assignment| &assignment.gpus)
         .for_each(|gpu| loads[gpu.0] += 1);
-    let mut concerns = about_gpus(policy, rooms, &loads, &assigned.assignments);
+    let mut concerns = about_gpus(policy, capacities, &loads, &assigned.assignments);
     concerns.extend(about_cores(policy, pool, assigned));
-    (verdicts(rooms, &loads, pool), concerns)
+    (verdicts(capacities, &loads, pool), concerns)
 }
 
-fn verdicts(rooms: &[Room], loads: &[usize], pool: &Pool) -> Vec<Verdict> {
-    let usable = || (0..rooms.len()).filter(|&gpu| rooms[gpu].obstacle.is_none());
+fn verdicts(capacities: &[GpuCapacity], loads: &[usize], pool: &Pool) -> Vec<Verdict> {
+    let usable = || (0..capacities.len()).filter(|&gpu| capacities[gpu].obstacle.is_none());
     let reach =
         |gpu| (0..pool.cores.len()).map(|core| pool.distance(&[core], &[GpuIndex(gpu)])).min();
     let most = loads.iter().copied().max().unwrap_or(0);
-    let spare = usable().find(|&gpu| loads[gpu] == 0 && !rooms[gpu].nearly_full);
-    let used = usable().filter(|&gpu| loads[gpu] > 0).min_by_key(|&gpu| rooms[gpu].share);
+    let spare = usable().find(|&gpu| loads[gpu] == 0 && !capacities[gpu].nearly_full);
+    let used = usable().filter(|&gpu| loads[gpu] > 0).min_by_key(|&gpu| capacities[gpu].share);
     // The first rule on which `winner` beats `loser`, in the words for each.
-    let edge = |winner: usize, loser: usize| match (&rooms[winner], &rooms[loser]) {
+    let edge = |winner: usize, loser: usize| match (&capacities[winner], &capacities[loser]) {
         _ if reach(winner) < reach(loser) => {
             ("nearest to the job's cores", "farther from the job's cores")
         }
@@ -172,36 +172,37 @@ fn verdicts(rooms: &[Room], loads: &[usize], pool: &Pool) -> Vec<Verdict> {
         (w, l) if w.busy < l.busy => ("the least busy", "busier"),
         _ => ("first among equals, by links and index", "not needed"),
     };
-    let verdict = |(gpu, room): (usize, &Room)| match (room.obstacle, loads[gpu], spare) {
-        (Some(obstacle), ..) => Verdict::Unusable(obstacle),
-        (_, 0, _) if room.nearly_full => Verdict::Spare("under 10% free"),
-        (_, 0, _) if room.comfortable == 0 => Verdict::Spare("no room"),
-        (_, 0, _) => Verdict::Spare(used.map_or("not needed", |used| edge(used, gpu).1)),
-        (_, load, _) if room.nearly_full || load > room.comfortable => {
-            Verdict::Chosen(load, "the others cannot hold the job")
-        }
-        (_, load, _) if load < most && load >= room.comfortable.min(room.limit) => {
-            Verdict::Chosen(load, "as many ranks as fit")
-        }
-        (_, load, Some(spare)) => Verdict::Chosen(load, edge(gpu, spare).0),
-        (_, load, None) if usable().filter(|&other| loads[other] > 0).count() == 1 => {
-            Verdict::Chosen(load, "the only one with room")
-        }
-        (_, load, None) => Verdict::Chosen(
-            load,
-            if load + 1 >= most {
-                "an even share of the ranks"
-            } else {
-                "the ranks that are near it or see it"
-            },
-        ),
-    };
-    rooms.iter().enumerate().map(verdict).collect()
+    let verdict =
+        |(gpu, capacity): (usize, &GpuCapacity)| match (capacity.obstacle, loads[gpu], spare) {
+            (Some(obstacle), ..) => Verdict::Unusable(obstacle),
+            (_, 0, _) if capacity.nearly_full => Verdict::Spare("under 10% free"),
+            (_, 0, _) if capacity.comfortable == 0 => Verdict::Spare("no room"),
+            (_, 0, _) => Verdict::Spare(used.map_or("not needed", |used| edge(used, gpu).1)),
+            (_, load, _) if capacity.nearly_full || load > capacity.comfortable => {
+                Verdict::Chosen(load, "the others cannot hold the job")
+            }
+            (_, load, _) if load < most && load >= capacity.comfortable.min(capacity.limit) => {
+                Verdict::Chosen(load, "as many ranks as fit")
+            }
+            (_, load, Some(spare)) => Verdict::Chosen(load, edge(gpu, spare).0),
+            (_, load, None) if usable().filter(|&other| loads[other] > 0).count() == 1 => {
+                Verdict::Chosen(load, "the only one with room")
+            }
+            (_, load, None) => Verdict::Chosen(
+                load,
+                if load + 1 >= most {
+                    "an even share of the ranks"
+                } else {
+                    "the ranks that are near it or see it"
+                },
+            ),
+        };
+    capacities.iter().enumerate().map(verdict).collect()
 }
 
 fn about_gpus(
     policy: &Policy,
-    rooms: &[Room],
+    capacities: &[GpuCapacity],
     loads: &[usize],
     assignments: &[Assignment],
 ) -> Vec<Concern> {
@@ -213,10 +214,10 @@ fn about_gpus(
     let most = loads.iter().copied().max().unwrap_or(0);
     let wanted = most > 1 || policy.only.is_some() || policy.allocated;
     let (mut least, mut idle) = (most, Vec::new());
-    for ((gpu, room), &load) in (0..).map(GpuIndex).zip(rooms).zip(loads) {
-        let free = room.free.unwrap_or_default();
-        let short = room.nearly_full || load.max(1) > room.comfortable;
-        match room.obstacle {
+    for ((gpu, capacity), &load) in (0..).map(GpuIndex).zip(capacities).zip(loads) {
+        let free = capacity.free.unwrap_or_default();
+        let short = capacity.nearly_full || load.max(1) > capacity.comfortable;
+        match capacity.obstacle {
             Some(Obstacle::NotListed) => {}
             Some(Obstacle::Hidden) if policy.only.is_none() => {}
             Some(obstacle) => concerns.extend(wanted.then_some(Concern::Lost(gpu, obstacle))),
@@ -225,8 +226,11 @@ fn about_gpus(
             }
             None if short => concerns.push(Concern::Tight(gpu, load, free)),
             None => {
-                least =
-                    if load < room.comfortable.min(room.limit) { least.min(load) } else { least };
+                least = if load < capacity.comfortable.min(capacity.limit) {
+                    least.min(load)
+                } else {
+                    least
+                };
                 idle.extend((load == 0).then_some(gpu.0));
             }
         }

@@ -5,6 +5,7 @@
 //! widest set of cores that keeps it as near. Nothing here reads a file, a clock or a variable.
 
 mod assign;
+mod capacity;
 mod choose;
 mod cores;
 mod cost;
@@ -13,16 +14,15 @@ mod flow;
 mod input;
 mod linked;
 mod pool;
-mod room;
 mod slots;
 
 use serde::{Deserialize, Serialize};
 
 use crate::node::{CpuSet, Device, GpuIndex, Node};
+pub use capacity::{Obstacle, PlanError};
 pub use explain::{Concern, Verdict};
 pub use input::{Bind, Claimed, GpusPerRank, Neighbours, Policy, Prefer, Rank};
 pub use pool::Distance;
-pub use room::{Obstacle, PlanError};
 
 /// The most ranks that one node may have.
 pub const MAX_RANKS: usize = 65_536;
@@ -79,12 +79,12 @@ pub fn plan(
     if ranks.len() > MAX_RANKS {
         return Err(PlanError::TooManyRanks(ranks.len()));
     }
-    let rooms = room::of_node(node, ranks, policy, neighbours);
+    let capacities = capacity::of_node(node, ranks, policy, neighbours);
     let pool = pool::Pool::new(node, ranks, policy, neighbours);
-    let gpus = choose::gpus(node, ranks, policy, &rooms, &pool)?;
+    let gpus = choose::gpus(node, ranks, policy, &capacities, &pool)?;
     let mut assigned = cores::assign(&pool, gpus, policy);
     give_nics(node, &mut assigned.assignments);
-    let (verdicts, concerns) = explain::review(node, policy, &rooms, &pool, &assigned);
+    let (verdicts, concerns) = explain::review(node, policy, &capacities, &pool, &assigned);
     Ok(Plan { assignments: assigned.assignments, verdicts, concerns })
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::cuda::{CudaDevice, CudaRoom, EXCLUSIVE_MODE, PROHIBITED_MODE};
+use crate::driver::cuda::{CudaDevice, CudaFreeMemory, EXCLUSIVE_MODE, PROHIBITED_MODE};
 use crate::driver::shim::Shim;
 use crate::driver::{DriverError, Health, Uuid};
 use crate::node::{ComputeMode, Gpu, GpuIndex, Link, Node};
@@ -55,12 +55,15 @@ impl Inventory {
     /// From what CUDA says, where NVML fails.
     pub(super) fn from_cuda(
         devices: Vec<CudaDevice>,
-        rooms: &[CudaRoom],
+        free_memory: &[CudaFreeMemory],
         nvml_error: &DriverError,
     ) -> Inventory {
         let fastest_first = Some(devices.iter().map(|device| device.uuid.clone()).collect());
         let gpu = |CudaDevice { uuid, name, pci, total, capability, mode }| {
-            let free = rooms.iter().find(|room| room.uuid == uuid).and_then(|room| room.free);
+            let free = free_memory
+                .iter()
+                .find(|memory| memory.uuid == uuid)
+                .and_then(|memory| memory.free);
             let mode = match mode {
                 Some(PROHIBITED_MODE) => ComputeMode::Prohibited,
                 Some(EXCLUSIVE_MODE) => ComputeMode::Exclusive,

@@ -56,8 +56,9 @@ impl Probe {
             return Err(DriverError::Truncated(quote(file)));
         }
         let Ok(devices) = self.helper.cuda_devices(shim) else { return Err(nvml_error) };
-        let rooms = self.helper.cuda_rooms(shim, self.opens_exclusive).unwrap_or_default();
-        Ok(Inventory::from_cuda(devices, &rooms, &nvml_error))
+        let free_memory =
+            self.helper.cuda_free_memory(shim, self.opens_exclusive).unwrap_or_default();
+        Ok(Inventory::from_cuda(devices, &free_memory, &nvml_error))
     }
 
     /// Asks NVML, and repairs the driver if it needs that. An error here is final.

@@ -61,7 +61,7 @@ pub enum PlanError {
         usable: usize,
     },
     /// `--gpu-mem` cannot be met.
-    #[error("{} {} {need}{}, and there is room for {room}: {}; lower --gpu-mem or add --wait-for-gpu",
+    #[error("{} {} {need}{}, and there is room for {fits}: {}; lower --gpu-mem or add --wait-for-gpu",
         counted(*ranks, "rank"), if *ranks == 1 { "needs" } else { "need" }, if *ranks == 1 { "" } else { " each" }, obstacles(free))]
     NoRoom {
         /// How many ranks.
@@ -69,19 +69,19 @@ pub enum PlanError {
         /// What each needs.
         need: Mib,
         /// How many would fit.
-        room: usize,
+        fits: usize,
         /// What each GPU has.
         free: Vec<(GpuIndex, Obstacle)>,
     },
     /// More ranks than exclusive GPUs.
-    #[error("{ranks} ranks cannot share {} in exclusive-process mode; add --mps, or run {room}", counted(*gpus, "GPU"))]
+    #[error("{ranks} ranks cannot share {} in exclusive-process mode; add --mps, or run {fits}", counted(*gpus, "GPU"))]
     Exclusive {
         /// How many ranks.
         ranks: usize,
         /// How many GPUs.
         gpus: usize,
         /// How many ranks would fit.
-        room: usize,
+        fits: usize,
     },
 }
 
@@ -103,7 +103,7 @@ fn obstacles(list: &[(GpuIndex, Obstacle)]) -> String {
 }
 
 /// One GPU as rules 1, 2 and 5 see it.
-pub struct Room {
+pub struct GpuCapacity {
     pub obstacle: Option<Obstacle>,
     /// The most ranks that it may take; more refuse the job.
     pub limit: usize,
@@ -120,8 +120,8 @@ pub struct Room {
     pub busy: i64,
 }
 
-impl Room {
-    fn new(gpu: &Gpu, claimed: Claimed, policy: &Policy) -> Room {
+impl GpuCapacity {
+    fn new(gpu: &Gpu, claimed: Claimed, policy: &Policy) -> GpuCapacity {
         let free = gpu.free.map(|free| Mib(free.0.saturating_sub(claimed.own_reserved.0)));
         let advised = free.map(|free| free.0.saturating_sub(claimed.other_reserved.0));
         let need = policy.gpu_mem.unwrap_or(ASSUMED_NEED).0.max(1);
@@ -141,7 +141,7 @@ impl Room {
             _ => None,
         };
         let limit = if exclusive && !policy.mps { 1 } else { by_memory };
-        Room {
+        GpuCapacity {
             obstacle,
             limit,
             comfortable: if exclusive && claimed.other_ranks > 0 { 0 } else { fit(advised) },
@@ -173,40 +173,46 @@ impl Room {
 }
 
 /// The room on each GPU of the node.
-pub fn of_node(node: &Node, ranks: &[Rank], policy: &Policy, neighbours: &Neighbours) -> Vec<Room> {
+pub fn of_node(
+    node: &Node,
+    ranks: &[Rank],
+    policy: &Policy,
+    neighbours: &Neighbours,
+) -> Vec<GpuCapacity> {
     let mut seen = vec![false; node.gpus.len()];
     for alike in ranks.chunk_by(|a, b| a.gpus == b.gpus) {
         alike[0].gpus.iter().for_each(|gpu| seen[gpu.0] = true);
     }
-    let room = |index: GpuIndex| {
-        let mut room = Room::new(
+    let capacity = |index: GpuIndex| {
+        let mut capacity = GpuCapacity::new(
             node.gpu(index),
             neighbours.gpus.get(index.0).copied().unwrap_or_default(),
             policy,
         );
         if policy.only.as_ref().is_some_and(|only| !only.contains(&index)) {
-            room.obstacle = Some(Obstacle::NotListed);
+            capacity.obstacle = Some(Obstacle::NotListed);
         } else if !seen[index.0] {
-            room.obstacle = Some(Obstacle::Hidden);
+            capacity.obstacle = Some(Obstacle::Hidden);
         }
-        room
+        capacity
     };
-    let mut rooms: Vec<Room> = node.gpu_indices().map(room).collect();
+    let mut capacities: Vec<GpuCapacity> = node.gpu_indices().map(capacity).collect();
 
     // Unknown free memory counts as much as the most that is known, or 1 TiB.
-    let most_known = rooms.iter().filter_map(|room| room.free).max().unwrap_or(Mib(1 << 20));
-    for room in rooms.iter_mut().filter(|room| room.free.is_none()) {
-        room.share = most_known.min(MOST_COMPARED).0 * 1024 / (room.pending as u64 + 1);
+    let most_known =
+        capacities.iter().filter_map(|capacity| capacity.free).max().unwrap_or(Mib(1 << 20));
+    for capacity in capacities.iter_mut().filter(|capacity| capacity.free.is_none()) {
+        capacity.share = most_known.min(MOST_COMPARED).0 * 1024 / (capacity.pending as u64 + 1);
     }
-    let mut usable: Vec<&mut Room> =
-        rooms.iter_mut().filter(|room| room.obstacle.is_none()).collect();
-    usable.sort_by_key(|room| std::cmp::Reverse(room.share));
+    let mut usable: Vec<&mut GpuCapacity> =
+        capacities.iter_mut().filter(|capacity| capacity.obstacle.is_none()).collect();
+    usable.sort_by_key(|capacity| std::cmp::Reverse(capacity.share));
     let mut level = u64::MAX;
-    for room in usable {
-        if room.share < level - level / 100 * NEAR_TIE_PERCENT {
-            level = room.share;
+    for capacity in usable {
+        if capacity.share < level - level / 100 * NEAR_TIE_PERCENT {
+            level = capacity.share;
         }
-        room.share = level;
+        capacity.share = level;
     }
-    rooms
+    capacities
 }
