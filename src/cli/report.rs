@@ -9,7 +9,7 @@ use crate::fault::Fault;
 use crate::report::{self, Report, Run};
 use crate::sample;
 use crate::sys::command::quote;
-use crate::sys::companion::Companion;
+use crate::sys::sidecar::Sidecar;
 use crate::sys::signals::Signals;
 use crate::sys::{expand_home, reason, replace_file};
 use crate::units::counted;
@@ -64,9 +64,9 @@ fn save(report: &Report) -> Result<PathBuf, Fault> {
 }
 
 /// What the rank does that started `sampler`. With `signals` it may wait for the other nodes.
-pub fn conclude(sampler: &Companion, common: &Common, signals: Option<&Signals>) {
-    let own = Path::new(&sampler.contact.place);
-    if !report::leads(own) && !sampler.is_successor {
+pub fn conclude(sampler: &Sidecar, common: &Common, signals: Option<&Signals>) {
+    let own = Path::new(&sampler.address.place);
+    if !report::leads(own) && !sampler.is_replacement {
         return;
     }
     let concluded = Run::around(own).and_then(|mut run| {

@@ -19,7 +19,7 @@ use crate::rank::{
     self, Environment, Identity, Job, Notice, Placement, RankRequest, Settings, proof, resident,
 };
 use crate::sys::command::{self, Variable, quote_all};
-use crate::sys::companion::Companion;
+use crate::sys::sidecar::Sidecar;
 use crate::sys::signals::{self, Signals};
 
 /// Ends a job whose arguments are wrong, with one message a node.
@@ -115,7 +115,7 @@ impl Rank<'_> {
             ..Job::here(identity, run.launched)
         };
         let placed = rank::place(identity, &job, request, &mut |notice| self.speaker.tell(notice));
-        let (placement, mut companions) = placed.map_err(|fault| Stop(fault.kind))?;
+        let (placement, mut sidecars) = placed.map_err(|fault| Stop(fault.kind))?;
         let warning = placement.bind(settings).map_err(|fault| self.stop(fault))?;
         if let Some(warning) = warning.filter(|_| identity.local_rank == 0) {
             self.speaker.tell(Notice::Warning(&warning));
@@ -126,11 +126,11 @@ impl Rank<'_> {
         match program.filter(|_| !run.checks_only) {
             Some(program) => {
                 let variables = environment.variables(&placement, identity, settings);
-                self.become_program(&program, placement.device(), &variables, companions)
+                self.become_program(&program, placement.device(), &variables, sidecars)
                     .map_err(|fault| self.stop(fault))
             }
             None => {
-                resident::see_out(&mut companions, &Signals::hold());
+                resident::wait_for_end(&mut sidecars, &Signals::hold());
                 Ok(0)
             }
         }
@@ -176,7 +176,7 @@ impl Rank<'_> {
         program: &Path,
         device: i32,
         variables: &[Variable],
-        mut companions: Vec<Companion>,
+        mut sidecars: Vec<Sidecar>,
     ) -> Result<u8, Fault> {
         let mut words = self.run.command.clone();
         let device = SetVariable { name: "device".into(), value: device.to_string() };
@@ -189,16 +189,15 @@ impl Rank<'_> {
         command::set_variables(process.arg0(&words[0]).args(&words[1..]), variables);
         let failed = |error| launch::exec_fault(&words[0], &error);
         let launched = self.run.launched;
-        if companions.is_empty() && !resident::reports_signals(self.identity, launched) {
+        if sidecars.is_empty() && !resident::reports_signals(self.identity, launched) {
             return Err(failed(command::exec(&mut process)));
         }
         let held = Signals::hold();
         let (status, has_time) =
-            resident::run(self.identity, launched, &mut process, &mut companions, &held)
+            resident::run(self.identity, launched, &mut process, &mut sidecars, &held)
                 .map_err(failed)?;
-        for sampler in companions
-            .iter()
-            .filter(|companion| companion.commission.role == crate::sample::SAMPLER)
+        for sampler in
+            sidecars.iter().filter(|sidecar| sidecar.commission.role == crate::sample::SAMPLER)
         {
             report::conclude(sampler, &self.run.options.common, has_time.then_some(&held));
         }

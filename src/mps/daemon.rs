@@ -11,8 +11,8 @@ use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 use super::control::{CONTROL, Control};
 use super::folder::Folder;
 use super::{MEMORY_VARIABLE, Order, THREADS_VARIABLE, server};
-use crate::sys::companion::any_alive;
 use crate::sys::process::{Process, to_pid};
+use crate::sys::sidecar::any_alive;
 use crate::sys::signals::Signals;
 use crate::sys::{self, command, reason};
 

@@ -1,4 +1,4 @@
-//! The companion that owns the daemon: it starts it, and stops it when the last rank has ended.
+//! The sidecar that owns the daemon: it starts it, and stops it when the last rank has ended.
 
 use std::io;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::daemon::Daemon;
 use crate::driver::Uuid;
-use crate::sys::companion::Post;
+use crate::sys::sidecar::SidecarServer;
 
 /// Its role's name.
 pub const KEEPER: &str = "mps-keeper";
@@ -26,16 +26,16 @@ pub struct Order {
 /// The keeper's work.
 pub fn keep() -> io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let (mut post, order): (Post, Order) = Post::take_up()?;
+    let (mut sidecar, order): (SidecarServer, Order) = SidecarServer::start()?;
     // A daemon that failed is cleared away before this returns, so the answer comes after that.
-    let daemon = Daemon::start(&order, &post.signals, || post.is_released());
-    post.answer(daemon.as_ref().map(|daemon| daemon.folder.path.as_path()))?;
-    while daemon.is_ok() && post.is_needed() {
-        post.rest(WATCH_INTERVAL);
-        post.admit(|late: Order| late.gpus.iter().all(|gpu| order.gpus.contains(gpu)));
+    let daemon = Daemon::start(&order, &sidecar.signals, || sidecar.is_released());
+    sidecar.answer(daemon.as_ref().map(|daemon| daemon.folder.path.as_path()))?;
+    while daemon.is_ok() && sidecar.is_needed() {
+        sidecar.rest(WATCH_INTERVAL);
+        sidecar.admit(|late: Order| late.gpus.iter().all(|gpu| order.gpus.contains(gpu)));
     }
     // A rank may be a script that died of a signal, while its program still saves from the GPU.
-    drop(post);
+    drop(sidecar);
     if let Ok(daemon) = &daemon {
         daemon.await_clients(order.limit);
     }

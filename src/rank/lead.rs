@@ -17,7 +17,7 @@ pub enum Audience {
     Nobody,
     /// The node's other ranks.
     Followers(Leader),
-    /// The server of reservations, to hear which companions this late rank has started.
+    /// The server of reservations, to hear which sidecars this late rank has started.
     Server(Channel),
 }
 
@@ -28,8 +28,8 @@ pub fn lead(
     mut audience: Audience,
     tell: &mut dyn FnMut(Notice),
 ) -> Answer {
-    let contacts = own.reservation.iter().flat_map(|kept| kept.companions.clone()).collect();
-    let mut proxies = ViewProxies::new(contacts);
+    let addresses = own.reservation.iter().flat_map(|kept| kept.sidecars.clone()).collect();
+    let mut proxies = ViewProxies::new(addresses);
     let mut requests = vec![own.clone()];
     let mut absent = Vec::new();
     if let Audience::Followers(leader) = &mut audience {
@@ -59,7 +59,7 @@ pub fn lead(
                 let launcher = identity.launcher_pid.unwrap_or(std::os::unix::process::parent_id());
                 let reservations = Reservations {
                     placements: BTreeMap::from_iter(kept),
-                    companions: proxies.contacts,
+                    sidecars: proxies.addresses,
                     settings: own.settings.clone(),
                     namespace: own.namespace,
                     present: requests.iter().map(|request| request.process).collect(),
@@ -72,8 +72,8 @@ pub fn lead(
             leader.answer(answer);
         }
         Audience::Server(mut line) => {
-            if own.reservation.as_ref().is_some_and(|kept| !kept.companions.is_empty()) {
-                let _ = line.send(&proxies.contacts, PATIENCE);
+            if own.reservation.as_ref().is_some_and(|kept| !kept.sidecars.is_empty()) {
+                let _ = line.send(&proxies.addresses, PATIENCE);
             }
         }
         Audience::Nobody => {}
@@ -85,7 +85,7 @@ pub fn lead(
     {
         end_job(identity, job.launched, fault.kind as u8);
     }
-    answer(own.local_rank).map(|placement| (placement, proxies.companions))
+    answer(own.local_rank).map(|placement| (placement, proxies.sidecars))
 }
 
 /// The ranks that come in time, in order.

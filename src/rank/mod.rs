@@ -45,7 +45,7 @@ use crate::check::Record;
 use crate::fault::Fault;
 use crate::node::Node;
 use crate::plan::{MAX_RANKS, Plan, PlanError};
-use crate::sys::companion::Companion;
+use crate::sys::sidecar::Sidecar;
 use crate::sys::socket::{Channel, PATIENCE};
 use lead::{Audience, lead};
 use rendezvous::Role;
@@ -80,8 +80,8 @@ pub enum Notice<'a> {
     Failed(&'a Fault),
 }
 
-/// A rank's placement, with the companions that this rank has started.
-type Answer = Result<(Placement, Vec<Companion>), Fault>;
+/// A rank's placement, with the sidecars that this rank has started.
+type Answer = Result<(Placement, Vec<Sidecar>), Fault>;
 
 /// Gets this rank's placement. On a fault the command ends the whole job; the library leaves that to its caller.
 pub fn place(
@@ -110,13 +110,13 @@ pub fn place(
                     return lead(identity, job, own, Audience::Followers(leader), tell);
                 }
                 Ok(Role::Follower(mut follower)) => {
-                    let companions = follower
+                    let sidecars = follower
                         .line
                         .take()
                         .map(|line| view_proxy::serve(line, &own, limit))
                         .unwrap_or_default();
                     match follower.wait::<Result<Placement, Fault>>(limit) {
-                        Ok(answer) => return answer.map(|placement| (placement, companions)),
+                        Ok(answer) => return answer.map(|placement| (placement, sidecars)),
                         Err(error) => error,
                     }
                 }

@@ -14,8 +14,8 @@ use super::request::RankRequest;
 use super::{MpsChoice, Placement, Settings};
 use crate::node::{GpuIndex, Node};
 use crate::plan::{Bind, Neighbours, Policy, Rank, plan};
-use crate::sys::companion::{self, Contact};
 use crate::sys::process::ProcessId;
+use crate::sys::sidecar::{self, SidecarAddress};
 use crate::sys::signals::Signals;
 use crate::sys::socket::{Channel, Listener, PATIENCE};
 use crate::sys::{command, reason};
@@ -32,11 +32,12 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Reservation {
     /// What the plan gave it, if it could be planned for.
     pub placement: Option<Placement>,
-    /// The job's companions, each with the device view that it serves.
-    pub companions: Vec<(String, Contact)>,
+    /// The job's sidecars, each with the device view that it serves.
+    #[serde(rename = "companions")]
+    pub sidecars: Vec<(String, SidecarAddress)>,
     /// The options that the plan was made with.
     pub settings: Settings,
-    /// The PID namespace in which the companions look for ranks.
+    /// The PID namespace in which the sidecars look for ranks.
     pub namespace: u64,
 }
 
@@ -45,7 +46,7 @@ pub struct Reservation {
 pub struct Reservations {
     /// By the local rank that has yet to come.
     pub placements: BTreeMap<usize, Option<Placement>>,
-    pub companions: Vec<(String, Contact)>,
+    pub sidecars: Vec<(String, SidecarAddress)>,
     pub settings: Settings,
     pub namespace: u64,
     /// The ranks that came in time.
@@ -74,18 +75,18 @@ impl Reservations {
         let mut input = command::memory_file()?;
         io::Write::write_all(&mut input, &serde_json::to_vec(self)?)?;
         input.rewind()?;
-        companion::start_orphan(companion::own_command(RESERVATIONS).stdin(input).stdout(listener))
+        sidecar::start_orphan(sidecar::own_command(RESERVATIONS).stdin(input).stdout(listener))
     }
 
-    /// The rank may have to start companions anew. The next waits for that, and then joins them.
+    /// The rank may have to start sidecars anew. The next waits for that, and then joins them.
     fn hand_out(&mut self, placement: Option<Placement>, mut line: Channel) -> io::Result<()> {
-        let (companions, settings) = (self.companions.clone(), self.settings.clone());
+        let (sidecars, settings) = (self.sidecars.clone(), self.settings.clone());
         line.send(
-            &Reservation { placement, companions, settings, namespace: self.namespace },
+            &Reservation { placement, sidecars, settings, namespace: self.namespace },
             PATIENCE,
         )?;
-        if !self.companions.is_empty() {
-            self.companions = line.receive(self.settings.driver_timeout() * 2 + PATIENCE)?;
+        if !self.sidecars.is_empty() {
+            self.sidecars = line.receive(self.settings.driver_timeout() * 2 + PATIENCE)?;
         }
         Ok(())
     }
@@ -103,7 +104,7 @@ impl Reservations {
                 };
                 let _ = self.hand_out(placement, line);
             }
-            if companion::any_alive(&mut self.present) {
+            if sidecar::any_alive(&mut self.present) {
                 last_running = Instant::now();
             } else if !self.launcher.is_some_and(ProcessId::is_alive)
                 || last_running.elapsed() > KEEP_TIME
@@ -117,7 +118,7 @@ impl Reservations {
 
 /// The work of the server's process.
 pub fn serve() -> io::Result<()> {
-    companion::leave_launcher();
+    sidecar::leave_launcher();
     let listener = Listener::from(io::stdout().as_fd().try_clone_to_owned()?);
     // The listener must close when it is dropped, and this is a second descriptor for it.
     // SAFETY: nothing is written to standard output in this process.
@@ -131,8 +132,8 @@ impl Reservation {
         if self.settings.disagreement(&request.settings).is_some() {
             return;
         }
-        if self.namespace != request.namespace && !self.companions.is_empty() {
-            self.companions.clear();
+        if self.namespace != request.namespace && !self.sidecars.is_empty() {
+            self.sidecars.clear();
             request.warnings.push(
                 "this late rank is in a PID namespace of its own, so it cannot share the job's MPS \
                  daemon or sampler; put gpurun before the container command"

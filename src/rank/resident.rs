@@ -1,6 +1,6 @@
 //! A rank that stays as its program's parent.
 //!
-//! One that has started a companion does, or Slurm could end the step and kill the companion
+//! One that has started a sidecar does, or Slurm could end the step and kill the sidecar
 //! outright. So does the one that reports its node's signals to `gpurun -n` in a Slurm job.
 
 use std::io;
@@ -13,8 +13,8 @@ use super::Identity;
 use crate::launch::Launcher;
 use crate::launch::slurm::messages;
 use crate::sys::command;
-use crate::sys::companion::Companion;
 use crate::sys::relay::Relay;
+use crate::sys::sidecar::Sidecar;
 use crate::sys::signals::{Received, Signals};
 
 /// How long Slurm may take to signal us once it has signalled the program.
@@ -25,12 +25,12 @@ pub fn reports_signals(identity: &Identity, launched: bool) -> bool {
     launched && identity.launcher == Some(Launcher::Srun) && identity.local_rank == 0
 }
 
-/// Runs the program, and then sees the companions out. The flag is as for [`see_out`].
+/// Runs the program, and then sees the sidecars out. The flag is as for [`wait_for_end`].
 pub fn run(
     identity: &Identity,
     launched: bool,
     program: &mut Command,
-    companions: &mut [Companion],
+    sidecars: &mut [Sidecar],
     signals: &Signals,
 ) -> io::Result<(ExitStatus, bool)> {
     let mut child = signals.spawn(program, Signal::KILL)?;
@@ -43,21 +43,21 @@ pub fn run(
     };
     let status = Relay::start(slurmstepd).attend(&mut child, signals, report)?;
     if status.success() {
-        return Ok((status, see_out(companions, signals)));
+        return Ok((status, wait_for_end(sidecars, signals)));
     }
     if is_reporter {
         // The program may have died of a signal that we have yet to see.
         command::poll(SIGNAL_LAG, || signals.pending()).into_iter().for_each(report);
     }
-    // The launcher must hear of a failure promptly. The companions carry on without us.
-    companions.iter_mut().for_each(Companion::release);
-    let all_ended = || companions.iter_mut().all(Companion::has_ended).then_some(());
+    // The launcher must hear of a failure promptly. The sidecars carry on without us.
+    sidecars.iter_mut().for_each(Sidecar::release);
+    let all_ended = || sidecars.iter_mut().all(Sidecar::has_ended).then_some(());
     command::poll(Duration::from_millis(500), all_ended);
     Ok((status, false))
 }
 
-/// Waits for the companions' end. Returns whether this rank may take more time yet.
-pub fn see_out(companions: &mut [Companion], signals: &Signals) -> bool {
-    companions.iter_mut().for_each(Companion::release);
-    companions.iter_mut().all(|companion| companion.see_out(signals))
+/// Waits for the sidecars' end. Returns whether this rank may take more time yet.
+pub fn wait_for_end(sidecars: &mut [Sidecar], signals: &Signals) -> bool {
+    sidecars.iter_mut().for_each(Sidecar::release);
+    sidecars.iter_mut().all(|sidecar| sidecar.wait_for_end(signals))
 }

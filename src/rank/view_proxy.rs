@@ -11,7 +11,7 @@ use super::request::RankRequest;
 use super::scan::{self, GpuScan, Purpose};
 use crate::fault::Fault;
 use crate::sys::CpuSet;
-use crate::sys::companion::{Commission, Companion, Contact};
+use crate::sys::sidecar::{Commission, Sidecar, SidecarAddress};
 use crate::sys::socket::{Channel, PATIENCE};
 
 #[derive(Serialize, Deserialize)]
@@ -29,12 +29,12 @@ enum ViewRequest {
 pub struct ViewProxies {
     /// Each follower's view and line.
     pub lines: Vec<(String, Channel)>,
-    /// The companions that the leader has started for its own view.
-    pub companions: Vec<Companion>,
-    /// All the node's companions, each with its view.
-    pub contacts: Vec<(String, Contact)>,
+    /// The sidecars that the leader has started for its own view.
+    pub sidecars: Vec<Sidecar>,
+    /// All the node's sidecars, each with its view.
+    pub addresses: Vec<(String, SidecarAddress)>,
     /// For a late rank, those of them that the others had started.
-    earlier: Vec<(String, Contact)>,
+    earlier: Vec<(String, SidecarAddress)>,
 }
 
 /// How long reading the GPUs may take: a repair can ask the driver several times, and unpack a package.
@@ -57,7 +57,7 @@ pub fn by_view<'a>(
     sorted.chunk_by(|a, b| a.view == b.view).map(<[_]>::to_vec).collect()
 }
 
-/// A companion can watch only ranks whose pids mean the same to it. The error has the cure.
+/// A sidecar can watch only ranks whose pids mean the same to it. The error has the cure.
 pub fn check_one_namespace(
     own: &RankRequest,
     requests: &[RankRequest],
@@ -71,9 +71,9 @@ pub fn check_one_namespace(
 }
 
 impl ViewProxies {
-    /// With the companions that the node has already.
-    pub fn new(earlier: Vec<(String, Contact)>) -> ViewProxies {
-        ViewProxies { contacts: earlier.clone(), earlier, ..ViewProxies::default() }
+    /// With the sidecars that the node has already.
+    pub fn new(earlier: Vec<(String, SidecarAddress)>) -> ViewProxies {
+        ViewProxies { addresses: earlier.clone(), earlier, ..ViewProxies::default() }
     }
 
     /// Reads every view, all at the same time.
@@ -102,7 +102,7 @@ impl ViewProxies {
         Ok(views)
     }
 
-    /// Has a companion joined or started for `members`, which share a view. Returns where it works, or why it does not.
+    /// Has a sidecar joined or started for `members`, which share a view. Returns where it works, or why it does not.
     pub fn start(
         &mut self,
         role: &str,
@@ -123,15 +123,16 @@ impl ViewProxies {
         let view = &members[0].view;
         let mut earlier =
             self.earlier.iter().filter(|(own, c)| own == view && c.role == role).peekable();
-        let is_successor = earlier.peek().is_some();
+        let is_replacement = earlier.peek().is_some();
         // A container may have a /dev/shm of its own.
-        let joins =
-            |contact: &Contact| Path::new(&contact.place).exists() && contact.join(&commission);
-        if let Some((_, contact)) = earlier.find(|(_, contact)| joins(contact)) {
-            return Ok(contact.place.clone());
+        let joins = |address: &SidecarAddress| {
+            Path::new(&address.place).exists() && address.join(&commission)
+        };
+        if let Some((_, address)) = earlier.find(|(_, address)| joins(address)) {
+            return Ok(address.place.clone());
         }
-        let contact: Contact = match self.lines.iter_mut().find(|(own, _)| own == view) {
-            None => start(commission, is_successor, &mut self.companions)?,
+        let address: SidecarAddress = match self.lines.iter_mut().find(|(own, _)| own == view) {
+            None => start(commission, is_replacement, &mut self.sidecars)?,
             Some((_, line)) => {
                 let sent = line.send(&ViewRequest::Start(commission), PATIENCE);
                 let answer =
@@ -139,26 +140,26 @@ impl ViewProxies {
                 answer.map_err(|error| lost(error).message)??
             }
         };
-        self.contacts.push((view.clone(), contact.clone()));
-        Ok(contact.place)
+        self.addresses.push((view.clone(), address.clone()));
+        Ok(address.place)
     }
 }
 
 fn start(
     commission: Commission,
-    is_successor: bool,
-    started: &mut Vec<Companion>,
-) -> Result<Contact, String> {
-    let mut companion = Companion::start(commission)?;
-    companion.is_successor = is_successor;
-    let contact = companion.contact.clone();
-    started.push(companion);
-    Ok(contact)
+    is_replacement: bool,
+    started: &mut Vec<Sidecar>,
+) -> Result<SidecarAddress, String> {
+    let mut sidecar = Sidecar::start(commission)?;
+    sidecar.is_replacement = is_replacement;
+    let address = sidecar.address.clone();
+    started.push(sidecar);
+    Ok(address)
 }
 
-/// A proxy's side: serves requests until the leader hangs up. Returns the companions that it started.
-pub fn serve(mut line: Channel, own: &RankRequest, limit: Duration) -> Vec<Companion> {
-    let mut companions = Vec::new();
+/// A proxy's side: serves requests until the leader hangs up. Returns the sidecars that it started.
+pub fn serve(mut line: Channel, own: &RankRequest, limit: Duration) -> Vec<Sidecar> {
+    let mut sidecars = Vec::new();
     while let Ok(request) = line.receive(limit) {
         // If the leader has gone, the wait for its answer says so.
         let _ = match request {
@@ -166,9 +167,9 @@ pub fn serve(mut line: Channel, own: &RankRequest, limit: Duration) -> Vec<Compa
                 line.send(&scan::read_gpus(&own.settings, need_order, purpose), PATIENCE)
             }
             ViewRequest::Start(commission) => {
-                line.send(&start(commission, false, &mut companions), PATIENCE)
+                line.send(&start(commission, false, &mut sidecars), PATIENCE)
             }
         };
     }
-    companions
+    sidecars
 }

@@ -1,4 +1,4 @@
-//! The sampler: a companion that records what a node's GPUs and ranks do during a run.
+//! The sampler: a sidecar that records what a node's GPUs and ranks do during a run.
 //!
 //! It judges nothing; `report` does. Each of its activities has a [`Pace`], so its share of a
 //! core is the same for 4 ranks as for 400, and every figure is a [`Series`] of fixed size.
@@ -24,8 +24,8 @@ pub use recording::{
 pub use series::Series;
 
 use crate::sys::command::quote;
-use crate::sys::companion::Post;
 use crate::sys::process::ProcessId;
+use crate::sys::sidecar::SidecarServer;
 use crate::sys::{self, reason};
 use pace::{Pace, cpu_time};
 
@@ -97,7 +97,7 @@ impl Sampler {
 
 /// The sampler's work.
 pub fn record() -> io::Result<()> {
-    let (mut post, Order { folder, mut recording, processes }) = Post::take_up()?;
+    let (mut sidecar, Order { folder, mut recording, processes }) = SidecarServer::start()?;
     let (start, now) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
     recording.started = now.as_secs_f64();
     let first = recording.ranks.iter().map(|rank| rank.rank).min().unwrap_or(0);
@@ -117,25 +117,26 @@ pub fn record() -> io::Result<()> {
             reason(&error)
         )
     });
-    post.answer(begun.as_ref().map(|()| sampler.path.as_path()))?;
+    sidecar.answer(begun.as_ref().map(|()| sampler.path.as_path()))?;
 
     let (mut looking, mut saving) = (Pace::new(0.004, start), Pace::new(0.001, start));
     let mut was_released = false;
-    while begun.is_ok() && post.is_needed() {
-        let is_released = post.is_released();
+    while begun.is_ok() && sidecar.is_needed() {
+        let is_released = sidecar.is_released();
         if looking.time_left().is_zero() {
             looking.turn(TICK, |span| ranks.look(span, &mut sampler.recording.ranks, is_released));
         }
         // Either of these may be the last thing before the whole job is killed.
-        let is_warned = post.signals.next(Duration::ZERO).is_some() || is_released != was_released;
+        let is_warned =
+            sidecar.signals.next(Duration::ZERO).is_some() || is_released != was_released;
         was_released = is_released;
         if is_warned || saving.time_left().is_zero() {
             // A full disk may have room again by the next time.
             let _ =
                 saving.turn(save_interval(start.elapsed().as_secs_f64()), |_| sampler.save(false));
         }
-        post.rest(TICK);
-        post.admit(|late: Order| {
+        sidecar.rest(TICK);
+        sidecar.admit(|late: Order| {
             family.add(&late.processes);
             sampler.gpus.add(&late.recording.ranks);
             ranks.add(late.recording.ranks, &mut sampler.recording.ranks);

@@ -3,7 +3,6 @@
 
 pub mod affinity;
 pub mod command;
-pub mod companion;
 pub mod descendants;
 pub mod elf;
 mod id_set;
@@ -13,6 +12,7 @@ pub mod libraries;
 pub mod process;
 pub mod quota;
 pub mod relay;
+pub mod sidecar;
 pub mod signals;
 pub mod socket;
 

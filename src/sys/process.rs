@@ -109,13 +109,13 @@ impl Process {
 
     /// Whether gpurun started it for some work of its own. Ranks are started by gpurun's path
     /// instead of the bare name.
-    pub fn is_companion(&self) -> bool {
+    pub fn is_sidecar(&self) -> bool {
         self.command_line().starts_with("gpurun --internal=")
     }
 
-    /// Whether it is a companion or a signal witness, and so none of the user's programs.
+    /// Whether it is a sidecar or a signal witness, and so none of the user's programs.
     pub fn is_helper(&self) -> bool {
-        self.is_companion() || self.command_line().starts_with(super::relay::WITNESS)
+        self.is_sidecar() || self.command_line().starts_with(super::relay::WITNESS)
     }
 
     /// Whether it ignores a signal.

@@ -15,8 +15,8 @@ use libc::c_int;
 use rustix::process::{WaitId, WaitIdOptions, getpgid, getpgrp, waitid};
 
 use super::command;
-use super::companion::own_command;
 use super::process::to_pid;
+use super::sidecar::own_command;
 use super::signals::{self, Received, Signals};
 use super::socket::Channel;
 

@@ -126,7 +126,7 @@ impl Supervisor {
             Some(_) => return,
         };
         self.terminated_at.get_or_insert_with(Instant::now);
-        let processes = self.descendants.list(Process::is_companion);
+        let processes = self.descendants.list(Process::is_sidecar);
         let mut pids: Vec<u32> = processes.iter().map(|process| process.id.pid).collect();
         // /proc may hide a rank, for example one that runs a setuid program.
         let hidden: Vec<u32> = self.ranks.iter().copied().filter(|r| !pids.contains(r)).collect();

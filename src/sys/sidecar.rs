@@ -1,7 +1,7 @@
 //! A process that serves a node's ranks for as long as they run, such as the MPS daemon's keeper.
 //!
 //! A rank cannot do such work itself: it may be killed, or fail while its peers go on. So one rank
-//! starts a companion, which leaves the launcher's reach, watches the ranks, and ends after the last.
+//! starts a sidecar, which leaves the launcher's reach, watches the ranks, and ends after the last.
 //! A rank that comes late joins it over a socket.
 
 use std::ffi::OsString;
@@ -20,7 +20,7 @@ use super::signals::{self, Signals};
 use super::socket::{Channel, Listener, PATIENCE};
 use super::{CpuSet, affinity, command};
 
-/// What a companion is to do, and for whom.
+/// What a sidecar is to do, and for whom.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Commission {
     /// It runs as `gpurun --internal=ROLE`.
@@ -37,15 +37,16 @@ pub struct Commission {
     pub limit: Duration,
 }
 
-/// How to reach a running companion.
+/// How to reach a running sidecar.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Contact {
+pub struct SidecarAddress {
     /// Its role.
     pub role: String,
     /// The file or folder that it works in. A path can be sent only if it is UTF-8.
     pub place: OsString,
     /// The name of its socket.
-    address: String,
+    #[serde(rename = "address")]
+    socket: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,14 +57,14 @@ enum Message {
     Ranks,
 }
 
-impl Contact {
+impl SidecarAddress {
     /// Asks it to carry out another commission too. It may refuse, or have ended.
     pub fn join(&self, commission: &Commission) -> bool {
         self.ask(&Message::Join(commission.clone())).unwrap_or(false)
     }
 
     fn ask<T: DeserializeOwned>(&self, request: &Message) -> io::Result<T> {
-        let mut line = Channel::connect(&self.address, PATIENCE)?;
+        let mut line = Channel::connect(&self.socket, PATIENCE)?;
         line.send(request, PATIENCE)?;
         line.receive(PATIENCE)
     }
@@ -101,21 +102,21 @@ pub fn leave_launcher() -> Signals {
     Signals::hold()
 }
 
-/// A running companion. The rank that holds this counts as running until it lets go or dies.
-pub struct Companion {
+/// A running sidecar. The rank that holds this counts as running until it lets go or dies.
+pub struct Sidecar {
     /// What it was asked to do, for the other ranks.
     pub commission: Commission,
     /// How to reach it.
-    pub contact: Contact,
+    pub address: SidecarAddress,
     /// Whether it was started for a late rank, after the job's first one had ended.
-    pub is_successor: bool,
+    pub is_replacement: bool,
     process: Child,
     line: Option<Channel>,
 }
 
-impl Companion {
+impl Sidecar {
     /// Starts one, and waits until it is ready. The error is the cause.
-    pub fn start(mut commission: Commission) -> Result<Companion, String> {
+    pub fn start(mut commission: Commission) -> Result<Sidecar, String> {
         let me = ProcessId::current();
         commission.ranks.retain(|&rank| rank != me);
         let spawn = || {
@@ -126,12 +127,12 @@ impl Companion {
         };
         let (mut line, mut process) = spawn().map_err(|error| super::reason(&error))?;
         let limit = commission.limit + PATIENCE;
-        let answer: io::Result<Result<Contact, String>> =
+        let answer: io::Result<Result<SidecarAddress, String>> =
             line.send(&commission, PATIENCE).and_then(|()| line.receive(limit));
         let cause = match answer {
-            Ok(Ok(contact)) => {
+            Ok(Ok(address)) => {
                 let line = Some(line);
-                return Ok(Companion { commission, contact, is_successor: false, process, line });
+                return Ok(Sidecar { commission, address, is_replacement: false, process, line });
             }
             Ok(Err(cause)) => cause,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -144,7 +145,7 @@ impl Companion {
         Err(cause)
     }
 
-    /// Says that this rank's program has ended. The companion ends once the others' have too.
+    /// Says that this rank's program has ended. The sidecar ends once the others' have too.
     pub fn release(&mut self) {
         self.line = None;
     }
@@ -156,7 +157,7 @@ impl Companion {
 
     /// Waits for its end. That lasts as long as the other ranks' programs, which the launcher waits
     /// for anyway. Returns false if we are told to end first.
-    pub fn see_out(&mut self, signals: &Signals) -> bool {
+    pub fn wait_for_end(&mut self, signals: &Signals) -> bool {
         let mut needed = Instant::now();
         while !self.has_ended() {
             if signals.next(Duration::from_secs(1)).is_some_and(|signal| signal.is_fatal()) {
@@ -166,7 +167,7 @@ impl Companion {
                 needed = Instant::now();
             } else if needed.elapsed() > self.commission.limit + PATIENCE {
                 // Late ranks may have joined it.
-                self.commission.ranks = self.contact.ask(&Message::Ranks).unwrap_or_default();
+                self.commission.ranks = self.address.ask(&Message::Ranks).unwrap_or_default();
                 if self.commission.ranks.is_empty() {
                     signals::send(self.process.id(), libc::SIGKILL);
                     break;
@@ -184,37 +185,40 @@ pub fn any_alive(ranks: &mut Vec<ProcessId>) -> bool {
     !ranks.is_empty()
 }
 
-/// The companion's own side.
-pub struct Post {
+/// The sidecar's own side.
+pub struct SidecarServer {
     /// A SIGTERM for the job must not end it before ranks that are writing a checkpoint.
     pub signals: Signals,
     line: Channel,
     role: String,
     ranks: Vec<ProcessId>,
-    address: String,
+    socket: String,
     listener: Listener,
 }
 
-impl Post {
+impl SidecarServer {
     /// Takes up the commission that arrives on standard input, and returns its order.
-    pub fn take_up<Order: DeserializeOwned>() -> io::Result<(Post, Order)> {
+    pub fn start<Order: DeserializeOwned>() -> io::Result<(SidecarServer, Order)> {
         let signals = leave_launcher();
         let mut line = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
         let Commission { role, order, ranks, cpus, .. } = line.receive(PATIENCE)?;
         let _ = affinity::bind(&cpus);
-        let address = format!("gpurun-{role}-{}", super::random_name());
-        let listener = Listener::bind(&address)?.ok_or(io::ErrorKind::AddrInUse)?;
-        Ok((Post { signals, line, role, ranks, address, listener }, serde_json::from_value(order)?))
+        let socket = format!("gpurun-{role}-{}", super::random_name());
+        let listener = Listener::bind(&socket)?.ok_or(io::ErrorKind::AddrInUse)?;
+        Ok((
+            SidecarServer { signals, line, role, ranks, socket, listener },
+            serde_json::from_value(order)?,
+        ))
     }
 
     /// Tells the rank that started us where we work, or why we cannot.
     pub fn answer(&mut self, place: Result<&Path, &String>) -> io::Result<()> {
-        let contact = place.map(|place| Contact {
+        let address = place.map(|place| SidecarAddress {
             role: self.role.clone(),
             place: place.into(),
-            address: self.address.clone(),
+            socket: self.socket.clone(),
         });
-        self.line.send(&contact, PATIENCE)
+        self.line.send(&address, PATIENCE)
     }
 
     /// Answers the requests that are waiting. `take_on` gets the order of a late rank, and says
