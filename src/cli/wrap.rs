@@ -196,8 +196,7 @@ impl Rank<'_> {
         let (status, has_time) =
             resident::run(self.identity, launched, &mut process, &mut sidecars, &held)
                 .map_err(failed)?;
-        for sampler in
-            sidecars.iter().filter(|sidecar| sidecar.commission.role == crate::sample::SAMPLER)
+        for sampler in sidecars.iter().filter(|sidecar| sidecar.spec.role == crate::sample::SAMPLER)
         {
             report::conclude(sampler, &self.run.options.common, has_time.then_some(&held));
         }

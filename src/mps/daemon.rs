@@ -10,7 +10,7 @@ use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
 
 use super::control::{CONTROL, Control};
 use super::folder::Folder;
-use super::{MEMORY_VARIABLE, Order, THREADS_VARIABLE, server};
+use super::{KeeperTask, MEMORY_VARIABLE, THREADS_VARIABLE, server};
 use crate::sys::process::{Process, to_pid};
 use crate::sys::sidecar::any_alive;
 use crate::sys::signals::Signals;
@@ -45,26 +45,26 @@ impl Daemon {
     /// Starts it in the foreground, as our child, and waits until its server takes clients or
     /// `abandoned` says to stop.
     pub fn start(
-        order: &Order,
+        task: &KeeperTask,
         signals: &Signals,
         abandoned: impl Fn() -> bool,
     ) -> Result<Daemon, String> {
         let folder = Folder::create().map_err(|error| {
             format!("no folder for it can be made in /dev/shm or /tmp ({})", reason(&error))
         })?;
-        let process = spawn(order, &folder, signals)
+        let process = spawn(task, &folder, signals)
             .map_err(|error| format!("{CONTROL} cannot be run ({})", reason(&error)))?;
         let grace = Duration::from_secs(1);
         let mut daemon = Daemon { process, stage: Stage::Silent, grace, folder };
-        command::poll(order.limit, || {
+        command::poll(task.limit, || {
             daemon.stage = daemon.advance();
             let is_settled = matches!(daemon.stage, Stage::Active | Stage::ServerFailed);
             (is_settled || abandoned() || daemon.has_ended()).then_some(())
         });
         if daemon.stage != Stage::Active {
-            return Err(daemon.explain_failure(order));
+            return Err(daemon.explain_failure(task));
         }
-        daemon.grace = order.limit.min(END_LIMIT);
+        daemon.grace = task.limit.min(END_LIMIT);
         Ok(daemon)
     }
 
@@ -99,16 +99,16 @@ impl Daemon {
             || server::logs(&self.folder.path).contains(&format!("NEW SERVER {server}: Ready"))
     }
 
-    fn explain_failure(mut self, order: &Order) -> String {
+    fn explain_failure(mut self, task: &KeeperTask) -> String {
         let logs = server::logs(&self.folder.path);
         let last_words = logs.lines().rfind(|line| !line.is_empty());
         let last_words = last_words.map_or(String::new(), |line| format!(": {line}"));
-        let limit = order.limit;
+        let limit = task.limit;
         match (self.stage, self.process.try_wait()) {
             (Stage::ServerFailed, _) => {
                 // The server's lines reach the log through the daemon.
                 self.quit();
-                let cause = server::why_it_ended(&self.folder.path, order.gpus.len());
+                let cause = server::why_it_ended(&self.folder.path, task.gpus.len());
                 format!("its server failed: {cause}")
             }
             (_, Ok(Some(status))) => format!("it ended at once ({status}){last_words}"),
@@ -137,10 +137,10 @@ impl Daemon {
     }
 }
 
-fn spawn(order: &Order, folder: &Folder, signals: &Signals) -> io::Result<Child> {
-    server::raise_file_limit(order.gpus.len());
+fn spawn(task: &KeeperTask, folder: &Folder, signals: &Signals) -> io::Result<Child> {
+    server::raise_file_limit(task.gpus.len());
     let log = File::create(folder.path.join("output.log"))?;
-    let mask: Vec<String> = order.gpus.iter().map(ToString::to_string).collect();
+    let mask: Vec<String> = task.gpus.iter().map(ToString::to_string).collect();
     let mut command = Control { folder: Some(&folder.path), limit: ANSWER_LIMIT }.command();
     command.arg("-f").env("CUDA_VISIBLE_DEVICES", mask.join(",")).process_group(0);
     command.envs(server::search_path().map(|path| ("PATH", path)));

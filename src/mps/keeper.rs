@@ -16,7 +16,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a daemon is to serve.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct KeeperTask {
     /// Its GPUs. By index, its clients would have to count within this list.
     pub gpus: Vec<Uuid>,
     /// How long it may take to start, and how long it waits for clients that outlive the ranks.
@@ -26,18 +26,18 @@ pub struct Order {
 /// The keeper's work.
 pub fn keep() -> io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    let (mut sidecar, order): (SidecarServer, Order) = SidecarServer::start()?;
+    let (mut sidecar, task): (SidecarServer, KeeperTask) = SidecarServer::start()?;
     // A daemon that failed is cleared away before this returns, so the answer comes after that.
-    let daemon = Daemon::start(&order, &sidecar.signals, || sidecar.is_released());
+    let daemon = Daemon::start(&task, &sidecar.signals, || sidecar.is_released());
     sidecar.answer(daemon.as_ref().map(|daemon| daemon.folder.path.as_path()))?;
     while daemon.is_ok() && sidecar.is_needed() {
         sidecar.rest(WATCH_INTERVAL);
-        sidecar.admit(|late: Order| late.gpus.iter().all(|gpu| order.gpus.contains(gpu)));
+        sidecar.admit(|late: KeeperTask| late.gpus.iter().all(|gpu| task.gpus.contains(gpu)));
     }
     // A rank may be a script that died of a signal, while its program still saves from the GPU.
     drop(sidecar);
     if let Ok(daemon) = &daemon {
-        daemon.await_clients(order.limit);
+        daemon.await_clients(task.limit);
     }
     Ok(())
 }

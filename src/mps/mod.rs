@@ -9,7 +9,7 @@ mod server;
 
 pub use control::{CONTROL, has_client, thread_ceiling};
 pub use folder::sweep;
-pub use keeper::{KEEPER, Order, keep};
+pub use keeper::{KEEPER, KeeperTask, keep};
 pub use running::Running;
 
 use crate::node::{Gpu, GpuIndex, Node};

@@ -10,7 +10,7 @@ use super::view_proxy::{self, ViewProxies};
 use super::{MpsChoice, Placement};
 use crate::check::Subject;
 use crate::fault::Fault;
-use crate::mps::{self, Kind, Order};
+use crate::mps::{self, KeeperTask, Kind};
 use crate::node::{ComputeMode, GpuIndex};
 
 /// Starts the daemons, and returns warnings. A daemon serves only GPUs that it can open, and of
@@ -84,5 +84,7 @@ fn start_one(
         placements.iter().flat_map(|rank| rank.exposure.shown.clone()).collect();
     let gpus = shown.into_iter().filter_map(|gpu| node_view.node.gpu(gpu).uuid.clone()).collect();
     let limit = own.settings.driver_timeout();
-    proxies.start(mps::KEEPER, &Order { gpus, limit }, node_view, clients, limit).map(PathBuf::from)
+    proxies
+        .start(mps::KEEPER, &KeeperTask { gpus, limit }, node_view, clients, limit)
+        .map(PathBuf::from)
 }

@@ -10,7 +10,7 @@ use super::request::{Job, RankRequest};
 use super::view_proxy::{self, ViewProxies};
 use crate::launch::slurm;
 use crate::node::file::to_toml;
-use crate::sample::{self, GpuRecord, JobRecord, Order, RankRecord, Recording};
+use crate::sample::{self, GpuRecord, JobRecord, RankRecord, Recording, SamplerTask};
 use crate::sys::{host_name, reason, var};
 
 /// Starts the samplers. The error is the cause, and only a warning to the job.
@@ -59,7 +59,7 @@ pub fn start(
             let (uuid, name) = (gpu.uuid.clone().unwrap_or_default(), gpu.name.clone());
             GpuRecord { index, uuid, name, total_mib: gpu.total, ..GpuRecord::default() }
         };
-        let order = Order {
+        let task = SamplerTask {
             folder: folder.clone().into(),
             recording: Recording {
                 mps: members.iter().any(|member| placements[&member.local_rank].mps.is_some()),
@@ -69,7 +69,7 @@ pub fn start(
             },
             processes: present().map(|request| (request.rank, request.process)).collect(),
         };
-        proxies.start(sample::SAMPLER, &order, node_view, &members, Duration::ZERO)?;
+        proxies.start(sample::SAMPLER, &task, node_view, &members, Duration::ZERO)?;
     }
     Ok(())
 }

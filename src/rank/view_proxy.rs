@@ -11,7 +11,7 @@ use super::request::RankRequest;
 use super::scan::{self, GpuScan, Purpose};
 use crate::fault::Fault;
 use crate::sys::CpuSet;
-use crate::sys::sidecar::{Commission, Sidecar, SidecarAddress};
+use crate::sys::sidecar::{Sidecar, SidecarAddress, SidecarSpec};
 use crate::sys::socket::{Channel, PATIENCE};
 
 #[derive(Serialize, Deserialize)]
@@ -21,7 +21,7 @@ enum ViewRequest {
         #[serde(default)]
         purpose: Purpose,
     },
-    Start(Commission),
+    Start(SidecarSpec),
 }
 
 /// The ranks that act for each device view: the leader for its own, and one follower for each other.
@@ -106,15 +106,15 @@ impl ViewProxies {
     pub fn start(
         &mut self,
         role: &str,
-        order: &impl Serialize,
+        task: &impl Serialize,
         node_view: &NodeView,
         members: &[&RankRequest],
         limit: Duration,
     ) -> Result<OsString, String> {
         let variables = node_view.shim(members[0]).map(|shim| shim.variables()).unwrap_or_default();
-        let commission = Commission {
+        let spec = SidecarSpec {
             role: role.into(),
-            order: serde_json::to_value(order).map_err(|error| error.to_string())?,
+            task: serde_json::to_value(task).map_err(|error| error.to_string())?,
             ranks: members.iter().filter(|m| !m.is_absent).map(|member| member.process).collect(),
             cpus: CpuSet::union(members.iter().map(|member| &member.cpus)),
             variables: variables.into_iter().map(|(name, value)| (name.into(), value)).collect(),
@@ -125,16 +125,15 @@ impl ViewProxies {
             self.earlier.iter().filter(|(own, c)| own == view && c.role == role).peekable();
         let is_replacement = earlier.peek().is_some();
         // A container may have a /dev/shm of its own.
-        let joins = |address: &SidecarAddress| {
-            Path::new(&address.place).exists() && address.join(&commission)
-        };
+        let joins =
+            |address: &SidecarAddress| Path::new(&address.place).exists() && address.join(&spec);
         if let Some((_, address)) = earlier.find(|(_, address)| joins(address)) {
             return Ok(address.place.clone());
         }
         let address: SidecarAddress = match self.lines.iter_mut().find(|(own, _)| own == view) {
-            None => start(commission, is_replacement, &mut self.sidecars)?,
+            None => start(spec, is_replacement, &mut self.sidecars)?,
             Some((_, line)) => {
-                let sent = line.send(&ViewRequest::Start(commission), PATIENCE);
+                let sent = line.send(&ViewRequest::Start(spec), PATIENCE);
                 let answer =
                     sent.and_then(|()| line.receive::<Result<_, String>>(limit + PATIENCE * 2));
                 answer.map_err(|error| lost(error).message)??
@@ -146,11 +145,11 @@ impl ViewProxies {
 }
 
 fn start(
-    commission: Commission,
+    spec: SidecarSpec,
     is_replacement: bool,
     started: &mut Vec<Sidecar>,
 ) -> Result<SidecarAddress, String> {
-    let mut sidecar = Sidecar::start(commission)?;
+    let mut sidecar = Sidecar::start(spec)?;
     sidecar.is_replacement = is_replacement;
     let address = sidecar.address.clone();
     started.push(sidecar);
@@ -166,9 +165,7 @@ pub fn serve(mut line: Channel, own: &RankRequest, limit: Duration) -> Vec<Sidec
             ViewRequest::ReadGpus { need_order, purpose } => {
                 line.send(&scan::read_gpus(&own.settings, need_order, purpose), PATIENCE)
             }
-            ViewRequest::Start(commission) => {
-                line.send(&start(commission, false, &mut sidecars), PATIENCE)
-            }
+            ViewRequest::Start(spec) => line.send(&start(spec, false, &mut sidecars), PATIENCE),
         };
     }
     sidecars

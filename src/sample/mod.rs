@@ -39,7 +39,7 @@ const TICK: Duration = Duration::from_millis(250);
 
 /// What a sampler is to record.
 #[derive(Serialize, Deserialize)]
-pub struct Order {
+pub struct SamplerTask {
     /// The report's folder.
     pub folder: OsString,
     /// Its ranks and GPUs, with nothing measured yet.
@@ -97,7 +97,7 @@ impl Sampler {
 
 /// The sampler's work.
 pub fn record() -> io::Result<()> {
-    let (mut sidecar, Order { folder, mut recording, processes }) = SidecarServer::start()?;
+    let (mut sidecar, SamplerTask { folder, mut recording, processes }) = SidecarServer::start()?;
     let (start, now) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
     recording.started = now.as_secs_f64();
     let first = recording.ranks.iter().map(|rank| rank.rank).min().unwrap_or(0);
@@ -136,7 +136,7 @@ pub fn record() -> io::Result<()> {
                 saving.turn(save_interval(start.elapsed().as_secs_f64()), |_| sampler.save(false));
         }
         sidecar.rest(TICK);
-        sidecar.admit(|late: Order| {
+        sidecar.admit(|late: SamplerTask| {
             family.add(&late.processes);
             sampler.gpus.add(&late.recording.ranks);
             ranks.add(late.recording.ranks, &mut sampler.recording.ranks);

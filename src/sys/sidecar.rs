@@ -22,16 +22,17 @@ use super::{CpuSet, affinity, command};
 
 /// What a sidecar is to do, and for whom.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Commission {
+pub struct SidecarSpec {
     /// It runs as `gpurun --internal=ROLE`.
     pub role: String,
     /// What that role needs to know.
-    pub order: serde_json::Value,
+    #[serde(rename = "order")]
+    pub task: serde_json::Value,
     /// The ranks that it serves.
     pub ranks: Vec<ProcessId>,
     /// Their CPUs, so that it does not crowd the one rank that starts it.
     pub cpus: CpuSet,
-    /// Variables that it needs in order to load the driver.
+    /// Variables that it needs in task to load the driver.
     pub variables: Vec<(String, OsString)>,
     /// How long it may take to start, and to end.
     pub limit: Duration,
@@ -52,15 +53,15 @@ pub struct SidecarAddress {
 #[derive(Serialize, Deserialize)]
 enum Message {
     /// Take these ranks on too. The answer is whether it did.
-    Join(Commission),
+    Join(SidecarSpec),
     /// The answer is the ranks that it still serves.
     Ranks,
 }
 
 impl SidecarAddress {
-    /// Asks it to carry out another commission too. It may refuse, or have ended.
-    pub fn join(&self, commission: &Commission) -> bool {
-        self.ask(&Message::Join(commission.clone())).unwrap_or(false)
+    /// Asks it to take on the ranks of another spec too. It may refuse, or have ended.
+    pub fn join(&self, spec: &SidecarSpec) -> bool {
+        self.ask(&Message::Join(spec.clone())).unwrap_or(false)
     }
 
     fn ask<T: DeserializeOwned>(&self, request: &Message) -> io::Result<T> {
@@ -105,7 +106,7 @@ pub fn leave_launcher() -> Signals {
 /// A running sidecar. The rank that holds this counts as running until it lets go or dies.
 pub struct Sidecar {
     /// What it was asked to do, for the other ranks.
-    pub commission: Commission,
+    pub spec: SidecarSpec,
     /// How to reach it.
     pub address: SidecarAddress,
     /// Whether it was started for a late rank, after the job's first one had ended.
@@ -116,23 +117,23 @@ pub struct Sidecar {
 
 impl Sidecar {
     /// Starts one, and waits until it is ready. The error is the cause.
-    pub fn start(mut commission: Commission) -> Result<Sidecar, String> {
+    pub fn start(mut spec: SidecarSpec) -> Result<Sidecar, String> {
         let me = ProcessId::current();
-        commission.ranks.retain(|&rank| rank != me);
+        spec.ranks.retain(|&rank| rank != me);
         let spawn = || {
             let (line, far_end) = Channel::pair()?;
-            let mut command = own_command(&commission.role);
-            command.envs(commission.variables.iter().cloned());
+            let mut command = own_command(&spec.role);
+            command.envs(spec.variables.iter().cloned());
             Ok((line, command.stdin(far_end).spawn()?))
         };
         let (mut line, mut process) = spawn().map_err(|error| super::reason(&error))?;
-        let limit = commission.limit + PATIENCE;
+        let limit = spec.limit + PATIENCE;
         let answer: io::Result<Result<SidecarAddress, String>> =
-            line.send(&commission, PATIENCE).and_then(|()| line.receive(limit));
+            line.send(&spec, PATIENCE).and_then(|()| line.receive(limit));
         let cause = match answer {
             Ok(Ok(address)) => {
                 let line = Some(line);
-                return Ok(Sidecar { commission, address, is_replacement: false, process, line });
+                return Ok(Sidecar { spec, address, is_replacement: false, process, line });
             }
             Ok(Err(cause)) => cause,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -163,12 +164,12 @@ impl Sidecar {
             if signals.next(Duration::from_secs(1)).is_some_and(|signal| signal.is_fatal()) {
                 return false;
             }
-            if any_alive(&mut self.commission.ranks) {
+            if any_alive(&mut self.spec.ranks) {
                 needed = Instant::now();
-            } else if needed.elapsed() > self.commission.limit + PATIENCE {
+            } else if needed.elapsed() > self.spec.limit + PATIENCE {
                 // Late ranks may have joined it.
-                self.commission.ranks = self.address.ask(&Message::Ranks).unwrap_or_default();
-                if self.commission.ranks.is_empty() {
+                self.spec.ranks = self.address.ask(&Message::Ranks).unwrap_or_default();
+                if self.spec.ranks.is_empty() {
                     signals::send(self.process.id(), libc::SIGKILL);
                     break;
                 }
@@ -197,17 +198,17 @@ pub struct SidecarServer {
 }
 
 impl SidecarServer {
-    /// Takes up the commission that arrives on standard input, and returns its order.
-    pub fn start<Order: DeserializeOwned>() -> io::Result<(SidecarServer, Order)> {
+    /// Reads the spec that arrives on standard input, and returns its task.
+    pub fn start<Task: DeserializeOwned>() -> io::Result<(SidecarServer, Task)> {
         let signals = leave_launcher();
         let mut line = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let Commission { role, order, ranks, cpus, .. } = line.receive(PATIENCE)?;
+        let SidecarSpec { role, task, ranks, cpus, .. } = line.receive(PATIENCE)?;
         let _ = affinity::bind(&cpus);
         let socket = format!("gpurun-{role}-{}", super::random_name());
         let listener = Listener::bind(&socket)?.ok_or(io::ErrorKind::AddrInUse)?;
         Ok((
             SidecarServer { signals, line, role, ranks, socket, listener },
-            serde_json::from_value(order)?,
+            serde_json::from_value(task)?,
         ))
     }
 
@@ -221,13 +222,13 @@ impl SidecarServer {
         self.line.send(&address, PATIENCE)
     }
 
-    /// Answers the requests that are waiting. `take_on` gets the order of a late rank, and says
+    /// Answers the requests that are waiting. `take_on` gets the task of a late rank, and says
     /// whether that can be served.
-    pub fn admit<Order: DeserializeOwned>(&mut self, mut take_on: impl FnMut(Order) -> bool) {
+    pub fn admit<Task: DeserializeOwned>(&mut self, mut take_on: impl FnMut(Task) -> bool) {
         while let Ok(Some(mut line)) = self.listener.accept(Instant::now()) {
             let _ = match line.receive(PATIENCE) {
-                Ok(Message::Join(Commission { order, ranks, .. })) => {
-                    let is_taken = serde_json::from_value(order).is_ok_and(&mut take_on);
+                Ok(Message::Join(SidecarSpec { task, ranks, .. })) => {
+                    let is_taken = serde_json::from_value(task).is_ok_and(&mut take_on);
                     if is_taken {
                         self.ranks.extend(ranks);
                     }
