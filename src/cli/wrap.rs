@@ -16,7 +16,7 @@ use crate::fault::{Fault, FaultKind};
 use crate::launch;
 use crate::programs::Mentions;
 use crate::rank::{
-    self, Environment, Identity, Job, Notice, Placement, RankRequest, Settings, proof, resident,
+    self, Environment, Identity, Job, Notice, Placement, RankRequest, Settings, proof, supervise,
 };
 use crate::sys::command::{self, Variable, quote_all};
 use crate::sys::sidecar::Sidecar;
@@ -130,7 +130,7 @@ impl Rank<'_> {
                     .map_err(|fault| self.stop(fault))
             }
             None => {
-                resident::wait_for_end(&mut sidecars, &Signals::hold());
+                supervise::wait_for_end(&mut sidecars, &Signals::hold());
                 Ok(0)
             }
         }
@@ -170,7 +170,7 @@ impl Rank<'_> {
         }
     }
 
-    /// Returns only from a dry run, from a failure, or if this rank is [`resident`].
+    /// Returns only from a dry run, from a failure, or if this rank has to [`supervise`] its program.
     fn become_program(
         &self,
         program: &Path,
@@ -189,12 +189,12 @@ impl Rank<'_> {
         command::set_variables(process.arg0(&words[0]).args(&words[1..]), variables);
         let failed = |error| launch::exec_fault(&words[0], &error);
         let launched = self.run.launched;
-        if sidecars.is_empty() && !resident::reports_signals(self.identity, launched) {
+        if sidecars.is_empty() && !supervise::reports_signals(self.identity, launched) {
             return Err(failed(command::exec(&mut process)));
         }
         let held = Signals::hold();
         let (status, has_time) =
-            resident::run(self.identity, launched, &mut process, &mut sidecars, &held)
+            supervise::run(self.identity, launched, &mut process, &mut sidecars, &held)
                 .map_err(failed)?;
         for sampler in sidecars.iter().filter(|sidecar| sidecar.spec.role == crate::sample::SAMPLER)
         {

@@ -18,12 +18,12 @@ pub mod proof;
 mod rendezvous;
 mod request;
 pub mod reservations;
-pub mod resident;
 mod sampling;
 mod scan;
 mod settings;
 mod sharing;
 mod slices;
+pub mod supervise;
 mod threads;
 mod view_proxy;
 

@@ -25,7 +25,7 @@ pub fn reports_signals(identity: &Identity, launched: bool) -> bool {
     launched && identity.launcher == Some(Launcher::Srun) && identity.local_rank == 0
 }
 
-/// Runs the program, and then sees the sidecars out. The flag is as for [`wait_for_end`].
+/// Runs the program, and then waits for the sidecars. The flag is as for [`wait_for_end`].
 pub fn run(
     identity: &Identity,
     launched: bool,
