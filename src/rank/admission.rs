@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use super::mps::{self, Source};
 use super::node_view::NodeView;
 use super::request::{Job, RankRequest};
-use super::sharing::{self, Source};
 use super::{Notice, Planned, absent, mps_client, slices};
 use crate::broker::{self, Claim, Store, Users};
 use crate::fault::Fault;
@@ -60,7 +60,7 @@ pub fn admit(
     loop {
         let node_view = read()?;
         let (mut ranks, mut policy, mut warnings) = node_view.planner_input(requests, job)?;
-        let source = sharing::available(&node_view, own)?;
+        let source = mps::available(&node_view, own)?;
         (policy.mps, policy.shares_server) =
             (source != Source::Nowhere, source == Source::Existing);
         let users = Users::of(&node_view.node);
@@ -130,8 +130,8 @@ pub fn admit(
         }
         absent::favour_present(&mut plan.assignments, &ranks, requests);
         warnings.extend(plan.concerns.iter().map(ToString::to_string));
-        warnings.extend(sharing::about_running_daemon(&node_view, own));
-        let mps = sharing::needed(source, &node_view, own, &plan, &mut warnings)?;
+        warnings.extend(mps::about_running_daemon(&node_view, own));
+        let mps = mps::needed(source, &node_view, own, &plan, &mut warnings)?;
         let claims =
             if job.preview { Vec::new() } else { claims(&node_view.node, requests, &plan) };
         warnings.extend(store.map(|store| store.record(claims)).unwrap_or_default());

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::admission::{Admitted, admit};
+use super::mps::{self, Source};
 use super::mps_client::Client;
 use super::node_view::NodeView;
 use super::request::{Job, RankRequest};
-use super::sharing::{self, Source};
 use super::view_proxy::ViewProxies;
 use super::{
     BindChoice, Expose, Membind, Notice, Placement, expose, mps_daemons, sampling, threads,
@@ -137,7 +137,7 @@ fn placement(
     let mut allowed = admitted.ranks[i].gpus.clone();
     let shows_others = settings.expose.map_or(entry.is_some(), |expose| expose != Expose::Own);
     if admitted.mps == Source::Own && shows_others {
-        warnings.extend(sharing::keep_servable(node, &assignment.gpus, &mut allowed));
+        warnings.extend(mps::keep_servable(node, &assignment.gpus, &mut allowed));
     }
     let shown = expose::arrange(node_view, &assignment.gpus, &allowed, settings.expose, entry)
         .unwrap_or_else(|warning| {

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::sharing::Source;
+use super::mps::Source;
 use super::{Placement, Settings, ThreadShare};
 use crate::check::Subject;
 use crate::driver::Ordinal;
 use crate::driver::cuda::MPS_PIPE_VARIABLE;
-use crate::mps::{self, MEMORY_VARIABLE, PROTOCOL_VARIABLE, THREADS_VARIABLE};
+use crate::mps::{MEMORY_VARIABLE, PROTOCOL_VARIABLE, THREADS_VARIABLE};
 use crate::plan::Plan;
 use crate::sys::command::Variable;
 use crate::sys::var;
@@ -76,7 +76,7 @@ pub fn about_limits(settings: &Settings, source: Source, plan: &Plan) -> Vec<Str
         && let Some(share) = settings.mps_threads
     {
         let wanted = share.percent(plan.most_on_one_gpu());
-        let ceiling = granted_share().into_iter().chain(mps::thread_ceiling()).min();
+        let ceiling = granted_share().into_iter().chain(crate::mps::thread_ceiling()).min();
         if let Some(ceiling) = ceiling.filter(|&ceiling| ceiling < wanted) {
             warnings.push(format!(
                 "--mps-threads asks for {wanted}%, and each rank gets the {ceiling}% that the running MPS daemon grants ({THREADS_VARIABLE})"
