@@ -16,7 +16,7 @@ use crate::fault::{Fault, FaultKind};
 use crate::launch;
 use crate::programs::Mentions;
 use crate::rank::{
-    self, Environment, Identity, Job, Notice, Placement, RankRequest, Settings, proof, supervise,
+    self, Environment, Identity, Job, Notice, Placement, RankRequest, Settings, supervise,
 };
 use crate::sys::command::{self, Variable, quote_all};
 use crate::sys::sidecar::Sidecar;
@@ -151,11 +151,11 @@ impl Rank<'_> {
 
     fn check(&self, placement: &Placement, program: Option<&Path>) -> Result<(), Stop> {
         let (identity, run) = (self.identity, self.run);
-        let records = proof::test(identity, placement, &run.options.settings, program);
+        let records = rank::check::test(identity, placement, &run.options.settings, program);
         if run.checks_only && run.launched {
             return check::send(&records).map_err(|fault| self.stop(fault));
         }
-        match proof::gather_results(
+        match rank::check::gather_results(
             identity,
             placement,
             &run.options.settings,

@@ -4,6 +4,7 @@
 mod abort;
 mod absent;
 mod admission;
+pub mod check;
 mod choices;
 mod environment;
 mod expose;
@@ -15,7 +16,6 @@ mod mps_client;
 mod mps_daemons;
 mod node_view;
 mod placement;
-pub mod proof;
 mod rendezvous;
 mod request;
 pub mod reservations;
