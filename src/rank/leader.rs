@@ -9,9 +9,7 @@ use super::mps_client::Client;
 use super::node_view::NodeView;
 use super::request::{Job, RankRequest};
 use super::view_proxy::ViewProxies;
-use super::{
-    BindChoice, Expose, Membind, Notice, Placement, expose, mps_daemons, sampling, threads,
-};
+use super::{BindChoice, Expose, Membind, Notice, Placement, expose, mps_daemons, report, threads};
 use crate::check::Subject;
 use crate::fault::Fault;
 use crate::launch::{self, Launcher};
@@ -88,7 +86,7 @@ pub fn decide(
         }
     }
     if own.settings.report.is_some() && !job.preview {
-        let started = sampling::start(&admitted, own, requests, job, &placements, proxies);
+        let started = report::start(&admitted, own, requests, job, &placements, proxies);
         warnings.extend(
             started.err().map(|cause| format!("--report: {cause}. The job runs without a report")),
         );
