@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::args::RunOptions;
 use super::invocation::Run;
-use super::speaker::Speaker;
+use super::reporter::Reporter;
 use super::variables::{SetVariable, substitute};
 use super::{check, output, report};
 use crate::fault::{Fault, FaultKind};
@@ -24,13 +24,13 @@ use crate::sys::signals::{self, Signals};
 
 /// Ends a job whose arguments are wrong, with one message a node.
 pub fn fail_together(identity: &Identity, fault: Fault) -> u8 {
-    let speaker = Speaker::plain(identity);
+    let reporter = Reporter::plain(identity);
     let request = RankRequest {
         fault: Some(fault.clone()),
         ..RankRequest::here(identity, &Settings::default())
     };
     let outcome = rank::place(identity, &Job::here(identity, false), request, &mut |notice| {
-        speaker.tell(notice)
+        reporter.notify(notice)
     });
     outcome.err().unwrap_or(fault).kind as u8
 }
@@ -52,9 +52,9 @@ pub fn run(identity: &Identity, run: &Run) -> u8 {
             }
         }
     }
-    let rank = Rank { identity, run, speaker: Speaker::new(identity, run) };
+    let rank = Rank { identity, run, reporter: Reporter::new(identity, run) };
     match rank.start() {
-        Ok(_) if rank.speaker.has_lost_result() => FaultKind::Failed as u8,
+        Ok(_) if rank.reporter.has_lost_result() => FaultKind::Failed as u8,
         Ok(status) => status,
         Err(Stop(FaultKind::Failed)) if run.checks_only => 1,
         Err(Stop(kind)) => kind as u8,
@@ -67,7 +67,7 @@ struct Stop(FaultKind);
 struct Rank<'a> {
     identity: &'a Identity,
     run: &'a Run,
-    speaker: Speaker,
+    reporter: Reporter,
 }
 
 impl Rank<'_> {
@@ -75,7 +75,7 @@ impl Rank<'_> {
         let (identity, run) = (self.identity, self.run);
         let (settings, program) = (&run.options.settings, run.program());
         if let Some(mistake) = program.as_ref().err().and_then(|fault| run.non_run(fault)) {
-            self.speaker.tell(Notice::Failed(&mistake));
+            self.reporter.notify(Notice::Failed(&mistake));
             return Err(Stop(mistake.kind));
         }
         let environment = Environment {
@@ -91,7 +91,7 @@ impl Rank<'_> {
             rank::inherited(identity).filter(|_| identity.launcher.is_some() && !run.checks_only);
         if let Some(placement) = outer {
             if run.has_flags && identity.local_rank == 0 {
-                self.speaker.tell(Notice::Warning(
+                self.reporter.notify(Notice::Warning(
                     "an outer gpurun has placed this rank already; give the options to that one",
                 ));
             }
@@ -114,11 +114,12 @@ impl Rank<'_> {
             command: run.command.clone(),
             ..Job::here(identity, run.launched)
         };
-        let placed = rank::place(identity, &job, request, &mut |notice| self.speaker.tell(notice));
+        let placed =
+            rank::place(identity, &job, request, &mut |notice| self.reporter.notify(notice));
         let (placement, mut sidecars) = placed.map_err(|fault| Stop(fault.kind))?;
         let warning = placement.bind(settings).map_err(|fault| self.stop(fault))?;
         if let Some(warning) = warning.filter(|_| identity.local_rank == 0) {
-            self.speaker.tell(Notice::Warning(&warning));
+            self.reporter.notify(Notice::Warning(&warning));
         }
         if settings.check && !run.options.dry_run {
             self.check(&placement, program.as_deref())?;
@@ -138,7 +139,7 @@ impl Rank<'_> {
 
     /// Reports a fault of this rank alone, and ends the job.
     fn stop(&self, fault: Fault) -> Stop {
-        self.speaker.tell(Notice::Failed(&fault));
+        self.reporter.notify(Notice::Failed(&fault));
         self.end_job(fault)
     }
 
@@ -160,7 +161,7 @@ impl Rank<'_> {
             placement,
             &run.options.settings,
             records,
-            &mut |notice| self.speaker.tell(notice),
+            &mut |notice| self.reporter.notify(notice),
         ) {
             (Ok(()), _) => Ok(()),
             (Err(fault), true) if !run.checks_only && identity.may_exceed(placement.present) => {

@@ -47,7 +47,7 @@ pub fn admit(
     requests: &[RankRequest],
     job: &Job,
     read: &mut dyn FnMut() -> Result<NodeView, Fault>,
-    tell: &mut dyn FnMut(Notice),
+    notify: &mut dyn FnMut(Notice),
 ) -> Result<Admitted, Fault> {
     let patience =
         own.settings.wait_for_gpu.filter(|_| !job.preview && own.settings.topology.is_none());
@@ -84,7 +84,7 @@ pub fn admit(
             if last_told.as_ref().is_none_or(|(told, time)| {
                 *told != reason && time.elapsed() > Duration::from_secs(60)
             }) {
-                tell(Notice::Note(&format!(
+                notify(Notice::Note(&format!(
                     "waiting up to {} s for a GPU: {reason}",
                     left.as_secs_f64().ceil()
                 )));

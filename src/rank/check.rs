@@ -64,7 +64,7 @@ pub fn gather_results(
     placement: &Placement,
     settings: &Settings,
     mut records: Vec<Record>,
-    tell: &mut dyn FnMut(Notice),
+    notify: &mut dyn FnMut(Notice),
 ) -> (Result<(), Fault>, bool) {
     let limit = settings.driver_timeout() * placement.gpus.len().max(1) as u32
         + settings.meet_timeout
@@ -98,8 +98,8 @@ pub fn gather_results(
         Some(Ok(Role::Late(_) | Role::Repeat)) | None => {}
     }
     records.extend(followers.values().flat_map(|follower| follower.message.clone()));
-    tell(Notice::Checked(&records));
-    trouble.iter().for_each(|fault| tell(Notice::Failed(fault)));
+    notify(Notice::Checked(&records));
+    trouble.iter().for_each(|fault| notify(Notice::Failed(fault)));
     let failure = check::review(&records).failures.first().map(Fault::failed);
     let verdict = failure.or(trouble).map_or(Ok(()), Err);
     if let Some(leader) = leader {

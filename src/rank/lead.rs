@@ -26,7 +26,7 @@ pub fn lead(
     job: &Job,
     own: RankRequest,
     mut audience: Audience,
-    tell: &mut dyn FnMut(Notice),
+    notify: &mut dyn FnMut(Notice),
 ) -> Answer {
     let addresses = own.reservation.iter().flat_map(|kept| kept.sidecars.clone()).collect();
     let mut proxies = ViewProxies::new(addresses);
@@ -37,15 +37,15 @@ pub fn lead(
         if requests.iter().all(|request| request.fault.is_none()) {
             let came: IdSet = requests.iter().map(|request| request.local_rank).collect();
             absent.extend((0..identity.local_size).filter(|&rank| !came.contains(rank as u32)));
-            warn_of_absent(&own, &absent, tell);
+            warn_of_absent(&own, &absent, notify);
         }
     }
 
     let placeholders = absent::placeholders(identity, job, &own, &requests, &absent);
-    let outcome = leader::decide(&own, &requests, placeholders, job, &mut proxies, tell);
+    let outcome = leader::decide(&own, &requests, placeholders, job, &mut proxies, notify);
     proxies.lines.clear();
     if let Err(fault) = &outcome {
-        tell(Notice::Failed(fault));
+        notify(Notice::Failed(fault));
     }
     let answer = |rank: usize| {
         outcome.as_ref().map(|placements| placements[&rank].clone()).map_err(Fault::clone)
@@ -66,7 +66,9 @@ pub fn lead(
                     launcher: Process::read(launcher).map(|process| process.id),
                 };
                 if let Err(cause) = reservations.offer(listener, own.in_program) {
-                    tell(Notice::Warning(&format!("no place can be kept for late ranks: {cause}")));
+                    notify(Notice::Warning(&format!(
+                        "no place can be kept for late ranks: {cause}"
+                    )));
                 }
             }
             leader.answer(answer);
@@ -121,11 +123,11 @@ fn gather(
     requests
 }
 
-fn warn_of_absent(own: &RankRequest, absent: &[usize], tell: &mut dyn FnMut(Notice)) {
+fn warn_of_absent(own: &RankRequest, absent: &[usize], notify: &mut dyn FnMut(Notice)) {
     if !absent.is_empty() {
         let (absent, limit) = (IdSet::from_iter(absent.iter().copied()), own.settings.meet_timeout);
         let cure = "start every rank through gpurun, or raise --meet-timeout";
-        tell(Notice::Warning(&format!(
+        notify(Notice::Warning(&format!(
             "local rank {absent} did not arrive in {limit:?}, and the others go on; {cure}"
         )));
     }

@@ -26,7 +26,7 @@ pub fn decide(
     absent: Vec<RankRequest>,
     job: &Job,
     proxies: &mut ViewProxies,
-    tell: &mut dyn FnMut(Notice),
+    notify: &mut dyn FnMut(Notice),
 ) -> Result<BTreeMap<usize, Placement>, Fault> {
     if let Some(fault) = requests.iter().find_map(|request| request.fault.clone()) {
         return Err(fault);
@@ -51,12 +51,12 @@ pub fn decide(
         all = [requests, &absent].concat();
         all.sort_by_key(|request| request.local_rank);
     }
-    let with_absent = (!all.is_empty()).then(|| admit(own, &all, job, &mut read, tell));
+    let with_absent = (!all.is_empty()).then(|| admit(own, &all, job, &mut read, notify));
     let (requests, mut admitted) = match with_absent {
         Some(Ok(admitted)) => (&all[..], admitted),
         Some(Err(fault)) if own.settings.wait_for_gpu.is_some() => return Err(fault),
         // The absent ranks may need no GPU, so the job does not fail for lack of room for them.
-        Some(Err(_)) | None => (requests, admit(own, requests, job, &mut read, tell)?),
+        Some(Err(_)) | None => (requests, admit(own, requests, job, &mut read, notify)?),
     };
 
     let mut warnings: Vec<String> =
@@ -97,9 +97,9 @@ pub fn decide(
         }
     }
     if let Some(shim) = admitted.node_view.shim(own) {
-        tell(Notice::Note(&shim.summary));
+        notify(Notice::Note(&shim.summary));
     }
-    tell(Notice::Planned(&admitted.into_planned(requests)));
+    notify(Notice::Planned(&admitted.into_planned(requests)));
     Ok(placements)
 }
 

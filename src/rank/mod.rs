@@ -88,7 +88,7 @@ pub fn place(
     identity: &Identity,
     job: &Job,
     mut own: RankRequest,
-    tell: &mut dyn FnMut(Notice),
+    notify: &mut dyn FnMut(Notice),
 ) -> Answer {
     if identity.local_size > MAX_RANKS {
         own.fault = Some(Fault::failed(PlanError::TooManyRanks(identity.local_size)));
@@ -98,7 +98,7 @@ pub fn place(
         + view_proxy::scan_limit(&own) * 2
         + PATIENCE * 6;
     if identity.local_size == 1 {
-        return lead(identity, job, own, Audience::Nobody, tell);
+        return lead(identity, job, own, Audience::Nobody, notify);
     }
     // A dry run in one rank must not take part in the other ranks' real start.
     let topic = if job.preview { "preview" } else { "plan" };
@@ -107,7 +107,7 @@ pub fn place(
         let failure =
             match rendezvous::join(identity, topic, &own, own.settings.meet_timeout + PATIENCE) {
                 Ok(Role::Leader(leader)) => {
-                    return lead(identity, job, own, Audience::Followers(leader), tell);
+                    return lead(identity, job, own, Audience::Followers(leader), notify);
                 }
                 Ok(Role::Follower(mut follower)) => {
                     let sidecars = follower
@@ -123,8 +123,8 @@ pub fn place(
                 Ok(Role::Late(mut line)) => match ask_for_place(&mut line, identity, limit) {
                     Ok(reservation) => {
                         reservation.give_to(&mut own);
-                        warn_of_lateness(&own, tell);
-                        return lead(identity, job, own, Audience::Server(line), tell);
+                        warn_of_lateness(&own, notify);
+                        return lead(identity, job, own, Audience::Server(line), notify);
                     }
                     // The places were those of an earlier command, so a new rendezvous is due.
                     Err(error) if rendezvous::leader_left(&error) && retries_left > 0 => {
@@ -134,7 +134,7 @@ pub fn place(
                     Err(error) => error,
                 },
                 Ok(Role::Repeat) => {
-                    warn_of_lateness(&own, tell);
+                    warn_of_lateness(&own, notify);
                     break;
                 }
                 Err(error) => error,
@@ -154,7 +154,7 @@ pub fn place(
             break;
         }
     }
-    lead(identity, job, own, Audience::Nobody, tell)
+    lead(identity, job, own, Audience::Nobody, notify)
 }
 
 fn ask_for_place(
@@ -166,10 +166,10 @@ fn ask_for_place(
     line.receive(limit)
 }
 
-fn warn_of_lateness(own: &RankRequest, tell: &mut dyn FnMut(Notice)) {
+fn warn_of_lateness(own: &RankRequest, notify: &mut dyn FnMut(Notice)) {
     let has_place = own.reservation.as_ref().is_some_and(|kept| kept.placement.is_some());
     let outcome = if has_place { "takes the place kept for it" } else { "is placed on its own" };
-    tell(Notice::Warning(&format!(
+    notify(Notice::Warning(&format!(
         "local rank {} missed the others and {outcome}",
         own.local_rank
     )));

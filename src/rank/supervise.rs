@@ -35,9 +35,9 @@ pub fn run(
 ) -> io::Result<(ExitStatus, bool)> {
     let mut child = signals.spawn(program, Signal::KILL)?;
     let slurmstepd = identity.launcher_pid.filter(|_| identity.launcher == Some(Launcher::Srun));
-    let is_reporter = reports_signals(identity, launched);
+    let reports = reports_signals(identity, launched);
     let report = |signal: Received| {
-        if is_reporter && slurmstepd.is_none_or(|pid| pid == signal.sender) {
+        if reports && slurmstepd.is_none_or(|pid| pid == signal.sender) {
             messages::report(signal);
         }
     };
@@ -45,7 +45,7 @@ pub fn run(
     if status.success() {
         return Ok((status, wait_for_end(sidecars, signals)));
     }
-    if is_reporter {
+    if reports {
         // The program may have died of a signal that we have yet to see.
         command::poll(SIGNAL_LAG, || signals.pending()).into_iter().for_each(report);
     }

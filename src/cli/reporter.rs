@@ -10,7 +10,7 @@ use crate::sys::command::quote;
 use crate::sys::host_name;
 
 #[derive(Default)]
-pub struct Speaker {
+pub struct Reporter {
     common: Common,
     host: Option<String>,
     rehearsal: Option<String>,
@@ -21,20 +21,20 @@ pub struct Speaker {
     has_lost_result: Cell<bool>,
 }
 
-impl Speaker {
-    pub fn plain(identity: &Identity) -> Speaker {
-        Speaker { host: identity.launcher.map(|_| host_name()), ..Speaker::default() }
+impl Reporter {
+    pub fn plain(identity: &Identity) -> Reporter {
+        Reporter { host: identity.launcher.map(|_| host_name()), ..Reporter::default() }
     }
 
-    pub fn new(identity: &Identity, run: &Run) -> Speaker {
+    pub fn new(identity: &Identity, run: &Run) -> Reporter {
         let (common, rehearsal) =
             (run.options.common.clone(), run.options.settings.topology.as_ref().map(quote));
-        Speaker {
+        Reporter {
             common,
             rehearsal,
             checks_only: run.checks_only,
             launched: run.launched,
-            ..Speaker::plain(identity)
+            ..Reporter::plain(identity)
         }
     }
 
@@ -47,7 +47,7 @@ impl Speaker {
         output::say(self.host.as_deref(), message);
     }
 
-    pub fn tell(&self, notice: Notice) {
+    pub fn notify(&self, notice: Notice) {
         match notice {
             Notice::Failed(fault) => self.say(&fault.message),
             Notice::Checked(records) => {
