@@ -49,9 +49,9 @@ pub fn admit(
     read: &mut dyn FnMut() -> Result<NodeView, Fault>,
     notify: &mut dyn FnMut(Notice),
 ) -> Result<Admitted, Fault> {
-    let patience =
+    let wait_limit =
         own.settings.wait_for_gpu.filter(|_| !job.preview && own.settings.topology.is_none());
-    if patience.is_some() && job.size > job.local_size {
+    if wait_limit.is_some() && job.size > job.local_size {
         return Err(Fault::usage(
             "--wait-for-gpu is for jobs on one node, as the others would hold their GPUs meanwhile; drop it",
         ));
@@ -76,7 +76,7 @@ pub fn admit(
             reservation.steer(&node_view.node, &neighbours, &mut ranks[0], &mut policy);
         }
 
-        let time_left = patience.and_then(|limit| limit.checked_sub(start.elapsed()));
+        let time_left = wait_limit.and_then(|limit| limit.checked_sub(start.elapsed()));
         if let Some((left, reason)) = time_left.and_then(|left| {
             Some((left, reason_to_wait(&node_view.node, &ranks, &policy, &neighbours)?))
         }) {
@@ -101,7 +101,7 @@ pub fn admit(
         }
         let mut plan =
             plan::plan(&node_view.node, &ranks, &policy, &neighbours).map_err(|error| {
-                match (&last_told, patience) {
+                match (&last_told, wait_limit) {
                     (Some(_), Some(limit)) => Fault::failed(format!(
                         "gave up after {limit:?}: {}; give --wait-for-gpu more time",
                         error.cause()

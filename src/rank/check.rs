@@ -9,7 +9,7 @@ use super::{Identity, Notice, Placement, Settings};
 use crate::check::{self, Record, Subject, Task};
 use crate::driver::Ordinal;
 use crate::fault::Fault;
-use crate::sys::socket::PATIENCE;
+use crate::sys::socket::IO_TIMEOUT;
 use crate::sys::{command, host_name};
 
 /// Tests this rank's GPUs. Call it after binding.
@@ -68,7 +68,7 @@ pub fn gather_results(
 ) -> (Result<(), Fault>, bool) {
     let limit = settings.driver_timeout() * placement.gpus.len().max(1) as u32
         + settings.meet_timeout
-        + PATIENCE;
+        + IO_TIMEOUT;
     let lost = |error| {
         Fault::failed(format!(
             "the node's ranks could not compare their tests: {}",

@@ -10,7 +10,7 @@ use super::{Answer, Identity, Notice, absent, end_job, leader};
 use crate::fault::Fault;
 use crate::sys::IdSet;
 use crate::sys::process::Process;
-use crate::sys::socket::{Channel, PATIENCE};
+use crate::sys::socket::{Channel, IO_TIMEOUT};
 
 /// Who waits for the rank that plans.
 pub enum Audience {
@@ -75,7 +75,7 @@ pub fn lead(
         }
         Audience::Server(mut line) => {
             if own.reservation.as_ref().is_some_and(|kept| !kept.sidecars.is_empty()) {
-                let _ = line.send(&proxies.addresses, PATIENCE);
+                let _ = line.send(&proxies.addresses, IO_TIMEOUT);
             }
         }
         Audience::Nobody => {}

@@ -46,7 +46,7 @@ use crate::fault::Fault;
 use crate::node::Node;
 use crate::plan::{MAX_RANKS, Plan, PlanError};
 use crate::sys::sidecar::Sidecar;
-use crate::sys::socket::{Channel, PATIENCE};
+use crate::sys::socket::{Channel, IO_TIMEOUT};
 use lead::{Audience, lead};
 use rendezvous::Role;
 use reservations::Reservation;
@@ -96,7 +96,7 @@ pub fn place(
     let limit = own.settings.meet_timeout
         + own.settings.wait_for_gpu.unwrap_or_default()
         + view_proxy::scan_limit(&own) * 2
-        + PATIENCE * 6;
+        + IO_TIMEOUT * 6;
     if identity.local_size == 1 {
         return lead(identity, job, own, Audience::Nobody, notify);
     }
@@ -105,7 +105,7 @@ pub fn place(
     let mut retries_left = 3;
     loop {
         let failure =
-            match rendezvous::join(identity, topic, &own, own.settings.meet_timeout + PATIENCE) {
+            match rendezvous::join(identity, topic, &own, own.settings.meet_timeout + IO_TIMEOUT) {
                 Ok(Role::Leader(leader)) => {
                     return lead(identity, job, own, Audience::Followers(leader), notify);
                 }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Identity;
-use crate::sys::socket::{Channel, Listener, PATIENCE};
+use crate::sys::socket::{Channel, IO_TIMEOUT, Listener};
 use crate::sys::{self, command, interrupt};
 
 /// Another user can take any name first, so there are spare ones.
@@ -171,7 +171,8 @@ impl Leader {
                 self.late = Listener::bind(&self.late_name)?;
                 break;
             };
-            let Ok((rank, message)) = interrupt::suspended(|| line.receive::<(usize, M)>(PATIENCE))
+            let Ok((rank, message)) =
+                interrupt::suspended(|| line.receive::<(usize, M)>(IO_TIMEOUT))
             else {
                 continue;
             };
@@ -179,7 +180,7 @@ impl Leader {
                 || rank >= identity.local_size
                 || followers.contains_key(&rank)
             {
-                let _ = line.send(&Ticket::Repeat, PATIENCE);
+                let _ = line.send(&Ticket::Repeat, IO_TIMEOUT);
                 continue;
             }
             let Reception { is_proxy, hurry } = receive(&message);
@@ -187,7 +188,8 @@ impl Leader {
                 deadline = deadline.min(Instant::now() + HURRY);
             }
             // A follower that has died by now shows when it is asked for something.
-            let _ = line.send(&Ticket::Wait { at: self.answers_name.clone(), is_proxy }, PATIENCE);
+            let _ =
+                line.send(&Ticket::Wait { at: self.answers_name.clone(), is_proxy }, IO_TIMEOUT);
             self.waiting.insert(rank);
             followers.insert(rank, Arrived { message, line: is_proxy.then_some(line) });
         }
@@ -198,14 +200,14 @@ impl Leader {
     pub fn answer<A: Serialize>(mut self, answer: impl Fn(usize) -> A) {
         interrupt::suspended(|| {
             while !self.waiting.is_empty() {
-                let Ok(Some(mut line)) = self.answers.accept(Instant::now() + PATIENCE) else {
+                let Ok(Some(mut line)) = self.answers.accept(Instant::now() + IO_TIMEOUT) else {
                     break;
                 };
                 if let Some(rank) =
-                    line.receive(PATIENCE).ok().filter(|rank| self.waiting.remove(rank))
+                    line.receive(IO_TIMEOUT).ok().filter(|rank| self.waiting.remove(rank))
                 {
                     // A follower that has died is its launcher's to report.
-                    let _ = line.send(&answer(rank), PATIENCE);
+                    let _ = line.send(&answer(rank), IO_TIMEOUT);
                 }
             }
         })

@@ -17,7 +17,7 @@ use crate::plan::{Bind, Neighbours, Policy, Rank, plan};
 use crate::sys::process::ProcessId;
 use crate::sys::sidecar::{self, SidecarAddress};
 use crate::sys::signals::Signals;
-use crate::sys::socket::{Channel, Listener, PATIENCE};
+use crate::sys::socket::{Channel, IO_TIMEOUT, Listener};
 use crate::sys::{command, reason};
 
 /// The server's role.
@@ -83,10 +83,10 @@ impl Reservations {
         let (sidecars, settings) = (self.sidecars.clone(), self.settings.clone());
         line.send(
             &Reservation { placement, sidecars, settings, namespace: self.namespace },
-            PATIENCE,
+            IO_TIMEOUT,
         )?;
         if !self.sidecars.is_empty() {
-            self.sidecars = line.receive(self.settings.driver_timeout() * 2 + PATIENCE)?;
+            self.sidecars = line.receive(self.settings.driver_timeout() * 2 + IO_TIMEOUT)?;
         }
         Ok(())
     }
@@ -95,7 +95,7 @@ impl Reservations {
         let mut last_running = Instant::now();
         while !self.placements.is_empty() {
             if let Some(mut line) = listener.accept(Instant::now() + WATCH_INTERVAL)? {
-                let Ok(local_rank) = line.receive::<usize>(PATIENCE) else { continue };
+                let Ok(local_rank) = line.receive::<usize>(IO_TIMEOUT) else { continue };
                 let Some(placement) = self.placements.remove(&local_rank) else {
                     // A rank has come a second time, so the job has gone on to its next command.
                     // The name must be free for a new rendezvous before that rank hears of it.

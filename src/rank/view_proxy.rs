@@ -12,7 +12,7 @@ use super::scan::{self, GpuScan, Purpose};
 use crate::fault::Fault;
 use crate::sys::CpuSet;
 use crate::sys::sidecar::{Sidecar, SidecarAddress, SidecarSpec};
-use crate::sys::socket::{Channel, PATIENCE};
+use crate::sys::socket::{Channel, IO_TIMEOUT};
 
 #[derive(Serialize, Deserialize)]
 enum ViewRequest {
@@ -39,7 +39,7 @@ pub struct ViewProxies {
 
 /// How long reading the GPUs may take: a repair can ask the driver several times, and unpack a package.
 pub fn scan_limit(request: &RankRequest) -> Duration {
-    request.settings.driver_timeout() * 8 + PATIENCE * 3
+    request.settings.driver_timeout() * 8 + IO_TIMEOUT * 3
 }
 
 fn lost(error: std::io::Error) -> Fault {
@@ -89,7 +89,7 @@ impl ViewProxies {
                 .any(|request| request.view == view && node_view::needs_cuda_order(request))
         };
         for (view, line) in &mut self.lines {
-            line.send(&ViewRequest::ReadGpus { need_order: need_order(view), purpose }, PATIENCE)
+            line.send(&ViewRequest::ReadGpus { need_order: need_order(view), purpose }, IO_TIMEOUT)
                 .map_err(lost)?;
         }
         let mut views = vec![(
@@ -133,9 +133,9 @@ impl ViewProxies {
         let address: SidecarAddress = match self.lines.iter_mut().find(|(own, _)| own == view) {
             None => start(spec, is_replacement, &mut self.sidecars)?,
             Some((_, line)) => {
-                let sent = line.send(&ViewRequest::Start(spec), PATIENCE);
+                let sent = line.send(&ViewRequest::Start(spec), IO_TIMEOUT);
                 let answer =
-                    sent.and_then(|()| line.receive::<Result<_, String>>(limit + PATIENCE * 2));
+                    sent.and_then(|()| line.receive::<Result<_, String>>(limit + IO_TIMEOUT * 2));
                 answer.map_err(|error| lost(error).message)??
             }
         };
@@ -163,9 +163,9 @@ pub fn serve(mut line: Channel, own: &RankRequest, limit: Duration) -> Vec<Sidec
         // If the leader has gone, the wait for its answer says so.
         let _ = match request {
             ViewRequest::ReadGpus { need_order, purpose } => {
-                line.send(&scan::read_gpus(&own.settings, need_order, purpose), PATIENCE)
+                line.send(&scan::read_gpus(&own.settings, need_order, purpose), IO_TIMEOUT)
             }
-            ViewRequest::Start(spec) => line.send(&start(spec, false, &mut sidecars), PATIENCE),
+            ViewRequest::Start(spec) => line.send(&start(spec, false, &mut sidecars), IO_TIMEOUT),
         };
     }
     sidecars

@@ -10,7 +10,7 @@ use crate::fault::Fault;
 use crate::node::file::read_text;
 use crate::sample::{self, FORMAT, NODES, Recording};
 use crate::sys::command::quote;
-use crate::sys::socket::PATIENCE;
+use crate::sys::socket::IO_TIMEOUT;
 use crate::sys::{self, reason};
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -168,7 +168,7 @@ impl Run {
                         read(path).ok().filter(|newer| newer.seconds > recording.seconds)
                 {
                     (*recording, heard) = (newer, Instant::now());
-                } else if heard.elapsed() > sample::save_interval(recording.seconds) + PATIENCE {
+                } else if heard.elapsed() > sample::save_interval(recording.seconds) + IO_TIMEOUT {
                     break;
                 } else if !rest(Duration::from_millis(100)) {
                     return;

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::process::ProcessId;
 use super::signals::{self, Signals};
-use super::socket::{Channel, Listener, PATIENCE};
+use super::socket::{Channel, IO_TIMEOUT, Listener};
 use super::{CpuSet, affinity, command};
 
 /// What a sidecar is to do, and for whom.
@@ -65,9 +65,9 @@ impl SidecarAddress {
     }
 
     fn ask<T: DeserializeOwned>(&self, request: &Message) -> io::Result<T> {
-        let mut line = Channel::connect(&self.socket, PATIENCE)?;
-        line.send(request, PATIENCE)?;
-        line.receive(PATIENCE)
+        let mut line = Channel::connect(&self.socket, IO_TIMEOUT)?;
+        line.send(request, IO_TIMEOUT)?;
+        line.receive(IO_TIMEOUT)
     }
 }
 
@@ -127,9 +127,9 @@ impl Sidecar {
             Ok((line, command.stdin(far_end).spawn()?))
         };
         let (mut line, mut process) = spawn().map_err(|error| super::reason(&error))?;
-        let limit = spec.limit + PATIENCE;
+        let limit = spec.limit + IO_TIMEOUT;
         let answer: io::Result<Result<SidecarAddress, String>> =
-            line.send(&spec, PATIENCE).and_then(|()| line.receive(limit));
+            line.send(&spec, IO_TIMEOUT).and_then(|()| line.receive(limit));
         let cause = match answer {
             Ok(Ok(address)) => {
                 let line = Some(line);
@@ -166,7 +166,7 @@ impl Sidecar {
             }
             if any_alive(&mut self.spec.ranks) {
                 needed = Instant::now();
-            } else if needed.elapsed() > self.spec.limit + PATIENCE {
+            } else if needed.elapsed() > self.spec.limit + IO_TIMEOUT {
                 // Late ranks may have joined it.
                 self.spec.ranks = self.address.ask(&Message::Ranks).unwrap_or_default();
                 if self.spec.ranks.is_empty() {
@@ -202,7 +202,7 @@ impl SidecarServer {
     pub fn start<Task: DeserializeOwned>() -> io::Result<(SidecarServer, Task)> {
         let signals = leave_launcher();
         let mut line = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let SidecarSpec { role, task, ranks, cpus, .. } = line.receive(PATIENCE)?;
+        let SidecarSpec { role, task, ranks, cpus, .. } = line.receive(IO_TIMEOUT)?;
         let _ = affinity::bind(&cpus);
         let socket = format!("gpurun-{role}-{}", super::random_name());
         let listener = Listener::bind(&socket)?.ok_or(io::ErrorKind::AddrInUse)?;
@@ -219,24 +219,24 @@ impl SidecarServer {
             place: place.into(),
             socket: self.socket.clone(),
         });
-        self.line.send(&address, PATIENCE)
+        self.line.send(&address, IO_TIMEOUT)
     }
 
     /// Answers the requests that are waiting. `take_on` gets the task of a late rank, and says
     /// whether that can be served.
     pub fn admit<Task: DeserializeOwned>(&mut self, mut take_on: impl FnMut(Task) -> bool) {
         while let Ok(Some(mut line)) = self.listener.accept(Instant::now()) {
-            let _ = match line.receive(PATIENCE) {
+            let _ = match line.receive(IO_TIMEOUT) {
                 Ok(Message::Join(SidecarSpec { task, ranks, .. })) => {
                     let is_taken = serde_json::from_value(task).is_ok_and(&mut take_on);
                     if is_taken {
                         self.ranks.extend(ranks);
                     }
-                    line.send(&is_taken, PATIENCE)
+                    line.send(&is_taken, IO_TIMEOUT)
                 }
                 Ok(Message::Ranks) => {
                     self.ranks.retain(|rank| rank.is_alive());
-                    line.send(&self.ranks, PATIENCE)
+                    line.send(&self.ranks, IO_TIMEOUT)
                 }
                 Err(error) => Err(error),
             };

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::interrupt;
 
 /// How long a process that is running may take over one message.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
 const MAX_MESSAGE: u32 = 64 << 20;
 
