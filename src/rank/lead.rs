@@ -106,9 +106,10 @@ fn gather(
     let receive = |follower: &RankRequest| {
         let is_proxy = own.settings.topology.is_none() && !views.contains(&follower.view);
         views.extend(is_proxy.then(|| follower.view.clone()));
-        Reception { is_proxy, hurry: follower.fault.is_some() }
+        Reception { is_proxy, fail_fast: follower.fault.is_some() }
     };
-    let limit = if own.fault.is_some() { rendezvous::HURRY } else { own.settings.meet_timeout };
+    let limit =
+        if own.fault.is_some() { rendezvous::FAIL_FAST_TIMEOUT } else { own.settings.meet_timeout };
     match leader.gather(identity, identity.local_size, limit, receive) {
         Ok(followers) => requests.extend(followers.into_values().map(|follower| {
             proxies.lines.extend(follower.line.map(|line| (follower.message.view.clone(), line)));

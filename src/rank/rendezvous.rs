@@ -70,7 +70,7 @@ pub struct Reception {
     /// Keep a line open to it.
     pub is_proxy: bool,
     /// The outcome is settled, so wait only briefly for the rest.
-    pub hurry: bool,
+    pub fail_fast: bool,
 }
 
 /// A follower's side.
@@ -183,9 +183,9 @@ impl Leader {
                 let _ = line.send(&Ticket::Repeat, IO_TIMEOUT);
                 continue;
             }
-            let Reception { is_proxy, hurry } = receive(&message);
-            if hurry {
-                deadline = deadline.min(Instant::now() + HURRY);
+            let Reception { is_proxy, fail_fast } = receive(&message);
+            if fail_fast {
+                deadline = deadline.min(Instant::now() + FAIL_FAST_TIMEOUT);
             }
             // A follower that has died by now shows when it is asked for something.
             let _ =
@@ -215,7 +215,7 @@ impl Leader {
 }
 
 /// How long a rendezvous that can only fail waits for the remaining ranks, to spare them a message each.
-pub const HURRY: Duration = Duration::from_secs(3);
+pub const FAIL_FAST_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Follower {
     /// Waits for the leader's answer.
