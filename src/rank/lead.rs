@@ -43,7 +43,7 @@ pub fn lead(
 
     let placeholders = absent::placeholders(identity, job, &own, &requests, &absent);
     let outcome = leader::decide(&own, &requests, placeholders, job, &mut proxies, notify);
-    proxies.lines.clear();
+    proxies.channels.clear();
     if let Err(fault) = &outcome {
         notify(Notice::Failed(fault));
     }
@@ -73,9 +73,9 @@ pub fn lead(
             }
             leader.answer(answer);
         }
-        Audience::Server(mut line) => {
+        Audience::Server(mut channel) => {
             if own.reservation.as_ref().is_some_and(|kept| !kept.sidecars.is_empty()) {
-                let _ = line.send(&proxies.addresses, IO_TIMEOUT);
+                let _ = channel.send(&proxies.addresses, IO_TIMEOUT);
             }
         }
         Audience::Nobody => {}
@@ -112,7 +112,9 @@ fn gather(
         if own.fault.is_some() { rendezvous::FAIL_FAST_TIMEOUT } else { own.settings.meet_timeout };
     match leader.gather(identity, identity.local_size, limit, receive) {
         Ok(followers) => requests.extend(followers.into_values().map(|follower| {
-            proxies.lines.extend(follower.line.map(|line| (follower.message.view.clone(), line)));
+            proxies
+                .channels
+                .extend(follower.channel.map(|channel| (follower.message.view.clone(), channel)));
             follower.message
         })),
         Err(error) => {

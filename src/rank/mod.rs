@@ -111,20 +111,20 @@ pub fn place(
                 }
                 Ok(Role::Follower(mut follower)) => {
                     let sidecars = follower
-                        .line
+                        .channel
                         .take()
-                        .map(|line| view_proxy::serve(line, &own, limit))
+                        .map(|channel| view_proxy::serve(channel, &own, limit))
                         .unwrap_or_default();
                     match follower.wait::<Result<Placement, Fault>>(limit) {
                         Ok(answer) => return answer.map(|placement| (placement, sidecars)),
                         Err(error) => error,
                     }
                 }
-                Ok(Role::Late(mut line)) => match ask_for_place(&mut line, identity, limit) {
+                Ok(Role::Late(mut channel)) => match ask_for_place(&mut channel, identity, limit) {
                     Ok(reservation) => {
                         reservation.give_to(&mut own);
                         warn_of_lateness(&own, notify);
-                        return lead(identity, job, own, Audience::Server(line), notify);
+                        return lead(identity, job, own, Audience::Server(channel), notify);
                     }
                     // The places were those of an earlier command, so a new rendezvous is due.
                     Err(error) if rendezvous::leader_left(&error) && retries_left > 0 => {
@@ -158,12 +158,12 @@ pub fn place(
 }
 
 fn ask_for_place(
-    line: &mut Channel,
+    channel: &mut Channel,
     identity: &Identity,
     limit: Duration,
 ) -> io::Result<Reservation> {
-    line.send(&identity.local_rank, limit)?;
-    line.receive(limit)
+    channel.send(&identity.local_rank, limit)?;
+    channel.receive(limit)
 }
 
 fn warn_of_lateness(own: &RankRequest, notify: &mut dyn FnMut(Notice)) {

@@ -61,13 +61,13 @@ pub struct Arrived<M> {
     /// What it handed in.
     pub message: M,
     /// Stays open if it is the proxy for its device view.
-    pub line: Option<Channel>,
+    pub channel: Option<Channel>,
 }
 
 /// What the leader makes of a follower's message.
 #[derive(Clone, Copy, Default)]
 pub struct Reception {
-    /// Keep a line open to it.
+    /// Keep a channel open to it.
     pub is_proxy: bool,
     /// The outcome is settled, so wait only briefly for the rest.
     pub fail_fast: bool,
@@ -78,7 +78,7 @@ pub struct Follower {
     local_rank: usize,
     answers_name: String,
     /// Open if this follower is the proxy for its device view, until the leader hangs up.
-    pub line: Option<Channel>,
+    pub channel: Option<Channel>,
 }
 
 /// Joins the node's rendezvous on `topic`. A follower hands in `message` and waits up to `limit` for its ticket.
@@ -128,8 +128,8 @@ fn try_join(
     limit: Duration,
 ) -> io::Result<Role> {
     if let Some(requests) = Listener::bind(name)? {
-        if let Ok(line) = Channel::connect(late_name, Duration::ZERO) {
-            return Ok(Role::Late(line));
+        if let Ok(channel) = Channel::connect(late_name, Duration::ZERO) {
+            return Ok(Role::Late(channel));
         }
         let answers_name = format!("{name}/{}", sys::random_name());
         let answers = Listener::bind(&answers_name)?.ok_or(ErrorKind::PermissionDenied)?;
@@ -142,13 +142,13 @@ fn try_join(
             waiting: BTreeSet::new(),
         }));
     }
-    let mut line = Channel::connect(name, limit)?;
-    line.send(&(identity.local_rank, message), limit)?;
-    Ok(match line.receive(limit)? {
+    let mut channel = Channel::connect(name, limit)?;
+    channel.send(&(identity.local_rank, message), limit)?;
+    Ok(match channel.receive(limit)? {
         Ticket::Wait { at, is_proxy } => Role::Follower(Follower {
             local_rank: identity.local_rank,
             answers_name: at,
-            line: is_proxy.then_some(line),
+            channel: is_proxy.then_some(channel),
         }),
         Ticket::Repeat => Role::Repeat,
     })
@@ -167,12 +167,12 @@ impl Leader {
         let Some(requests) = self.requests.take() else { return Ok(followers) };
         let mut deadline = Instant::now() + limit;
         while followers.len() + 1 < expected {
-            let Some(mut line) = requests.accept(deadline)? else {
+            let Some(mut channel) = requests.accept(deadline)? else {
                 self.late = Listener::bind(&self.late_name)?;
                 break;
             };
             let Ok((rank, message)) =
-                interrupt::suspended(|| line.receive::<(usize, M)>(IO_TIMEOUT))
+                interrupt::suspended(|| channel.receive::<(usize, M)>(IO_TIMEOUT))
             else {
                 continue;
             };
@@ -180,7 +180,7 @@ impl Leader {
                 || rank >= identity.local_size
                 || followers.contains_key(&rank)
             {
-                let _ = line.send(&Ticket::Repeat, IO_TIMEOUT);
+                let _ = channel.send(&Ticket::Repeat, IO_TIMEOUT);
                 continue;
             }
             let Reception { is_proxy, fail_fast } = receive(&message);
@@ -189,9 +189,9 @@ impl Leader {
             }
             // A follower that has died by now shows when it is asked for something.
             let _ =
-                line.send(&Ticket::Wait { at: self.answers_name.clone(), is_proxy }, IO_TIMEOUT);
+                channel.send(&Ticket::Wait { at: self.answers_name.clone(), is_proxy }, IO_TIMEOUT);
             self.waiting.insert(rank);
-            followers.insert(rank, Arrived { message, line: is_proxy.then_some(line) });
+            followers.insert(rank, Arrived { message, channel: is_proxy.then_some(channel) });
         }
         Ok(followers)
     }
@@ -200,14 +200,14 @@ impl Leader {
     pub fn answer<A: Serialize>(mut self, answer: impl Fn(usize) -> A) {
         interrupt::suspended(|| {
             while !self.waiting.is_empty() {
-                let Ok(Some(mut line)) = self.answers.accept(Instant::now() + IO_TIMEOUT) else {
+                let Ok(Some(mut channel)) = self.answers.accept(Instant::now() + IO_TIMEOUT) else {
                     break;
                 };
                 if let Some(rank) =
-                    line.receive(IO_TIMEOUT).ok().filter(|rank| self.waiting.remove(rank))
+                    channel.receive(IO_TIMEOUT).ok().filter(|rank| self.waiting.remove(rank))
                 {
                     // A follower that has died is its launcher's to report.
-                    let _ = line.send(&answer(rank), IO_TIMEOUT);
+                    let _ = channel.send(&answer(rank), IO_TIMEOUT);
                 }
             }
         })
@@ -220,9 +220,9 @@ pub const FAIL_FAST_TIMEOUT: Duration = Duration::from_secs(3);
 impl Follower {
     /// Waits for the leader's answer.
     pub fn wait<A: DeserializeOwned>(self, limit: Duration) -> io::Result<A> {
-        let mut line = Channel::connect(&self.answers_name, limit)?;
-        line.send(&self.local_rank, limit)?;
-        line.receive(limit)
+        let mut channel = Channel::connect(&self.answers_name, limit)?;
+        channel.send(&self.local_rank, limit)?;
+        channel.receive(limit)
     }
 }
 

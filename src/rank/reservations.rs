@@ -79,14 +79,14 @@ impl Reservations {
     }
 
     /// The rank may have to start sidecars anew. The next waits for that, and then joins them.
-    fn hand_out(&mut self, placement: Option<Placement>, mut line: Channel) -> io::Result<()> {
+    fn hand_out(&mut self, placement: Option<Placement>, mut channel: Channel) -> io::Result<()> {
         let (sidecars, settings) = (self.sidecars.clone(), self.settings.clone());
-        line.send(
+        channel.send(
             &Reservation { placement, sidecars, settings, namespace: self.namespace },
             IO_TIMEOUT,
         )?;
         if !self.sidecars.is_empty() {
-            self.sidecars = line.receive(self.settings.driver_timeout() * 2 + IO_TIMEOUT)?;
+            self.sidecars = channel.receive(self.settings.driver_timeout() * 2 + IO_TIMEOUT)?;
         }
         Ok(())
     }
@@ -94,15 +94,15 @@ impl Reservations {
     fn serve(mut self, listener: Listener) -> io::Result<()> {
         let mut last_running = Instant::now();
         while !self.placements.is_empty() {
-            if let Some(mut line) = listener.accept(Instant::now() + WATCH_INTERVAL)? {
-                let Ok(local_rank) = line.receive::<usize>(IO_TIMEOUT) else { continue };
+            if let Some(mut channel) = listener.accept(Instant::now() + WATCH_INTERVAL)? {
+                let Ok(local_rank) = channel.receive::<usize>(IO_TIMEOUT) else { continue };
                 let Some(placement) = self.placements.remove(&local_rank) else {
                     // A rank has come a second time, so the job has gone on to its next command.
                     // The name must be free for a new rendezvous before that rank hears of it.
                     drop(listener);
                     break;
                 };
-                let _ = self.hand_out(placement, line);
+                let _ = self.hand_out(placement, channel);
             }
             if sidecar::any_alive(&mut self.present) {
                 last_running = Instant::now();

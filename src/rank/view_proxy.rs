@@ -27,8 +27,8 @@ enum ViewRequest {
 /// The ranks that act for each device view: the leader for its own, and one follower for each other.
 #[derive(Default)]
 pub struct ViewProxies {
-    /// Each follower's view and line.
-    pub lines: Vec<(String, Channel)>,
+    /// Each follower's view and channel.
+    pub channels: Vec<(String, Channel)>,
     /// The sidecars that the leader has started for its own view.
     pub sidecars: Vec<Sidecar>,
     /// All the node's sidecars, each with its view.
@@ -88,16 +88,17 @@ impl ViewProxies {
                 .iter()
                 .any(|request| request.view == view && node_view::needs_cuda_order(request))
         };
-        for (view, line) in &mut self.lines {
-            line.send(&ViewRequest::ReadGpus { need_order: need_order(view), purpose }, IO_TIMEOUT)
+        for (view, channel) in &mut self.channels {
+            channel
+                .send(&ViewRequest::ReadGpus { need_order: need_order(view), purpose }, IO_TIMEOUT)
                 .map_err(lost)?;
         }
         let mut views = vec![(
             own.view.clone(),
             scan::read_gpus(&own.settings, need_order(&own.view), purpose),
         )];
-        for (view, line) in &mut self.lines {
-            views.push((view.clone(), line.receive(scan_limit(own)).map_err(lost)?));
+        for (view, channel) in &mut self.channels {
+            views.push((view.clone(), channel.receive(scan_limit(own)).map_err(lost)?));
         }
         Ok(views)
     }
@@ -130,12 +131,12 @@ impl ViewProxies {
         if let Some((_, address)) = earlier.find(|(_, address)| joins(address)) {
             return Ok(address.place.clone());
         }
-        let address: SidecarAddress = match self.lines.iter_mut().find(|(own, _)| own == view) {
+        let address: SidecarAddress = match self.channels.iter_mut().find(|(own, _)| own == view) {
             None => start(spec, is_replacement, &mut self.sidecars)?,
-            Some((_, line)) => {
-                let sent = line.send(&ViewRequest::Start(spec), IO_TIMEOUT);
-                let answer =
-                    sent.and_then(|()| line.receive::<Result<_, String>>(limit + IO_TIMEOUT * 2));
+            Some((_, channel)) => {
+                let sent = channel.send(&ViewRequest::Start(spec), IO_TIMEOUT);
+                let answer = sent
+                    .and_then(|()| channel.receive::<Result<_, String>>(limit + IO_TIMEOUT * 2));
                 answer.map_err(|error| lost(error).message)??
             }
         };
@@ -157,15 +158,17 @@ fn start(
 }
 
 /// A proxy's side: serves requests until the leader hangs up. Returns the sidecars that it started.
-pub fn serve(mut line: Channel, own: &RankRequest, limit: Duration) -> Vec<Sidecar> {
+pub fn serve(mut channel: Channel, own: &RankRequest, limit: Duration) -> Vec<Sidecar> {
     let mut sidecars = Vec::new();
-    while let Ok(request) = line.receive(limit) {
+    while let Ok(request) = channel.receive(limit) {
         // If the leader has gone, the wait for its answer says so.
         let _ = match request {
             ViewRequest::ReadGpus { need_order, purpose } => {
-                line.send(&scan::read_gpus(&own.settings, need_order, purpose), IO_TIMEOUT)
+                channel.send(&scan::read_gpus(&own.settings, need_order, purpose), IO_TIMEOUT)
             }
-            ViewRequest::Start(spec) => line.send(&start(spec, false, &mut sidecars), IO_TIMEOUT),
+            ViewRequest::Start(spec) => {
+                channel.send(&start(spec, false, &mut sidecars), IO_TIMEOUT)
+            }
         };
     }
     sidecars

@@ -65,9 +65,9 @@ impl SidecarAddress {
     }
 
     fn ask<T: DeserializeOwned>(&self, request: &Message) -> io::Result<T> {
-        let mut line = Channel::connect(&self.socket, IO_TIMEOUT)?;
-        line.send(request, IO_TIMEOUT)?;
-        line.receive(IO_TIMEOUT)
+        let mut channel = Channel::connect(&self.socket, IO_TIMEOUT)?;
+        channel.send(request, IO_TIMEOUT)?;
+        channel.receive(IO_TIMEOUT)
     }
 }
 
@@ -112,7 +112,7 @@ pub struct Sidecar {
     /// Whether it was started for a late rank, after the job's first one had ended.
     pub is_replacement: bool,
     process: Child,
-    line: Option<Channel>,
+    channel: Option<Channel>,
 }
 
 impl Sidecar {
@@ -121,19 +121,19 @@ impl Sidecar {
         let me = ProcessId::current();
         spec.ranks.retain(|&rank| rank != me);
         let spawn = || {
-            let (line, far_end) = Channel::pair()?;
+            let (channel, far_end) = Channel::pair()?;
             let mut command = own_command(&spec.role);
             command.envs(spec.variables.iter().cloned());
-            Ok((line, command.stdin(far_end).spawn()?))
+            Ok((channel, command.stdin(far_end).spawn()?))
         };
-        let (mut line, mut process) = spawn().map_err(|error| super::reason(&error))?;
+        let (mut channel, mut process) = spawn().map_err(|error| super::reason(&error))?;
         let limit = spec.limit + IO_TIMEOUT;
         let answer: io::Result<Result<SidecarAddress, String>> =
-            line.send(&spec, IO_TIMEOUT).and_then(|()| line.receive(limit));
+            channel.send(&spec, IO_TIMEOUT).and_then(|()| channel.receive(limit));
         let cause = match answer {
             Ok(Ok(address)) => {
-                let line = Some(line);
-                return Ok(Sidecar { spec, address, is_replacement: false, process, line });
+                let channel = Some(channel);
+                return Ok(Sidecar { spec, address, is_replacement: false, process, channel });
             }
             Ok(Err(cause)) => cause,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
@@ -148,7 +148,7 @@ impl Sidecar {
 
     /// Says that this rank's program has ended. The sidecar ends once the others' have too.
     pub fn release(&mut self) {
-        self.line = None;
+        self.channel = None;
     }
 
     /// Whether its process has ended.
@@ -190,7 +190,7 @@ pub fn any_alive(ranks: &mut Vec<ProcessId>) -> bool {
 pub struct SidecarServer {
     /// A SIGTERM for the job must not end it before ranks that are writing a checkpoint.
     pub signals: Signals,
-    line: Channel,
+    channel: Channel,
     role: String,
     ranks: Vec<ProcessId>,
     socket: String,
@@ -201,13 +201,13 @@ impl SidecarServer {
     /// Reads the spec that arrives on standard input, and returns its task.
     pub fn start<Task: DeserializeOwned>() -> io::Result<(SidecarServer, Task)> {
         let signals = leave_launcher();
-        let mut line = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let SidecarSpec { role, task, ranks, cpus, .. } = line.receive(IO_TIMEOUT)?;
+        let mut channel = Channel::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let SidecarSpec { role, task, ranks, cpus, .. } = channel.receive(IO_TIMEOUT)?;
         let _ = affinity::bind(&cpus);
         let socket = format!("gpurun-{role}-{}", super::random_name());
         let listener = Listener::bind(&socket)?.ok_or(io::ErrorKind::AddrInUse)?;
         Ok((
-            SidecarServer { signals, line, role, ranks, socket, listener },
+            SidecarServer { signals, channel, role, ranks, socket, listener },
             serde_json::from_value(task)?,
         ))
     }
@@ -219,24 +219,24 @@ impl SidecarServer {
             place: place.into(),
             socket: self.socket.clone(),
         });
-        self.line.send(&address, IO_TIMEOUT)
+        self.channel.send(&address, IO_TIMEOUT)
     }
 
     /// Answers the requests that are waiting. `take_on` gets the task of a late rank, and says
     /// whether that can be served.
     pub fn admit<Task: DeserializeOwned>(&mut self, mut take_on: impl FnMut(Task) -> bool) {
-        while let Ok(Some(mut line)) = self.listener.accept(Instant::now()) {
-            let _ = match line.receive(IO_TIMEOUT) {
+        while let Ok(Some(mut channel)) = self.listener.accept(Instant::now()) {
+            let _ = match channel.receive(IO_TIMEOUT) {
                 Ok(Message::Join(SidecarSpec { task, ranks, .. })) => {
                     let is_taken = serde_json::from_value(task).is_ok_and(&mut take_on);
                     if is_taken {
                         self.ranks.extend(ranks);
                     }
-                    line.send(&is_taken, IO_TIMEOUT)
+                    channel.send(&is_taken, IO_TIMEOUT)
                 }
                 Ok(Message::Ranks) => {
                     self.ranks.retain(|rank| rank.is_alive());
-                    line.send(&self.ranks, IO_TIMEOUT)
+                    channel.send(&self.ranks, IO_TIMEOUT)
                 }
                 Err(error) => Err(error),
             };
@@ -245,7 +245,7 @@ impl SidecarServer {
 
     /// Whether that rank's program has ended.
     pub fn is_released(&self) -> bool {
-        self.line.is_closed()
+        self.channel.is_closed()
     }
 
     /// Whether any rank still runs.
@@ -258,7 +258,7 @@ impl SidecarServer {
         if self.is_released() {
             std::thread::sleep(time.min(Duration::from_millis(50)));
         } else {
-            self.line.closes_in(time);
+            self.channel.closes_in(time);
         }
     }
 }
