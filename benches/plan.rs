@@ -7,7 +7,7 @@ use std::path::Path;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use gpurun::node::{Node, file};
-use gpurun::plan::{Bind, Neighbours, Policy, Rank, plan};
+use gpurun::plan::{Bind, Neighbours, Policy, RankResources, plan};
 use gpurun::sys::CpuSet;
 
 /// Eight GPUs, each next to an eighth of the cores.
@@ -26,7 +26,7 @@ fn node(cores: usize) -> Node {
 fn planning(c: &mut Criterion) {
     for count in [288, 2880] {
         let node = node(count);
-        let ranks = vec![Rank::anywhere(&node); count];
+        let ranks = vec![RankResources::anywhere(&node); count];
         c.bench_function(&format!("plan {count} ranks"), |b| {
             b.iter(|| {
                 plan(&node, black_box(&ranks), &Policy::default(), &Neighbours::default()).unwrap()
@@ -34,8 +34,11 @@ fn planning(c: &mut Criterion) {
         });
     }
     let node = node(288);
-    let pinned: Vec<Rank> = (0..288u32)
-        .map(|cpu| Rank { cpus: CpuSet::from_iter([cpu]), ..Rank::anywhere(&node) })
+    let pinned: Vec<RankResources> = (0..288u32)
+        .map(|cpu| RankResources {
+            cpus: CpuSet::from_iter([cpu]),
+            ..RankResources::anywhere(&node)
+        })
         .collect();
     let narrow = Policy { bind: Bind::Narrow, ..Policy::default() };
     c.bench_function("plan 288 pinned ranks", |b| {

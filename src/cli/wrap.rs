@@ -52,7 +52,7 @@ pub fn run(identity: &Identity, run: &Run) -> u8 {
             }
         }
     }
-    let rank = Rank { identity, run, reporter: Reporter::new(identity, run) };
+    let rank = WrappedRank { identity, run, reporter: Reporter::new(identity, run) };
     match rank.start() {
         Ok(_) if rank.reporter.has_lost_result() => FaultKind::Failed as u8,
         Ok(status) => status,
@@ -64,13 +64,13 @@ pub fn run(identity: &Identity, run: &Run) -> u8 {
 /// A fault that has been reported, by this rank or another.
 struct Stop(FaultKind);
 
-struct Rank<'a> {
+struct WrappedRank<'a> {
     identity: &'a Identity,
     run: &'a Run,
     reporter: Reporter,
 }
 
-impl Rank<'_> {
+impl WrappedRank<'_> {
     fn start(&self) -> Result<u8, Stop> {
         let (identity, run) = (self.identity, self.run);
         let (settings, program) = (&run.options.settings, run.program());

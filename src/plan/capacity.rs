@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::cost::{Cost, Rule};
-use super::{Claimed, MAX_RANKS, Neighbours, Policy, Prefer, Rank};
+use super::{Claimed, MAX_RANKS, Neighbours, Policy, Prefer, RankResources};
 use crate::node::{ComputeMode, Gpu, GpuIndex, Node};
 use crate::units::{Mib, counted};
 
@@ -175,7 +175,7 @@ impl GpuCapacity {
 /// The room on each GPU of the node.
 pub fn of_node(
     node: &Node,
-    ranks: &[Rank],
+    ranks: &[RankResources],
     policy: &Policy,
     neighbours: &Neighbours,
 ) -> Vec<GpuCapacity> {

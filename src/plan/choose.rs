@@ -5,7 +5,7 @@ use super::capacity::{GpuCapacity, Obstacle, PlanError};
 use super::cost::{Cost, Rule};
 use super::pool::{Distance, Pool};
 use super::slots::Tiling;
-use super::{Bind, GpusPerRank, Policy, Rank, group_by, linked};
+use super::{Bind, GpusPerRank, Policy, RankResources, group_by, linked};
 use crate::node::{GpuIndex, Node};
 
 /// Ranks with one mask and one set of usable GPUs.
@@ -20,7 +20,7 @@ struct Class {
 /// The GPUs of each rank.
 pub fn gpus(
     node: &Node,
-    ranks: &[Rank],
+    ranks: &[RankResources],
     policy: &Policy,
     capacities: &[GpuCapacity],
     pool: &Pool,
@@ -100,7 +100,7 @@ fn keep_neighbours_together(
 
 /// The classes of the ranks that can use a GPU.
 fn classes(
-    ranks: &[Rank],
+    ranks: &[RankResources],
     policy: &Policy,
     capacities: &[GpuCapacity],
     pool: &Pool,

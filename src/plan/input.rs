@@ -7,17 +7,17 @@ use crate::units::Mib;
 
 /// What one rank arrived with.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Rank {
+pub struct RankResources {
     /// Its CPU mask.
     pub cpus: CpuSet,
     /// The GPUs that it could use already.
     pub gpus: Vec<GpuIndex>,
 }
 
-impl Rank {
+impl RankResources {
     /// A rank that may use the whole node.
-    pub fn anywhere(node: &Node) -> Rank {
-        Rank { cpus: node.cpus(), gpus: node.gpu_indices().collect() }
+    pub fn anywhere(node: &Node) -> RankResources {
+        RankResources { cpus: node.cpus(), gpus: node.gpu_indices().collect() }
     }
 }
 

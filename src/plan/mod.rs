@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::node::{CpuSet, Device, GpuIndex, Node};
 pub use capacity::{Obstacle, PlanError};
 pub use explain::{Concern, Verdict};
-pub use input::{Bind, Claimed, GpusPerRank, Neighbours, Policy, Prefer, Rank};
+pub use input::{Bind, Claimed, GpusPerRank, Neighbours, Policy, Prefer, RankResources};
 pub use pool::Distance;
 
 /// The most ranks that one node may have.
@@ -72,7 +72,7 @@ pub struct Assignment {
 /// Plans one node. The same input always gives the same plan.
 pub fn plan(
     node: &Node,
-    ranks: &[Rank],
+    ranks: &[RankResources],
     policy: &Policy,
     neighbours: &Neighbours,
 ) -> Result<Plan, PlanError> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bind, Neighbours, Policy, Rank, group_by};
+use super::{Bind, Neighbours, Policy, RankResources, group_by};
 use crate::node::{Core, CpuSet, Gpu, GpuIndex, Node};
 
 /// How far a core is from a GPU.
@@ -68,7 +68,7 @@ pub struct Pool<'a> {
 impl<'a> Pool<'a> {
     pub fn new(
         node: &'a Node,
-        ranks: &[Rank],
+        ranks: &[RankResources],
         policy: &Policy,
         neighbours: &Neighbours,
     ) -> Pool<'a> {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Identity;
 use super::request::{Job, RankRequest};
 use crate::node::GpuIndex;
-use crate::plan::{Assignment, Rank};
+use crate::plan::{Assignment, RankResources};
 use crate::sys::affinity;
 
 /// A likely request for each absent rank. There is none if the launcher deals out the GPUs itself,
@@ -39,7 +39,11 @@ pub fn placeholders(
 }
 
 /// Swaps assignments so that the ranks that are here are spread evenly too. The others may never come.
-pub fn favour_present(assignments: &mut [Assignment], ranks: &[Rank], requests: &[RankRequest]) {
+pub fn favour_present(
+    assignments: &mut [Assignment],
+    ranks: &[RankResources],
+    requests: &[RankRequest],
+) {
     let (absent, present): (Vec<usize>, Vec<usize>) =
         (0..requests.len()).partition(|&i| requests[i].is_absent);
     if absent.is_empty() {

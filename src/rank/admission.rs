@@ -9,7 +9,7 @@ use super::{Notice, Planned, absent, mps_client, slices};
 use crate::broker::{self, Claim, Store, Users};
 use crate::fault::Fault;
 use crate::node::Node;
-use crate::plan::{self, Concern, GpusPerRank, Neighbours, Plan, PlanError, Policy, Rank};
+use crate::plan::{self, Concern, GpusPerRank, Neighbours, Plan, PlanError, Policy, RankResources};
 use crate::sys::interrupt;
 
 /// A plan with what it was made from.
@@ -17,7 +17,7 @@ pub struct Admitted {
     /// The node.
     pub node_view: NodeView,
     /// What each rank could use.
-    pub ranks: Vec<Rank>,
+    pub ranks: Vec<RankResources>,
     /// The plan.
     pub plan: Plan,
     /// Where MPS comes from.
@@ -144,7 +144,7 @@ pub fn admit(
 /// Why the job does not fit now, provided that it would on the empty node.
 fn reason_to_wait(
     node: &Node,
-    ranks: &[Rank],
+    ranks: &[RankResources],
     policy: &Policy,
     neighbours: &Neighbours,
 ) -> Option<String> {

@@ -15,7 +15,7 @@ use crate::launch::Launcher;
 use crate::launch::slurm::grant;
 use crate::node::live::{self, Inventory, MpsCaveat};
 use crate::node::{Gpu, GpuIndex, Node, file, visible};
-use crate::plan::{Bind, GpusPerRank, Policy, Rank};
+use crate::plan::{Bind, GpusPerRank, Policy, RankResources};
 use crate::sys::{CpuSet, IdSet, affinity};
 
 /// A node with the views that ranks have of it.
@@ -210,11 +210,11 @@ impl NodeView {
         &self,
         requests: &[RankRequest],
         job: &Job,
-    ) -> Result<(Vec<Rank>, Policy, Vec<String>), Fault> {
+    ) -> Result<(Vec<RankResources>, Policy, Vec<String>), Fault> {
         let first = requests.first().ok_or_else(|| Fault::failed("there is no rank to place"))?;
         let settings = &first.settings;
         let everywhere = self.node.cpus();
-        let mut ranks: Vec<Rank> = Vec::new();
+        let mut ranks: Vec<RankResources> = Vec::new();
         let mut only = Some(Vec::new());
         let is_in_slurm = job.scheduled && !self.is_saved();
         let is_task = job.launcher == Some(Launcher::Srun);
@@ -254,7 +254,9 @@ impl NodeView {
                 if self.is_saved() { everywhere.clone() } else { request.cpus.clone() }
             };
             ranks.extend(
-                alike.iter().map(|request| Rank { cpus: cpus(request), gpus: gpus.clone() }),
+                alike
+                    .iter()
+                    .map(|request| RankResources { cpus: cpus(request), gpus: gpus.clone() }),
             );
         }
         let timed_out =

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::request::RankRequest;
 use super::{MpsChoice, Placement, Settings};
 use crate::node::{GpuIndex, Node};
-use crate::plan::{Bind, Neighbours, Policy, Rank, plan};
+use crate::plan::{Bind, Neighbours, Policy, RankResources, plan};
 use crate::sys::process::ProcessId;
 use crate::sys::sidecar::{self, SidecarAddress};
 use crate::sys::signals::Signals;
@@ -151,7 +151,13 @@ impl Reservation {
     }
 
     /// Narrows the late rank's own plan to its place, as far as the rank can really use that.
-    pub fn steer(&self, node: &Node, others: &Neighbours, rank: &mut Rank, policy: &mut Policy) {
+    pub fn steer(
+        &self,
+        node: &Node,
+        others: &Neighbours,
+        rank: &mut RankResources,
+        policy: &mut Policy,
+    ) {
         policy.allocated = false;
         let Some(kept) = &self.placement else { return };
         let is_kept = |index: &GpuIndex| {

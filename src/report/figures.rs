@@ -22,7 +22,7 @@ pub struct Gpu<'a> {
 }
 
 /// A rank that ran long enough to be measured.
-pub struct Rank<'a> {
+pub struct RankFigures<'a> {
     pub record: &'a RankRecord,
     pub host: &'a str,
     /// The GPUs that it was seen on.
@@ -40,7 +40,7 @@ pub struct Spent {
 }
 
 /// The job's GPUs and ranks. A GPU that two recordings of a host have is taken from the longer.
-pub fn gather<'a>(recordings: &[&'a Recording]) -> (Vec<Gpu<'a>>, Vec<Rank<'a>>) {
+pub fn gather<'a>(recordings: &[&'a Recording]) -> (Vec<Gpu<'a>>, Vec<RankFigures<'a>>) {
     let mut hosts: Vec<Vec<&Recording>> = Vec::new();
     let mut places = HashMap::new();
     for &recording in recordings {
@@ -83,7 +83,7 @@ pub fn gather<'a>(recordings: &[&'a Recording]) -> (Vec<Gpu<'a>>, Vec<Rank<'a>>)
             let seen_on = gpus.iter().filter(|gpu| gpu.seen.contains(record.rank as u32));
             let own = gpus.iter().filter(|gpu| record.gpus.contains(&gpu.record.index));
             let gpu_busy = mean(own.filter_map(Gpu::busy)).map(|percent| percent / 100.0);
-            ranks.push(Rank {
+            ranks.push(RankFigures {
                 record,
                 host,
                 seen_on: seen_on.map(|gpu| gpu.record.index).collect(),
@@ -117,7 +117,7 @@ impl Gpu<'_> {
     }
 }
 
-impl Rank<'_> {
+impl RankFigures<'_> {
     /// `None` where the kernel did not show which code the thread was in.
     pub fn spent(&self) -> Option<Spent> {
         let (found, running) = (self.record.whereabouts, self.record.busiest.mean()?);

@@ -1,6 +1,6 @@
 //! Findings from what the driver showed: who was on each GPU, and how it fared.
 
-use super::{Gpu, Rank, Report, a_few, named, numbers};
+use super::{Gpu, RankFigures, Report, a_few, named, numbers};
 use crate::finding::Severity::{Note, Warning};
 use crate::finding::{Finding, Severity};
 use crate::sample::{GpuUser, Owner};
@@ -56,12 +56,12 @@ pub fn never_used(report: &Report) -> Option<Finding> {
 pub fn idle_ranks(report: &Report) -> Option<Finding> {
     let listed = report.gpus.iter().filter(|gpu| gpu.lists_ranks());
     let watched = IdSet::union(listed.map(|gpu| &gpu.given));
-    let is_absent = |rank: &&Rank| {
+    let is_absent = |rank: &&RankFigures| {
         rank.seen_on.is_empty()
             && watched.contains(rank.record.rank as u32)
             && rank.record.seconds >= super::SHORTEST
     };
-    let absent: Vec<&Rank> = report.ranks.iter().filter(is_absent).collect();
+    let absent: Vec<&RankFigures> = report.ranks.iter().filter(is_absent).collect();
     let present = report.ranks.iter().filter(|rank| !rank.seen_on.is_empty()).count();
     (!absent.is_empty() && present > 0).then(|| {
         let finding = Warning

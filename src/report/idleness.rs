@@ -1,7 +1,7 @@
 //! Why no GPU was busy: what the ranks were doing instead. The first cause that fits is the finding.
 
 use super::figures::Spent;
-use super::{BUSY, Gpu, Rank, Report, a_few, named, numbers, range};
+use super::{BUSY, Gpu, RankFigures, Report, a_few, named, numbers, range};
 use crate::finding::Finding;
 use crate::finding::Severity::Warning;
 use crate::sample::Series;
@@ -25,7 +25,10 @@ pub fn explain(report: &Report) -> Option<Finding> {
 }
 
 /// The ranks that `holds` is true of, if any.
-fn ranks_where<'a>(report: &'a Report, holds: impl Fn(&Rank) -> bool) -> Option<Vec<&'a Rank<'a>>> {
+fn ranks_where<'a>(
+    report: &'a Report,
+    holds: impl Fn(&RankFigures) -> bool,
+) -> Option<Vec<&'a RankFigures<'a>>> {
     Some(report.ranks.iter().filter(|rank| holds(rank)).collect::<Vec<_>>())
         .filter(|ranks| !ranks.is_empty())
 }
@@ -35,13 +38,13 @@ fn level(series: &Series) -> f64 {
 }
 
 /// The share of time that a cause must take to account for most of the time that the rank's GPU was idle.
-fn enough(rank: &Rank) -> f64 {
+fn enough(rank: &RankFigures) -> f64 {
     0.6 * (1.0 - rank.gpu_busy.unwrap_or(0.0)).max(1.0 - BUSY / 100.0)
 }
 
 fn crowded(report: &Report) -> Option<Finding> {
     // Of the time that it was ready to run.
-    let waiting = |rank: &Rank| {
+    let waiting = |rank: &RankFigures| {
         level(&rank.record.queued) / (level(&rank.record.queued) + level(&rank.record.cores))
     };
     let ranks =
@@ -66,7 +69,7 @@ fn crowded(report: &Report) -> Option<Finding> {
             && !rank.record.cpus.is_subset(&rank.record.planned_cpus)
     });
     Some(match moved {
-        Some(Rank { record, .. }) => finding
+        Some(RankFigures { record, .. }) => finding
             .seen(format!(
                 "rank {} was given CPUs {}, and moved to {}",
                 record.rank, record.planned_cpus, record.cpus
@@ -84,7 +87,7 @@ fn crowded(report: &Report) -> Option<Finding> {
 fn input_output(report: &Report) -> Option<Finding> {
     // Some network file systems wait in a way that the kernel does not mark.
     let is_streaming =
-        |rank: &Rank| level(&rank.record.io_mbs) >= 20.0 && rank.working() < enough(rank);
+        |rank: &RankFigures| level(&rank.record.io_mbs) >= 20.0 && rank.working() < enough(rank);
     let ranks =
         ranks_where(report, |rank| level(&rank.record.blocked) >= 0.3 || is_streaming(rank))?;
     let blocked = range(ranks.iter().map(|rank| level(&rank.record.blocked)));
@@ -157,7 +160,7 @@ fn cpu_bound(report: &Report) -> Option<Finding> {
 
 /// A line on the ranks that spent much of their time in a library.
 fn polling(report: &Report, share: fn(Spent) -> f64, library: &str) -> Option<String> {
-    let time = |rank: &Rank| rank.spent().map_or(0.0, share);
+    let time = |rank: &RankFigures| rank.spent().map_or(0.0, share);
     let ranks = ranks_where(report, |rank| {
         time(rank) >= enough(rank).min(0.5) && rank.working() < enough(rank)
     })?;
@@ -169,8 +172,9 @@ fn polling(report: &Report, share: fn(Spent) -> f64, library: &str) -> Option<St
 }
 
 fn mpi_wait(report: &Report) -> Option<Finding> {
-    let typical =
-        |share: fn(Spent) -> f64| mean(report.ranks.iter().filter_map(Rank::spent).map(share));
+    let typical = |share: fn(Spent) -> f64| {
+        mean(report.ranks.iter().filter_map(RankFigures::spent).map(share))
+    };
     let evidence = polling(report, |spent| spent.in_mpi, "MPI")
         .filter(|_| typical(|spent| spent.in_mpi) > typical(|spent| spent.in_cuda))?;
     let cure = "look for a rank that is late, send fewer and larger messages, or use fewer ranks";
@@ -178,7 +182,7 @@ fn mpi_wait(report: &Report) -> Option<Finding> {
 }
 
 fn small_work(report: &Report) -> Finding {
-    let working = range(report.ranks.iter().map(Rank::working));
+    let working = range(report.ranks.iter().map(RankFigures::working));
     let mut finding = Warning
         .of("small-work", "the GPU gets work too small or too seldom")
         .seen(format!("the CPU is not the limit: the ranks' busiest threads worked {working} of the time"))

@@ -6,7 +6,7 @@ mod gaps;
 mod gpu_side;
 mod idleness;
 
-pub use figures::{Gpu, Rank};
+pub use figures::{Gpu, RankFigures};
 pub use folder::{Run, leads};
 
 use crate::finding::{Finding, Severity};
@@ -27,7 +27,7 @@ pub struct Report<'a> {
     pub started: f64,
     pub seconds: f64,
     pub gpus: Vec<Gpu<'a>>,
-    pub ranks: Vec<Rank<'a>>,
+    pub ranks: Vec<RankFigures<'a>>,
     /// There is at least one, and the first is the verdict.
     pub findings: Vec<Finding>,
     /// What was not measured, and why.
@@ -136,7 +136,7 @@ fn named(ranks: &IdSet) -> String {
     }
 }
 
-fn numbers<'a>(ranks: impl IntoIterator<Item = &'a &'a Rank<'a>>) -> IdSet {
+fn numbers<'a>(ranks: impl IntoIterator<Item = &'a &'a RankFigures<'a>>) -> IdSet {
     ranks.into_iter().map(|rank| rank.record.rank).collect()
 }
 

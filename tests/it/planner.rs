@@ -1,7 +1,9 @@
 //! The placement rules, one at a time.
 
 use gpurun::node::{GpuIndex, Node, file};
-use gpurun::plan::{Bind, Concern, GpusPerRank, Neighbours, Plan, Policy, Prefer, Rank, plan};
+use gpurun::plan::{
+    Bind, Concern, GpusPerRank, Neighbours, Plan, Policy, Prefer, RankResources, plan,
+};
 use gpurun::units::Mib;
 
 fn node(text: &str) -> Node {
@@ -19,13 +21,14 @@ fn policy(change: impl FnOnce(&mut Policy)) -> Policy {
 }
 
 pub fn dealt(node: &Node, count: usize, change: impl FnOnce(&mut Policy)) -> Plan {
-    plan(node, &vec![Rank::anywhere(node); count], &policy(change), &Neighbours::default()).unwrap()
+    plan(node, &vec![RankResources::anywhere(node); count], &policy(change), &Neighbours::default())
+        .unwrap()
 }
 
 pub fn pinned(node: &Node, masks: &[&str], change: impl FnOnce(&mut Policy)) -> Plan {
-    let ranks: Vec<Rank> = masks
+    let ranks: Vec<RankResources> = masks
         .iter()
-        .map(|mask| Rank { cpus: mask.parse().unwrap(), ..Rank::anywhere(node) })
+        .map(|mask| RankResources { cpus: mask.parse().unwrap(), ..RankResources::anywhere(node) })
         .collect();
     plan(node, &ranks, &Policy { bind: Bind::Narrow, ..policy(change) }, &Neighbours::default())
         .unwrap()
@@ -59,7 +62,7 @@ fn gpu_mem_is_met_or_refused_with_the_figures() {
     assert_eq!(loads(&dealt(&node, 7, |p| p.gpu_mem = Some(Mib(5120)))), [2, 5]);
     let refusal = plan(
         &node,
-        &vec![Rank::anywhere(&node); 8],
+        &vec![RankResources::anywhere(&node); 8],
         &policy(|p| p.gpu_mem = Some(Mib(5120))),
         &Neighbours::default(),
     );

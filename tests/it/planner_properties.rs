@@ -1,7 +1,7 @@
 //! The planner against a search of every possible placement, on small random nodes.
 
 use gpurun::node::{Core, CpuSet, Gpu, GpuIndex, Node};
-use gpurun::plan::{Bind, GpusPerRank, Neighbours, Policy, Prefer, Rank, plan};
+use gpurun::plan::{Bind, GpusPerRank, Neighbours, Policy, Prefer, RankResources, plan};
 use gpurun::units::Mib;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -20,7 +20,7 @@ const NEED: u64 = 1024;
 #[derive(Clone, Debug)]
 struct Case {
     node: Node,
-    ranks: Vec<Rank>,
+    ranks: Vec<RankResources>,
     policy: Policy,
 }
 
@@ -54,7 +54,7 @@ fn cases() -> impl Strategy<Value = Case> {
                 let chosen: Vec<usize> = (0..count).filter(|bit| mask >> bit & 1 == 1).collect();
                 if chosen.is_empty() { vec![mask as usize % count] } else { chosen }
             };
-            let rank = |&(cpus, visible)| Rank {
+            let rank = |&(cpus, visible)| RankResources {
                 cpus: members(cpus, homes.len()).into_iter().collect(),
                 gpus: members(visible, gpus.len()).into_iter().map(GpuIndex).collect(),
             };

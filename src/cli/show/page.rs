@@ -5,7 +5,7 @@ use super::escape;
 use super::picture::{self, Scene};
 use super::report::{GPU_TITLES, RANK_TITLES, command, gpu_row, headline, rank_row};
 use crate::finding::{Finding, Severity};
-use crate::report::{Gpu, Rank, Report};
+use crate::report::{Gpu, RankFigures, Report};
 use crate::sample::{GpuRecord, RankRecord, Recording, Series, ThreadRecord};
 use crate::units::{counted, mean};
 
@@ -89,10 +89,10 @@ fn table(titles: &[&str], rows: impl Iterator<Item = String>) -> String {
 fn node(report: &Report, recording: &Recording) -> String {
     let gpus: Vec<&Gpu> =
         report.gpus.iter().filter(|gpu| gpu.recording.host == recording.host).collect();
-    let ranks: Vec<&Rank> =
+    let ranks: Vec<&RankFigures> =
         report.ranks.iter().filter(|rank| rank.host == recording.host).collect();
     let most = ranks.iter().filter_map(|rank| rank.record.cores.peak()).fold(1.0, f64::max);
-    let row = |rank: &&Rank| {
+    let row = |rank: &&RankFigures| {
         let thread = |thread: &ThreadRecord| format!("{} {:.1} s", thread.name, thread.cpu_s);
         let threads: Vec<String> = rank
             .record
@@ -154,7 +154,7 @@ const RANK_CHARTS: [RankChart; 6] = [
     ("Its memory, MiB", |rank| &rank.memory_mib),
 ];
 
-fn rank_charts(ranks: &[&Rank], seconds: f64) -> String {
+fn rank_charts(ranks: &[&RankFigures], seconds: f64) -> String {
     let draw = |(title, figure): &RankChart| {
         let all: Vec<&Series> = ranks.iter().map(|rank| figure(rank.record)).collect();
         let line = |label: &str, colour, join| Line {
@@ -174,7 +174,7 @@ fn rank_charts(ranks: &[&Rank], seconds: f64) -> String {
     RANK_CHARTS.iter().map(draw).collect()
 }
 
-fn placement(recording: &Recording, ranks: &[&Rank]) -> String {
+fn placement(recording: &Recording, ranks: &[&RankFigures]) -> String {
     let Ok(node) = crate::node::file::parse(&recording.node) else {
         return "<p class=\"none\">The recording's node cannot be read, so there is no picture of the placement.</p>\n".into();
     };
@@ -183,7 +183,7 @@ fn placement(recording: &Recording, ranks: &[&Rank]) -> String {
         headline: "Placement".into(),
         ranks: ranks
             .iter()
-            .map(|Rank { record, .. }| (record.rank, &record.planned_cpus, &record.gpus[..]))
+            .map(|RankFigures { record, .. }| (record.rank, &record.planned_cpus, &record.gpus[..]))
             .collect(),
         reasons: node
             .gpu_indices()

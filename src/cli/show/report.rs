@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::plan::brief;
 use super::{columns, known, titles};
 use crate::fault::visible;
-use crate::report::{Gpu, Rank, Report};
+use crate::report::{Gpu, RankFigures, Report};
 use crate::sample::Series;
 use crate::sys::IdSet;
 use crate::units::{Mib, counted, elapsed, percent};
@@ -72,7 +72,7 @@ pub const RANK_TITLES: [&str; 11] = [
     "Memory",
 ];
 
-pub fn rank_row(rank: &Rank) -> Vec<String> {
+pub fn rank_row(rank: &RankFigures) -> Vec<String> {
     let record = rank.record;
     vec![
         record.rank.to_string(),
@@ -126,7 +126,7 @@ pub fn json(report: &Report) -> Value {
             "to_gpu_mbs": mean(&record.to_gpu_mbs), "from_gpu_mbs": mean(&record.from_gpu_mbs), "processes": record.users,
         })
     };
-    let rank = |rank: &Rank| {
+    let rank = |rank: &RankFigures| {
         let (record, spent) = (rank.record, rank.spent());
         json!({
             "host": rank.host, "rank": record.rank, "gpus": record.gpus, "gpus_opened": rank.seen_on,
