@@ -162,7 +162,7 @@ fn request(identity: &Identity, settings: &Settings) -> RankRequest {
 }
 
 /// The placement, once a call has succeeded.
-static PLACED: Mutex<Option<(Placement, rank::Placement)>> = Mutex::new(None);
+static PLACED: Mutex<Option<(Placement, rank::RankPlacement)>> = Mutex::new(None);
 
 /// `launch` is this process under its launcher, and `identity` its place among the ranks that call.
 fn attach_as(
@@ -192,7 +192,7 @@ fn place(
     launch: &Identity,
     identity: &Identity,
     settings: Result<Settings, Fault>,
-) -> Result<(Placement, rank::Placement), Fault> {
+) -> Result<(Placement, rank::RankPlacement), Fault> {
     let mut warnings = Vec::new();
     let made = match rank::inherited(launch) {
         Some(made) => made,

@@ -16,7 +16,7 @@ use crate::fault::{Fault, FaultKind};
 use crate::launch;
 use crate::programs::Mentions;
 use crate::rank::{
-    self, Environment, Identity, Job, Notice, Placement, RankRequest, Settings, supervise,
+    self, Environment, Identity, Job, Notice, RankPlacement, RankRequest, Settings, supervise,
 };
 use crate::sys::command::{self, Variable, quote_all};
 use crate::sys::sidecar::Sidecar;
@@ -150,7 +150,7 @@ impl WrappedRank<'_> {
         Stop(fault.kind)
     }
 
-    fn check(&self, placement: &Placement, program: Option<&Path>) -> Result<(), Stop> {
+    fn check(&self, placement: &RankPlacement, program: Option<&Path>) -> Result<(), Stop> {
         let (identity, run) = (self.identity, self.run);
         let records = rank::check::test(identity, placement, &run.options.settings, program);
         if run.checks_only && run.launched {

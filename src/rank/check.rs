@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::rendezvous::{self, Reception, Role};
-use super::{Identity, Notice, Placement, Settings};
+use super::{Identity, Notice, RankPlacement, Settings};
 use crate::check::{self, Record, Subject, Task};
 use crate::driver::Ordinal;
 use crate::fault::Fault;
@@ -15,7 +15,7 @@ use crate::sys::{command, host_name};
 /// Tests this rank's GPUs. Call it after binding.
 pub fn test(
     identity: &Identity,
-    placement: &Placement,
+    placement: &RankPlacement,
     settings: &Settings,
     program: Option<&Path>,
 ) -> Vec<Record> {
@@ -61,7 +61,7 @@ pub fn test(
 /// flag says whether this rank is that one.
 pub fn gather_results(
     identity: &Identity,
-    placement: &Placement,
+    placement: &RankPlacement,
     settings: &Settings,
     mut records: Vec<Record>,
     notify: &mut dyn FnMut(Notice),

@@ -2,7 +2,7 @@
 //! variables that its program gets.
 
 use super::request::{RankRequest, THREADS_SET, users_threads};
-use super::{Expose, Identity, OmpThreads, Placement, Settings};
+use super::{Expose, Identity, OmpThreads, RankPlacement, Settings};
 use crate::launch::is_launcher;
 use crate::plan::GpusPerRank;
 use crate::programs::openmp::THREADS;
@@ -76,7 +76,7 @@ impl Environment<'_> {
     /// The changes to the environment of a rank that this process has placed.
     pub fn variables(
         &self,
-        placement: &Placement,
+        placement: &RankPlacement,
         identity: &Identity,
         settings: &Settings,
     ) -> Vec<Variable> {
@@ -86,7 +86,7 @@ impl Environment<'_> {
     }
 
     /// The changes for a rank that an outer gpurun has placed, which did not see this command.
-    pub fn removals(&self, placement: &Placement) -> Vec<Variable> {
+    pub fn removals(&self, placement: &RankPlacement) -> Vec<Variable> {
         let mut variables = self.for_program(placement, OmpThreads::Auto);
         variables.retain(|(_, value)| value.is_none());
         self.overridden(variables)
@@ -98,7 +98,7 @@ impl Environment<'_> {
         variables
     }
 
-    fn for_program(&self, placement: &Placement, wish: OmpThreads) -> Vec<Variable> {
+    fn for_program(&self, placement: &RankPlacement, wish: OmpThreads) -> Vec<Variable> {
         let exposure = &placement.exposure;
         let mut variables = self.command.device_variables(&exposure.devices, exposure.shown.len());
         let openmp = placement.openmp.iter();

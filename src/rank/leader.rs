@@ -9,7 +9,9 @@ use super::mps_client::Client;
 use super::node_view::NodeView;
 use super::request::{Job, RankRequest};
 use super::view_proxy::ViewProxies;
-use super::{BindChoice, Expose, Membind, Notice, Placement, expose, mps_daemons, report, threads};
+use super::{
+    BindChoice, Expose, Membind, Notice, RankPlacement, expose, mps_daemons, report, threads,
+};
 use crate::check::Subject;
 use crate::fault::Fault;
 use crate::launch::{self, Launcher};
@@ -27,7 +29,7 @@ pub fn decide(
     job: &Job,
     proxies: &mut ViewProxies,
     notify: &mut dyn FnMut(Notice),
-) -> Result<BTreeMap<usize, Placement>, Fault> {
+) -> Result<BTreeMap<usize, RankPlacement>, Fault> {
     if let Some(fault) = requests.iter().find_map(|request| request.fault.clone()) {
         return Err(fault);
     }
@@ -67,7 +69,7 @@ pub fn decide(
     for (i, request) in requests.iter().enumerate() {
         let placement = placement(&admitted, job, request, i, &mut warnings)?;
         let sharers = placement.gpus.iter().map(|gpu| loads[gpu.index.0]).max().unwrap_or(0);
-        let mut placement = Placement { sharers, present, ..placement };
+        let mut placement = RankPlacement { sharers, present, ..placement };
         request.reservation.iter().for_each(|reservation| reservation.complete(&mut placement));
         placements.insert(request.local_rank, placement);
     }
@@ -126,7 +128,7 @@ fn placement(
     request: &RankRequest,
     i: usize,
     warnings: &mut Vec<String>,
-) -> Result<Placement, Fault> {
+) -> Result<RankPlacement, Fault> {
     let (node_view, assignment, settings) =
         (&admitted.node_view, &admitted.plan.assignments[i], &request.settings);
     let node = &node_view.node;
@@ -158,7 +160,7 @@ fn placement(
         }
     };
     let with_mps = admitted.mps != Source::Nowhere && !assignment.gpus.is_empty();
-    Ok(Placement {
+    Ok(RankPlacement {
         gpus: assignment.gpus.iter().map(subject).collect(),
         exposure: match request.in_program {
             true => expose::Exposure::unchanged(node_view, request, &assignment.gpus),
@@ -176,7 +178,7 @@ fn placement(
         mps: with_mps.then(Client::default),
         avoids_mps: node_view.unusable_daemon(request).is_some(),
         shim: node_view.shim(request).cloned(),
-        ..Placement::default()
+        ..RankPlacement::default()
     })
 }
 

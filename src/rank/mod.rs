@@ -36,7 +36,7 @@ pub use choices::{BindChoice, Expose, IdForm, Membind, MpsChoice, OmpThreads, Th
 pub use environment::Environment;
 pub use identity::Identity;
 pub use node_view::NodeView;
-pub use placement::{Placement, inherited};
+pub use placement::{RankPlacement, inherited};
 pub use request::{Job, RankRequest};
 pub use scan::Purpose;
 pub use settings::{DriverSettings, Settings};
@@ -81,7 +81,7 @@ pub enum Notice<'a> {
 }
 
 /// A rank's placement, with the sidecars that this rank has started.
-type Answer = Result<(Placement, Vec<Sidecar>), Fault>;
+type Answer = Result<(RankPlacement, Vec<Sidecar>), Fault>;
 
 /// Gets this rank's placement. On a fault the command ends the whole job; the library leaves that to its caller.
 pub fn place(
@@ -115,7 +115,7 @@ pub fn place(
                         .take()
                         .map(|channel| view_proxy::serve(channel, &own, limit))
                         .unwrap_or_default();
-                    match follower.wait::<Result<Placement, Fault>>(limit) {
+                    match follower.wait::<Result<RankPlacement, Fault>>(limit) {
                         Ok(answer) => return answer.map(|placement| (placement, sidecars)),
                         Err(error) => error,
                     }

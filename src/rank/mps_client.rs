@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::mps::Source;
-use super::{Placement, Settings, ThreadShare};
+use super::{RankPlacement, Settings, ThreadShare};
 use crate::check::Subject;
 use crate::driver::Ordinal;
 use crate::driver::cuda::MPS_PIPE_VARIABLE;
@@ -31,7 +31,11 @@ impl ThreadShare {
 }
 
 impl Client {
-    pub(super) fn variables(&self, placement: &Placement, settings: &Settings) -> Vec<Variable> {
+    pub(super) fn variables(
+        &self,
+        placement: &RankPlacement,
+        settings: &Settings,
+    ) -> Vec<Variable> {
         let mut variables = Vec::new();
         if let Some(folder) = &self.folder {
             variables.extend([(MPS_PIPE_VARIABLE, Some(folder.into())), (PROTOCOL_VARIABLE, None)]);

@@ -7,7 +7,7 @@ use super::mps_client::Client;
 use super::node_view::NodeView;
 use super::request::RankRequest;
 use super::view_proxy::{self, ViewProxies};
-use super::{MpsChoice, Placement};
+use super::{MpsChoice, RankPlacement};
 use crate::check::Subject;
 use crate::fault::Fault;
 use crate::mps::{self, KeeperTask, Kind};
@@ -19,7 +19,7 @@ pub fn start(
     node_view: &NodeView,
     own: &RankRequest,
     requests: &[RankRequest],
-    placements: &mut BTreeMap<usize, Placement>,
+    placements: &mut BTreeMap<usize, RankPlacement>,
     proxies: &mut ViewProxies,
 ) -> Result<Vec<String>, Fault> {
     let mut groups: BTreeMap<(&str, Kind), Vec<&RankRequest>> = BTreeMap::new();
@@ -35,7 +35,7 @@ pub fn start(
     let one_namespace = view_proxy::check_one_namespace(own, requests);
     let mut warnings = Vec::new();
     for clients in groups.into_values() {
-        let theirs: Vec<&Placement> =
+        let theirs: Vec<&RankPlacement> =
             clients.iter().map(|client| &placements[&client.local_rank]).collect();
         let started = one_namespace
             .map_err(String::from)
@@ -77,7 +77,7 @@ fn start_one(
     node_view: &NodeView,
     own: &RankRequest,
     clients: &[&RankRequest],
-    placements: &[&Placement],
+    placements: &[&RankPlacement],
     proxies: &mut ViewProxies,
 ) -> Result<PathBuf, String> {
     let shown: BTreeSet<GpuIndex> =

@@ -20,7 +20,7 @@ const RECORD: &str = "GPURUN_PLACED";
 /// Where one rank runs. A library of any release reads this from `GPURUN_PLACED`, so fields stay,
 /// and a new one needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Placement {
+pub struct RankPlacement {
     /// Its GPUs; none if it runs on the CPU.
     pub gpus: Vec<Subject>,
     /// The free memory of the first, when the plan was made.
@@ -62,8 +62,8 @@ fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<String> {
 
 /// The placement that an outer gpurun made for this very rank, unless its mask has been changed
 /// since. For a process without a launcher, that is one made for it or for an ancestor.
-pub fn inherited(identity: &Identity) -> Option<Placement> {
-    let (owner, placement): (String, Placement) = serde_json::from_str(&var(RECORD)?).ok()?;
+pub fn inherited(identity: &Identity) -> Option<RankPlacement> {
+    let (owner, placement): (String, RankPlacement) = serde_json::from_str(&var(RECORD)?).ok()?;
     let is_ours = match identity.launcher {
         Some(_) => owner == identity.token(),
         None => Process::current()?.lineage().any(|process| owner == format!("{}/0", process.id)),
@@ -72,7 +72,7 @@ pub fn inherited(identity: &Identity) -> Option<Placement> {
         .then_some(placement)
 }
 
-impl Placement {
+impl RankPlacement {
     /// The number to pass to `cudaSetDevice`; -1 for the CPU.
     pub fn device(&self) -> i32 {
         self.exposure.devices.first().map_or(-1, |ordinal| ordinal.0 as i32)
@@ -96,7 +96,7 @@ impl Placement {
                 RECORD,
                 serde_json::to_string(&(
                     identity.token(),
-                    Placement { shim: None, ..self.clone() },
+                    RankPlacement { shim: None, ..self.clone() },
                 ))
                 .ok(),
             ),

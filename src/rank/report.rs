@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Placement;
+use super::RankPlacement;
 use super::admission::Admitted;
 use super::request::{Job, RankRequest};
 use super::view_proxy::{self, ViewProxies};
@@ -19,7 +19,7 @@ pub fn start(
     own: &RankRequest,
     requests: &[RankRequest],
     job: &Job,
-    placements: &BTreeMap<usize, Placement>,
+    placements: &BTreeMap<usize, RankPlacement>,
     proxies: &mut ViewProxies,
 ) -> Result<(), String> {
     let node_view = &admitted.node_view;

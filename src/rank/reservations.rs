@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::request::RankRequest;
-use super::{MpsChoice, Placement, Settings};
+use super::{MpsChoice, RankPlacement, Settings};
 use crate::node::{GpuIndex, Node};
 use crate::plan::{Bind, Neighbours, Policy, RankResources, plan};
 use crate::sys::process::ProcessId;
@@ -31,7 +31,7 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reservation {
     /// What the plan gave it, if it could be planned for.
-    pub placement: Option<Placement>,
+    pub placement: Option<RankPlacement>,
     /// The job's sidecars, each with the device view that it serves.
     #[serde(rename = "companions")]
     pub sidecars: Vec<(String, SidecarAddress)>,
@@ -45,7 +45,7 @@ pub struct Reservation {
 #[derive(Serialize, Deserialize)]
 pub struct Reservations {
     /// By the local rank that has yet to come.
-    pub placements: BTreeMap<usize, Option<Placement>>,
+    pub placements: BTreeMap<usize, Option<RankPlacement>>,
     pub sidecars: Vec<(String, SidecarAddress)>,
     pub settings: Settings,
     pub namespace: u64,
@@ -79,7 +79,11 @@ impl Reservations {
     }
 
     /// The rank may have to start sidecars anew. The next waits for that, and then joins them.
-    fn hand_out(&mut self, placement: Option<Placement>, mut channel: Channel) -> io::Result<()> {
+    fn hand_out(
+        &mut self,
+        placement: Option<RankPlacement>,
+        mut channel: Channel,
+    ) -> io::Result<()> {
         let (sidecars, settings) = (self.sidecars.clone(), self.settings.clone());
         channel.send(
             &Reservation { placement, sidecars, settings, namespace: self.namespace },
@@ -181,7 +185,7 @@ impl Reservation {
     }
 
     /// Corrects what a plan for one rank cannot know: how many share its GPU and its CPU quota.
-    pub fn complete(&self, placement: &mut Placement) {
+    pub fn complete(&self, placement: &mut RankPlacement) {
         let Some(kept) = &self.placement else { return };
         placement.threads = placement.threads.min(kept.threads);
         if kept.gpus.iter().map(|gpu| &gpu.uuid).eq(placement.gpus.iter().map(|gpu| &gpu.uuid)) {

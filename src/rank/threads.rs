@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::request::RankRequest;
-use super::{BindChoice, OmpThreads, Placement};
+use super::{BindChoice, OmpThreads, RankPlacement};
 use crate::node::Node;
 use crate::programs::openmp;
 use crate::sys::CpuSet;
@@ -13,9 +13,9 @@ use crate::sys::command::quote;
 pub fn settle(
     node: &Node,
     requests: &[RankRequest],
-    placements: &mut BTreeMap<usize, Placement>,
+    placements: &mut BTreeMap<usize, RankPlacement>,
 ) -> Vec<String> {
-    let is_bound = |request: &RankRequest, placement: &Placement| {
+    let is_bound = |request: &RankRequest, placement: &RankPlacement| {
         request.settings.bind != BindChoice::None && !placement.cpus.is_empty()
     };
     // A list of CPUs that is wrong for one rank was not written for the others either.
@@ -64,7 +64,7 @@ fn self_pinning(request: &RankRequest) -> Option<String> {
 fn correct(
     node: &Node,
     request: &RankRequest,
-    placement: &mut Placement,
+    placement: &mut RankPlacement,
     escaping: &BTreeSet<(&str, &str)>,
 ) -> Vec<String> {
     let cores = || -> Vec<CpuSet> {
