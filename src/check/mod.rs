@@ -62,14 +62,14 @@ pub struct Record {
     /// Its CPUs.
     pub cpus: CpuSet,
     /// The GPU; none if the rank has none.
-    pub gpu: Option<Subject>,
+    pub gpu: Option<PlacedGpu>,
     /// The figures, or what went wrong.
     pub outcome: Result<Measured, String>,
 }
 
 /// The GPU of a [`Record`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Subject {
+pub struct PlacedGpu {
     /// Its index on the node.
     pub index: GpuIndex,
     /// Its UUID.

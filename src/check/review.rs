@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Measured, Record, Subject};
+use super::{Measured, PlacedGpu, Record};
 use crate::sys::IdSet;
 
 /// A GPU is called slow when its peers are this many times faster.
@@ -15,7 +15,7 @@ pub struct Tested<'a> {
     /// The node.
     pub host: &'a str,
     /// The GPU.
-    pub gpu: Option<&'a Subject>,
+    pub gpu: Option<&'a PlacedGpu>,
     /// Its ranks' records.
     pub records: Vec<&'a Record>,
     /// The best of each figure, which is the one least disturbed by other work.

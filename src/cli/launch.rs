@@ -9,7 +9,7 @@ use serde_json::json;
 use super::invocation::{LAUNCHED, Run};
 use super::{check, output, plan, show};
 use crate::fault::Fault;
-use crate::launch::{self, Launch, MpiChoice, Subject, argv, local};
+use crate::launch::{self, Launch, MpiChoice, Target, argv, local};
 use crate::rank::{NodeView, Purpose};
 use crate::sys::command::{self, quote, quote_all};
 use crate::sys::{reason, var};
@@ -27,7 +27,7 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
         NodeView::saved(path)?;
     }
     let purpose = if run.options.dry_run { Purpose::Look } else { Purpose::Launch };
-    let subject = Subject {
+    let target = Target {
         program: &program,
         command: &run.command,
         changes_paths: run.options.set.iter().any(|set| set.name.ends_with("PATH")),
@@ -35,7 +35,7 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
         gpus_listed: settings.gpu_ids().map(|list| list.count()),
         count_gpus: &|| plan::Preview::of(settings, true, purpose)?.usable_gpus(),
     };
-    let launch = launch::prepare(&run.options.launch, &subject)?;
+    let launch = launch::prepare(&run.options.launch, &target)?;
     if !common.quiet {
         output::warn(run.warning.as_slice());
         output::warn(&launch.warnings);

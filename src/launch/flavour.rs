@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::guess::{Guess, guess};
 use super::mpi::{Family, Mpi, MpiChoice};
 use super::mpirun::Mpirun;
-use super::{Launcher, Subject};
+use super::{Launcher, Target};
 use crate::fault::Fault;
 use crate::programs::Mentions;
 use crate::sys::command::{self, quote};
@@ -80,16 +80,16 @@ impl Flavour {
     }
 
     /// The flavour of a whole command, which may be `time ./solver` or a script.
-    pub fn of_command(subject: &Subject) -> Flavour {
-        let own = Flavour::of(subject.program);
+    pub fn of_command(target: &Target) -> Flavour {
+        let own = Flavour::of(target.program);
         if !matches!(own, Flavour::Unknown) {
             return own;
         }
-        match wrapped_program(subject.command).map(|program| Flavour::of(&program)) {
-            Some(known @ Flavour::Known(_)) if !subject.changes_paths => known,
+        match wrapped_program(target.command).map(|program| Flavour::of(&program)) {
+            Some(known @ Flavour::Known(_)) if !target.changes_paths => known,
             _ => {
-                let command = Mentions::of(subject.program, subject.command);
-                guess(&command, subject.changes_paths).map_or(own, Flavour::Guessed)
+                let command = Mentions::of(target.program, target.command);
+                guess(&command, target.changes_paths).map_or(own, Flavour::Guessed)
             }
         }
     }

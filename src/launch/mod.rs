@@ -124,7 +124,7 @@ pub fn launchers_for(program: &Path) -> Option<(String, Vec<String>)> {
 }
 
 /// What is to be launched.
-pub struct Subject<'a> {
+pub struct Target<'a> {
     /// The program's file.
     pub program: &'a Path,
     /// The program as it was named, and its arguments.
@@ -140,10 +140,10 @@ pub struct Subject<'a> {
 }
 
 /// Chooses the launcher and its options.
-pub fn prepare(options: &LaunchOptions, subject: &Subject) -> Result<Launch, Fault> {
+pub fn prepare(options: &LaunchOptions, target: &Target) -> Result<Launch, Fault> {
     let allocation = Allocation::current();
-    let layout = layout(options, allocation.as_ref(), subject)?;
-    let flavour = Flavour::as_said(subject.mpi, || Flavour::of_command(subject))?;
+    let layout = layout(options, allocation.as_ref(), target)?;
+    let flavour = Flavour::as_said(target.mpi, || Flavour::of_command(target))?;
     let named = match &options.launcher {
         LauncherChoice::Path(path) => Some(command::find(path).ok_or_else(|| {
             Fault::usage(format!(
@@ -183,7 +183,7 @@ pub fn prepare(options: &LaunchOptions, subject: &Subject) -> Result<Launch, Fau
         let is_users_choice = args.any(|arg| arg.to_string_lossy().starts_with("--mpi"))
             || matches!(&options.launcher, LauncherChoice::Path(path) if sys::file_name(path) != "srun");
         if layout.ranks > 1 && !is_users_choice {
-            launch.warnings.extend(warn_of_guess(&flavour, &launch, subject));
+            launch.warnings.extend(warn_of_guess(&flavour, &launch, target));
         }
         launch.launcher.extend(options.launcher_arg.iter().cloned());
         if launch.step.is_none() {
@@ -195,12 +195,10 @@ pub fn prepare(options: &LaunchOptions, subject: &Subject) -> Result<Launch, Fau
 }
 
 /// Under the wrong launcher the ranks would each run alone, and exit with 0.
-fn warn_of_guess(flavour: &Flavour, launch: &Launch, subject: &Subject) -> Option<String> {
+fn warn_of_guess(flavour: &Flavour, launch: &Launch, target: &Target) -> Option<String> {
     let basis = match flavour {
         Flavour::Guessed(guess) => guess.basis.as_deref()?,
-        Flavour::Unknown
-            if guess::needs_no_mpi(&Mentions::of(subject.program, subject.command)) =>
-        {
+        Flavour::Unknown if guess::needs_no_mpi(&Mentions::of(target.program, target.command)) => {
             return None;
         }
         Flavour::Unknown => "the mpirun on PATH",
@@ -243,7 +241,7 @@ fn automatic(
 fn layout(
     options: &LaunchOptions,
     allocation: Option<&Allocation>,
-    subject: &Subject,
+    target: &Target,
 ) -> Result<Layout, Fault> {
     let mut layout =
         Layout { nodes: options.nodes, per_node: options.ntasks_per_node, ..Layout::default() };
@@ -263,14 +261,14 @@ fn layout(
                     allocation.require_one_component("--ranks-per-gpu")?;
                     allocation.gpus_by_host()?
                 }
-                None => vec![(sys::host_name(), (subject.count_gpus)()?); nodes],
+                None => vec![(sys::host_name(), (target.count_gpus)()?); nodes],
             };
             layout.is_by_gpu = true;
             // Where all nodes are alike, any of them will do.
             let is_even = hosts.iter().all(|(_, gpus)| *gpus == hosts[0].1);
             hosts.truncate(nodes);
             hosts.iter_mut().for_each(|(_, gpus)| {
-                *gpus = per_gpu * subject.gpus_listed.unwrap_or(usize::MAX).min(*gpus)
+                *gpus = per_gpu * target.gpus_listed.unwrap_or(usize::MAX).min(*gpus)
             });
             let ranks = hosts.iter().map(|(_, ranks)| ranks).sum();
             if is_even {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::rendezvous::{self, Reception, Role};
 use super::{Identity, Notice, RankPlacement, Settings};
-use crate::check::{self, Record, Subject, Task};
+use crate::check::{self, PlacedGpu, Record, Task};
 use crate::driver::Ordinal;
 use crate::fault::Fault;
 use crate::sys::socket::IO_TIMEOUT;
@@ -19,7 +19,7 @@ pub fn test(
     settings: &Settings,
     program: Option<&Path>,
 ) -> Vec<Record> {
-    let record = |gpu: Option<&Subject>, outcome| Record {
+    let record = |gpu: Option<&PlacedGpu>, outcome| Record {
         host: host_name(),
         rank: identity.rank,
         cpus: placement.cpus.clone(),
@@ -33,11 +33,11 @@ pub fn test(
         )];
     }
     let variables = placement.variables(identity, settings);
-    let is_slice = |gpu: &Subject| gpu.uuid.as_ref().is_some_and(|uuid| uuid.starts_with("MIG-"));
+    let is_slice = |gpu: &PlacedGpu| gpu.uuid.as_ref().is_some_and(|uuid| uuid.starts_with("MIG-"));
     // CUDA may not show these together, and there is no program whose view is to be proved.
     let one_by_one =
         program.is_none() && placement.gpus.len() > 1 && placement.gpus.iter().any(is_slice);
-    let test = |(gpu, &ordinal): (&Subject, _)| {
+    let test = |(gpu, &ordinal): (&PlacedGpu, _)| {
         let (uuid, program) = (gpu.uuid.clone().unwrap_or_default(), program.map(Into::into));
         let (mut ordinal, mut variables) = (ordinal, variables.clone());
         if one_by_one {

@@ -12,7 +12,7 @@ use super::view_proxy::ViewProxies;
 use super::{
     BindChoice, Expose, Membind, Notice, RankPlacement, expose, mps_daemons, report, threads,
 };
-use crate::check::Subject;
+use crate::check::PlacedGpu;
 use crate::fault::Fault;
 use crate::launch::{self, Launcher};
 use crate::plan::Assignment;
@@ -152,7 +152,7 @@ fn placement(
     }
     let subject = |&index| {
         let gpu = node.gpu(index);
-        Subject {
+        PlacedGpu {
             index,
             uuid: gpu.uuid.clone(),
             name: gpu.name.clone(),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mps::Source;
 use super::{RankPlacement, Settings, ThreadShare};
-use crate::check::Subject;
+use crate::check::PlacedGpu;
 use crate::driver::Ordinal;
 use crate::driver::cuda::MPS_PIPE_VARIABLE;
 use crate::mps::{MEMORY_VARIABLE, PROTOCOL_VARIABLE, THREADS_VARIABLE};
@@ -49,7 +49,7 @@ impl Client {
         }
         if let Some(size) = settings.mps_mem {
             // A saved node may have no UUIDs.
-            let limit = |(gpu, ordinal): (&Subject, &Ordinal)| match &gpu.uuid {
+            let limit = |(gpu, ordinal): (&PlacedGpu, &Ordinal)| match &gpu.uuid {
                 Some(uuid) => format!("{uuid}={}MB", size.0),
                 None => format!("{ordinal}={}MB", size.0),
             };

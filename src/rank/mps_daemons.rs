@@ -8,7 +8,7 @@ use super::node_view::NodeView;
 use super::request::RankRequest;
 use super::view_proxy::{self, ViewProxies};
 use super::{MpsChoice, RankPlacement};
-use crate::check::Subject;
+use crate::check::PlacedGpu;
 use crate::fault::Fault;
 use crate::mps::{self, KeeperTask, Kind};
 use crate::node::{ComputeMode, GpuIndex};
@@ -41,7 +41,7 @@ pub fn start(
             .map_err(String::from)
             .and_then(|()| start_one(node_view, own, &clients, &theirs, proxies));
         let is_exclusive =
-            |gpu: &Subject| node_view.node.gpu(gpu.index).mode == ComputeMode::Exclusive;
+            |gpu: &PlacedGpu| node_view.node.gpu(gpu.index).mode == ComputeMode::Exclusive;
         let needs_mps =
             theirs.iter().any(|rank| rank.sharers > 1 && rank.gpus.iter().any(is_exclusive));
         let client = match started {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::expose::Exposure;
 use super::mps_client::Client;
 use super::{Identity, Membind, Settings};
-use crate::check::Subject;
+use crate::check::PlacedGpu;
 use crate::driver::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
 use crate::driver::shim::Shim;
 use crate::fault::Fault;
@@ -22,7 +22,7 @@ const RECORD: &str = "GPURUN_PLACED";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RankPlacement {
     /// Its GPUs; none if it runs on the CPU.
-    pub gpus: Vec<Subject>,
+    pub gpus: Vec<PlacedGpu>,
     /// The free memory of the first, when the plan was made.
     pub free: Option<crate::units::Mib>,
     /// What its CUDA will show.
