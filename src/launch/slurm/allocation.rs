@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::scontrol::{self, Job};
+use super::scontrol::{self, SlurmJob};
 use super::variables::{counts_in, inherited_cpus_per_task};
 use crate::fault::Fault;
 use crate::sys::{number_var, var};
@@ -11,7 +11,7 @@ pub struct Allocation {
     pub(super) id: String,
     /// The CPUs on each node.
     pub(super) cpus: Vec<usize>,
-    job: OnceCell<Option<Job>>,
+    job: OnceCell<Option<SlurmJob>>,
 }
 
 impl Allocation {
@@ -24,8 +24,8 @@ impl Allocation {
     }
 
     /// The controller's record, which is asked for once.
-    pub(super) fn job(&self) -> Option<&Job> {
-        self.job.get_or_init(|| Job::ask(&self.id, scontrol::LIMIT)).as_ref()
+    pub(super) fn job(&self) -> Option<&SlurmJob> {
+        self.job.get_or_init(|| SlurmJob::ask(&self.id, scontrol::LIMIT)).as_ref()
     }
 
     pub fn nodes(&self) -> usize {

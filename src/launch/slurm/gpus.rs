@@ -7,7 +7,7 @@
 use std::ffi::OsString;
 
 use super::Allocation;
-use super::scontrol::Job;
+use super::scontrol::SlurmJob;
 use super::variables::{Changes, gpus_per_task, has_gpu_binding, is_for_gpus};
 use crate::sys::command::Variable;
 use crate::sys::{number_var, var};
@@ -26,7 +26,7 @@ const REQUEST: [&str; 8] = [
 
 /// Makes the request for a step on nodes where the job has `gpus`. It is made in variables, which
 /// also reach an srun that mpirun starts.
-pub fn request_all(job: &Job, gpus: &[usize], changes: &mut Changes) {
+pub fn request_all(job: &SlurmJob, gpus: &[usize], changes: &mut Changes) {
     if !job.has_whole_gpus || gpus.contains(&0) || var("SLURM_GRES").is_some() {
         return;
     }

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::scontrol::{self, Job};
+use super::scontrol::{self, SlurmJob};
 use super::variables::{gpus_in, step_id};
 use crate::sys::{host_name, number_var, var};
 use crate::units::counted;
@@ -19,10 +19,10 @@ fn node_name() -> String {
 }
 
 // The controller is asked each of these once, though a job that waits for a GPU plans many times.
-static JOB: LazyLock<Option<Job>> = LazyLock::new(|| {
+static JOB: LazyLock<Option<SlurmJob>> = LazyLock::new(|| {
     // An id alone may be set by hand, as for a program's file names.
     var("SLURM_JOB_NODELIST")?;
-    Job::ask(&var("SLURM_JOB_ID")?, LIMIT)
+    SlurmJob::ask(&var("SLURM_JOB_ID")?, LIMIT)
 });
 static MANAGED_GPUS: LazyLock<Option<usize>> =
     LazyLock::new(|| scontrol::gpus_of_node(&node_name(), LIMIT));

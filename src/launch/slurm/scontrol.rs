@@ -24,7 +24,7 @@ fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 
 /// What a running job has.
 #[derive(Debug, Default, PartialEq)]
-pub struct Job {
+pub struct SlurmJob {
     /// Each node in order, with the number of GPUs that the job has all or a part of.
     pub nodes: Vec<(String, usize)>,
     /// Whether these are whole GPUs, not shards or MPS shares.
@@ -35,19 +35,19 @@ pub struct Job {
     pub other_gres: Vec<String>,
 }
 
-impl Job {
-    pub fn ask(id: &str, limit: Duration) -> Option<Job> {
-        Job::parse(&show(&["job", id], limit)?, id)
+impl SlurmJob {
+    pub fn ask(id: &str, limit: Duration) -> Option<SlurmJob> {
+        SlurmJob::parse(&show(&["job", id], limit)?, id)
     }
 
-    fn parse(answer: &str, id: &str) -> Option<Job> {
+    fn parse(answer: &str, id: &str) -> Option<SlurmJob> {
         // The first id of an array or a heterogeneous job shows all of its parts.
         let record = answer
             .split("\nJobId=")
             .find(|record| record.trim_start_matches("JobId=").split(' ').next() == Some(id))?;
-        let mut job = Job {
+        let mut job = SlurmJob {
             is_exclusive: matches!(field(record, "OverSubscribe="), Some("NO" | "EXCLUSIVE")),
-            ..Job::default()
+            ..SlurmJob::default()
         };
         for line in record.lines().filter(|line| line.contains(" CPU_IDs=")) {
             let Some(nodes) = field(line, "Nodes=") else { continue };
@@ -147,14 +147,14 @@ JobId=1 ArrayJobId=1 JobName=b Nodes=x CPU_IDs=0 GRES=gpu:9
    OverSubscribe=NO Contiguous=0
    TresPerNode=gres/gpu:3,gres/nic:1
 ";
-        let expected = Job {
+        let expected = SlurmJob {
             nodes: vec![("n1".into(), 3), ("n2".into(), 3), ("n3".into(), 0)],
             has_whole_gpus: true,
             is_exclusive: true,
             other_gres: vec!["nic:1".into()],
         };
-        assert_eq!(Job::parse(answer, "1"), Some(expected));
-        assert_eq!(Job::parse(answer, "2"), None);
+        assert_eq!(SlurmJob::parse(answer, "1"), Some(expected));
+        assert_eq!(SlurmJob::parse(answer, "2"), None);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::allocation::Allocation;
-use super::scontrol::Job;
+use super::scontrol::SlurmJob;
 use super::spread::{Node, gpus_used, spread};
 use super::variables::{Changes, counts_in, gpus_per_task, inherited_cpus_per_task};
 use crate::launch::Layout;
@@ -35,7 +35,12 @@ pub struct Shape {
 
 impl Shape {
     /// `taken` are the ranks of other launches on each node.
-    pub fn choose(allocation: &Allocation, job: &Job, layout: &Layout, taken: &[usize]) -> Shape {
+    pub fn choose(
+        allocation: &Allocation,
+        job: &SlurmJob,
+        layout: &Layout,
+        taken: &[usize],
+    ) -> Shape {
         let for_each_node = |counts: &Vec<usize>| counts.len() == job.nodes.len();
         let cpus = Some(allocation.cpus.clone()).filter(for_each_node);
         let cpus = cpus.unwrap_or_else(|| vec![1; job.nodes.len()]);

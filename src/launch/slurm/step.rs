@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::allocation::{Allocation, in_all_components};
 use super::occupancy::Turn;
-use super::scontrol::Job;
+use super::scontrol::SlurmJob;
 use super::shape::{self, Shape};
 use super::users_options::{
     CHOOSES_BINDING, CHOOSES_ENDING, CHOOSES_GPUS, CHOOSES_NODES, names_any,
@@ -157,7 +157,7 @@ impl StepOptions {
     }
 
     /// Chooses among the job's other launches, and lets later ones know.
-    fn choose_shape(&mut self, allocation: &Allocation, job: &Job, layout: &Layout) -> Shape {
+    fn choose_shape(&mut self, allocation: &Allocation, job: &SlurmJob, layout: &Layout) -> Shape {
         let among_others = || {
             let turn = Turn::wait(&allocation.id)?;
             let shape = Shape::choose(allocation, job, layout, &turn.taken(job.nodes.len())?);
