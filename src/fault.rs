@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub struct Fault {
     /// Whose fault it is.
     pub kind: FaultKind,
-    /// One line that names the value and the cure.
+    /// One line that names the value and the fix.
     pub message: String,
 }
 

@@ -1,4 +1,4 @@
-//! What `gpurun doctor` and a report have to say: each a claim, its evidence and its cure.
+//! What `gpurun doctor` and a report have to say: each a claim, its evidence and its fix.
 
 use serde::Serialize;
 
@@ -26,13 +26,14 @@ pub struct Finding {
     /// What was observed.
     pub evidence: Vec<String>,
     /// What to run or change.
-    pub cure: Option<String>,
+    #[serde(rename = "cure")]
+    pub fix: Option<String>,
 }
 
 impl Severity {
     /// A finding of this severity.
     pub fn of(self, id: &'static str, title: impl ToString) -> Finding {
-        Finding { severity: self, id, title: title.to_string(), evidence: Vec::new(), cure: None }
+        Finding { severity: self, id, title: title.to_string(), evidence: Vec::new(), fix: None }
     }
 }
 
@@ -43,9 +44,9 @@ impl Finding {
         self
     }
 
-    /// Sets the cure.
-    pub fn cure(self, cure: impl ToString) -> Finding {
-        Finding { cure: Some(cure.to_string()), ..self }
+    /// Sets the fix.
+    pub fn fix(self, fix: impl ToString) -> Finding {
+        Finding { fix: Some(fix.to_string()), ..self }
     }
 }
 
@@ -56,7 +57,7 @@ impl std::fmt::Display for Finding {
             "{} ({}); {}",
             self.title,
             self.evidence.join("; "),
-            self.cure.as_deref().unwrap_or_default()
+            self.fix.as_deref().unwrap_or_default()
         )
     }
 }

@@ -287,7 +287,7 @@ pub extern "C" fn gpurun_ensure_cuda() -> c_int {
     guarded(|| super::ensure_cuda().map(|()| 0))
 }
 
-/// The message of this thread's last error, with its cure. It lasts until the thread's next error.
+/// The message of this thread's last error, with its fix. It lasts until the thread's next error.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurun_last_error() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())

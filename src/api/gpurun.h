@@ -199,7 +199,7 @@ int gpurun_gpus(struct gpurun_gpu *gpus, size_t size, int capacity);
 int gpurun_ensure_cuda(void);
 
 /**
- * The message of this thread's last error, with its cure. It lasts until the thread's next error.
+ * The message of this thread's last error, with its fix. It lasts until the thread's next error.
  */
 const char *gpurun_last_error(void);
 

@@ -177,10 +177,10 @@ fn attach_as(
     };
     match settings.map_err(reword_fault)?.gpu_ids() {
         Some(list) if !made.gpus.iter().all(|gpu| list.names(gpu.index, gpu.uuid.as_ref())) => {
-            let cure =
+            let fix =
                 "choose the GPU in the first call, or with the gpurun command if that started it";
             Err(Fault::usage(format!(
-                "this process has been placed on GPU {} already, not on {list}; {cure}",
+                "this process has been placed on GPU {} already, not on {list}; {fix}",
                 made.gpus[0].index
             )))
         }

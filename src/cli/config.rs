@@ -188,10 +188,10 @@ fn words_for(
 
 fn unknown_key(key: &str, top: &Command) -> String {
     let nearest = foreign::nearest(key, top).filter(|name| option(top, name).is_some());
-    let cure = match (foreign::advice(key), nearest) {
+    let fix = match (foreign::advice(key), nearest) {
         (Some(advice), _) => format!("it is an option of Slurm or mpirun; {advice}"),
         (None, Some(name)) => format!("did you mean '{name}'?"),
         (None, None) => "keys are the long options of gpurun --help".into(),
     };
-    format!("unknown key '{key}'; {cure}")
+    format!("unknown key '{key}'; {fix}")
 }

@@ -44,6 +44,6 @@ pub fn run(args: &DoctorArgs, identity: &Identity, words: &[OsString]) -> Result
 fn text(finding: &Finding) -> String {
     let label = format!("{:?}:", finding.severity).to_lowercase();
     let evidence = finding.evidence.iter().map(|line| format!("         seen: {line}\n"));
-    let cure = finding.cure.iter().map(|cure| format!("         cure: {cure}\n"));
-    format!("{label:8} {}\n{}", finding.title, evidence.chain(cure).collect::<String>())
+    let fix = finding.fix.iter().map(|fix| format!("         cure: {fix}\n"));
+    format!("{label:8} {}\n{}", finding.title, evidence.chain(fix).collect::<String>())
 }

@@ -55,8 +55,8 @@ impl Run {
         }
         crate::launch::locate(&self.command).map(Some).map_err(|fault| match &self.before_program {
             Some(name) if fault.kind == FaultKind::NotFound => {
-                let cure = format!("a value for --{name} is written --{name}=VALUE");
-                Fault::new(fault.kind, format!("{fault}; {cure}"))
+                let fix = format!("a value for --{name} is written --{name}=VALUE");
+                Fault::new(fault.kind, format!("{fault}; {fix}"))
             }
             _ => fault,
         })

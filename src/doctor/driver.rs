@@ -48,7 +48,7 @@ pub fn crash(settings: &Settings) -> Option<Finding> {
         return None;
     };
     let finding = Fault.of("driver-fails", "NVML crashes, and so will nvidia-smi and gpurun");
-    Some(finding.seen(error).seen(quote(library)).cure(REINSTALL))
+    Some(finding.seen(error).seen(quote(library)).fix(REINSTALL))
 }
 
 /// A cgroup's refusal is `EPERM`, and is the scheduler's intent; `EACCES` is a matter of file modes.
@@ -62,7 +62,7 @@ fn permissions() -> Option<Finding> {
         .find(|path| access(path, Access::READ_OK | Access::WRITE_OK) == Err(Errno::ACCESS))?;
     let metadata = denied.metadata().ok()?;
     let (mode, group) = (metadata.mode() & 0o777, metadata.gid());
-    let cure = match mode & 0o060 == 0o060 && group != 0 {
+    let fix = match mode & 0o060 == 0o060 && group != 0 {
         true => format!(
             "ask an administrator for: usermod -aG {group} {}",
             quote(crate::sys::user_name(crate::sys::uid()))
@@ -77,7 +77,7 @@ fn permissions() -> Option<Finding> {
                 denied.display(),
                 metadata.uid()
             ))
-            .cure(cure),
+            .fix(fix),
     )
 }
 
@@ -85,20 +85,20 @@ fn no_gpu(error: &DriverError) -> Finding {
     let (on_bus, module) = (live::nvidia_cards_on_bus(), driver::module_version());
     let bus = format!("the PCI bus has {}", counted(on_bus, "NVIDIA GPU"));
     match error {
-        DriverError::Unrepaired { trouble, cause, cure } => {
-            Fault.of("driver-mismatch", trouble).seen(cause).cure(cure)
+        DriverError::Unrepaired { trouble, cause, fix } => {
+            Fault.of("driver-mismatch", trouble).seen(cause).fix(fix)
         }
         DriverError::NoDeviceFile(_) => Fault
             .of("device-files-missing", format!("{CONTROL_FILE} is missing, so the driver cannot be reached"))
             .seen(error.cause())
-            .cure(MAKE_DEVICE_FILES),
+            .fix(MAKE_DEVICE_FILES),
         DriverError::NoPermission => Fault
             .of("driver-fails", "the system does not let this process use the NVIDIA driver")
             .seen(error)
-            .cure("ask the scheduler or the container for a GPU, and see that ls -l /dev/nvidiactl shows device 195, 255"),
+            .fix("ask the scheduler or the container for a GPU, and see that ls -l /dev/nvidiactl shows device 195, 255"),
         DriverError::NotLoaded | DriverError::NoLibrary(_) if module.is_none() && on_bus > 0 => {
             let installed = command::find("nvidia-modprobe").is_some();
-            let cure = if installed {
+            let fix = if installed {
                 "nvidia-modprobe -u -c 0"
             } else {
                 "ask an administrator to install the driver and run: modprobe nvidia"
@@ -107,22 +107,22 @@ fn no_gpu(error: &DriverError) -> Finding {
                 .of("module-not-loaded", "the NVIDIA kernel module is not loaded")
                 .seen(bus)
                 .seen(error)
-                .cure(cure)
+                .fix(fix)
         }
         DriverError::NotLoaded | DriverError::NoLibrary(_) | DriverError::NoDevice => {
             let has_slurm = command::find("srun").is_some();
-            let cure = if has_slurm {
+            let fix = if has_slurm {
                 "srun --gres=gpu:1 gpurun doctor  # on a GPU node"
             } else {
                 "gpurun --cpu-fallback PROGRAM  # or use a GPU machine"
             };
-            Fault.of("no-gpu", "there is no NVIDIA GPU here").seen(bus).seen(error).cure(cure)
+            Fault.of("no-gpu", "there is no NVIDIA GPU here").seen(bus).seen(error).fix(fix)
         }
         _ => Fault
             .of("driver-fails", "the NVIDIA driver does not work")
             .seen(error.cause())
             .seen(bus)
-            .cure(error.cure().unwrap_or(READ_KERNEL_LOG)),
+            .fix(error.fix().unwrap_or(READ_KERNEL_LOG)),
     }
 }
 
@@ -133,21 +133,21 @@ fn libraries(inventory: &Inventory) -> Vec<Finding> {
         let finding = Fault
             .of("driver-mismatch", trouble)
             .seen(format!("gpurun repairs this for its own jobs, {repair}"));
-        findings.push(finding.cure(r#"eval "$(gpurun shim --env)""#));
+        findings.push(finding.fix(r#"eval "$(gpurun shim --env)""#));
     }
     if let Some(error) = &inventory.nvml_error {
         let finding = Fault.of("driver-partial", "CUDA works, but NVML does not");
         findings.push(match error {
-            DriverError::NoLibrary(name) => finding.seen(format!("{name} cannot be loaded")).cure(
+            DriverError::NoLibrary(name) => finding.seen(format!("{name} cannot be loaded")).fix(
                 "install the driver's NVML; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility",
             ),
-            other => finding.seen(other.cause()).cure(other.cure().unwrap_or(READ_KERNEL_LOG)),
+            other => finding.seen(other.cause()).fix(other.fix().unwrap_or(READ_KERNEL_LOG)),
         });
         return findings;
     }
     for warning in &inventory.warnings {
         let finding = Fault.of("driver-partial", "the driver works only in part").seen(warning);
-        findings.push(finding.cure("nvidia-smi; dmesg | grep NVRM  # for an administrator"));
+        findings.push(finding.fix("nvidia-smi; dmesg | grep NVRM  # for an administrator"));
     }
     findings
 }
@@ -159,16 +159,16 @@ fn cuda(inventory: &Inventory, request: &RankRequest) -> Option<Finding> {
         Fault.of("cuda-fails", "NVML lists GPUs, but CUDA does not start").seen(error.cause());
     let lacks_uvm = Path::new(CONTROL_FILE).exists() && !Path::new("/dev/nvidia-uvm").exists();
     Some(match error {
-        DriverError::NoLibrary(_) => finding.cure(format!(
+        DriverError::NoLibrary(_) => finding.fix(format!(
             "{START_CONTAINER} and NVIDIA_DRIVER_CAPABILITIES=compute,utility, and elsewhere install the driver's libcuda"
         )),
         DriverError::Stub | DriverError::Mismatch => {
-            finding.cure("take other CUDA drivers and stubs out of LD_LIBRARY_PATH; after a driver upgrade, have an administrator reboot")
+            finding.fix("take other CUDA drivers and stubs out of LD_LIBRARY_PATH; after a driver upgrade, have an administrator reboot")
         }
-        _ if lacks_uvm => finding.seen("/dev/nvidia-uvm is missing").cure(MAKE_DEVICE_FILES),
+        _ if lacks_uvm => finding.seen("/dev/nvidia-uvm is missing").fix(MAKE_DEVICE_FILES),
         DriverError::NoDevice => finding
-            .cure("ask an administrator whether this job may open /dev/nvidia0 and the others, and whether MIG has slices"),
-        other => finding.cure(other.cure().unwrap_or(READ_KERNEL_LOG)),
+            .fix("ask an administrator whether this job may open /dev/nvidia0 and the others, and whether MIG has slices"),
+        other => finding.fix(other.fix().unwrap_or(READ_KERNEL_LOG)),
     })
 }
 
@@ -176,7 +176,7 @@ fn foreign_daemon(why: &str) -> Finding {
     Warning
         .of("mps-foreign", "CUDA programs that gpurun does not start will fail with error 805")
         .seen(why)
-        .cure(format!("export {MPS_PIPE_VARIABLE}={NO_MPS}"))
+        .fix(format!("export {MPS_PIPE_VARIABLE}={NO_MPS}"))
 }
 
 fn mask(node_view: &NodeView, request: &RankRequest) -> Option<Finding> {
@@ -197,7 +197,7 @@ fn mask(node_view: &NodeView, request: &RankRequest) -> Option<Finding> {
                 quote(mask),
                 IdSet::from_iter(0..all)
             ))
-            .cure("unset CUDA_VISIBLE_DEVICES"),
+            .fix("unset CUDA_VISIBLE_DEVICES"),
     )
 }
 
@@ -219,13 +219,13 @@ fn gpus(node_view: &NodeView, request: &RankRequest, machine: &Machine) -> Vec<F
         let finding = severity
             .of("compute-prohibited", format!("GPU {set} admits no process"))
             .seen("its compute mode is Prohibited");
-        findings.push(finding.cure("ask an administrator for: nvidia-smi -c DEFAULT"));
+        findings.push(finding.fix("ask an administrator for: nvidia-smi -c DEFAULT"));
     }
     if let Some(set) = those(&|gpu| node.gpu(gpu).mode == ComputeMode::Exclusive) {
         let finding = Warning
             .of("compute-exclusive", format!("GPU {set} admits one process at a time"))
             .seen("its compute mode is Exclusive_Process");
-        findings.push(finding.cure("gpurun --mps ...  # for several ranks a GPU"));
+        findings.push(finding.fix("gpurun --mps ...  # for several ranks a GPU"));
     }
     if let Some(set) =
         those(&|gpu| node_view.health(request, node.gpu(gpu)).persistent == Some(false))
@@ -237,7 +237,7 @@ fn gpus(node_view: &NodeView, request: &RankRequest, machine: &Machine) -> Vec<F
             )
             .seen("persistence mode is off");
         findings.push(
-            finding.cure("ask an administrator for: systemctl enable --now nvidia-persistenced"),
+            finding.fix("ask an administrator for: systemctl enable --now nvidia-persistenced"),
         );
     }
     if let Some(set) = those(&|gpu| node.gpu(gpu).slice.is_some()) {
@@ -247,14 +247,14 @@ fn gpus(node_view: &NodeView, request: &RankRequest, machine: &Machine) -> Vec<F
                 "GPU {set} is a MIG slice, which only its UUID names, and a process can use one"
             ),
         );
-        findings.push(finding.seen("MIG mode is on").cure("gpurun PROGRAM  # sets the UUID"));
+        findings.push(finding.seen("MIG mode is on").fix("gpurun PROGRAM  # sets the UUID"));
     }
     for gpu in node.gpu_indices() {
         let complaint = |text| {
             Warning
                 .of("gpu-health", format!("GPU {gpu} is in poor health"))
                 .seen(format!("it {text}"))
-                .cure("gpurun check  # and tell an administrator")
+                .fix("gpurun check  # and tell an administrator")
         };
         findings.extend(
             node_view.health(request, node.gpu(gpu)).complaints().into_iter().map(complaint),

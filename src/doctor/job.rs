@@ -30,7 +30,7 @@ fn no_gpu_requested(machine: &Machine) -> Option<Finding> {
     let finding = severity
         .of("slurm-no-gpu", "this Slurm job asked for no GPU")
         .seen(format!("scontrol show job {id} lists none"));
-    Some(finding.cure("sbatch --gres=gpu:1 ..."))
+    Some(finding.fix("sbatch --gres=gpu:1 ..."))
 }
 
 fn per_task_cgroups(identity: &Identity) -> Option<Finding> {
@@ -57,7 +57,7 @@ fn per_task_cgroups(identity: &Identity) -> Option<Finding> {
     Some(
         finding
             .seen(evidence)
-            .cure("srun --gpus-per-node=N --gpu-bind=none gpurun PROGRAM  # not --gpus-per-task"),
+            .fix("srun --gpus-per-node=N --gpu-bind=none gpurun PROGRAM  # not --gpus-per-task"),
     )
 }
 
@@ -85,7 +85,7 @@ fn private_claims() -> Option<Finding> {
     (ours != systems).then(|| {
         finding
             .seen(evidence)
-            .cure("export GPURUN_STATE_DIR=FOLDER  # local to the node and shared by its jobs")
+            .fix("export GPURUN_STATE_DIR=FOLDER  # local to the node and shared by its jobs")
     })
 }
 
@@ -96,7 +96,7 @@ fn broken_claims() -> Vec<Finding> {
         Warning
             .of("claims-broken", "claims between jobs do not work fully")
             .seen(warning)
-            .cure("export GPURUN_STATE_DIR=FOLDER")
+            .fix("export GPURUN_STATE_DIR=FOLDER")
     };
     store.warnings.into_iter().map(finding).collect()
 }

@@ -81,7 +81,7 @@ pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
                 Severity::Fault
                     .of("cpus", "the CPUs cannot be read")
                     .seen(fault)
-                    .cure("env | grep HWLOC_"),
+                    .fix("env | grep HWLOC_"),
             ],
             Machine::default(),
         ),

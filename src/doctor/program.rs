@@ -30,7 +30,7 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
                 format!("{name} cannot start, for lack of {}", missing.join(", ")),
             )
             .seen("the dynamic loader does not find them");
-        findings.push(finding.cure(where_to_find(missing[0])));
+        findings.push(finding.fix(where_to_find(missing[0])));
     }
     if let Some((library, version)) =
         linked("libcudart.so.").and_then(|library| Some((library, runtime_version(library)?)))
@@ -41,7 +41,7 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
         );
         let too_new = machine
             .too_old_for("runtime-newer", &name, version)
-            .map(|finding| finding.seen(format!("it links {}", library.name)).cure(rebuild));
+            .map(|finding| finding.seen(format!("it links {}", library.name)).fix(rebuild));
         findings.push(too_new.unwrap_or_else(|| {
             Note.of("runtime", format!("{name} uses the CUDA {version} runtime"))
         }));
@@ -66,14 +66,16 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
                 format!("the DT_RPATH of {name} leads to a libcuda that is not the driver's"),
             )
             .seen(quote(file));
-        findings.push(finding.cure(format!(
-            "patchelf --remove-rpath {name}  # or link with -Wl,--enable-new-dtags"
-        )));
+        findings.push(
+            finding.fix(format!(
+                "patchelf --remove-rpath {name}  # or link with -Wl,--enable-new-dtags"
+            )),
+        );
     }
     findings.extend(launch::launchers_for(path).map(|(mpi, launchers)| match launchers.is_empty() {
         true => {
             let finding = Fault.of("no-launcher", format!("{name} uses {mpi}, and no launcher here speaks it"));
-            finding.seen("no mpirun of that MPI is beside its library or on PATH, and srun does not offer its PMI").cure("module load THE_MPI_IT_WAS_BUILT_WITH")
+            finding.seen("no mpirun of that MPI is beside its library or on PATH, and srun does not offer its PMI").fix("module load THE_MPI_IT_WAS_BUILT_WITH")
         }
         false => Note.of("mpi", format!("{name} uses {mpi}; start it with gpurun -n, or {}", launchers.join(" or "))),
     }));
@@ -92,7 +94,7 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
         findings.push(
             finding
                 .seen(format!("{}, and {ranks} ranks for {gpus} GPUs", library.name))
-                .cure(format!("gpurun --ranks-per-gpu 1 {name}")),
+                .fix(format!("gpurun --ranks-per-gpu 1 {name}")),
         );
     }
     findings
@@ -111,9 +113,9 @@ fn libtorch(program: &str, libraries: &[Library]) -> Option<Finding> {
     Some(if cpu_half.with_file_name("libtorch_cuda.so").exists() {
         finding
             .seen("libtorch_cuda.so is in that folder, so the linker has dropped it")
-            .cure("link again with -Wl,--no-as-needed -ltorch_cuda")
+            .fix("link again with -Wl,--no-as-needed -ltorch_cuda")
     } else {
-        finding.cure("build it, and FTorch if it uses that, against a CUDA build of libtorch")
+        finding.fix("build it, and FTorch if it uses that, against a CUDA build of libtorch")
     })
 }
 

@@ -47,8 +47,8 @@ pub fn examine(python: &Path, question: &Question, machine: &Machine) -> Vec<Fin
     }
     let finding = |(module, name)| {
         let report = ask(python, module, question);
-        let cure = reinstall(python, module, &report, machine);
-        report.installed.then(|| judge(&report, name, &cure, machine))
+        let fix = reinstall(python, module, &report, machine);
+        report.installed.then(|| judge(&report, name, &fix, machine))
     };
     let findings: Vec<Finding> = FRAMEWORKS.into_iter().filter_map(finding).collect();
     match findings.is_empty() {
@@ -126,7 +126,7 @@ fn judge(report: &Report, name: &str, reinstall: &str, machine: &Machine) -> Fin
         return Fault
             .of("python-cpu-build", format!("{title} is a CPU-only build"))
             .seen("it was built without CUDA")
-            .cure(reinstall);
+            .fix(reinstall);
     }
     let parts = [("CUDA", &report.cuda), ("cuDNN", &report.cudnn)]
         .into_iter()
@@ -138,16 +138,16 @@ fn judge(report: &Report, name: &str, reinstall: &str, machine: &Machine) -> Fin
             .as_ref()
             .and_then(|cuda| machine.too_old_for("python-cuda-newer", &title, cuda.parse().ok()?));
         let mut finding = match too_new {
-            Some(finding) => finding.cure(reinstall),
+            Some(finding) => finding.fix(reinstall),
             None if report.version.is_none() => {
-                Fault.of("python-broken", format!("{name} cannot be imported")).cure(reinstall)
+                Fault.of("python-broken", format!("{name} cannot be imported")).fix(reinstall)
             }
             None if machine.gpus.is_empty() => Fault
                 .of("python-no-gpu", format!("{described} sees no GPU"))
-                .cure("first cure the faults above"),
+                .fix("first cure the faults above"),
             None => Fault
                 .of("python-no-gpu", format!("{described} sees no GPU, though gpurun does"))
-                .cure(format!("gpurun python ...  # or {reinstall}")),
+                .fix(format!("gpurun python ...  # or {reinstall}")),
         };
         finding.evidence.push(report.error.clone().unwrap_or("it lists no device".into()));
         return finding;

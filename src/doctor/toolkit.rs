@@ -157,7 +157,7 @@ pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
     if let Some(finding) =
         needed.and_then(|needed| machine.too_old_for("driver-too-old", "the code", needed))
     {
-        findings.push(finding.cure("ask an administrator for a newer driver"));
+        findings.push(finding.fix("ask an administrator for a newer driver"));
     }
     let meets_need = |version: CudaVersion| needed.is_none_or(|needed| needed.admits(version));
     let Some(used) = toolkits.first() else {
@@ -167,7 +167,7 @@ pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
                 .seen("none is on PATH, in CUDA_HOME or in CONDA_PREFIX")
         };
         findings.extend(
-            needed.map(|version| missing(version).cure(obtain(&toolkits, needed, meets_need))),
+            needed.map(|version| missing(version).fix(obtain(&toolkits, needed, meets_need))),
         );
         return findings;
     };
@@ -196,7 +196,7 @@ pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
             format!("nvcc {}", faults.join(", and ")),
         );
         finding.evidence.extend([used.describe()].into_iter().chain(compiled.clone().err()));
-        findings.push(finding.cure(obtain(
+        findings.push(finding.fix(obtain(
             &toolkits,
             needed.filter(|_| wrong.is_some()).or(used.version),
             meets_need,
@@ -204,7 +204,7 @@ pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
     } else if let Err(complaint) = &compiled {
         let about_host =
             ["gcc", "g++", "GNU", "host compiler"].iter().any(|word| complaint.contains(word));
-        let cure = if about_host {
+        let fix = if about_host {
             "nvcc -ccbin PATH_OF_A_SUPPORTED_G++".into()
         } else {
             obtain(&toolkits, used.version, meets_need)
@@ -214,7 +214,7 @@ pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
                 .of("toolkit-compile", "nvcc cannot compile a tiny kernel")
                 .seen(used.describe())
                 .seen(complaint)
-                .cure(cure),
+                .fix(fix),
         );
     } else {
         findings.push(
@@ -234,7 +234,7 @@ pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
         let version = last
             .map(|(major, _)| CudaVersion { major: if major < 5 { 11 } else { 12 }, minor: None })
             .or(machine.cuda);
-        findings.push(finding.cure(obtain(&toolkits, version, |other| {
+        findings.push(finding.fix(obtain(&toolkits, version, |other| {
             version.is_some_and(|version| version.admits(other))
         })));
     }
@@ -253,11 +253,11 @@ fn against_driver(toolkits: &[Toolkit], machine: &Machine) -> Option<Finding> {
         Warning
             .of("toolkit-newer", title)
             .seen(toolkits[0].describe())
-            .cure("nvcc -arch=native ...  # machine code needs no compiling")
+            .fix("nvcc -arch=native ...  # machine code needs no compiling")
     };
     let fatal = machine.too_old_for("toolkit-newer", "nvcc", version);
     Some(fatal.map_or_else(only_ptx, |finding| {
-        finding.cure(obtain(toolkits, Some(limit), |other| other.major <= limit.major))
+        finding.fix(obtain(toolkits, Some(limit), |other| other.major <= limit.major))
     }))
 }
 
@@ -274,6 +274,6 @@ fn mixed(toolkits: &[Toolkit]) -> Option<Finding> {
         finding
             .seen(toolkits[0].describe())
             .seen(other.describe())
-            .cure(format!("{}  # or the other's", toolkits[0].select())),
+            .fix(format!("{}  # or the other's", toolkits[0].select())),
     )
 }

@@ -6,12 +6,12 @@ use super::{StartFailure, nvml};
 
 /// The device file through which the libraries reach the kernel module.
 pub const CONTROL_FILE: &str = "/dev/nvidiactl";
-/// The cure for a container that was given no driver.
+/// The fix for a container that was given no driver.
 pub const START_CONTAINER: &str =
     "in a container, start it with GPU support (docker run --gpus all, apptainer exec --nv)";
-/// The cure for a library that is damaged.
+/// The fix for a library that is damaged.
 pub const REINSTALL: &str = "ask an administrator to install the driver's packages again";
-/// The cure for [`DriverError::NoDeviceFile`].
+/// The fix for [`DriverError::NoDeviceFile`].
 pub const MAKE_DEVICE_FILES: &str = "in a container, start it with GPU support (docker run --gpus all, apptainer exec --nv), and elsewhere run nvidia-modprobe -u -c 0";
 
 /// Why the driver could not be asked.
@@ -30,7 +30,7 @@ pub enum DriverError {
     #[error("the NVIDIA libraries do not match the loaded kernel module")]
     Mismatch,
     /// They differ, and there is no repair.
-    #[error("{trouble}; {cause}; {cure}")]
+    #[error("{trouble}; {cause}; {fix}")]
     Unrepaired {
         /// The versions and the file.
         trouble: String,
@@ -38,7 +38,8 @@ pub enum DriverError {
         #[serde(default)]
         cause: String,
         /// What to do.
-        cure: String,
+        #[serde(rename = "cure")]
+        fix: String,
     },
     /// The kernel module of this version is loaded, and cannot be reached.
     #[error(
@@ -55,7 +56,7 @@ pub enum DriverError {
     #[error("the NVIDIA driver shows no GPU")]
     NoDevice,
     /// CUDA or NVML gave another error at its start.
-    #[error("{0}; {cure}", cure = .0.diagnosis().cure)]
+    #[error("{0}; {fix}", fix = .0.diagnosis().fix)]
     Start(StartFailure),
     /// The driver did not answer.
     #[error("the NVIDIA driver did not answer in {0:?} (--driver-timeout)")]
@@ -69,7 +70,7 @@ pub enum DriverError {
 }
 
 impl DriverError {
-    /// The message without its cure.
+    /// The message without its fix.
     pub fn cause(&self) -> String {
         match self {
             DriverError::Unrepaired { trouble, cause, .. } => format!("{trouble}; {cause}"),
@@ -83,12 +84,12 @@ impl DriverError {
     }
 
     /// What to do, where the message says so.
-    pub fn cure(&self) -> Option<&str> {
+    pub fn fix(&self) -> Option<&str> {
         match self {
-            DriverError::Unrepaired { cure, .. } => Some(cure),
+            DriverError::Unrepaired { fix, .. } => Some(fix),
             DriverError::NoDeviceFile(_) => Some(MAKE_DEVICE_FILES),
             DriverError::Truncated(_) => Some(REINSTALL),
-            DriverError::Start(failure) => Some(failure.diagnosis().cure),
+            DriverError::Start(failure) => Some(failure.diagnosis().fix),
             _ => None,
         }
     }

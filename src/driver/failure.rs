@@ -22,17 +22,17 @@ pub struct Diagnosis {
     /// What is wrong.
     pub cause: &'static str,
     /// What to do.
-    pub cure: &'static str,
+    pub fix: &'static str,
 }
 
 impl StartFailure {
     /// Its cause and its fix.
     pub fn diagnosis(self) -> Diagnosis {
-        let (cause, cure) = match self {
+        let (cause, fix) = match self {
             StartFailure::Cuda(code) => of_cuda(code),
             StartFailure::Nvml(code) => of_nvml(code),
         };
-        Diagnosis { cause, cure }
+        Diagnosis { cause, fix }
     }
 }
 

@@ -70,7 +70,7 @@ impl FromStr for Count {
             "auto" => Ok(Count::Auto),
             _ => parse_count(text, MAX_JOB)
                 .map(Count::Exactly)
-                .map_err(|cure| format!("{cure}, or auto")),
+                .map_err(|fix| format!("{fix}, or auto")),
         }
     }
 }

@@ -52,14 +52,14 @@ pub fn locate(command: &[OsString]) -> Result<PathBuf, Fault> {
     if let Some(interpreter) =
         interpreter(&path).filter(|interpreter| !command::is_executable(interpreter))
     {
-        let cure = if interpreter.as_os_str().as_bytes().ends_with(b"\r") {
+        let fix = if interpreter.as_os_str().as_bytes().ends_with(b"\r") {
             "convert its line ends with dos2unix"
         } else {
             "correct its first line"
         };
         return Err(Fault::new(
             FaultKind::NotExecutable,
-            format!("{shown}: no interpreter {}; {cure}", quote(&interpreter)),
+            format!("{shown}: no interpreter {}; {fix}", quote(&interpreter)),
         ));
     }
     if is_launcher(&file_name(&path)) {

@@ -86,7 +86,7 @@ pub enum PlanError {
 }
 
 impl PlanError {
-    /// The message without its cure.
+    /// The message without its fix.
     pub fn cause(&self) -> String {
         let text = self.to_string();
         text.rsplit_once("; ").map_or(text.clone(), |(cause, _)| cause.to_owned())

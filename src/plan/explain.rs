@@ -34,7 +34,7 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// Something that the user would want to change. Its text names the cure.
+/// Something that the user would want to change. Its text names the fix.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Concern {
     /// These ranks have no GPU, and `--cpu-fallback` lets them run.
@@ -63,22 +63,21 @@ const DEAL_AFRESH: &str = "launch with gpurun -n, add --bind deal, or turn off t
 
 impl fmt::Display for Concern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cure = |pinned: &bool, otherwise| if *pinned { DEAL_AFRESH } else { otherwise };
+        let fix = |pinned: &bool, otherwise| if *pinned { DEAL_AFRESH } else { otherwise };
         match self {
             Concern::OnCpu(ranks) => write!(
                 f,
                 "no usable GPU for local rank {ranks}, so running on the CPU (--cpu-fallback)"
             ),
             Concern::Far(ranks, pinned) => {
-                let cure =
-                    cure(pinned, "use fewer ranks or cores, or ask for CPUs next to the GPUs");
-                write!(f, "{} on CPUs far from the GPU; {cure}", counted(*ranks, "rank"))
+                let fix = fix(pinned, "use fewer ranks or cores, or ask for CPUs next to the GPUs");
+                write!(f, "{} on CPUs far from the GPU; {fix}", counted(*ranks, "rank"))
             }
             Concern::SharedCores(ranks, cores, pinned) => {
-                let cure = cure(pinned, "use fewer ranks or ask for more cores");
+                let fix = fix(pinned, "use fewer ranks or ask for more cores");
                 write!(
                     f,
-                    "{ranks} ranks share cores (the job has {} here); {cure}",
+                    "{ranks} ranks share cores (the job has {} here); {fix}",
                     counted(*cores, "core")
                 )
             }
@@ -87,15 +86,15 @@ impl fmt::Display for Concern {
                     f,
                     "-c {wanted}, but a rank can have only {}; {}",
                     counted(*got, "core"),
-                    cure(pinned, "lower -c")
+                    fix(pinned, "lower -c")
                 )
             }
             Concern::Threads(threads, cpus, pinned) => {
-                let cure = cure(
+                let fix = fix(
                     pinned,
                     "lower OMP_NUM_THREADS or the program's thread count, or give each rank more cores",
                 );
-                write!(f, "a rank has {threads} threads on {}; {cure}", counted(*cpus, "CPU"))
+                write!(f, "a rank has {threads} threads on {}; {fix}", counted(*cpus, "CPU"))
             }
             Concern::Lost(gpu, obstacle) => write!(
                 f,

@@ -120,8 +120,8 @@ pub fn admit(
             && let Some(cause) = slices::hidden(&node_view.node, node_view.driver(own), &plan)
         {
             if let GpusPerRank::Exactly(count) = policy.gpus_per_rank {
-                let cure = "start a rank for each slice, or choose other GPUs with --gpu-ids";
-                return Err(Fault::failed(format!("--gpus-per-rank {count}: {cause}; {cure}")));
+                let fix = "start a rank for each slice, or choose other GPUs with --gpu-ids";
+                return Err(Fault::failed(format!("--gpus-per-rank {count}: {cause}; {fix}")));
             }
             warnings.push(format!("{cause}, so each rank gets one; start a rank for each slice"));
             policy.gpus_per_rank = GpusPerRank::Exactly(1);

@@ -41,7 +41,7 @@ impl FromStr for ThreadShare {
             "auto" => Ok(ThreadShare::Auto),
             _ => parse_count(text.trim_end_matches('%'), 100)
                 .map(ThreadShare::Percent)
-                .map_err(|cure| format!("{cure}, or auto")),
+                .map_err(|fix| format!("{fix}, or auto")),
         }
     }
 }
@@ -67,7 +67,7 @@ impl FromStr for OmpThreads {
             "keep" => Ok(OmpThreads::Keep),
             _ => parse_count(text, MAX_CPUS as usize)
                 .map(OmpThreads::Exactly)
-                .map_err(|cure| format!("{cure}, auto or keep")),
+                .map_err(|fix| format!("{fix}, auto or keep")),
         }
     }
 }

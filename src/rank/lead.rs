@@ -129,9 +129,9 @@ fn gather(
 fn warn_of_absent(own: &RankRequest, absent: &[usize], notify: &mut dyn FnMut(Notice)) {
     if !absent.is_empty() {
         let (absent, limit) = (IdSet::from_iter(absent.iter().copied()), own.settings.meet_timeout);
-        let cure = "start every rank through gpurun, or raise --meet-timeout";
+        let fix = "start every rank through gpurun, or raise --meet-timeout";
         notify(Notice::Warning(&format!(
-            "local rank {absent} did not arrive in {limit:?}, and the others go on; {cure}"
+            "local rank {absent} did not arrive in {limit:?}, and the others go on; {fix}"
         )));
     }
 }

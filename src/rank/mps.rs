@@ -66,21 +66,21 @@ pub fn needed(
         return Ok(Source::Nowhere);
     }
     let node = &node_view.node;
-    let Some(Misfit { cause, cure }) = misfit(source, node, node_view.driver(own), plan) else {
+    let Some(Misfit { cause, fix }) = misfit(source, node, node_view.driver(own), plan) else {
         return Ok(source);
     };
     let needs_mps = |gpu| node.gpu(gpu).mode == ComputeMode::Exclusive && plan.load(gpu) > 1;
     if is_optional && !node.gpu_indices().any(needs_mps) {
-        warnings.push(format!("{cause}, so the job runs without it; {cure}"));
+        warnings.push(format!("{cause}, so the job runs without it; {fix}"));
         return Ok(Source::Nowhere);
     }
-    Err(Fault::failed(format!("{cause}; {cure}")))
+    Err(Fault::failed(format!("{cause}; {fix}")))
 }
 
 /// Why MPS cannot serve a plan.
 struct Misfit {
     cause: String,
-    cure: &'static str,
+    fix: &'static str,
 }
 
 fn misfit(source: Source, node: &Node, driver: Option<&str>, plan: &Plan) -> Option<Misfit> {
@@ -91,7 +91,7 @@ fn misfit(source: Source, node: &Node, driver: Option<&str>, plan: &Plan) -> Opt
                 cause: format!(
                     "GPU {gpu} would have {load} ranks, and MPS takes {limit} clients per GPU here"
                 ),
-                cure: "use fewer ranks or more GPUs",
+                fix: "use fewer ranks or more GPUs",
             });
         }
     }
@@ -109,7 +109,7 @@ fn misfit(source: Source, node: &Node, driver: Option<&str>, plan: &Plan) -> Opt
             "a rank would have GPUs {}, and {limit}",
             mixed.iter().map(|gpu| gpu.0).collect::<IdSet>()
         ),
-        cure: "give each rank one GPU, or choose GPUs with --gpu-ids",
+        fix: "give each rank one GPU, or choose GPUs with --gpu-ids",
     })
 }
 

@@ -53,14 +53,12 @@ pub fn start(
                 None
             }
             Err(cause) => {
-                let cure = if needs_mps {
+                let fix = if needs_mps {
                     "run one rank per exclusive GPU, without --mps"
                 } else {
                     "run without --mps, or with --mps=auto"
                 };
-                return Err(Fault::failed(format!(
-                    "the MPS daemon did not start: {cause}; {cure}"
-                )));
+                return Err(Fault::failed(format!("the MPS daemon did not start: {cause}; {fix}")));
             }
         };
         for request in clients {

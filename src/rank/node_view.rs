@@ -157,7 +157,7 @@ impl NodeView {
         slice.map_or(visible.clone(), |&slice| vec![slice])
     }
 
-    /// Why a rank sees no GPU at all, with the cure.
+    /// Why a rank sees no GPU at all, with the fix.
     fn blindness(&self, request: &RankRequest, job: &Job) -> Option<String> {
         if let Some(why) = self.unusable_daemon(request).filter(|_| request.in_program) {
             return Some(format!(
@@ -176,7 +176,7 @@ impl NodeView {
             (Some(Err(error @ DriverError::NotLoaded)), _) => grant::blame_node(&error.to_string())
                 .unwrap_or(format!("{error}; gpurun doctor says more")),
             (Some(Err(error)), _)
-                if error.cure().is_some() || matches!(error, DriverError::Other(_)) =>
+                if error.fix().is_some() || matches!(error, DriverError::Other(_)) =>
             {
                 error.to_string()
             }
@@ -262,8 +262,8 @@ impl NodeView {
         let timed_out =
             self.views.iter().any(|(_, scan)| matches!(scan, Err(DriverError::TimedOut(_))));
         if let Some(cause) = blind.as_ref().filter(|_| !settings.cpu_fallback || timed_out) {
-            let cure = if timed_out { "" } else { ", or add --cpu-fallback" };
-            return Err(Fault::failed(format!("no GPU: {cause}{cure}")));
+            let fix = if timed_out { "" } else { ", or add --cpu-fallback" };
+            return Err(Fault::failed(format!("no GPU: {cause}{fix}")));
         }
         if settings.bind == BindChoice::Deal && !job.scheduled && !self.is_saved() {
             // The pool is the union of the masks, so one rank can bring the launcher's along.

@@ -132,9 +132,9 @@ impl RankPlacement {
     pub fn bind(&self, settings: &Settings) -> Result<Option<String>, Fault> {
         if self.bind {
             affinity::bind(&self.cpus).map_err(|error| {
-                let cure = "each rank may have a cpuset of its own; try --bind none";
+                let fix = "each rank may have a cpuset of its own; try --bind none";
                 Fault::failed(format!(
-                    "cannot bind to CPUs {} ({}): {cure}",
+                    "cannot bind to CPUs {} ({}): {fix}",
                     self.cpus,
                     reason(&error)
                 ))

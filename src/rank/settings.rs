@@ -231,7 +231,7 @@ fn parse_gpus_per_rank(text: &str) -> Result<GpusPerRank, String> {
         "auto" => Ok(GpusPerRank::Auto),
         _ => parse_count(text, MAX_GPUS)
             .map(GpusPerRank::Exactly)
-            .map_err(|cure| format!("{cure}, or auto")),
+            .map_err(|fix| format!("{fix}, or auto")),
     }
 }
 

@@ -57,7 +57,7 @@ pub fn by_view<'a>(
     sorted.chunk_by(|a, b| a.view == b.view).map(<[_]>::to_vec).collect()
 }
 
-/// A sidecar can watch only ranks whose pids mean the same to it. The error has the cure.
+/// A sidecar can watch only ranks whose pids mean the same to it. The error has the fix.
 pub fn check_one_namespace(
     own: &RankRequest,
     requests: &[RankRequest],

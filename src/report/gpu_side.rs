@@ -37,7 +37,7 @@ pub fn never_used(report: &Report) -> Option<Finding> {
         return Some(
             finding
                 .seen("its ranks fell back to the CPU")
-                .cure("gpurun doctor says why there was none"),
+                .fix("gpurun doctor says why there was none"),
         );
     }
     // Contexts can come and go between two looks, so work that is nobody else's counts as the job's.
@@ -48,7 +48,7 @@ pub fn never_used(report: &Report) -> Option<Finding> {
     };
     report.gpus.iter().all(is_untouched).then(|| {
         let finding = Warning.of("gpu-unused", "the GPU was never used");
-        finding.seen("no rank was seen to open one").seen(report.utilisation()).cure(USE_IT)
+        finding.seen("no rank was seen to open one").seen(report.utilisation()).fix(USE_IT)
     })
 }
 
@@ -68,14 +68,14 @@ pub fn idle_ranks(report: &Report) -> Option<Finding> {
             .of("rank-without-gpu", format!("{} never opened a GPU", named(&numbers(&absent))));
         finding
             .seen(format!("{present} of {} ranks did", report.ranks.len()))
-            .cure(format!("unless that is meant, {USE_IT}"))
+            .fix(format!("unless that is meant, {USE_IT}"))
     })
 }
 
 pub fn wrong_gpu(report: &Report) -> Option<Finding> {
     let finding = Warning.of("wrong-gpu", "a rank used another GPU than it was given");
-    let cure = "use GPURUN_DEVICE before the first CUDA call, and do not set CUDA_VISIBLE_DEVICES in the program or its script";
-    for_each_gpu(report, finding.cure(cure), |gpu| {
+    let fix = "use GPURUN_DEVICE before the first CUDA call, and do not set CUDA_VISIBLE_DEVICES in the program or its script";
+    for_each_gpu(report, finding.fix(fix), |gpu| {
         let intruders: IdSet = gpu.seen.iter().filter(|&rank| !gpu.given.contains(rank)).collect();
         let first = report.ranks.iter().find(|rank| intruders.contains(rank.record.rank as u32))?;
         let own: IdSet = first.record.gpus.iter().map(|gpu| gpu.0).collect();
@@ -92,8 +92,8 @@ pub fn wrong_gpu(report: &Report) -> Option<Finding> {
 pub fn strangers(report: &Report) -> Option<Finding> {
     let finding = Warning
         .of("stranger", "another process shared the GPU, and its work counts in the utilisation");
-    let cure = "gpurun status shows who is where; choose a free GPU with --gpu-ids, or wait with --gpu-mem and --wait-for-gpu";
-    for_each_gpu(report, finding.cure(cure), |gpu| {
+    let fix = "gpurun status shows who is where; choose a free GPU with --gpu-ids, or wait with --gpu-mem and --wait-for-gpu";
+    for_each_gpu(report, finding.fix(fix), |gpu| {
         let longest = others(gpu).max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
         let Owner::Other { user, program } = &longest.owner else { return None };
         Some(format!(
@@ -111,8 +111,8 @@ pub fn strangers(report: &Report) -> Option<Finding> {
 /// A GPU at full load is often at its power limit, so this needs a clock that is really lower.
 pub fn throttled(report: &Report) -> Option<Finding> {
     let finding = Warning.of("throttled", "the GPU was slowed down");
-    let cure = "try another GPU or node, and show the administrator nvidia-smi -q -d PERFORMANCE,POWER,TEMPERATURE";
-    for_each_gpu(report, finding.cure(cure), |Gpu { record, name, .. }| {
+    let fix = "try another GPU or node, and show the administrator nvidia-smi -q -d PERFORMANCE,POWER,TEMPERATURE";
+    for_each_gpu(report, finding.fix(fix), |Gpu { record, name, .. }| {
         let share = record.throttled.mean().filter(|&share| share >= 0.25)?;
         let held = record.throttled.points().filter(|&(_, held)| held >= share * 0.99);
         let clocks =
@@ -135,7 +135,7 @@ pub fn uneven(report: &Report) -> Option<Finding> {
         let ranks = if gpu.seen.is_empty() { &gpu.given } else { &gpu.seen };
         format!("{} was busy {} with {}", gpu.name, percent(busy / 100.0), named(ranks))
     };
-    let cure = match least.0.given.len() == most.0.given.len() {
+    let fix = match least.0.given.len() == most.0.given.len() {
         true => "even out the work between ranks, or use fewer GPUs",
         false => "give each GPU as many ranks, with --ranks-per-gpu",
     };
@@ -144,7 +144,7 @@ pub fn uneven(report: &Report) -> Option<Finding> {
             .of("uneven", "the GPUs had uneven loads")
             .seen(load(most))
             .seen(load(least))
-            .cure(cure)
+            .fix(fix)
     })
 }
 
@@ -158,7 +158,7 @@ pub fn time_sliced(report: &Report) -> Option<Finding> {
     let finding = severity.of("time-sliced", "ranks took turns on a GPU, without MPS");
     for_each_gpu(
         report,
-        finding.cure("add --mps; gpurun tune --mps on,off shows what it gains"),
+        finding.fix("add --mps; gpurun tune --mps on,off shows what it gains"),
         |gpu| {
             let busy = gpu.busy().map_or(String::new(), |busy| {
                 format!(", which was busy {}", percent(busy / 100.0))
@@ -170,8 +170,8 @@ pub fn time_sliced(report: &Report) -> Option<Finding> {
 
 pub fn memory_full(report: &Report) -> Option<Finding> {
     let finding = Warning.of("memory-full", "the GPU's memory was nearly full");
-    let cure = "use fewer ranks a GPU, or a smaller case or batch; no harm if the framework just reserves it all";
-    for_each_gpu(report, finding.cure(cure), |gpu| {
+    let fix = "use fewer ranks a GPU, or a smaller case or batch; no harm if the framework just reserves it all";
+    for_each_gpu(report, finding.fix(fix), |gpu| {
         let (peak, total) = gpu.record.peak_mib.zip(gpu.record.total_mib)?;
         (peak.0 as f64 >= total.0 as f64 * 0.95)
             .then(|| format!("{} had {peak} of {total} in use", gpu.name))

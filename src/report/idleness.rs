@@ -74,12 +74,12 @@ fn crowded(report: &Report) -> Option<Finding> {
                 "rank {} was given CPUs {}, and moved to {}",
                 record.rank, record.planned_cpus, record.cpus
             ))
-            .cure("turn off the program's or its script's own binding"),
+            .fix("turn off the program's or its script's own binding"),
         None if demand > cpus.len() as f64 * 1.1 => {
-            finding.cure("use fewer ranks or threads (OMP_NUM_THREADS), or more cores a rank (-c)")
+            finding.fix("use fewer ranks or threads (OMP_NUM_THREADS), or more cores a rank (-c)")
         }
         None => {
-            finding.cure("other work has those CPUs; see top, and give each job its own with -c")
+            finding.fix("other work has those CPUs; see top, and give each job its own with -c")
         }
     })
 }
@@ -96,7 +96,7 @@ fn input_output(report: &Report) -> Option<Finding> {
         Warning
             .of("io", "the job waited for I/O")
             .seen(format!("{} moved {traffic:.1} MB/s, and waited for storage {blocked} of the time", named(&numbers(&ranks))))
-            .cure("copy the input to a disk of the node, read ahead in other threads, or write less often"),
+            .fix("copy the input to a disk of the node, read ahead in other threads, or write less often"),
     )
 }
 
@@ -118,7 +118,7 @@ fn transfers(report: &Report, share_of_link: f64) -> Option<Finding> {
     let finding = Warning.of("transfers", "copies between host and GPU dominate");
     (!evidence.is_empty()).then(|| Finding {
         evidence,
-        ..finding.cure(
+        ..finding.fix(
             "keep data on the GPU between steps, pin host memory, and overlap copies with kernels",
         )
     })
@@ -129,12 +129,12 @@ fn cpu_bound(report: &Report) -> Option<Finding> {
     let top = ranks.iter().max_by(|a, b| a.working().total_cmp(&b.working()))?;
     let (record, cores) = (top.record, level(&top.record.cores));
     let finding = match cores < level(&record.busiest) + 0.5 {
-        true => Warning.of("one-thread", "one CPU thread is the limit").cure(
+        true => Warning.of("one-thread", "one CPU thread is the limit").fix(
             "profile that thread, and spread its work over threads, or over more ranks a GPU with --mps; a faster GPU will not help",
         ),
         false => Warning
             .of("cpu-bound", "the CPU is the limit")
-            .cure("give each rank more cores (-c) and threads, or move more of the work to the GPU"),
+            .fix("give each rank more cores (-c) and threads, or move more of the work to the GPU"),
     };
     let thread = record
         .threads
@@ -177,8 +177,8 @@ fn mpi_wait(report: &Report) -> Option<Finding> {
     };
     let evidence = polling(report, |spent| spent.in_mpi, "MPI")
         .filter(|_| typical(|spent| spent.in_mpi) > typical(|spent| spent.in_cuda))?;
-    let cure = "look for a rank that is late, send fewer and larger messages, or use fewer ranks";
-    Some(Warning.of("mpi-wait", "ranks waited for each other in MPI").seen(evidence).cure(cure))
+    let fix = "look for a rank that is late, send fewer and larger messages, or use fewer ranks";
+    Some(Warning.of("mpi-wait", "ranks waited for each other in MPI").seen(evidence).fix(fix))
 }
 
 fn small_work(report: &Report) -> Finding {
@@ -186,7 +186,7 @@ fn small_work(report: &Report) -> Finding {
     let mut finding = Warning
         .of("small-work", "the GPU gets work too small or too seldom")
         .seen(format!("the CPU is not the limit: the ranks' busiest threads worked {working} of the time"))
-        .cure("use larger batches or fewer, larger kernels, or more ranks a GPU with --mps; gpurun tune --with-cpu shows whether the GPU helps at all");
+        .fix("use larger batches or fewer, larger kernels, or more ranks a GPU with --mps; gpurun tune --with-cpu shows whether the GPU helps at all");
     finding.evidence.extend(polling(report, |spent| spent.in_cuda, "CUDA"));
     finding
 }

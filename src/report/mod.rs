@@ -69,7 +69,7 @@ impl Report<'_> {
             return vec![
                 finding
                     .seen(format!("it took {}", elapsed(self.seconds)))
-                    .cure("run a case that takes a minute or more"),
+                    .fix("run a case that takes a minute or more"),
             ];
         }
         if let Some(finding) = gpu_side::never_used(self) {
@@ -93,7 +93,7 @@ impl Report<'_> {
                     .seen(self.utilisation()),
                 None => Severity::Note
                     .of("unknown", "nothing stands out, but the GPU's utilisation is not known")
-                    .cure("profile one rank with nsys"),
+                    .fix("profile one rank with nsys"),
             };
             findings.insert(0, verdict);
         }

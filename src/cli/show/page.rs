@@ -65,12 +65,12 @@ fn list(lines: &[String]) -> String {
 
 fn finding(finding: &Finding) -> String {
     let class = if finding.severity == Severity::Note { finding.id } else { "warning" };
-    let cure = finding
-        .cure
+    let fix = finding
+        .fix
         .as_ref()
-        .map_or(String::new(), |cure| format!("<p><b>Try:</b> {}</p>", escape(cure)));
+        .map_or(String::new(), |fix| format!("<p><b>Try:</b> {}</p>", escape(fix)));
     format!(
-        "<div class=\"finding {class}\"><h3>{}</h3>{}{cure}</div>\n",
+        "<div class=\"finding {class}\"><h3>{}</h3>{}{fix}</div>\n",
         escape(&finding.title),
         list(&finding.evidence)
     )

@@ -19,7 +19,7 @@ pub fn verdict(report: &Report) -> String {
     for (i, finding) in report.findings.iter().enumerate() {
         lines.push(format!("{} {}", if i == 0 { "verdict:" } else { "also:   " }, finding.title));
         lines.extend(finding.evidence.iter().map(|line| format!("   seen: {line}")));
-        lines.extend(finding.cure.iter().map(|cure| format!("    try: {cure}")));
+        lines.extend(finding.fix.iter().map(|fix| format!("    try: {fix}")));
     }
     lines.extend(report.gaps.iter().map(|gap| format!("missing: {gap}")));
     lines.iter().map(|line| visible(line) + "\n").collect()

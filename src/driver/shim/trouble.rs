@@ -79,20 +79,16 @@ impl Trouble {
     }
 
     /// The error that this is not repaired.
-    pub fn unrepaired(&self, cause: impl Into<String>, cure: impl Into<String>) -> DriverError {
-        DriverError::Unrepaired {
-            trouble: self.to_string(),
-            cause: cause.into(),
-            cure: cure.into(),
-        }
+    pub fn unrepaired(&self, cause: impl Into<String>, fix: impl Into<String>) -> DriverError {
+        DriverError::Unrepaired { trouble: self.to_string(), cause: cause.into(), fix: fix.into() }
     }
 
     /// Finds matching libraries, links them, and proves them by loading them.
     pub fn repair(&self, from: Option<&Path>, helper: &Helper) -> Result<Repair, DriverError> {
         if let Some(source) = from.filter(|path| !path.is_dir() && !packages::is_package(path)) {
             let cause = format!("--shim-from {} is no folder or package", quote(source));
-            let cure = "name a .deb file, an .rpm file or a folder, such as the one that `sh FILE.run -x` makes";
-            return Err(self.unrepaired(cause, cure));
+            let fix = "name a .deb file, an .rpm file or a folder, such as the one that `sh FILE.run -x` makes";
+            return Err(self.unrepaired(cause, fix));
         }
         let cache =
             Cache::open().ok_or_else(|| self.no_cache("there is no private folder for a shim"))?;
@@ -122,12 +118,12 @@ impl Trouble {
         if let Some(file) = found.damaged.first()
             && !found.is_complete()
         {
-            let cure = if file.starts_with(&cache.root) {
+            let fix = if file.starts_with(&cache.root) {
                 format!("delete {}, and give --shim-from again", quote(&cache.root))
             } else {
                 "install it again, or give --shim-from a whole copy".into()
             };
-            return Err(self.unrepaired(format!("{} is damaged", quote(file)), cure));
+            return Err(self.unrepaired(format!("{} is damaged", quote(file)), fix));
         }
         let origin = match &found.origin {
             Some(origin) if found.has(parts::CUDA) || found.has(parts::NVML) => origin,
@@ -170,11 +166,11 @@ impl Trouble {
         let mut found = Found::default();
         if let Some(version) = &self.module {
             found = sources::search(version, from, cache).map_err(|unpacking| {
-                let cure = format!(
+                let fix = format!(
                     "see that it is whole and readable, or unpack it with {} and give --shim-from that folder",
                     unpacking.tool
                 );
-                self.unrepaired(unpacking.cause, cure)
+                self.unrepaired(unpacking.cause, fix)
             })?;
         }
         if self.library.as_deref().is_some_and(loader::is_stub) {
@@ -207,9 +203,9 @@ impl Trouble {
 
     fn nothing_found(&self, found: &Found) -> DriverError {
         let Some(version) = &self.module else {
-            let cure =
+            let fix =
                 "take the stubs folder out of LD_LIBRARY_PATH, on a machine with NVIDIA's driver";
-            return self.unrepaired("no driver library is behind it", cure);
+            return self.unrepaired("no driver library is behind it", fix);
         };
         let places: Vec<String> = found.looked_in.iter().map(quote).collect();
         let cause =

@@ -54,7 +54,7 @@ pub fn unstated_gpus_per_task(tasks: usize) -> Option<usize> {
 const NONE_ASKED: &str = "the Slurm job has none here; ask for one with --gres=gpu:1";
 const NONE_IN_STEP: &str = "the Slurm step has none of its job's; give srun --gres=gpu:1";
 
-/// Why the GPUs that a rank sees are not its own, with the cure. Without a device cgroup, a job
+/// Why the GPUs that a rank sees are not its own, with the fix. Without a device cgroup, a job
 /// that asked for none sees all that Slurm has given to others.
 pub fn why_not_ours(is_task: bool) -> Option<&'static str> {
     // A prolog or an epilog acts for the node.
@@ -89,7 +89,7 @@ pub fn lost_gpus(shown: usize, openable: usize) -> Option<String> {
     blame_node(&format!("the driver shows only {shown}"))
 }
 
-/// Why a step has no GPU here, with the cure.
+/// Why a step has no GPU here, with the fix.
 pub fn why_none_granted() -> &'static str {
     let is_in_job = JOB.as_ref().is_some_and(|job| job.gpus_on(&node_name()) > 0);
     if is_in_job { NONE_IN_STEP } else { NONE_ASKED }

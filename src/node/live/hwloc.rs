@@ -52,8 +52,8 @@ fn calls() -> Result<Calls, String> {
             next_bit: *library.get(b"hwloc_bitmap_next")?,
         })
     };
-    let cure = "load your site's hwloc 2 module, or install gpurun from its tarball, which has one";
-    open().map_err(|error: libloading::Error| format!("{error}; {cure}"))
+    let fix = "load your site's hwloc 2 module, or install gpurun from its tarball, which has one";
+    open().map_err(|error: libloading::Error| format!("{error}; {fix}"))
 }
 
 /// Runs `load` with hwloc's plugins hidden, if the environment can be changed safely. They discover
@@ -85,13 +85,13 @@ pub struct Object<'a> {
 }
 
 impl Topology {
-    /// Reads all online CPUs, also those outside our cpuset. The error has the cure.
+    /// Reads all online CPUs, also those outside our cpuset. The error has the fix.
     pub fn load() -> Result<Topology, String> {
         let (calls, mut handle) = (calls()?, std::ptr::null_mut());
         let checked = |status: c_int| {
             let cause = crate::sys::reason(&std::io::Error::last_os_error());
-            let cure = "check that /sys is mounted and no HWLOC_ variable is set wrongly";
-            if status == 0 { Ok(()) } else { Err(format!("{cause}; {cure}")) }
+            let fix = "check that /sys is mounted and no HWLOC_ variable is set wrongly";
+            if status == 0 { Ok(()) } else { Err(format!("{cause}; {fix}")) }
         };
         // SAFETY: it writes one pointer.
         without_plugins(|| checked(unsafe { (calls.init)(&mut handle) }))?;

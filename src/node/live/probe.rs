@@ -152,9 +152,9 @@ impl Probe {
             if error.is_certain() {
                 return error;
             }
-            let cure = "set CUDA_DEVICE_ORDER=PCI_BUS_ID or use UUIDs";
+            let fix = "set CUDA_DEVICE_ORDER=PCI_BUS_ID or use UUIDs";
             DriverError::Other(format!(
-                "the GPUs are of mixed models, and CUDA does not say how it numbers them ({error}); {cure}"
+                "the GPUs are of mixed models, and CUDA does not say how it numbers them ({error}); {fix}"
             ))
         })?;
         inventory.fastest_first = Some(devices.into_iter().map(|device| device.uuid).collect());
