@@ -12,7 +12,7 @@ mod support;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use support::{Bed, compiled};
+use support::{TestEnv, compiled};
 
 /// The median, with its 95% confidence interval from the order statistics.
 fn median(mut values: Vec<f64>) -> [f64; 3] {
@@ -23,8 +23,8 @@ fn median(mut values: Vec<f64>) -> [f64; 3] {
 }
 
 /// The milliseconds of each command line in each round.
-fn race(bed: &Bed, rounds: usize, lines: &[String]) -> Vec<Vec<f64>> {
-    let shell = bed.command("");
+fn race(env: &TestEnv, rounds: usize, lines: &[String]) -> Vec<Vec<f64>> {
+    let shell = env.command("");
     let time = |line: &String| {
         let words: Vec<&str> = line.split(' ').collect();
         let mut command = Command::new(words[0]);
@@ -54,16 +54,16 @@ fn show(title: &str, ours: &[f64], theirs: &[f64]) {
 }
 
 fn main() {
-    let bed = Bed::reference();
+    let env = TestEnv::reference();
     let mask =
         "export CUDA_VISIBLE_DEVICES=$((${MPI_LOCALRANKID:-$OMPI_COMM_WORLD_LOCAL_RANK} % 2))";
     let cpus = gpurun::sys::affinity::cpus().unwrap().len();
-    bed.script("bin/mask", &format!("{mask}\nexec \"$@\""));
-    bed.script(
+    env.script("bin/mask", &format!("{mask}\nexec \"$@\""));
+    env.script(
         "bin/mask-numactl",
         &format!("{mask}\nexec numactl --physcpubind=+$((MPI_LOCALRANKID % {cpus})) \"$@\""),
     );
-    bed.script(
+    env.script(
         "bin/mask-hwloc",
         &format!("{mask}\nexec hwloc-bind pu:$((MPI_LOCALRANKID % {cpus})) -- \"$@\""),
     );
@@ -76,14 +76,14 @@ fn main() {
     let mut lines =
         ["gpurun", "mask", &floor, "mask-numactl"].map(|wrapper| mpich(40, wrapper)).to_vec();
     lines.extend(["gpurun -n 40 --mpi mpich /bin/true".into(), mpich(40, "gpurun --gpu-mem 100M")]);
-    bed.write("gpurun.toml", "gpu-mem = \"100M\"\n");
-    let config = format!("-genv GPURUN_CONFIG {} gpurun", bed.path("gpurun.toml").display());
+    env.write("gpurun.toml", "gpu-mem = \"100M\"\n");
+    let config = format!("-genv GPURUN_CONFIG {} gpurun", env.path("gpurun.toml").display());
     lines.push(mpich(40, &config));
-    let times = race(&bed, 201, &lines);
+    let times = race(&env, 201, &lines);
     show("`mpiexec.mpich -n 40 gpurun`, to the bash wrapper", &times[0], &times[1]);
     show("The same, to a static `exec` wrapper", &times[0], &times[2]);
     show("The same, to bash with `numactl`", &times[0], &times[3]);
-    let slow = race(&bed, 31, &[mpich(40, "gpurun"), mpich(40, "mask-hwloc")]);
+    let slow = race(&env, 31, &[mpich(40, "gpurun"), mpich(40, "mask-hwloc")]);
     show("The same, to bash with `hwloc-bind`", &slow[0], &slow[1]);
     show("With an option, to the bash wrapper", &times[5], &times[1]);
     show("With a configuration file, to the bash wrapper", &times[6], &times[1]);
@@ -92,17 +92,17 @@ fn main() {
         "gpurun -n 40 --mpi openmpi /bin/true",
         "mpirun.openmpi -n 40 --bind-to none mask /bin/true",
     ];
-    let times = race(&bed, 51, &open_mpi.map(String::from));
+    let times = race(&env, 51, &open_mpi.map(String::from));
     show("`gpurun -n 40`, to Open MPI with the bash wrapper", &times[0], &times[1]);
     let times = race(
-        &bed,
+        &env,
         31,
         &[mpich(400, "gpurun"), mpich(40, "gpurun"), mpich(400, "mask"), mpich(40, "mask")],
     );
     show("400 ranks to 40, with gpurun", &times[0], &times[1]);
     show("400 ranks to 40, with the bash wrapper", &times[2], &times[3]);
 
-    let ran = bed.sh(&format!("mpiexec.mpich -n 400 prlimit --nofile=256 gpurun {peak}")).ok();
+    let ran = env.sh(&format!("mpiexec.mpich -n 400 prlimit --nofile=256 gpurun {peak}")).ok();
     let sizes: Vec<f64> =
         ran.lines().iter().map(|line| line.parse::<f64>().unwrap() / 1024.0).collect();
     let (count, most) = (sizes.len(), sizes[sizes.len() - 1]);

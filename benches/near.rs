@@ -5,7 +5,7 @@
 mod support;
 
 fn main() {
-    let bed = support::guest_bed();
-    let status = bed.command(&support::in_guest("benches/near.sh", 3000)).status().unwrap();
+    let env = support::guest_env();
+    let status = env.command(&support::in_guest("benches/near.sh", 3000)).status().unwrap();
     assert!(status.success(), "{status}");
 }

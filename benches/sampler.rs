@@ -6,7 +6,7 @@
 #[allow(unused)]
 mod support;
 
-use support::Bed;
+use support::TestEnv;
 
 fn main() {
     println!("| Job | Share of one core | Memory |\n|---|---|---|");
@@ -17,11 +17,11 @@ fn main() {
         (40, "sleep", 240),
         (400, "sleep", 60),
     ] {
-        let bed = Bed::new(2).with_load();
+        let env = TestEnv::new(2).with_load();
         let job = format!(
             "gpurun -q -n {ranks} --mpi none --gpu-mem 100M --report load {load} {seconds}"
         );
-        let recording = bed.sh(&format!("{job} && cat gpurun-report/nodes/*")).ok().json();
+        let recording = env.sh(&format!("{job} && cat gpurun-report/nodes/*")).ok().json();
         let [cpu, time, memory] = ["sampler_cpu_s", "seconds", "sampler_mib"]
             .map(|name| recording[name].as_f64().unwrap());
         println!(

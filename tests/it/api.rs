@@ -4,18 +4,18 @@ use crate::install::prefix;
 use crate::shim::{upgraded_bed, with_module};
 use crate::support::*;
 
-/// Builds `api.c` in the bed as `./api`, which prints `RANK UUID DEVICE CPUS` or the error.
-fn with_program(bed: Bed) -> Bed {
+/// Builds `api.c` in the test environment as `./api`, which prints `RANK UUID DEVICE CPUS` or the error.
+fn with_program(env: TestEnv) -> TestEnv {
     let flags = format!(
         "$(PKG_CONFIG_PATH={:?} pkg-config --cflags --libs gpurun)",
         prefix().join("lib/pkgconfig")
     );
-    bed.sh(&format!(
+    env.sh(&format!(
         "cc -Wall -Werror {:?} {flags} -pthread -ldl -o api",
         repo("tests/programs/api.c")
     ))
     .ok();
-    bed
+    env
 }
 
 fn python(script: &str) -> String {
@@ -44,27 +44,27 @@ fn the_header_is_generated_from_the_code() {
 
 #[test]
 fn ranks_meet_bind_all_their_threads_and_print_nothing() {
-    let bed = with_program(Bed::reference());
+    let env = with_program(TestEnv::reference());
     for start in [
         "mpiexec.mpich -n 4",
         "mpirun.openmpi -n 4",
         "gpurun -q -n 4",
         "gpurun -q -n 4 --expose all",
     ] {
-        let ran = bed.sh(&format!("taskset -c 0,1 {start} ./api")).ok();
+        let ran = env.sh(&format!("taskset -c 0,1 {start} ./api")).ok();
         assert_eq!(
             (ran.column(1), ran.stderr.as_str()),
             (bare_uuids(&[0, 0, 1, 1]).iter().map(String::as_str).collect(), ""),
             "{start}"
         );
     }
-    assert_eq!(bed.logged("nvmlInit"), 4, "under gpurun the call makes no second plan");
-    assert_eq!(bed.sh("taskset -c 0,1 mpiexec.mpich -n 2 ./api").ok().column(3), ["1", "1"]);
+    assert_eq!(env.logged("nvmlInit"), 4, "under gpurun the call makes no second plan");
+    assert_eq!(env.sh("taskset -c 0,1 mpiexec.mpich -n 2 ./api").ok().column(3), ["1", "1"]);
 }
 
 #[test]
 fn the_ordinal_is_right_under_any_mask_and_with_mixed_models() {
-    let bed = with_program(Bed::with(vec![
+    let env = with_program(TestEnv::with(vec![
         Card { free_mib: 9000, ..card(0) },
         Card { free_mib: 20000, name: "Faster".into(), speed: 9, ..card(1) },
         card(2),
@@ -78,19 +78,19 @@ fn the_ordinal_is_right_under_any_mask_and_with_mixed_models() {
         ("gpurun env CUDA_VISIBLE_DEVICES=1".into(), 0, "0"),
     ];
     for (setup, gpu, ordinal) in cases {
-        let ran = bed.sh(&format!("{setup} ./api")).ok();
+        let ran = env.sh(&format!("{setup} ./api")).ok();
         assert_eq!(
             [ran.column(1)[0], ran.column(2)[0]],
             [&bare_uuids(&[gpu])[0], ordinal],
             "{setup}"
         );
     }
-    assert_eq!(bed.sh("./api 1").ok().column(2), ["0"]);
+    assert_eq!(env.sh("./api 1").ok().column(2), ["0"]);
 }
 
 #[test]
 fn errors_are_returned_with_a_cure_in_the_librarys_words() {
-    let bed = with_program(Bed::reference());
+    let env = with_program(TestEnv::reference());
     let cases = [
         (
             "./api 0 20G",
@@ -102,7 +102,7 @@ fn errors_are_returned_with_a_cure_in_the_librarys_words() {
         ("mpiexec.mpich -n 3 ./api 0,1 20G", "error -2: 3 ranks need 20 GiB each"),
     ];
     for (command, error) in cases {
-        let ran = bed.sh(command).ok();
+        let ran = env.sh(command).ok();
         assert!(
             ran.stderr.is_empty()
                 && !ran.stdout.is_empty()
@@ -115,12 +115,12 @@ fn errors_are_returned_with_a_cure_in_the_librarys_words() {
 #[test]
 fn the_call_makes_a_claim() {
     let script = "import gpurun, subprocess; print(gpurun.device(), flush=True); subprocess.run('gpurun status --json | grep -c need_mib', shell=True)";
-    assert_eq!(Bed::reference().sh(&python(script)).ok().stdout, "1\n1\n");
+    assert_eq!(TestEnv::reference().sh(&python(script)).ok().stdout, "1\n1\n");
 }
 
 #[test]
 fn fortran_has_the_long_form_and_stops_only_in_the_short_one() {
-    let (bed, prefix) = (Bed::reference(), prefix());
+    let (env, prefix) = (TestEnv::reference(), prefix());
     let build = format!(
         "gfortran -std=f2008 -Wall -Werror -fcheck=all {0}/include/gpurun.f90 {1:?} -L{0}/lib -Wl,-rpath,{0}/lib -lgpurun",
         prefix.display(),
@@ -130,8 +130,8 @@ fn fortran_has_the_long_form_and_stops_only_in_the_short_one() {
         "0 11264 2 {} 27648 Stand-in GPU\n-3 this process has been placed on GPU 0 already",
         uuid(1)
     );
-    bed.sh(&format!("{build} && ./a.out")).ok().prints(&[&listed]);
-    bed.sh("CUDA_VISIBLE_DEVICES= ./a.out").refuses(125, &["no GPU"]);
+    env.sh(&format!("{build} && ./a.out")).ok().prints(&[&listed]);
+    env.sh("CUDA_VISIBLE_DEVICES= ./a.out").refuses(125, &["no GPU"]);
 }
 
 #[test]
@@ -143,10 +143,10 @@ gpurun.ensure_cuda()
 place = gpurun.attach(gpu_ids=0, cores=1, meet_timeout=2.5)
 print(gpurun.device(), place.gpu, place.free_mib, place.sharers, place.nic, place.warnings)
 print([(gpu.device, gpu.free_mib, gpu.total_mib) for gpu in gpurun.gpus()])"#;
-    let ran = Bed::reference().sh(&format!("CUDA_VISIBLE_DEVICES=1,0 {}", python(script))).ok();
+    let ran = TestEnv::reference().sh(&format!("CUDA_VISIBLE_DEVICES=1,0 {}", python(script))).ok();
     assert_eq!(ran.stdout, "1 0 11264 1 None ()\n[(1, 11264, 81920), (0, 27648, 81920)]\n");
 
-    let ran = Bed::reference().sh(&format!("CUDA_VISIBLE_DEVICES=9 {}", python("import gpurun; print(gpurun.attach(cpu_fallback=True).device); gpurun.ensure_cuda()"))).exits(1);
+    let ran = TestEnv::reference().sh(&format!("CUDA_VISIBLE_DEVICES=9 {}", python("import gpurun; print(gpurun.attach(cpu_fallback=True).device); gpurun.ensure_cuda()"))).exits(1);
     assert!(
         ran.stdout == "-1\n"
             && ran.stderr.contains("gpurun.Error: CUDA_VISIBLE_DEVICES hides every GPU")
@@ -158,9 +158,9 @@ print([(gpu.device, gpu.free_mib, gpu.total_mib) for gpu in gpurun.gpus()])"#;
 #[test]
 fn plain_python_repairs_a_driver_mismatch_in_its_own_process() {
     require!(root(), "root");
-    let bed = upgraded_bed();
+    let env = upgraded_bed();
     let run = |script: &str| {
-        bed.sh(&with_module(&format!(
+        env.sh(&with_module(&format!(
             "PATH=/usr/bin {}",
             python(&format!("import ctypes, gpurun\n{script}"))
         )))
@@ -171,8 +171,8 @@ fn plain_python_repairs_a_driver_mismatch_in_its_own_process() {
             .stderr
             .contains("module is 570.172.08, but the libraries are 580.173.02")
     );
-    bed.install_driver("old", DRIVER);
-    bed.sh(&format!("cp old/*.{DRIVER} lib")).ok();
+    env.install_driver("old", DRIVER);
+    env.sh(&format!("cp old/*.{DRIVER} lib")).ok();
     let start = "print(ctypes.CDLL('libcuda.so.1').cuInit(0))";
     assert_eq!(run(start).ok().stdout, "804\n");
     assert_eq!(run(&format!("print(gpurun.device()); {start}")).ok().stdout, "0\n0\n");
@@ -185,7 +185,7 @@ fn plain_python_repairs_a_driver_mismatch_in_its_own_process() {
 #[test]
 fn a_sub_communicator_is_placed_without_the_other_ranks() {
     let groups = require!(example("groups"), "the feature mpi");
-    let ran = Bed::new(2).sh(&format!("mpirun.openmpi -n 5 {groups:?}")).ok();
+    let ran = TestEnv::new(2).sh(&format!("mpirun.openmpi -n 5 {groups:?}")).ok();
     assert_eq!(ran.column(2), [0, 0, 1, 1].map(uuid));
     assert_eq!(ran.column(8), ["2"; 4]);
 }
@@ -200,9 +200,9 @@ for options in dict(gpu_mem="lots"), dict(gpu_mem="900G"), dict(gpu_ids=[7]), di
     except gpurun.Error as error:
         outcome = "--" in str(error)
     print(outcome, end=" ")"#;
-    let bed = Bed::new(4);
-    assert_eq!(bed.sh(&python(script)).ok().stdout, "False False False 1 1 ");
-    let ran = bed.sh(&format!(
+    let env = TestEnv::new(4);
+    assert_eq!(env.sh(&python(script)).ok().stdout, "False False False 1 1 ");
+    let ran = env.sh(&format!(
         "mpiexec.mpich -outfile-pattern out%r -n 2 env {}; cat out0 out1",
         python(script)
     ));
@@ -223,7 +223,8 @@ except KeyboardInterrupt:
     print("interrupted", gpurun.attach(meet_timeout=0.1).device >= 0)"#;
     // The second waits for a rank that never comes.
     for rank in ["", "PALS_APID=$$ PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=2"] {
-        let ran = Bed::reference().sh(&format!("{rank} timeout 60 env {}", python(script))).ok();
+        let ran =
+            TestEnv::reference().sh(&format!("{rank} timeout 60 env {}", python(script))).ok();
         assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("noted\ninterrupted True\n", ""));
     }
 }
@@ -237,8 +238,8 @@ place = gpurun.attach(meet_timeout=0.5)
 os.write(1, f"{place.rank} {place.gpu} {place.cpus}\n".encode())
 open(str(place.rank), "w")
 while not os.path.exists("1"): time.sleep(0.05)"#;
-    let ran =
-        Bed::reference().sh(&format!("taskset -c 0,1 mpiexec.mpich -n 2 env {}", python(script)));
+    let ran = TestEnv::reference()
+        .sh(&format!("taskset -c 0,1 mpiexec.mpich -n 2 env {}", python(script)));
     assert_eq!(ran.ok().lines(), ["0 0 0", "1 1 1"]);
 }
 
@@ -252,9 +253,9 @@ pub fn openmp_program() -> String {
 
 #[test]
 fn a_main_thread_that_openmp_has_pinned_is_not_taken_for_the_ranks_mask() {
-    let (bed, program) = (Bed::new(2), openmp_program());
+    let (env, program) = (TestEnv::new(2), openmp_program());
     for setting in ["OMP_PROC_BIND=true", "OMP_PLACES=cores"] {
-        let ran = bed.sh(&format!("{setting} taskset -c 0,1 mpiexec.mpich -n 2 {program}")).ok();
+        let ran = env.sh(&format!("{setting} taskset -c 0,1 mpiexec.mpich -n 2 {program}")).ok();
         let warning = format!("with {} set", setting.split('=').next().unwrap());
         assert!(ran.lines()[0].starts_with(&warning), "{ran}");
         assert_eq!(ran.lines()[1..], ["0 0 default", "1 1 default"]);
@@ -263,10 +264,10 @@ fn a_main_thread_that_openmp_has_pinned_is_not_taken_for_the_ranks_mask() {
 
 #[test]
 fn a_caller_that_ignores_sigchld_can_use_the_helper() {
-    let bed = Bed::with(vec![card(0), Card { name: "Faster".into(), speed: 9, ..card(1) }]);
+    let env = TestEnv::with(vec![card(0), Card { name: "Faster".into(), speed: 9, ..card(1) }]);
     let script =
         python("import gpurun; gpurun.ensure_cuda(); print(gpurun.attach(gpu_ids=1).device)");
-    assert_eq!(bed.sh(&format!("env --ignore-signal=CHLD {script}")).ok().stdout, "0\n");
+    assert_eq!(env.sh(&format!("env --ignore-signal=CHLD {script}")).ok().stdout, "0\n");
 }
 
 #[test]
@@ -282,6 +283,7 @@ try:
 except (KeyboardInterrupt, gpurun.Error):
     place = gpurun.attach()
     os.write(1, f"{rank} {place.gpu} {place.warnings}\n".encode())"#;
-    let ran = Bed::reference().sh(&format!("timeout 60 mpiexec.mpich -n 2 env {}", python(script)));
+    let ran =
+        TestEnv::reference().sh(&format!("timeout 60 mpiexec.mpich -n 2 env {}", python(script)));
     assert_eq!(ran.ok().lines(), ["0 0 ()", "1 1 ()"]);
 }

@@ -50,13 +50,13 @@ fn same_under_slurm(
 }
 
 /// Makes `water.tpr`: a box of water, for 20 steps.
-fn prepare_water(bed: &Bed, gmx: &str) {
-    bed.write("water.top", "#include \"oplsaa.ff/forcefield.itp\"\n#include \"oplsaa.ff/spce.itp\"\n[ system ]\nwater\n[ molecules ]\n");
-    bed.write(
+fn prepare_water(env: &TestEnv, gmx: &str) {
+    env.write("water.top", "#include \"oplsaa.ff/forcefield.itp\"\n#include \"oplsaa.ff/spce.itp\"\n[ system ]\nwater\n[ molecules ]\n");
+    env.write(
         "water.mdp",
         "nsteps = 20\ndt = 0.001\ncoulombtype = PME\nrcoulomb = 0.9\nrvdw = 0.9\n",
     );
-    bed.sh(&format!(
+    env.sh(&format!(
         "{gmx} solvate -cs spc216 -box 3 3 3 -o water.gro -p water.top &&
         {gmx} grompp -f water.mdp -c water.gro -p water.top -o water.tpr"
     ))
@@ -71,23 +71,23 @@ const WATER_RESULTS: &str = "grep -hE '^Using [0-9]+ (MPI|OpenMP)' out.log; md5s
 #[ignore = "make test-apps"]
 fn gromacs_with_thread_mpi() {
     let gmx = require!(app("gromacs/bin/gmx"), "GROMACS from conda-forge").display().to_string();
-    let bed = Bed::reference();
-    prepare_water(&bed, &gmx);
+    let env = TestEnv::reference();
+    prepare_water(&env, &gmx);
     let starts = ["gpurun", "gpurun -n 1", "gpurun --expose all", "gpurun -q --report"];
     for options in ["", "-nb cpu", "-ntmpi 1 -ntomp 1", "-ntmpi 2", "-nt 1", "-ntmpi 1 -ntomp 3"] {
         let command = format!("{gmx} {MDRUN} {options}");
-        let found = same_outcome(&|script| bed.sh(script), "", &starts, &command, WATER_RESULTS);
+        let found = same_outcome(&|script| env.sh(script), "", &starts, &command, WATER_RESULTS);
         assert!(found.starts_with("status 0\nUsing"), "{options}: {found}");
     }
-    bed.script("run.sh", &format!("{gmx} {MDRUN} \\\n  -ntmpi 1 -ntomp 1 -nb cpu"));
-    let found = same_outcome(&|script| bed.sh(script), "", &starts, "./run.sh", WATER_RESULTS);
+    env.script("run.sh", &format!("{gmx} {MDRUN} \\\n  -ntmpi 1 -ntomp 1 -nb cpu"));
+    let found = same_outcome(&|script| env.sh(script), "", &starts, "./run.sh", WATER_RESULTS);
     assert!(found.starts_with("status 0\nUsing"), "{found}");
 
     // There is no real GPU, so these fail either way, but for GROMACS's own reason.
     for options in ["-gpu_id 1", "-ntmpi 1 -nb gpu -gputasks 0"] {
         let command = format!("{gmx} {MDRUN} {options} 2>out.err");
         let reason = "sed -n '/^Program:/,/^For more/p' out.err";
-        let found = same_outcome(&|script| bed.sh(script), "", &starts, &command, reason);
+        let found = same_outcome(&|script| env.sh(script), "", &starts, &command, reason);
         assert!(found.starts_with("status 1\n") && found.lines().count() > 2, "{options}: {found}");
     }
 }
@@ -96,17 +96,17 @@ fn gromacs_with_thread_mpi() {
 #[ignore = "make test-apps"]
 fn gromacs_with_mpi() {
     require!(find("gmx_mpi"), "Debian's GROMACS");
-    let bed = Bed::reference();
-    prepare_water(&bed, "gmx_mpi");
+    let env = TestEnv::reference();
+    prepare_water(&env, "gmx_mpi");
     let starts = ["mpirun.openmpi -n 2 gpurun", "gpurun -n 2", "gpurun -n 2 --expose all"];
     let two_ranks = "status 0\nUsing 2 MPI processes";
     for options in ["-ntomp 1", "-ntomp 2 -nb cpu"] {
-        let (run, command) = (|script: &str| bed.sh(script), format!("gmx_mpi {MDRUN} {options}"));
+        let (run, command) = (|script: &str| env.sh(script), format!("gmx_mpi {MDRUN} {options}"));
         let found = same_outcome(&run, "mpirun.openmpi -n 2", &starts, &command, WATER_RESULTS);
         assert!(found.starts_with(two_ranks), "{options}: {found}");
     }
     require!(root(), "root");
-    let (cluster, command) = (Cluster::up(bed, ""), format!("gmx_mpi {MDRUN} -ntomp 1"));
+    let (cluster, command) = (Cluster::up(env, ""), format!("gmx_mpi {MDRUN} -ntomp 1"));
     let found = same_under_slurm(&cluster, "", "pmix", &command, WATER_RESULTS);
     assert!(found.starts_with(two_ranks), "{found}");
 }
@@ -115,20 +115,20 @@ fn gromacs_with_mpi() {
 #[ignore = "make test-apps"]
 fn lammps() {
     require!(find("lmp"), "Debian's LAMMPS");
-    let bed = Bed::reference().with_mps();
+    let env = TestEnv::reference().with_mps();
     let command = format!("lmp -in {:?} -log out.log", repo("tests/programs/argon.lmp"));
     let results = "grep -hE '^RESULT|MPI processor grid' out.log";
     let is_right = |found: &str| {
         found.starts_with("status 0\n  1 by 1 by 2 MPI") && found.contains("RESULT -")
     };
     let starts = ["mpirun.openmpi -n 2 gpurun", "gpurun -n 2", "gpurun -n 2 --mps --report"];
-    let run = |script: &str| bed.sh(script);
+    let run = |script: &str| env.sh(script);
     let found = same_outcome(&run, "mpirun.openmpi -n 2", &starts, &command, results);
     assert!(is_right(&found), "{found}");
     let failed = same_outcome(&run, "mpirun.openmpi -n 2", &starts, "lmp -in absent", "");
     assert_eq!(failed, "status 1\n");
     require!(root(), "root");
-    let found = same_under_slurm(&Cluster::up(bed, ""), "", "pmix", &command, results);
+    let found = same_under_slurm(&Cluster::up(env, ""), "", "pmix", &command, results);
     assert!(is_right(&found), "{found}");
 }
 
@@ -140,8 +140,8 @@ const ONE_WORLD: &str = "status 0\n0 of 2\n1 of 2\n";
 #[ignore = "make test-apps"]
 fn mpi4py_with_the_mpi_of_its_own_environment() {
     let intel = require!(app("intel/bin"), "Intel MPI and mpi4py from PyPI").display().to_string();
-    let bed = Bed::reference();
-    let run = |script: &str| bed.sh(&format!("export FI_PROVIDER=tcp; {script}"));
+    let env = TestEnv::reference();
+    let run = |script: &str| env.sh(&format!("export FI_PROVIDER=tcp; {script}"));
     for (bin, mpirun) in [("/usr/bin", "mpirun.openmpi"), (&intel, "mpiexec")] {
         let command = format!("{bin}/python3 {:?}", repo("tests/programs/world.py"));
         let plain = format!("{bin}/{mpirun} -n 2");
@@ -152,13 +152,13 @@ fn mpi4py_with_the_mpi_of_its_own_environment() {
 }
 
 /// Builds `world.c` with the library in `prefix`, whose mpirun is not on `PATH`, and runs it every way.
-fn relative_of_mpich(prefix: PathBuf, include: &str, name: &str) -> Bed {
-    let (bed, setup) = (Bed::reference(), "export FI_PROVIDER=tcp");
+fn relative_of_mpich(prefix: PathBuf, include: &str, name: &str) -> TestEnv {
+    let (env, setup) = (TestEnv::reference(), "export FI_PROVIDER=tcp");
     let lib = prefix.join("lib");
     let source = repo("tests/programs/world.c");
-    bed.sh(&format!("cc {source:?} {include} -L{lib:?} -Wl,-rpath,{lib:?} -lmpi -o world")).ok();
-    bed.script("run.sh", "exec ./world");
-    let run = |script: &str| bed.sh(&format!("{setup}; {script}"));
+    env.sh(&format!("cc {source:?} {include} -L{lib:?} -Wl,-rpath,{lib:?} -lmpi -o world")).ok();
+    env.script("run.sh", "exec ./world");
+    let run = |script: &str| env.sh(&format!("{setup}; {script}"));
     let plain = format!("{:?} -n 2", prefix.join("bin/mpiexec"));
     let starts = [&format!("{plain} gpurun"), "gpurun -n 2"];
     for command in ["./world", "./run.sh"] {
@@ -168,10 +168,10 @@ fn relative_of_mpich(prefix: PathBuf, include: &str, name: &str) -> Bed {
     run("I_MPI_PMI_LIBRARY=libpmi2.so.0 mpirun.openmpi -n 2 gpurun ./world")
         .refuses(125, &[&format!("uses {name},")]);
     if root().is_some() {
-        let cluster = Cluster::up(Bed::reference(), "");
-        let world = format!("{:?}", bed.path("world"));
+        let cluster = Cluster::up(TestEnv::reference(), "");
+        let world = format!("{:?}", env.path("world"));
         assert_eq!(same_under_slurm(&cluster, setup, "pmi2", &world, WORLD), ONE_WORLD);
-        for cluster in [cluster, Slurm::V24_11.up(Bed::reference(), "")] {
+        for cluster in [cluster, Slurm::V24_11.up(TestEnv::reference(), "")] {
             // Slurm puts three of these tasks on one node, and one on the other.
             let uneven =
                 cluster.allocate("-N2 -n4 --gres=gpu:2", &format!("{setup}; gpurun -n 4 {world}"));
@@ -180,19 +180,19 @@ fn relative_of_mpich(prefix: PathBuf, include: &str, name: &str) -> Bed {
     } else {
         skip("root");
     }
-    bed
+    env
 }
 
 #[test]
 #[ignore = "make test-apps"]
 fn intel_mpi() {
     let prefix = require!(app("intel"), "Intel MPI from PyPI");
-    let bed = relative_of_mpich(prefix.clone(), "$(pkg-config --cflags mpich)", "Intel MPI");
+    let env = relative_of_mpich(prefix.clone(), "$(pkg-config --cflags mpich)", "Intel MPI");
     // Left on, Intel's pinning would give each of the two ranks one CPU.
     let unbound = "taskset -c 0,1 gpurun -n 2 --mpi intel --bind none env -i nproc";
-    let ran = bed.sh(&format!("PATH=$PATH:{:?} {unbound}", prefix.join("bin")));
+    let ran = env.sh(&format!("PATH=$PATH:{:?} {unbound}", prefix.join("bin")));
     assert_eq!(ran.silent().lines(), ["2", "2"]);
-    let pinned = bed.sh(&format!("I_MPI_PIN=on PATH=$PATH:{:?} {unbound}", prefix.join("bin")));
+    let pinned = env.sh(&format!("I_MPI_PIN=on PATH=$PATH:{:?} {unbound}", prefix.join("bin")));
     assert_eq!(pinned.silent().lines(), ["1", "1"]);
 }
 
@@ -208,10 +208,10 @@ fn mvapich() {
 #[ignore = "make test-apps"]
 fn pytorch() {
     let bin = require!(app("torch/bin"), "PyTorch from conda-forge").display().to_string();
-    let bed = Bed::reference();
+    let env = TestEnv::reference();
     let (python, script) = (format!("{bin}/python"), repo("tests/programs/train.py"));
     let setup = "export GLOO_SOCKET_IFNAME=lo";
-    let run = |script: &str| bed.sh(&format!("{setup}; {script}"));
+    let run = |script: &str| env.sh(&format!("{setup}; {script}"));
     let command = format!("{python} {script:?}");
 
     let alone = same_outcome(&run, "", &["gpurun", "gpurun -q --report"], &command, "cat output");
@@ -231,7 +231,7 @@ fn pytorch() {
     assert_eq!(same_outcome(&run, &torchrun, &[&wrapped], "false", ""), "status 1\n");
 
     require!(root(), "root");
-    let (cluster, command) = (Cluster::up(bed, ""), format!("{command} out.store"));
+    let (cluster, command) = (Cluster::up(env, ""), format!("{command} out.store"));
     let job = |script: &str| cluster.batch("-N1 -n2 --gres=gpu:2", &format!("{setup}\n{script}"));
     let found = same_outcome(
         &job,
@@ -248,7 +248,7 @@ fn pytorch() {
 fn the_doctor_on_real_jax_and_cupy() {
     let python = require!(app("python/bin/python"), "JAX and CuPy from PyPI");
     let report =
-        Bed::new(0).sh(&format!("rm lib/*; gpurun doctor --json {python:?}")).exits(1).json();
+        TestEnv::new(0).sh(&format!("rm lib/*; gpurun doctor --json {python:?}")).exits(1).json();
     expect(&report, "python-cpu-build", &["JAX 0.10.2", "pip install", "jax[cuda12]"]);
     expect(&report, "python-no-gpu", &["CuPy 14.3.0, CUDA 12.9", "cudaErrorInsufficientDriver"]);
 }
@@ -257,7 +257,7 @@ fn the_doctor_on_real_jax_and_cupy() {
 #[ignore = "make test-apps"]
 fn the_doctors_cure_for_condas_cpu_pytorch_can_be_carried_out() {
     let python = require!(app("torch/bin/python"), "PyTorch from conda-forge");
-    let report = Bed::new(1).sh(&format!("gpurun doctor --json {python:?}")).exits(1).json();
+    let report = TestEnv::new(1).sh(&format!("gpurun doctor --json {python:?}")).exits(1).json();
     expect(&report, "python-cpu-build", &["PyTorch 2", "conda install"]);
     let cure = report["findings"][0]["cure"].as_str().unwrap();
     let rehearsal = cure.replace("conda install", "micromamba install --dry-run -y");
@@ -270,13 +270,13 @@ fn the_doctors_cure_for_condas_cpu_pytorch_can_be_carried_out() {
 #[ignore = "make test-apps"]
 fn the_doctor_on_a_program_linked_to_the_real_cpu_libtorch() {
     let lib = require!(app("torch/lib"), "PyTorch from conda-forge");
-    let bed = Bed::new(1);
+    let env = TestEnv::new(1);
     let link =
         format!("-L{lib:?} -Wl,-rpath,{lib:?},--no-as-needed,--allow-shlib-undefined -ltorch");
-    bed.sh(&format!(
+    env.sh(&format!(
         "echo 'int main(void) {{ return 0; }}' | cc -xc - -o solver {link} && ./solver"
     ))
     .ok();
-    let report = bed.sh("gpurun doctor --json ./solver").exits(1).json();
+    let report = env.sh("gpurun doctor --json ./solver").exits(1).json();
     expect(&report, "libtorch-cpu", &["fault", "libtorch_cpu.so", "a CUDA build of libtorch"]);
 }

@@ -13,8 +13,8 @@ const HOLD: &str = r#"
     hold() { start "$@"; await $1; }
 "#;
 
-pub fn claims(bed: &Bed) -> usize {
-    let status = bed.sh("gpurun status --json").ok().json();
+pub fn claims(env: &TestEnv) -> usize {
+    let status = env.sh("gpurun status --json").ok().json();
     status["gpus"]
         .as_array()
         .unwrap()
@@ -25,7 +25,7 @@ pub fn claims(bed: &Bed) -> usize {
 
 /// Starts 64 jobs at once, half through `other`, in each of some rounds.
 fn race(other: &str, rounds: usize) {
-    let bed = Bed::new(8);
+    let env = TestEnv::new(8);
     // Each job lasts until the round's pipe is closed.
     let job = "gpurun sh -c 'echo $GPURUN_GPU; exec cat <&3' >>picks &";
     let round = format!(
@@ -33,7 +33,7 @@ fn race(other: &str, rounds: usize) {
          (exec 3<&0; for _ in {{1..32}}; do {job} {other} {job} done; wait); cat picks"
     );
     for _ in 0..rounds {
-        assert_eq!(bed.sh(&round).silent().tally(0), [8; 8]);
+        assert_eq!(env.sh(&round).silent().tally(0), [8; 8]);
     }
 }
 
@@ -50,56 +50,56 @@ fn also_when_two_users_start_them() {
 
 #[test]
 fn asked_for_memory_is_reserved_until_its_job_ends() {
-    let bed = Bed::reference();
-    let ran = bed.sh(&format!(
+    let env = TestEnv::reference();
+    let ran = env.sh(&format!(
         "{HOLD} for job in a b c; do hold $job --gpu-mem 10G; done; cut -c1 a b c
         gpurun --gpu-mem 10G echo 2>refusal; echo status $?
         start d --gpu-mem 10G --wait-for-gpu 2>waiting; await waiting; gpurun status --json >status; [ -e d ] && exit 1
         kill -KILL $(cut -d' ' -f3 b); await d; cut -c1 d"
     ));
     assert_eq!(ran.ok().stdout, "1\n0\n1\nstatus 125\n0\n");
-    assert!(bed.read("refusal").contains("1 rank needs 10 GiB, and"));
-    assert!(bed.read("refusal").contains(
+    assert!(env.read("refusal").contains("1 rank needs 10 GiB, and"));
+    assert!(env.read("refusal").contains(
         "GPU 0 has 1 GiB free, GPU 1 has 7 GiB free; lower --gpu-mem or add --wait-for-gpu"
     ));
     assert!(
-        bed.read("waiting").contains("waiting up to 86400 s for a GPU: 1 rank needs 10 GiB"),
+        env.read("waiting").contains("waiting up to 86400 s for a GPU: 1 rank needs 10 GiB"),
         "{}",
-        bed.read("waiting")
+        env.read("waiting")
     );
-    assert_eq!(bed.read("status").matches("need_mib").count(), 3, "the waiting job holds nothing");
+    assert_eq!(env.read("status").matches("need_mib").count(), 3, "the waiting job holds nothing");
 }
 
 #[test]
 fn waiting_has_limits() {
-    let bed = Bed::reference();
-    let timed_out = bed.sh("gpurun -n 2 --gpu-mem 30G --wait-for-gpu=0.5s echo").exits(125);
+    let env = TestEnv::reference();
+    let timed_out = env.sh("gpurun -n 2 --gpu-mem 30G --wait-for-gpu=0.5s echo").exits(125);
     assert!(
         matches!(timed_out.messages()[..], [first, last] if first.contains("waiting") && last.contains("gave up after 500ms")),
         "{timed_out}"
     );
-    bed.sh("gpurun --gpu-mem 100G --wait-for-gpu echo").refuses(125, &["waiting cannot help"]);
-    bed.sh("PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=1 PMI_SIZE=2 gpurun --wait-for-gpu echo")
+    env.sh("gpurun --gpu-mem 100G --wait-for-gpu echo").refuses(125, &["waiting cannot help"]);
+    env.sh("PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=1 PMI_SIZE=2 gpurun --wait-for-gpu echo")
         .refuses(2, &["one node"]);
 }
 
 #[test]
 fn memory_that_a_jobs_child_uses_is_not_counted_twice() {
-    let mut bed = Bed::with(vec![Card { free_mib: 20480, ..card(0) }]);
-    let mut job = bed
+    let mut env = TestEnv::with(vec![Card { free_mib: 20480, ..card(0) }]);
+    let mut job = env
         .command("exec gpurun --gpu-mem 16G sh -c 'sleep 300 & echo $! >child; wait'")
         .spawn()
         .unwrap();
-    eventually("the job has started", 30, || bed.read("child").ends_with('\n'));
-    let child: u32 = bed.read("child").trim().parse().unwrap();
-    bed.change(|machine| {
+    eventually("the job has started", 30, || env.read("child").ends_with('\n'));
+    let child: u32 = env.read("child").trim().parse().unwrap();
+    env.change(|machine| {
         (machine.gpus[0].free_mib, machine.gpus[0].processes, machine.gpus[0].busy) =
             (10240, vec![(child, 10240)], 75)
     });
     let (fits, too_large) =
-        (bed.sh("gpurun --gpu-mem 4G true"), bed.sh("gpurun --gpu-mem 5G true"));
-    let (table, status) = (bed.sh("gpurun status"), bed.sh("gpurun status --json"));
-    bed.sh(&format!("kill {child}"));
+        (env.sh("gpurun --gpu-mem 4G true"), env.sh("gpurun --gpu-mem 5G true"));
+    let (table, status) = (env.sh("gpurun status"), env.sh("gpurun status --json"));
+    env.sh(&format!("kill {child}"));
     job.wait().unwrap();
 
     fits.silent();
@@ -114,23 +114,23 @@ fn memory_that_a_jobs_child_uses_is_not_counted_twice() {
         (&gpu["claims"][0]["pid"], &gpu["claims"][0]["used_mib"]),
         (&json!(job.id()), &json!(10240))
     );
-    assert_eq!(claims(&bed), 0);
-    assert_eq!(bed.sh("ls -A state").stdout, "");
+    assert_eq!(claims(&env), 0);
+    assert_eq!(env.sh("ls -A state").stdout, "");
 }
 
 #[test]
 fn jobs_that_ask_for_cores_avoid_each_others() {
     let ran =
-        Bed::new(1).sh(&format!("{HOLD} hold a -c 1; hold b -c 1; cut -d' ' -f2 a b")).silent();
+        TestEnv::new(1).sh(&format!("{HOLD} hold a -c 1; hold b -c 1; cut -d' ' -f2 a b")).silent();
     assert_eq!(ran.tally(0), [1, 1]);
 }
 
 #[test]
 fn an_exclusive_gpu_is_held_from_the_claim_on_but_not_against_a_nested_gpurun() {
-    let bed = Bed::with(vec![Card { mode: 3, ..card(0) }]);
-    bed.sh(&format!("{HOLD} hold a; gpurun echo")).refuses(125, &["held by another process"]);
-    eventually("the claim has ended", 5, || claims(&bed) == 0);
-    bed.sh("gpurun sh -c 'gpurun true; exit $?'").silent();
+    let env = TestEnv::with(vec![Card { mode: 3, ..card(0) }]);
+    env.sh(&format!("{HOLD} hold a; gpurun echo")).refuses(125, &["held by another process"]);
+    eventually("the claim has ended", 5, || claims(&env) == 0);
+    env.sh("gpurun sh -c 'gpurun true; exit $?'").silent();
 }
 
 /// A claim on GPU 1 in this test's name, or that of an earlier process with its pid.
@@ -142,18 +142,18 @@ fn claim_file(earlier_by: u64, need_mib: u64) -> String {
 
 #[test]
 fn a_reused_pid_revives_no_claim() {
-    let bed = Bed::new(2);
-    bed.write("state/live.json", claim_file(0, 1));
-    bed.write("state/stale.json", claim_file(1, 1));
-    assert_eq!(claims(&bed), 1);
-    assert_eq!(bed.sh("ls state").stdout, "live.json\n");
+    let env = TestEnv::new(2);
+    env.write("state/live.json", claim_file(0, 1));
+    env.write("state/stale.json", claim_file(1, 1));
+    assert_eq!(claims(&env), 1);
+    assert_eq!(env.sh("ls state").stdout, "live.json\n");
 }
 
 #[test]
 fn another_users_claim_steers_a_job_and_never_refuses_it() {
     require!(root(), "root");
-    let bed = Bed::reference();
-    let ran = bed.sh(&format!(
+    let env = TestEnv::reference();
+    let ran = env.sh(&format!(
         "{HOLD} chmod 1777 .; {AS_NOBODY} gpurun --gpu-mem 27G sh -c 'echo >theirs; exec sleep 300' & await theirs
         gpurun {SHOW}; gpurun -q --gpu-mem 20G {SHOW}"
     ));
@@ -176,14 +176,14 @@ fn a_damaged_folder_is_a_warning_and_the_job_runs() {
         ("exec 5<state; flock 5", "kept locked"),
     ];
     for (damage, warning) in cases {
-        let bed = Bed::new(1);
-        let ran = bed
+        let env = TestEnv::new(1);
+        let ran = env
             .sh(&format!(
                 "mkdir state; echo keep >precious; {damage}; timeout 30 gpurun echo ran 5<&-"
             ))
             .ok()
             .says(&["warning", warning]);
-        assert_eq!((ran.stdout.as_str(), bed.read("precious").as_str()), ("ran\n", "keep\n"));
+        assert_eq!((ran.stdout.as_str(), env.read("precious").as_str()), ("ran\n", "keep\n"));
     }
 }
 
@@ -193,21 +193,21 @@ fn so_is_a_full_or_read_only_one() {
     for (setup, cause) in
         [("-o ro", "Read-only"), ("-o size=4k; head -c 4096 /dev/zero >state/.ballast", "No space")]
     {
-        let ran = Bed::new(1).sh(&format!("mkdir state; unshare -m sh -c 'mount -t tmpfs none state {setup}; gpurun echo ran; ls state'"));
+        let ran = TestEnv::new(1).sh(&format!("mkdir state; unshare -m sh -c 'mount -t tmpfs none state {setup}; gpurun echo ran; ls state'"));
         assert_eq!(ran.ok().says(&["takes no claim", cause]).stdout, "ran\n");
     }
 }
 
 #[test]
 fn a_claim_that_a_killed_job_had_half_written_is_cleared_away() {
-    let bed = Bed::new(1);
-    bed.write(&format!("state/.{}-0123.json", gpurun::sys::uid()), "{");
-    assert_eq!(bed.sh("gpurun true; ls -A state | grep -c '^[.]'").exits(1).stdout, "0\n");
+    let env = TestEnv::new(1);
+    env.write(&format!("state/.{}-0123.json", gpurun::sys::uid()), "{");
+    assert_eq!(env.sh("gpurun true; ls -A state | grep -c '^[.]'").exits(1).stdout, "0\n");
 }
 
 #[test]
 fn previews_claim_nothing() {
-    let bed = Bed::new(2);
-    bed.sh("gpurun plan -n 2 && gpurun --dry-run true && gpurun --topology node.toml true").ok();
-    assert!(!bed.path("state").exists());
+    let env = TestEnv::new(2);
+    env.sh("gpurun plan -n 2 && gpurun --dry-run true && gpurun --topology node.toml true").ok();
+    assert!(!env.path("state").exists());
 }

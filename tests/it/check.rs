@@ -5,23 +5,23 @@ use crate::support::*;
 
 #[test]
 fn forty_ranks_give_one_table() {
-    let bed = Bed::reference();
+    let env = TestEnv::reference();
     let ran =
-        bed.sh("gpurun check -q -n 40").silent().prints(&["Kernel", " 0-19 ", " 20-39 ", "GB/s"]);
+        env.sh("gpurun check -q -n 40").silent().prints(&["Kernel", " 0-19 ", " 20-39 ", "GB/s"]);
     assert_eq!((ran.lines().len(), ran.stdout.matches(" ok\n").count()), (3, 2), "{ran}");
-    assert_eq!([0, 1].map(|gpu| bed.logged(&format!("context {}", uuid(gpu)))), [20, 20]);
+    assert_eq!([0, 1].map(|gpu| env.logged(&format!("context {}", uuid(gpu)))), [20, 20]);
 }
 
 #[test]
 fn every_way_of_starting_it_tests_every_gpu() {
-    let bed = Bed::new(2);
+    let env = TestEnv::new(2);
     for start in [
         "gpurun check",
         "gpurun check -n 2 --launcher mpirun",
         "mpiexec.mpich -n 2 gpurun check",
         "mpirun.openmpi -n 2 gpurun check",
     ] {
-        let result = bed.sh(&format!("{start} --json")).silent().json();
+        let result = env.sh(&format!("{start} --json")).silent().json();
         assert_eq!(
             (&result["ok"], &result["ranks"][1]["uuid"]),
             (&true.into(), &uuid(1).into()),
@@ -33,14 +33,14 @@ fn every_way_of_starting_it_tests_every_gpu() {
 
 #[test]
 fn the_program_starts_after_the_test_with_its_own_input_and_output() {
-    let bed = Bed::new(2);
+    let env = TestEnv::new(2);
     for start in [
         "gpurun",
         "gpurun -n 1 --mpi none",
         "gpurun -n 1 --mpi openmpi",
         "mpiexec.mpich -n 1 gpurun",
     ] {
-        let ran = bed.sh(&format!("echo hello | {start} --check cat")).ok();
+        let ran = env.sh(&format!("echo hello | {start} --check cat")).ok();
         assert_eq!(
             (ran.stdout.as_str(), ran.stderr.matches("Kernel").count()),
             ("hello\n", 1),
@@ -62,8 +62,8 @@ const DAMAGES: [Damage; 4] = [
 #[test]
 fn each_kind_of_failure_is_named_and_the_program_does_not_start() {
     for (damage, name) in DAMAGES {
-        let mut bed = Bed::new(2);
-        bed.change(damage);
+        let mut env = TestEnv::new(2);
+        env.change(damage);
         let limit = if name == "hung" { 3 } else { 100 };
         for (start, status) in [
             ("gpurun check -n 2", 1),
@@ -71,14 +71,14 @@ fn each_kind_of_failure_is_named_and_the_program_does_not_start() {
             ("mpiexec.mpich -n 2 gpurun --check", 125),
         ] {
             let ran =
-                bed.sh(&format!("{start} --driver-timeout {limit} touch started")).exits(status);
+                env.sh(&format!("{start} --driver-timeout {limit} touch started")).exits(status);
             assert!(
                 ran.messages()
                     .iter()
                     .any(|line| line.contains("rank 1, GPU 1: ") && line.contains(name)),
                 "{name}, {start}: {ran}"
             );
-            assert!(!bed.path("started").exists());
+            assert!(!env.path("started").exists());
         }
     }
 }
@@ -86,7 +86,7 @@ fn each_kind_of_failure_is_named_and_the_program_does_not_start() {
 #[test]
 fn also_on_one_of_two_slurm_nodes() {
     require!(root(), "root");
-    let cluster = Cluster::up(Bed::new(2), "");
+    let cluster = Cluster::up(TestEnv::new(2), "");
     let job = "-N2 --ntasks-per-node=2 --gres=gpu:2";
     assert_eq!(
         cluster.sh(&format!("salloc -Q {job} gpurun check -n 4")).ok().column(0),
@@ -97,7 +97,7 @@ fn also_on_one_of_two_slurm_nodes() {
         2
     );
     for (damage, name) in DAMAGES {
-        cluster.bed.change_on("n2", damage);
+        cluster.env.change_on("n2", damage);
         let ran = cluster
             .sh(&format!("salloc -Q {job} gpurun -n 4 --check --driver-timeout 15 touch started"))
             .exits(125);
@@ -107,18 +107,18 @@ fn also_on_one_of_two_slurm_nodes() {
                 .any(|line| line.contains("n2: rank 3, GPU 1: ") && line.contains(name)),
             "{ran}"
         );
-        assert!(!ran.stderr.contains("on n1") && !cluster.bed.path("started").exists(), "{ran}");
+        assert!(!ran.stderr.contains("on n1") && !cluster.env.path("started").exists(), "{ran}");
     }
 }
 
 #[test]
 fn a_gpu_in_poor_health_is_flagged() {
-    let bed = Bed::with(vec![
+    let env = TestEnv::with(vec![
         card(0),
         Card { slowdown: 8, ..card(1) },
         Card { lanes: 4, ecc_errors: 2, ..card(2) },
     ]);
-    let warnings = bed.sh("gpurun check --json").ok().json()["warnings"].to_string();
+    let warnings = env.sh("gpurun check --json").ok().json()["warnings"].to_string();
     for part in [
         "GPU 1 is far slower than its peers",
         "GPU 2 has a degraded PCIe link: x4 of x16",
@@ -130,37 +130,37 @@ fn a_gpu_in_poor_health_is_flagged() {
 
 #[test]
 fn it_never_passes_without_a_gpu() {
-    let bed = Bed::new(0);
-    bed.sh("gpurun check").refuses(1, &["no GPU"]);
-    bed.sh("gpurun check -n 2").refuses(1, &["no GPU"]);
-    bed.sh("gpurun check -q --cpu-fallback").exits(1).says(&["nothing to test"]);
-    bed.sh("gpurun check --topology node.toml").refuses(2, &["rehearsal"]);
+    let env = TestEnv::new(0);
+    env.sh("gpurun check").refuses(1, &["no GPU"]);
+    env.sh("gpurun check -n 2").refuses(1, &["no GPU"]);
+    env.sh("gpurun check -q --cpu-fallback").exits(1).says(&["nothing to test"]);
+    env.sh("gpurun check --topology node.toml").refuses(2, &["rehearsal"]);
 }
 
 #[test]
 fn it_tests_the_library_that_the_program_would_load() {
-    let bed = Bed::new(1);
-    bed.install_driver("bundled", "535.104.05");
-    bed.sh("echo 'int main(void) { return 0; }' | cc -xc - -o solver -Wl,--disable-new-dtags,-rpath,'$ORIGIN/bundled'").ok();
-    bed.sh("gpurun -q --check true").silent();
-    bed.sh("gpurun -q --check ./solver").refuses(125, &["do not match"]);
+    let env = TestEnv::new(1);
+    env.install_driver("bundled", "535.104.05");
+    env.sh("echo 'int main(void) { return 0; }' | cc -xc - -o solver -Wl,--disable-new-dtags,-rpath,'$ORIGIN/bundled'").ok();
+    env.sh("gpurun -q --check true").silent();
+    env.sh("gpurun -q --check ./solver").refuses(125, &["do not match"]);
 }
 
 #[test]
 fn under_mps_it_confirms_that_the_rank_is_a_client() {
     // The older driver cannot say so itself, and the daemon is asked.
     for version in [DRIVER, "470.256.02"] {
-        let mut bed = Bed::new(1).with_mps();
-        bed.install_driver("lib", version);
-        bed.change(|machine| machine.module = version.into());
-        bed.sh("gpurun check -q -n 2 --mps").silent();
+        let mut env = TestEnv::new(1).with_mps();
+        env.install_driver("lib", version);
+        env.change(|machine| machine.module = version.into());
+        env.sh("gpurun check -q -n 2 --mps").silent();
         // A control program that reports an active server, and leaves no working socket behind.
-        bed.script(
+        env.script(
             "bin/nvidia-cuda-mps-control",
             "[ $# = 0 ] || { touch $CUDA_MPS_PIPE_DIRECTORY/control; exec sleep 100; }
             case $(cat) in get_server_list) echo 1;; get_server_status*) echo ACTIVE;; esac",
         );
-        bed.sh("gpurun check -q -n 2 --mps")
+        env.sh("gpurun check -q -n 2 --mps")
             .exits(1)
             .says(&["rank 0-1", "did not join the MPS daemon"]);
     }
@@ -169,50 +169,50 @@ fn under_mps_it_confirms_that_the_rank_is_a_client() {
 #[test]
 fn cudarc_gets_the_programs_library_and_not_the_stub_of_the_shorter_name() {
     require!(root(), "root");
-    let bed = Bed::new(1);
-    add_stub(&bed);
+    let env = TestEnv::new(1);
+    add_stub(&env);
     let check = "LD_LIBRARY_PATH=$PWD/stubs:$PWD/lib gpurun check --shim off";
-    bed.sh("rm stubs/libcuda.so.1 lib/libcuda.so").ok();
+    env.sh("rm stubs/libcuda.so.1 lib/libcuda.so").ok();
     let in_own_shm = format!("mount -t tmpfs none /dev/shm; {check} >&2 && ls -A /dev/shm");
-    assert_eq!(bed.sh(&format!("unshare -m sh -c '{in_own_shm}'")).ok().stdout, "");
-    assert_eq!(bed.logged("kernel"), 2);
+    assert_eq!(env.sh(&format!("unshare -m sh -c '{in_own_shm}'")).ok().stdout, "");
+    assert_eq!(env.logged("kernel"), 2);
 }
 
 #[test]
 fn a_missing_library_or_symbol_is_an_error_and_no_panic() {
-    let bed = Bed::new(1);
+    let env = TestEnv::new(1);
     let library = format!("lib/libcuda.so.{DRIVER}");
     for symbol in ["cuLaunchKernel", "cuMemAlloc_v2", "cuDeviceGet", "cuInit"] {
-        bed.install_driver("lib", DRIVER);
+        env.install_driver("lib", DRIVER);
         let other = symbol.replace("cu", "xx");
-        bed.sh(&format!(r"LC_ALL=C sed -i 's/{symbol}\x00/{other}\x00/g' {library}")).ok();
-        bed.sh("gpurun check -n 1").exits(1).says(&[&format!("libcuda.so.1 lacks {symbol};")]);
+        env.sh(&format!(r"LC_ALL=C sed -i 's/{symbol}\x00/{other}\x00/g' {library}")).ok();
+        env.sh("gpurun check -n 1").exits(1).says(&[&format!("libcuda.so.1 lacks {symbol};")]);
     }
-    bed.sh("rm lib/libcuda*; gpurun check -n 1").exits(1).says(&["libcuda.so.1 cannot be loaded"]);
+    env.sh("rm lib/libcuda*; gpurun check -n 1").exits(1).says(&["libcuda.so.1 cannot be loaded"]);
 }
 
 #[test]
 fn every_slice_and_gpu_is_tested_where_cuda_shows_a_process_only_one() {
-    let mut bed = crate::devices::mig_bed(2);
-    bed.install_driver("lib", "550.163.01");
-    bed.change(|machine| {
+    let mut env = crate::devices::mig_bed(2);
+    env.install_driver("lib", "550.163.01");
+    env.change(|machine| {
         machine.module = "550.163.01".into();
         machine.gpus.push(Card { miscomputes: true, ..card(1) });
     });
-    let ran = bed.sh("gpurun check").exits(1).says(&["GPU 2", "wrong values"]);
+    let ran = env.sh("gpurun check").exits(1).says(&["GPU 2", "wrong values"]);
     assert_eq!(ran.stdout.matches(" ok").count(), 2, "{ran}");
 }
 
 #[test]
 fn a_helper_that_hangs_ends_with_gpurun() {
-    let mut bed = Bed::new(1);
-    bed.change(|machine| {
+    let mut env = TestEnv::new(1);
+    env.change(|machine| {
         (machine.logs, machine.hangs) = (vec!["cuInit".into()], vec!["cuInit".into()])
     });
     for option in ["--check", "--cpu-fallback"] {
-        bed.sh(&format!(
+        env.sh(&format!(
             "rm -f machine.log; gpurun {option} true & until grep -qs cuInit machine.log; do sleep 0.05; done; kill -KILL $!"
         ));
-        bed.nothing_runs_within(5);
+        env.nothing_runs_within(5);
     }
 }

@@ -4,18 +4,18 @@ use crate::support::*;
 
 #[test]
 fn one_process_takes_the_freest_gpu_and_nothing_is_printed() {
-    let bed = Bed::reference();
-    assert_eq!(bed.sh(&format!("gpurun {SHOW}")).silent().stdout, "0 1 1 0\n");
-    assert_eq!(bed.sh(&format!("gpurun --gpu-ids 0 {SHOW}")).silent().stdout, "0 0 0 0\n");
+    let env = TestEnv::reference();
+    assert_eq!(env.sh(&format!("gpurun {SHOW}")).silent().stdout, "0 1 1 0\n");
+    assert_eq!(env.sh(&format!("gpurun --gpu-ids 0 {SHOW}")).silent().stdout, "0 0 0 0\n");
     assert_eq!(
-        bed.sh(&format!("gpurun --gpu-ids {} {SHOW}", &uuid(0)[..8])).silent().stdout,
+        env.sh(&format!("gpurun --gpu-ids {} {SHOW}", &uuid(0)[..8])).silent().stdout,
         "0 0 0 0\n"
     );
 }
 
 #[test]
 fn the_variables_of_a_rank() {
-    let ran = Bed::reference()
+    let ran = TestEnv::reference()
         .sh("KOKKOS_VISIBLE_DEVICES=1 taskset -c 0 gpurun --expose all env")
         .silent();
     let uuid = format!("GPURUN_GPU_UUID={}", uuid(1));
@@ -33,37 +33,37 @@ fn the_variables_of_a_rank() {
 
 #[test]
 fn set_reaches_the_placement_the_program_and_its_arguments() {
-    let ran = Bed::new(2).sh("gpurun -n 1 --set CUDA_VISIBLE_DEVICES=1 --set 'A=x y' sh -c 'echo $GPURUN_GPU $A {gpurun:A}'");
+    let ran = TestEnv::new(2).sh("gpurun -n 1 --set CUDA_VISIBLE_DEVICES=1 --set 'A=x y' sh -c 'echo $GPURUN_GPU $A {gpurun:A}'");
     assert_eq!(ran.silent().stdout, "1 x y x y\n");
-    Bed::new(1).sh("gpurun --set 1A=x true").refuses(2, &["1A=x", "BATCH=32"]);
+    TestEnv::new(1).sh("gpurun --set 1A=x true").refuses(2, &["1A=x", "BATCH=32"]);
 }
 
 #[test]
 fn closed_streams_are_not_taken_by_gpuruns_own_files() {
-    let bed = Bed::new(2);
-    bed.sh("gpurun -v -n 2 --mpi none --report touch ran <&- >&- 2>&-; ls ran gpurun-report/report.html").ok();
+    let env = TestEnv::new(2);
+    env.sh("gpurun -v -n 2 --mpi none --report touch ran <&- >&- 2>&-; ls ran gpurun-report/report.html").ok();
 }
 
 #[test]
 fn options_end_at_the_program_and_only_the_exact_placeholder_is_replaced() {
-    let ran = Bed::reference()
+    let ran = TestEnv::reference()
         .sh("gpurun --expose all echo -n4 -v cuda:{gpurun:device} '{device}' '{gpurun:x}' -- topo");
     assert_eq!(ran.silent().stdout, "-n4 -v cuda:1 {device} {gpurun:x} -- topo\n");
 }
 
 #[test]
 fn a_program_may_be_named_like_a_subcommand() {
-    let bed = Bed::new(1);
-    bed.script("bin/plan", "echo mine");
-    assert_eq!(bed.sh("gpurun -- plan; gpurun bin/plan").silent().stdout, "mine\nmine\n");
-    bed.sh("gpurun --topology node.toml plan -np 2").silent().prints(&["2 ranks on 2 GPUs"]);
+    let env = TestEnv::new(1);
+    env.script("bin/plan", "echo mine");
+    assert_eq!(env.sh("gpurun -- plan; gpurun bin/plan").silent().stdout, "mine\nmine\n");
+    env.sh("gpurun --topology node.toml plan -np 2").silent().prints(&["2 ranks on 2 GPUs"]);
 }
 
 #[test]
 fn bad_input_gets_one_line_and_starts_nothing() {
-    let bed = Bed::new(2);
-    bed.write("data", "");
-    bed.sh(r"printf '#!/bin/sh\r\necho hi\r\n' > dos.sh; chmod +x dos.sh").ok();
+    let env = TestEnv::new(2);
+    env.write("data", "");
+    env.sh(r"printf '#!/bin/sh\r\necho hi\r\n' > dos.sh; chmod +x dos.sh").ok();
     let cases: &[(&str, u8, &[&str])] = &[
         ("", 2, &["no program"]),
         ("-n 4", 2, &["no program"]),
@@ -97,18 +97,18 @@ fn bad_input_gets_one_line_and_starts_nothing() {
         ("topo extra", 2, &["extra"]),
     ];
     for (arguments, status, parts) in cases {
-        bed.sh(&format!("gpurun {arguments}")).refuses(*status, parts);
+        env.sh(&format!("gpurun {arguments}")).refuses(*status, parts);
     }
 }
 
 #[test]
 fn later_configuration_layers_win() {
-    let bed = Bed::new(4);
-    bed.write("site.toml", "gpu-ids = [0]\nexpose = 'all'\nverbose = true\n");
-    bed.write("home/.config/gpurun/config.toml", "\u{feff}gpu_ids = '1,3'\r\nverbose = false\r\n");
-    bed.write("job.toml", "gpu-ids = 2");
+    let env = TestEnv::new(4);
+    env.write("site.toml", "gpu-ids = [0]\nexpose = 'all'\nverbose = true\n");
+    env.write("home/.config/gpurun/config.toml", "\u{feff}gpu_ids = '1,3'\r\nverbose = false\r\n");
+    env.write("job.toml", "gpu-ids = 2");
     let run =
-        |flags| bed.sh(&format!("GPURUN_CONFIG=site.toml gpurun {flags} {SHOW}")).silent().stdout;
+        |flags| env.sh(&format!("GPURUN_CONFIG=site.toml gpurun {flags} {SHOW}")).silent().stdout;
     assert_eq!(run(""), "0 1 1,3 0\n");
     assert_eq!(run("--config job.toml"), "0 2 2 0\n");
     assert_eq!(run("--gpu-ids 3 --config job.toml"), "0 3 3 0\n");
@@ -116,18 +116,18 @@ fn later_configuration_layers_win() {
 
 #[test]
 fn a_configuration_file_can_hold_the_whole_launch() {
-    let bed = Bed::new(0);
-    bed.write("case/job.toml", "ranks-per-gpu = 2\ntopology = '../node.toml'\nquiet = true\n");
+    let env = TestEnv::new(0);
+    env.write("case/job.toml", "ranks-per-gpu = 2\ntopology = '../node.toml'\nquiet = true\n");
     assert_eq!(
-        bed.sh(&format!("gpurun --config case/job.toml {SHOW}")).silent().column(1),
+        env.sh(&format!("gpurun --config case/job.toml {SHOW}")).silent().column(1),
         ["0", "0", "1", "1"]
     );
     assert_eq!(
-        bed.sh(&format!("gpurun --config case/job.toml -n 2 {SHOW}")).silent().column(1),
+        env.sh(&format!("gpurun --config case/job.toml -n 2 {SHOW}")).silent().column(1),
         ["0", "1"]
     );
     assert_eq!(
-        bed.sh(&format!("mpiexec.mpich -n 2 gpurun --config case/job.toml {SHOW}"))
+        env.sh(&format!("mpiexec.mpich -n 2 gpurun --config case/job.toml {SHOW}"))
             .silent()
             .column(1),
         ["0", "1"]
@@ -136,7 +136,7 @@ fn a_configuration_file_can_hold_the_whole_launch() {
 
 #[test]
 fn a_fault_in_a_configuration_file_is_placed() {
-    let bed = Bed::new(1);
+    let env = TestEnv::new(1);
     let cases: [(&str, &[&str]); 5] = [
         ("\nbnid = 'none'", &["line 2", "'bnid'", "'bind'"]),
         ("bind = 'tight'", &["line 1", "tight"]),
@@ -145,38 +145,38 @@ fn a_fault_in_a_configuration_file_is_placed() {
         ("bind none", &["line 1", "bind none"]),
     ];
     for (text, parts) in cases {
-        bed.write("job.toml", text);
-        bed.sh("gpurun --config job.toml -n 2 echo").refuses(2, &[parts, &["job.toml"]].concat());
+        env.write("job.toml", text);
+        env.sh("gpurun --config job.toml -n 2 echo").refuses(2, &[parts, &["job.toml"]].concat());
     }
 }
 
 #[test]
 fn a_rehearsal_sets_the_environment_binds_nothing_and_says_so() {
-    let bed = Bed::new(0);
-    let ran = bed.sh("nproc; gpurun --topology node.toml sh -c 'echo $GPURUN_CPUS $OMP_NUM_THREADS; env -i nproc'").ok().says(&["rehearsal"]);
+    let env = TestEnv::new(0);
+    let ran = env.sh("nproc; gpurun --topology node.toml sh -c 'echo $GPURUN_CPUS $OMP_NUM_THREADS; env -i nproc'").ok().says(&["rehearsal"]);
     let lines: Vec<&str> = ran.stdout.lines().collect();
     assert_eq!((lines[1], lines[0]), ("20-39 20", lines[2]));
 }
 
 #[test]
 fn a_dry_run_starts_nothing() {
-    let bed = Bed::reference();
-    bed.sh("gpurun --dry-run touch 'a b'")
+    let env = TestEnv::reference();
+    env.sh("gpurun --dry-run touch 'a b'")
         .ok()
         .prints(&["CUDA_VISIBLE_DEVICES=1 ", " touch 'a b'\n"]);
-    bed.sh("gpurun --dry-run -n 2 --mpi mpich touch made")
+    env.sh("gpurun --dry-run -n 2 --mpi mpich touch made")
         .ok()
         .prints(&["mpiexec.mpich -n 2", "2 ranks on 2 GPUs"]);
     assert_eq!(
-        bed.sh("gpurun --dry-run --json -n 2 touch made").ok().json()["ranks"][1]["gpus"][0],
+        env.sh("gpurun --dry-run --json -n 2 touch made").ok().json()["ranks"][1]["gpus"][0],
         1
     );
-    assert!(!bed.path("made").exists() && !bed.path("a b").exists());
+    assert!(!env.path("made").exists() && !env.path("a b").exists());
 }
 
 #[test]
 fn verbose_prints_the_placement_on_stderr_and_offers_mps() {
-    let ran = Bed::new(4).sh("gpurun -v -n 40 true").ok();
+    let ran = TestEnv::new(4).sh("gpurun -v -n 40 true").ok();
     assert_eq!(ran.stdout, "");
     assert!(
         ran.stderr.contains("40 ranks on 4 GPUs")
@@ -187,17 +187,17 @@ fn verbose_prints_the_placement_on_stderr_and_offers_mps() {
 
 #[test]
 fn a_closed_pipe_is_no_error() {
-    let ran = Bed::new(0)
+    let ran = TestEnv::new(0)
         .sh("set -o pipefail; gpurun plan -n 5000 --json --topology node.toml | head -c 1");
     assert_eq!(ran.silent().stderr, "");
 }
 
 #[test]
 fn the_nearest_nic_is_exported() {
-    let bed = Bed::new(0);
+    let env = TestEnv::new(0);
     let table = repo("tests/fixtures/two-sockets.txt");
     let run = |flag| {
-        bed.sh(&format!("gpurun -q -n 4 {flag} --topology {table:?} sh -c 'echo $GPURUN_RANK $GPURUN_NIC $UCX_NET_DEVICES $NCCL_IB_HCA'"))
+        env.sh(&format!("gpurun -q -n 4 {flag} --topology {table:?} sh -c 'echo $GPURUN_RANK $GPURUN_NIC $UCX_NET_DEVICES $NCCL_IB_HCA'"))
     };
     assert_eq!(run("").lines(), ["0 mlx5_0", "1 mlx5_1", "2 mlx5_2", "3 mlx5_2"]);
     assert_eq!(run("--nic").lines()[1], "1 mlx5_1 mlx5_1:1 =mlx5_1:1");
@@ -205,9 +205,9 @@ fn the_nearest_nic_is_exported() {
 
 #[test]
 fn the_command_reference_names_every_option() {
-    let (bed, reference) =
-        (Bed::new(0), std::fs::read_to_string(repo("docs/commands.md")).unwrap());
-    let commands = bed
+    let (env, reference) =
+        (TestEnv::new(0), std::fs::read_to_string(repo("docs/commands.md")).unwrap());
+    let commands = env
         .sh("gpurun -h | sed -n '/^Commands:/,/^$/s/^  \\([a-z]*\\) .*/\\1/p' | grep -v help")
         .ok();
     for command in commands.lines().into_iter().chain([""]) {
@@ -215,7 +215,7 @@ fn the_command_reference_names_every_option() {
             reference.contains(&format!("gpurun {command}")),
             "docs/commands.md lacks {command}"
         );
-        for option in bed.options_of(command) {
+        for option in env.options_of(command) {
             assert!(reference.contains(&option), "docs/commands.md lacks {option}");
         }
     }

@@ -27,9 +27,9 @@ fn field(list: &Value, name: &str) -> Value {
 
 #[test]
 fn every_table_gives_its_expected_values() {
-    let (corpus, bed) = (require!(corpus(), "GPURUN_CORPUS"), Bed::new(0));
+    let (corpus, env) = (require!(corpus(), "GPURUN_CORPUS"), TestEnv::new(0));
     for (path, expected) in files(&corpus.join("smi")) {
-        let topo = bed.sh(&format!("gpurun topo --json --topology {path:?}")).ok().json();
+        let topo = env.sh(&format!("gpurun topo --json --topology {path:?}")).ok().json();
         let found = json!({
             "cpu_affinity": field(&topo["gpus"], "cpus"),
             "numa_node": field(&topo["gpus"], "numa"),
@@ -45,11 +45,11 @@ fn every_table_gives_its_expected_values() {
 
 #[test]
 fn every_hwloc_file_gives_its_expected_values() {
-    let (corpus, bed) = (require!(corpus(), "GPURUN_CORPUS"), Bed::new(0));
+    let (corpus, env) = (require!(corpus(), "GPURUN_CORPUS"), TestEnv::new(0));
     for (path, expected) in
         files(&corpus.join("hwloc")).into_iter().filter(|(_, expected)| !expected.is_null())
     {
-        let topo = bed.sh(&format!("gpurun topo --json --topology {path:?}")).ok().json();
+        let topo = env.sh(&format!("gpurun topo --json --topology {path:?}")).ok().json();
         let by_address = topo["gpus"]
             .as_array()
             .unwrap()

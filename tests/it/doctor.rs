@@ -29,19 +29,19 @@ pub fn expect(report: &Value, id: &str, parts: &[&str]) {
 #[test]
 fn a_healthy_machine_gets_no_advice() {
     assert_eq!(
-        Bed::new(2).sh("gpurun doctor").ok().stdout,
+        TestEnv::new(2).sh("gpurun doctor").ok().stdout,
         "note:    2 GPUs, driver 570.172.08, CUDA 12.8\nNo fault found.\n"
     );
 }
 
 #[test]
 fn a_machine_without_a_gpu_or_a_module() {
-    let mut bed = Bed::new(0);
-    expect(&bed.sh("gpurun doctor --json").exits(1).json(), "no-gpu", &["fault", "shows no GPU"]);
+    let mut env = TestEnv::new(0);
+    expect(&env.sh("gpurun doctor --json").exits(1).json(), "no-gpu", &["fault", "shows no GPU"]);
     require!(root(), "root");
-    bed.change(|machine| machine.errors = [("nvmlInit_v2".into(), 9)].into());
+    env.change(|machine| machine.errors = [("nvmlInit_v2".into(), 9)].into());
     let card_on_bus = "mount -t tmpfs none /sys/bus/pci/devices; cd /sys/bus/pci/devices; mkdir 0000:3b:00.0; cd 0*; echo 0x10de >vendor; echo 0x030200 >class";
-    let report = bed.sh(&format!("unshare -m sh -c 'mount -t tmpfs none /sys/module; {card_on_bus}; gpurun doctor --json'")).exits(1).json();
+    let report = env.sh(&format!("unshare -m sh -c 'mount -t tmpfs none /sys/module; {card_on_bus}; gpurun doctor --json'")).exits(1).json();
     expect(&report, "module-not-loaded", &["1 NVIDIA GPU", "modprobe"]);
 }
 
@@ -49,7 +49,7 @@ fn a_machine_without_a_gpu_or_a_module() {
 fn device_files_that_the_user_may_not_open() {
     require!(root(), "root");
     let setup = "mount -t tmpfs -o mode=755 none /dev; mknod -m 666 /dev/null c 1 3; mknod -m 660 /dev/nvidia0 c 60 0; chgrp 44 /dev/nvidia0";
-    let report = Bed::new(1)
+    let report = TestEnv::new(1)
         .sh(&format!("unshare -m sh -c '{setup}; {AS_NOBODY} gpurun doctor --json'"))
         .exits(1)
         .json();
@@ -59,27 +59,27 @@ fn device_files_that_the_user_may_not_open() {
 #[test]
 fn mismatched_libraries_with_and_without_a_repair() {
     require!(root(), "root");
-    let bed = upgraded_bed();
-    let report = || bed.sh(&with_module("gpurun doctor --json")).exits(1).json();
+    let env = upgraded_bed();
+    let report = || env.sh(&with_module("gpurun doctor --json")).exits(1).json();
     expect(
         &report(),
         "driver-mismatch",
         &["module is 570.172.08", "lib/libnvidia-ml.so.580.173.02", "--shim-from", "reboot"],
     );
     // As in a container where ldconfig has linked the wrong one of several copies.
-    bed.install_driver("old", DRIVER);
-    bed.sh(&format!("cp old/*.{DRIVER} lib")).ok();
+    env.install_driver("old", DRIVER);
+    env.sh(&format!("cp old/*.{DRIVER} lib")).ok();
     expect(&report(), "driver-mismatch", &["repairs this", "gpurun shim --env"]);
 }
 
 #[test]
 fn a_libcuda_that_shadows_the_drivers() {
-    let bed = Bed::new(1);
-    add_stub(&bed);
-    bed.install_driver("older", "535.104.05");
-    bed.install_driver("newer", "580.173.02");
+    let env = TestEnv::new(1);
+    add_stub(&env);
+    env.install_driver("older", "535.104.05");
+    env.install_driver("newer", "580.173.02");
     for (folder, title) in [("stubs", "stub"), ("older", "535.104.05"), ("newer", "580.173.02")] {
-        let report = bed.sh(&format!("rm -f {folder}/*ml*; LD_LIBRARY_PATH=$PWD/{folder}:$LD_LIBRARY_PATH gpurun doctor --json")).exits(1).json();
+        let report = env.sh(&format!("rm -f {folder}/*ml*; LD_LIBRARY_PATH=$PWD/{folder}:$LD_LIBRARY_PATH gpurun doctor --json")).exits(1).json();
         expect(
             &report,
             "driver-mismatch",
@@ -91,13 +91,13 @@ fn a_libcuda_that_shadows_the_drivers() {
 #[test]
 fn modes_masks_and_a_cuda_that_does_not_start_come_worst_first() {
     let slice = Card { uuid: uuid(9).replace("GPU", "MIG"), ..card(2) };
-    let mut bed = Bed::with(vec![
+    let mut env = TestEnv::with(vec![
         Card { mode: 2, forgetful: true, ..card(0) },
         Card { mode: 3, ..card(1) },
         Card { slices: vec![slice], ..card(2) },
     ]);
-    bed.change(|machine| machine.errors = [("cuInit".into(), 802)].into());
-    let report = bed.sh("CUDA_VISIBLE_DEVICES=5 gpurun doctor --json").exits(1).json();
+    env.change(|machine| machine.errors = [("cuInit".into(), 802)].into());
+    let report = env.sh("CUDA_VISIBLE_DEVICES=5 gpurun doctor --json").exits(1).json();
     expect(&report, "cuda-fails", &["802"]);
     expect(&report, "mask-hides-all", &["it is 5", "unset CUDA_VISIBLE_DEVICES"]);
     expect(&report, "compute-prohibited", &["warning GPU 0"]);
@@ -115,7 +115,7 @@ fn modes_masks_and_a_cuda_that_does_not_start_come_worst_first() {
 
 #[test]
 fn each_known_start_error_has_its_own_cause_and_cure() {
-    let mut bed = Bed::new(1);
+    let mut env = TestEnv::new(1);
     let cuda =
         [1, 2, 3, 46, 100, 101, 102, 205, 214, 304, 800, 801, 802, 805, 806, 807, 808, 809, 999];
     let nvml = [4, 8, 10, 11, 12, 13, 14, 15, 16, 20, 27, 999];
@@ -126,11 +126,11 @@ fn each_known_start_error_has_its_own_cause_and_cure() {
         .chain(cuda.map(|code| (code, 0)))
         .chain(nvml.map(|code| (0, code)));
     for (cuda, nvml) in errors {
-        bed.change(|machine| {
+        env.change(|machine| {
             machine.errors = [("cuInit".into(), if cuda == 0 { 100 } else { cuda })].into();
             machine.errors.extend((nvml != 0).then(|| ("nvmlInit_v2".into(), nvml)));
         });
-        let report = bed.sh("gpurun doctor --json").exits(1).json();
+        let report = env.sh("gpurun doctor --json").exits(1).json();
         let earlier = cures.insert(report["findings"][0]["cure"].to_string(), (cuda, nvml));
         assert_eq!(
             earlier.is_some(),
@@ -150,7 +150,7 @@ fn each_known_start_error_has_its_own_cause_and_cure() {
 #[test]
 fn slurm_jobs_that_will_not_work() {
     require!(root(), "root");
-    let cluster = Cluster::up(Bed::new(2), "TASKPLUGIN=task/cgroup PROCTRACK=cgroup");
+    let cluster = Cluster::up(TestEnv::new(2), "TASKPLUGIN=task/cgroup PROCTRACK=cgroup");
     let gpuless = cluster.sh("srun -n1 gpurun doctor --json").exits(1).json();
     expect(&gpuless, "slurm-no-gpu", &["fault", "--gres=gpu:1"]);
     assert_eq!(gpuless["findings"][0]["id"], "slurm-no-gpu");
@@ -176,28 +176,28 @@ fn slurm_jobs_that_will_not_work() {
 fn a_real_nvcc_without_its_headers() {
     let prefix =
         require!(tool("conda"), "nvcc from conda-forge, which make test installs with micromamba");
-    let (bed, activate) =
-        (Bed::new(1), format!("export CONDA_PREFIX={prefix:?}; PATH=$CONDA_PREFIX/bin:$PATH;"));
-    let report = bed.sh(&format!("{activate} gpurun doctor --json")).exits(1).json();
+    let (env, activate) =
+        (TestEnv::new(1), format!("export CONDA_PREFIX={prefix:?}; PATH=$CONDA_PREFIX/bin:$PATH;"));
+    let report = env.sh(&format!("{activate} gpurun doctor --json")).exits(1).json();
     expect(
         &report,
         "toolkit-headers",
         &["nvcc has no cuda_runtime.h", "cuda-cudart-dev cuda-version=12.9"],
     );
     expect(&report, "toolkit-newer", &["warning", "12.8"]);
-    let text = bed.sh(&format!("{activate} gpurun doctor --cuda 11")).exits(1).stdout;
+    let text = env.sh(&format!("{activate} gpurun doctor --cuda 11")).exits(1).stdout;
     assert_eq!(
         text.lines().next(),
         Some("fault:   nvcc is CUDA 12.9 where the code needs 11, and has no cuda_runtime.h")
     );
 }
 
-fn add_toolkit(bed: &Bed, version: &str, architectures: &str, compiling: &str) {
-    bed.write(&format!("cuda-{version}/include/cuda_runtime.h"), "");
+fn add_toolkit(env: &TestEnv, version: &str, architectures: &str, compiling: &str) {
+    env.write(&format!("cuda-{version}/include/cuda_runtime.h"), "");
     let answers = format!(
         "--version) echo 'Cuda compilation tools, release {version}, V{version}.1';; --list-gpu-code) echo {architectures};;"
     );
-    bed.script(
+    env.script(
         &format!("cuda-{version}/bin/nvcc"),
         &format!("case $1 in {answers} *) {compiling};; esac"),
     );
@@ -205,11 +205,11 @@ fn add_toolkit(bed: &Bed, version: &str, architectures: &str, compiling: &str) {
 
 #[test]
 fn toolkits_that_do_not_suit_the_driver_the_gpu_or_each_other() {
-    let bed = Bed::with(vec![Card { capability: (7, 0), ..card(0) }]);
-    add_toolkit(&bed, "13.0", "sm_75 sm_80", "true");
-    add_toolkit(&bed, "12.4", "sm_70 sm_80", "[ -s tiny.cu -a $3 = -arch=sm_70 ]");
-    add_toolkit(&bed, "11.8", "sm_70", "echo 'error: unsupported GNU version!' >&2; exit 1");
-    let report = bed
+    let env = TestEnv::with(vec![Card { capability: (7, 0), ..card(0) }]);
+    add_toolkit(&env, "13.0", "sm_75 sm_80", "true");
+    add_toolkit(&env, "12.4", "sm_70 sm_80", "[ -s tiny.cu -a $3 = -arch=sm_70 ]");
+    add_toolkit(&env, "11.8", "sm_70", "echo 'error: unsupported GNU version!' >&2; exit 1");
+    let report = env
         .sh("PATH=$PWD/cuda-13.0/bin:$PATH CUDA_HOME=$PWD/cuda-12.4 gpurun doctor --json")
         .exits(1)
         .json();
@@ -217,58 +217,58 @@ fn toolkits_that_do_not_suit_the_driver_the_gpu_or_each_other() {
     expect(&report, "toolkit-architecture", &["sm_70", "cuda-12.4"]);
     expect(&report, "toolkits-mixed", &["(PATH) is CUDA 13.0", "(CUDA_HOME) is CUDA 12.4"]);
     expect(
-        &bed.sh("CUDA_HOME=cuda-12.4 gpurun doctor --cuda 12 --json").ok().json(),
+        &env.sh("CUDA_HOME=cuda-12.4 gpurun doctor --cuda 12 --json").ok().json(),
         "toolkit-compiles",
         &[],
     );
     expect(
-        &bed.sh("CUDA_HOME=cuda-11.8 gpurun doctor --json").exits(1).json(),
+        &env.sh("CUDA_HOME=cuda-11.8 gpurun doctor --json").exits(1).json(),
         "toolkit-compile",
         &["unsupported GNU", "-ccbin"],
     );
-    expect(&bed.sh("gpurun doctor --cuda 11 --json").exits(1).json(), "no-toolkit", &["cuda-11.8"]);
-    bed.sh("gpurun doctor --cuda eleven").refuses(2, &["eleven"]);
+    expect(&env.sh("gpurun doctor --cuda 11 --json").exits(1).json(), "no-toolkit", &["cuda-11.8"]);
+    env.sh("gpurun doctor --cuda eleven").refuses(2, &["eleven"]);
 }
 
 #[test]
 fn a_program_with_the_wrong_runtime_a_missing_library_and_nccl() {
-    let bed = Bed::new(4);
+    let env = TestEnv::new(4);
     let build = r#"mkdir -p conda/lib; for name in lib/libcudart.so.13 lib/libnccl.so.2 conda/lib/libhdf5.so.9; do
             cc -shared -xc /dev/null -o $name -Wl,-soname,${name##*/}; done
         echo 'int main(void) { return 0; }' >main.c; cc main.c -o nccl -Wl,--no-as-needed lib/libnccl.so.2
         cc main.c -o solver -Wl,--no-as-needed lib/libcudart.so.13 lib/libnccl.so.2 conda/lib/libhdf5.so.9"#;
-    bed.sh(build).ok();
+    env.sh(build).ok();
     let report =
-        bed.sh("CONDA_PREFIX=$PWD/conda gpurun doctor --json -n 8 ./solver").exits(1).json();
+        env.sh("CONDA_PREFIX=$PWD/conda gpurun doctor --json -n 8 ./solver").exits(1).json();
     expect(&report, "missing-libraries", &["libhdf5.so.9", "export LD_LIBRARY_PATH=", "conda/lib"]);
     expect(&report, "runtime-newer", &["CUDA 13", "supports CUDA 12.8"]);
     expect(&report, "nccl-shared", &["8 ranks for 4 GPUs", "--ranks-per-gpu 1"]);
-    assert!(!bed.sh("gpurun doctor -n 4 ./nccl").ok().stdout.contains("NCCL"));
-    bed.sh("gpurun -n 8 --mpi none ./nccl").ok().says(&["links NCCL"]);
+    assert!(!env.sh("gpurun doctor -n 4 ./nccl").ok().stdout.contains("NCCL"));
+    env.sh("gpurun -n 8 --mpi none ./nccl").ok().says(&["links NCCL"]);
 }
 
 #[test]
 fn a_program_whose_linker_dropped_the_cuda_half_of_libtorch() {
-    let bed = Bed::new(1);
+    let env = TestEnv::new(1);
     let build = r#"for half in cpu cuda; do echo "int $half(void) { return 0; }" | cc -shared -xc - -o lib/libtorch_$half.so; done
         echo 'int cpu(void); int main(void) { return cpu(); }' >main.c
         cc main.c -o dropped -Llib -Wl,--as-needed -ltorch_cpu -ltorch_cuda
         cc main.c -o kept -Llib -Wl,--no-as-needed -ltorch_cpu -ltorch_cuda"#;
-    bed.sh(build).ok();
+    env.sh(build).ok();
     expect(
-        &bed.sh("gpurun doctor --json ./dropped").exits(1).json(),
+        &env.sh("gpurun doctor --json ./dropped").exits(1).json(),
         "libtorch-cpu",
         &["--no-as-needed"],
     );
-    bed.sh("gpurun doctor ./kept").ok();
+    env.sh("gpurun doctor ./kept").ok();
 }
 
 #[test]
 fn a_programs_mpi_is_matched_with_the_launchers() {
-    let bed = Bed::new(1);
+    let env = TestEnv::new(1);
     let program = mpi_program("world.c", "mpich");
     expect(
-        &bed.sh(&format!("gpurun doctor --json {program}")).ok().json(),
+        &env.sh(&format!("gpurun doctor --json {program}")).ok().json(),
         "mpi",
         &["uses MPICH", "mpiexec.mpich"],
     );
@@ -276,7 +276,7 @@ fn a_programs_mpi_is_matched_with_the_launchers() {
         "mkdir -p opt/mpi/lib; cp $(ldd {program} | grep -o '/.*libmpich.so.12') opt/mpi/lib; LD_LIBRARY_PATH+=:$PWD/opt/mpi/lib"
     );
     expect(
-        &bed.sh(&format!("{moved}; PATH=$PWD/bin gpurun doctor --json {program}")).exits(1).json(),
+        &env.sh(&format!("{moved}; PATH=$PWD/bin gpurun doctor --json {program}")).exits(1).json(),
         "no-launcher",
         &["MPICH"],
     );
@@ -284,7 +284,7 @@ fn a_programs_mpi_is_matched_with_the_launchers() {
 
 #[test]
 fn python_frameworks() {
-    let bed = Bed::new(1);
+    let env = TestEnv::new(1);
     let torch = |cuda: &str, init: &str| {
         format!(
             "from types import SimpleNamespace as N\n__version__ = '2.7.0'\nversion = N(cuda={cuda})\nbackends = N(cudnn=N(version=lambda: 90501))\n\
@@ -292,55 +292,55 @@ fn python_frameworks() {
         )
     };
     let report =
-        || bed.sh("PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=site gpurun doctor --json python3").json();
+        || env.sh("PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=site gpurun doctor --json python3").json();
     expect(&report(), "python", &["has none of"]);
-    bed.write("site/torch.py", torch("'12.6'", "pass"));
+    env.write("site/torch.py", torch("'12.6'", "pass"));
     expect(
         &report(),
         "python",
         &["PyTorch 2.7.0, CUDA 12.6, cuDNN 90501 sees 1 GPU", "Card, capability 8.0, 80 GiB"],
     );
-    bed.write("site/torch.py", torch("None", "pass"));
+    env.write("site/torch.py", torch("None", "pass"));
     expect(&report(), "python-cpu-build", &["PyTorch 2.7.0", "pip install"]);
-    bed.write("site/torch.py", torch("'13.0'", "raise RuntimeError('driver too old')"));
-    bed.write("site/cupy.py", "import os; os.abort()");
+    env.write("site/torch.py", torch("'13.0'", "raise RuntimeError('driver too old')"));
+    env.write("site/cupy.py", "import os; os.abort()");
     expect(&report(), "python-cuda-newer", &["CUDA 13.0", "driver too old"]);
     expect(&report(), "python-broken", &["CuPy", "SIGABRT", "cupy-cuda12x"]);
 }
 
 #[test]
 fn a_program_is_never_run_to_look_at_it() {
-    let bed = Bed::new(1);
-    bed.write(
+    let env = TestEnv::new(1);
+    env.write(
         "main.c",
         "#include <stdio.h>\nint f(void); int main(void) { fopen(\"ran\", \"w\"); return f(); }",
     );
-    bed.script("python_job.sh", "touch ran");
-    bed.sh("echo 'int f(void) { return 0; }' | musl-gcc -shared -xc - -o libf.so").ok();
-    bed.sh("musl-gcc main.c -L. -lf -Wl,-rpath,$PWD -o solver && ./solver && rm ran").ok();
+    env.script("python_job.sh", "touch ran");
+    env.sh("echo 'int f(void) { return 0; }' | musl-gcc -shared -xc - -o libf.so").ok();
+    env.sh("musl-gcc main.c -L. -lf -Wl,-rpath,$PWD -o solver && ./solver && rm ran").ok();
     for program in ["./solver", "./python_job.sh"] {
         for command in ["doctor", "--dry-run -n 2", "--dry-run -n 2 env", "--dry-run", "check -n 1"]
         {
-            bed.sh(&format!("gpurun {command} {program}")).ok();
-            assert!(!bed.path("ran").exists(), "gpurun {command} {program}");
+            env.sh(&format!("gpurun {command} {program}")).ok();
+            assert!(!env.path("ran").exists(), "gpurun {command} {program}");
         }
     }
-    bed.sh("rm libf.so; gpurun doctor ./solver").exits(1).prints(&["for lack of libf.so\n"]);
+    env.sh("rm libf.so; gpurun doctor ./solver").exits(1).prints(&["for lack of libf.so\n"]);
 }
 
 #[test]
 fn a_driver_of_which_one_half_is_missing_or_crashes() {
-    let mut bed = Bed::new(1);
-    let report = |bed: &Bed| bed.sh("gpurun doctor --json").exits(1);
-    bed.sh("rm lib/libcuda*").ok();
-    assert!(!report(&bed).prints(&["cuda-fails"]).stdout.contains("no NVIDIA driver"));
-    bed.sh("gpurun shim").ok().says(&["libcuda.so.1 is not on the search path"]);
-    bed.install_driver("lib", DRIVER);
-    bed.change(|machine| machine.errors = [("nvmlInit_v2".into(), 16)].into());
-    expect(&report(&bed).json(), "driver-partial", &["needs a reset", "nvidia-smi -r"]);
-    bed.change(|machine| machine.crashes = vec!["nvmlInit_v2".into()]);
+    let mut env = TestEnv::new(1);
+    let report = |env: &TestEnv| env.sh("gpurun doctor --json").exits(1);
+    env.sh("rm lib/libcuda*").ok();
+    assert!(!report(&env).prints(&["cuda-fails"]).stdout.contains("no NVIDIA driver"));
+    env.sh("gpurun shim").ok().says(&["libcuda.so.1 is not on the search path"]);
+    env.install_driver("lib", DRIVER);
+    env.change(|machine| machine.errors = [("nvmlInit_v2".into(), 16)].into());
+    expect(&report(&env).json(), "driver-partial", &["needs a reset", "nvidia-smi -r"]);
+    env.change(|machine| machine.crashes = vec!["nvmlInit_v2".into()]);
     expect(
-        &report(&bed).json(),
+        &report(&env).json(),
         "driver-fails",
         &["NVML crashes", "SIGABRT", "lib/libnvidia-ml.so"],
     );

@@ -7,11 +7,11 @@ const UNTIL_READY: &str = "until [ -e ready0 -a -e ready1 ]; do sleep 0.05; done
 #[test]
 fn ranks_that_save_after_the_users_signal_are_not_killed() {
     let case = |signal: &str, target: &str| {
-        let bed = Bed::new(2);
+        let env = TestEnv::new(2);
         let save = "sleep $((GPURUN_RANK * 5)); echo saved $GPURUN_RANK; exit 1";
         let work = "touch ready$GPURUN_RANK; for i in {1..600}; do sleep 0.1; done";
-        bed.script("rank", &format!("trap '{save}' {signal}; {work}"));
-        let ran = bed.sh(&format!(
+        env.script("rank", &format!("trap '{save}' {signal}; {work}"));
+        let ran = env.sh(&format!(
             "set -m; gpurun -n 2 --mpi none ./rank & {UNTIL_READY}; kill -{signal} -- {target}; wait $!"
         ));
         assert_eq!(ran.exits(1).lines(), ["saved 0", "saved 1"], "{signal} to {target}");
@@ -25,8 +25,8 @@ fn ranks_that_save_after_the_users_signal_are_not_killed() {
 
 #[test]
 fn a_failure_ends_the_children_of_every_ranks_script() {
-    let bed = Bed::new(2).with_mps();
-    bed.script(
+    let env = TestEnv::new(2).with_mps();
+    env.script(
         "rank",
         &format!(
             "sleep 600 & (trap '' TERM; sleep 600) & setsid sleep 600 &
@@ -34,38 +34,38 @@ fn a_failure_ends_the_children_of_every_ranks_script() {
         ),
     );
     for options in ["", "--mps"] {
-        bed.sh(&format!("rm -f ready?; gpurun -n 2 --mpi none {options} ./rank")).exits(7);
-        bed.nothing_runs_within(5);
+        env.sh(&format!("rm -f ready?; gpurun -n 2 --mpi none {options} ./rank")).exits(7);
+        env.nothing_runs_within(5);
     }
 }
 
 #[test]
 fn a_program_whose_script_dies_of_the_users_signal_gets_it_too() {
-    let bed = Bed::new(2);
+    let env = TestEnv::new(2);
     let work = "touch ready$GPURUN_RANK; for i in {1..600}; do sleep 0.1 & wait; done";
-    bed.script("solver", &format!("trap 'sleep 4; touch saved$GPURUN_RANK; exit' TERM; {work}"));
-    bed.script("rank", "./solver; true");
-    bed.sh(&format!("gpurun -n 2 --mpi none ./rank & {UNTIL_READY}; kill $!; wait $!")).exits(143);
-    bed.nothing_runs_within(20);
-    assert!(bed.path("saved0").exists() && bed.path("saved1").exists());
+    env.script("solver", &format!("trap 'sleep 4; touch saved$GPURUN_RANK; exit' TERM; {work}"));
+    env.script("rank", "./solver; true");
+    env.sh(&format!("gpurun -n 2 --mpi none ./rank & {UNTIL_READY}; kill $!; wait $!")).exits(143);
+    env.nothing_runs_within(20);
+    assert!(env.path("saved0").exists() && env.path("saved1").exists());
 }
 
 #[test]
 fn processes_that_are_not_the_failed_jobs_are_left_alone() {
-    let bed = Bed::new(1);
+    let env = TestEnv::new(1);
     let later = "(sleep 1; touch $NAME) >/dev/null 2>&1 &";
-    bed.sh(&format!("NAME=before; {later} exec gpurun -n 1 --mpi none false")).exits(1);
-    bed.sh(&format!("NAME=after gpurun -n 1 --mpi none sh -c '{later}'")).ok();
+    env.sh(&format!("NAME=before; {later} exec gpurun -n 1 --mpi none false")).exits(1);
+    env.sh(&format!("NAME=after gpurun -n 1 --mpi none sh -c '{later}'")).ok();
     eventually("both have finished", 20, || {
-        bed.path("before").exists() && bed.path("after").exists()
+        env.path("before").exists() && env.path("after").exists()
     });
 }
 
 #[test]
 fn only_a_run_or_a_check_ends_the_job() {
-    let bed = Bed::new(2);
+    let env = TestEnv::new(2);
     let world = mpi_program("world.c", "mpich");
-    bed.write("bad.toml", "bnid = 1");
+    env.write("bad.toml", "bnid = 1");
     let mistakes = [
         "status --jsno",
         "--jsno status",
@@ -79,8 +79,8 @@ fn only_a_run_or_a_check_ends_the_job() {
         "--dry-run --meet-timeout 0.1 ./absent",
     ];
     let all: String = mistakes.iter().map(|words| format!("gpurun {words} && exit 9\n")).collect();
-    bed.script("rank", &format!("if [ $PMI_RANK = 1 ]; then {all} fi; exec gpurun {world}"));
-    let ran = bed.sh("timeout 60 mpiexec.mpich -n 2 ./rank").ok();
+    env.script("rank", &format!("if [ $PMI_RANK = 1 ]; then {all} fi; exec gpurun {world}"));
+    let ran = env.sh("timeout 60 mpiexec.mpich -n 2 ./rank").ok();
     assert_eq!((ran.lines(), ran.messages().len()), (vec!["0 of 2 0", "1 of 2 1"], mistakes.len()));
-    bed.sh(&format!("timeout 60 mpiexec.mpich -n 1 {world} : -n 1 gpurun check --jsno")).exits(2);
+    env.sh(&format!("timeout 60 mpiexec.mpich -n 1 {world} : -n 1 gpurun check --jsno")).exits(2);
 }

@@ -2,20 +2,21 @@
 
 use crate::support::*;
 
-fn bed() -> Bed {
+fn env() -> TestEnv {
     let cpu = gpurun::sys::affinity::cpus().unwrap().first().unwrap();
-    let mut bed =
-        Bed::with([0, 1].map(|i| Card { cpus: vec![cpu], busy: 80, ..card(i) }).into()).with_mps();
-    bed.change(|machine| machine.lists_contexts = true);
+    let mut env =
+        TestEnv::with([0, 1].map(|i| Card { cpus: vec![cpu], busy: 80, ..card(i) }).into())
+            .with_mps();
+    env.change(|machine| machine.lists_contexts = true);
     let (smi, script) = (repo("tests/standins/nvidia_smi.py"), repo("tests/test-gpu.sh"));
-    bed.sh(&format!("install {smi:?} bin/nvidia-smi; install {script:?} bin/gpurun-test-gpu")).ok();
-    bed
+    env.sh(&format!("install {smi:?} bin/nvidia-smi; install {script:?} bin/gpurun-test-gpu")).ok();
+    env
 }
 
 #[test]
 fn every_step_passes_on_a_sound_machine() {
-    let bed = bed();
-    let ran = bed.sh("gpurun-test-gpu 4 1").ok().prints(&[
+    let env = env();
+    let ran = env.sh("gpurun-test-gpu 4 1").ok().prints(&[
         DRIVER,
         "2 x Stand-in GPU",
         "4 of 4 ranks",
@@ -29,17 +30,17 @@ fn every_step_passes_on_a_sound_machine() {
         "12 ranks: ",
     ]);
     assert_eq!(ran.stdout.matches("| ok ").count(), 15, "{ran}");
-    assert_eq!(bed.running(), []);
+    assert_eq!(env.running(), []);
 }
 
 #[test]
 fn a_difference_fails_its_step_and_the_script() {
-    let mut bed = bed();
-    bed.change_on("smi", |machine| {
+    let mut env = env();
+    env.change_on("smi", |machine| {
         (machine.gpus[1].total_mib, machine.gpus[1].cpus) = (1, vec![999])
     });
-    bed.change(|machine| machine.errors = [("cuInit".into(), 999)].into());
-    let ran = bed.sh("rm bin/*mps*; STANDIN_SMI_MACHINE=machine.smi gpurun-test-gpu 2 1").exits(1);
+    env.change(|machine| machine.errors = [("cuInit".into(), 999)].into());
+    let ran = env.sh("rm bin/*mps*; STANDIN_SMI_MACHINE=machine.smi gpurun-test-gpu 2 1").exits(1);
     let ran = ran.prints(&[
         "nvidia-smi has '81920 1'",
         "links: gpurun has",
@@ -47,7 +48,7 @@ fn a_difference_fails_its_step_and_the_script() {
         "is not installed",
     ]);
     assert_eq!(ran.stdout.matches("| ok ").count(), 1, "only NVML's own step passes: {ran}");
-    bed.sh("rm -r lib; gpurun-test-gpu").exits(1).prints(&["There is no GPU to test"]);
-    bed.sh("gpurun-test-gpu --help").ok().prints(&["[RANKS [SECONDS]]"]);
-    bed.sh("gpurun-test-gpu many").exits(2);
+    env.sh("rm -r lib; gpurun-test-gpu").exits(1).prints(&["There is no GPU to test"]);
+    env.sh("gpurun-test-gpu --help").ok().prints(&["[RANKS [SECONDS]]"]);
+    env.sh("gpurun-test-gpu many").exits(2);
 }

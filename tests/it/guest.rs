@@ -16,12 +16,12 @@ struct Case {
 }
 
 static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
-    let bed = guest_bed();
-    bed.change_on("off-bus", |machine| {
+    let env = guest_env();
+    env.change_on("off-bus", |machine| {
         machine.gpus =
             vec![Card { cpus: (20..40).collect(), ..card(0) }, Card { numa: Some(0), ..card(1) }]
     });
-    let ran = bed.sh(&in_guest("tests/programs/in-guest.sh", 690)).ok();
+    let ran = env.sh(&in_guest("tests/programs/in-guest.sh", 690)).ok();
     let case = |text: &str| {
         let (name, rest) = text.split_once('\n').unwrap();
         let mut case = Case::default();
@@ -120,10 +120,10 @@ fn where_sysfs_has_no_locality_nvml_gives_it() {
 
 /// In a second guest, with 2 x 4 cores of two hardware threads each.
 fn openmp_uses_every_core_of_a_rank_within_its_quota() {
-    let bed = guest_bed();
+    let env = guest_env();
     let program = compiled("threads.c", "threads", &["cc", "-Wall", "-Werror", "-fopenmp"]);
     let guest = in_guest_with("--cores 4 --threads 2", "tests/programs/in-smt-guest.sh", 300);
-    let ran = bed
+    let ran = env
         .sh(&format!("cp {program} threads; cp {} attach; {guest}", crate::api::openmp_program()))
         .ok();
     let expected = [

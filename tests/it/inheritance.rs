@@ -27,16 +27,16 @@ fn is_gpuruns(line: &str) -> bool {
 }
 
 /// What a program inherits when `start` runs it after the shell command `setup`.
-fn inherited(bed: &Bed, setup: &str, start: &str) -> BTreeSet<String> {
+fn inherited(env: &TestEnv, setup: &str, start: &str) -> BTreeSet<String> {
     let program = compiled("inherited.c", "inherited", &["cc", "-Wall", "-Werror"]);
     let arguments = r#"'' 'a b' $'\n\xff' -n 3 -- '%41' '"' '$HOME' '*' --dry-run"#;
-    let ran = bed.sh(&format!("{setup} {start} {program} {arguments}")).ok();
+    let ran = env.sh(&format!("{setup} {start} {program} {arguments}")).ok();
     ran.stdout.lines().filter(|line| !is_gpuruns(line)).map(str::to_owned).collect()
 }
 
 #[test]
 fn a_program_inherits_what_it_would_without_gpurun() {
-    let bed = Bed::new(2).with_mps();
+    let env = TestEnv::new(2).with_mps();
     let setups = [
         ("", "umask 22"),
         ("env --ignore-signal", "ignored 17"),
@@ -47,10 +47,10 @@ fn a_program_inherits_what_it_would_without_gpurun() {
         (r"export ODD=$'\xff\n=' EMPTY=; setarch -R", r"variable ODD=\xff\x0a="),
     ];
     for (setup, sign) in setups {
-        let expected = inherited(&bed, setup, "");
+        let expected = inherited(&env, setup, "");
         assert!(expected.contains(sign), "{setup}: {expected:#?}");
         for mode in MODES {
-            let found = inherited(&bed, setup, mode);
+            let found = inherited(&env, setup, mode);
             let differences: Vec<_> = expected.symmetric_difference(&found).collect();
             assert!(differences.is_empty(), "{setup} {mode}: {differences:#?}");
         }
@@ -59,11 +59,11 @@ fn a_program_inherits_what_it_would_without_gpurun() {
 
 #[test]
 fn a_rank_inherits_what_it_would_from_its_mpirun() {
-    let bed = Bed::new(2).with_mps();
+    let env = TestEnv::new(2).with_mps();
     let setup = "umask 027; ulimit -s 4096; env --ignore-signal=PIPE";
     for (mpirun, mpi) in [("mpirun.openmpi", "openmpi"), ("mpiexec.mpich", "mpich")] {
         let inherited = |start: &str| {
-            let mut lines = inherited(&bed, setup, start);
+            let mut lines = inherited(&env, setup, start);
             // Each launch has its own addresses and names in these.
             lines.retain(|line| !line.starts_with("variable "));
             lines
@@ -78,11 +78,11 @@ fn a_rank_inherits_what_it_would_from_its_mpirun() {
 }
 
 /// Starts a command as a shell with job control would, and waits for the file `ready`.
-fn start_job(bed: &Bed, command: &str) -> Child {
-    bed.sh("rm -f ready got end").ok();
-    let mut job = bed.command(&format!("exec env --default-signal {command}"));
+fn start_job(env: &TestEnv, command: &str) -> Child {
+    env.sh("rm -f ready got end").ok();
+    let mut job = env.command(&format!("exec env --default-signal {command}"));
     let job = job.stdin(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn().unwrap();
-    eventually("the program is ready", 60, || bed.path("ready").exists());
+    eventually("the program is ready", 60, || env.path("ready").exists());
     job
 }
 
@@ -93,16 +93,16 @@ fn catchable() -> impl Iterator<Item = i32> {
 
 #[test]
 fn every_signal_arrives_once_whether_sent_to_the_process_or_its_group() {
-    let bed = Bed::new(1).with_mps();
+    let env = TestEnv::new(1).with_mps();
     let program = compiled("signals.c", "signals", &["cc", "-Wall", "-Werror"]);
     for mode in [""].into_iter().chain(MODES) {
-        let mut job = start_job(&bed, &format!("{mode} {program}"));
+        let mut job = start_job(&env, &format!("{mode} {program}"));
         let (pid, mut expected) = (job.id() as i32, String::new());
         let mut expect = |number: i32, value: i32| {
             expected += &format!("{number} {value}\n");
             let what = format!("signal {number} has arrived under '{mode}'");
-            eventually(&what, 20, || bed.read("got").len() >= expected.len());
-            assert_eq!(bed.read("got"), expected, "{mode}");
+            eventually(&what, 20, || env.read("got").len() >= expected.len());
+            assert_eq!(env.read("got"), expected, "{mode}");
         };
         for target in [pid, -pid] {
             for number in catchable() {
@@ -114,9 +114,9 @@ fn every_signal_arrives_once_whether_sent_to_the_process_or_its_group() {
         // SAFETY: the value is only copied.
         unsafe { libc::sigqueue(pid, libc::SIGRTMAX(), libc::sigval { sival_ptr: 42 as _ }) };
         expect(libc::SIGRTMAX(), 42);
-        bed.write("end", "");
+        env.write("end", "");
         assert_eq!(job.wait().unwrap().code(), Some(7), "{mode}");
-        assert_eq!(bed.read("got"), expected, "{mode}");
+        assert_eq!(env.read("got"), expected, "{mode}");
     }
 }
 
@@ -129,10 +129,10 @@ fn is_pending(pid: u32, number: i32) -> bool {
 /// A SIGCONT discards a stop signal that is pending, also the witness's copy.
 #[test]
 fn a_job_that_is_continued_at_once_is_not_stopped_again() {
-    let bed = Bed::new(1).with_mps();
+    let env = TestEnv::new(1).with_mps();
     let program = compiled("signals.c", "signals", &["cc", "-Wall", "-Werror"]);
     for mode in ["gpurun --mps", "gpurun -n 1 --mpi none"] {
-        let mut job = start_job(&bed, &format!("{mode} {program}"));
+        let mut job = start_job(&env, &format!("{mode} {program}"));
         let pid = job.id();
         let witness = || Process::all().find(|child| child.parent == pid && child.name == WITNESS);
         eventually("the witness runs", 20, || witness().is_some());
@@ -143,48 +143,48 @@ fn a_job_that_is_continued_at_once_is_not_stopped_again() {
         kill(witness().unwrap().id.pid as i32, libc::SIGSTOP);
         kill(-(pid as i32), libc::SIGTSTP);
         eventually("gpurun and the program have taken the SIGTSTP", 20, || {
-            !is_pending(pid, libc::SIGTSTP) && !bed.read("got").is_empty()
+            !is_pending(pid, libc::SIGTSTP) && !env.read("got").is_empty()
         });
         kill(-(pid as i32), libc::SIGCONT);
         kill(pid as i32, libc::SIGRTMAX());
 
         let last = format!("{} 0\n", libc::SIGRTMAX());
-        eventually("the last signal has arrived", 20, || bed.read("got").ends_with(&last));
-        bed.write("end", "");
+        eventually("the last signal has arrived", 20, || env.read("got").ends_with(&last));
+        env.write("end", "");
         assert_eq!(job.wait().unwrap().code(), Some(7), "{mode}");
         let expected = format!("{} 0\n{} 0\n{last}", libc::SIGTSTP, libc::SIGCONT);
-        assert_eq!(bed.read("got"), expected, "{mode}");
+        assert_eq!(env.read("got"), expected, "{mode}");
     }
 }
 
 #[test]
 fn a_signal_that_comes_as_the_program_exits_leaves_its_status() {
-    let bed = Bed::new(1).with_mps();
+    let env = TestEnv::new(1).with_mps();
     for mode in MODES {
-        bed.sh(&format!("setsid -w {mode} sh -c 'trap \"exit 9\" ALRM; kill -ALRM 0'")).exits(9);
+        env.sh(&format!("setsid -w {mode} sh -c 'trap \"exit 9\" ALRM; kill -ALRM 0'")).exits(9);
     }
 }
 
 #[test]
 fn ctrl_z_suspends_the_job_and_fg_continues_it() {
-    let bed = Bed::new(1).with_mps();
+    let env = TestEnv::new(1).with_mps();
     let state = |pid: i32| {
         let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
         stat.rsplit_once(") ").unwrap().1.chars().next().unwrap()
     };
-    bed.script("rank", "echo $$ >new; mv new ready; exec sleep 100");
+    env.script("rank", "echo $$ >new; mv new ready; exec sleep 100");
     for mode in MODES {
-        let mut job = start_job(&bed, &format!("{mode} ./rank"));
-        let (pid, program) = (job.id() as i32, bed.read("ready").trim().parse().unwrap());
+        let mut job = start_job(&env, &format!("{mode} ./rank"));
+        let (pid, program) = (job.id() as i32, env.read("ready").trim().parse().unwrap());
         for target in [pid, -pid] {
             for (signal, is_stopped) in [("TSTP", true), ("CONT", false)] {
-                bed.sh(&format!("kill -{signal} -- {target}")).ok();
+                env.sh(&format!("kill -{signal} -- {target}")).ok();
                 eventually(&format!("{signal} to {target} has acted under {mode}"), 20, || {
                     [pid, program].iter().all(|&pid| (state(pid) == 'T') == is_stopped)
                 });
             }
         }
-        bed.sh(&format!("kill {pid}")).ok();
+        env.sh(&format!("kill {pid}")).ok();
         job.wait().unwrap();
         assert!(Process::read(program as u32).is_none(), "{mode}");
     }
@@ -192,45 +192,45 @@ fn ctrl_z_suspends_the_job_and_fg_continues_it() {
 
 #[test]
 fn an_ignored_sigchld_does_not_get_the_gpu_blamed() {
-    let bed = Bed::new(1);
+    let env = TestEnv::new(1);
     for command in ["check", "check -n 2", "doctor", "--check true"] {
-        bed.sh(&format!("env --ignore-signal=CHLD gpurun {command}")).ok();
+        env.sh(&format!("env --ignore-signal=CHLD gpurun {command}")).ok();
     }
 }
 
 #[test]
 fn tune_survives_a_hangup_under_nohup() {
-    let bed = Bed::new(1);
+    let env = TestEnv::new(1);
     let tune = "gpurun tune -q --vary A=1,2 --repeats 1 --warmup 0 sh -c 'touch ready; sleep 0.5'";
-    let mut job = start_job(&bed, &format!("nohup {tune} >/dev/null"));
-    bed.sh(&format!("kill -HUP {}", job.id())).ok();
+    let mut job = start_job(&env, &format!("nohup {tune} >/dev/null"));
+    env.sh(&format!("kill -HUP {}", job.id())).ok();
     assert_eq!(job.wait().unwrap().code(), Some(0));
-    assert_eq!(bed.read_json("gpurun-tune/results.json")["complete"], true);
+    assert_eq!(env.read_json("gpurun-tune/results.json")["complete"], true);
 }
 
 #[test]
 fn ctrl_c_ends_a_shells_loop() {
-    let bed = Bed::new(1).with_mps();
+    let env = TestEnv::new(1).with_mps();
     for mode in MODES {
-        bed.script(
+        env.script(
             "loop",
             &format!("for i in 1 2; do {mode} sh -c 'touch ready; sleep 5'; touch end; done"),
         );
-        let mut job = start_job(&bed, "./loop");
-        bed.sh(&format!("kill -INT -- -{}", job.id())).ok();
+        let mut job = start_job(&env, "./loop");
+        env.sh(&format!("kill -INT -- -{}", job.id())).ok();
         job.wait().unwrap();
-        assert!(!bed.path("end").exists(), "{mode}");
+        assert!(!env.path("end").exists(), "{mode}");
     }
 }
 
 #[test]
 fn a_program_that_suspends_itself_gives_the_terminal_back() {
-    let bed = Bed::new(1).with_mps();
+    let env = TestEnv::new(1).with_mps();
     for mode in MODES {
-        bed.script(
+        env.script(
             "typed",
             &format!("set -m; {mode} sh -c 'kill -TSTP $$; exit 7'; echo A$?; fg; echo B$?"),
         );
-        bed.sh("timeout 30 script -qec ./typed /dev/null").prints(&["A148", "B7"]);
+        env.sh("timeout 30 script -qec ./typed /dev/null").prints(&["A148", "B7"]);
     }
 }

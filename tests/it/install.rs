@@ -44,11 +44,11 @@ fn gpus_of(ran: &Ran) -> Vec<String> {
 }
 
 /// Builds both examples with each MPI, by pkg-config and by CMake. Returns each program with its MPI.
-fn build_examples(bed: &Bed) -> Vec<(String, &'static str)> {
+fn build_examples(env: &TestEnv) -> Vec<(String, &'static str)> {
     let mut programs = Vec::new();
-    bed.sh(&format!("cp -r {:?} source", repo("examples"))).ok();
+    env.sh(&format!("cp -r {:?} source", repo("examples"))).ok();
     for mpi in ["openmpi", "mpich"] {
-        bed.sh(&format!(
+        env.sh(&format!(
             r#"set -e; . /usr/share/modules/init/bash; module use {:?}; module load gpurun; mkdir pc-{mpi}; cd pc-{mpi}
             mpicc.{mpi} ../source/device.c $(pkg-config --cflags --libs gpurun) -o device
             mpif90.{mpi} $(pkg-config --variable=fortran_source gpurun) ../source/solver.F90 $(pkg-config --libs gpurun) -o solver
@@ -66,23 +66,23 @@ fn build_examples(bed: &Bed) -> Vec<(String, &'static str)> {
 
 #[test]
 fn the_examples_get_the_same_gpus_with_and_without_the_wrapper() {
-    let bed = Bed::reference();
+    let env = TestEnv::reference();
     let (programs, wrapper) =
-        (build_examples(&bed), prefix().join("bin/gpurun").display().to_string());
+        (build_examples(&env), prefix().join("bin/gpurun").display().to_string());
     let expected = [0, 0, 1, 1].map(uuid);
     for ((program, mpi), wrapper) in
         programs.iter().flat_map(|program| [(program, ""), (program, &wrapper)])
     {
         assert_eq!(
-            gpus_of(&bed.sh(&format!("mpirun.{mpi} -n 4 {wrapper} {program}")).ok()),
+            gpus_of(&env.sh(&format!("mpirun.{mpi} -n 4 {wrapper} {program}")).ok()),
             expected,
             "{wrapper} {program}"
         );
     }
-    let with_model = bed.sh("pc-mpich/solver model.pt");
+    let with_model = env.sh("pc-mpich/solver model.pt");
     assert!(with_model.status != 0 && with_model.stderr.contains("-DHAVE_FTORCH"), "{with_model}");
     require!(root(), "root");
-    let cluster = Cluster::up(bed, "");
+    let cluster = Cluster::up(env, "");
     for ((program, mpi), wrapper) in
         programs.iter().flat_map(|program| [(program, ""), (program, &wrapper)])
     {
@@ -103,8 +103,8 @@ fn the_library_has_a_soname_and_exports_only_its_own_names() {
         gpurun::sys::elf::Linking::read(&library).unwrap().soname.as_deref(),
         Some("libgpurun.so.1")
     );
-    let bed = Bed::new(0);
-    let exported = bed.sh(&format!("nm -D --defined-only -j {library:?}")).ok();
+    let env = TestEnv::new(0);
+    let exported = env.sh(&format!("nm -D --defined-only -j {library:?}")).ok();
     assert_eq!(
         exported.lines(),
         [
@@ -115,19 +115,19 @@ fn the_library_has_a_soname_and_exports_only_its_own_names() {
             "gpurun_last_error"
         ]
     );
-    bed.sh(&format!("echo 'int main() {{ return gpurun_device() >= GPURUN_CPU; }}' | c++ -Wall -Werror -include {:?} -xc++ - -xnone {library:?}", prefix().join("include/gpurun.h"))).ok();
+    env.sh(&format!("echo 'int main() {{ return gpurun_device() >= GPURUN_CPU; }}' | c++ -Wall -Werror -include {:?} -xc++ - -xnone {library:?}", prefix().join("include/gpurun.h"))).ok();
 }
 
 #[test]
 fn man_pages_and_completions_have_every_option() {
-    let (bed, share) = (Bed::new(0), prefix().join("share"));
+    let (env, share) = (TestEnv::new(0), prefix().join("share"));
     let completion =
         std::fs::read_to_string(share.join("bash-completion/completions/gpurun")).unwrap();
     for command in ["", "topo", "plan", "status", "check", "doctor", "shim", "report", "tune"] {
         let page =
             share.join(format!("man/man1/{}.1", format!("gpurun-{command}").trim_end_matches('-')));
         let page = std::fs::read_to_string(page).unwrap().replace("\\-", "-");
-        for option in bed.options_of(command) {
+        for option in env.options_of(command) {
             assert!(page.contains(&option) && completion.contains(&option), "{command} {option}");
         }
     }
@@ -141,37 +141,37 @@ fn the_command_loads_only_libc() {
 
 #[test]
 fn uninstall_removes_what_was_installed_and_nothing_else() {
-    let bed = Bed::new(0);
-    bed.write("a prefix/bin/other", "");
-    let prefix = bed.path("a prefix");
+    let env = TestEnv::new(0);
+    env.write("a prefix/bin/other", "");
+    let prefix = env.path("a prefix");
     in_checkout(&format!(
         "make install PREFIX={prefix:?}; test -x {prefix:?}/bin/gpurun; make uninstall PREFIX={prefix:?}"
     ));
-    assert_eq!(bed.sh("find 'a prefix' ! -type d").stdout, "a prefix/bin/other\n");
+    assert_eq!(env.sh("find 'a prefix' ! -type d").stdout, "a prefix/bin/other\n");
 }
 
 /// Runs the reference job with the gpurun in a folder.
-fn runs_the_main_job(bed: &Bed, bin: &str) {
+fn runs_the_main_job(env: &TestEnv, bin: &str) {
     assert_eq!(
-        bed.sh(&format!("{bin}/gpurun -q -n 40 --mpi mpich {SHOW}")).ok().tally(1),
+        env.sh(&format!("{bin}/gpurun -q -n 40 --mpi mpich {SHOW}")).ok().tally(1),
         [20, 20]
     );
 }
 
 #[test]
 fn the_wheel_has_the_native_command_and_the_module() {
-    let bed = Bed::reference();
+    let env = TestEnv::reference();
     // mpi4py is Debian's, built with Open MPI.
-    bed.sh("python3 -m venv --system-site-packages venv").ok();
+    env.sh("python3 -m venv --system-site-packages venv").ok();
     in_checkout(&format!(
         "{:?} wheel -q --no-index -w {:?} .",
-        bed.path("venv/bin/pip"),
-        bed.path("wheels")
+        env.path("venv/bin/pip"),
+        env.path("wheels")
     ));
-    bed.sh("venv/bin/pip install -q --no-index wheels/gpurun_hpc-*.whl && head -c 4 venv/bin/gpurun | grep -q ELF").ok();
-    runs_the_main_job(&bed, "venv/bin");
+    env.sh("venv/bin/pip install -q --no-index wheels/gpurun_hpc-*.whl && head -c 4 venv/bin/gpurun | grep -q ELF").ok();
+    runs_the_main_job(&env, "venv/bin");
     for start in ["gpurun -n 4", "mpirun.openmpi -n 4"] {
-        let ran = bed
+        let ran = env
             .sh(&format!(
                 ". venv/bin/activate; {start} python {:?}",
                 repo("examples/estimate_pi.py")
@@ -184,44 +184,44 @@ fn the_wheel_has_the_native_command_and_the_module() {
 
 #[test]
 fn the_tarball_runs_elsewhere_without_the_systems_hwloc() {
-    let bed = Bed::reference();
+    let env = TestEnv::reference();
     in_checkout(&format!(
         "make dist; tar -xzf ${{CARGO_TARGET_DIR:-target}}/dist/gpurun-{}-*.tar.gz -C {:?} --one-top-level=unpacked --strip-components=1",
         env!("CARGO_PKG_VERSION"),
-        bed.path("")
+        env.path("")
     ));
-    runs_the_main_job(&bed, "unpacked/bin");
-    bed.sh("PATH=/usr/bin:/bin unpacked/bin/gpurun-test-gpu 1 1").prints(&["1 of 1 ranks"]);
+    runs_the_main_job(&env, "unpacked/bin");
+    env.sh("PATH=/usr/bin:/bin unpacked/bin/gpurun-test-gpu 1 1").prints(&["1 of 1 ranks"]);
     require!(root(), "root");
     let hide = "mount --bind /dev/null $(realpath $(pkg-config --variable=libdir hwloc)/libhwloc.so.15); bin/gpurun true 2>&1 | grep -q libhwloc.*tarball";
     let uses = "unpacked/bin/gpurun printenv GPURUN_GPU && PYTHONPATH=unpacked/lib/python python3 -c \"import gpurun; print(gpurun.device())\"";
-    assert_eq!(bed.sh(&format!("unshare -m sh -c '{hide} && {uses}'")).ok().stdout, "1\n1\n");
+    assert_eq!(env.sh(&format!("unshare -m sh -c '{hide} && {uses}'")).ok().stdout, "1\n1\n");
 }
 
 #[test]
 fn cargo_installs_it_from_a_path_and_from_git() {
-    let bed = Bed::reference();
+    let env = TestEnv::reference();
     // The repository is a copy of the working tree, so that uncommitted work is tested too.
-    let (copy, home) = (bed.path("repository"), bed.path("cargo-home"));
+    let (copy, home) = (env.path("repository"), env.path("cargo-home"));
     in_checkout(&format!(
         r#"cargo install -q --locked --path . --root {:?}
         mkdir {copy:?} {home:?}; cp -r Cargo.* build.rs src examples benches tests {copy:?}
         git -C {copy:?} init -q; git -C {copy:?} add .; git -C {copy:?} -c user.name=test -c user.email=test@localhost commit -qm copy
         for part in registry config.toml; do ln -s "${{CARGO_HOME:-$HOME/.cargo}}/$part" {home:?}; done; find {home:?} -xtype l -delete
         CARGO_HOME={home:?} cargo install -q --locked --debug --git file://{copy:?} --root {:?} --target-dir {:?}"#,
-        bed.path("from-path"),
-        bed.path("from-git"),
+        env.path("from-path"),
+        env.path("from-git"),
         Path::new(env!("CARGO_TARGET_TMPDIR")).join("git-install"),
     ));
-    runs_the_main_job(&bed, "from-path/bin");
-    runs_the_main_job(&bed, "from-git/bin");
+    runs_the_main_job(&env, "from-path/bin");
+    runs_the_main_job(&env, "from-git/bin");
 }
 
 #[test]
 fn several_fortran_targets_build_with_ninja_and_with_make() {
-    let bed = Bed::new(1);
-    bed.write("source/main.f90", "use gpurun\nprint '(i0)', gpurun_device()\nend");
-    bed.write(
+    let env = TestEnv::new(1);
+    env.write("source/main.f90", "use gpurun\nprint '(i0)', gpurun_device()\nend");
+    env.write(
         "source/part.f90",
         "integer function part()\nuse gpurun\npart = gpurun_device()\nend",
     );
@@ -235,16 +235,16 @@ fn several_fortran_targets_build_with_ninja_and_with_make() {
     let project = "cmake_minimum_required(VERSION 3.15)\nproject(many ${FIRST})\nfind_package(gpurun)\nenable_language(Fortran)\nadd_subdirectory(inner)\n";
     let library =
         "add_library(part SHARED part.f90)\ntarget_link_libraries(part PRIVATE gpurun::fortran)";
-    bed.write("source/CMakeLists.txt", [project, &program("a"), &program("b"), library].concat());
-    bed.write("source/inner/CMakeLists.txt", program("c"));
+    env.write("source/CMakeLists.txt", [project, &program("a"), &program("b"), library].concat());
+    env.write("source/inner/CMakeLists.txt", program("c"));
     for (generator, first) in [("Ninja", "Fortran"), ("Ninja", "C"), ("Unix Makefiles", "Fortran")]
     {
         let configure =
             format!("cmake -G '{generator}' -DFIRST={first} -DCMAKE_PREFIX_PATH={:?}", prefix());
-        bed.sh(&format!(
+        env.sh(&format!(
             "rm -rf build; {configure} -S source -B build && cmake --build build -j 4"
         ))
         .ok();
-        assert_eq!(bed.sh("build/a && build/b && build/inner/c").ok().stdout, "0\n0\n0\n");
+        assert_eq!(env.sh("build/a && build/b && build/inner/c").ok().stdout, "0\n0\n0\n");
     }
 }

@@ -6,10 +6,10 @@ const LAUNCHERS: [&str; 2] = ["mpiexec.mpich", "mpirun.openmpi"];
 
 /// Writes `./rank`, in which the ranks `late` call gpurun only once rank 0's program has started.
 /// With `together`, that program lasts until the last rank's has run, as in an MPI job.
-fn write_rank(bed: &Bed, late: &str, options: &str, program: &str, together: bool) {
+fn write_rank(env: &TestEnv, late: &str, options: &str, program: &str, together: bool) {
     let wait = if together { "until [ -e done$LAST ]; do sleep 0.05; done" } else { "" };
-    bed.script("program", &format!("touch started; {program}; touch done$GPURUN_RANK; {wait}"));
-    bed.script(
+    env.script("program", &format!("touch started; {program}; touch done$GPURUN_RANK; {wait}"));
+    env.script(
         "rank",
         &format!(
             r#"export LAST=$((${{PMI_SIZE:-${{OMPI_COMM_WORLD_SIZE:-$SLURM_NTASKS}}}} - 1))
@@ -21,21 +21,21 @@ fn write_rank(bed: &Bed, late: &str, options: &str, program: &str, together: boo
 }
 
 #[track_caller]
-fn run(bed: &Bed, launcher: &str, ranks: usize) -> Ran {
-    let ran = bed.sh(&format!("rm -f started done?; timeout 60 {launcher} -n {ranks} ./rank")).ok();
+fn run(env: &TestEnv, launcher: &str, ranks: usize) -> Ran {
+    let ran = env.sh(&format!("rm -f started done?; timeout 60 {launcher} -n {ranks} ./rank")).ok();
     assert!(ran.stderr.contains("did not arrive"), "{ran}");
-    bed.nothing_runs_within(10);
+    env.nothing_runs_within(10);
     ran
 }
 
 #[test]
 fn a_late_rank_gets_the_gpu_and_core_that_it_would_have_had() {
-    let bed = Bed::reference();
+    let env = TestEnv::reference();
     let show = "echo $GPURUN_RANK $GPURUN_GPU $(taskset -cp $$ | cut -d: -f2) $GPURUN_DEVICE";
     for launcher in LAUNCHERS {
         for (late, together) in [("1", true), ("1", false), ("0", false)] {
-            write_rank(&bed, late, "--expose all", show, together);
-            let ran = run(&bed, &format!("taskset -c 0,1 {launcher}"), 2);
+            write_rank(&env, late, "--expose all", show, together);
+            let ran = run(&env, &format!("taskset -c 0,1 {launcher}"), 2);
             assert_eq!(ran.lines(), ["0 0 0 0", "1 1 1 1"], "{launcher} {late} {together}");
             assert!(ran.stderr.contains("takes the place kept for it"), "{ran}");
         }
@@ -44,124 +44,124 @@ fn a_late_rank_gets_the_gpu_and_core_that_it_would_have_had() {
 
 #[test]
 fn the_ranks_in_time_are_spread_evenly_and_so_is_the_whole_job() {
-    let bed = Bed::new(2);
-    write_rank(&bed, "2|3", "", "echo $GPURUN_RANK $GPURUN_GPU", true);
-    let ran = run(&bed, "mpiexec.mpich", 4);
+    let env = TestEnv::new(2);
+    write_rank(&env, "2|3", "", "echo $GPURUN_RANK $GPURUN_GPU", true);
+    let ran = run(&env, "mpiexec.mpich", 4);
     assert!(ran.column(1)[0] != ran.column(1)[1] && ran.tally(1) == [2, 2], "{ran}");
 }
 
 #[test]
 fn a_late_rank_joins_the_jobs_daemon() {
     for options in ["--mps", "--mps=auto"] {
-        let bed = Bed::new(2).with_mps();
+        let env = TestEnv::new(2).with_mps();
         let show = format!("echo $({}) $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", device_program());
-        write_rank(&bed, "1|2|3", &format!("{options} --mps-threads auto"), &show, true);
-        let ran = run(&bed, "mpiexec.mpich", 4);
+        write_rank(&env, "1|2|3", &format!("{options} --mps-threads auto"), &show, true);
+        let ran = run(&env, "mpiexec.mpich", 4);
         assert_eq!((ran.tally(1), ran.column(3)), (vec![2, 2], vec!["1"; 4]), "{ran}");
-        assert_eq!((ran.column(4), bed.logged("mps-daemon")), (vec!["50"; 4], 1), "{ran}");
+        assert_eq!((ran.column(4), env.logged("mps-daemon")), (vec!["50"; 4], 1), "{ran}");
     }
 }
 
 #[test]
 fn the_daemon_lasts_as_long_as_a_late_rank() {
-    let bed = Bed::new(1).with_mps();
+    let env = TestEnv::new(1).with_mps();
     // Rank 1 outlives rank 0 by more than the time that the daemon's keeper gets to end.
     let show =
         format!("[ $GPURUN_RANK = 0 ] || {{ touch done1; sleep 15; }}; {}", device_program());
-    write_rank(&bed, "1", "--mps --driver-timeout 3", &show, true);
-    assert_eq!(run(&bed, "mpiexec.mpich", 2).column(3), ["1", "1"]);
-    assert_eq!((bed.logged("mps-daemon"), bed.logged("mps-quit")), (1, 1));
+    write_rank(&env, "1", "--mps --driver-timeout 3", &show, true);
+    assert_eq!(run(&env, "mpiexec.mpich", 2).column(3), ["1", "1"]);
+    assert_eq!((env.logged("mps-daemon"), env.logged("mps-quit")), (1, 1));
 }
 
 #[test]
 fn a_late_rank_is_in_the_jobs_report() {
     for (late, together) in [("1", true), ("1", false), ("0", false)] {
-        let bed = Bed::new(2);
-        write_rank(&bed, late, "--report=out", "sleep 1", together);
+        let env = TestEnv::new(2);
+        write_rank(&env, late, "--report=out", "sleep 1", together);
         if !together {
-            bed.sh("sed -i 's/-e started/-e out\\/report.json/' rank").ok();
+            env.sh("sed -i 's/-e started/-e out\\/report.json/' rank").ok();
         }
-        run(&bed, "mpiexec.mpich", 2);
-        let report = bed.read_json("out/report.json");
+        run(&env, "mpiexec.mpich", 2);
+        let report = env.read_json("out/report.json");
         let ranks = report["ranks"].as_array().unwrap();
         assert!(report["complete"] == true && ranks.len() == 2, "{late} {together}: {report:#}");
-        assert_eq!(bed.sh("ls out/nodes").lines().len(), if together { 1 } else { 2 });
+        assert_eq!(env.sh("ls out/nodes").lines().len(), if together { 1 } else { 2 });
     }
 }
 
 #[test]
 fn the_sampler_measures_a_rank_that_joins_it() {
-    let bed = Bed::new(2);
+    let env = TestEnv::new(2);
     let measured = r#"python3 -c "import glob, json; exit(not json.load(open(glob.glob('out/nodes/*')[0]))['ranks'][1]['cpus'])""#;
-    write_rank(&bed, "1", "--report=out", &format!("until {measured}; do sleep 0.5; done"), true);
-    run(&bed, "mpiexec.mpich", 2);
-    let late = &bed.read_json("out/report.json")["ranks"][1];
+    write_rank(&env, "1", "--report=out", &format!("until {measured}; do sleep 0.5; done"), true);
+    run(&env, "mpiexec.mpich", 2);
+    let late = &env.read_json("out/report.json")["ranks"][1];
     assert!(late["cores_used"].is_number() && late["cpus"] == late["planned_cpus"], "{late:#}");
 }
 
 #[test]
 fn ranks_that_never_come_hold_nothing_up() {
-    let bed = Bed::reference().with_mps();
+    let env = TestEnv::reference().with_mps();
     for launcher in LAUNCHERS {
         // There is room for only one rank of this size.
         for options in ["--mps --report", "--gpu-mem 20G"] {
             let first = format!("gpurun --meet-timeout 0.3 {options} {SHOW}");
-            let ran = bed.sh(&format!("timeout 60 {launcher} -n 1 {first} : -n 2 sleep 1")).ok();
+            let ran = env.sh(&format!("timeout 60 {launcher} -n 1 {first} : -n 2 sleep 1")).ok();
             assert_eq!(ran.column(0), ["0"]);
-            bed.nothing_runs_within(10);
+            env.nothing_runs_within(10);
         }
     }
 }
 
 #[test]
 fn the_next_command_of_the_job_is_planned_afresh() {
-    let bed = Bed::new(2);
-    bed.script(
+    let env = TestEnv::new(2);
+    env.script(
         "rank",
         &format!(
             "if [ $PMI_RANK = 0 ]; then gpurun -q --meet-timeout 0.2 true; (sleep 1; touch next) &
             else until [ -e next ]; do sleep 0.05; done; fi; gpurun {SHOW}"
         ),
     );
-    assert_eq!(bed.sh("timeout 60 mpiexec.mpich -n 2 ./rank").silent().column(1), ["0", "1"]);
+    assert_eq!(env.sh("timeout 60 mpiexec.mpich -n 2 ./rank").silent().column(1), ["0", "1"]);
 }
 
 #[test]
 fn the_same_under_srun() {
     require!(root(), "root");
     for options in ["PROCTRACK=linuxproc", "PROCTRACK=cgroup"] {
-        let cluster = Cluster::up(Bed::reference().with_mps(), options);
-        write_rank(&cluster.bed, "1", "--mps --report=out", &device_program(), true);
+        let cluster = Cluster::up(TestEnv::reference().with_mps(), options);
+        write_rank(&cluster.env, "1", "--mps --report=out", &device_program(), true);
         let ran = cluster.sh("srun -N1 -n2 --gres=gpu:2 ./rank").ok();
         assert_eq!(ran.column(1), bare_uuids(&[0, 1]), "{ran}");
-        assert_eq!((cluster.bed.logged("mps-daemon"), cluster.bed.logged("mps-quit")), (1, 1));
-        assert_eq!(cluster.bed.read_json("out/report.json")["complete"], true);
+        assert_eq!((cluster.env.logged("mps-daemon"), cluster.env.logged("mps-quit")), (1, 1));
+        assert_eq!(cluster.env.read_json("out/report.json")["complete"], true);
     }
 }
 
 #[test]
 fn late_ranks_share_one_new_daemon_if_the_first_has_ended() {
-    let bed = Bed::new(1).with_mps();
+    let env = TestEnv::new(1).with_mps();
     let all_run = "until [ $GPURUN_RANK = 0 -o $(ls running? | wc -l) = 4 ]; do sleep 0.05; done";
-    write_rank(&bed, "1|2|3", "--mps", &format!("touch running$GPURUN_RANK; {all_run}"), false);
-    bed.sh("sed -i 's/\\[ -e started \\]/grep -qs mps-quit machine.log/' rank").ok();
-    run(&bed, "mpiexec.mpich", 4);
-    assert_eq!(bed.logged("mps-daemon"), 2);
+    write_rank(&env, "1|2|3", "--mps", &format!("touch running$GPURUN_RANK; {all_run}"), false);
+    env.sh("sed -i 's/\\[ -e started \\]/grep -qs mps-quit machine.log/' rank").ok();
+    run(&env, "mpiexec.mpich", 4);
+    assert_eq!(env.logged("mps-daemon"), 2);
 }
 
 #[test]
 fn a_late_rank_that_cannot_reach_the_daemon_gets_one_that_lasts() {
     require!(root(), "root");
     for container in ["unshare -fp --mount-proc", "unshare -m ./private-shm"] {
-        let bed = Bed::new(1).with_mps();
-        bed.script("private-shm", "mount -t tmpfs none /dev/shm; exec \"$@\"");
+        let env = TestEnv::new(1).with_mps();
+        env.script("private-shm", "mount -t tmpfs none /dev/shm; exec \"$@\"");
         let show =
             format!("[ $GPURUN_RANK = 0 ] || {{ touch done1; sleep 2; }}; {}", device_program());
-        write_rank(&bed, "1", "--mps", &show, true);
-        bed.sh(&format!(
+        write_rank(&env, "1", "--mps", &show, true);
+        env.sh(&format!(
             "sed -i 's|;; esac|; IN=\"{container}\";; esac|; s|exec gpurun|exec $IN gpurun|' rank"
         ))
         .ok();
-        assert_eq!(run(&bed, "mpiexec.mpich", 2).column(3), ["1", "1"], "{container}");
+        assert_eq!(run(&env, "mpiexec.mpich", 2).column(3), ["1", "1"], "{container}");
     }
 }

@@ -4,16 +4,16 @@ use crate::support::*;
 
 const SITE: &str = "export CUDA_MPS_PIPE_DIRECTORY=$PWD/site;";
 
-/// A daemon in the bed's folder `site`, which is stopped when this is dropped.
-struct SiteDaemon<'a>(&'a Bed);
+/// A daemon in the test environment's folder `site`, which is stopped when this is dropped.
+struct SiteDaemon<'a>(&'a TestEnv);
 
 impl SiteDaemon<'_> {
     /// `prefix` holds its variables, or changes its user.
-    fn start<'a>(bed: &'a Bed, prefix: &str) -> SiteDaemon<'a> {
+    fn start<'a>(env: &'a TestEnv, prefix: &str) -> SiteDaemon<'a> {
         let open_up = "install -d -m 777 site state; install -m 666 /dev/null machine.log";
-        bed.sh(&format!("{SITE} {open_up}; PATH+=:$PWD/sbin {prefix} nvidia-cuda-mps-control -d"))
+        env.sh(&format!("{SITE} {open_up}; PATH+=:$PWD/sbin {prefix} nvidia-cuda-mps-control -d"))
             .ok();
-        SiteDaemon(bed)
+        SiteDaemon(env)
     }
 }
 
@@ -25,30 +25,30 @@ impl Drop for SiteDaemon<'_> {
 
 #[test]
 fn it_is_used_and_left_alone() {
-    let bed = Bed::new(4).with_mps();
-    let _daemon = SiteDaemon::start(&bed, "CUDA_VISIBLE_DEVICES=1,3");
-    let unasked = bed.sh(&format!("{SITE} gpurun -q -n 4 {}", device_program()));
+    let env = TestEnv::new(4).with_mps();
+    let _daemon = SiteDaemon::start(&env, "CUDA_VISIBLE_DEVICES=1,3");
+    let unasked = env.sh(&format!("{SITE} gpurun -q -n 4 {}", device_program()));
     assert_eq!(unasked.ok().column(1), bare_uuids(&[1, 1, 3, 3]));
     let served = "daemon serves only GPU 1,3";
-    bed.sh(&format!("{SITE} gpurun --gpu-ids 0 echo")).refuses(125, &["--gpu-ids 0", served]);
-    bed.sh(&format!("{SITE} CUDA_VISIBLE_DEVICES=3 gpurun echo")).refuses(125, &["='3'", served]);
-    bed.sh(&format!("{SITE} gpurun doctor")).ok().prints(&[served]);
+    env.sh(&format!("{SITE} gpurun --gpu-ids 0 echo")).refuses(125, &["--gpu-ids 0", served]);
+    env.sh(&format!("{SITE} CUDA_VISIBLE_DEVICES=3 gpurun echo")).refuses(125, &["='3'", served]);
+    env.sh(&format!("{SITE} gpurun doctor")).ok().prints(&[served]);
     // As under Slurm's gres/mps: the mask counts within the daemon's GPUs, and a share is set.
     let granted =
         "CUDA_VISIBLE_DEVICES=0 CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=30 gpurun --mps --mps-threads 50";
-    let share = bed.sh(&format!(
+    let share = env.sh(&format!(
         "{SITE} {granted} sh -c 'echo $GPURUN_GPU $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE'"
     ));
     assert_eq!(share.ok().says(&["asks for 50%", "the 30%"]).stdout, "1 30\n");
-    assert_eq!((bed.logged("mps-quit"), bed.logged("mps-daemon")), (0, 1));
+    assert_eq!((env.logged("mps-quit"), env.logged("mps-daemon")), (0, 1));
 }
 
 #[test]
 fn commands_that_only_read_do_not_become_its_clients() {
-    let mut bed = Bed::new(4).with_mps();
-    bed.change(|machine| machine.gpus[0].name = "Another model".into());
-    let _daemon = SiteDaemon::start(&bed, "CUDA_VISIBLE_DEVICES=1,3");
-    bed.write("python/torch.py", "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)");
+    let mut env = TestEnv::new(4).with_mps();
+    env.change(|machine| machine.gpus[0].name = "Another model".into());
+    let _daemon = SiteDaemon::start(&env, "CUDA_VISIBLE_DEVICES=1,3");
+    env.write("python/torch.py", "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)");
     for command in [
         "topo",
         "status",
@@ -58,10 +58,10 @@ fn commands_that_only_read_do_not_become_its_clients() {
         "--dry-run true",
         "--dry-run --ranks-per-gpu 2 true",
     ] {
-        let ran = bed.sh(&format!("{SITE} PYTHONPATH=python gpurun {command}"));
-        assert!(!ran.stdout.is_empty() && bed.logged("mps-client") == 0, "{command}: {ran}");
+        let ran = env.sh(&format!("{SITE} PYTHONPATH=python gpurun {command}"));
+        assert!(!ran.stdout.is_empty() && env.logged("mps-client") == 0, "{command}: {ran}");
     }
-    let plan = bed.sh(&format!("{SITE} gpurun plan -n 2 --json")).silent().json();
+    let plan = env.sh(&format!("{SITE} gpurun plan -n 2 --json")).silent().json();
     assert_eq!(
         (&plan["ranks"][0]["gpus"][0], &plan["ranks"][1]["gpus"][0]),
         (&1.into(), &3.into())
@@ -72,14 +72,14 @@ fn commands_that_only_read_do_not_become_its_clients() {
 #[test]
 fn another_users_is_avoided() {
     require!(root(), "root");
-    let bed = Bed::new(2).with_mps();
-    let _daemon = SiteDaemon::start(&bed, AS_NOBODY);
-    let run = |start: &str| bed.sh(&format!("{SITE} {start} {}", device_program()));
+    let env = TestEnv::new(2).with_mps();
+    let _daemon = SiteDaemon::start(&env, AS_NOBODY);
+    let run = |start: &str| env.sh(&format!("{SITE} {start} {}", device_program()));
     let warning = ["/site belongs to nobody", "does not use it"];
     assert_eq!(run("gpurun").ok().says(&warning).column(3), ["0"]);
     assert_eq!(run("gpurun --mps").ok().says(&warning).column(3), ["1"]);
-    bed.sh(&format!("{SITE} gpurun check")).ok();
-    bed.sh(&format!("{SITE} gpurun doctor"))
+    env.sh(&format!("{SITE} gpurun check")).ok();
+    env.sh(&format!("{SITE} gpurun doctor"))
         .ok()
         .prints(&["805", "CUDA_MPS_PIPE_DIRECTORY=/dev/null"]);
     assert!(run("GPURUN_DEVICE=0").exits(1).stderr.contains("805"));
@@ -88,30 +88,30 @@ fn another_users_is_avoided() {
 #[test]
 fn roots_serves_other_users_and_one_that_is_busy_is_waited_for() {
     require!(root(), "root");
-    let bed = Bed::new(2).with_mps();
-    bed.sh(&format!("cp {} device", device_program())).ok();
-    let as_user = |command: &str| bed.sh(&format!("{SITE} {AS_NOBODY} gpurun {command}")).ok();
-    let daemon = SiteDaemon::start(&bed, "CUDA_VISIBLE_DEVICES=1");
+    let env = TestEnv::new(2).with_mps();
+    env.sh(&format!("cp {} device", device_program())).ok();
+    let as_user = |command: &str| env.sh(&format!("{SITE} {AS_NOBODY} gpurun {command}")).ok();
+    let daemon = SiteDaemon::start(&env, "CUDA_VISIBLE_DEVICES=1");
     as_user("plan -n 1").says(&["only a real run asks", "every GPU"]);
     assert_eq!(as_user("./device").silent().column(1), bare_uuids(&[1]));
     drop(daemon);
-    let _daemon = SiteDaemon::start(&bed, "STANDIN_MPS=busy");
+    let _daemon = SiteDaemon::start(&env, "STANDIN_MPS=busy");
     as_user("--driver-timeout 3 true").says(&["has not answered in 3s", "another user"]);
 }
 
 #[test]
 fn one_whose_server_fails_is_named_and_mps_replaces_it() {
-    let bed = Bed::new(1).with_mps();
-    let _daemon = SiteDaemon::start(&bed, "STANDIN_MPS=no-gpu");
-    bed.sh(&format!("{SITE} gpurun echo")).refuses(125, &["/site", "805", "start MPS inside"]);
-    let own = bed.sh(&format!("{SITE} gpurun --mps {}", device_program()));
+    let env = TestEnv::new(1).with_mps();
+    let _daemon = SiteDaemon::start(&env, "STANDIN_MPS=no-gpu");
+    env.sh(&format!("{SITE} gpurun echo")).refuses(125, &["/site", "805", "start MPS inside"]);
+    let own = env.sh(&format!("{SITE} gpurun --mps {}", device_program()));
     assert_eq!(own.ok().says(&["/site", "805", "does not use it"]).column(3), ["1"]);
 }
 
 #[test]
 fn its_own_ceiling_on_threads_is_named() {
-    let bed = Bed::new(1).with_mps();
-    let _daemon = SiteDaemon::start(&bed, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=30");
-    bed.sh(&format!("{SITE} gpurun --mps-threads 80 true")).ok().says(&["asks for 80%", "the 30%"]);
-    bed.sh(&format!("{SITE} gpurun --mps-threads 20 true")).silent();
+    let env = TestEnv::new(1).with_mps();
+    let _daemon = SiteDaemon::start(&env, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=30");
+    env.sh(&format!("{SITE} gpurun --mps-threads 80 true")).ok().says(&["asks for 80%", "the 30%"]);
+    env.sh(&format!("{SITE} gpurun --mps-threads 20 true")).silent();
 }

@@ -32,7 +32,7 @@ fn cpu_lists(node: &Node) -> Vec<Option<String>> {
 
 #[test]
 fn a_table_gives_its_node() {
-    let topo = Bed::new(0)
+    let topo = TestEnv::new(0)
         .sh(&format!(
             "gpurun topo --json --topology - < {:?}",
             repo("tests/fixtures/two-sockets.txt")
@@ -165,7 +165,7 @@ fn what_is_cut_off_or_ambiguous_is_refused_with_its_line() {
         let error = read(&text).unwrap_err();
         assert!(error.contains(message), "{error:?} lacks {message:?}");
     }
-    Bed::new(0).sh("gpurun topo --topology /dev/zero").refuses(2, &["/dev/zero", "16 MiB"]);
+    TestEnv::new(0).sh("gpurun topo --topology /dev/zero").refuses(2, &["/dev/zero", "16 MiB"]);
 }
 
 #[test]
@@ -197,9 +197,9 @@ fn xml_of_every_version_gives_its_gpus_by_class_and_vendor() {
 
 #[test]
 fn lstopos_file_of_this_machine_has_the_live_cores() {
-    let bed = Bed::new(0);
-    let saved = bed.sh("lstopo-no-graphics --disallowed --allow all --of xml - | gpurun topo --json --topology -").ok().json();
-    assert_eq!(saved["cores"], bed.sh("gpurun topo --json").json()["cores"]);
+    let env = TestEnv::new(0);
+    let saved = env.sh("lstopo-no-graphics --disallowed --allow all --of xml - | gpurun topo --json --topology -").ok().json();
+    assert_eq!(saved["cores"], env.sh("gpurun topo --json").json()["cores"]);
 }
 
 #[test]
@@ -212,7 +212,7 @@ fn a_saved_node_reads_back_the_same() {
 
 #[test]
 fn gres_conf_numbers_cores_as_slurm_does() {
-    let ran = Bed::new(0)
+    let ran = TestEnv::new(0)
         .sh(&format!(
             "gpurun topo --gres-conf --topology {:?}",
             repo("tests/fixtures/mixed-vendors.xml")
@@ -228,13 +228,13 @@ fn gres_conf_numbers_cores_as_slurm_does() {
 
 #[test]
 fn names_stay_text_in_the_picture() {
-    let bed = Bed::new(0);
-    bed.sh(&format!(
+    let env = TestEnv::new(0);
+    env.sh(&format!(
         "gpurun plan -n 4 --svg plan.svg --topology {:?}",
         repo("tests/fixtures/mixed-vendors.xml")
     ))
     .ok();
-    let texts = bed.sh("python3 -c 'import xml.etree.ElementTree as E; print(*(e.text for e in E.parse(\"plan.svg\").iter()), sep=\"\\n\")'");
+    let texts = env.sh("python3 -c 'import xml.etree.ElementTree as E; print(*(e.text for e in E.parse(\"plan.svg\").iter()), sep=\"\\n\")'");
     texts.ok().prints(&[
         "\nCard <b> & \"co\"\n",
         "\nGPU 3\n",
@@ -245,19 +245,19 @@ fn names_stay_text_in_the_picture() {
 
 #[test]
 fn a_plan_of_288_ranks_fits_a_screen() {
-    let bed = Bed::new(0);
-    bed.write(
+    let env = TestEnv::new(0);
+    env.write(
         "big.toml",
         (0..4)
             .map(|i| format!("[[gpu]]\ncpus = '{}-{}'\n", 72 * i, 72 * i + 71))
             .collect::<String>(),
     );
-    let ran = bed
+    let ran = env
         .sh("gpurun plan -n 288 --topology big.toml")
         .silent()
         .prints(&["216-287  3    216-287"]);
     assert!(ran.lines().len() <= 24 && ran.lines().iter().all(|line| line.len() <= 80), "{ran}");
-    bed.sh("gpurun plan -n 1 --topology node.toml")
+    env.sh("gpurun plan -n 1 --topology node.toml")
         .prints(&["passed over: less free memory", "chosen: the most free memory"]);
 }
 

@@ -7,10 +7,10 @@ use crate::support::*;
 #[test]
 fn process_lists_are_right_on_drivers_whose_third_version_overruns() {
     let processes: Vec<(u32, u64)> = (1..=200).map(|n| (4_000_000 + n, n.into())).collect();
-    let mut bed = Bed::with(vec![Card { processes, ..card(0) }]);
-    bed.install_driver("lib", "535.54.03");
-    bed.change(|machine| machine.module = "535.54.03".into());
-    let listed = bed.sh("gpurun status --json").ok().json()["gpus"][0]["processes"].take();
+    let mut env = TestEnv::with(vec![Card { processes, ..card(0) }]);
+    env.install_driver("lib", "535.54.03");
+    env.change(|machine| machine.module = "535.54.03".into());
+    let listed = env.sh("gpurun status --json").ok().json()["gpus"][0]["processes"].take();
     assert_eq!(listed.as_array().unwrap().len(), 200);
     assert_eq!((&listed[199]["pid"], &listed[199]["used_mib"]), (&json!(4_000_200), &json!(200)));
 }
@@ -18,62 +18,62 @@ fn process_lists_are_right_on_drivers_whose_third_version_overruns() {
 #[test]
 fn ranks_get_their_gpu_where_nvml_does_not_list_in_pci_order() {
     let linked = |i, nvlinks| Card { nvlinks, ..card(i) };
-    let bed =
-        Bed::with(vec![linked(2, vec![Some(1)]), linked(0, vec![Some(0)]), linked(1, vec![])]);
-    let run = |start: &str| bed.sh(&format!("{start} {}", device_program())).ok();
+    let env =
+        TestEnv::with(vec![linked(2, vec![Some(1)]), linked(0, vec![Some(0)]), linked(1, vec![])]);
+    let run = |start: &str| env.sh(&format!("{start} {}", device_program())).ok();
     assert_eq!(run("gpurun -n 3 --mpi none").column(1), bare_uuids(&[0, 1, 2]));
     assert_eq!(run("gpurun --gpu-ids 2 --expose all").column(1), bare_uuids(&[2]));
     assert_eq!(run("CUDA_VISIBLE_DEVICES=1 gpurun --check -q").column(1), bare_uuids(&[1]));
-    let links = bed.sh("gpurun topo --json").ok().json()["links"].take();
+    let links = env.sh("gpurun topo --json").ok().json()["links"].take();
     assert_eq!(links[0], json!(["X", "NODE", "NV1"]));
 }
 
 #[test]
 fn without_pci_addresses_gpus_are_named_by_uuid() {
-    let mut bed = Bed::with(vec![card(1), card(0)]);
-    bed.change(|machine| machine.errors = [("nvmlDeviceGetPciInfo_v3".into(), 3)].into());
-    let ran = bed.sh(&format!("gpurun --gpu-ids {} {}", uuid(0), device_program())).silent();
+    let mut env = TestEnv::with(vec![card(1), card(0)]);
+    env.change(|machine| machine.errors = [("nvmlDeviceGetPciInfo_v3".into(), 3)].into());
+    let ran = env.sh(&format!("gpurun --gpu-ids {} {}", uuid(0), device_program())).silent();
     assert_eq!(ran.column(1), bare_uuids(&[0]));
 }
 
 #[test]
 fn a_process_list_that_fails_is_unknown_and_not_empty() {
     let exclusive = |i, free_mib| Card { mode: 3, free_mib, reserved_mib: 920, ..card(i) };
-    let mut bed = Bed::with(vec![exclusive(0, 80_600), exclusive(1, 81_000)]);
-    bed.change(|machine| {
+    let mut env = TestEnv::with(vec![exclusive(0, 80_600), exclusive(1, 81_000)]);
+    env.change(|machine| {
         machine.errors = [("nvmlDeviceGetComputeRunningProcesses_v2".into(), 4)].into()
     });
-    assert_eq!(bed.sh("gpurun status --json").ok().json()["gpus"][0]["processes"], json!(null));
-    assert_eq!(bed.sh(&format!("gpurun {SHOW}")).silent().column(1), ["1"]);
-    bed.sh("gpurun --gpu-ids 0 echo").refuses(125, &["GPU 0 is in exclusive mode and held"]);
-    bed.sh("gpurun topo --save saved.toml; gpurun --topology saved.toml --gpu-ids 0 echo")
+    assert_eq!(env.sh("gpurun status --json").ok().json()["gpus"][0]["processes"], json!(null));
+    assert_eq!(env.sh(&format!("gpurun {SHOW}")).silent().column(1), ["1"]);
+    env.sh("gpurun --gpu-ids 0 echo").refuses(125, &["GPU 0 is in exclusive mode and held"]);
+    env.sh("gpurun topo --save saved.toml; gpurun --topology saved.toml --gpu-ids 0 echo")
         .refuses(125, &["GPU 0 is in exclusive mode and held"]);
 }
 
 #[test]
 fn memory_that_a_neighbour_takes_while_gpurun_reads_is_not_missed() {
-    let mut bed = Bed::new(1);
-    bed.change(|machine| machine.sudden_mib = 80_000);
-    bed.sh("gpurun --gpu-mem 10G echo").refuses(125, &["has 1.8 GiB free"]);
+    let mut env = TestEnv::new(1);
+    env.change(|machine| machine.sudden_mib = 80_000);
+    env.sh("gpurun --gpu-mem 10G echo").refuses(125, &["has 1.8 GiB free"]);
 }
 
 #[test]
 fn a_reports_memory_leaves_out_the_drivers_reserve() {
-    let bed = Bed::with(vec![Card { free_mib: 80_000, reserved_mib: 1020, ..card(0) }]);
-    bed.sh("gpurun -q --report=out sleep 0.6").ok();
-    assert_eq!(bed.read_json("out/report.json")["gpus"][0]["peak_mib"], 900);
+    let env = TestEnv::with(vec![Card { free_mib: 80_000, reserved_mib: 1020, ..card(0) }]);
+    env.sh("gpurun -q --report=out sleep 0.6").ok();
+    assert_eq!(env.read_json("out/report.json")["gpus"][0]["peak_mib"], 900);
 }
 
 #[test]
 fn slow_pcie_counters_are_read_in_turn_on_many_gpus() {
     let busy = |i| Card { traffic: [1_000_000, 2_000_000], ..card(i) };
-    let mut bed = Bed::with((0..8).map(busy).collect());
+    let mut env = TestEnv::with((0..8).map(busy).collect());
     let (power, pcie) = ("nvmlDeviceGetPowerUsage", "nvmlDeviceGetPcieThroughput");
-    bed.change(|machine| machine.logs = vec![power.into(), pcie.into()]);
-    bed.sh("gpurun -q -n 8 --mpi none --report=out sleep 3").ok();
-    for gpu in bed.read_json("out/report.json")["gpus"].as_array().unwrap() {
+    env.change(|machine| machine.logs = vec![power.into(), pcie.into()]);
+    env.sh("gpurun -q -n 8 --mpi none --report=out sleep 3").ok();
+    for gpu in env.read_json("out/report.json")["gpus"].as_array().unwrap() {
         assert_eq!((&gpu["from_gpu_mbs"], &gpu["to_gpu_mbs"]), (&json!(1000.0), &json!(2000.0)));
     }
-    let (looks, pcie_calls) = (bed.logged(power) / 8, bed.logged(pcie));
+    let (looks, pcie_calls) = (env.logged(power) / 8, env.logged(pcie));
     assert!(pcie_calls <= 4 * (looks + 1), "{pcie_calls} calls of 20 ms in {looks} looks");
 }

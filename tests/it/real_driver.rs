@@ -39,11 +39,11 @@ macro_rules! require_drivers {
 }
 
 impl Driver {
-    /// A bed with this driver's libraries and programs, its server off `PATH`, and no stand-in.
-    fn installed(&self) -> Bed {
-        let bed = Bed::new(0);
+    /// A test environment with this driver's libraries and programs, its server off `PATH`, and no stand-in.
+    fn installed(&self) -> TestEnv {
+        let env = TestEnv::new(0);
         let usr = self.folder.join("tree/usr");
-        bed.sh(&format!(
+        env.sh(&format!(
             "rm lib/*; mkdir sbin; install -d -m 777 home state; cp {} device
             cp -P {usr:?}/lib/*/nvidia/*/lib{{cuda,nvidia-ml}}.so* lib
             cp {usr:?}/lib/nvidia/*/nvidia-smi bin
@@ -51,28 +51,28 @@ impl Driver {
             device_program()
         ))
         .ok();
-        bed
+        env
     }
 
     /// The same, but a stand-in NVML lists a GPU, so that gpurun goes on to use the real CUDA and MPS.
-    fn installed_with_a_listed_gpu(&self) -> Bed {
-        let mut bed = self.installed();
-        bed.install_driver("listing", &self.version);
-        bed.sh("cp -P --remove-destination listing/libnvidia-ml* lib; install -m 666 /dev/null machine.log").ok();
-        bed.change(|machine| {
+    fn installed_with_a_listed_gpu(&self) -> TestEnv {
+        let mut env = self.installed();
+        env.install_driver("listing", &self.version);
+        env.sh("cp -P --remove-destination listing/libnvidia-ml* lib; install -m 666 /dev/null machine.log").ok();
+        env.change(|machine| {
             (machine.module, machine.gpus) = (self.version.clone(), vec![card(0)])
         });
-        bed
+        env
     }
 
     /// Runs a script as another user than root, while this driver's kernel module seems to be loaded.
     /// `setup` runs before it, as root.
     #[track_caller]
-    fn run(&self, bed: &Bed, setup: &str, script: &str) -> Ran {
+    fn run(&self, env: &TestEnv, setup: &str, script: &str) -> Ran {
         let options = ["cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"];
         let module = compiled("../standins/kernel_module.c", "kernel_module.so", &options);
         let script = format!("{setup}\n{AS_NOBODY} bash -c {}", quote(script));
-        bed.sh(&format!(
+        env.sh(&format!(
             "cp {module} module.so; {:?} {} $PWD/module.so bash -c {}",
             repo("tests/rigs/with-nvidia-module.sh"),
             self.version,
@@ -80,8 +80,8 @@ impl Driver {
         ))
     }
 
-    fn copy_packages(&self, bed: &Bed, pattern: &str) {
-        bed.sh(&format!("mkdir -p packages; cp {:?}/packages/{pattern} packages", self.folder))
+    fn copy_packages(&self, env: &TestEnv, pattern: &str) {
+        env.sh(&format!("mkdir -p packages; cp {:?}/packages/{pattern} packages", self.folder))
             .ok();
     }
 }
@@ -89,8 +89,8 @@ impl Driver {
 /// Prints what the real NVML and CUDA return at their start.
 const START: &str = r#"python3 -c "from ctypes import CDLL; print(CDLL('libnvidia-ml.so.1').nvmlInit_v2(), CDLL('libcuda.so.1').cuInit(0))""#;
 
-fn exports(bed: &Bed) -> BTreeSet<String> {
-    let listed = bed.sh("nm -D --defined-only lib/libcuda.so.1 lib/libnvidia-ml.so.1 | grep -oE ' (cu[A-Z]|nvml)\\w*'");
+fn exports(env: &TestEnv) -> BTreeSet<String> {
+    let listed = env.sh("nm -D --defined-only lib/libcuda.so.1 lib/libnvidia-ml.so.1 | grep -oE ' (cu[A-Z]|nvml)\\w*'");
     listed.ok().lines().into_iter().map(str::to_owned).collect()
 }
 
@@ -98,7 +98,7 @@ fn exports(bed: &Bed) -> BTreeSet<String> {
 #[test]
 fn every_symbol_that_gpurun_resolves_exists() {
     let drivers = require!(drivers(), "NVIDIA's packages, which make test downloads");
-    let standin = Bed::new(0);
+    let standin = TestEnv::new(0);
     let mut wanted = exports(&standin);
     let in_source = format!(
         r"grep -rohE '\b(cu[A-Z]|nvml[A-Z])\w*(\(|\.as_ref|\.is_ok| \{{$)' {:?} | grep -oE '^\w+' | grep -v '_t$'",
@@ -126,10 +126,10 @@ fn cudarc_reaches_the_real_cuda_past_a_stub() {
     for (driver, cuda) in
         [(&drivers.v470, "11.4"), (&drivers.v535, "12.2"), (&drivers.v550, "12.4")]
     {
-        let bed = driver.installed_with_a_listed_gpu();
-        crate::shim::add_stub(&bed);
+        let env = driver.installed_with_a_listed_gpu();
+        crate::shim::add_stub(&env);
         let doctor = "LD_LIBRARY_PATH=$PWD/stubs:$PWD/lib gpurun doctor --shim off --json";
-        let report = driver.run(&bed, "rm stubs/libcuda.so.1", doctor).exits(1).json();
+        let report = driver.run(&env, "rm stubs/libcuda.so.1", doctor).exits(1).json();
         expect(&report, "gpus", &[&format!("CUDA {cuda}")]);
         expect(&report, "cuda-fails", &["shows no GPU"]);
     }
@@ -139,10 +139,10 @@ fn cudarc_reaches_the_real_cuda_past_a_stub() {
 fn a_users_mps_server_is_found_and_its_failure_is_told() {
     let drivers = require_drivers!();
     for driver in [&drivers.v535, &drivers.v550] {
-        let bed = driver.installed_with_a_listed_gpu();
+        let env = driver.installed_with_a_listed_gpu();
         let run = |options| {
             driver.run(
-                &bed,
+                &env,
                 "",
                 &format!("PATH=$PWD/bin:/usr/bin:/bin gpurun -n 2 --mpi none {options}"),
             )
@@ -152,7 +152,7 @@ fn a_users_mps_server_is_found_and_its_failure_is_told() {
         // 100 is CUDA's own "no device". A client of the failed server would get 805.
         let ran = run(&format!("--mps=auto {START}")).ok().says(&["without MPS", cause]);
         assert_eq!(ran.lines(), ["0 100", "0 100"]);
-        bed.nothing_runs_within(5);
+        env.nothing_runs_within(5);
     }
 }
 
@@ -160,7 +160,7 @@ fn a_users_mps_server_is_found_and_its_failure_is_told() {
 fn another_users_real_daemon_is_avoided() {
     let drivers = require_drivers!();
     for driver in [&drivers.v535, &drivers.v550] {
-        let bed = driver.installed_with_a_listed_gpu();
+        let env = driver.installed_with_a_listed_gpu();
         let control = "setpriv --reuid=1 --regid=1 --clear-groups nvidia-cuda-mps-control";
         let setup = format!(
             "export CUDA_MPS_PIPE_DIRECTORY=$PWD/theirs CUDA_MPS_LOG_DIRECTORY=$PWD/theirs
@@ -168,11 +168,11 @@ fn another_users_real_daemon_is_avoided() {
         );
         let script =
             format!("{START}; gpurun {START}; gpurun status >/dev/null; gpurun --mps true");
-        let ran = driver.run(&bed, &setup, &script);
+        let ran = driver.run(&env, &setup, &script);
         assert_eq!(ran.stdout, "0 805\n0 100\n", "{ran}");
         let [avoided, own] = ran.messages()[..] else { panic!("{ran}") };
         assert!(avoided.contains("belongs to daemon") && own.contains("server failed"), "{ran}");
-        bed.nothing_runs_within(5);
+        env.nothing_runs_within(5);
     }
 }
 
@@ -180,15 +180,15 @@ fn another_users_real_daemon_is_avoided() {
 fn the_standin_mps_behaves_as_the_real_one() {
     let drivers = require_drivers!();
     for driver in [&drivers.v535, &drivers.v550] {
-        let transcript = |bed: &Bed| {
+        let transcript = |env: &TestEnv| {
             let setup = format!(
                 "install -d -m 777 home; cp {:?} {} .",
                 repo("tests/programs/mps-transcript.sh"),
                 device_program()
             );
-            driver.run(bed, &setup, "cd home; ../mps-transcript.sh ../sbin ../device").ok()
+            driver.run(env, &setup, "cd home; ../mps-transcript.sh ../sbin ../device").ok()
         };
-        let mut standin = Bed::new(0).with_mps();
+        let mut standin = TestEnv::new(0).with_mps();
         standin.install_driver("lib", &driver.version);
         standin.change(|machine| machine.module = driver.version.clone());
         let real = transcript(&driver.installed()).prints(&["cuInit gave 805", "Failed to start"]);
@@ -206,10 +206,10 @@ fn a_mismatch_is_repaired_from_one_named_package_and_its_siblings() {
         (&drivers.v535, &drivers.v550, "18 100", "999 100"),
         (&drivers.v470, &drivers.v535, "18 100", "999 100"),
     ] {
-        let bed = installed.installed();
-        module.copy_packages(&bed, "*");
-        installed.copy_packages(&bed, "*");
-        let run = |script: &str| module.run(&bed, "", script);
+        let env = installed.installed();
+        module.copy_packages(&env, "*");
+        installed.copy_packages(&env, "*");
+        let run = |script: &str| module.run(&env, "", script);
         assert_eq!(run(START).ok().lines(), [before]);
         run("gpurun echo")
             .refuses(125, &[&module.version, &installed.version, "--shim-from", "reboot"]);
@@ -230,28 +230,28 @@ fn a_mismatch_is_repaired_from_one_named_package_and_its_siblings() {
 #[test]
 fn a_package_that_is_missing_is_named() {
     let Drivers { v535, v550, .. } = require_drivers!();
-    let bed = v535.installed();
-    let run = |script: &str| v550.run(&bed, "", &format!("rm -rf home/.cache; {script}"));
-    v550.copy_packages(&bed, "libcuda1_*");
+    let env = v535.installed();
+    let run = |script: &str| v550.run(&env, "", &format!("rm -rf home/.cache; {script}"));
+    v550.copy_packages(&env, "libcuda1_*");
     run("gpurun shim --shim-from packages/*").refuses(125, &["NVML still fails", "libnvidia-ml1"]);
     let ran = run(&format!("gpurun shim --shim-from packages/* -- {START}")).ok();
     assert!(ran.stdout == "18 100\n" && ran.stderr.contains("libnvidia-ml1"), "{ran}");
 
-    v550.copy_packages(&bed, "libnvidia-ml1_*");
+    v550.copy_packages(&env, "libnvidia-ml1_*");
     let lacking = "no libnvidia-ptxjitcompiler or nvidia-smi or nvidia-cuda-mps-control";
     run("gpurun shim --shim-from packages").ok().prints(&["using the", lacking]);
-    v550.run(&bed, "", "gpurun shim").ok().prints(&[lacking]);
+    v550.run(&env, "", "gpurun shim").ok().prints(&[lacking]);
     let cut = "truncate -s 1M home/.cache/gpurun/shim/package-*/usr/lib/*/nvidia/current/libnvidia-ml.so.550*";
-    v550.run(&bed, cut, "gpurun shim --shim-from packages")
+    v550.run(&env, cut, "gpurun shim --shim-from packages")
         .refuses(125, &["is damaged", "delete", ".cache/gpurun/shim,"]);
-    bed.sh("rm packages/libcuda1_*").ok();
+    env.sh("rm packages/libcuda1_*").ok();
     run("gpurun shim --shim-from packages").refuses(125, &["no libcuda.so.550", "libcuda1"]);
 }
 
 #[test]
 fn rpm_files_serve_too() {
     let Drivers { v535, v550, .. } = require_drivers!();
-    let bed = v535.installed();
+    let env = v535.installed();
     for (name, library) in
         [("nvidia-driver-cuda-libs", "libcuda"), ("libnvidia-ml", "libnvidia-ml")]
     {
@@ -262,13 +262,13 @@ fn rpm_files_serve_too() {
              install -D -t %{{buildroot}}/usr/lib64 {tree:?}/usr/lib/*/nvidia/current/{library}.so.{version}\n\
              %files\n/usr/lib64/*\n"
         );
-        fs::write(bed.path("spec"), spec).unwrap();
-        bed.sh("rpmbuild --quiet -bb spec -D \"_topdir $PWD/rpm\"").ok();
+        fs::write(env.path("spec"), spec).unwrap();
+        env.sh("rpmbuild --quiet -bb spec -D \"_topdir $PWD/rpm\"").ok();
     }
     let run = |source: &str| {
-        v550.run(&bed, "", &format!("gpurun shim -q --shim-from {source} -- {START}"))
+        v550.run(&env, "", &format!("gpurun shim -q --shim-from {source} -- {START}"))
     };
-    bed.write("cut.rpm", "not a package");
+    env.write("cut.rpm", "not a package");
     run("cut.rpm").refuses(125, &["cannot unpack cut.rpm"]);
     assert_eq!(run("rpm/RPMS/*/nvidia-driver-cuda-libs*").silent().lines(), ["28 100"]);
 }
@@ -277,12 +277,12 @@ fn rpm_files_serve_too() {
 fn a_library_that_is_cut_short_is_named_and_never_loaded() {
     let driver = require_drivers!().v550;
     for library in ["libnvidia-ml", "libcuda"] {
-        let bed = driver.installed();
-        bed.sh(&format!("truncate -s 500K lib/{library}.so.1")).ok();
+        let env = driver.installed();
+        env.sh(&format!("truncate -s 500K lib/{library}.so.1")).ok();
         let name = format!("{library}.so.{} is cut short", driver.version);
-        driver.run(&bed, "", "gpurun echo").refuses(125, &[&name]);
-        driver.run(&bed, "", "gpurun doctor; ls /dev/shm >&2").prints(&[&name]);
-        assert_eq!(driver.run(&bed, "", "gpurun -q --cpu-fallback ls /dev/shm").ok().stdout, "");
+        driver.run(&env, "", "gpurun echo").refuses(125, &[&name]);
+        driver.run(&env, "", "gpurun doctor; ls /dev/shm >&2").prints(&[&name]);
+        assert_eq!(driver.run(&env, "", "gpurun -q --cpu-fallback ls /dev/shm").ok().stdout, "");
     }
 }
 
@@ -290,8 +290,8 @@ fn a_library_that_is_cut_short_is_named_and_never_loaded() {
 fn a_missing_device_file_is_no_mismatch() {
     let drivers = require_drivers!();
     for driver in [&drivers.v535, &drivers.v550] {
-        let bed = driver.installed();
-        let run = |script: &str| driver.run(&bed, "rm /dev/nvidia*", script);
+        let env = driver.installed();
+        let run = |script: &str| driver.run(&env, "rm /dev/nvidia*", script);
         let ran = run("gpurun echo").exits(125).says(&[
             "/dev/nvidiactl is missing",
             "--gpus",
@@ -313,13 +313,13 @@ fn a_missing_device_file_is_no_mismatch() {
 fn a_container_without_gpu_support_is_not_told_to_reboot() {
     let drivers = require_drivers!();
     for driver in [&drivers.v535, &drivers.v550] {
-        let bed = driver.installed();
-        bed.sh("rm lib/*").ok();
+        let env = driver.installed();
+        env.sh("rm lib/*").ok();
         // Docker hides the device files, and Apptainer does not.
         for setup in ["rm /dev/nvidia*", ""] {
             for command in ["echo", "shim", "doctor"] {
                 let ran = driver
-                    .run(&bed, setup, &format!("gpurun {command} 2>&1"))
+                    .run(&env, setup, &format!("gpurun {command} 2>&1"))
                     .prints(&["--gpus", "--nv"]);
                 assert!(ran.status != 0 && !ran.stdout.contains("reboot"), "{ran}");
             }

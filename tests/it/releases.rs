@@ -36,20 +36,20 @@ fn build(commit: &str) -> PathBuf {
     built
 }
 
-fn record_interface(bed: &Bed) {
-    bed.sh(&format!("{:?} now", repo("tests/programs/record-interface.sh"))).ok();
+fn record_interface(env: &TestEnv) {
+    env.sh(&format!("{:?} now", repo("tests/programs/record-interface.sh"))).ok();
 }
 
 #[test]
 #[ignore = "it writes fixtures"]
 fn a_release_is_stored() {
     let commit = std::env::var("STORE_RELEASE").expect("STORE_RELEASE names the commit");
-    let (bed, built) = (Bed::reference().with_load(), build(&commit));
-    bed.sh(&format!("rm bin/gpurun; cp {built:?}/gpurun bin")).ok();
-    record_interface(&bed);
+    let (env, built) = (TestEnv::reference().with_load(), build(&commit));
+    env.sh(&format!("rm bin/gpurun; cp {built:?}/gpurun bin")).ok();
+    record_interface(&env);
     let folder = repo("tests/fixtures/releases").join(commit);
     let api = built.join("source/src/api");
-    bed.sh(&format!("mkdir -p {folder:?}; cp -r now/. {api:?}/gpurun.{{h,f90}} {folder:?}")).ok();
+    env.sh(&format!("mkdir -p {folder:?}; cp -r now/. {api:?}/gpurun.{{h,f90}} {folder:?}")).ok();
 }
 
 /// The path and type of each value in a document. A `null` has only its path.
@@ -84,20 +84,20 @@ fn holds(new: &Value, old: &Value) -> bool {
 
 #[test]
 fn options_variables_statuses_and_json_fields_stay() {
-    let bed = Bed::reference().with_load();
-    record_interface(&bed);
+    let env = TestEnv::reference().with_load();
+    record_interface(&env);
     for release in releases() {
         for list in ["options", "variables", "statuses"] {
             let (old, new) = (
                 std::fs::read_to_string(release.join(list)).unwrap(),
-                bed.read(&format!("now/{list}")),
+                env.read(&format!("now/{list}")),
             );
             let lost: Vec<&str> =
                 old.lines().filter(|line| !new.lines().any(|l| l == *line)).collect();
             assert!(old.lines().count() > 5 && lost.is_empty(), "{release:?} had {lost:?}");
         }
         for document in list_dir(release.join("json")) {
-            let new = fields(&bed.read_json(&format!("now/json/{}", file_name(&document))), "");
+            let new = fields(&env.read_json(&format!("now/json/{}", file_name(&document))), "");
             // Whether a figure could be measured in one short run varies, so null is no loss there.
             let is_measured = file_name(&document) == "report.json";
             let mut lost = fields(&read_json(&document), "");
@@ -110,14 +110,14 @@ fn options_variables_statuses_and_json_fields_stay() {
 #[test]
 fn stored_files_open_whole() {
     for release in releases() {
-        let bed = Bed::reference().with_mps();
-        bed.sh(&format!("cp -r {release:?} old")).ok();
-        let topo = bed.sh("gpurun topo --json --topology old/node.toml").silent().json();
-        assert!(holds(&topo, &bed.read_json("old/json/topo.json")), "{topo:#}");
+        let env = TestEnv::reference().with_mps();
+        env.sh(&format!("cp -r {release:?} old")).ok();
+        let topo = env.sh("gpurun topo --json --topology old/node.toml").silent().json();
+        assert!(holds(&topo, &env.read_json("old/json/topo.json")), "{topo:#}");
 
         let (report, old) = (
-            bed.sh("gpurun report -q --json old/report").silent().json(),
-            bed.read_json("old/json/report.json"),
+            env.sh("gpurun report -q --json old/report").silent().json(),
+            env.read_json("old/json/report.json"),
         );
         for part in
             ["job", "started", "seconds", "complete", "utilization_percent", "gpus", "ranks"]
@@ -125,14 +125,14 @@ fn stored_files_open_whole() {
             assert!(holds(&report[part], &old[part]), "{part}: {report:#}");
         }
 
-        bed.sh("gpurun --config old/best.toml printenv A").silent().prints(&["1\n"]);
+        env.sh("gpurun --config old/best.toml printenv A").silent().prints(&["1\n"]);
         let configured =
-            bed.sh("gpurun --config old/config.toml sh -c 'echo $A $GPURUN_GPU $GPURUN_DEVICE'");
+            env.sh("gpurun --config old/config.toml sh -c 'echo $A $GPURUN_GPU $GPURUN_DEVICE'");
         assert_eq!(configured.ok().lines(), ["x 1 0", "x 1 0"]);
 
         // A claim counts only while its process lives, so it is given the shell's.
         let process = r#"\"process\":{\"pid\":$$,\"start\":$(cut -d' ' -f22 /proc/$$/stat)},\"namespace\":$(stat -Lc %i /proc/$$/ns/pid)"#;
-        let status = bed.sh(&format!(
+        let status = env.sh(&format!(
             r#"rm -f state/*; sed -E "s/\"process.*namespace\":[0-9]+/{process}/" old/claims/claim.json >state/claim.json
             gpurun status --json; true"#
         ));
@@ -143,13 +143,13 @@ fn stored_files_open_whole() {
 #[test]
 fn programs_built_against_a_release_run_with_this_library() {
     for release in releases() {
-        let bed = Bed::reference();
+        let env = TestEnv::reference();
         let link = format!("-L{0:?} -Wl,-rpath,{0:?} -lgpurun", prefix().join("lib"));
         let [c, fortran] = ["api.c", "api.f90"].map(|name| repo("tests/programs").join(name));
-        bed.sh(&format!("cc -Wall -Werror -I{release:?} {c:?} {link} -pthread -ldl -o api")).ok();
-        let ran = bed.sh("mpiexec.mpich -n 2 ./api 0,1 1G").ok();
+        env.sh(&format!("cc -Wall -Werror -I{release:?} {c:?} {link} -pthread -ldl -o api")).ok();
+        let ran = env.sh("mpiexec.mpich -n 2 ./api 0,1 1G").ok();
         assert_eq!(ran.column(1), bare_uuids(&[0, 1]));
-        bed.sh(&format!("gfortran {release:?}/gpurun.f90 {fortran:?} {link} && ./a.out"))
+        env.sh(&format!("gfortran {release:?}/gpurun.f90 {fortran:?} {link} && ./a.out"))
             .ok()
             .prints(&[&format!("0 11264 2 {}", uuid(1))]);
     }
@@ -171,11 +171,11 @@ fn a_command_and_a_library_of_different_releases_work_together() {
 }
 
 fn work_together(release: &Path, command: &Path, library: &Path) {
-    let bed = Bed::with(vec![
+    let env = TestEnv::with(vec![
         Card { free_mib: 11264, ..card(0) },
         Card { name: "Faster".into(), speed: 9, ..card(1) },
     ]);
-    bed.sh(&format!(
+    env.sh(&format!(
         "rm bin/gpurun; cp {command:?} bin; cp {library:?} lib
         cc -I{release:?} {:?} lib/libgpurun.so.1 -pthread -ldl -o api",
         repo("tests/programs/api.c")
@@ -184,18 +184,18 @@ fn work_together(release: &Path, command: &Path, library: &Path) {
     let case = format!("{command:?} with {library:?}");
 
     // GPURUN_PLACED: the library makes no second plan.
-    let placed = bed.sh("GOMP_CPU_AFFINITY=0-1 gpurun -q -n 2 --mpi none --expose all ./api").ok();
+    let placed = env.sh("GOMP_CPU_AFFINITY=0-1 gpurun -q -n 2 --mpi none --expose all ./api").ok();
     assert_eq!(placed.column(1), bare_uuids(&[0, 1]), "{case}");
-    assert_eq!(bed.logged("nvmlInit"), 1, "{case}");
+    assert_eq!(env.logged("nvmlInit"), 1, "{case}");
 
     // The helper: only CUDA knows that it numbers the faster GPU first.
-    assert_eq!(bed.sh("./api 1").ok().column(2), ["0"], "{case}");
+    assert_eq!(env.sh("./api 1").ok().column(2), ["0"], "{case}");
 
     // The rendezvous, with either side planning.
     for delays in [["0", "0.5"], ["0.5", "0"]] {
-        bed.script("first", &format!("sleep {}; exec gpurun ./api", delays[0]));
-        bed.script("second", &format!("sleep {}; exec ./api", delays[1]));
-        let met = bed.sh("mpiexec.mpich -n 1 ./first : -n 1 ./second").silent();
+        env.script("first", &format!("sleep {}; exec gpurun ./api", delays[0]));
+        env.script("second", &format!("sleep {}; exec ./api", delays[1]));
+        let met = env.sh("mpiexec.mpich -n 1 ./first : -n 1 ./second").silent();
         assert_eq!(met.column(1), bare_uuids(&[0, 1]), "{case}");
     }
 }

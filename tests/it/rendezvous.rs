@@ -4,13 +4,13 @@ use crate::support::*;
 
 #[test]
 fn the_nearest_launcher_is_believed_over_stale_variables() {
-    let bed = Bed::new(2);
+    let env = TestEnv::new(2);
     let stale = "SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_LOCALID=0 SLURM_GTIDS=0";
     for (outer, inner) in [("mpirun.openmpi", "mpiexec.mpich"), ("mpiexec.mpich", "mpirun.openmpi")]
     {
         // The shell in between forks, so the ranks have different parents.
-        bed.script("rank", &format!("env {stale} gpurun {SHOW}; true"));
-        assert_eq!(bed.sh(&format!("{outer} -n 1 {inner} -n 2 ./rank")).ok().column(1), ["0", "1"]);
+        env.script("rank", &format!("env {stale} gpurun {SHOW}; true"));
+        assert_eq!(env.sh(&format!("{outer} -n 1 {inner} -n 2 ./rank")).ok().column(1), ["0", "1"]);
     }
 }
 
@@ -23,12 +23,12 @@ sys.exit(max(rank.wait() for rank in ranks))"#;
 
 #[test]
 fn under_torchrun_entry_local_rank_is_the_ranks_gpu() {
-    let bed = Bed::with(vec![Card { free_mib: 9000, ..card(0) }, card(1), card(2)]);
-    bed.write("torchrun.py", TORCHRUN);
+    let env = TestEnv::with(vec![Card { free_mib: 9000, ..card(0) }, card(1), card(2)]);
+    env.write("torchrun.py", TORCHRUN);
     let script = format!("sh -c '{} $LOCAL_RANK'", device_program());
-    let ran = bed.sh(&format!("mpiexec.mpich -n 1 python3 torchrun.py 2 gpurun {script}")).silent();
+    let ran = env.sh(&format!("mpiexec.mpich -n 1 python3 torchrun.py 2 gpurun {script}")).silent();
     assert_eq!(ran.column(1), bare_uuids(&[1, 2]));
-    let crowded = bed
+    let crowded = env
         .sh(&format!("python3 torchrun.py 4 gpurun {}", device_program()))
         .ok()
         .says(&["GPURUN_DEVICE"]);
@@ -37,27 +37,27 @@ fn under_torchrun_entry_local_rank_is_the_ranks_gpu() {
 
 #[test]
 fn other_launchers_are_known_by_their_variables() {
-    let bed = Bed::new(2);
+    let env = TestEnv::new(2);
     for variables in [
         "FLUX_JOB_ID=$$ FLUX_TASK_RANK=$r FLUX_TASK_LOCAL_ID=$r FLUX_JOB_SIZE=3 FLUX_JOB_NNODES=2",
         "MPIRUN_ID=$$ MV2_COMM_WORLD_RANK=$r MV2_COMM_WORLD_LOCAL_RANK=$r MV2_COMM_WORLD_LOCAL_SIZE=2",
         "PALS_APID=$$ PALS_RANKID=$r PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=2",
         "SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_LOCALID=$r SLURM_NODEID=2 SLURM_STEP_TASKS_PER_NODE='5(x2),2'",
     ] {
-        let ran = bed.sh(&side_by_side(2, &format!("{variables} gpurun {SHOW}")));
+        let ran = env.sh(&side_by_side(2, &format!("{variables} gpurun {SHOW}")));
         assert_eq!(ran.silent().lines(), ["0 0 0 0", "1 1 1 0"], "{variables}");
-        assert_eq!(bed.read("statuses"), "0 0 ", "{variables}");
+        assert_eq!(env.read("statuses"), "0 0 ", "{variables}");
     }
 }
 
 #[test]
 fn absent_ranks_are_named_and_a_late_one_goes_on_at_once() {
-    let bed = Bed::new(2);
+    let env = TestEnv::new(2);
     // The late rank would wait for ever if it did not notice that the rendezvous is over.
-    bed.script("rank", r#"if [ $PMI_RANK = 2 ]; then
+    env.script("rank", r#"if [ $PMI_RANK = 2 ]; then
         until [ -e placed ]; do sleep 0.05; done; exec gpurun -c 1 --meet-timeout 1h touch done
         fi; exec gpurun --meet-timeout 1 sh -c 'touch placed; until [ -e done ]; do sleep 0.05; done'"#);
-    let ran = bed.sh("timeout 60 mpiexec.mpich -n 3 ./rank").ok();
+    let ran = env.sh("timeout 60 mpiexec.mpich -n 3 ./rank").ok();
     assert!(
         ran.stderr.contains("local rank 2 did not arrive in 1s")
             && ran.stderr.contains("local rank 2 missed the others"),
@@ -67,36 +67,36 @@ fn absent_ranks_are_named_and_a_late_one_goes_on_at_once() {
 
 #[test]
 fn a_rank_may_run_gpurun_twice_in_a_row_and_inside_itself() {
-    let bed = Bed::new(2);
-    bed.script(
+    let env = TestEnv::new(2);
+    env.script(
         "rank",
         &format!("for i in 1 2 3; do gpurun -q {SHOW}; done; gpurun -q gpurun {SHOW}"),
     );
-    assert_eq!(bed.sh("mpiexec.mpich -n 4 ./rank").silent().tally(1), [8, 8]);
-    assert_eq!(bed.logged("nvmlInit"), 4);
+    assert_eq!(env.sh("mpiexec.mpich -n 4 ./rank").silent().tally(1), [8, 8]);
+    assert_eq!(env.logged("nvmlInit"), 4);
 }
 
 #[test]
 fn a_nested_launch_plans_afresh() {
-    let ran = Bed::new(2).sh("gpurun --expose all sh -c \"gpurun -n 2 sh -c 'echo \\$GPURUN_RANK \\$GPURUN_GPU \\$GPURUN_LOCAL_SIZE'\"");
+    let ran = TestEnv::new(2).sh("gpurun --expose all sh -c \"gpurun -n 2 sh -c 'echo \\$GPURUN_RANK \\$GPURUN_GPU \\$GPURUN_LOCAL_SIZE'\"");
     assert_eq!(ran.silent().lines(), ["0 0 2", "1 1 2"]);
 }
 
 #[test]
 fn launching_inside_a_rank_is_a_usage_error() {
-    Bed::new(2).sh("mpiexec.mpich -n 4 gpurun -n 4 echo").refuses(2, &["-n", "one of 4 ranks"]);
+    TestEnv::new(2).sh("mpiexec.mpich -n 4 gpurun -n 4 echo").refuses(2, &["-n", "one of 4 ranks"]);
 }
 
 #[test]
 fn one_ranks_fault_ends_the_job_with_one_message() {
-    let bed = Bed::new(2);
+    let env = TestEnv::new(2);
     for (mpirun, mpi) in [("mpirun.openmpi", "openmpi"), ("mpiexec.mpich", "mpich")] {
         let program = mpi_program("world.c", mpi);
-        bed.sh(&format!("{mpirun} -n 3 gpurun {program} : -n 1 gpurun ./absent"))
+        env.sh(&format!("{mpirun} -n 3 gpurun {program} : -n 1 gpurun ./absent"))
             .refuses(127, &["./absent"]);
-        bed.sh(&format!("{mpirun} -n 8 gpurun --bogus {program}")).refuses(2, &["--bogus"]);
+        env.sh(&format!("{mpirun} -n 8 gpurun --bogus {program}")).refuses(2, &["--bogus"]);
         // The others are not wrapped, so they are in MPI_Init already.
-        bed.sh(&format!("timeout 60 {mpirun} -n 2 {program} : -n 1 gpurun ./absent"))
+        env.sh(&format!("timeout 60 {mpirun} -n 2 {program} : -n 1 gpurun ./absent"))
             .exits(127)
             .says(&["./absent"]);
     }
@@ -104,29 +104,29 @@ fn one_ranks_fault_ends_the_job_with_one_message() {
 
 #[test]
 fn ranks_may_differ_in_their_gpus_but_not_in_the_nodes_policy() {
-    let bed = Bed::new(2);
-    let ran = bed.sh(&format!(
+    let env = TestEnv::new(2);
+    let ran = env.sh(&format!(
         "mpiexec.mpich -n 1 gpurun --gpu-ids 1 {SHOW} : -n 1 gpurun --gpu-ids 0 {SHOW}"
     ));
     assert_eq!(ran.silent().column(1), ["1", "0"]);
-    bed.sh("mpiexec.mpich -n 1 gpurun -c 1 echo : -n 1 gpurun -c 2 echo")
+    env.sh("mpiexec.mpich -n 1 gpurun -c 1 echo : -n 1 gpurun -c 2 echo")
         .refuses(2, &["differ in -c"]);
 }
 
 #[test]
 fn ranks_that_their_masks_pile_up_are_warned() {
-    let ran = Bed::new(2)
+    let ran = TestEnv::new(2)
         .sh("mpiexec.mpich -n 3 env CUDA_VISIBLE_DEVICES=0 gpurun true : -n 1 gpurun true");
     ran.ok().says(&["3 on one GPU and 1 on another"]);
 }
 
 #[test]
 fn when_the_planning_rank_dies_the_others_end_with_one_message() {
-    let mut bed = Bed::new(2);
-    bed.change(|machine| machine.crashes = vec!["nvmlInit_v2".into()]);
+    let mut env = TestEnv::new(2);
+    env.change(|machine| machine.crashes = vec!["nvmlInit_v2".into()]);
     let rank = "PALS_APID=$$ PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=4 gpurun echo";
-    let ran = bed.sh(&side_by_side(4, rank)).says(&["ended before it could answer"]);
-    let statuses = bed.read("statuses");
+    let ran = env.sh(&side_by_side(4, rank)).says(&["ended before it could answer"]);
+    let statuses = env.read("statuses");
     let mut statuses: Vec<&str> = statuses.split_whitespace().collect();
     statuses.sort();
     assert_eq!((statuses, ran.stdout.as_str()), (vec!["125", "125", "125", "134"], ""));
@@ -134,7 +134,7 @@ fn when_the_planning_rank_dies_the_others_end_with_one_message() {
 
 #[test]
 fn more_ranks_than_descriptors_can_meet() {
-    let ran = Bed::new(4)
+    let ran = TestEnv::new(4)
         .sh(&format!("ulimit -n 32; gpurun -q -n 100 --mpi none --meet-timeout 100 {SHOW}"));
     assert_eq!(ran.silent().tally(1), [25; 4]);
 }
@@ -143,6 +143,6 @@ fn more_ranks_than_descriptors_can_meet() {
 fn ranks_in_pid_namespaces_of_their_own_meet() {
     require!(root(), "root");
     let ran =
-        Bed::new(2).sh(&format!("mpirun.openmpi -n 2 unshare -fp --mount-proc gpurun {SHOW}"));
+        TestEnv::new(2).sh(&format!("mpirun.openmpi -n 2 unshare -fp --mount-proc gpurun {SHOW}"));
     assert_eq!(ran.silent().column(1), ["0", "1"]);
 }

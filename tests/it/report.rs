@@ -4,8 +4,8 @@ use serde_json::json;
 
 use crate::support::*;
 
-fn bed() -> Bed {
-    Bed::with(vec![Card { busy: 90, ..card(0) }, Card { busy: 80, ..card(1) }]).with_load()
+fn env() -> TestEnv {
+    TestEnv::with(vec![Card { busy: 90, ..card(0) }, Card { busy: 80, ..card(1) }]).with_load()
 }
 
 /// A shell function that prints the pid of the calling rank's sampler, which is its sibling.
@@ -13,69 +13,69 @@ const SAMPLER: &str = r#"sampler() { for pid in $(cat /proc/$PPID/task/*/childre
 
 #[test]
 fn one_sampler_serves_a_node_under_every_launcher_and_outlasts_its_own_rank() {
-    let bed = bed();
-    bed.script("rank", "[ $GPURUN_RANK = 3 ] && sleep 1; echo $GPURUN_RANK");
+    let env = env();
+    env.script("rank", "[ $GPURUN_RANK = 3 ] && sleep 1; echo $GPURUN_RANK");
     for launcher in
         ["mpirun.openmpi -n 4 gpurun", "mpiexec.mpich -n 4 gpurun", "gpurun -n 4 --mpi none"]
     {
-        let ran = bed.sh(&format!("rm -rf out; {launcher} --report=out ./rank")).ok();
+        let ran = env.sh(&format!("rm -rf out; {launcher} --report=out ./rank")).ok();
         assert_eq!(
             (ran.lines(), ran.stderr.matches("verdict:").count()),
             (vec!["0", "1", "2", "3"], 1),
             "{ran}"
         );
-        let report = bed.read_json("out/report.json");
+        let report = env.read_json("out/report.json");
         assert_eq!(
             (report["recordings"].as_array().unwrap().len(), &report["complete"]),
             (1, &true.into())
         );
         assert!(report["seconds"].as_f64() >= Some(1.0), "{report:#}");
-        assert_eq!(bed.running(), []);
+        assert_eq!(env.running(), []);
     }
 }
 
 #[test]
 fn the_programs_status_and_streams_are_its_own() {
     let ran =
-        bed().sh("echo in | gpurun -q --report sh -c 'cat; exit 7'; echo $?; ls gpurun-report");
+        env().sh("echo in | gpurun -q --report sh -c 'cat; exit 7'; echo $?; ls gpurun-report");
     assert_eq!(ran.silent().stdout, "in\n7\nnodes\nreport.html\nreport.json\n");
 }
 
 #[test]
 fn the_samplers_failure_does_not_harm_the_job() {
-    let mut bed = bed();
-    bed.write("file", "");
-    bed.sh("gpurun --report=file/out echo ran").ok().prints(&["ran"]).says(&[
+    let mut env = env();
+    env.write("file", "");
+    env.sh("gpurun --report=file/out echo ran").ok().prints(&["ran"]).says(&[
         "cannot write in",
         "file/out",
         "without a report",
     ]);
-    bed.sh("gpurun --report --topology node.toml echo ran").ok().prints(&["ran"]);
-    bed.script("kills", &format!("{SAMPLER}; kill -KILL $(sampler); echo ran"));
-    let ran = bed.sh("gpurun --report ./kills").ok().prints(&["ran"]);
+    env.sh("gpurun --report --topology node.toml echo ran").ok().prints(&["ran"]);
+    env.script("kills", &format!("{SAMPLER}; kill -KILL $(sampler); echo ran"));
+    let ran = env.sh("gpurun --report ./kills").ok().prints(&["ran"]);
     assert!(ran.stderr.contains("before its ranks' end"), "{ran}");
 
-    bed.change(|machine| machine.crashes = vec!["nvmlDeviceGetPowerUsage".into()]);
-    bed.sh("gpurun --report sh -c 'sleep 0.5; echo ran'").ok().prints(&["ran"]);
-    bed.change(|machine| machine.hangs = std::mem::take(&mut machine.crashes));
-    let ran = bed.sh("timeout 60 gpurun --report load sleep 3.6").ok();
+    env.change(|machine| machine.crashes = vec!["nvmlDeviceGetPowerUsage".into()]);
+    env.sh("gpurun --report sh -c 'sleep 0.5; echo ran'").ok().prints(&["ran"]);
+    env.change(|machine| machine.hangs = std::mem::take(&mut machine.crashes));
+    let ran = env.sh("timeout 60 gpurun --report load sleep 3.6").ok();
     assert!(ran.stderr.contains("gave no answer") && ran.stderr.contains("is not known"), "{ran}");
-    assert_eq!(bed.running(), []);
+    assert_eq!(env.running(), []);
 }
 
 #[test]
 fn a_sampler_that_hangs_is_ended_with_the_job() {
-    let bed = bed();
-    bed.script("stops", &format!("{SAMPLER}; kill -STOP $(sampler) && echo ran"));
-    bed.sh("timeout 60 gpurun --report ./stops").ok().prints(&["ran"]);
-    assert_eq!(bed.running(), []);
+    let env = env();
+    env.script("stops", &format!("{SAMPLER}; kill -STOP $(sampler) && echo ran"));
+    env.sh("timeout 60 gpurun --report ./stops").ok().prints(&["ran"]);
+    assert_eq!(env.running(), []);
 }
 
 #[test]
 fn a_gpu_that_is_lost_in_the_run_is_named() {
-    let bed = bed();
-    bed.change_on("lost", |machine| machine.gpus[0].lost = true);
-    let ran = bed
+    let env = env();
+    env.change_on("lost", |machine| machine.gpus[0].lost = true);
+    let ran = env
         .sh("gpurun --gpu-ids 0 --report sh -c 'sleep 0.6; mv machine.lost machine; sleep 1'")
         .ok();
     assert!(ran.stderr.contains("GPU 0 fell off the bus"), "{ran}");
@@ -83,19 +83,19 @@ fn a_gpu_that_is_lost_in_the_run_is_named() {
 
 #[test]
 fn a_job_that_is_killed_outright_has_a_report_up_to_its_last_seconds() {
-    let bed = bed();
-    bed.script("job", &format!("{SAMPLER}; load sleep 60 & until grep -qs '\"seconds\":[3-9]' gpurun-report/nodes/*; do sleep 0.1; done; kill -KILL $(sampler) $! $PPID"));
-    bed.sh("timeout 60 gpurun --gpu-ids 0 --report ./job; ! [ -e gpurun-report/report.html ]").ok();
-    bed.sh("gpurun report").ok().prints(&["verdict: the GPU is busy", "before its ranks' end"]);
-    assert_eq!(bed.read_json("gpurun-report/report.json")["complete"], false);
+    let env = env();
+    env.script("job", &format!("{SAMPLER}; load sleep 60 & until grep -qs '\"seconds\":[3-9]' gpurun-report/nodes/*; do sleep 0.1; done; kill -KILL $(sampler) $! $PPID"));
+    env.sh("timeout 60 gpurun --gpu-ids 0 --report ./job; ! [ -e gpurun-report/report.html ]").ok();
+    env.sh("gpurun report").ok().prints(&["verdict: the GPU is busy", "before its ranks' end"]);
+    assert_eq!(env.read_json("gpurun-report/report.json")["complete"], false);
 }
 
 #[test]
 fn a_slurm_job_has_one_verdict_for_its_nodes_and_device_views_and_survives_being_cancelled() {
     require!(root(), "root");
-    let cluster = Cluster::up(bed(), "");
+    let cluster = Cluster::up(env(), "");
     let ran = cluster.batch("-N 2 -n 4 -O --gres=gpu:2", "srun -O --gpus-per-task=1 gpurun --report=out sh -c 'exec load sleep $((4 + GPURUN_RANK / 3))'").ok();
-    let report = cluster.bed.read_json("out/report.json");
+    let report = cluster.env.read_json("out/report.json");
     assert_eq!(ran.stderr.matches("verdict:").count(), 1, "{ran}");
     assert_eq!(
         (&report["verdict"], &report["complete"]),
@@ -113,53 +113,53 @@ fn a_slurm_job_has_one_verdict_for_its_nodes_and_device_views_and_survives_being
 }
 
 /// The recordings of a run on two nodes, as format 1 has them.
-fn stored(bed: &Bed) {
-    bed.sh(&format!("cp -r {:?} out", repo("tests/fixtures/report-format-1"))).ok();
+fn stored(env: &TestEnv) {
+    env.sh(&format!("cp -r {:?} out", repo("tests/fixtures/report-format-1"))).ok();
 }
 
 #[test]
 fn stored_recordings_open_whole() {
-    let bed = Bed::new(0);
-    stored(&bed);
-    let report = bed.sh("gpurun report --json out").ok().json();
-    assert_eq!(report, bed.read_json("out/report.json"));
+    let env = TestEnv::new(0);
+    stored(&env);
+    let report = env.sh("gpurun report --json out").ok().json();
+    assert_eq!(report, env.read_json("out/report.json"));
     assert_eq!((&report["verdict"], &report["missing"]), (&json!("one-thread"), &json!([])));
     assert_eq!(
         (&report["utilization_percent"], &report["ranks"][1]["host"]),
         (&json!(3.0), &json!("n2"))
     );
-    assert_eq!(bed.read("out/report.html").matches("<h2>Node n").count(), 2);
+    assert_eq!(env.read("out/report.html").matches("<h2>Node n").count(), 2);
 }
 
 #[test]
 fn the_newest_run_is_reported_and_what_is_missing_is_named() {
-    let bed = bed();
-    stored(&bed);
-    bed.sh("mkdir other; mv out/nodes/*rank1* other; gpurun report out")
+    let env = env();
+    stored(&env);
+    env.sh("mkdir other; mv out/nodes/*rank1* other; gpurun report out")
         .ok()
         .prints(&["no recording of rank 1"]);
-    assert_eq!(bed.sh("gpurun report out --json other").json()["complete"], true);
-    bed.sh("f=$(cd other; echo *); head -c 300 other/$f >out/nodes/$f; gpurun report out")
+    assert_eq!(env.sh("gpurun report out --json other").json()["complete"], true);
+    env.sh("f=$(cd other; echo *); head -c 300 other/$f >out/nodes/$f; gpurun report out")
         .ok()
         .prints(&["rank1-n2", "not a recording"]);
-    let ran = bed
+    let ran = env
         .sh("mv other/* out/nodes; gpurun -q --report=out true; gpurun report out")
         .ok()
         .prints(&["too short"]);
     assert!(ran.stderr.contains("2 recordings left out"), "{ran}");
-    bed.sh("gpurun report out/nodes/*rank0-n1*").ok().prints(&["one CPU thread"]);
+    env.sh("gpurun report out/nodes/*rank0-n1*").ok().prints(&["one CPU thread"]);
 
-    bed.sh("gpurun report absent").refuses(2, &["absent does not exist"]);
-    bed.sh("gpurun report bin").refuses(2, &["holds no recording"]);
+    env.sh("gpurun report absent").refuses(2, &["absent does not exist"]);
+    env.sh("gpurun report bin").refuses(2, &["holds no recording"]);
 
-    bed.sh(r#"echo '{"format": 2}' >new.json; gpurun report new.json"#)
+    env.sh(r#"echo '{"format": 2}' >new.json; gpurun report new.json"#)
         .refuses(2, &["format 2", "newer"]);
 }
 
 #[test]
 fn no_number_in_a_recording_makes_the_report_panic() {
-    let bed = Bed::new(0);
-    stored(&bed);
+    let env = TestEnv::new(0);
+    stored(&env);
     for number in ["0", "-1", "4294967295", "18446744073709551615", "1e300"] {
         for field in [
             "seconds",
@@ -176,7 +176,7 @@ fn no_number_in_a_recording_makes_the_report_panic() {
             let script = format!(
                 r#"sed -E 's/"{field}": ?[0-9.]+/"{field}":{number}/g' out/nodes/*rank0* >odd.json && grep -q '"{field}":{number}' odd.json && gpurun report odd.json"#
             );
-            let ran = bed.sh(&script);
+            let ran = env.sh(&script);
             assert!(
                 ran.status == 0 || ran.stderr.contains("not a recording"),
                 "{field} {number}: {ran}"
@@ -187,12 +187,12 @@ fn no_number_in_a_recording_makes_the_report_panic() {
 
 #[test]
 fn commands_and_names_stay_text() {
-    let mut bed = bed();
+    let mut env = env();
     let nasty = "</svg><script>alert(1)</script>\"&\x1b[2J";
-    bed.change(|machine| machine.gpus[0].name = nasty.into());
-    bed.write("nasty", nasty);
-    bed.sh(r#"cp bin/load '<img src=x>'; gpurun -q --report sh -c '"./<img src=x>" spin 0.8' "$(cat nasty)" $'\xff'"#).ok();
-    let page = bed.read("gpurun-report/report.html");
+    env.change(|machine| machine.gpus[0].name = nasty.into());
+    env.write("nasty", nasty);
+    env.sh(r#"cp bin/load '<img src=x>'; gpurun -q --report sh -c '"./<img src=x>" spin 0.8' "$(cat nasty)" $'\xff'"#).ok();
+    let page = env.read("gpurun-report/report.html");
     assert!(
         page.contains("&lt;script&gt;alert(1)") && page.contains("&lt;img src=x&gt; 0."),
         "{page}"
@@ -201,5 +201,5 @@ fn commands_and_names_stay_text() {
         ["<script", "<img", "href=", "url("].iter().all(|markup| !page.contains(markup)),
         "{page}"
     );
-    assert!(!bed.sh("gpurun report").ok().stdout.contains('\x1b'));
+    assert!(!env.sh("gpurun report").ok().stdout.contains('\x1b'));
 }

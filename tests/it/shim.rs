@@ -6,11 +6,11 @@ use crate::support::*;
 
 const NEWER: &str = "580.173.02";
 
-pub fn upgraded_bed() -> Bed {
-    let bed = Bed::new(2);
-    bed.sh(&format!("rm lib/*.{DRIVER}")).ok();
-    bed.install_driver("lib", NEWER);
-    bed
+pub fn upgraded_bed() -> TestEnv {
+    let env = TestEnv::new(2);
+    env.sh(&format!("rm lib/*.{DRIVER}")).ok();
+    env.install_driver("lib", NEWER);
+    env
 }
 
 /// A script that runs in a mount namespace where the kernel shows the module's version.
@@ -24,23 +24,23 @@ pub fn with_module(script: &str) -> String {
     )
 }
 
-fn build_package(bed: &Bed) -> String {
-    bed.install_driver("package/usr/lib/x86_64-linux-gnu", DRIVER);
-    bed.write("package/DEBIAN/control", format!("Package: libnvidia-compute-570\nVersion: {DRIVER}-0ubuntu1\nArchitecture: all\nMaintainer: none\nDescription: stand-in\n"));
-    bed.script("package/usr/bin/nvidia-smi", "echo the matching one");
+fn build_package(env: &TestEnv) -> String {
+    env.install_driver("package/usr/lib/x86_64-linux-gnu", DRIVER);
+    env.write("package/DEBIAN/control", format!("Package: libnvidia-compute-570\nVersion: {DRIVER}-0ubuntu1\nArchitecture: all\nMaintainer: none\nDescription: stand-in\n"));
+    env.script("package/usr/bin/nvidia-smi", "echo the matching one");
     let name = format!("libnvidia-compute-570_{DRIVER}-0ubuntu1_amd64.deb");
-    bed.sh(&format!("dpkg-deb -Znone -b package {name} && rm -r package")).ok();
+    env.sh(&format!("dpkg-deb -Znone -b package {name} && rm -r package")).ok();
     name
 }
 
 #[test]
 fn forty_ranks_run_from_leftover_files_with_no_flag_and_no_root() {
     require!(root(), "root");
-    let bed = upgraded_bed();
-    bed.install_driver("old", DRIVER);
-    bed.sh(&format!("cp old/*.{DRIVER} lib; patchelf --set-soname libnvidia-ptxjitcompiler.so.1 --output lib/libnvidia-ptxjitcompiler.so.{DRIVER} old/libcuda.so.{DRIVER}; cp {} device; install -d -o 65534 home state", device_program())).ok();
-    let before = bed.sh("ls -l lib").stdout;
-    let ran = bed.sh(&with_module(&format!("{AS_NOBODY} gpurun -n 40 --mpi mpich ./device"))).ok();
+    let env = upgraded_bed();
+    env.install_driver("old", DRIVER);
+    env.sh(&format!("cp old/*.{DRIVER} lib; patchelf --set-soname libnvidia-ptxjitcompiler.so.1 --output lib/libnvidia-ptxjitcompiler.so.{DRIVER} old/libcuda.so.{DRIVER}; cp {} device; install -d -o 65534 home state", device_program())).ok();
+    let before = env.sh("ls -l lib").stdout;
+    let ran = env.sh(&with_module(&format!("{AS_NOBODY} gpurun -n 40 --mpi mpich ./device"))).ok();
     assert_eq!(ran.tally(1), [20, 20]);
     let notes: Vec<&str> =
         ran.messages().into_iter().filter(|line| !line.contains("share cores")).collect();
@@ -48,43 +48,43 @@ fn forty_ranks_run_from_leftover_files_with_no_flag_and_no_root() {
         matches!(notes[..], [line] if line.contains(DRIVER) && line.contains(NEWER) && line.contains("using")),
         "{ran}"
     );
-    bed.sh("cd home/.cache/gpurun/shim; stat -c %a .; ls *").prints(&[
+    env.sh("cd home/.cache/gpurun/shim; stat -c %a .; ls *").prints(&[
         "700\n",
         "libcuda.so\n",
         "libnvidia-ptxjitcompiler.so.1\n",
     ]);
-    assert_eq!(bed.sh("ls -l lib").stdout, before);
+    assert_eq!(env.sh("ls -l lib").stdout, before);
 }
 
 #[test]
 fn a_package_serves_when_named_and_from_the_package_cache() {
     require!(root(), "root");
-    let bed = upgraded_bed();
-    let (package, device) = (build_package(&bed), device_program());
-    bed.sh(&with_module(&format!("gpurun --shim-from {package} {device}"))).ok().says(&[&package]);
-    bed.sh(&with_module(&format!("gpurun --check -q {device}"))).silent();
+    let env = upgraded_bed();
+    let (package, device) = (build_package(&env), device_program());
+    env.sh(&with_module(&format!("gpurun --shim-from {package} {device}"))).ok().says(&[&package]);
+    env.sh(&with_module(&format!("gpurun --check -q {device}"))).silent();
     let cached = format!(
         "rm -r home; mkdir /var/cache/apt/archives; cp {package} /var/cache/apt/archives; gpurun shim -- nvidia-smi"
     );
-    assert_eq!(bed.sh(&with_module(&cached)).ok().stdout, "the matching one\n");
-    bed.write("broken.deb", "not a package");
-    bed.sh(&with_module("gpurun --shim-from broken.deb echo"))
+    assert_eq!(env.sh(&with_module(&cached)).ok().stdout, "the matching one\n");
+    env.write("broken.deb", "not a package");
+    env.sh(&with_module("gpurun --shim-from broken.deb echo"))
         .refuses(125, &["cannot unpack broken.deb"]);
-    bed.sh(&with_module("gpurun --shim-from absent echo")).refuses(125, &["--shim-from absent"]);
+    env.sh(&with_module("gpurun --shim-from absent echo")).refuses(125, &["--shim-from absent"]);
 }
 
 #[test]
 fn jobs_that_start_together_share_one_shim() {
     require!(root(), "root");
-    let bed = upgraded_bed();
-    let package = build_package(&bed);
-    let ran = bed.sh(&with_module(&format!(
+    let env = upgraded_bed();
+    let package = build_package(&env);
+    let ran = env.sh(&with_module(&format!(
         "for _ in 1 2 3 4 5 6; do gpurun -q --shim-from {package} {} & done; wait",
         device_program()
     )));
     assert_eq!(ran.silent().lines().len(), 6);
     assert_eq!(
-        bed.sh("ls -A home/.cache/gpurun/shim").lines().len(),
+        env.sh("ls -A home/.cache/gpurun/shim").lines().len(),
         2,
         "one unpacked package and one shim"
     );
@@ -93,9 +93,9 @@ fn jobs_that_start_together_share_one_shim() {
 #[test]
 fn with_no_match_the_message_has_all_that_is_needed() {
     require!(root(), "root");
-    let mut bed = upgraded_bed();
+    let mut env = upgraded_bed();
     // Container images leave empty files of other versions behind.
-    bed.write(&format!("lib/libcuda.so.{DRIVER}"), "");
+    env.write(&format!("lib/libcuda.so.{DRIVER}"), "");
     let parts = [
         DRIVER,
         NEWER,
@@ -105,12 +105,12 @@ fn with_no_match_the_message_has_all_that_is_needed() {
         "570.172.08.run -x --target",
         "--shim-from",
     ];
-    bed.sh(&with_module("gpurun -n 2 echo")).refuses(125, &parts);
-    bed.sh(&with_module("gpurun shim --env")).refuses(125, &parts);
-    bed.sh(&with_module("gpurun --shim off echo")).refuses(125, &[DRIVER, NEWER, "--shim off"]);
+    env.sh(&with_module("gpurun -n 2 echo")).refuses(125, &parts);
+    env.sh(&with_module("gpurun shim --env")).refuses(125, &parts);
+    env.sh(&with_module("gpurun --shim off echo")).refuses(125, &[DRIVER, NEWER, "--shim off"]);
     // On a data-centre GPU the newer CUDA works all the same, and only NVML does not.
-    bed.change(|machine| machine.gpus.iter_mut().for_each(|card| card.forward_compatible = true));
-    bed.sh(&with_module(&format!("gpurun {}", device_program()))).ok().says(&["listed by CUDA"]);
+    env.change(|machine| machine.gpus.iter_mut().for_each(|card| card.forward_compatible = true));
+    env.sh(&with_module(&format!("gpurun {}", device_program()))).ok().says(&["listed by CUDA"]);
 }
 
 #[test]
@@ -118,9 +118,9 @@ fn a_compat_library_is_bypassed_only_where_it_fails() {
     for (version, forward_compatible, repaired) in
         [("535.104.05", true, true), (NEWER, false, true), (NEWER, true, false)]
     {
-        let bed = Bed::with(vec![Card { forward_compatible, ..card(0) }]);
-        bed.install_driver("compat", version);
-        let ran = bed
+        let env = TestEnv::with(vec![Card { forward_compatible, ..card(0) }]);
+        env.install_driver("compat", version);
+        let ran = env
             .sh(&format!(
                 "rm compat/*ml*; LD_LIBRARY_PATH=$PWD/compat:$LD_LIBRARY_PATH gpurun {}",
                 device_program()
@@ -137,37 +137,37 @@ fn a_compat_library_is_bypassed_only_where_it_fails() {
     }
 }
 
-pub fn add_stub(bed: &Bed) {
-    bed.sh("mkdir stubs; echo 'int cuInit(void) { return 34; }' | cc -xc - -shared -o stubs/libcuda.so; ln -s libcuda.so stubs/libcuda.so.1").ok();
+pub fn add_stub(env: &TestEnv) {
+    env.sh("mkdir stubs; echo 'int cuInit(void) { return 34; }' | cc -xc - -shared -o stubs/libcuda.so; ln -s libcuda.so stubs/libcuda.so.1").ok();
 }
 
 #[test]
 fn the_toolkits_stub_is_named_and_bypassed() {
-    let bed = Bed::new(1);
-    add_stub(&bed);
-    bed.sh(&format!("LD_LIBRARY_PATH=$PWD/stubs:$LD_LIBRARY_PATH gpurun {}", device_program()))
+    let env = TestEnv::new(1);
+    add_stub(&env);
+    env.sh(&format!("LD_LIBRARY_PATH=$PWD/stubs:$LD_LIBRARY_PATH gpurun {}", device_program()))
         .ok()
         .says(&["stub", "stubs/libcuda.so"]);
 }
 
 #[test]
 fn a_program_whose_rpath_defeats_the_shim_is_noticed_and_the_cure_works() {
-    let bed = Bed::new(1);
-    add_stub(&bed);
-    bed.sh(&format!(
+    let env = TestEnv::new(1);
+    add_stub(&env);
+    env.sh(&format!(
         "cc {:?} -o device -ldl -Wl,--disable-new-dtags,-rpath,$PWD/stubs",
         repo("tests/programs/device.c")
     ))
     .ok();
     let start = "LD_LIBRARY_PATH=$PWD/stubs:$LD_LIBRARY_PATH gpurun";
-    let ran = bed.sh(&format!("{start} ./device")).exits(1);
+    let ran = env.sh(&format!("{start} ./device")).exits(1);
     let warning = ran
         .messages()
         .into_iter()
         .find(|line| line.contains("DT_RPATH of ./device"))
         .unwrap_or_else(|| panic!("{ran}"));
     assert!(warning.contains("LD_PRELOAD=") && warning.contains("--enable-new-dtags"));
-    bed.sh(&format!(
+    env.sh(&format!(
         "cc {:?} -o device -ldl -Wl,--enable-new-dtags,-rpath,$PWD/stubs && {start} ./device",
         repo("tests/programs/device.c")
     ))
@@ -177,10 +177,10 @@ fn a_program_whose_rpath_defeats_the_shim_is_noticed_and_the_cure_works() {
 
 #[test]
 fn a_shell_can_be_set_up_whatever_its_paths_hold() {
-    let bed = Bed::new(1);
-    add_stub(&bed);
+    let env = TestEnv::new(1);
+    add_stub(&env);
     let odd = r#"export XDG_CACHE_HOME="$PWD/it's a \`cache\`!" LD_LIBRARY_PATH="$PWD/stubs:$LD_LIBRARY_PATH:\$(touch x)" GPURUN_RANK=0"#;
-    bed.write(
+    env.write(
         "user.csh",
         format!("eval \"`gpurun shim --env`\"\n{} 0\nprintenv LD_LIBRARY_PATH", device_program()),
     );
@@ -191,32 +191,32 @@ fn a_shell_can_be_set_up_whatever_its_paths_hold() {
         ),
         "tcsh -ef user.csh".into(),
     ] {
-        bed.sh(&format!("{odd}; {user}")).ok().prints(&[
+        env.sh(&format!("{odd}; {user}")).ok().prints(&[
             &uuid(0)[4..],
             "it's a `cache`!",
             ":$(touch x)\n",
         ]);
     }
-    assert!(!bed.path("x").exists());
+    assert!(!env.path("x").exists());
 }
 
 #[test]
 fn a_healthy_node_pays_nothing() {
-    let mut bed = Bed::new(1);
+    let mut env = TestEnv::new(1);
     // Starting CUDA would now be noticed.
-    bed.change(|machine| machine.hangs = vec!["cuInit".into()]);
-    let ran = bed.sh("timeout 60 gpurun printenv LD_LIBRARY_PATH; gpurun shim --env; gpurun shim -- echo ran").silent();
-    assert_eq!(ran.stdout, format!("{}\nran\n", bed.path("lib").display()));
-    assert!(!bed.path("home").exists());
+    env.change(|machine| machine.hangs = vec!["cuInit".into()]);
+    let ran = env.sh("timeout 60 gpurun printenv LD_LIBRARY_PATH; gpurun shim --env; gpurun shim -- echo ran").silent();
+    assert_eq!(ran.stdout, format!("{}\nran\n", env.path("lib").display()));
+    assert!(!env.path("home").exists());
 }
 
 #[test]
 fn each_slurm_node_repairs_itself() {
     require!(root(), "root");
-    let bed = Bed::new(2);
-    bed.install_driver("lib", NEWER);
-    let cluster = Cluster::up(bed, "");
-    cluster.bed.change_on("n1", |machine| machine.module = NEWER.into());
+    let env = TestEnv::new(2);
+    env.install_driver("lib", NEWER);
+    let cluster = Cluster::up(env, "");
+    cluster.env.change_on("n1", |machine| machine.module = NEWER.into());
     cluster.on("n2", &format!("mount -t tmpfs none /sys/module; mkdir /sys/module/nvidia; echo {DRIVER} >/sys/module/nvidia/version")).ok();
     let ran = cluster.sh(&format!(
         "salloc -Q -N2 --ntasks-per-node=2 --gres=gpu:2 gpurun -n 4 --mpi none {}",
@@ -227,18 +227,18 @@ fn each_slurm_node_repairs_itself() {
 
 #[test]
 fn a_stub_is_bypassed_where_the_drivers_files_carry_no_version() {
-    let mut bed = Bed::new(1).with_load();
+    let mut env = TestEnv::new(1).with_load();
     // As on WSL, where there is no kernel module either.
-    bed.sh("rm lib/*").ok();
-    bed.install_driver("lib", "1.1");
-    bed.sh("rm lib/lib*.so").ok();
-    bed.change(|machine| machine.module = "1.1".into());
-    add_stub(&bed);
-    bed.sh("cp -rP stubs short; mv short stubs/stubs; rm stubs/stubs/*.1").ok();
-    let run = |start: &str| bed.sh(&format!("{start} gpurun --check load sleep 0")).ok();
+    env.sh("rm lib/*").ok();
+    env.install_driver("lib", "1.1");
+    env.sh("rm lib/lib*.so").ok();
+    env.change(|machine| machine.module = "1.1".into());
+    add_stub(&env);
+    env.sh("cp -rP stubs short; mv short stubs/stubs; rm stubs/stubs/*.1").ok();
+    let run = |start: &str| env.sh(&format!("{start} gpurun --check load sleep 0")).ok();
     for folders in ["$PWD/stubs:$PWD/lib", "$PWD/lib:$PWD/stubs", "$PWD/stubs/stubs:$PWD/lib"] {
         run(&format!("LD_LIBRARY_PATH={folders}")).says(&["stub", "using the"]);
     }
-    bed.sh("cp stubs/libcuda.so stubs/libnvidia-ml.so.1").ok();
+    env.sh("cp stubs/libcuda.so stubs/libnvidia-ml.so.1").ok();
     run("LD_LIBRARY_PATH=$PWD/stubs:$PWD/lib").says(&["stubs/libnvidia-ml.so.1", "using the"]);
 }

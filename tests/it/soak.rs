@@ -192,13 +192,13 @@ impl Job {
 
 impl Round {
     fn run(&self) -> Result<Vec<&'static str>, String> {
-        let mut bed = Bed::new(GPUS).with_mps();
-        bed.change(|machine| match self.trouble {
+        let mut env = TestEnv::new(GPUS).with_mps();
+        env.change(|machine| match self.trouble {
             Trouble::NvmlHangs(call) => machine.hangs = vec![call.into()],
             Trouble::GpuLost(gpu) => machine.gpus[gpu].lost = true,
             Trouble::None | Trouble::StateFull => {}
         });
-        bed.script("rank", RANK);
+        env.script("rank", RANK);
         let fill = "mount -t tmpfs -o size=4k none state; head -c 4096 /dev/zero >state/.ballast";
         let jobs: String = self
             .jobs
@@ -212,9 +212,9 @@ impl Round {
             device_program(),
             if self.trouble == Trouble::StateFull { fill } else { "" }
         );
-        bed.sh(&format!("unshare -m bash -c {}", quote(script)));
+        env.sh(&format!("unshare -m bash -c {}", quote(script)));
         let judge = |(number, job): (usize, &Job)| {
-            let read = |name: &str| bed.read(&format!("{name}{number}"));
+            let read = |name: &str| env.read(&format!("{name}{number}"));
             let ran = Ran {
                 status: read("status").trim().parse().unwrap(),
                 stdout: read("out"),
@@ -225,12 +225,12 @@ impl Round {
         let outcomes = self.jobs.iter().enumerate().map(judge).collect::<Result<_, _>>()?;
 
         let all_gone = gpurun::sys::command::poll(Duration::from_secs(20), || {
-            bed.running().is_empty().then_some(())
+            env.running().is_empty().then_some(())
         });
-        all_gone.ok_or_else(|| format!("these still run: {:?}", bed.running()))?;
-        bed.change(|machine| machine.hangs.clear());
+        all_gone.ok_or_else(|| format!("these still run: {:?}", env.running()))?;
+        env.change(|machine| machine.hangs.clear());
         // The claims of processes that have ended are removed by the next job, and its own by the next look.
-        let left = bed.sh("gpurun true && gpurun status >/dev/null && find state shm -mindepth 1 -name '*gpurun*' -o -name '*.json'").ok().stdout;
+        let left = env.sh("gpurun true && gpurun status >/dev/null && find state shm -mindepth 1 -name '*gpurun*' -o -name '*.json'").ok().stdout;
         if left.is_empty() { Ok(outcomes) } else { Err(format!("these are left: {left}")) }
     }
 }

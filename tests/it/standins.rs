@@ -2,9 +2,9 @@
 
 use crate::support::*;
 
-fn described_bed() -> (Bed, String) {
+fn described_bed() -> (TestEnv, String) {
     let processes = vec![(41, 100), (42, 700)];
-    let bed = Bed::with(vec![Card {
+    let env = TestEnv::with(vec![Card {
         free_mib: 11264,
         mode: 3,
         cpus: vec![0, 2],
@@ -12,15 +12,15 @@ fn described_bed() -> (Bed, String) {
         processes,
         ..card(0)
     }]);
-    (bed, format!("{} 00000000:E0:00.0 11264 1 5 1 42 700\n", uuid(0)))
+    (env, format!("{} 00000000:E0:00.0 11264 1 5 1 42 700\n", uuid(0)))
 }
 
 #[test]
 fn nvml_agrees_with_nvidias_header() {
     let include = require!(tool("nvidia/nvml_dev/include"), "nvml.h, which make test installs");
-    let (bed, expected) = described_bed();
+    let (env, expected) = described_bed();
     let source = repo("tests/programs/nvml_header.c");
-    let ran = bed
+    let ran = env
         .sh(&format!("cc -Werror -I{include:?} {source:?} -Llib -lnvidia-ml -o probe && ./probe"))
         .ok();
     assert_eq!(ran.stdout, expected);
@@ -29,8 +29,8 @@ fn nvml_agrees_with_nvidias_header() {
 #[test]
 fn nvml_agrees_with_nvidias_python_bindings() {
     let bindings = require!(tool("pynvml.py"), "nvidia-ml-py, which make test installs");
-    let (bed, expected) = described_bed();
-    let ran = bed.sh(&format!(
+    let (env, expected) = described_bed();
+    let ran = env.sh(&format!(
         "PYTHONPATH={:?} python3 {:?}",
         bindings.parent().unwrap(),
         repo("tests/programs/nvml_bindings.py")
@@ -41,8 +41,8 @@ fn nvml_agrees_with_nvidias_python_bindings() {
 #[test]
 fn ptxas_assembles_the_kernels_for_every_architecture() {
     let ptxas = require!(tool("nvidia/cuda_nvcc/bin/ptxas"), "ptxas, which make test installs");
-    let bed = Bed::new(0);
-    let names = bed.sh(&format!("{ptxas:?} --help | grep -o 'sm_[0-9]*' | sort -u")).ok();
+    let env = TestEnv::new(0);
+    let names = env.sh(&format!("{ptxas:?} --help | grep -o 'sm_[0-9]*' | sort -u")).ok();
     let architectures: Vec<&str> = names
         .lines()
         .into_iter()
@@ -51,7 +51,7 @@ fn ptxas_assembles_the_kernels_for_every_architecture() {
     assert!(architectures.contains(&"sm_50") && architectures.contains(&"sm_120"), "{names}");
     for architecture in architectures {
         for kernel in KERNELS {
-            bed.sh(&format!("{ptxas:?} -arch={architecture} {:?} -o out.cubin", repo(kernel))).ok();
+            env.sh(&format!("{ptxas:?} -arch={architecture} {:?} -o out.cubin", repo(kernel))).ok();
         }
     }
 }
@@ -61,26 +61,26 @@ const KERNELS: [&str; 2] = ["examples/heat/jacobi.ptx", "src/check/kernel.ptx"];
 #[test]
 fn the_solver_runs_its_kernel_on_each_ranks_device() {
     let heat = require!(example("heat"), "the feature mpi");
-    let bed = Bed::new(2);
-    let ran = bed
+    let env = TestEnv::new(2);
+    let ran = env
         .sh(&format!("gpurun -n 4 --expose all {heat:?} 16"))
         .ok()
         .prints(&["4 ranks, 16 x 16", ": correct"]);
     assert_eq!(ran.stdout.matches("computing on Stand-in GPU").count(), 4);
-    assert_eq!([0, 1].map(|gpu| bed.logged(&format!("kernel {}", uuid(gpu)))), [72, 72]);
+    assert_eq!([0, 1].map(|gpu| env.logged(&format!("kernel {}", uuid(gpu)))), [72, 72]);
 }
 
 #[test]
 fn the_solver_notices_wrong_values() {
     let heat = require!(example("heat"), "the feature mpi");
-    let bed = Bed::with(vec![Card { miscomputes: true, ..card(0) }]);
-    bed.sh(&format!("gpurun -n 2 {heat:?} 8")).exits(1).prints(&["WRONG"]);
+    let env = TestEnv::with(vec![Card { miscomputes: true, ..card(0) }]);
+    env.sh(&format!("gpurun -n 2 {heat:?} 8")).exits(1).prints(&["WRONG"]);
 }
 
 #[test]
 fn the_solver_computes_on_the_cpu_without_a_driver() {
     let heat = require!(example("heat"), "the feature mpi");
-    let ran = Bed::new(0).sh(&format!("gpurun -n 3 --cpu-fallback {heat:?}"));
+    let ran = TestEnv::new(0).sh(&format!("gpurun -n 3 --cpu-fallback {heat:?}"));
     ran.ok().prints(&["computing on the CPU", ": correct"]);
 }
 

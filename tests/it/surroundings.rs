@@ -12,35 +12,35 @@ const STARTS: [&str; 5] = [
     "mpiexec.mpich -n 4 gpurun",
 ];
 
-fn bed_of_nobody() -> Bed {
-    let bed = Bed::new(2).with_mps();
-    bed.sh(&format!(
+fn bed_of_nobody() -> TestEnv {
+    let env = TestEnv::new(2).with_mps();
+    env.sh(&format!(
         "cp {} device; touch machine.log; chown 65534 . machine.log",
         device_program()
     ))
     .ok();
-    bed
+    env
 }
 
 #[test]
 fn a_user_who_is_not_root_and_sees_only_their_own_processes() {
     require!(root(), "root");
-    let mut bed = bed_of_nobody();
+    let mut env = bed_of_nobody();
     // Another user's process, which hidepid hides.
-    bed.change(|machine| machine.gpus[0].processes = vec![(std::process::id(), 500)]);
+    env.change(|machine| machine.gpus[0].processes = vec![(std::process::id(), 500)]);
     for hidepid in [0, 2] {
         for start in STARTS {
             let job = format!(
                 "mount -t proc -o hidepid={hidepid} proc /proc; {AS_NOBODY} {start} --mps --report ./device"
             );
-            let ran = bed.sh(&format!("unshare -m sh -ec {}", quote(job))).ok();
+            let ran = env.sh(&format!("unshare -m sh -ec {}", quote(job))).ok();
             assert_eq!((ran.tally(1), ran.column(3)), (vec![2, 2], vec!["1"; 4]), "{start}: {ran}");
             assert_eq!(
-                bed.read_json("gpurun-report/report.json")["complete"],
+                env.read_json("gpurun-report/report.json")["complete"],
                 true,
                 "{start}: {ran}"
             );
-            assert_eq!(bed.running(), []);
+            assert_eq!(env.running(), []);
         }
     }
 }
@@ -48,8 +48,8 @@ fn a_user_who_is_not_root_and_sees_only_their_own_processes() {
 #[test]
 fn under_hidepid_a_launcher_of_roots_is_known_by_its_variables() {
     require!(root(), "root");
-    let cluster = Cluster::up(Bed::new(2), "");
-    cluster.bed.sh(&format!("cp {} device", device_program())).ok();
+    let cluster = Cluster::up(TestEnv::new(2), "");
+    cluster.env.sh(&format!("cp {} device", device_program())).ok();
     let rank = format!(
         "unshare -m sh -c 'mount -t proc -o hidepid=2 proc /proc; GPURUN_STATE_DIR=/dev/shm/state; mount -t tmpfs none /dev/shm; exec {AS_NOBODY} gpurun ./device'"
     );
@@ -59,21 +59,21 @@ fn under_hidepid_a_launcher_of_roots_is_known_by_its_variables() {
 #[test]
 fn ranks_in_pid_namespaces_of_their_own_run_without_a_report_and_refuse_mps() {
     require!(root(), "root");
-    let (bed, start) =
-        (Bed::new(2).with_mps(), "mpiexec.mpich -n 2 unshare -fp --mount-proc gpurun");
-    let ran = bed
+    let (env, start) =
+        (TestEnv::new(2).with_mps(), "mpiexec.mpich -n 2 unshare -fp --mount-proc gpurun");
+    let ran = env
         .sh(&format!("{start} --report {SHOW}"))
         .ok()
         .says(&["PID namespaces", "without a report"]);
     assert_eq!(ran.column(1), ["0", "1"]);
-    bed.sh(&format!("{start} --mps echo")).refuses(125, &["PID namespaces"]);
+    env.sh(&format!("{start} --mps echo")).refuses(125, &["PID namespaces"]);
 }
 
 #[test]
 fn another_user_can_neither_join_a_meeting_nor_keep_it_from_happening() {
     require!(root(), "root");
-    let bed = Bed::new(2);
-    bed.sh(&format!("cp {:?} .", repo("tests/programs/intruder.py"))).ok();
+    let env = TestEnv::new(2);
+    env.sh(&format!("cp {:?} .", repo("tests/programs/intruder.py"))).ok();
     let script = format!(
         r#"rank() {{ PALS_APID=$$ PALS_LOCAL_RANKID=$1 PALS_LOCAL_SIZE=2 exec gpurun --meet-timeout 60 {SHOW}; }}
         intrude() {{ rm -f said; {AS_NOBODY} python3 intruder.py $1 $name >said & intruders+=" $!"; until [ -s said ]; do sleep 0.02; done; }}
@@ -84,7 +84,7 @@ fn another_user_can_neither_join_a_meeting_nor_keep_it_from_happening() {
         intrude hold; rank 0 & (rank 1); wait $!
         kill $intruders"#
     );
-    let ran = bed.sh(&format!("timeout 50 bash -c {}", quote(script))).silent();
+    let ran = env.sh(&format!("timeout 50 bash -c {}", quote(script))).silent();
     assert_eq!(ran.column(1), ["0", "0", "1", "1"]);
 }
 
@@ -94,9 +94,9 @@ const ODD: &str = r#"'' 'a b' "it's" '"' $'x\ny' $'\xff' % '$HOME' '*'"#;
 const OPTIONS: &str = ": --mca a b -np 3";
 
 /// A folder with an odd name, which is the working folder and holds gpurun and the program.
-fn odd_place(bed: &Bed) -> &'static str {
-    bed.script("show", r#"echo $(printf '%s|' "$@" "$ODD" "$PWD" | od -An -tx1)"#);
-    bed.sh(r#"dir=$'a "b\'\n\xff'; mkdir "$dir"; cp bin/gpurun "$dir"; cp show "$dir/$dir"; echo 'gpu-mem = "1G"' >"$dir/$dir.toml""#).ok();
+fn odd_place(env: &TestEnv) -> &'static str {
+    env.script("show", r#"echo $(printf '%s|' "$@" "$ODD" "$PWD" | od -An -tx1)"#);
+    env.sh(r#"dir=$'a "b\'\n\xff'; mkdir "$dir"; cp bin/gpurun "$dir"; cp show "$dir/$dir"; echo 'gpu-mem = "1G"' >"$dir/$dir.toml""#).ok();
     r#"dir=$'a "b\'\n\xff'; cd "$dir"; PATH=$PWD:$PATH; export ODD=$'"\n\xfe';"#
 }
 
@@ -113,11 +113,11 @@ fn carries_odd_words(enter: &str, start: &str, run: impl Fn(&str) -> Ran) {
 
 #[test]
 fn odd_arguments_and_paths_survive_every_launcher() {
-    let bed = Bed::new(2);
-    let enter = odd_place(&bed);
-    STARTS.iter().for_each(|start| carries_odd_words(enter, start, |script| bed.sh(script)));
+    let env = TestEnv::new(2);
+    let enter = odd_place(&env);
+    STARTS.iter().for_each(|start| carries_odd_words(enter, start, |script| env.sh(script)));
     require!(root(), "root");
-    let cluster = Cluster::up(bed, "");
+    let cluster = Cluster::up(env, "");
     let in_job = |script: &str| {
         cluster.sh(&format!("salloc -Q -N 2 -n 4 --gres=gpu:2 bash -c {}", quote(script)))
     };
@@ -126,8 +126,8 @@ fn odd_arguments_and_paths_survive_every_launcher() {
 
 #[test]
 fn open_mpi_5_and_mpich_5() {
-    let bed = Bed::new(2);
-    let enter = odd_place(&bed);
+    let env = TestEnv::new(2);
+    let enter = odd_place(&env);
     for (name, family, compiler, other) in [
         ("openmpi5", "openmpi", "OMPI_CC=cc", "mpiexec.mpich"),
         ("mpich5", "mpich", "MPICH_CC=cc", "mpirun.openmpi"),
@@ -137,7 +137,7 @@ fn open_mpi_5_and_mpich_5() {
             "Open MPI 5 and MPICH 5, which make test installs with micromamba"
         );
         let source = repo("tests/programs/world.c");
-        bed.sh(&format!("{compiler} {bin:?}/mpicc {source:?} -Wl,-rpath,{bin:?}/../lib -o {name}"))
+        env.sh(&format!("{compiler} {bin:?}/mpicc {source:?} -Wl,-rpath,{bin:?}/../lib -o {name}"))
             .ok();
         let with_module = format!(
             "export PATH={bin:?}:$PATH PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_odls_base_cutoff=1000;"
@@ -148,15 +148,15 @@ fn open_mpi_5_and_mpich_5() {
             format!("{with_module} gpurun --ntasks-per-node 4"),
             format!("{with_module} mpiexec -n 4 gpurun"),
         ] {
-            let ran = bed.sh(&format!("{start} ./{name}")).ok();
+            let ran = env.sh(&format!("{start} ./{name}")).ok();
             assert_eq!((ran.column(2), ran.tally(3)), (vec!["4"; 4], vec![2, 2]), "{start} {name}");
         }
-        bed.sh(&format!("{other} -n 2 gpurun ./{name}")).exits(125).says(&["gpurun -n"]);
+        env.sh(&format!("{other} -n 2 gpurun ./{name}")).exits(125).says(&["gpurun -n"]);
         let faulty =
             format!("{with_module} timeout 60 mpiexec -n 2 ./{name} : -n 1 gpurun ./absent");
-        bed.sh(&faulty).exits(127).says(&["./absent"]);
+        env.sh(&faulty).exits(127).says(&["./absent"]);
         for start in [&format!("gpurun -n 4 --mpi {family}"), "mpiexec -n 4 gpurun"] {
-            carries_odd_words(&format!("{with_module} {enter}"), start, |script| bed.sh(script));
+            carries_odd_words(&format!("{with_module} {enter}"), start, |script| env.sh(script));
         }
     }
 }
@@ -164,7 +164,7 @@ fn open_mpi_5_and_mpich_5() {
 #[test]
 fn a_program_behind_a_closed_folder_is_not_called_missing() {
     require!(root(), "root");
-    let bed = Bed::new(1);
-    bed.sh("install -d -m 700 closed; cp /bin/true closed; ln -s closed/true link").ok();
-    bed.sh(&format!("{AS_NOBODY} gpurun ./link")).refuses(126, &["./link: permission denied"]);
+    let env = TestEnv::new(1);
+    env.sh("install -d -m 700 closed; cp /bin/true closed; ln -s closed/true link").ok();
+    env.sh(&format!("{AS_NOBODY} gpurun ./link")).refuses(126, &["./link: permission denied"]);
 }

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn bed() -> Bed {
-    Bed::with(vec![Card { busy: 40, ..card(0) }]).with_mps()
+fn env() -> TestEnv {
+    TestEnv::with(vec![Card { busy: 40, ..card(0) }]).with_mps()
 }
 
 fn results(sweep: &Value) -> Vec<&str> {
@@ -19,15 +19,15 @@ fn results(sweep: &Value) -> Vec<&str> {
 
 #[test]
 fn it_finds_a_known_optimum_and_both_ways_to_run_it_work() {
-    let bed = bed();
-    bed.script(
+    let env = env();
+    env.script(
         "solver",
         r#"[ $1 = $BATCH ] || exit 1; [ $GPURUN_RANK = 0 ] || exit 0; n=$GPURUN_LOCAL_SIZE
            echo "rate: 1"; echo "rate: $((100 - 9 * (n - 2) * (n - 2) + BATCH / 8 + ${CUDA_MPS_PIPE_DIRECTORY:+20} + 0)) steps/s $SITE" >&2"#,
     );
-    bed.write("base.toml", "mpi = 'none'\nntasks = 7\nset = ['SITE=a b']");
+    env.write("base.toml", "mpi = 'none'\nntasks = 7\nset = ['SITE=a b']");
     let options = "--config base.toml --ranks-per-gpu 1,2,4 --mps on,off --vary BATCH=32,128 --repeats 1 --warmup 0";
-    let ran = bed
+    let ran = env
         .sh(&format!(
             "gpurun tune {options} --maximize 'rate: ([0-9]+)' -- ./solver {{gpurun:BATCH}}"
         ))
@@ -38,35 +38,35 @@ fn it_finds_a_known_optimum_and_both_ways_to_run_it_work() {
         ran.stdout.lines().filter(|line| line.starts_with("  gpurun ")).collect();
     assert_eq!(commands.len(), 2, "{ran}");
     for command in commands {
-        assert!(bed.sh(command).ok().stderr.contains("rate: 136 steps/s a b"), "{command}");
+        assert!(env.sh(command).ok().stderr.contains("rate: 136 steps/s a b"), "{command}");
     }
-    let sweep = bed.read_json("gpurun-tune/results.json");
+    let sweep = env.read_json("gpurun-tune/results.json");
     assert_eq!(
         sweep["settings"][0]["values"],
         json!({"ranks-per-gpu": "2", "mps": "on", "BATCH": "128"})
     );
     assert_eq!((&sweep["settings"][11]["median"], &sweep["tie"]), (&json!(68.0), &json!(false)));
-    assert_eq!(bed.running(), []);
+    assert_eq!(env.running(), []);
 }
 
 #[test]
 fn wall_time_is_the_default_and_the_cpu_run_has_no_gpu() {
-    let bed = bed().alone();
-    bed.script("solver", r#"[ "$GPURUN_DEVICE/$CUDA_VISIBLE_DEVICES" = -1/ ] || sleep 1"#);
+    let env = env().alone();
+    env.script("solver", r#"[ "$GPURUN_DEVICE/$CUDA_VISIBLE_DEVICES" = -1/ ] || sleep 1"#);
     let ran =
-        bed.sh("gpurun tune --with-cpu --mps --gpu-mem 1G --repeats 1 --warmup 0 ./solver").ok();
+        env.sh("gpurun tune --with-cpu --mps --gpu-mem 1G --repeats 1 --warmup 0 ./solver").ok();
     ran.prints(&["The GPU does not help", "40%", "Best: without a GPU"]);
 }
 
 #[test]
 fn noise_is_a_tie_and_the_runs_are_warmed_up_and_interleaved() {
-    let bed = bed();
+    let env = env();
     // Whatever the setting, run number k gives the same figure, and a warm-up a far worse one.
-    bed.script("solver", "echo $X >>order; figures=(0 900 100 900 104 900 97 103 99 95 106 101 98); echo cost ${figures[$(wc -l <order)]}");
-    let ran = bed.sh("gpurun tune -q --vary X=a,b,c --minimize 'cost (.*)' ./solver").silent();
+    env.script("solver", "echo $X >>order; figures=(0 900 100 900 104 900 97 103 99 95 106 101 98); echo cost ${figures[$(wc -l <order)]}");
+    let ran = env.sh("gpurun tune -q --vary X=a,b,c --minimize 'cost (.*)' ./solver").silent();
     ran.prints(&["A tie between 3 settings"]);
-    assert_eq!(bed.read("order").replace('\n', ""), "aabbcccbaabc");
-    let sweep = bed.read_json("gpurun-tune/results.json");
+    assert_eq!(env.read("order").replace('\n', ""), "aabbcccbaabc");
+    let sweep = env.read_json("gpurun-tune/results.json");
     assert_eq!(
         (results(&sweep), &sweep["settings"][0]["max"]),
         (vec!["best", "tie", "tie"], &json!(103.0))
@@ -75,27 +75,27 @@ fn noise_is_a_tie_and_the_runs_are_warmed_up_and_interleaved() {
 
 #[test]
 fn runs_that_fail_or_hang_are_recorded_and_the_rest_go_on() {
-    let bed = bed();
-    bed.script("solver", "case $X in fails) exit 3;; hangs) sleep 600 & sleep 600;; mute) ;; *) sleep 600 & echo cost 5;; esac");
-    let ran = bed.sh("gpurun tune --vary X=fails,hangs,mute,works --timeout 3 --minimize 'cost (.*)' ./solver").ok();
+    let env = env();
+    env.script("solver", "case $X in fails) exit 3;; hangs) sleep 600 & sleep 600;; mute) ;; *) sleep 600 & echo cost 5;; esac");
+    let ran = env.sh("gpurun tune --vary X=fails,hangs,mute,works --timeout 3 --minimize 'cost (.*)' ./solver").ok();
     ran.prints(&[
         "X=fails: exit status 3; see gpurun-tune/setting1-run1/output.log",
         "X=hangs: timed out",
         "X=mute: nothing in its output",
         "Best: X=works",
     ]);
-    bed.nothing_runs_within(10);
+    env.nothing_runs_within(10);
     // The second sweep keeps the first one's results.
-    let ran = bed.sh("gpurun tune --gpu-mem 1T --vary X=a,b ./solver").exits(1);
+    let ran = env.sh("gpurun tune --gpu-mem 1T --vary X=a,b ./solver").exits(1);
     ran.prints(&["exit status 125: ", "1024 GiB", "gpurun-tune-2/", "No setting has a result"]);
 }
 
 #[test]
 fn a_sweep_that_is_cut_short_shows_what_it_has() {
-    let bed = bed();
-    bed.script("solver", "[ $X = quick ] || { touch started; sleep 600; }");
+    let env = env();
+    env.script("solver", "[ $X = quick ] || { touch started; sleep 600; }");
     let sweep = "gpurun tune --json --warmup 0 --vary X=quick,endless,never";
-    let ran = bed.sh(&format!("{sweep} --budget 3s ./solver")).ok();
+    let ran = env.sh(&format!("{sweep} --budget 3s ./solver")).ok();
     assert_eq!(
         (results(&ran.json()), &ran.json()["complete"]),
         (vec!["best", "not-run", "not-run"], &json!(false))
@@ -104,20 +104,20 @@ fn a_sweep_that_is_cut_short_shows_what_it_has() {
         let script = format!(
             "set -m; rm started; {sweep} ./solver & until [ -e started ]; do sleep 0.05; done; kill -{signal} $!; wait $!"
         );
-        assert_eq!(results(&bed.sh(&script).exits(status).json()), ["best", "not-run", "not-run"]);
-        bed.nothing_runs_within(10);
+        assert_eq!(results(&env.sh(&script).exits(status).json()), ["best", "not-run", "not-run"]);
+        env.nothing_runs_within(10);
     }
 }
 
 #[test]
 fn a_terminal_gets_a_progress_bar() {
-    let ran = bed().sh("TERM=xterm script -qec 'gpurun tune --vary X=1,2 --warmup 0 --repeats 1 sleep 0.2' /dev/null").ok();
+    let ran = env().sh("TERM=xterm script -qec 'gpurun tune --vary X=1,2 --warmup 0 --repeats 1 sleep 0.2' /dev/null").ok();
     ran.prints(&["1/2 runs", "Median"]);
 }
 
 #[test]
 fn mistakes_are_found_before_any_run() {
-    let bed = bed();
+    let env = env();
     for (arguments, words) in [
         ("--ranks-per-gpu 1,two true", "'two'"),
         ("--mps on,of true", "'of'"),
@@ -131,10 +131,10 @@ fn mistakes_are_found_before_any_run() {
         ("--vary A=1,2 --output bin true", "not empty"),
         ("--vary A=1,2", "program"),
     ] {
-        bed.sh(&format!("gpurun tune {arguments}")).refuses(2, &[words]);
+        env.sh(&format!("gpurun tune {arguments}")).refuses(2, &[words]);
     }
-    bed.sh("gpurun tune --vary A=1,2 ./absent").refuses(127, &["./absent"]);
-    let ran = bed
+    env.sh("gpurun tune --vary A=1,2 ./absent").refuses(127, &["./absent"]);
+    let ran = env
         .sh("gpurun tune --dry-run -n 1,2 --gpu-ids 0,1 --vary 'A=$x y' echo; ls -d gpurun-tune*")
         .exits(2);
     assert_eq!(ran.lines()[1], "gpurun --gpu-ids=0,1 --ntasks=2 '--set=A=$x y' -- echo");
@@ -143,7 +143,7 @@ fn mistakes_are_found_before_any_run() {
 #[test]
 fn it_works_inside_a_slurm_job() {
     require!(root(), "root");
-    let cluster = Cluster::up(Bed::new(2), "");
+    let cluster = Cluster::up(TestEnv::new(2), "");
     let program = mpi_program("world.c", "openmpi");
     let sweep = format!(
         "gpurun tune --json --ranks-per-gpu 1,2 --repeats 1 --warmup 0 --maximize 'of (\\d+)' {program}"

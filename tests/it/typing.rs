@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[test]
 fn an_optional_value_may_follow_a_space_where_it_cannot_be_the_program() {
-    let bed = Bed::new(1).with_mps();
+    let env = TestEnv::new(1).with_mps();
     let device = device_program();
     for (options, uses_mps) in [
         ("--mps on", "1"),
@@ -17,11 +17,11 @@ fn an_optional_value_may_follow_a_space_where_it_cannot_be_the_program() {
         ("--wait-for-gpu 2h", "0"),
         ("--wait-for-gpu 1-00:00:00 --mps on --", "1"),
     ] {
-        let ran = bed.sh(&format!("gpurun -q {options} {device}")).ok();
+        let ran = env.sh(&format!("gpurun -q {options} {device}")).ok();
         assert_eq!(ran.column(3)[0], uses_mps, "{options}");
     }
-    assert_eq!(bed.sh("gpurun plan -n 2 --json --mps on").ok().json()["mps"], true);
-    bed.sh("gpurun --mps check").ok().prints(&["Result"]);
+    assert_eq!(env.sh("gpurun plan -n 2 --json --mps on").ok().json()["mps"], true);
+    env.sh("gpurun --mps check").ok().prints(&["Result"]);
 
     for (options, folder) in [
         ("--report out", "out"),
@@ -33,41 +33,41 @@ fn an_optional_value_may_follow_a_space_where_it_cannot_be_the_program() {
         ("--report=~/x", "home/x"),
         ("--report '~/y'", "home/y"),
     ] {
-        bed.sh(&format!("gpurun -q {options} true && rm {folder}/report.html")).ok();
+        env.sh(&format!("gpurun -q {options} true && rm {folder}/report.html")).ok();
     }
-    assert!(!bed.path("~").exists());
-    bed.sh("gpurun report '~/x'").ok();
+    assert!(!env.path("~").exists());
+    env.sh("gpurun report '~/x'").ok();
 }
 
 #[test]
 fn where_it_could_be_the_program_the_equals_form_is_named() {
-    let bed = Bed::new(1).with_mps();
-    bed.sh("gpurun --mps true").silent();
-    bed.sh("gpurun --mps true echo").refuses(2, &["--mps=true"]);
-    bed.sh("gpurun --report test echo").refuses(2, &["--report=test"]);
-    bed.sh("gpurun --mps maybe echo").refuses(127, &["maybe", "--mps=VALUE"]);
-    bed.sh("gpurun --report ./solvr -i input").refuses(127, &["./solvr", "--report=VALUE"]);
+    let env = TestEnv::new(1).with_mps();
+    env.sh("gpurun --mps true").silent();
+    env.sh("gpurun --mps true echo").refuses(2, &["--mps=true"]);
+    env.sh("gpurun --report test echo").refuses(2, &["--report=test"]);
+    env.sh("gpurun --mps maybe echo").refuses(127, &["maybe", "--mps=VALUE"]);
+    env.sh("gpurun --report ./solvr -i input").refuses(127, &["./solvr", "--report=VALUE"]);
     for missing in ["python9", "venv/bin/tool", "A=1", "off"] {
-        bed.sh(&format!("gpurun --report {missing} echo")).refuses(127, &[missing]);
+        env.sh(&format!("gpurun --report {missing} echo")).refuses(127, &[missing]);
     }
-    bed.sh("touch solver; gpurun --report ./solver echo").refuses(126, &["chmod"]);
-    bed.script("bin/auto", "echo mine");
-    bed.sh("gpurun --mps auto echo").ok().says(&["--mps=auto"]).prints(&["mine"]);
+    env.sh("touch solver; gpurun --report ./solver echo").refuses(126, &["chmod"]);
+    env.script("bin/auto", "echo mine");
+    env.sh("gpurun --mps auto echo").ok().says(&["--mps=auto"]).prints(&["mine"]);
 }
 
 #[test]
 fn a_tilde_is_the_home_folder_in_every_path() {
-    let bed = Bed::new(0);
-    bed.write("home/job.toml", "topology = '~/saved.toml'");
-    bed.sh("gpurun topo --topology node.toml --save=~/saved.toml").ok();
-    bed.sh("gpurun plan -n 2 --config=~/job.toml --svg=~/plan.svg; test -s home/plan.svg").ok();
-    bed.sh("gpurun topo --topology=~root/absent").refuses(2, &["/root/absent"]);
+    let env = TestEnv::new(0);
+    env.write("home/job.toml", "topology = '~/saved.toml'");
+    env.sh("gpurun topo --topology node.toml --save=~/saved.toml").ok();
+    env.sh("gpurun plan -n 2 --config=~/job.toml --svg=~/plan.svg; test -s home/plan.svg").ok();
+    env.sh("gpurun topo --topology=~root/absent").refuses(2, &["/root/absent"]);
 }
 
 #[test]
 fn usual_spellings_are_understood() {
-    let bed = Bed::new(2);
-    bed.write("job.toml", "gpu-ids = '0'\nprefer = 'Memory'");
+    let env = TestEnv::new(2);
+    env.write("job.toml", "gpu-ids = '0'\nprefer = 'Memory'");
     for options in [
         "-np=2",
         "-np2",
@@ -77,14 +77,14 @@ fn usual_spellings_are_understood() {
         "-n 2 --bind NONE --ids Index --launcher LOCAL --gpus-per-rank Auto --omp-threads Keep",
         "--ranks-per-gpu 1 --config job.toml --gpu-ids all",
     ] {
-        let ran = bed.sh(&format!("gpurun --mpi None {options} {SHOW}")).silent();
+        let ran = env.sh(&format!("gpurun --mpi None {options} {SHOW}")).silent();
         assert_eq!(ran.column(1), ["0", "1"], "{options}");
     }
 }
 
 #[test]
 fn other_launchers_options_get_gpuruns_way_and_nothing_far_fetched() {
-    let bed = Bed::new(1);
+    let env = TestEnv::new(1);
     for (words, advice) in [
         ("-x A=1", "--set NAME=VALUE"),
         ("-genv A 1", "--set NAME=VALUE"),
@@ -102,28 +102,28 @@ fn other_launchers_options_get_gpuruns_way_and_nothing_far_fetched() {
         ("--gpu 1", "see gpurun --help"),
     ] {
         let option = words.split([' ', '=']).next().unwrap();
-        bed.sh(&format!("gpurun -n 2 {words} echo")).refuses(2, &[option, advice]);
+        env.sh(&format!("gpurun -n 2 {words} echo")).refuses(2, &[option, advice]);
     }
-    bed.sh("gpurun -n 2 OMP_NUM_THREADS=4 echo").refuses(127, &["--set OMP_NUM_THREADS=4"]);
-    bed.sh("gpurun DATA=/scratch/x echo").refuses(127, &["--set DATA=/scratch/x"]);
+    env.sh("gpurun -n 2 OMP_NUM_THREADS=4 echo").refuses(127, &["--set OMP_NUM_THREADS=4"]);
+    env.sh("gpurun DATA=/scratch/x echo").refuses(127, &["--set DATA=/scratch/x"]);
 }
 
 #[test]
 fn the_command_that_a_dry_run_prints_runs_the_job() {
-    let bed = Bed::new(2);
-    bed.write("dry.toml", "dry-run = true");
+    let env = TestEnv::new(2);
+    env.write("dry.toml", "dry-run = true");
     for options in ["--dry-run --mpi mpich", "--config dry.toml --mpi openmpi"] {
-        let shown = bed.sh(&format!("gpurun -n 2 {options} echo --dry-run")).ok().stdout;
-        let ran = bed.sh(shown.lines().next().unwrap()).ok();
+        let shown = env.sh(&format!("gpurun -n 2 {options} echo --dry-run")).ok().stdout;
+        let ran = env.sh(shown.lines().next().unwrap()).ok();
         assert_eq!(ran.lines(), ["--dry-run"; 2], "{shown}");
     }
 }
 
 #[test]
 fn a_result_that_cannot_be_written_is_a_failure() {
-    let bed = Bed::new(1);
+    let env = TestEnv::new(1);
     let commands = "check,check --json,check -n 2,topo,status,doctor,plan -n 1,shim,--help";
     for command in commands.split(',') {
-        bed.sh(&format!("gpurun {command} >/dev/full")).refuses(125, &["cannot write"]);
+        env.sh(&format!("gpurun {command} >/dev/full")).refuses(125, &["cannot write"]);
     }
 }

@@ -3,25 +3,25 @@
 use crate::support::*;
 
 /// The value of one variable in the program, or "unset".
-fn value(bed: &Bed, name: &str, command: &str) -> String {
-    let ran = bed.sh(command).ok();
+fn value(env: &TestEnv, name: &str, command: &str) -> String {
+    let ran = env.sh(command).ok();
     let found = ran.stdout.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
     found.unwrap_or("unset").to_owned()
 }
 
 /// The reference node, with programs of these names that only print their environment.
-fn bed_with_programs() -> Bed {
-    let bed = Bed::reference();
+fn bed_with_programs() -> TestEnv {
+    let env = TestEnv::reference();
     for name in ["gmx", "gmx_mpi", "lmp", "solver"] {
-        bed.script(&format!("bin/{name}"), "env");
+        env.script(&format!("bin/{name}"), "env");
     }
-    bed
+    env
 }
 
 #[test]
 fn a_device_variable_is_set_unless_the_mask_or_the_programs_options_say_it() {
-    let bed = bed_with_programs();
-    bed.script("run.sh", "gmx mdrun \\\n  -nb cpu");
+    let env = bed_with_programs();
+    env.script("run.sh", "gmx mdrun \\\n  -nb cpu");
     for (name, command, expected) in [
         ("GMX_GPU_ID", "gpurun gmx mdrun", "unset"),
         ("GMX_GPU_ID", "GMX_GPU_ID=1 gpurun gmx mdrun", "unset"),
@@ -35,43 +35,43 @@ fn a_device_variable_is_set_unless_the_mask_or_the_programs_options_say_it() {
         ("KOKKOS_DEVICE_ID", "gpurun solver", "0"),
         ("KOKKOS_DEVICE_ID", "gpurun solver --kokkos-device-id=0", "unset"),
     ] {
-        assert_eq!(value(&bed, name, command), expected, "{command}");
+        assert_eq!(value(&env, name, command), expected, "{command}");
     }
 }
 
 #[test]
 fn a_program_that_names_other_gpus_can_see_them() {
-    let bed = bed_with_programs();
+    let env = bed_with_programs();
     for command in ["gmx mdrun -gpu_id 1", "gmx mdrun -gputasks 01", "lmp -k on g 2 -sf kk"] {
-        let ran = bed.sh(&format!("gpurun {command}")).ok().says(&["chooses its GPUs"]);
+        let ran = env.sh(&format!("gpurun {command}")).ok().says(&["chooses its GPUs"]);
         ran.prints(&["CUDA_VISIBLE_DEVICES=0,1\n"]);
     }
     for command in ["gmx mdrun -gpu_id 0", "lmp -k on g 1", "--expose own gmx mdrun -gpu_id 1"] {
-        bed.sh(&format!("gpurun {command}")).silent().prints(&["CUDA_VISIBLE_DEVICES=1\n"]);
+        env.sh(&format!("gpurun {command}")).silent().prints(&["CUDA_VISIBLE_DEVICES=1\n"]);
     }
 }
 
 #[test]
 fn a_gcc_build_without_offload_runs_on_any_device_number() {
-    let mut bed = Bed::new(4);
-    bed.change(|machine| machine.gpus[..3].iter_mut().for_each(|card| card.free_mib = 20000));
+    let mut env = TestEnv::new(4);
+    env.change(|machine| machine.gpus[..3].iter_mut().for_each(|card| card.free_mib = 20000));
     for (flag, variable) in [("-fopenmp", "OMP_DEFAULT_DEVICE"), ("-fopenacc", "ACC_DEVICE_NUM")] {
         let program = compiled("offload.c", &format!("offload{flag}"), &["cc", "-Wall", flag]);
-        assert_ne!(bed.sh(&format!("{variable}=3 {program}")).status, 0);
+        assert_ne!(env.sh(&format!("{variable}=3 {program}")).status, 0);
         for command in [program.clone(), format!("sh -c 'cd /; {program}'")] {
-            bed.sh(&format!("gpurun --expose all {command}")).silent();
+            env.sh(&format!("gpurun --expose all {command}")).silent();
         }
-        assert_eq!(value(&bed, variable, "gpurun --expose all env"), "3");
+        assert_eq!(value(&env, variable, "gpurun --expose all env"), "3");
         let source = repo("tests/programs/offload.c");
-        bed.sh(&format!("cc {flag} -shared -fPIC {source:?} -o lib/libmain.so && cc -Llib -lmain"))
+        env.sh(&format!("cc {flag} -shared -fPIC {source:?} -o lib/libmain.so && cc -Llib -lmain"))
             .ok();
-        bed.sh("gpurun --expose all ./a.out").silent();
+        env.sh("gpurun --expose all ./a.out").silent();
     }
 }
 
 #[test]
 fn the_thread_count_is_the_users_or_the_programs_before_it_is_gpuruns() {
-    let bed = bed_with_programs();
+    let env = bed_with_programs();
     for (before, options, expected) in [
         ("", "solver", "20"),
         ("", "gmx_mpi mdrun", "20"),
@@ -89,19 +89,19 @@ fn the_thread_count_is_the_users_or_the_programs_before_it_is_gpuruns() {
         ("gpurun --topology node.toml", "gmx_mpi mdrun -ntomp 4", "unset"),
     ] {
         let command = format!("{before} gpurun --topology node.toml {options}");
-        assert_eq!(value(&bed, "OMP_NUM_THREADS", &command), expected, "{command}");
+        assert_eq!(value(&env, "OMP_NUM_THREADS", &command), expected, "{command}");
     }
     for options in ["--omp-threads 30 solver", "gmx mdrun -ntmpi 2 -ntomp 15"] {
         let command = format!("gpurun --topology node.toml {options}");
-        assert_eq!(value(&bed, "GPURUN_CPUS", &command), "10-39", "{options}");
+        assert_eq!(value(&env, "GPURUN_CPUS", &command), "10-39", "{options}");
     }
-    bed.sh("gpurun --omp-threads many true").refuses(2, &["many", "auto or keep"]);
+    env.sh("gpurun --omp-threads many true").refuses(2, &["many", "auto or keep"]);
 }
 
 #[test]
 fn set_and_unset_win_over_gpurun_and_the_later_over_the_earlier() {
-    let bed = Bed::reference();
-    bed.write("job.toml", "unset = ['KOKKOS_DEVICE_ID', 'A']\nset = ['B=1']");
+    let env = TestEnv::reference();
+    env.write("job.toml", "unset = ['KOKKOS_DEVICE_ID', 'A']\nset = ['B=1']");
     for (name, options, expected) in [
         ("KOKKOS_DEVICE_ID", "--set KOKKOS_DEVICE_ID=5", "5"),
         ("KOKKOS_VISIBLE_DEVICES", "--set KOKKOS_VISIBLE_DEVICES=0", "0"),
@@ -117,20 +117,20 @@ fn set_and_unset_win_over_gpurun_and_the_later_over_the_earlier() {
     ] {
         for launch in ["", "-n 1 --mpi openmpi"] {
             let command = format!("gpurun {launch} {options} env");
-            assert_eq!(value(&bed, name, &command), expected, "{command}");
+            assert_eq!(value(&env, name, &command), expected, "{command}");
         }
     }
-    bed.sh("gpurun --unset A=1 true").refuses(2, &["A=1", "name"]);
-    let shown = bed.sh("gpurun --dry-run --unset HOME printenv HOME").ok().stdout;
-    bed.sh(&shown).exits(1);
+    env.sh("gpurun --unset A=1 true").refuses(2, &["A=1", "name"]);
+    let shown = env.sh("gpurun --dry-run --unset HOME printenv HOME").ok().stdout;
+    env.sh(&shown).exits(1);
 }
 
 #[test]
 fn openmp_threads_stay_on_their_ranks_cores() {
-    let bed = Bed::new(2);
+    let env = TestEnv::new(2);
     let program = compiled("threads.c", "threads", &["cc", "-Wall", "-Werror", "-fopenmp"]);
     let run = |setting: &str, options: &str| {
-        bed.sh(&format!("{setting} taskset -c 0,1 gpurun -n 2 --mpi none {options} {program}")).ok()
+        env.sh(&format!("{setting} taskset -c 0,1 gpurun -n 2 --mpi none {options} {program}")).ok()
     };
     for setting in ["GOMP_CPU_AFFINITY=0-1", "GOMP_CPU_AFFINITY=0", "OMP_PLACES='{0},{1}'"] {
         let ran = run(setting, "").says(&[setting, "its own cores"]);
@@ -156,17 +156,17 @@ fn threads_stay_within_a_cgroup_v1_quota() {
         require!(tempfile::tempdir_in("/sys/fs/cgroup/cpu").ok(), "root and cgroup v1").keep();
     std::fs::write(group.join("cpu.cfs_quota_us"), "200000").unwrap();
     let command = format!("echo $$ >{group:?}/cgroup.procs; gpurun --topology node.toml env");
-    let threads = value(&Bed::new(0), "OMP_NUM_THREADS", &command);
+    let threads = value(&TestEnv::new(0), "OMP_NUM_THREADS", &command);
     std::fs::remove_dir(group).unwrap();
     assert_eq!(threads, "2");
 }
 
 #[test]
 fn a_script_that_starts_ranks_itself_is_told_where_gpurun_belongs() {
-    let bed = Bed::reference();
-    bed.script("outer.sh", "mpiexec.mpich -n 1 env");
-    let ran = bed.sh("gpurun ./outer.sh").ok().says(&["mpiexec.mpich [its options] gpurun"]);
+    let env = TestEnv::reference();
+    env.script("outer.sh", "mpiexec.mpich -n 1 env");
+    let ran = env.sh("gpurun ./outer.sh").ok().says(&["mpiexec.mpich [its options] gpurun"]);
     assert!(!ran.stdout.contains("OMP_NUM_THREADS"), "{ran}");
-    bed.script("inner.sh", "mpiexec.mpich -n 1 gpurun env");
-    bed.sh("gpurun ./inner.sh").silent();
+    env.script("inner.sh", "mpiexec.mpich -n 1 gpurun env");
+    env.sh("gpurun ./inner.sh").silent();
 }

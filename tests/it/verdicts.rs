@@ -9,15 +9,15 @@ fn busy(percent: u32) -> Card {
     Card { busy: percent, ..card(0) }
 }
 
-fn bed(cards: Vec<Card>) -> Bed {
-    Bed::with(cards).with_load()
+fn env(cards: Vec<Card>) -> TestEnv {
+    TestEnv::with(cards).with_load()
 }
 
 /// Runs gpurun with a report, and checks the ids of all findings and some words on standard error.
 #[track_caller]
-fn finds(bed: &Bed, arguments: &str, ids: &[&str], words: &[&str]) -> serde_json::Value {
-    let ran = bed.sh(&format!("rm -f machine.log; gpurun --report {arguments}")).ok();
-    let report = bed.read_json("gpurun-report/report.json");
+fn finds(env: &TestEnv, arguments: &str, ids: &[&str], words: &[&str]) -> serde_json::Value {
+    let ran = env.sh(&format!("rm -f machine.log; gpurun --report {arguments}")).ok();
+    let report = env.read_json("gpurun-report/report.json");
     let found: Vec<_> =
         report["findings"].as_array().unwrap().iter().map(|finding| &finding["id"]).collect();
     assert_eq!(found, ids, "{ran}{report:#}");
@@ -40,9 +40,9 @@ fn can_sample() -> Option<()> {
 #[test]
 fn a_busy_gpu_is_healthy_though_its_rank_spins_and_it_runs_at_its_power_limit() {
     let desktop = vec![(std::process::id(), 4)];
-    let bed = bed(vec![Card { throttles: 0x4, clock_drop: 60, graphics: desktop, ..busy(96) }]);
+    let env = env(vec![Card { throttles: 0x4, clock_drop: 60, graphics: desktop, ..busy(96) }]);
     let report = finds(
-        &bed,
+        &env,
         &format!("--check load spin {TIME}"),
         &["healthy"],
         &["all is well", "busy 96%"],
@@ -56,9 +56,9 @@ fn a_busy_gpu_is_healthy_though_its_rank_spins_and_it_runs_at_its_power_limit() 
 
 #[test]
 fn a_gpu_that_is_never_opened() {
-    let bed = bed(vec![busy(0), card(1)]);
+    let env = env(vec![busy(0), card(1)]);
     finds(
-        &bed,
+        &env,
         &format!("--check -n 2 load spin {TIME} -1"),
         &["gpu-unused"],
         &["never used", "doctor"],
@@ -68,7 +68,7 @@ fn a_gpu_that_is_never_opened() {
 #[test]
 fn a_run_that_fell_back_to_the_cpu() {
     finds(
-        &bed(Vec::new()),
+        &env(Vec::new()),
         &format!("--cpu-fallback load sleep {TIME}"),
         &["gpu-unused"],
         &["without a GPU"],
@@ -79,15 +79,15 @@ fn a_run_that_fell_back_to_the_cpu() {
 fn one_rank_that_never_opens_its_gpu() {
     let script =
         format!("-n 2 --mpi none sh -c 'load sleep {} $((0 - GPURUN_RANK)); true'", TIME + 0.5);
-    finds(&bed(vec![busy(90)]), &script, &["rank-without-gpu"], &["rank 1 never opened a GPU"]);
+    finds(&env(vec![busy(90)]), &script, &["rank-without-gpu"], &["rank 1 never opened a GPU"]);
 }
 
 #[test]
 fn a_rank_on_another_gpu_than_its_own() {
-    let bed = bed(vec![busy(90), Card { busy: 0, ..card(1) }]);
+    let env = env(vec![busy(90), Card { busy: 0, ..card(1) }]);
     let words = ["rank 1 opened GPU 0; rank 1 was given GPU 1"];
     finds(
-        &bed,
+        &env,
         &format!("-n 2 --expose all load sleep {TIME} 0"),
         &["wrong-gpu", "uneven", "time-sliced"],
         &words,
@@ -96,16 +96,16 @@ fn a_rank_on_another_gpu_than_its_own() {
 
 #[test]
 fn one_thread_of_a_ranks_child_is_the_limit() {
-    let bed = bed(vec![busy(3)]).alone();
+    let env = env(vec![busy(3)]).alone();
     let words = ["one CPU thread is the limit", "busy 3%", "thread load ("];
-    finds(&bed, &format!("sh -c 'load spin {TIME}; true'"), &["one-thread"], &words);
+    finds(&env, &format!("sh -c 'load spin {TIME}; true'"), &["one-thread"], &words);
 }
 
 #[test]
 fn several_threads_are_the_limit() {
     require!(two_cpus(), "two CPUs");
     finds(
-        &bed(vec![busy(3)]).alone(),
+        &env(vec![busy(3)]).alone(),
         &format!("load threads {TIME}"),
         &["cpu-bound"],
         &["more cores"],
@@ -115,11 +115,11 @@ fn several_threads_are_the_limit() {
 #[test]
 fn ranks_crowd_one_core() {
     let cpu = require!(two_cpus(), "two CPUs")[0];
-    let bed = bed(vec![busy(5), Card { busy: 5, ..card(1) }]).alone();
+    let env = env(vec![busy(5), Card { busy: 5, ..card(1) }]).alone();
     let words =
         ["ranks 0-1 had no core", &format!("could use CPUs {cpu}"), &format!("moved to {cpu}")];
     finds(
-        &bed,
+        &env,
         &format!("-n 2 --mpi none taskset -c {cpu} load spin {TIME}"),
         &["crowded"],
         &words,
@@ -129,7 +129,7 @@ fn ranks_crowd_one_core() {
 #[test]
 fn work_too_small_or_too_seldom() {
     finds(
-        &bed(vec![busy(1)]),
+        &env(vec![busy(1)]),
         &format!("load sleep {TIME}"),
         &["small-work"],
         &["busy 1%", "larger batches"],
@@ -140,7 +140,7 @@ fn work_too_small_or_too_seldom() {
 fn polling_in_cuda_is_not_work() {
     require!(can_sample(), "perf_event_paranoid of 2 or less");
     let report = finds(
-        &bed(vec![busy(12)]).alone(),
+        &env(vec![busy(12)]).alone(),
         &format!("load poll {TIME}"),
         &["small-work"],
         &["inside CUDA"],
@@ -151,7 +151,7 @@ fn polling_in_cuda_is_not_work() {
 #[test]
 fn polling_in_mpi_is_not_work() {
     require!(can_sample().and(two_cpus()), "two CPUs, and perf_event_paranoid of 2 or less");
-    let bed = bed(vec![busy(4), Card { busy: 4, ..card(1) }]).alone();
+    let env = env(vec![busy(4), Card { busy: 4, ..card(1) }]).alone();
     let program = |mpi| {
         compiled(
             "load.c",
@@ -160,38 +160,38 @@ fn polling_in_mpi_is_not_work() {
         )
     };
     finds(
-        &bed,
+        &env,
         &format!("-n 2 {} sleep {TIME}", program("openmpi")),
         &["mpi-wait"],
         &["rank 1 spent"],
     );
     let words = ["of rank 0 worked", "rank 1 spent", "inside MPI"];
-    finds(&bed, &format!("-n 2 {} spin {TIME}", program("mpich")), &["one-thread"], &words);
+    finds(&env, &format!("-n 2 {} spin {TIME}", program("mpich")), &["one-thread"], &words);
 }
 
 #[test]
 fn where_the_kernel_hides_polling_a_verdict_on_the_cpu_says_that_it_is_unsure() {
-    let bed = bed(vec![busy(3)]).alone();
+    let env = env(vec![busy(3)]).alone();
     let strict = compiled("without_perf.c", "without-perf", &["cc"]);
-    let ran = bed.sh(&format!("{strict} gpurun --report load spin {TIME}")).ok();
+    let ran = env.sh(&format!("{strict} gpurun --report load spin {TIME}")).ok();
     let words = ["verdict: one CPU thread is the limit", "could not be told from work"];
     assert!(words.iter().all(|word| ran.stderr.contains(word)), "{ran}");
-    assert!(bed.read_json("gpurun-report/report.json")["ranks"][0]["in_mpi_share"].is_null());
+    assert!(env.read_json("gpurun-report/report.json")["ranks"][0]["in_mpi_share"].is_null());
 }
 
 #[test]
 fn waiting_for_a_disk() {
-    let bed = bed(vec![busy(8)]).alone();
-    let is_on_disk = rustix::fs::statfs(bed.path("")).unwrap().f_type != libc::TMPFS_MAGIC;
+    let env = env(vec![busy(8)]).alone();
+    let is_on_disk = rustix::fs::statfs(env.path("")).unwrap().f_type != libc::TMPFS_MAGIC;
     require!(is_on_disk.then_some(()), "a /tmp that is on a disk");
-    finds(&bed, &format!("load write {TIME}"), &["io"], &["waited for I/O", "MB/s"]);
+    finds(&env, &format!("load write {TIME}"), &["io"], &["waited for I/O", "MB/s"]);
 }
 
 #[test]
 fn transfers_dominate() {
-    let bed = bed(vec![Card { traffic: [1_000_000, 20_000_000], ..busy(25) }]);
+    let env = env(vec![Card { traffic: [1_000_000, 20_000_000], ..busy(25) }]);
     finds(
-        &bed,
+        &env,
         &format!("load sleep {TIME}"),
         &["transfers"],
         &["20.0 GB/s went to GPU 0 and 1.0 GB/s back, 63%"],
@@ -200,22 +200,22 @@ fn transfers_dominate() {
 
 #[test]
 fn ranks_take_turns_unless_they_have_mps() {
-    let bed = bed(vec![busy(99)]).with_mps();
+    let env = env(vec![busy(99)]).with_mps();
     finds(
-        &bed,
+        &env,
         &format!("-n 3 load sleep {TIME}"),
         &["time-sliced"],
         &["3 ranks shared GPU 0", "add --mps"],
     );
-    finds(&bed, &format!("-n 3 --mps load sleep {TIME}"), &["healthy"], &[]);
-    assert_eq!(bed.running(), []);
+    finds(&env, &format!("-n 3 --mps load sleep {TIME}"), &["healthy"], &[]);
+    assert_eq!(env.running(), []);
 }
 
 #[test]
 fn uneven_load() {
-    let bed = bed(vec![busy(95), Card { busy: 20, ..card(1) }]);
+    let env = env(vec![busy(95), Card { busy: 20, ..card(1) }]);
     finds(
-        &bed,
+        &env,
         &format!("-n 2 load sleep {TIME}"),
         &["uneven"],
         &["GPU 0 was busy 95% with rank 0", "GPU 1 was busy 20%"],
@@ -224,9 +224,9 @@ fn uneven_load() {
 
 #[test]
 fn throttling() {
-    let bed = bed(vec![Card { throttles: 0x20, clock_drop: 700, ..busy(100) }]);
+    let env = env(vec![Card { throttles: 0x20, clock_drop: 700, ..busy(100) }]);
     finds(
-        &bed,
+        &env,
         &format!("load sleep {TIME}"),
         &["throttled"],
         &["by heat for 100% of the time, to 710 of 1410 MHz"],
@@ -236,31 +236,31 @@ fn throttling() {
 #[test]
 fn another_users_process() {
     require!(root(), "root");
-    let mut bed = bed(vec![busy(100)]);
-    let mut other = bed.command(&format!("exec {AS_NOBODY} sleep 60")).spawn().unwrap();
-    bed.change(|machine| machine.gpus[0].processes = vec![(other.id(), 9216)]);
+    let mut env = env(vec![busy(100)]);
+    let mut other = env.command(&format!("exec {AS_NOBODY} sleep 60")).spawn().unwrap();
+    env.change(|machine| machine.gpus[0].processes = vec![(other.id(), 9216)]);
     let line = format!("sleep (pid {}) of user nobody was on GPU 0", other.id());
-    finds(&bed, &format!("load sleep {TIME}"), &["stranger"], &[&line, "9 GiB"]);
+    finds(&env, &format!("load sleep {TIME}"), &["stranger"], &[&line, "9 GiB"]);
     other.kill().unwrap();
     other.wait().unwrap();
 }
 
 #[test]
 fn memory_nearly_full() {
-    let bed = bed(vec![Card { free_mib: 1024, ..busy(90) }]);
-    finds(&bed, &format!("load sleep {TIME}"), &["memory-full"], &["79 GiB of 80 GiB"]);
+    let env = env(vec![Card { free_mib: 1024, ..busy(90) }]);
+    finds(&env, &format!("load sleep {TIME}"), &["memory-full"], &["79 GiB of 80 GiB"]);
 }
 
 #[test]
 fn a_short_run_is_not_judged() {
-    finds(&bed(vec![busy(0)]), "true", &["too-short"], &["too short to judge"]);
+    finds(&env(vec![busy(0)]), "true", &["too-short"], &["too short to judge"]);
 }
 
 #[test]
 fn a_figure_that_the_driver_does_not_give_is_not_zero() {
     let slice = Card { uuid: uuid(9).replace("GPU", "MIG"), ..card(9) };
-    let bed = bed(vec![Card { slices: vec![slice], ..card(0) }]);
+    let env = env(vec![Card { slices: vec![slice], ..card(0) }]);
     let words = ["the driver does not give utilisation, power"];
-    let report = finds(&bed, &format!("load sleep {TIME}"), &["unknown"], &words);
+    let report = finds(&env, &format!("load sleep {TIME}"), &["unknown"], &words);
     assert!(report["utilization_percent"].is_null(), "{report:#}");
 }

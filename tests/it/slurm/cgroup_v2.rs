@@ -7,7 +7,7 @@ fn the_reference_job_and_per_task_gpus() {
     require!(guest_kernel(), "Debian's package lists");
     require!(root(), "root");
     let script = "tests/programs/slurm-in-guest.sh";
-    let ran = guest_bed().sh(&in_guest_with_slurm(Slurm::V24_11, script, 690)).silent();
+    let ran = guest_env().sh(&in_guest_with_slurm(Slurm::V24_11, script, 690)).silent();
     let case = |name: &str| {
         let mut ranks: Vec<&str> =
             ran.stdout.lines().filter_map(|line| line.strip_prefix(name)).collect();

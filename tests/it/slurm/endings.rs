@@ -13,8 +13,8 @@ on_each_slurm!(
 const JOB: &str = "-N2 --ntasks-per-node=2 --gres=gpu:2";
 
 fn the_status_is_that_of_the_rank_that_failed(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
-    cluster.bed.script("rank", "[ $GPURUN_RANK = $1 ] && eval \"$2\"; eval \"$3\"; sleep 100");
+    let cluster = slurm.up(TestEnv::new(2), "");
+    cluster.env.script("rank", "[ $GPURUN_RANK = $1 ] && eval \"$2\"; eval \"$3\"; sleep 100");
     let exited = cluster.batch(JOB, "gpurun -n 4 ./rank 2 'exit 3'").exits(3);
     assert!(exited.stderr.contains("srun: error: n2: task 2: Exited with exit code 3"), "{exited}");
     cluster.allocate(JOB, "gpurun -n 4 ./rank 0 'kill -SEGV $$'").exits(139);
@@ -28,25 +28,25 @@ fn the_status_is_that_of_the_rank_that_failed(slurm: Slurm) {
 }
 
 fn a_rank_that_fails_before_mpi_init_ends_the_rest(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
-    cluster.bed.script("rank", "[ $GPURUN_RANK = 3 ] && exit 7; exec $1");
+    let cluster = slurm.up(TestEnv::new(2), "");
+    cluster.env.script("rank", "[ $GPURUN_RANK = 3 ] && exit 7; exec $1");
     for mpi in ["openmpi", "mpich"] {
         let launch = format!("gpurun -n 4 --mpi {mpi} ./rank {}", mpi_program("world.c", mpi));
         cluster.allocate(JOB, &launch).exits(7);
     }
     // On the second node not even gpurun starts.
-    cluster.bed.script("prolog", "[ $(hostname) = n1 ]");
+    cluster.env.script("prolog", "[ $(hostname) = n1 ]");
     let launch = "gpurun -n 4 --launcher-arg=--task-prolog=$PWD/prolog sleep 1000";
     cluster.allocate(JOB, launch).exits(1);
     // A site's script in front of srun.
-    cluster.bed.script("bin/srun", "/usr/bin/srun \"$@\"");
+    cluster.env.script("bin/srun", "/usr/bin/srun \"$@\"");
     cluster.allocate(JOB, "gpurun -n 4 --mpi none ./rank 'sleep 1000'").exits(143);
 }
 
 fn ranks_may_finish_saving_after_a_signal(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), CGROUPS);
+    let cluster = slurm.up(TestEnv::new(2), CGROUPS);
     // The slow rank takes longer than Slurm's KillWait, and a second signal would cut it short.
-    cluster.bed.script(
+    cluster.env.script(
         "saver",
         "trap '[ $GPURUN_RANK = 0 ] || sleep 4 || exit 9; echo saved; exit 1' TERM USR1
         touch ready.$SLURM_JOB_ID.$GPURUN_RANK; sleep 100 & wait",
@@ -69,8 +69,8 @@ fn ranks_may_finish_saving_after_a_signal(slurm: Slurm) {
 /// Slurm signals every process of a step, its process group, or only its tasks, by the plugin that tracks them.
 fn every_rank_gets_a_signal_once(slurm: Slurm) {
     for proctrack in ["linuxproc", "pgid", "cgroup"] {
-        let cluster = slurm.up(Bed::new(2).with_mps(), &format!("PROCTRACK={proctrack}"));
-        cluster.bed.write("count.py", COUNT_SIGNALS);
+        let cluster = slurm.up(TestEnv::new(2).with_mps(), &format!("PROCTRACK={proctrack}"));
+        cluster.env.write("count.py", COUNT_SIGNALS);
         let ready = "until [ $(ls | grep -c ^ready.$SLURM_JOB_ID) = 2 ]; do sleep 0.05; done";
         for (start, signal) in [
             ("gpurun -n 2", "scancel -s USR1 $SLURM_JOB_ID"),
@@ -97,9 +97,9 @@ os.write(1, b'%d\\n' % count)
 ";
 
 fn the_ranks_own_text_ends_nothing(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(TestEnv::new(2), "");
     let line = "srun: error: n1: task 0: Exited with exit code 1";
-    cluster.bed.script(
+    cluster.env.script(
         "rank",
         &format!(
             "[ $GPURUN_RANK = 0 ] && (echo '{line}'; seq 100000; printf '\\377') >&2; sleep 2"
@@ -107,5 +107,5 @@ fn the_ranks_own_text_ends_nothing(slurm: Slurm) {
     );
     cluster.allocate(JOB, "gpurun -n 4 --mpi none ./rank 2>errors").ok();
     let expected = format!("(echo '{line}'; seq 100000; printf '\\377') | cmp - errors");
-    cluster.bed.sh(&expected).ok();
+    cluster.env.sh(&expected).ok();
 }

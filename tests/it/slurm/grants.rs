@@ -10,7 +10,7 @@ on_each_slurm!(
 );
 
 fn a_job_without_gpus_takes_none_of_anothers(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(TestEnv::new(2), "");
     for start in ["srun gpurun", "gpurun -n 2", "CUDA_VISIBLE_DEVICES=0 srun gpurun"] {
         cluster.allocate("-N1 -n2", &format!("{start} echo")).refuses(125, &["--gres=gpu:1"]);
     }
@@ -26,7 +26,7 @@ fn a_job_without_gpus_takes_none_of_anothers(slurm: Slurm) {
 }
 
 fn gpus_that_slurm_does_not_manage_are_used(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "GRES_GPUS=no");
+    let cluster = slurm.up(TestEnv::new(2), "GRES_GPUS=no");
     for start in ["srun gpurun", "gpurun -n auto"] {
         let ran = cluster.allocate("-N2 --ntasks-per-node=2", &format!("{start} {WHERE}"));
         assert_eq!(ran.silent().tally(1), [1; 4], "{start}");
@@ -34,24 +34,24 @@ fn gpus_that_slurm_does_not_manage_are_used(slurm: Slurm) {
 }
 
 fn a_node_that_has_lost_its_gpus_is_blamed(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
-    cluster.bed.change_on("n1", |machine| machine.gpus.clear());
+    let cluster = slurm.up(TestEnv::new(2), "");
+    cluster.env.change_on("n1", |machine| machine.gpus.clear());
     for start in ["gpurun", "srun gpurun", "gpurun -n 2", "gpurun check"] {
         let ran = cluster.batch("-w n1 -n2 --gres=gpu:2", &format!("{start} echo"));
         assert!(ran.status != 0 && !ran.stderr.contains("--gres"), "{start}: {ran}");
         ran.says(&["2 GPUs", "the node is at fault", "--exclude=n1"]);
     }
     let launch = || cluster.allocate("-w n1 -n2 --gres=gpu:2", "gpurun -n 2 true");
-    cluster.bed.change_on("n1", |machine| machine.gpus.truncate(1));
+    cluster.env.change_on("n1", |machine| machine.gpus.truncate(1));
     launch().ok().says(&["2 GPUs", "shows only 1", "the node is at fault"]);
-    cluster.bed.change_on("n1", |machine| {
+    cluster.env.change_on("n1", |machine| {
         machine.errors = [("nvmlInit_v2".into(), 9), ("cuInit".into(), 100)].into()
     });
     launch().refuses(125, &["module is not loaded", "the node is at fault"]);
 }
 
 fn a_step_with_fewer_gpus_than_its_job_says_so(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), CGROUPS);
+    let cluster = slurm.up(TestEnv::new(2), CGROUPS);
     let job = job_on_one_socket(&cluster);
     for start in ["srun --gres=gpu:1 gpurun", "srun --overlap gpurun"] {
         cluster

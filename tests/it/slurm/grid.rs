@@ -12,11 +12,11 @@ use super::*;
 on_each_slurm!(on_equal_nodes, on_unequal_nodes);
 
 fn on_equal_nodes(slurm: Slurm) {
-    compare(&slurm.up(Bed::new(2), CGROUPS));
+    compare(&slurm.up(TestEnv::new(2), CGROUPS));
 }
 
 fn on_unequal_nodes(slurm: Slurm) {
-    compare(&slurm.up(Bed::new(3), "GPUS='3 1'"));
+    compare(&slurm.up(TestEnv::new(3), "GPUS='3 1'"));
 }
 
 /// Every combination, of which Slurm refuses many.
@@ -97,7 +97,7 @@ fn compare(cluster: &Cluster) {
         TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
     let sample = subsequence(requests(), count).new_tree(&mut runner).unwrap().current();
     // A stand-in GPU's UUID ends in its number.
-    cluster.bed.script(
+    cluster.env.script(
         "rank",
         "gpus=$(grep -o '[0-9]\\(,\\|$\\)' <<<\"$CUDA_VISIBLE_DEVICES\" | tr -d '\\n')
         echo \"$(hostname) $gpus\"; exit $((SLURM_JOB_ID % 2 * (SLURM_PROCID == 0) * 3))",
@@ -108,11 +108,11 @@ fn compare(cluster: &Cluster) {
     let mut compared = 0;
     for request in &sample {
         let ran = cluster.allocate(request, body);
-        let plain = Outcome::read(&cluster.bed.read("plain"));
+        let plain = Outcome::read(&cluster.env.read("plain"));
         if ran.status != 0 || plain.size() == 0 {
             continue;
         }
-        let (ours, job) = (Outcome::read(&cluster.bed.read("ours")), cluster.bed.read("job"));
+        let (ours, job) = (Outcome::read(&cluster.env.read("ours")), cluster.env.read("job"));
         let context = format!("{request}\n{plain:?}\n{ours:?}\n{job}\n{ran}");
         assert_eq!((ours.size(), &ours.status), (plain.size(), &plain.status), "{context}");
         let each = if request.contains("--gpus-per-task=2") { 2 } else { 1 };

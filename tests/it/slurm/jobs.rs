@@ -17,19 +17,19 @@ on_each_slurm!(
 );
 
 fn both_sbatch_scripts_run_the_reference_job(slurm: Slurm) {
-    let cluster = slurm.up(Bed::reference(), "");
+    let cluster = slurm.up(TestEnv::reference(), "");
     let program = mpi_program("world.f90", "openmpi");
     for (script, starts) in [("launch", 1), ("srun", 2)] {
         let ran = cluster
             .submit(&format!("{:?} {program}", repo(&format!("slurm/{script}.sbatch"))))
             .ok();
         assert_eq!((ran.column(2), ran.tally(3)), (vec!["40"; 40], vec![20, 20]), "{ran}");
-        assert_eq!(cluster.bed.logged("nvmlInit"), starts);
+        assert_eq!(cluster.env.logged("nvmlInit"), starts);
     }
 }
 
 fn each_node_plans_for_its_own_ranks(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(TestEnv::new(2), "");
     let uneven = cluster.sh(&format!("srun -N2 -n7 --gres=gpu:2 gpurun -q {WHERE}")).ok();
     assert_eq!(uneven.tally(1), [3, 3, 1]);
     let cyclic = cluster
@@ -45,7 +45,7 @@ fn each_node_plans_for_its_own_ranks(slurm: Slurm) {
 }
 
 fn programs_of_either_mpi_form_one_world_over_two_nodes(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(TestEnv::new(2), "");
     let programs = [
         ("world.c", "openmpi"),
         ("world.f90", "openmpi"),
@@ -68,7 +68,7 @@ fn programs_of_either_mpi_form_one_world_over_two_nodes(slurm: Slurm) {
 }
 
 fn mpirun_works_inside_a_batch_script(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(TestEnv::new(2), "");
     let job = "-N2 --ntasks-per-node=2 --gres=gpu:2";
     for start in
         ["mpirun.openmpi -n 4 gpurun", "mpiexec.mpich -n 4 gpurun", "gpurun -n 4 --launcher mpirun"]
@@ -82,7 +82,7 @@ fn mpirun_works_inside_a_batch_script(slurm: Slurm) {
 }
 
 fn a_batch_script_is_not_a_rank(slurm: Slurm) {
-    let cluster = slurm.up(Bed::reference(), "");
+    let cluster = slurm.up(TestEnv::reference(), "");
     let job = "-N1 -n2 --gres=gpu:2";
     assert_eq!(cluster.batch(job, &format!("gpurun {WHERE}")).silent().column(1), ["n1/1"]);
     // Each waits for the other, so they finish only if they run side by side.
@@ -102,25 +102,25 @@ fn a_batch_script_is_not_a_rank(slurm: Slurm) {
             .column(1),
         ["n1/0"; 6]
     );
-    assert_eq!(cluster.batch(&format!("{job} --export=NONE"), &format!("export PATH={0}/bin:$PATH LD_LIBRARY_PATH={0}/lib STANDIN_MACHINE={0}/machine GPURUN_STATE_DIR={0}/state SLURM_CONF={0}/slurm/etc/slurm.conf\ngpurun -n 2 {WHERE}", cluster.bed.path("").display())).ok().tally(1), [1, 1]);
+    assert_eq!(cluster.batch(&format!("{job} --export=NONE"), &format!("export PATH={0}/bin:$PATH LD_LIBRARY_PATH={0}/lib STANDIN_MACHINE={0}/machine GPURUN_STATE_DIR={0}/state SLURM_CONF={0}/slurm/etc/slurm.conf\ngpurun -n 2 {WHERE}", cluster.env.path("").display())).ok().tally(1), [1, 1]);
 }
 
 fn an_interactive_shell_can_launch(slurm: Slurm) {
-    let cluster = slurm.up(Bed::reference(), "");
-    cluster.bed.script("typed", &format!("[ $SLURM_PROCID = 0 ] || exit 0\n(gpurun {WHERE}; gpurun -q -n 4 {WHERE}) >out 2>&1 </dev/null"));
+    let cluster = slurm.up(TestEnv::reference(), "");
+    cluster.env.script("typed", &format!("[ $SLURM_PROCID = 0 ] || exit 0\n(gpurun {WHERE}; gpurun -q -n 4 {WHERE}) >out 2>&1 </dev/null"));
     cluster.sh("script -qec 'srun -N1 -n2 --gres=gpu:2 --pty bash ./typed' /dev/null").ok();
     assert_eq!(
-        cluster.bed.sh("cat out").lines(),
+        cluster.env.sh("cat out").lines(),
         ["0 n1/0", "0 n1/1", "1 n1/0", "2 n1/1", "3 n1/1"]
     );
 }
 
 fn per_task_device_cgroups_are_respected(slurm: Slurm) {
-    let cluster = slurm.up(Bed::reference(), CGROUPS);
+    let cluster = slurm.up(TestEnv::reference(), CGROUPS);
     let per_task = "srun -N1 -n2 --gpus-per-task=1 gpurun";
     let ran = cluster.sh(&format!("{per_task} sh -c 'echo $GPURUN_RANK $GPURUN_GPU $CUDA_VISIBLE_DEVICES $GPURUN_DEVICE $JAX_LOCAL_DEVICE_IDS'"));
     assert_eq!(ran.silent().lines(), ["0 0 0 0 0", "1 1 0 0 0"]);
-    assert_eq!(cluster.bed.logged("nvmlInit"), 2);
+    assert_eq!(cluster.env.logged("nvmlInit"), 2);
     assert_eq!(
         cluster.sh(&format!("{per_task} {}", device_program())).silent().column(1),
         bare_uuids(&[0, 1])
@@ -139,8 +139,8 @@ fn per_task_device_cgroups_are_respected(slurm: Slurm) {
 }
 
 fn a_failure_on_one_node_ends_the_whole_job(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
-    cluster.bed.change_on("n2", |machine| machine.gpus.clear());
+    let cluster = slurm.up(TestEnv::new(2), "");
+    cluster.env.change_on("n2", |machine| machine.gpus.clear());
     let (open, mpich) = (mpi_program("world.c", "openmpi"), mpi_program("world.c", "mpich"));
     for command in [
         format!("gpurun -q -n 4 {open}"),
@@ -160,7 +160,7 @@ fn a_failure_on_one_node_ends_the_whole_job(slurm: Slurm) {
 }
 
 fn nodes_with_different_numbers_of_gpus(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(3), "GPUS='3 1'");
+    let cluster = slurm.up(TestEnv::new(3), "GPUS='3 1'");
     let by_tasks = "salloc -Q -N2 --ntasks-per-node=2 --gpus=4 gpurun -n 4 true";
     cluster.sh(by_tasks).ok().says(&["n1", "GPU 2 has no rank", "--ranks-per-gpu"]);
     let cured = cluster
@@ -170,7 +170,7 @@ fn nodes_with_different_numbers_of_gpus(slurm: Slurm) {
 }
 
 fn sruns_real_binding_marks_the_pool(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "CORES=1 TASKPLUGIN=task/affinity");
+    let cluster = slurm.up(TestEnv::new(2), "CORES=1 TASKPLUGIN=task/affinity");
     let show = "sh -c 'echo $GPURUN_RANK $(taskset -cp $$ | cut -d: -f2)'";
     let plain = cluster.sh(&format!("srun -N1 -n1 --gres=gpu:1 {show}")).ok();
     let dealt = cluster.batch("-N1 -n1 --gres=gpu:1", &format!("gpurun -q -n 3 {show}")).ok();
@@ -178,7 +178,7 @@ fn sruns_real_binding_marks_the_pool(slurm: Slurm) {
 }
 
 fn the_mps_multi_node_and_health_scripts(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2).with_mps(), "");
+    let cluster = slurm.up(TestEnv::new(2).with_mps(), "");
     let submit = |name: &str| {
         cluster
             .submit(&format!("{:?} {}", repo(&format!("slurm/{name}.sbatch")), device_program()))
@@ -187,7 +187,7 @@ fn the_mps_multi_node_and_health_scripts(slurm: Slurm) {
     assert_eq!(submit("mps").column(3), ["1"; 40]);
     assert_eq!(submit("multi-node").tally(1), [4; 4]);
 
-    cluster.bed.change_on("n2", |machine| machine.gpus[1].miscomputes = true);
+    cluster.env.change_on("n2", |machine| machine.gpus[1].miscomputes = true);
     let health = format!("{:?} --drain", repo("slurm/health-check.sh"));
     cluster.on("n1", &health).ok();
     cluster.on("n2", &health).exits(1);

@@ -8,21 +8,21 @@ const GPU: &str = "sh -c 'echo ${GPURUN_GPU:-none}'";
 
 /// `arguments` are the plugin's in `plugstack.conf`.
 fn cluster_with_plugin(arguments: &str) -> Cluster {
-    let cluster = Slurm::V24_11.up(Bed::new(2), "");
+    let cluster = Slurm::V24_11.up(TestEnv::new(2), "");
     let (headers, source) =
         (repo("target/tools/debian/trixie/usr/include/slurm"), repo("slurm/gpurun-spank.c"));
     let build = format!(
         "mkdir include; ln -s {headers:?} include
         cc -std=c11 -Wall -Wextra -Werror -isystem include -shared -fPIC -o gpurun-spank.so {source:?}"
     );
-    cluster.bed.sh(&build).ok();
+    cluster.env.sh(&build).ok();
     configure(&cluster, arguments);
     cluster
 }
 
 fn configure(cluster: &Cluster, arguments: &str) {
     let line = format!("optional $PWD/gpurun-spank.so {arguments}");
-    cluster.bed.sh(&format!("echo \"{line}\" >slurm/etc/plugstack.conf")).ok();
+    cluster.env.sh(&format!("echo \"{line}\" >slurm/etc/plugstack.conf")).ok();
 }
 
 #[test]
@@ -40,7 +40,7 @@ fn the_option_puts_gpurun_in_front() {
     let words = "printf '[%s]' 'a b' '' --mps";
     let ran = cluster.sh(&format!("srun -n1 --gres=gpu:1 --gpurun {words}")).silent();
     assert_eq!(ran.stdout, "[a b][][--mps]");
-    cluster.bed.write("ranks.conf", "0 printenv GPURUN_RANK\n1 printenv GPURUN_LOCAL_SIZE\n");
+    cluster.env.write("ranks.conf", "0 printenv GPURUN_RANK\n1 printenv GPURUN_LOCAL_SIZE\n");
     let ran = cluster.sh("srun -N1 -n2 --gres=gpu:2 --gpurun --multi-prog ranks.conf").silent();
     assert_eq!(ran.lines(), ["0", "2"]);
     cluster.sh("srun -n1 --gres=gpu:1 --gpurun sh -c 'exit 3'").exits(3);
@@ -91,9 +91,9 @@ fn on_by_default_it_leaves_alone_what_is_no_rank() {
         assert_eq!(gpus(ran), "1 1 1 1", "{start}");
     }
     // An interactive shell, but not an srun inside it.
-    cluster.bed.script("typed", &format!("({GPU}; srun --overlap {GPU}) >out 2>&1 </dev/null"));
+    cluster.env.script("typed", &format!("({GPU}; srun --overlap {GPU}) >out 2>&1 </dev/null"));
     cluster.sh("script -qec 'srun -n1 --gres=gpu:1 --pty bash ./typed' /dev/null").ok();
-    assert_eq!(cluster.bed.read("out"), "none\n0\n");
+    assert_eq!(cluster.env.read("out"), "none\n0\n");
     let copied =
         cluster.sh("mkdir copies; srun -n1 --gres=gpu:1 --bcast=$PWD/copies/ /bin/echo ran");
     assert_eq!(copied.silent().stdout, "ran\n");

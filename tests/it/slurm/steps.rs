@@ -25,7 +25,7 @@ fn places(ran: &Ran) -> Vec<&str> {
 }
 
 fn a_step_gets_every_gpu_of_its_job(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), &format!("{CGROUPS} {MEMORY}"));
+    let cluster = slurm.up(TestEnv::new(2), &format!("{CGROUPS} {MEMORY}"));
     let launch = format!("gpurun -q -n auto {WHERE}");
     for request in [
         "--gpus=4 --mem-per-cpu=10",
@@ -41,7 +41,7 @@ fn a_step_gets_every_gpu_of_its_job(slurm: Slurm) {
     let checked = cluster.allocate(on_one_socket, "gpurun check -n auto | grep -c ok$");
     assert_eq!(untroubled(checked).stdout, "2\n");
     // Other steps neither wait for ours nor make it wait.
-    cluster.bed.script("hold", "touch $1; until [ -e $2 ]; do sleep 0.05; done");
+    cluster.env.script("hold", "touch $1; until [ -e $2 ]; do sleep 0.05; done");
     let beside = "gpurun -q -n 4 ./hold a b & until [ -e a ]; do sleep 0.05; done
         srun -n1 --exact --gres=gpu:1 ./hold b c &";
     let ran =
@@ -50,7 +50,7 @@ fn a_step_gets_every_gpu_of_its_job(slurm: Slurm) {
 }
 
 fn so_do_the_daemons_of_mpirun(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), CGROUPS);
+    let cluster = slurm.up(TestEnv::new(2), CGROUPS);
     for mpirun in ["mpirun.openmpi", "mpiexec.mpich"] {
         for request in ["--gpus=4", "--gpus-per-task=1"] {
             let job = format!("-N2 --ntasks-per-node=2 {request}");
@@ -64,7 +64,7 @@ fn so_do_the_daemons_of_mpirun(slurm: Slurm) {
 const MEMORY: &str = "SELECT=CR_Core_Memory";
 
 fn ranks_are_spread_over_the_gpus_of_all_nodes(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(TestEnv::new(2), "");
     let tally = |job: &str, launch: &str| {
         cluster.allocate(job, &format!("gpurun -q {launch} {WHERE}")).ok().tally(1)
     };
@@ -80,7 +80,7 @@ fn ranks_are_spread_over_the_gpus_of_all_nodes(slurm: Slurm) {
     assert_eq!(ran.column(1), ["n1/0", "n2/0", "n1/1", "n2/1"]);
     drop(cluster);
 
-    let cluster = slurm.up(Bed::new(3), "GPUS='3 1'");
+    let cluster = slurm.up(TestEnv::new(3), "GPUS='3 1'");
     for (job, launch, each) in
         [("-n4", "-n auto", 1), ("-n4 --exclusive", "-n auto", 1), ("-n4", "-n 8", 2)]
     {
@@ -95,14 +95,14 @@ fn ranks_are_spread_over_the_gpus_of_all_nodes(slurm: Slurm) {
     drop(cluster);
 
     // A third rank on n1 would have a GPU there, but not its four CPUs.
-    let cluster = slurm.up(Bed::new(3), "GPUS='3 1' CORES=4");
+    let cluster = slurm.up(TestEnv::new(3), "GPUS='3 1' CORES=4");
     let ran = cluster.allocate("-N2 -n4 -c4 --gpus=4", &format!("gpurun -q -n auto {WHERE}"));
     assert_eq!(ran.ok().column(1), ["n1/0", "n1/1", "n2/0", "n2/0"]);
 }
 
 /// The load of each GPU, once launches that have `ranks` in all have started at the same time.
 fn loads_of_launches(cluster: &Cluster, job: &str, launches: &[&str], ranks: usize) -> Vec<usize> {
-    cluster.bed.script(
+    cluster.env.script(
         "meet",
         "echo 0 $(hostname)/$GPURUN_GPU; mktemp $SLURM_JOB_ID.XXXX >/dev/null
         until [ $(ls $SLURM_JOB_ID.* | wc -l) = $1 ]; do sleep 0.1; done",
@@ -113,7 +113,7 @@ fn loads_of_launches(cluster: &Cluster, job: &str, launches: &[&str], ranks: usi
 }
 
 fn launches_side_by_side_spread_over_the_gpus(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(TestEnv::new(2), "");
     for (tasks, launches, ranks) in [
         ("--ntasks-per-node=2", &["-n 1"; 4][..], 4),
         ("--ntasks-per-node=2", &["-n 1"; 8], 8),
@@ -127,7 +127,7 @@ fn launches_side_by_side_spread_over_the_gpus(slurm: Slurm) {
 }
 
 fn a_request_for_each_task_holds_only_for_the_jobs_tasks(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(TestEnv::new(2), "");
     let count = "--mpi none sh -c 'IFS=,; set $CUDA_VISIBLE_DEVICES; echo $#'";
     for start in ["gpurun -n auto", "gpurun -n 1", "srun gpurun"] {
         let ran = cluster.allocate("-n1 -c2 --gpus-per-task=2", &format!("{start} {count}"));
@@ -154,7 +154,7 @@ fn a_request_for_each_task_holds_only_for_the_jobs_tasks(slurm: Slurm) {
 
 fn shares_of_a_gpu_count_as_that_gpu(slurm: Slurm) {
     for (kind, count) in [("shard", 4), ("mps", 50)] {
-        let cluster = slurm.up(Bed::new(2), &format!("SHARE={kind}"));
+        let cluster = slurm.up(TestEnv::new(2), &format!("SHARE={kind}"));
         let launch = format!("gpurun --ranks-per-gpu 2 {WHERE}");
         let ran = cluster.allocate(&format!("-N2 --gres={kind}:{count}"), &launch);
         assert_eq!(ran.silent().column(1), ["n1/0", "n1/0", "n2/0", "n2/0"], "{kind}");
@@ -162,7 +162,7 @@ fn shares_of_a_gpu_count_as_that_gpu(slurm: Slurm) {
 }
 
 fn ranks_see_the_jobs_variables(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "GRES=licence:4");
+    let cluster = slurm.up(TestEnv::new(2), "GRES=licence:4");
     let shown = "env | grep -E '^(GPURUN_LAUNCH|SLURM_(GPUS|TRES|DISTRIBUTION|NTASKS|CPUS_PER))'";
     let show = format!("sh -c \"[ \\$SLURM_PROCID != 0 ] || {shown}\"");
     for job in ["-N2 -n4 --gpus-per-node=2", "-N1 -n2 -c2 --gpus-per-task=1", "-N1 --gpus=2 -n2"] {
@@ -175,7 +175,7 @@ fn ranks_see_the_jobs_variables(slurm: Slurm) {
 }
 
 fn the_users_own_srun_options_stand(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(TestEnv::new(2), "");
     let launch = |options: &str| {
         let job = "-N2 --ntasks-per-node=2 --gres=gpu:2";
         cluster.allocate(job, &format!("gpurun {options} {WHERE}")).ok()
@@ -188,7 +188,7 @@ fn the_users_own_srun_options_stand(slurm: Slurm) {
     assert_eq!(one.tally(1), [2]);
     assert_eq!(places(&launch("-n 4 --launcher-arg=--exclusive")), ALL_FOUR);
     launch("-n 4 --launcher-arg=--bcast=$PWD/copies/ --dry-run").says(&["--bcast", "sbcast"]);
-    cluster.bed.script("folder/here", "basename $PWD");
+    cluster.env.script("folder/here", "basename $PWD");
     let elsewhere = "gpurun -q -n 1 --launcher-arg=--chdir=$PWD/folder ./here";
     assert_eq!(cluster.allocate("--gres=gpu:1", elsewhere).ok().stdout, "folder\n");
 }
@@ -199,7 +199,7 @@ fn the_sites_pmi_stands(slurm: Slurm) {
         let show = format!("{variable} gpurun -n 2 --dry-run {program} | grep -o -- '--mpi=[^ ]*'");
         cluster.allocate("-n2 --gres=gpu:2", &show)
     };
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(TestEnv::new(2), "");
     let left = plugin(&cluster, "SLURM_MPI_TYPE=cray_shasta", &mpich);
     assert_eq!(left.says(&["cray_shasta", "--launcher-arg=--mpi=pmi2"]).stdout, "");
     assert_eq!(plugin(&cluster, "SLURM_MPI_TYPE=pmix_v4", &open).stdout, "");
@@ -208,14 +208,14 @@ fn the_sites_pmi_stands(slurm: Slurm) {
     assert_eq!(plugin(&cluster, "SLURM_MPI_TYPE=pmi2", &open).silent().stdout, "--mpi=pmix\n");
     drop(cluster);
 
-    let cluster = slurm.up(Bed::new(2), "MPI_DEFAULT=cray_shasta");
+    let cluster = slurm.up(TestEnv::new(2), "MPI_DEFAULT=cray_shasta");
     assert_eq!(plugin(&cluster, "", &mpich).says(&["cray_shasta"]).stdout, "");
     assert_eq!(plugin(&cluster, "", &open).silent().stdout, "--mpi=pmix\n");
     assert_eq!(plugin(&cluster, "SLURM_MPI_TYPE=none", &mpich).silent().stdout, "--mpi=pmi2\n");
 }
 
 fn a_heterogeneous_job_is_not_taken_for_its_first_part(slurm: Slurm) {
-    let cluster = slurm.up(Bed::new(2), "");
+    let cluster = slurm.up(TestEnv::new(2), "");
     let body = format!(
         "for count in '-n auto' '--ranks-per-gpu 1'; do gpurun $count true 2>&1; echo $?; done >refusals
         gpurun -n 2 true
@@ -224,7 +224,7 @@ fn a_heterogeneous_job_is_not_taken_for_its_first_part(slurm: Slurm) {
     let ran = cluster.batch("-n2 --gres=gpu:2 : -n1 --gres=gpu:1", &body);
     let ran = ran.ok().says(&["warning", "only the first of the job's 2 components"]);
     assert_eq!(ran.column(1), ["n1/0", "n1/1", "n2/0"]);
-    let refusals = cluster.bed.read("refusals");
+    let refusals = cluster.env.read("refusals");
     assert_eq!(
         refusals.matches("srun --het-group=0-1 gpurun PROGRAM\n2\n").count(),
         2,

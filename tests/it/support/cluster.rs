@@ -3,7 +3,7 @@
 use gpurun::sys::command::quote;
 
 use super::run::Ran;
-use super::{Bed, repo, uuid};
+use super::{TestEnv, repo, uuid};
 
 /// Debian 12's release, which is installed, and Debian 13's, which is in a tree of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,26 +23,26 @@ impl Slurm {
         }
     }
 
-    /// `options` are variables for `tests/rigs/slurm-cluster.sh`. Each node has the bed's GPUs.
-    pub fn up(self, bed: Bed, options: &str) -> Cluster {
-        bed.change_on("n2", |machine| {
+    /// `options` are variables for `tests/rigs/slurm-cluster.sh`. Each node has the test environment's GPUs.
+    pub fn up(self, env: TestEnv, options: &str) -> Cluster {
+        env.change_on("n2", |machine| {
             (16..).zip(&mut machine.gpus).for_each(|(i, card)| card.uuid = uuid(i))
         });
-        let cluster = Cluster { bed };
+        let cluster = Cluster { env };
         let up = format!("{options} {} {} up slurm", self.prefix(), rig());
-        cluster.bed.sh(&format!("{up} </dev/null >up.log 2>&1 || {{ cat up.log; exit 1; }}")).ok();
+        cluster.env.sh(&format!("{up} </dev/null >up.log 2>&1 || {{ cat up.log; exit 1; }}")).ok();
         cluster
     }
 }
 
 pub struct Cluster {
-    pub bed: Bed,
+    pub env: TestEnv,
 }
 
 impl Cluster {
     /// One with the installed Slurm, beside the installed MPIs and programs.
-    pub fn up(bed: Bed, options: &str) -> Cluster {
-        Slurm::V22_05.up(bed, options)
+    pub fn up(env: TestEnv, options: &str) -> Cluster {
+        Slurm::V22_05.up(env, options)
     }
 
     /// Runs a script on the login node, which has no GPU.
@@ -53,7 +53,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn on(&self, host: &str, script: &str) -> Ran {
-        self.bed.sh(&format!("timeout 200 {} exec slurm {host} bash -c {}", rig(), quote(script)))
+        self.env.sh(&format!("timeout 200 {} exec slurm {host} bash -c {}", rig(), quote(script)))
     }
 
     /// Runs `body` on the login node, in a job. That starts sooner than a batch script.
@@ -65,7 +65,7 @@ impl Cluster {
     /// Runs `body` as a batch script, and gives back its status and output.
     #[track_caller]
     pub fn batch(&self, options: &str, body: &str) -> Ran {
-        self.bed.script("job.sh", body);
+        self.env.script("job.sh", body);
         self.submit(&format!("{options} job.sh"))
     }
 
@@ -87,6 +87,6 @@ fn rig() -> String {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        self.bed.sh(&format!("{} down slurm", rig()));
+        self.env.sh(&format!("{} down slurm", rig()));
     }
 }

@@ -1,7 +1,7 @@
 //! What the tests share: a private folder with a stand-in machine, and commands run in it.
 
-mod bed;
 mod cluster;
+mod env;
 mod guest;
 #[path = "../../standins/machine.rs"]
 mod machine;
@@ -13,9 +13,9 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 
-pub use bed::{Bed, DRIVER, card, uuid};
 pub use cluster::{Cluster, Slurm};
-pub use guest::{guest_bed, guest_kernel, in_guest, in_guest_with, in_guest_with_slurm};
+pub use env::{DRIVER, TestEnv, card, uuid};
+pub use guest::{guest_env, guest_kernel, in_guest, in_guest_with, in_guest_with_slurm};
 pub use machine::{Card, Machine};
 pub use run::Ran;
 

@@ -40,54 +40,57 @@ pub fn cards(count: usize) -> Vec<Card> {
     (0..count).map(card).collect()
 }
 
-pub struct Bed {
+pub struct TestEnv {
     folder: tempfile::TempDir,
     pub machine: Machine,
-    /// Every bed holds a shared lock on this file.
+    /// Every test environment holds a shared lock on this file.
     cpus: fs::File,
 }
 
-impl Bed {
+impl TestEnv {
     /// A machine with `count` equal GPUs.
-    pub fn new(count: usize) -> Bed {
-        Bed::with(cards(count))
+    pub fn new(count: usize) -> TestEnv {
+        TestEnv::with(cards(count))
     }
 
     /// GPUs with 11 and 27 GiB free.
-    pub fn reference() -> Bed {
-        Bed::with(vec![Card { free_mib: 11264, ..card(0) }, Card { free_mib: 27648, ..card(1) }])
+    pub fn reference() -> TestEnv {
+        TestEnv::with(vec![
+            Card { free_mib: 11264, ..card(0) },
+            Card { free_mib: 27648, ..card(1) },
+        ])
     }
 
-    pub fn with(gpus: Vec<Card>) -> Bed {
+    pub fn with(gpus: Vec<Card>) -> TestEnv {
         let folder = tempfile::Builder::new().prefix("gpurun-test-").tempdir_in("/tmp").unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
         let cpus =
             fs::File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("cpus.lock")).unwrap();
         flock(&cpus, FlockOperation::LockShared).unwrap();
-        let mut bed = Bed {
+        let mut env = TestEnv {
             folder,
             cpus,
             machine: Machine { module: DRIVER.into(), gpus, ..Machine::default() },
         };
-        bed.change(|_| {});
-        bed.install_driver("lib", DRIVER);
-        fs::create_dir(bed.path("bin")).unwrap();
+        env.change(|_| {});
+        env.install_driver("lib", DRIVER);
+        fs::create_dir(env.path("bin")).unwrap();
         // Linked or copied, so that other users can run it wherever the checkout is.
-        fs::hard_link(GPURUN, bed.path("bin/gpurun"))
-            .or_else(|_| fs::copy(GPURUN, bed.path("bin/gpurun")).map(drop))
+        fs::hard_link(GPURUN, env.path("bin/gpurun"))
+            .or_else(|_| fs::copy(GPURUN, env.path("bin/gpurun")).map(drop))
             .unwrap();
-        fs::copy(repo("examples/reference-node.toml"), bed.path("node.toml")).unwrap();
-        bed
+        fs::copy(repo("examples/reference-node.toml"), env.path("node.toml")).unwrap();
+        env
     }
 
-    /// Waits until no other test has a bed, and keeps it so, for a test of how CPUs are used.
-    pub fn alone(self) -> Bed {
+    /// Waits until no other test has a test environment, and keeps it so, for a test of how CPUs are used.
+    pub fn alone(self) -> TestEnv {
         flock(&self.cpus, FlockOperation::LockExclusive).unwrap();
         self
     }
 
     /// Puts `load.c` on `PATH`, and has NVML list the contexts that it opens.
-    pub fn with_load(mut self) -> Bed {
+    pub fn with_load(mut self) -> TestEnv {
         self.sh(&format!(
             "cp {} bin/load",
             compiled("load.c", "load", &["cc", "-ldl", "-pthread"])
@@ -102,9 +105,9 @@ impl Bed {
         serde_json::from_str(&self.read(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
-    /// The processes that were started in this bed and still run, each with its command line.
+    /// The processes that were started in this test environment and still run, each with its command line.
     ///
-    /// A process of the bed is started meanwhile and must be among those found, so that an empty
+    /// A process of the test environment is started meanwhile and must be among those found, so that an empty
     /// list cannot come from a search that is blind.
     pub fn running(&self) -> Vec<(u32, String)> {
         let mut control = self.command("echo; read");
@@ -115,7 +118,7 @@ impl Bed {
             .filter(|process| process.was_given("STANDIN_MACHINE", &machine) == Some(true))
             .partition(|process| process.id.pid == control.id());
         control.wait().unwrap();
-        assert_eq!(controls.len(), 1, "the search for leftover processes cannot see the bed's");
+        assert_eq!(controls.len(), 1, "the search for leftover processes cannot see the test's");
         others.iter().map(|process| (process.id.pid, process.command_line())).collect()
     }
 
@@ -175,7 +178,7 @@ impl Bed {
     }
 
     /// Installs the stand-in MPS as Debian does: the control program on `PATH`, and the server not.
-    pub fn with_mps(self) -> Bed {
+    pub fn with_mps(self) -> TestEnv {
         let standins = repo("tests/standins");
         self.sh(&format!(
             "install {standins:?}/mps_control.py bin/nvidia-cuda-mps-control
