@@ -102,9 +102,9 @@ fn main() {
     show("400 ranks to 40, with gpurun", &times[0], &times[1]);
     show("400 ranks to 40, with the bash wrapper", &times[2], &times[3]);
 
-    let ran = env.sh(&format!("mpiexec.mpich -n 400 prlimit --nofile=256 gpurun {peak}")).ok();
+    let output = env.sh(&format!("mpiexec.mpich -n 400 prlimit --nofile=256 gpurun {peak}")).ok();
     let sizes: Vec<f64> =
-        ran.lines().iter().map(|line| line.parse::<f64>().unwrap() / 1024.0).collect();
+        output.lines().iter().map(|line| line.parse::<f64>().unwrap() / 1024.0).collect();
     let (count, most) = (sizes.len(), sizes[sizes.len() - 1]);
     println!(
         "\n{count} ranks with `ulimit -n 256` peak at {:.1} MiB each, and the planning rank at {most:.1} MiB.",

@@ -51,9 +51,9 @@ fn ranks_meet_bind_all_their_threads_and_print_nothing() {
         "gpurun -q -n 4",
         "gpurun -q -n 4 --expose all",
     ] {
-        let ran = env.sh(&format!("taskset -c 0,1 {start} ./api")).ok();
+        let output = env.sh(&format!("taskset -c 0,1 {start} ./api")).ok();
         assert_eq!(
-            (ran.column(1), ran.stderr.as_str()),
+            (output.column(1), output.stderr.as_str()),
             (bare_uuids(&[0, 0, 1, 1]).iter().map(String::as_str).collect(), ""),
             "{start}"
         );
@@ -78,9 +78,9 @@ fn the_ordinal_is_right_under_any_mask_and_with_mixed_models() {
         ("gpurun env CUDA_VISIBLE_DEVICES=1".into(), 0, "0"),
     ];
     for (setup, gpu, ordinal) in cases {
-        let ran = env.sh(&format!("{setup} ./api")).ok();
+        let output = env.sh(&format!("{setup} ./api")).ok();
         assert_eq!(
-            [ran.column(1)[0], ran.column(2)[0]],
+            [output.column(1)[0], output.column(2)[0]],
             [&bare_uuids(&[gpu])[0], ordinal],
             "{setup}"
         );
@@ -102,12 +102,12 @@ fn errors_are_returned_with_a_cure_in_the_librarys_words() {
         ("mpiexec.mpich -n 3 ./api 0,1 20G", "error -2: 3 ranks need 20 GiB each"),
     ];
     for (command, error) in cases {
-        let ran = env.sh(command).ok();
+        let output = env.sh(command).ok();
         assert!(
-            ran.stderr.is_empty()
-                && !ran.stdout.is_empty()
-                && ran.lines().iter().all(|line| line.starts_with(error)),
-            "{command}: {ran}"
+            output.stderr.is_empty()
+                && !output.stdout.is_empty()
+                && output.lines().iter().all(|line| line.starts_with(error)),
+            "{command}: {output}"
         );
     }
 }
@@ -143,15 +143,16 @@ gpurun.ensure_cuda()
 place = gpurun.attach(gpu_ids=0, cores=1, meet_timeout=2.5)
 print(gpurun.device(), place.gpu, place.free_mib, place.sharers, place.nic, place.warnings)
 print([(gpu.device, gpu.free_mib, gpu.total_mib) for gpu in gpurun.gpus()])"#;
-    let ran = TestEnv::reference().sh(&format!("CUDA_VISIBLE_DEVICES=1,0 {}", python(script))).ok();
-    assert_eq!(ran.stdout, "1 0 11264 1 None ()\n[(1, 11264, 81920), (0, 27648, 81920)]\n");
+    let output =
+        TestEnv::reference().sh(&format!("CUDA_VISIBLE_DEVICES=1,0 {}", python(script))).ok();
+    assert_eq!(output.stdout, "1 0 11264 1 None ()\n[(1, 11264, 81920), (0, 27648, 81920)]\n");
 
-    let ran = TestEnv::reference().sh(&format!("CUDA_VISIBLE_DEVICES=9 {}", python("import gpurun; print(gpurun.attach(cpu_fallback=True).device); gpurun.ensure_cuda()"))).exits(1);
+    let output = TestEnv::reference().sh(&format!("CUDA_VISIBLE_DEVICES=9 {}", python("import gpurun; print(gpurun.attach(cpu_fallback=True).device); gpurun.ensure_cuda()"))).exits(1);
     assert!(
-        ran.stdout == "-1\n"
-            && ran.stderr.contains("gpurun.Error: CUDA_VISIBLE_DEVICES hides every GPU")
-            && ran.stderr.contains("unset"),
-        "{ran}"
+        output.stdout == "-1\n"
+            && output.stderr.contains("gpurun.Error: CUDA_VISIBLE_DEVICES hides every GPU")
+            && output.stderr.contains("unset"),
+        "{output}"
     );
 }
 
@@ -185,9 +186,9 @@ fn plain_python_repairs_a_driver_mismatch_in_its_own_process() {
 #[test]
 fn a_sub_communicator_is_placed_without_the_other_ranks() {
     let groups = require!(example("groups"), "the feature mpi");
-    let ran = TestEnv::new(2).sh(&format!("mpirun.openmpi -n 5 {groups:?}")).ok();
-    assert_eq!(ran.column(2), [0, 0, 1, 1].map(uuid));
-    assert_eq!(ran.column(8), ["2"; 4]);
+    let output = TestEnv::new(2).sh(&format!("mpirun.openmpi -n 5 {groups:?}")).ok();
+    assert_eq!(output.column(2), [0, 0, 1, 1].map(uuid));
+    assert_eq!(output.column(8), ["2"; 4]);
 }
 
 #[test]
@@ -202,11 +203,11 @@ for options in dict(gpu_mem="lots"), dict(gpu_mem="900G"), dict(gpu_ids=[7]), di
     print(outcome, end=" ")"#;
     let env = TestEnv::new(4);
     assert_eq!(env.sh(&python(script)).ok().stdout, "False False False 1 1 ");
-    let ran = env.sh(&format!(
+    let output = env.sh(&format!(
         "mpiexec.mpich -outfile-pattern out%r -n 2 env {}; cat out0 out1",
         python(script)
     ));
-    assert_eq!(ran.ok().stdout, "False False False 1 1 False False False 3 3 ");
+    assert_eq!(output.ok().stdout, "False False False 1 1 False False False 3 3 ");
 }
 
 #[test]
@@ -223,9 +224,12 @@ except KeyboardInterrupt:
     print("interrupted", gpurun.attach(meet_timeout=0.1).device >= 0)"#;
     // The second waits for a rank that never comes.
     for rank in ["", "PALS_APID=$$ PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=2"] {
-        let ran =
+        let output =
             TestEnv::reference().sh(&format!("{rank} timeout 60 env {}", python(script))).ok();
-        assert_eq!((ran.stdout.as_str(), ran.stderr.as_str()), ("noted\ninterrupted True\n", ""));
+        assert_eq!(
+            (output.stdout.as_str(), output.stderr.as_str()),
+            ("noted\ninterrupted True\n", "")
+        );
     }
 }
 
@@ -238,9 +242,9 @@ place = gpurun.attach(meet_timeout=0.5)
 os.write(1, f"{place.rank} {place.gpu} {place.cpus}\n".encode())
 open(str(place.rank), "w")
 while not os.path.exists("1"): time.sleep(0.05)"#;
-    let ran = TestEnv::reference()
+    let output = TestEnv::reference()
         .sh(&format!("taskset -c 0,1 mpiexec.mpich -n 2 env {}", python(script)));
-    assert_eq!(ran.ok().lines(), ["0 0 0", "1 1 1"]);
+    assert_eq!(output.ok().lines(), ["0 0 0", "1 1 1"]);
 }
 
 /// `threads.c` as a program that calls the library, and prints `GPU CPUS default` and its warnings.
@@ -255,10 +259,10 @@ pub fn openmp_program() -> String {
 fn a_main_thread_that_openmp_has_pinned_is_not_taken_for_the_ranks_mask() {
     let (env, program) = (TestEnv::new(2), openmp_program());
     for setting in ["OMP_PROC_BIND=true", "OMP_PLACES=cores"] {
-        let ran = env.sh(&format!("{setting} taskset -c 0,1 mpiexec.mpich -n 2 {program}")).ok();
+        let output = env.sh(&format!("{setting} taskset -c 0,1 mpiexec.mpich -n 2 {program}")).ok();
         let warning = format!("with {} set", setting.split('=').next().unwrap());
-        assert!(ran.lines()[0].starts_with(&warning), "{ran}");
-        assert_eq!(ran.lines()[1..], ["0 0 default", "1 1 default"]);
+        assert!(output.lines()[0].starts_with(&warning), "{output}");
+        assert_eq!(output.lines()[1..], ["0 0 default", "1 1 default"]);
     }
 }
 
@@ -283,7 +287,7 @@ try:
 except (KeyboardInterrupt, gpurun.Error):
     place = gpurun.attach()
     os.write(1, f"{rank} {place.gpu} {place.warnings}\n".encode())"#;
-    let ran =
+    let output =
         TestEnv::reference().sh(&format!("timeout 60 mpiexec.mpich -n 2 env {}", python(script)));
-    assert_eq!(ran.ok().lines(), ["0 0 ()", "1 1 ()"]);
+    assert_eq!(output.ok().lines(), ["0 0 ()", "1 1 ()"]);
 }

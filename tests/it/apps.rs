@@ -18,7 +18,7 @@ fn app(path: &str) -> Option<PathBuf> {
 /// `results` prints afterwards. Returns that.
 #[track_caller]
 fn same_outcome(
-    run: &dyn Fn(&str) -> Ran,
+    run: &dyn Fn(&str) -> Output,
     plain: &str,
     starts: &[&str],
     command: &str,
@@ -190,8 +190,8 @@ fn intel_mpi() {
     let env = relative_of_mpich(prefix.clone(), "$(pkg-config --cflags mpich)", "Intel MPI");
     // Left on, Intel's pinning would give each of the two ranks one CPU.
     let unbound = "taskset -c 0,1 gpurun -n 2 --mpi intel --bind none env -i nproc";
-    let ran = env.sh(&format!("PATH=$PATH:{:?} {unbound}", prefix.join("bin")));
-    assert_eq!(ran.silent().lines(), ["2", "2"]);
+    let output = env.sh(&format!("PATH=$PATH:{:?} {unbound}", prefix.join("bin")));
+    assert_eq!(output.silent().lines(), ["2", "2"]);
     let pinned = env.sh(&format!("I_MPI_PIN=on PATH=$PATH:{:?} {unbound}", prefix.join("bin")));
     assert_eq!(pinned.silent().lines(), ["1", "1"]);
 }
@@ -261,7 +261,7 @@ fn the_doctors_cure_for_condas_cpu_pytorch_can_be_carried_out() {
     expect(&report, "python-cpu-build", &["PyTorch 2", "conda install"]);
     let cure = report["findings"][0]["cure"].as_str().unwrap();
     let rehearsal = cure.replace("conda install", "micromamba install --dry-run -y");
-    let solved = Ran::of(std::process::Command::new("bash").args(["-c", &rehearsal])).ok();
+    let solved = Output::of(std::process::Command::new("bash").args(["-c", &rehearsal])).ok();
     let adds_cuda_build = |line: &str| line.contains("+ pytorch ") && line.contains(" cuda12");
     assert!(solved.stdout.lines().any(adds_cuda_build), "{solved}");
 }

@@ -51,13 +51,13 @@ fn also_when_two_users_start_them() {
 #[test]
 fn asked_for_memory_is_reserved_until_its_job_ends() {
     let env = TestEnv::reference();
-    let ran = env.sh(&format!(
+    let output = env.sh(&format!(
         "{HOLD} for job in a b c; do hold $job --gpu-mem 10G; done; cut -c1 a b c
         gpurun --gpu-mem 10G echo 2>refusal; echo status $?
         start d --gpu-mem 10G --wait-for-gpu 2>waiting; await waiting; gpurun status --json >status; [ -e d ] && exit 1
         kill -KILL $(cut -d' ' -f3 b); await d; cut -c1 d"
     ));
-    assert_eq!(ran.ok().stdout, "1\n0\n1\nstatus 125\n0\n");
+    assert_eq!(output.ok().stdout, "1\n0\n1\nstatus 125\n0\n");
     assert!(env.read("refusal").contains("1 rank needs 10 GiB, and"));
     assert!(env.read("refusal").contains(
         "GPU 0 has 1 GiB free, GPU 1 has 7 GiB free; lower --gpu-mem or add --wait-for-gpu"
@@ -120,9 +120,9 @@ fn memory_that_a_jobs_child_uses_is_not_counted_twice() {
 
 #[test]
 fn jobs_that_ask_for_cores_avoid_each_others() {
-    let ran =
+    let output =
         TestEnv::new(1).sh(&format!("{HOLD} hold a -c 1; hold b -c 1; cut -d' ' -f2 a b")).silent();
-    assert_eq!(ran.tally(0), [1, 1]);
+    assert_eq!(output.tally(0), [1, 1]);
 }
 
 #[test]
@@ -153,11 +153,11 @@ fn a_reused_pid_revives_no_claim() {
 fn another_users_claim_steers_a_job_and_never_refuses_it() {
     require!(root(), "root");
     let env = TestEnv::reference();
-    let ran = env.sh(&format!(
+    let output = env.sh(&format!(
         "{HOLD} chmod 1777 .; {AS_NOBODY} gpurun --gpu-mem 27G sh -c 'echo >theirs; exec sleep 300' & await theirs
         gpurun {SHOW}; gpurun -q --gpu-mem 20G {SHOW}"
     ));
-    assert_eq!(ran.silent().column(1), ["0", "1"]);
+    assert_eq!(output.silent().column(1), ["0", "1"]);
 }
 
 #[test]
@@ -177,13 +177,13 @@ fn a_damaged_folder_is_a_warning_and_the_job_runs() {
     ];
     for (damage, warning) in cases {
         let env = TestEnv::new(1);
-        let ran = env
+        let output = env
             .sh(&format!(
                 "mkdir state; echo keep >precious; {damage}; timeout 30 gpurun echo ran 5<&-"
             ))
             .ok()
             .says(&["warning", warning]);
-        assert_eq!((ran.stdout.as_str(), env.read("precious").as_str()), ("ran\n", "keep\n"));
+        assert_eq!((output.stdout.as_str(), env.read("precious").as_str()), ("ran\n", "keep\n"));
     }
 }
 
@@ -193,8 +193,8 @@ fn so_is_a_full_or_read_only_one() {
     for (setup, cause) in
         [("-o ro", "Read-only"), ("-o size=4k; head -c 4096 /dev/zero >state/.ballast", "No space")]
     {
-        let ran = TestEnv::new(1).sh(&format!("mkdir state; unshare -m sh -c 'mount -t tmpfs none state {setup}; gpurun echo ran; ls state'"));
-        assert_eq!(ran.ok().says(&["takes no claim", cause]).stdout, "ran\n");
+        let output = TestEnv::new(1).sh(&format!("mkdir state; unshare -m sh -c 'mount -t tmpfs none state {setup}; gpurun echo ran; ls state'"));
+        assert_eq!(output.ok().says(&["takes no claim", cause]).stdout, "ran\n");
     }
 }
 

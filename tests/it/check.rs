@@ -6,9 +6,9 @@ use crate::support::*;
 #[test]
 fn forty_ranks_give_one_table() {
     let env = TestEnv::reference();
-    let ran =
+    let output =
         env.sh("gpurun check -q -n 40").silent().prints(&["Kernel", " 0-19 ", " 20-39 ", "GB/s"]);
-    assert_eq!((ran.lines().len(), ran.stdout.matches(" ok\n").count()), (3, 2), "{ran}");
+    assert_eq!((output.lines().len(), output.stdout.matches(" ok\n").count()), (3, 2), "{output}");
     assert_eq!([0, 1].map(|gpu| env.logged(&format!("context {}", uuid(gpu)))), [20, 20]);
 }
 
@@ -40,11 +40,11 @@ fn the_program_starts_after_the_test_with_its_own_input_and_output() {
         "gpurun -n 1 --mpi openmpi",
         "mpiexec.mpich -n 1 gpurun",
     ] {
-        let ran = env.sh(&format!("echo hello | {start} --check cat")).ok();
+        let output = env.sh(&format!("echo hello | {start} --check cat")).ok();
         assert_eq!(
-            (ran.stdout.as_str(), ran.stderr.matches("Kernel").count()),
+            (output.stdout.as_str(), output.stderr.matches("Kernel").count()),
             ("hello\n", 1),
-            "{start}: {ran}"
+            "{start}: {output}"
         );
     }
 }
@@ -70,13 +70,14 @@ fn each_kind_of_failure_is_named_and_the_program_does_not_start() {
             ("gpurun --check -n 2", 125),
             ("mpiexec.mpich -n 2 gpurun --check", 125),
         ] {
-            let ran =
+            let output =
                 env.sh(&format!("{start} --driver-timeout {limit} touch started")).exits(status);
             assert!(
-                ran.messages()
+                output
+                    .messages()
                     .iter()
                     .any(|line| line.contains("rank 1, GPU 1: ") && line.contains(name)),
-                "{name}, {start}: {ran}"
+                "{name}, {start}: {output}"
             );
             assert!(!env.path("started").exists());
         }
@@ -98,16 +99,20 @@ fn also_on_one_of_two_slurm_nodes() {
     );
     for (damage, name) in DAMAGES {
         cluster.env.change_on("n2", damage);
-        let ran = cluster
+        let output = cluster
             .sh(&format!("salloc -Q {job} gpurun -n 4 --check --driver-timeout 15 touch started"))
             .exits(125);
         assert!(
-            ran.messages()
+            output
+                .messages()
                 .iter()
                 .any(|line| line.contains("n2: rank 3, GPU 1: ") && line.contains(name)),
-            "{ran}"
+            "{output}"
         );
-        assert!(!ran.stderr.contains("on n1") && !cluster.env.path("started").exists(), "{ran}");
+        assert!(
+            !output.stderr.contains("on n1") && !cluster.env.path("started").exists(),
+            "{output}"
+        );
     }
 }
 
@@ -199,8 +204,8 @@ fn every_slice_and_gpu_is_tested_where_cuda_shows_a_process_only_one() {
         machine.module = "550.163.01".into();
         machine.gpus.push(Card { miscomputes: true, ..card(1) });
     });
-    let ran = env.sh("gpurun check").exits(1).says(&["GPU 2", "wrong values"]);
-    assert_eq!(ran.stdout.matches(" ok").count(), 2, "{ran}");
+    let output = env.sh("gpurun check").exits(1).says(&["GPU 2", "wrong values"]);
+    assert_eq!(output.stdout.matches(" ok").count(), 2, "{output}");
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn one_process_takes_the_freest_gpu_and_nothing_is_printed() {
 
 #[test]
 fn the_variables_of_a_rank() {
-    let ran = TestEnv::reference()
+    let output = TestEnv::reference()
         .sh("KOKKOS_VISIBLE_DEVICES=1 taskset -c 0 gpurun --expose all env")
         .silent();
     let uuid = format!("GPURUN_GPU_UUID={}", uuid(1));
@@ -23,18 +23,18 @@ fn the_variables_of_a_rank() {
         GPURUN_DEVICE=1 GPURUN_GPU=1 GPURUN_CPUS=0 GPURUN_NUMA=0 OMP_NUM_THREADS=1 JAX_LOCAL_DEVICE_IDS=1 KOKKOS_DEVICE_ID=1 \
         ACC_DEVICE_NUM=1 OMP_DEFAULT_DEVICE=1 GMX_GPU_ID=1";
     for line in expected.split(' ').chain([uuid.as_str()]) {
-        assert!(ran.lines().contains(&line), "{line} is missing\n{ran}");
+        assert!(output.lines().contains(&line), "{line} is missing\n{output}");
     }
     assert!(
-        !ran.stdout.contains("KOKKOS_VISIBLE_DEVICES") && !ran.stdout.contains("HWLOC"),
-        "{ran}"
+        !output.stdout.contains("KOKKOS_VISIBLE_DEVICES") && !output.stdout.contains("HWLOC"),
+        "{output}"
     );
 }
 
 #[test]
 fn set_reaches_the_placement_the_program_and_its_arguments() {
-    let ran = TestEnv::new(2).sh("gpurun -n 1 --set CUDA_VISIBLE_DEVICES=1 --set 'A=x y' sh -c 'echo $GPURUN_GPU $A {gpurun:A}'");
-    assert_eq!(ran.silent().stdout, "1 x y x y\n");
+    let output = TestEnv::new(2).sh("gpurun -n 1 --set CUDA_VISIBLE_DEVICES=1 --set 'A=x y' sh -c 'echo $GPURUN_GPU $A {gpurun:A}'");
+    assert_eq!(output.silent().stdout, "1 x y x y\n");
     TestEnv::new(1).sh("gpurun --set 1A=x true").refuses(2, &["1A=x", "BATCH=32"]);
 }
 
@@ -46,9 +46,9 @@ fn closed_streams_are_not_taken_by_gpuruns_own_files() {
 
 #[test]
 fn options_end_at_the_program_and_only_the_exact_placeholder_is_replaced() {
-    let ran = TestEnv::reference()
+    let output = TestEnv::reference()
         .sh("gpurun --expose all echo -n4 -v cuda:{gpurun:device} '{device}' '{gpurun:x}' -- topo");
-    assert_eq!(ran.silent().stdout, "-n4 -v cuda:1 {device} {gpurun:x} -- topo\n");
+    assert_eq!(output.silent().stdout, "-n4 -v cuda:1 {device} {gpurun:x} -- topo\n");
 }
 
 #[test]
@@ -153,8 +153,8 @@ fn a_fault_in_a_configuration_file_is_placed() {
 #[test]
 fn a_rehearsal_sets_the_environment_binds_nothing_and_says_so() {
     let env = TestEnv::new(0);
-    let ran = env.sh("nproc; gpurun --topology node.toml sh -c 'echo $GPURUN_CPUS $OMP_NUM_THREADS; env -i nproc'").ok().says(&["rehearsal"]);
-    let lines: Vec<&str> = ran.stdout.lines().collect();
+    let output = env.sh("nproc; gpurun --topology node.toml sh -c 'echo $GPURUN_CPUS $OMP_NUM_THREADS; env -i nproc'").ok().says(&["rehearsal"]);
+    let lines: Vec<&str> = output.stdout.lines().collect();
     assert_eq!((lines[1], lines[0]), ("20-39 20", lines[2]));
 }
 
@@ -176,20 +176,20 @@ fn a_dry_run_starts_nothing() {
 
 #[test]
 fn verbose_prints_the_placement_on_stderr_and_offers_mps() {
-    let ran = TestEnv::new(4).sh("gpurun -v -n 40 true").ok();
-    assert_eq!(ran.stdout, "");
+    let output = TestEnv::new(4).sh("gpurun -v -n 40 true").ok();
+    assert_eq!(output.stdout, "");
     assert!(
-        ran.stderr.contains("40 ranks on 4 GPUs")
-            && ran.stderr.contains("10 ranks time-share a GPU; --mps"),
-        "{ran}"
+        output.stderr.contains("40 ranks on 4 GPUs")
+            && output.stderr.contains("10 ranks time-share a GPU; --mps"),
+        "{output}"
     );
 }
 
 #[test]
 fn a_closed_pipe_is_no_error() {
-    let ran = TestEnv::new(0)
+    let output = TestEnv::new(0)
         .sh("set -o pipefail; gpurun plan -n 5000 --json --topology node.toml | head -c 1");
-    assert_eq!(ran.silent().stderr, "");
+    assert_eq!(output.silent().stderr, "");
 }
 
 #[test]

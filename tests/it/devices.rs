@@ -24,14 +24,14 @@ fn every_way_to_expose_leads_to_the_planned_gpu() {
         ("--expose all", "3"),
         ("--expose all --ids uuid", "3"),
     ] {
-        let ran = env
+        let output = env
             .sh(&format!(
                 "CUDA_VISIBLE_DEVICES=3,0,2 gpurun -n 3 {options} {} {{gpurun:device}}",
                 device_program()
             ))
             .ok();
-        assert_eq!(ran.column(1), bare_uuids(&[0, 2, 3]), "{options}");
-        assert_eq!(ran.column(2), [visible; 3]);
+        assert_eq!(output.column(1), bare_uuids(&[0, 2, 3]), "{options}");
+        assert_eq!(output.column(2), [visible; 3]);
     }
     assert_eq!(
         env.sh(&format!("gpurun -n 2 --expose first {SHOW}")).lines(),
@@ -205,11 +205,11 @@ fn a_lost_gpu_is_left_out_and_the_rest_are_named_by_uuid() {
 fn cuda_lists_the_gpus_where_nvml_is_beyond_repair() {
     let mut env = TestEnv::new(2);
     env.change(|machine| machine.errors = [("nvmlInit_v2".into(), 999)].into());
-    let ran = env
+    let output = env
         .sh(&format!("gpurun -n 2 --mpi none {}", device_program()))
         .ok()
         .says(&["listed by CUDA"]);
-    assert_eq!(ran.column(1), bare_uuids(&[0, 1]));
+    assert_eq!(output.column(1), bare_uuids(&[0, 1]));
 }
 
 #[test]
@@ -219,9 +219,9 @@ fn cuda_then_tells_the_free_memory_of_the_gpus_that_the_job_may_use() {
         TestEnv::with([11264, 27648, 81920].into_iter().enumerate().map(with_free).collect());
     env.change(|machine| machine.errors = [("nvmlInit_v2".into(), 999)].into());
     let start = "CUDA_VISIBLE_DEVICES=0,1 gpurun";
-    let ran =
+    let output =
         env.sh(&format!("{start} {SHOW}")).ok().says(&["listed by CUDA", "processes are unknown"]);
-    assert_eq!(ran.column(1), ["1"]);
+    assert_eq!(output.column(1), ["1"]);
     env.sh(&format!("{start} -q --gpu-mem 30G echo")).refuses(125, &["27 GiB free"]);
     assert_eq!(env.logged(&format!("context {}", uuid(2))), 0);
     env.change(|machine| (machine.gpus[1].mode, machine.gpus[1].processes) = (3, vec![(1, 300)]));
@@ -241,8 +241,8 @@ fn the_cpu_fallback_applies_where_nvml_works_and_cuda_does_not_start() {
     let run = |env: &TestEnv| env.sh(&format!("gpurun --cpu-fallback {SHOW}")).ok();
     assert_eq!(run(&env).silent().stdout, "0 0 0 0\n");
     env.change(|machine| machine.errors = [("cuInit".into(), 999)].into());
-    let ran = run(&env);
-    assert!(ran.stdout == "0 -1\n" && ran.stderr.contains("modprobe nvidia_uvm"), "{ran}");
+    let output = run(&env);
+    assert!(output.stdout == "0 -1\n" && output.stderr.contains("modprobe nvidia_uvm"), "{output}");
     env.sh("rm lib/libcuda*").ok();
     assert_eq!(run(&env).stdout, "0 -1\n");
 }

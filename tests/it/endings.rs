@@ -11,10 +11,10 @@ fn ranks_that_save_after_the_users_signal_are_not_killed() {
         let save = "sleep $((GPURUN_RANK * 5)); echo saved $GPURUN_RANK; exit 1";
         let work = "touch ready$GPURUN_RANK; for i in {1..600}; do sleep 0.1; done";
         env.script("rank", &format!("trap '{save}' {signal}; {work}"));
-        let ran = env.sh(&format!(
+        let output = env.sh(&format!(
             "set -m; gpurun -n 2 --mpi none ./rank & {UNTIL_READY}; kill -{signal} -- {target}; wait $!"
         ));
-        assert_eq!(ran.exits(1).lines(), ["saved 0", "saved 1"], "{signal} to {target}");
+        assert_eq!(output.exits(1).lines(), ["saved 0", "saved 1"], "{signal} to {target}");
     };
     std::thread::scope(|scope| {
         for (signal, target) in [("TERM", "$!"), ("TERM", "-$!"), ("USR1", "$!"), ("ALRM", "$!")] {
@@ -80,7 +80,10 @@ fn only_a_run_or_a_check_ends_the_job() {
     ];
     let all: String = mistakes.iter().map(|words| format!("gpurun {words} && exit 9\n")).collect();
     env.script("rank", &format!("if [ $PMI_RANK = 1 ]; then {all} fi; exec gpurun {world}"));
-    let ran = env.sh("timeout 60 mpiexec.mpich -n 2 ./rank").ok();
-    assert_eq!((ran.lines(), ran.messages().len()), (vec!["0 of 2 0", "1 of 2 1"], mistakes.len()));
+    let output = env.sh("timeout 60 mpiexec.mpich -n 2 ./rank").ok();
+    assert_eq!(
+        (output.lines(), output.messages().len()),
+        (vec!["0 of 2 0", "1 of 2 1"], mistakes.len())
+    );
     env.sh(&format!("timeout 60 mpiexec.mpich -n 1 {world} : -n 1 gpurun check --jsno")).exits(2);
 }

@@ -16,7 +16,7 @@ fn env() -> TestEnv {
 #[test]
 fn every_step_passes_on_a_sound_machine() {
     let env = env();
-    let ran = env.sh("gpurun-test-gpu 4 1").ok().prints(&[
+    let output = env.sh("gpurun-test-gpu 4 1").ok().prints(&[
         DRIVER,
         "2 x Stand-in GPU",
         "4 of 4 ranks",
@@ -29,7 +29,7 @@ fn every_step_passes_on_a_sound_machine() {
         "one GPU: works with 12 clients; 2 GPUs: fails",
         "12 ranks: ",
     ]);
-    assert_eq!(ran.stdout.matches("| ok ").count(), 15, "{ran}");
+    assert_eq!(output.stdout.matches("| ok ").count(), 15, "{output}");
     assert_eq!(env.running(), []);
 }
 
@@ -40,14 +40,15 @@ fn a_difference_fails_its_step_and_the_script() {
         (machine.gpus[1].total_mib, machine.gpus[1].cpus) = (1, vec![999])
     });
     env.change(|machine| machine.errors = [("cuInit".into(), 999)].into());
-    let ran = env.sh("rm bin/*mps*; STANDIN_SMI_MACHINE=machine.smi gpurun-test-gpu 2 1").exits(1);
-    let ran = ran.prints(&[
+    let output =
+        env.sh("rm bin/*mps*; STANDIN_SMI_MACHINE=machine.smi gpurun-test-gpu 2 1").exits(1);
+    let output = output.prints(&[
         "nvidia-smi has '81920 1'",
         "links: gpurun has",
         "cuInit",
         "is not installed",
     ]);
-    assert_eq!(ran.stdout.matches("| ok ").count(), 1, "only NVML's own step passes: {ran}");
+    assert_eq!(output.stdout.matches("| ok ").count(), 1, "only NVML's own step passes: {output}");
     env.sh("rm -r lib; gpurun-test-gpu").exits(1).prints(&["There is no GPU to test"]);
     env.sh("gpurun-test-gpu --help").ok().prints(&["[RANKS [SECONDS]]"]);
     env.sh("gpurun-test-gpu many").exits(2);

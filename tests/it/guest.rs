@@ -21,7 +21,7 @@ static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
         machine.gpus =
             vec![Card { cpus: (20..40).collect(), ..card(0) }, Card { numa: Some(0), ..card(1) }]
     });
-    let ran = env.sh(&in_guest("tests/programs/in-guest.sh", 690)).ok();
+    let output = env.sh(&in_guest("tests/programs/in-guest.sh", 690)).ok();
     let case = |text: &str| {
         let (name, rest) = text.split_once('\n').unwrap();
         let mut case = Case::default();
@@ -36,7 +36,7 @@ static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
         case.ranks.sort();
         (name.to_owned(), case)
     };
-    ran.stdout.split("## ").skip(1).map(case).collect()
+    output.stdout.split("## ").skip(1).map(case).collect()
 });
 
 /// A case's ranks as `GPU:CPUS`, once its only message has been found to hold `parts`.
@@ -123,7 +123,7 @@ fn openmp_uses_every_core_of_a_rank_within_its_quota() {
     let env = guest_env();
     let program = compiled("threads.c", "threads", &["cc", "-Wall", "-Werror", "-fopenmp"]);
     let guest = in_guest_with("--cores 4 --threads 2", "tests/programs/in-smt-guest.sh", 300);
-    let ran = env
+    let output = env
         .sh(&format!("cp {program} threads; cp {} attach; {guest}", crate::api::openmp_program()))
         .ok();
     let expected = [
@@ -135,5 +135,5 @@ fn openmp_uses_every_core_of_a_rank_within_its_quota() {
         "shared-quota 0 2 0,1,2,3,4,5,6,7",
         "shared-quota 1 2 8,9,10,11,12,13,14,15",
     ];
-    assert_eq!(ran.lines(), expected);
+    assert_eq!(output.lines(), expected);
 }

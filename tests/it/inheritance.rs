@@ -30,8 +30,8 @@ fn is_gpuruns(line: &str) -> bool {
 fn inherited(env: &TestEnv, setup: &str, start: &str) -> BTreeSet<String> {
     let program = compiled("inherited.c", "inherited", &["cc", "-Wall", "-Werror"]);
     let arguments = r#"'' 'a b' $'\n\xff' -n 3 -- '%41' '"' '$HOME' '*' --dry-run"#;
-    let ran = env.sh(&format!("{setup} {start} {program} {arguments}")).ok();
-    ran.stdout.lines().filter(|line| !is_gpuruns(line)).map(str::to_owned).collect()
+    let output = env.sh(&format!("{setup} {start} {program} {arguments}")).ok();
+    output.stdout.lines().filter(|line| !is_gpuruns(line)).map(str::to_owned).collect()
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::sync::{LazyLock, Mutex};
 use crate::support::*;
 
 /// Runs a script in the checkout with the developer's own environment. They share cargo's folder, so one at a time.
-pub fn in_checkout(script: &str) -> Ran {
+pub fn in_checkout(script: &str) -> Output {
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
     let mut shell = Command::new("bash");
@@ -19,7 +19,7 @@ pub fn in_checkout(script: &str) -> Ran {
     }) {
         shell.env_remove(name);
     }
-    Ran::of(shell.args(["-ec", script]).current_dir(repo(""))).ok()
+    Output::of(shell.args(["-ec", script]).current_dir(repo(""))).ok()
 }
 
 /// An installation that was staged with `DESTDIR` and then moved, as a package is.
@@ -35,8 +35,9 @@ pub fn prefix() -> &'static Path {
 }
 
 /// The GPU of each rank in an example's output.
-fn gpus_of(ran: &Ran) -> Vec<String> {
-    ran.lines()
+fn gpus_of(output: &Output) -> Vec<String> {
+    output
+        .lines()
         .iter()
         .filter(|line| line.starts_with("rank "))
         .map(|line| line.split(' ').nth(2).unwrap().to_owned())
@@ -87,12 +88,12 @@ fn the_examples_get_the_same_gpus_with_and_without_the_wrapper() {
         programs.iter().flat_map(|program| [(program, ""), (program, &wrapper)])
     {
         let plugin = if *mpi == "mpich" { "pmi2" } else { "pmix" };
-        let ran = cluster
+        let output = cluster
             .sh(&format!(
                 "srun -N2 --ntasks-per-node=2 --gres=gpu:2 --mpi={plugin} {wrapper} {program}"
             ))
             .ok();
-        assert_eq!(gpus_of(&ran), [0, 1, 16, 17].map(uuid), "{wrapper} {program}");
+        assert_eq!(gpus_of(&output), [0, 1, 16, 17].map(uuid), "{wrapper} {program}");
     }
 }
 
@@ -171,14 +172,14 @@ fn the_wheel_has_the_native_command_and_the_module() {
     env.sh("venv/bin/pip install -q --no-index wheels/gpurun_hpc-*.whl && head -c 4 venv/bin/gpurun | grep -q ELF").ok();
     runs_the_main_job(&env, "venv/bin");
     for start in ["gpurun -n 4", "mpirun.openmpi -n 4"] {
-        let ran = env
+        let output = env
             .sh(&format!(
                 ". venv/bin/activate; {start} python {:?}",
                 repo("examples/estimate_pi.py")
             ))
             .ok()
             .prints(&["4 ranks: pi is about 3.1"]);
-        assert_eq!(gpus_of(&ran), [0, 0, 1, 1].map(uuid));
+        assert_eq!(gpus_of(&output), [0, 0, 1, 1].map(uuid));
     }
 }
 

@@ -21,11 +21,12 @@ fn write_rank(env: &TestEnv, late: &str, options: &str, program: &str, together:
 }
 
 #[track_caller]
-fn run(env: &TestEnv, launcher: &str, ranks: usize) -> Ran {
-    let ran = env.sh(&format!("rm -f started done?; timeout 60 {launcher} -n {ranks} ./rank")).ok();
-    assert!(ran.stderr.contains("did not arrive"), "{ran}");
+fn run(env: &TestEnv, launcher: &str, ranks: usize) -> Output {
+    let output =
+        env.sh(&format!("rm -f started done?; timeout 60 {launcher} -n {ranks} ./rank")).ok();
+    assert!(output.stderr.contains("did not arrive"), "{output}");
     env.nothing_runs_within(10);
-    ran
+    output
 }
 
 #[test]
@@ -35,9 +36,9 @@ fn a_late_rank_gets_the_gpu_and_core_that_it_would_have_had() {
     for launcher in LAUNCHERS {
         for (late, together) in [("1", true), ("1", false), ("0", false)] {
             write_rank(&env, late, "--expose all", show, together);
-            let ran = run(&env, &format!("taskset -c 0,1 {launcher}"), 2);
-            assert_eq!(ran.lines(), ["0 0 0 0", "1 1 1 1"], "{launcher} {late} {together}");
-            assert!(ran.stderr.contains("takes the place kept for it"), "{ran}");
+            let output = run(&env, &format!("taskset -c 0,1 {launcher}"), 2);
+            assert_eq!(output.lines(), ["0 0 0 0", "1 1 1 1"], "{launcher} {late} {together}");
+            assert!(output.stderr.contains("takes the place kept for it"), "{output}");
         }
     }
 }
@@ -46,8 +47,8 @@ fn a_late_rank_gets_the_gpu_and_core_that_it_would_have_had() {
 fn the_ranks_in_time_are_spread_evenly_and_so_is_the_whole_job() {
     let env = TestEnv::new(2);
     write_rank(&env, "2|3", "", "echo $GPURUN_RANK $GPURUN_GPU", true);
-    let ran = run(&env, "mpiexec.mpich", 4);
-    assert!(ran.column(1)[0] != ran.column(1)[1] && ran.tally(1) == [2, 2], "{ran}");
+    let output = run(&env, "mpiexec.mpich", 4);
+    assert!(output.column(1)[0] != output.column(1)[1] && output.tally(1) == [2, 2], "{output}");
 }
 
 #[test]
@@ -56,9 +57,9 @@ fn a_late_rank_joins_the_jobs_daemon() {
         let env = TestEnv::new(2).with_mps();
         let show = format!("echo $({}) $CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", device_program());
         write_rank(&env, "1|2|3", &format!("{options} --mps-threads auto"), &show, true);
-        let ran = run(&env, "mpiexec.mpich", 4);
-        assert_eq!((ran.tally(1), ran.column(3)), (vec![2, 2], vec!["1"; 4]), "{ran}");
-        assert_eq!((ran.column(4), env.logged("mps-daemon")), (vec!["50"; 4], 1), "{ran}");
+        let output = run(&env, "mpiexec.mpich", 4);
+        assert_eq!((output.tally(1), output.column(3)), (vec![2, 2], vec!["1"; 4]), "{output}");
+        assert_eq!((output.column(4), env.logged("mps-daemon")), (vec!["50"; 4], 1), "{output}");
     }
 }
 
@@ -106,8 +107,8 @@ fn ranks_that_never_come_hold_nothing_up() {
         // There is room for only one rank of this size.
         for options in ["--mps --report", "--gpu-mem 20G"] {
             let first = format!("gpurun --meet-timeout 0.3 {options} {SHOW}");
-            let ran = env.sh(&format!("timeout 60 {launcher} -n 1 {first} : -n 2 sleep 1")).ok();
-            assert_eq!(ran.column(0), ["0"]);
+            let output = env.sh(&format!("timeout 60 {launcher} -n 1 {first} : -n 2 sleep 1")).ok();
+            assert_eq!(output.column(0), ["0"]);
             env.nothing_runs_within(10);
         }
     }
@@ -132,8 +133,8 @@ fn the_same_under_srun() {
     for options in ["PROCTRACK=linuxproc", "PROCTRACK=cgroup"] {
         let cluster = Cluster::up(TestEnv::reference().with_mps(), options);
         write_rank(&cluster.env, "1", "--mps --report=out", &device_program(), true);
-        let ran = cluster.sh("srun -N1 -n2 --gres=gpu:2 ./rank").ok();
-        assert_eq!(ran.column(1), bare_uuids(&[0, 1]), "{ran}");
+        let output = cluster.sh("srun -N1 -n2 --gres=gpu:2 ./rank").ok();
+        assert_eq!(output.column(1), bare_uuids(&[0, 1]), "{output}");
         assert_eq!((cluster.env.logged("mps-daemon"), cluster.env.logged("mps-quit")), (1, 1));
         assert_eq!(cluster.env.read_json("out/report.json")["complete"], true);
     }

@@ -15,9 +15,9 @@ fn programs_of_either_mpi_form_one_world() {
                 "gpurun -n 4 env X=1".into(),
                 format!("{mpirun} -n 4 gpurun"),
             ] {
-                let ran = env.sh(&format!("{start} {program}")).ok();
+                let output = env.sh(&format!("{start} {program}")).ok();
                 assert_eq!(
-                    ran.lines(),
+                    output.lines(),
                     ["0 of 4 0", "1 of 4 0", "2 of 4 1", "3 of 4 1"],
                     "{start} {program}"
                 );
@@ -40,9 +40,9 @@ fn an_mpi_reached_through_another_library_is_found() {
 
 #[test]
 fn a_python_script_gets_one_world() {
-    let ran =
+    let output =
         TestEnv::new(2).sh(&format!("gpurun -n 2 python3 {:?}", repo("tests/programs/world.py")));
-    assert_eq!(ran.ok().lines(), ["0 of 2 0", "1 of 2 1"]);
+    assert_eq!(output.ok().lines(), ["0 of 2 0", "1 of 2 1"]);
 }
 
 #[test]
@@ -83,10 +83,10 @@ fn the_wrong_launcher_is_refused_and_the_right_one_named() {
 fn forty_ranks_run_on_few_cores_with_one_warning_and_one_nvml_start() {
     for launcher in LAUNCHERS {
         let env = TestEnv::new(4);
-        let ran = env.sh(&format!("taskset -c 0 gpurun -n 40 {launcher} sh -c 'echo $GPURUN_GPU $GPURUN_DEVICE $(taskset -p $$ | cut -d: -f2)'"));
-        let ran = ran.ok().says(&["40 ranks share cores"]);
+        let output = env.sh(&format!("taskset -c 0 gpurun -n 40 {launcher} sh -c 'echo $GPURUN_GPU $GPURUN_DEVICE $(taskset -p $$ | cut -d: -f2)'"));
+        let output = output.ok().says(&["40 ranks share cores"]);
         assert_eq!(
-            (ran.tally(0), ran.column(1), ran.column(2)),
+            (output.tally(0), output.column(1), output.column(2)),
             (vec![10; 4], vec!["0"; 40], vec!["1"; 40])
         );
         assert_eq!(env.logged("nvmlInit"), 1);
@@ -97,10 +97,10 @@ fn forty_ranks_run_on_few_cores_with_one_warning_and_one_nvml_start() {
 fn stdin_and_exit_codes_pass_through() {
     let env = TestEnv::new(2);
     for launcher in LAUNCHERS {
-        let ran = env.sh(&format!(
+        let output = env.sh(&format!(
             "echo hello | gpurun -n 2 {launcher} sh -c '[ $GPURUN_RANK = 1 ] || cat'"
         ));
-        assert_eq!(ran.ok().stdout, "hello\n");
+        assert_eq!(output.ok().stdout, "hello\n");
         env.sh(&format!("gpurun -n 2 {launcher} sh -c 'exit $((3 * GPURUN_RANK))'")).exits(3);
     }
     env.sh("gpurun sh -c 'kill -TERM $$'; exit $?").exits(143);
@@ -111,8 +111,8 @@ fn signals_reach_the_ranks() {
     for launcher in LAUNCHERS {
         let env = TestEnv::new(2);
         env.script("rank", "trap 'echo got it; exit' USR1; touch ready$GPURUN_RANK; for i in {1..600}; do sleep 0.1; done");
-        let ran = env.sh(&format!("gpurun -n 2 {launcher} ./rank & until [ -e ready0 -a -e ready1 ]; do sleep 0.05; done; kill -USR1 $!; wait $!"));
-        assert_eq!(ran.stdout.matches("got it").count(), 2, "{launcher}: {ran}");
+        let output = env.sh(&format!("gpurun -n 2 {launcher} ./rank & until [ -e ready0 -a -e ready1 ]; do sleep 0.05; done; kill -USR1 $!; wait $!"));
+        assert_eq!(output.stdout.matches("got it").count(), 2, "{launcher}: {output}");
     }
 }
 
@@ -153,7 +153,7 @@ fn arguments_may_be_as_long_as_under_mpirun() {
     env.script("rank", r#"printf '%s\0' "$@" | md5sum"#);
     let expected = env.sh(&format!("./rank {words}")).ok().stdout;
     for launcher in LAUNCHERS {
-        let ran = env.sh(&format!("gpurun -n 2 {launcher} ./rank {words}")).ok();
-        assert_eq!(ran.stdout, expected.repeat(2), "{launcher}");
+        let output = env.sh(&format!("gpurun -n 2 {launcher} ./rank {words}")).ok();
+        assert_eq!(output.stdout, expected.repeat(2), "{launcher}");
     }
 }

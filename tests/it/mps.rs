@@ -36,9 +36,9 @@ fn one_private_daemon_serves_the_jobs_gpus_by_uuid() {
     let start =
         format!("TMPDIR=/{} CUDA_VISIBLE_DEVICES=2,3 gpurun -q -n 4 --mps", "long".repeat(40));
     for expose in ["own", "all"] {
-        let ran = env.sh(&format!("{start} --expose {expose} {}", device_program())).silent();
-        assert_eq!(ran.column(1), bare_uuids(&[2, 2, 3, 3]));
-        assert_eq!(ran.column(3), ["1"; 4]);
+        let output = env.sh(&format!("{start} --expose {expose} {}", device_program())).silent();
+        assert_eq!(output.column(1), bare_uuids(&[2, 2, 3, 3]));
+        assert_eq!(output.column(3), ["1"; 4]);
     }
     let daemons = logged(&env, "mps-daemon");
     assert!(
@@ -155,20 +155,20 @@ fn each_mig_slice_and_each_side_of_volta_gets_a_daemon() {
         env.sh(&format!("gpurun --mps {options} {}", device_program()))
     };
     let slices = crate::devices::mig_bed(2).with_mps();
-    let ran = run(&slices, "-n 4").ok();
-    assert_eq!(ran.column(1), bare_uuids(&[8, 8, 9, 9]));
-    assert_eq!(ran.column(3), ["1"; 4]);
+    let output = run(&slices, "-n 4").ok();
+    assert_eq!(output.column(1), bare_uuids(&[8, 8, 9, 9]));
+    assert_eq!(output.column(3), ["1"; 4]);
     assert_eq!(slices.logged("mps-daemon"), 2);
     run(&slices, "--gpus-per-rank 2").refuses(125, &["GPUs 0-1", "one MIG slice and nothing else"]);
 
     let mixed =
         TestEnv::with(vec![Card { capability: (6, 1), ..card(0) }, card(1), card(2)]).with_mps();
-    let ran = run(&mixed, "-n 3 --expose all").ok();
-    assert_eq!(ran.column(1), bare_uuids(&[0, 1, 2]));
-    assert_eq!(ran.column(2), ["1", "2", "2"]);
+    let output = run(&mixed, "-n 3 --expose all").ok();
+    assert_eq!(output.column(1), bare_uuids(&[0, 1, 2]));
+    assert_eq!(output.column(2), ["1", "2", "2"]);
     assert!(
-        ran.stderr.contains("before and after Volta") && mixed.logged("mps-daemon") == 2,
-        "{ran}"
+        output.stderr.contains("before and after Volta") && mixed.logged("mps-daemon") == 2,
+        "{output}"
     );
     no_daemon_is_left(&mixed, "two kinds of GPU");
 }
@@ -217,8 +217,8 @@ fn it_outlasts_every_rank_but_the_last_and_two_jobs_do_not_meet() {
             "(for r in 0 1; do PALS_APID=$$.{last} PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=2 gpurun --mps ./rank {last} 3 & done; wait)"
         )
     };
-    let ran = env.sh(&format!("{} & touch go0; {}; touch go1; wait", job(1), job(0))).silent();
-    assert_eq!((ran.column(3), env.logged("mps-daemon")), (vec!["1", "1"], 2));
+    let output = env.sh(&format!("{} & touch go0; {}; touch go1; wait", job(1), job(0))).silent();
+    assert_eq!((output.column(3), env.logged("mps-daemon")), (vec!["1", "1"], 2));
     no_daemon_is_left(&env, "the last rank");
 }
 
@@ -253,12 +253,12 @@ fn nothing_is_left_however_a_job_ends() {
             let case = format!("{ending} under {launcher}");
             // A killed mpirun leaves its ranks running, and they are entitled to their daemon.
             let orphans = if ending == "kill -KILL $!" { "; touch end" } else { "" };
-            let ran = env.sh(&ending_script(
+            let output = env.sh(&ending_script(
                 &env,
                 &format!("gpurun -q -n 2 --mps --mpi {launcher}"),
                 &format!("{ending}{orphans}"),
             ));
-            assert!(ran.status == 0 || ending != "touch end", "{case}: {ran}");
+            assert!(output.status == 0 || ending != "touch end", "{case}: {output}");
             no_daemon_is_left(&env, &case);
             eventually("no claim is left", 5, || claims(&env) == 0);
         }
@@ -298,11 +298,11 @@ fn per_task_cgroups_get_a_daemon_each() {
     require!(root(), "root");
     let cluster =
         Cluster::up(TestEnv::new(2).with_mps(), "TASKPLUGIN=task/cgroup PROCTRACK=cgroup");
-    let ran = cluster
+    let output = cluster
         .sh(&format!("srun -N1 -n2 --gpus-per-task=1 gpurun --mps {}", device_program()))
         .silent();
     assert_eq!(
-        (ran.column(3), ran.tally(1), cluster.env.logged("mps-quit")),
+        (output.column(3), output.tally(1), cluster.env.logged("mps-quit")),
         (vec!["1", "1"], vec![1, 1], 2)
     );
 }
@@ -317,8 +317,8 @@ fn the_resident_rank_passes_on_signals_once_and_statuses_unchanged() {
         "mpirun.openmpi -n 1 gpurun",
         "mpiexec.mpich -n 1 gpurun",
     ] {
-        let ran = env.sh(&format!("rm -f ready; {start} --mps python3 rank.py & until [ -e ready ]; do sleep 0.05; done; kill -USR1 $!; wait $!"));
-        assert_eq!(ran.ok().stdout, "got it\n", "{start}");
+        let output = env.sh(&format!("rm -f ready; {start} --mps python3 rank.py & until [ -e ready ]; do sleep 0.05; done; kill -USR1 $!; wait $!"));
+        assert_eq!(output.ok().stdout, "got it\n", "{start}");
     }
     env.sh("echo 7 | gpurun --mps sh -c 'read status; exit $status'").exits(7);
     env.sh("gpurun --mps sh -c 'kill -ABRT $$'; exit $?").exits(134);

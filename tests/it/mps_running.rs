@@ -58,8 +58,8 @@ fn commands_that_only_read_do_not_become_its_clients() {
         "--dry-run true",
         "--dry-run --ranks-per-gpu 2 true",
     ] {
-        let ran = env.sh(&format!("{SITE} PYTHONPATH=python gpurun {command}"));
-        assert!(!ran.stdout.is_empty() && env.logged("mps-client") == 0, "{command}: {ran}");
+        let output = env.sh(&format!("{SITE} PYTHONPATH=python gpurun {command}"));
+        assert!(!output.stdout.is_empty() && env.logged("mps-client") == 0, "{command}: {output}");
     }
     let plan = env.sh(&format!("{SITE} gpurun plan -n 2 --json")).silent().json();
     assert_eq!(

@@ -212,13 +212,13 @@ fn a_saved_node_reads_back_the_same() {
 
 #[test]
 fn gres_conf_numbers_cores_as_slurm_does() {
-    let ran = TestEnv::new(0)
+    let output = TestEnv::new(0)
         .sh(&format!(
             "gpurun topo --gres-conf --topology {:?}",
             repo("tests/fixtures/mixed-vendors.xml")
         ))
         .ok();
-    let lines: Vec<&str> = ran.stdout.lines().collect();
+    let lines: Vec<&str> = output.stdout.lines().collect();
     assert_eq!(
         lines[0],
         "NodeName=n1 Name=gpu Type=card__b_____co_ File=/dev/nvidia0 Cores=0-1 Links=-1,0,12,0"
@@ -252,11 +252,14 @@ fn a_plan_of_288_ranks_fits_a_screen() {
             .map(|i| format!("[[gpu]]\ncpus = '{}-{}'\n", 72 * i, 72 * i + 71))
             .collect::<String>(),
     );
-    let ran = env
+    let output = env
         .sh("gpurun plan -n 288 --topology big.toml")
         .silent()
         .prints(&["216-287  3    216-287"]);
-    assert!(ran.lines().len() <= 24 && ran.lines().iter().all(|line| line.len() <= 80), "{ran}");
+    assert!(
+        output.lines().len() <= 24 && output.lines().iter().all(|line| line.len() <= 80),
+        "{output}"
+    );
     env.sh("gpurun plan -n 1 --topology node.toml")
         .prints(&["passed over: less free memory", "chosen: the most free memory"]);
 }

@@ -32,8 +32,8 @@ fn ranks_get_their_gpu_where_nvml_does_not_list_in_pci_order() {
 fn without_pci_addresses_gpus_are_named_by_uuid() {
     let mut env = TestEnv::with(vec![card(1), card(0)]);
     env.change(|machine| machine.errors = [("nvmlDeviceGetPciInfo_v3".into(), 3)].into());
-    let ran = env.sh(&format!("gpurun --gpu-ids {} {}", uuid(0), device_program())).silent();
-    assert_eq!(ran.column(1), bare_uuids(&[0]));
+    let output = env.sh(&format!("gpurun --gpu-ids {} {}", uuid(0), device_program())).silent();
+    assert_eq!(output.column(1), bare_uuids(&[0]));
 }
 
 #[test]

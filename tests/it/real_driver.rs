@@ -68,7 +68,7 @@ impl Driver {
     /// Runs a script as another user than root, while this driver's kernel module seems to be loaded.
     /// `setup` runs before it, as root.
     #[track_caller]
-    fn run(&self, env: &TestEnv, setup: &str, script: &str) -> Ran {
+    fn run(&self, env: &TestEnv, setup: &str, script: &str) -> Output {
         let options = ["cc", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"];
         let module = compiled("../standins/kernel_module.c", "kernel_module.so", &options);
         let script = format!("{setup}\n{AS_NOBODY} bash -c {}", quote(script));
@@ -150,8 +150,8 @@ fn a_users_mps_server_is_found_and_its_failure_is_told() {
         let cause = "no CUDA-capable device is detected";
         run("--mps echo").refuses(125, &["server failed", cause]);
         // 100 is CUDA's own "no device". A client of the failed server would get 805.
-        let ran = run(&format!("--mps=auto {START}")).ok().says(&["without MPS", cause]);
-        assert_eq!(ran.lines(), ["0 100", "0 100"]);
+        let output = run(&format!("--mps=auto {START}")).ok().says(&["without MPS", cause]);
+        assert_eq!(output.lines(), ["0 100", "0 100"]);
         env.nothing_runs_within(5);
     }
 }
@@ -168,10 +168,10 @@ fn another_users_real_daemon_is_avoided() {
         );
         let script =
             format!("{START}; gpurun {START}; gpurun status >/dev/null; gpurun --mps true");
-        let ran = driver.run(&env, &setup, &script);
-        assert_eq!(ran.stdout, "0 805\n0 100\n", "{ran}");
-        let [avoided, own] = ran.messages()[..] else { panic!("{ran}") };
-        assert!(avoided.contains("belongs to daemon") && own.contains("server failed"), "{ran}");
+        let output = driver.run(&env, &setup, &script);
+        assert_eq!(output.stdout, "0 805\n0 100\n", "{output}");
+        let [avoided, own] = output.messages()[..] else { panic!("{output}") };
+        assert!(avoided.contains("belongs to daemon") && own.contains("server failed"), "{output}");
         env.nothing_runs_within(5);
     }
 }
@@ -234,8 +234,8 @@ fn a_package_that_is_missing_is_named() {
     let run = |script: &str| v550.run(&env, "", &format!("rm -rf home/.cache; {script}"));
     v550.copy_packages(&env, "libcuda1_*");
     run("gpurun shim --shim-from packages/*").refuses(125, &["NVML still fails", "libnvidia-ml1"]);
-    let ran = run(&format!("gpurun shim --shim-from packages/* -- {START}")).ok();
-    assert!(ran.stdout == "18 100\n" && ran.stderr.contains("libnvidia-ml1"), "{ran}");
+    let output = run(&format!("gpurun shim --shim-from packages/* -- {START}")).ok();
+    assert!(output.stdout == "18 100\n" && output.stderr.contains("libnvidia-ml1"), "{output}");
 
     v550.copy_packages(&env, "libnvidia-ml1_*");
     let lacking = "no libnvidia-ptxjitcompiler or nvidia-smi or nvidia-cuda-mps-control";
@@ -292,14 +292,14 @@ fn a_missing_device_file_is_no_mismatch() {
     for driver in [&drivers.v535, &drivers.v550] {
         let env = driver.installed();
         let run = |script: &str| driver.run(&env, "rm /dev/nvidia*", script);
-        let ran = run("gpurun echo").exits(125).says(&[
+        let output = run("gpurun echo").exits(125).says(&[
             "/dev/nvidiactl is missing",
             "--gpus",
             "nvidia-modprobe",
         ]);
         assert!(
-            !ran.stderr.contains("the libraries are") && !ran.stderr.contains("reboot"),
-            "{ran}"
+            !output.stderr.contains("the libraries are") && !output.stderr.contains("reboot"),
+            "{output}"
         );
         expect(
             &run("gpurun doctor --json").exits(1).json(),
@@ -318,10 +318,10 @@ fn a_container_without_gpu_support_is_not_told_to_reboot() {
         // Docker hides the device files, and Apptainer does not.
         for setup in ["rm /dev/nvidia*", ""] {
             for command in ["echo", "shim", "doctor"] {
-                let ran = driver
+                let output = driver
                     .run(&env, setup, &format!("gpurun {command} 2>&1"))
                     .prints(&["--gpus", "--nv"]);
-                assert!(ran.status != 0 && !ran.stdout.contains("reboot"), "{ran}");
+                assert!(output.status != 0 && !output.stdout.contains("reboot"), "{output}");
             }
         }
     }

@@ -147,8 +147,8 @@ fn programs_built_against_a_release_run_with_this_library() {
         let link = format!("-L{0:?} -Wl,-rpath,{0:?} -lgpurun", prefix().join("lib"));
         let [c, fortran] = ["api.c", "api.f90"].map(|name| repo("tests/programs").join(name));
         env.sh(&format!("cc -Wall -Werror -I{release:?} {c:?} {link} -pthread -ldl -o api")).ok();
-        let ran = env.sh("mpiexec.mpich -n 2 ./api 0,1 1G").ok();
-        assert_eq!(ran.column(1), bare_uuids(&[0, 1]));
+        let output = env.sh("mpiexec.mpich -n 2 ./api 0,1 1G").ok();
+        assert_eq!(output.column(1), bare_uuids(&[0, 1]));
         env.sh(&format!("gfortran {release:?}/gpurun.f90 {fortran:?} {link} && ./a.out"))
             .ok()
             .prints(&[&format!("0 11264 2 {}", uuid(1))]);

@@ -26,8 +26,9 @@ fn under_torchrun_entry_local_rank_is_the_ranks_gpu() {
     let env = TestEnv::with(vec![Card { free_mib: 9000, ..card(0) }, card(1), card(2)]);
     env.write("torchrun.py", TORCHRUN);
     let script = format!("sh -c '{} $LOCAL_RANK'", device_program());
-    let ran = env.sh(&format!("mpiexec.mpich -n 1 python3 torchrun.py 2 gpurun {script}")).silent();
-    assert_eq!(ran.column(1), bare_uuids(&[1, 2]));
+    let output =
+        env.sh(&format!("mpiexec.mpich -n 1 python3 torchrun.py 2 gpurun {script}")).silent();
+    assert_eq!(output.column(1), bare_uuids(&[1, 2]));
     let crowded = env
         .sh(&format!("python3 torchrun.py 4 gpurun {}", device_program()))
         .ok()
@@ -44,8 +45,8 @@ fn other_launchers_are_known_by_their_variables() {
         "PALS_APID=$$ PALS_RANKID=$r PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=2",
         "SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_LOCALID=$r SLURM_NODEID=2 SLURM_STEP_TASKS_PER_NODE='5(x2),2'",
     ] {
-        let ran = env.sh(&side_by_side(2, &format!("{variables} gpurun {SHOW}")));
-        assert_eq!(ran.silent().lines(), ["0 0 0 0", "1 1 1 0"], "{variables}");
+        let output = env.sh(&side_by_side(2, &format!("{variables} gpurun {SHOW}")));
+        assert_eq!(output.silent().lines(), ["0 0 0 0", "1 1 1 0"], "{variables}");
         assert_eq!(env.read("statuses"), "0 0 ", "{variables}");
     }
 }
@@ -57,11 +58,11 @@ fn absent_ranks_are_named_and_a_late_one_goes_on_at_once() {
     env.script("rank", r#"if [ $PMI_RANK = 2 ]; then
         until [ -e placed ]; do sleep 0.05; done; exec gpurun -c 1 --meet-timeout 1h touch done
         fi; exec gpurun --meet-timeout 1 sh -c 'touch placed; until [ -e done ]; do sleep 0.05; done'"#);
-    let ran = env.sh("timeout 60 mpiexec.mpich -n 3 ./rank").ok();
+    let output = env.sh("timeout 60 mpiexec.mpich -n 3 ./rank").ok();
     assert!(
-        ran.stderr.contains("local rank 2 did not arrive in 1s")
-            && ran.stderr.contains("local rank 2 missed the others"),
-        "{ran}"
+        output.stderr.contains("local rank 2 did not arrive in 1s")
+            && output.stderr.contains("local rank 2 missed the others"),
+        "{output}"
     );
 }
 
@@ -78,8 +79,8 @@ fn a_rank_may_run_gpurun_twice_in_a_row_and_inside_itself() {
 
 #[test]
 fn a_nested_launch_plans_afresh() {
-    let ran = TestEnv::new(2).sh("gpurun --expose all sh -c \"gpurun -n 2 sh -c 'echo \\$GPURUN_RANK \\$GPURUN_GPU \\$GPURUN_LOCAL_SIZE'\"");
-    assert_eq!(ran.silent().lines(), ["0 0 2", "1 1 2"]);
+    let output = TestEnv::new(2).sh("gpurun --expose all sh -c \"gpurun -n 2 sh -c 'echo \\$GPURUN_RANK \\$GPURUN_GPU \\$GPURUN_LOCAL_SIZE'\"");
+    assert_eq!(output.silent().lines(), ["0 0 2", "1 1 2"]);
 }
 
 #[test]
@@ -105,19 +106,19 @@ fn one_ranks_fault_ends_the_job_with_one_message() {
 #[test]
 fn ranks_may_differ_in_their_gpus_but_not_in_the_nodes_policy() {
     let env = TestEnv::new(2);
-    let ran = env.sh(&format!(
+    let output = env.sh(&format!(
         "mpiexec.mpich -n 1 gpurun --gpu-ids 1 {SHOW} : -n 1 gpurun --gpu-ids 0 {SHOW}"
     ));
-    assert_eq!(ran.silent().column(1), ["1", "0"]);
+    assert_eq!(output.silent().column(1), ["1", "0"]);
     env.sh("mpiexec.mpich -n 1 gpurun -c 1 echo : -n 1 gpurun -c 2 echo")
         .refuses(2, &["differ in -c"]);
 }
 
 #[test]
 fn ranks_that_their_masks_pile_up_are_warned() {
-    let ran = TestEnv::new(2)
+    let output = TestEnv::new(2)
         .sh("mpiexec.mpich -n 3 env CUDA_VISIBLE_DEVICES=0 gpurun true : -n 1 gpurun true");
-    ran.ok().says(&["3 on one GPU and 1 on another"]);
+    output.ok().says(&["3 on one GPU and 1 on another"]);
 }
 
 #[test]
@@ -125,24 +126,24 @@ fn when_the_planning_rank_dies_the_others_end_with_one_message() {
     let mut env = TestEnv::new(2);
     env.change(|machine| machine.crashes = vec!["nvmlInit_v2".into()]);
     let rank = "PALS_APID=$$ PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=4 gpurun echo";
-    let ran = env.sh(&side_by_side(4, rank)).says(&["ended before it could answer"]);
+    let output = env.sh(&side_by_side(4, rank)).says(&["ended before it could answer"]);
     let statuses = env.read("statuses");
     let mut statuses: Vec<&str> = statuses.split_whitespace().collect();
     statuses.sort();
-    assert_eq!((statuses, ran.stdout.as_str()), (vec!["125", "125", "125", "134"], ""));
+    assert_eq!((statuses, output.stdout.as_str()), (vec!["125", "125", "125", "134"], ""));
 }
 
 #[test]
 fn more_ranks_than_descriptors_can_meet() {
-    let ran = TestEnv::new(4)
+    let output = TestEnv::new(4)
         .sh(&format!("ulimit -n 32; gpurun -q -n 100 --mpi none --meet-timeout 100 {SHOW}"));
-    assert_eq!(ran.silent().tally(1), [25; 4]);
+    assert_eq!(output.silent().tally(1), [25; 4]);
 }
 
 #[test]
 fn ranks_in_pid_namespaces_of_their_own_meet() {
     require!(root(), "root");
-    let ran =
+    let output =
         TestEnv::new(2).sh(&format!("mpirun.openmpi -n 2 unshare -fp --mount-proc gpurun {SHOW}"));
-    assert_eq!(ran.silent().column(1), ["0", "1"]);
+    assert_eq!(output.silent().column(1), ["0", "1"]);
 }

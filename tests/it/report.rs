@@ -18,11 +18,11 @@ fn one_sampler_serves_a_node_under_every_launcher_and_outlasts_its_own_rank() {
     for launcher in
         ["mpirun.openmpi -n 4 gpurun", "mpiexec.mpich -n 4 gpurun", "gpurun -n 4 --mpi none"]
     {
-        let ran = env.sh(&format!("rm -rf out; {launcher} --report=out ./rank")).ok();
+        let output = env.sh(&format!("rm -rf out; {launcher} --report=out ./rank")).ok();
         assert_eq!(
-            (ran.lines(), ran.stderr.matches("verdict:").count()),
+            (output.lines(), output.stderr.matches("verdict:").count()),
             (vec!["0", "1", "2", "3"], 1),
-            "{ran}"
+            "{output}"
         );
         let report = env.read_json("out/report.json");
         assert_eq!(
@@ -36,9 +36,9 @@ fn one_sampler_serves_a_node_under_every_launcher_and_outlasts_its_own_rank() {
 
 #[test]
 fn the_programs_status_and_streams_are_its_own() {
-    let ran =
+    let output =
         env().sh("echo in | gpurun -q --report sh -c 'cat; exit 7'; echo $?; ls gpurun-report");
-    assert_eq!(ran.silent().stdout, "in\n7\nnodes\nreport.html\nreport.json\n");
+    assert_eq!(output.silent().stdout, "in\n7\nnodes\nreport.html\nreport.json\n");
 }
 
 #[test]
@@ -52,14 +52,17 @@ fn the_samplers_failure_does_not_harm_the_job() {
     ]);
     env.sh("gpurun --report --topology node.toml echo ran").ok().prints(&["ran"]);
     env.script("kills", &format!("{SAMPLER}; kill -KILL $(sampler); echo ran"));
-    let ran = env.sh("gpurun --report ./kills").ok().prints(&["ran"]);
-    assert!(ran.stderr.contains("before its ranks' end"), "{ran}");
+    let output = env.sh("gpurun --report ./kills").ok().prints(&["ran"]);
+    assert!(output.stderr.contains("before its ranks' end"), "{output}");
 
     env.change(|machine| machine.crashes = vec!["nvmlDeviceGetPowerUsage".into()]);
     env.sh("gpurun --report sh -c 'sleep 0.5; echo ran'").ok().prints(&["ran"]);
     env.change(|machine| machine.hangs = std::mem::take(&mut machine.crashes));
-    let ran = env.sh("timeout 60 gpurun --report load sleep 3.6").ok();
-    assert!(ran.stderr.contains("gave no answer") && ran.stderr.contains("is not known"), "{ran}");
+    let output = env.sh("timeout 60 gpurun --report load sleep 3.6").ok();
+    assert!(
+        output.stderr.contains("gave no answer") && output.stderr.contains("is not known"),
+        "{output}"
+    );
     assert_eq!(env.running(), []);
 }
 
@@ -75,10 +78,10 @@ fn a_sampler_that_hangs_is_ended_with_the_job() {
 fn a_gpu_that_is_lost_in_the_run_is_named() {
     let env = env();
     env.change_on("lost", |machine| machine.gpus[0].lost = true);
-    let ran = env
+    let output = env
         .sh("gpurun --gpu-ids 0 --report sh -c 'sleep 0.6; mv machine.lost machine; sleep 1'")
         .ok();
-    assert!(ran.stderr.contains("GPU 0 fell off the bus"), "{ran}");
+    assert!(output.stderr.contains("GPU 0 fell off the bus"), "{output}");
 }
 
 #[test]
@@ -94,13 +97,13 @@ fn a_job_that_is_killed_outright_has_a_report_up_to_its_last_seconds() {
 fn a_slurm_job_has_one_verdict_for_its_nodes_and_device_views_and_survives_being_cancelled() {
     require!(root(), "root");
     let cluster = Cluster::up(env(), "");
-    let ran = cluster.batch("-N 2 -n 4 -O --gres=gpu:2", "srun -O --gpus-per-task=1 gpurun --report=out sh -c 'exec load sleep $((4 + GPURUN_RANK / 3))'").ok();
+    let output = cluster.batch("-N 2 -n 4 -O --gres=gpu:2", "srun -O --gpus-per-task=1 gpurun --report=out sh -c 'exec load sleep $((4 + GPURUN_RANK / 3))'").ok();
     let report = cluster.env.read_json("out/report.json");
-    assert_eq!(ran.stderr.matches("verdict:").count(), 1, "{ran}");
+    assert_eq!(output.stderr.matches("verdict:").count(), 1, "{output}");
     assert_eq!(
         (&report["verdict"], &report["complete"]),
         (&json!("healthy"), &json!(true)),
-        "{ran}"
+        "{output}"
     );
     assert_eq!(report["gpus"].as_array().unwrap().len(), 4, "{report:#}");
 
@@ -142,11 +145,11 @@ fn the_newest_run_is_reported_and_what_is_missing_is_named() {
     env.sh("f=$(cd other; echo *); head -c 300 other/$f >out/nodes/$f; gpurun report out")
         .ok()
         .prints(&["rank1-n2", "not a recording"]);
-    let ran = env
+    let output = env
         .sh("mv other/* out/nodes; gpurun -q --report=out true; gpurun report out")
         .ok()
         .prints(&["too short"]);
-    assert!(ran.stderr.contains("2 recordings left out"), "{ran}");
+    assert!(output.stderr.contains("2 recordings left out"), "{output}");
     env.sh("gpurun report out/nodes/*rank0-n1*").ok().prints(&["one CPU thread"]);
 
     env.sh("gpurun report absent").refuses(2, &["absent does not exist"]);
@@ -176,10 +179,10 @@ fn no_number_in_a_recording_makes_the_report_panic() {
             let script = format!(
                 r#"sed -E 's/"{field}": ?[0-9.]+/"{field}":{number}/g' out/nodes/*rank0* >odd.json && grep -q '"{field}":{number}' odd.json && gpurun report odd.json"#
             );
-            let ran = env.sh(&script);
+            let output = env.sh(&script);
             assert!(
-                ran.status == 0 || ran.stderr.contains("not a recording"),
-                "{field} {number}: {ran}"
+                output.status == 0 || output.stderr.contains("not a recording"),
+                "{field} {number}: {output}"
             );
         }
     }

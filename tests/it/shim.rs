@@ -40,13 +40,14 @@ fn forty_ranks_run_from_leftover_files_with_no_flag_and_no_root() {
     env.install_driver("old", DRIVER);
     env.sh(&format!("cp old/*.{DRIVER} lib; patchelf --set-soname libnvidia-ptxjitcompiler.so.1 --output lib/libnvidia-ptxjitcompiler.so.{DRIVER} old/libcuda.so.{DRIVER}; cp {} device; install -d -o 65534 home state", device_program())).ok();
     let before = env.sh("ls -l lib").stdout;
-    let ran = env.sh(&with_module(&format!("{AS_NOBODY} gpurun -n 40 --mpi mpich ./device"))).ok();
-    assert_eq!(ran.tally(1), [20, 20]);
+    let output =
+        env.sh(&with_module(&format!("{AS_NOBODY} gpurun -n 40 --mpi mpich ./device"))).ok();
+    assert_eq!(output.tally(1), [20, 20]);
     let notes: Vec<&str> =
-        ran.messages().into_iter().filter(|line| !line.contains("share cores")).collect();
+        output.messages().into_iter().filter(|line| !line.contains("share cores")).collect();
     assert!(
         matches!(notes[..], [line] if line.contains(DRIVER) && line.contains(NEWER) && line.contains("using")),
-        "{ran}"
+        "{output}"
     );
     env.sh("cd home/.cache/gpurun/shim; stat -c %a .; ls *").prints(&[
         "700\n",
@@ -78,11 +79,11 @@ fn jobs_that_start_together_share_one_shim() {
     require!(root(), "root");
     let env = upgraded_bed();
     let package = build_package(&env);
-    let ran = env.sh(&with_module(&format!(
+    let output = env.sh(&with_module(&format!(
         "for _ in 1 2 3 4 5 6; do gpurun -q --shim-from {package} {} & done; wait",
         device_program()
     )));
-    assert_eq!(ran.silent().lines().len(), 6);
+    assert_eq!(output.silent().lines().len(), 6);
     assert_eq!(
         env.sh("ls -A home/.cache/gpurun/shim").lines().len(),
         2,
@@ -120,19 +121,20 @@ fn a_compat_library_is_bypassed_only_where_it_fails() {
     {
         let env = TestEnv::with(vec![Card { forward_compatible, ..card(0) }]);
         env.install_driver("compat", version);
-        let ran = env
+        let output = env
             .sh(&format!(
                 "rm compat/*ml*; LD_LIBRARY_PATH=$PWD/compat:$LD_LIBRARY_PATH gpurun {}",
                 device_program()
             ))
             .ok();
         assert_eq!(
-            ran.messages()
+            output
+                .messages()
                 .iter()
                 .filter(|line| line.contains(&format!("compat/libcuda.so.{version}")))
                 .count(),
             usize::from(repaired),
-            "{ran}"
+            "{output}"
         );
     }
 }
@@ -160,12 +162,12 @@ fn a_program_whose_rpath_defeats_the_shim_is_noticed_and_the_cure_works() {
     ))
     .ok();
     let start = "LD_LIBRARY_PATH=$PWD/stubs:$LD_LIBRARY_PATH gpurun";
-    let ran = env.sh(&format!("{start} ./device")).exits(1);
-    let warning = ran
+    let output = env.sh(&format!("{start} ./device")).exits(1);
+    let warning = output
         .messages()
         .into_iter()
         .find(|line| line.contains("DT_RPATH of ./device"))
-        .unwrap_or_else(|| panic!("{ran}"));
+        .unwrap_or_else(|| panic!("{output}"));
     assert!(warning.contains("LD_PRELOAD=") && warning.contains("--enable-new-dtags"));
     env.sh(&format!(
         "cc {:?} -o device -ldl -Wl,--enable-new-dtags,-rpath,$PWD/stubs && {start} ./device",
@@ -205,8 +207,8 @@ fn a_healthy_node_pays_nothing() {
     let mut env = TestEnv::new(1);
     // Starting CUDA would now be noticed.
     env.change(|machine| machine.hangs = vec!["cuInit".into()]);
-    let ran = env.sh("timeout 60 gpurun printenv LD_LIBRARY_PATH; gpurun shim --env; gpurun shim -- echo ran").silent();
-    assert_eq!(ran.stdout, format!("{}\nran\n", env.path("lib").display()));
+    let output = env.sh("timeout 60 gpurun printenv LD_LIBRARY_PATH; gpurun shim --env; gpurun shim -- echo ran").silent();
+    assert_eq!(output.stdout, format!("{}\nran\n", env.path("lib").display()));
     assert!(!env.path("home").exists());
 }
 
@@ -218,11 +220,11 @@ fn each_slurm_node_repairs_itself() {
     let cluster = Cluster::up(env, "");
     cluster.env.change_on("n1", |machine| machine.module = NEWER.into());
     cluster.on("n2", &format!("mount -t tmpfs none /sys/module; mkdir /sys/module/nvidia; echo {DRIVER} >/sys/module/nvidia/version")).ok();
-    let ran = cluster.sh(&format!(
+    let output = cluster.sh(&format!(
         "salloc -Q -N2 --ntasks-per-node=2 --gres=gpu:2 gpurun -n 4 --mpi none {}",
         device_program()
     ));
-    assert_eq!(ran.ok().says(&["n2: ", "using"]).tally(1), [1; 4]);
+    assert_eq!(output.ok().says(&["n2: ", "using"]).tally(1), [1; 4]);
 }
 
 #[test]

@@ -123,22 +123,22 @@ impl Job {
         };
         // Open MPI's launchers race for one folder otherwise.
         let own = format!("mkdir tmp{number}; TMPDIR=$PWD/tmp{number}");
-        // A background job keeps the open input of `Ran::of` only if it names it.
+        // A background job keeps the open input of `Output::of` only if it names it.
         format!(
             "{{ {own} {mishap} timeout -k 5 {LIMIT_SECONDS} {launch} >out{number} 2>err{number}; echo $? >status{number}; }} <&0 &\n"
         )
     }
 
     /// Checks how it ended, and names that.
-    fn judge(&self, ran: &Ran, trouble: Trouble) -> Result<&'static str, String> {
+    fn judge(&self, output: &Output, trouble: Trouble) -> Result<&'static str, String> {
         let demand =
-            |holds: bool, what: &str| if holds { Ok(()) } else { Err(format!("{what}\n{ran}")) };
-        demand(ran.status != 124 && !ran.stderr.contains("panicked"), "it hung or panicked")?;
+            |holds: bool, what: &str| if holds { Ok(()) } else { Err(format!("{what}\n{output}")) };
+        demand(output.status != 124 && !output.stderr.contains("panicked"), "it hung or panicked")?;
         let is_killed = matches!(self.mishap, Mishap::Killed(..));
         let mut loads = BTreeMap::new();
         let mut ranks = Vec::new();
         // Launchers put notices on standard output too, and a dying job's CUDA may have no answer.
-        for words in ran.stdout.lines().map(|line| line.split(' ').collect::<Vec<_>>()) {
+        for words in output.stdout.lines().map(|line| line.split(' ').collect::<Vec<_>>()) {
             let [rank, found, "1", mps, planned] = words[..] else { continue };
             demand(planned[4..] == *found, "a rank has another GPU than planned")?;
             demand(
@@ -149,7 +149,7 @@ impl Job {
             *loads.entry(planned).or_insert(0usize) += 1;
             ranks.push(rank);
         }
-        let errors: Vec<&str> = ran
+        let errors: Vec<&str> = output
             .messages()
             .into_iter()
             .filter(|line| {
@@ -157,12 +157,12 @@ impl Job {
             })
             .collect();
         if let Trouble::NvmlHangs(_) = trouble {
-            demand(ranks.is_empty() && ran.status != 0, "it ran without a driver")?;
+            demand(ranks.is_empty() && output.status != 0, "it ran without a driver")?;
             return demand(is_killed || !errors.is_empty(), "it failed and did not say why")
                 .map(|()| "driver hang reported");
         }
         if is_killed {
-            demand(ran.status != 0, "a rank's death went unnoticed")?;
+            demand(output.status != 0, "a rank's death went unnoticed")?;
             // The other launchers end the job themselves, and say so.
             let is_explained = !errors.is_empty()
                 || ranks.len() + 1 >= self.ranks
@@ -174,12 +174,12 @@ impl Job {
                 "planner's death reported"
             });
         }
-        demand(ran.status == 0 && ranks.len() == self.ranks, "not every rank ran")?;
+        demand(output.status == 0 && ranks.len() == self.ranks, "not every rank ran")?;
         demand(
-            trouble != Trouble::StateFull || ran.stderr.contains("takes no claim"),
+            trouble != Trouble::StateFull || output.stderr.contains("takes no claim"),
             "the full folder went unmentioned",
         )?;
-        if ran.stderr.contains("did not arrive") {
+        if output.stderr.contains("did not arrive") {
             return Ok("placed, with absent ranks named");
         }
 
@@ -215,12 +215,12 @@ impl Round {
         env.sh(&format!("unshare -m bash -c {}", quote(script)));
         let judge = |(number, job): (usize, &Job)| {
             let read = |name: &str| env.read(&format!("{name}{number}"));
-            let ran = Ran {
+            let output = Output {
                 status: read("status").trim().parse().unwrap(),
                 stdout: read("out"),
                 stderr: read("err"),
             };
-            job.judge(&ran, self.trouble).map_err(|fault| format!("job {number}: {fault}"))
+            job.judge(&output, self.trouble).map_err(|fault| format!("job {number}: {fault}"))
         };
         let outcomes = self.jobs.iter().enumerate().map(judge).collect::<Result<_, _>>()?;
 

@@ -20,22 +20,22 @@ fn nvml_agrees_with_nvidias_header() {
     let include = require!(tool("nvidia/nvml_dev/include"), "nvml.h, which make test installs");
     let (env, expected) = described_bed();
     let source = repo("tests/programs/nvml_header.c");
-    let ran = env
+    let output = env
         .sh(&format!("cc -Werror -I{include:?} {source:?} -Llib -lnvidia-ml -o probe && ./probe"))
         .ok();
-    assert_eq!(ran.stdout, expected);
+    assert_eq!(output.stdout, expected);
 }
 
 #[test]
 fn nvml_agrees_with_nvidias_python_bindings() {
     let bindings = require!(tool("pynvml.py"), "nvidia-ml-py, which make test installs");
     let (env, expected) = described_bed();
-    let ran = env.sh(&format!(
+    let output = env.sh(&format!(
         "PYTHONPATH={:?} python3 {:?}",
         bindings.parent().unwrap(),
         repo("tests/programs/nvml_bindings.py")
     ));
-    assert_eq!(ran.ok().stdout, expected);
+    assert_eq!(output.ok().stdout, expected);
 }
 
 #[test]
@@ -62,11 +62,11 @@ const KERNELS: [&str; 2] = ["examples/heat/jacobi.ptx", "src/check/kernel.ptx"];
 fn the_solver_runs_its_kernel_on_each_ranks_device() {
     let heat = require!(example("heat"), "the feature mpi");
     let env = TestEnv::new(2);
-    let ran = env
+    let output = env
         .sh(&format!("gpurun -n 4 --expose all {heat:?} 16"))
         .ok()
         .prints(&["4 ranks, 16 x 16", ": correct"]);
-    assert_eq!(ran.stdout.matches("computing on Stand-in GPU").count(), 4);
+    assert_eq!(output.stdout.matches("computing on Stand-in GPU").count(), 4);
     assert_eq!([0, 1].map(|gpu| env.logged(&format!("kernel {}", uuid(gpu)))), [72, 72]);
 }
 
@@ -80,8 +80,8 @@ fn the_solver_notices_wrong_values() {
 #[test]
 fn the_solver_computes_on_the_cpu_without_a_driver() {
     let heat = require!(example("heat"), "the feature mpi");
-    let ran = TestEnv::new(0).sh(&format!("gpurun -n 3 --cpu-fallback {heat:?}"));
-    ran.ok().prints(&["computing on the CPU", ": correct"]);
+    let output = TestEnv::new(0).sh(&format!("gpurun -n 3 --cpu-fallback {heat:?}"));
+    output.ok().prints(&["computing on the CPU", ": correct"]);
 }
 
 #[test]

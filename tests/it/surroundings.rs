@@ -33,12 +33,16 @@ fn a_user_who_is_not_root_and_sees_only_their_own_processes() {
             let job = format!(
                 "mount -t proc -o hidepid={hidepid} proc /proc; {AS_NOBODY} {start} --mps --report ./device"
             );
-            let ran = env.sh(&format!("unshare -m sh -ec {}", quote(job))).ok();
-            assert_eq!((ran.tally(1), ran.column(3)), (vec![2, 2], vec!["1"; 4]), "{start}: {ran}");
+            let output = env.sh(&format!("unshare -m sh -ec {}", quote(job))).ok();
+            assert_eq!(
+                (output.tally(1), output.column(3)),
+                (vec![2, 2], vec!["1"; 4]),
+                "{start}: {output}"
+            );
             assert_eq!(
                 env.read_json("gpurun-report/report.json")["complete"],
                 true,
-                "{start}: {ran}"
+                "{start}: {output}"
             );
             assert_eq!(env.running(), []);
         }
@@ -61,11 +65,11 @@ fn ranks_in_pid_namespaces_of_their_own_run_without_a_report_and_refuse_mps() {
     require!(root(), "root");
     let (env, start) =
         (TestEnv::new(2).with_mps(), "mpiexec.mpich -n 2 unshare -fp --mount-proc gpurun");
-    let ran = env
+    let output = env
         .sh(&format!("{start} --report {SHOW}"))
         .ok()
         .says(&["PID namespaces", "without a report"]);
-    assert_eq!(ran.column(1), ["0", "1"]);
+    assert_eq!(output.column(1), ["0", "1"]);
     env.sh(&format!("{start} --mps echo")).refuses(125, &["PID namespaces"]);
 }
 
@@ -84,8 +88,8 @@ fn another_user_can_neither_join_a_meeting_nor_keep_it_from_happening() {
         intrude hold; rank 0 & (rank 1); wait $!
         kill $intruders"#
     );
-    let ran = env.sh(&format!("timeout 50 bash -c {}", quote(script))).silent();
-    assert_eq!(ran.column(1), ["0", "0", "1", "1"]);
+    let output = env.sh(&format!("timeout 50 bash -c {}", quote(script))).silent();
+    assert_eq!(output.column(1), ["0", "0", "1", "1"]);
 }
 
 /// Arguments that a careless launcher or shell would split, expand or take for its own.
@@ -101,7 +105,7 @@ fn odd_place(env: &TestEnv) -> &'static str {
 }
 
 #[track_caller]
-fn carries_odd_words(enter: &str, start: &str, run: impl Fn(&str) -> Ran) {
+fn carries_odd_words(enter: &str, start: &str, run: impl Fn(&str) -> Output) {
     let words =
         format!(r#""./$dir" {ODD} {}"#, if start.starts_with("gpurun") { OPTIONS } else { "" });
     let expected = run(&format!("{enter} {words}")).ok().stdout;
@@ -148,8 +152,12 @@ fn open_mpi_5_and_mpich_5() {
             format!("{with_module} gpurun --ntasks-per-node 4"),
             format!("{with_module} mpiexec -n 4 gpurun"),
         ] {
-            let ran = env.sh(&format!("{start} ./{name}")).ok();
-            assert_eq!((ran.column(2), ran.tally(3)), (vec!["4"; 4], vec![2, 2]), "{start} {name}");
+            let output = env.sh(&format!("{start} ./{name}")).ok();
+            assert_eq!(
+                (output.column(2), output.tally(3)),
+                (vec!["4"; 4], vec![2, 2]),
+                "{start} {name}"
+            );
         }
         env.sh(&format!("{other} -n 2 gpurun ./{name}")).exits(125).says(&["gpurun -n"]);
         let faulty =

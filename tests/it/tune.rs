@@ -27,16 +27,16 @@ fn it_finds_a_known_optimum_and_both_ways_to_run_it_work() {
     );
     env.write("base.toml", "mpi = 'none'\nntasks = 7\nset = ['SITE=a b']");
     let options = "--config base.toml --ranks-per-gpu 1,2,4 --mps on,off --vary BATCH=32,128 --repeats 1 --warmup 0";
-    let ran = env
+    let output = env
         .sh(&format!(
             "gpurun tune {options} --maximize 'rate: ([0-9]+)' -- ./solver {{gpurun:BATCH}}"
         ))
         .ok();
-    assert_eq!(ran.messages().len(), 12, "{ran}");
-    let ran = ran.prints(&["Best: ranks-per-gpu=2 mps=on BATCH=128", "noise is not known"]);
+    assert_eq!(output.messages().len(), 12, "{output}");
+    let output = output.prints(&["Best: ranks-per-gpu=2 mps=on BATCH=128", "noise is not known"]);
     let commands: Vec<&str> =
-        ran.stdout.lines().filter(|line| line.starts_with("  gpurun ")).collect();
-    assert_eq!(commands.len(), 2, "{ran}");
+        output.stdout.lines().filter(|line| line.starts_with("  gpurun ")).collect();
+    assert_eq!(commands.len(), 2, "{output}");
     for command in commands {
         assert!(env.sh(command).ok().stderr.contains("rate: 136 steps/s a b"), "{command}");
     }
@@ -53,9 +53,9 @@ fn it_finds_a_known_optimum_and_both_ways_to_run_it_work() {
 fn wall_time_is_the_default_and_the_cpu_run_has_no_gpu() {
     let env = env().alone();
     env.script("solver", r#"[ "$GPURUN_DEVICE/$CUDA_VISIBLE_DEVICES" = -1/ ] || sleep 1"#);
-    let ran =
+    let output =
         env.sh("gpurun tune --with-cpu --mps --gpu-mem 1G --repeats 1 --warmup 0 ./solver").ok();
-    ran.prints(&["The GPU does not help", "40%", "Best: without a GPU"]);
+    output.prints(&["The GPU does not help", "40%", "Best: without a GPU"]);
 }
 
 #[test]
@@ -63,8 +63,8 @@ fn noise_is_a_tie_and_the_runs_are_warmed_up_and_interleaved() {
     let env = env();
     // Whatever the setting, run number k gives the same figure, and a warm-up a far worse one.
     env.script("solver", "echo $X >>order; figures=(0 900 100 900 104 900 97 103 99 95 106 101 98); echo cost ${figures[$(wc -l <order)]}");
-    let ran = env.sh("gpurun tune -q --vary X=a,b,c --minimize 'cost (.*)' ./solver").silent();
-    ran.prints(&["A tie between 3 settings"]);
+    let output = env.sh("gpurun tune -q --vary X=a,b,c --minimize 'cost (.*)' ./solver").silent();
+    output.prints(&["A tie between 3 settings"]);
     assert_eq!(env.read("order").replace('\n', ""), "aabbcccbaabc");
     let sweep = env.read_json("gpurun-tune/results.json");
     assert_eq!(
@@ -77,8 +77,8 @@ fn noise_is_a_tie_and_the_runs_are_warmed_up_and_interleaved() {
 fn runs_that_fail_or_hang_are_recorded_and_the_rest_go_on() {
     let env = env();
     env.script("solver", "case $X in fails) exit 3;; hangs) sleep 600 & sleep 600;; mute) ;; *) sleep 600 & echo cost 5;; esac");
-    let ran = env.sh("gpurun tune --vary X=fails,hangs,mute,works --timeout 3 --minimize 'cost (.*)' ./solver").ok();
-    ran.prints(&[
+    let output = env.sh("gpurun tune --vary X=fails,hangs,mute,works --timeout 3 --minimize 'cost (.*)' ./solver").ok();
+    output.prints(&[
         "X=fails: exit status 3; see gpurun-tune/setting1-run1/output.log",
         "X=hangs: timed out",
         "X=mute: nothing in its output",
@@ -86,8 +86,8 @@ fn runs_that_fail_or_hang_are_recorded_and_the_rest_go_on() {
     ]);
     env.nothing_runs_within(10);
     // The second sweep keeps the first one's results.
-    let ran = env.sh("gpurun tune --gpu-mem 1T --vary X=a,b ./solver").exits(1);
-    ran.prints(&["exit status 125: ", "1024 GiB", "gpurun-tune-2/", "No setting has a result"]);
+    let output = env.sh("gpurun tune --gpu-mem 1T --vary X=a,b ./solver").exits(1);
+    output.prints(&["exit status 125: ", "1024 GiB", "gpurun-tune-2/", "No setting has a result"]);
 }
 
 #[test]
@@ -95,9 +95,9 @@ fn a_sweep_that_is_cut_short_shows_what_it_has() {
     let env = env();
     env.script("solver", "[ $X = quick ] || { touch started; sleep 600; }");
     let sweep = "gpurun tune --json --warmup 0 --vary X=quick,endless,never";
-    let ran = env.sh(&format!("{sweep} --budget 3s ./solver")).ok();
+    let output = env.sh(&format!("{sweep} --budget 3s ./solver")).ok();
     assert_eq!(
-        (results(&ran.json()), &ran.json()["complete"]),
+        (results(&output.json()), &output.json()["complete"]),
         (vec!["best", "not-run", "not-run"], &json!(false))
     );
     for (signal, status) in [("INT", 130), ("TERM", 143)] {
@@ -111,8 +111,8 @@ fn a_sweep_that_is_cut_short_shows_what_it_has() {
 
 #[test]
 fn a_terminal_gets_a_progress_bar() {
-    let ran = env().sh("TERM=xterm script -qec 'gpurun tune --vary X=1,2 --warmup 0 --repeats 1 sleep 0.2' /dev/null").ok();
-    ran.prints(&["1/2 runs", "Median"]);
+    let output = env().sh("TERM=xterm script -qec 'gpurun tune --vary X=1,2 --warmup 0 --repeats 1 sleep 0.2' /dev/null").ok();
+    output.prints(&["1/2 runs", "Median"]);
 }
 
 #[test]
@@ -134,10 +134,10 @@ fn mistakes_are_found_before_any_run() {
         env.sh(&format!("gpurun tune {arguments}")).refuses(2, &[words]);
     }
     env.sh("gpurun tune --vary A=1,2 ./absent").refuses(127, &["./absent"]);
-    let ran = env
+    let output = env
         .sh("gpurun tune --dry-run -n 1,2 --gpu-ids 0,1 --vary 'A=$x y' echo; ls -d gpurun-tune*")
         .exits(2);
-    assert_eq!(ran.lines()[1], "gpurun --gpu-ids=0,1 --ntasks=2 '--set=A=$x y' -- echo");
+    assert_eq!(output.lines()[1], "gpurun --gpu-ids=0,1 --ntasks=2 '--set=A=$x y' -- echo");
 }
 
 #[test]

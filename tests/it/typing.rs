@@ -17,8 +17,8 @@ fn an_optional_value_may_follow_a_space_where_it_cannot_be_the_program() {
         ("--wait-for-gpu 2h", "0"),
         ("--wait-for-gpu 1-00:00:00 --mps on --", "1"),
     ] {
-        let ran = env.sh(&format!("gpurun -q {options} {device}")).ok();
-        assert_eq!(ran.column(3)[0], uses_mps, "{options}");
+        let output = env.sh(&format!("gpurun -q {options} {device}")).ok();
+        assert_eq!(output.column(3)[0], uses_mps, "{options}");
     }
     assert_eq!(env.sh("gpurun plan -n 2 --json --mps on").ok().json()["mps"], true);
     env.sh("gpurun --mps check").ok().prints(&["Result"]);
@@ -77,8 +77,8 @@ fn usual_spellings_are_understood() {
         "-n 2 --bind NONE --ids Index --launcher LOCAL --gpus-per-rank Auto --omp-threads Keep",
         "--ranks-per-gpu 1 --config job.toml --gpu-ids all",
     ] {
-        let ran = env.sh(&format!("gpurun --mpi None {options} {SHOW}")).silent();
-        assert_eq!(ran.column(1), ["0", "1"], "{options}");
+        let output = env.sh(&format!("gpurun --mpi None {options} {SHOW}")).silent();
+        assert_eq!(output.column(1), ["0", "1"], "{options}");
     }
 }
 
@@ -114,8 +114,8 @@ fn the_command_that_a_dry_run_prints_runs_the_job() {
     env.write("dry.toml", "dry-run = true");
     for options in ["--dry-run --mpi mpich", "--config dry.toml --mpi openmpi"] {
         let shown = env.sh(&format!("gpurun -n 2 {options} echo --dry-run")).ok().stdout;
-        let ran = env.sh(shown.lines().next().unwrap()).ok();
-        assert_eq!(ran.lines(), ["--dry-run"; 2], "{shown}");
+        let output = env.sh(shown.lines().next().unwrap()).ok();
+        assert_eq!(output.lines(), ["--dry-run"; 2], "{shown}");
     }
 }
 

@@ -4,8 +4,8 @@ use crate::support::*;
 
 /// The value of one variable in the program, or "unset".
 fn value(env: &TestEnv, name: &str, command: &str) -> String {
-    let ran = env.sh(command).ok();
-    let found = ran.stdout.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+    let output = env.sh(command).ok();
+    let found = output.stdout.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
     found.unwrap_or("unset").to_owned()
 }
 
@@ -43,8 +43,8 @@ fn a_device_variable_is_set_unless_the_mask_or_the_programs_options_say_it() {
 fn a_program_that_names_other_gpus_can_see_them() {
     let env = bed_with_programs();
     for command in ["gmx mdrun -gpu_id 1", "gmx mdrun -gputasks 01", "lmp -k on g 2 -sf kk"] {
-        let ran = env.sh(&format!("gpurun {command}")).ok().says(&["chooses its GPUs"]);
-        ran.prints(&["CUDA_VISIBLE_DEVICES=0,1\n"]);
+        let output = env.sh(&format!("gpurun {command}")).ok().says(&["chooses its GPUs"]);
+        output.prints(&["CUDA_VISIBLE_DEVICES=0,1\n"]);
     }
     for command in ["gmx mdrun -gpu_id 0", "lmp -k on g 1", "--expose own gmx mdrun -gpu_id 1"] {
         env.sh(&format!("gpurun {command}")).silent().prints(&["CUDA_VISIBLE_DEVICES=1\n"]);
@@ -133,8 +133,8 @@ fn openmp_threads_stay_on_their_ranks_cores() {
         env.sh(&format!("{setting} taskset -c 0,1 gpurun -n 2 --mpi none {options} {program}")).ok()
     };
     for setting in ["GOMP_CPU_AFFINITY=0-1", "GOMP_CPU_AFFINITY=0", "OMP_PLACES='{0},{1}'"] {
-        let ran = run(setting, "").says(&[setting, "its own cores"]);
-        assert_eq!((ran.lines(), ran.stderr.lines().count()), (vec!["0 1 0", "1 1 1"], 1));
+        let output = run(setting, "").says(&[setting, "its own cores"]);
+        assert_eq!((output.lines(), output.stderr.lines().count()), (vec!["0 1 0", "1 1 1"], 1));
     }
     run("OMP_PROC_BIND=spread OMP_PLACES=cores KMP_AFFINITY=scatter", "").silent();
     run("GOMP_CPU_AFFINITY=0-1", "--bind none").silent();
@@ -165,8 +165,8 @@ fn threads_stay_within_a_cgroup_v1_quota() {
 fn a_script_that_starts_ranks_itself_is_told_where_gpurun_belongs() {
     let env = TestEnv::reference();
     env.script("outer.sh", "mpiexec.mpich -n 1 env");
-    let ran = env.sh("gpurun ./outer.sh").ok().says(&["mpiexec.mpich [its options] gpurun"]);
-    assert!(!ran.stdout.contains("OMP_NUM_THREADS"), "{ran}");
+    let output = env.sh("gpurun ./outer.sh").ok().says(&["mpiexec.mpich [its options] gpurun"]);
+    assert!(!output.stdout.contains("OMP_NUM_THREADS"), "{output}");
     env.script("inner.sh", "mpiexec.mpich -n 1 gpurun env");
     env.sh("gpurun ./inner.sh").silent();
 }

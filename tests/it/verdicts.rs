@@ -16,13 +16,13 @@ fn env(cards: Vec<Card>) -> TestEnv {
 /// Runs gpurun with a report, and checks the ids of all findings and some words on standard error.
 #[track_caller]
 fn finds(env: &TestEnv, arguments: &str, ids: &[&str], words: &[&str]) -> serde_json::Value {
-    let ran = env.sh(&format!("rm -f machine.log; gpurun --report {arguments}")).ok();
+    let output = env.sh(&format!("rm -f machine.log; gpurun --report {arguments}")).ok();
     let report = env.read_json("gpurun-report/report.json");
     let found: Vec<_> =
         report["findings"].as_array().unwrap().iter().map(|finding| &finding["id"]).collect();
-    assert_eq!(found, ids, "{ran}{report:#}");
-    assert!(words.iter().all(|word| ran.stderr.contains(word)), "expected {words:?}\n{ran}");
-    assert_eq!(ran.stderr.matches("verdict:").count(), 1, "{ran}");
+    assert_eq!(found, ids, "{output}{report:#}");
+    assert!(words.iter().all(|word| output.stderr.contains(word)), "expected {words:?}\n{output}");
+    assert_eq!(output.stderr.matches("verdict:").count(), 1, "{output}");
     report
 }
 
@@ -173,9 +173,9 @@ fn polling_in_mpi_is_not_work() {
 fn where_the_kernel_hides_polling_a_verdict_on_the_cpu_says_that_it_is_unsure() {
     let env = env(vec![busy(3)]).alone();
     let strict = compiled("without_perf.c", "without-perf", &["cc"]);
-    let ran = env.sh(&format!("{strict} gpurun --report load spin {TIME}")).ok();
+    let output = env.sh(&format!("{strict} gpurun --report load spin {TIME}")).ok();
     let words = ["verdict: one CPU thread is the limit", "could not be told from work"];
-    assert!(words.iter().all(|word| ran.stderr.contains(word)), "{ran}");
+    assert!(words.iter().all(|word| output.stderr.contains(word)), "{output}");
     assert!(env.read_json("gpurun-report/report.json")["ranks"][0]["in_mpi_share"].is_null());
 }
 

@@ -11,11 +11,11 @@ fn a_script_gets_the_launcher_of_the_program_that_it_names() {
         env.sh(&format!("mkdir -p case; cp {} case/solver", mpi_program("world.c", mpi))).ok();
         env.script("case/run.sh", "cd \"$(dirname \"$0\")\"\nexec ./solver \"$@\"");
         for command in ["case/run.sh", "bash case/run.sh", "sh -c 'ulimit -c 0; case/solver'"] {
-            let ran = env.sh(&format!("gpurun -n 2 {command}")).ok();
-            assert_eq!(ran.says(&["guess", name, "--mpi"]).lines(), ONE_WORLD, "{command}");
+            let output = env.sh(&format!("gpurun -n 2 {command}")).ok();
+            assert_eq!(output.says(&["guess", name, "--mpi"]).lines(), ONE_WORLD, "{command}");
         }
-        let ran = env.sh(&format!("gpurun -n 2 --mpi {mpi} case/run.sh")).silent();
-        assert_eq!(ran.lines(), ONE_WORLD);
+        let output = env.sh(&format!("gpurun -n 2 --mpi {mpi} case/run.sh")).silent();
+        assert_eq!(output.lines(), ONE_WORLD);
     }
 }
 
@@ -24,8 +24,8 @@ fn a_guess_is_named_wherever_it_matters() {
     let env = TestEnv::new(2);
     let hidden = format!("SOLVER={} gpurun", mpi_program("world.c", "mpich"));
     for options in ["", "--launcher mpirun", "--dry-run"] {
-        let ran = env.sh(&format!("{hidden} -n 2 {options} sh -c '$SOLVER'"));
-        ran.ok().says(&["guess", "Open MPI", "PATH", "--mpi"]);
+        let output = env.sh(&format!("{hidden} -n 2 {options} sh -c '$SOLVER'"));
+        output.ok().says(&["guess", "Open MPI", "PATH", "--mpi"]);
     }
     for options in ["-n 1", "-n 2 --mpi mpich", "-n 2 --launcher mpiexec.mpich"] {
         env.sh(&format!("{hidden} {options} sh -c '$SOLVER'")).silent();
@@ -63,8 +63,8 @@ fn what_only_looks_like_the_program_is_no_certainty() {
 fn a_python_gets_the_mpirun_of_its_own_environment() {
     let env = TestEnv::new(2);
     env.sh("python3 -m venv --without-pip env; ln -s $(which mpiexec.mpich) env/bin/mpiexec").ok();
-    let ran = env.sh("gpurun --dry-run -n 2 env/bin/python x.py").ok();
-    ran.says(&["guess", "MPICH", "beside"]).prints(&["env/bin/mpiexec -n 2"]);
+    let output = env.sh("gpurun --dry-run -n 2 env/bin/python x.py").ok();
+    output.says(&["guess", "MPICH", "beside"]).prints(&["env/bin/mpiexec -n 2"]);
 }
 
 #[test]
@@ -98,8 +98,8 @@ fn hydras_pmi_port_gives_each_rank_its_number_and_a_way_to_end_the_job() {
     // Two proxies on this machine, as on two nodes.
     let two_nodes = "mpiexec.mpich -pmi-port -launcher fork -hosts localhost:2,127.0.0.1:2";
     for stale in ["", "PMI_RANK=7 PMI_SIZE=9"] {
-        let ran = env.sh(&format!("{stale} {two_nodes} -n 4 gpurun {SHOW}")).ok();
-        assert_eq!(ran.column(0), ["0", "1", "2", "3"], "{stale}");
+        let output = env.sh(&format!("{stale} {two_nodes} -n 4 gpurun {SHOW}")).ok();
+        assert_eq!(output.column(0), ["0", "1", "2", "3"], "{stale}");
     }
     env.sh(&format!("timeout 60 {two_nodes} -n 2 {world} : -n 1 gpurun ./absent"))
         .exits(127)
@@ -117,7 +117,7 @@ fn open_mpi_5_leaves_the_users_path_in_front_on_every_node() {
         "echo $(hostname) ${LD_LIBRARY_PATH%%:*} $(env | grep -c ^GPURUN_LAUNCH_)",
     );
     let launch = format!("gpurun -q -n 2 -N 2 --launcher {:?}", prefix.join("bin/mpirun"));
-    let ran = cluster.batch("-N2 --gres=gpu:1", &format!("{launch} ompi_info")).ok();
+    let output = cluster.batch("-N2 --gres=gpu:1", &format!("{launch} ompi_info")).ok();
     let lib = cluster.env.path("lib").display().to_string();
-    assert_eq!(ran.lines(), [format!("n1 {lib} 0"), format!("n2 {lib} 0")]);
+    assert_eq!(output.lines(), [format!("n1 {lib} 0"), format!("n2 {lib} 0")]);
 }

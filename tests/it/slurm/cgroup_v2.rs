@@ -7,10 +7,10 @@ fn the_reference_job_and_per_task_gpus() {
     require!(guest_kernel(), "Debian's package lists");
     require!(root(), "root");
     let script = "tests/programs/slurm-in-guest.sh";
-    let ran = guest_env().sh(&in_guest_with_slurm(Slurm::V24_11, script, 690)).silent();
+    let output = guest_env().sh(&in_guest_with_slurm(Slurm::V24_11, script, 690)).silent();
     let case = |name: &str| {
         let mut ranks: Vec<&str> =
-            ran.stdout.lines().filter_map(|line| line.strip_prefix(name)).collect();
+            output.stdout.lines().filter_map(|line| line.strip_prefix(name)).collect();
         ranks.sort();
         ranks
     };
@@ -20,5 +20,5 @@ fn the_reference_job_and_per_task_gpus() {
     assert_eq!(case("wrapped "), ["0 0-19 0", "1 20-39 1"]);
     assert_eq!(case("launched "), ["0 0-19 0", "1 20-39 1"]);
     assert_eq!(case("resized "), ["0 0-9 01", "0 10-19 01", "1 20-29 01", "1 30-39 01"]);
-    assert_eq!(ran.stdout.lines().last().unwrap().split(',').count(), 2, "{ran}");
+    assert_eq!(output.stdout.lines().last().unwrap().split(',').count(), 2, "{output}");
 }

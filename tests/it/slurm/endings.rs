@@ -61,8 +61,12 @@ fn ranks_may_finish_saving_after_a_signal(slurm: Slurm) {
         )
     };
     for signal in signals {
-        let ran = cluster.allocate(JOB, &body(signal)).exits(1);
-        assert_eq!((ran.lines(), ran.messages()), (vec!["saved"; 2], vec![]), "{signal}: {ran}");
+        let output = cluster.allocate(JOB, &body(signal)).exits(1);
+        assert_eq!(
+            (output.lines(), output.messages()),
+            (vec!["saved"; 2], vec![]),
+            "{signal}: {output}"
+        );
     }
 }
 
@@ -79,8 +83,8 @@ fn every_rank_gets_a_signal_once(slurm: Slurm) {
             ("gpurun -n 2", "kill $!; scancel -s TERM $SLURM_JOB_ID"),
         ] {
             let body = format!("{start} -q python3 count.py & {ready}; {signal}; wait $!");
-            let ran = cluster.allocate("-N1 -n2 --gres=gpu:1", &body);
-            assert_eq!(ran.ok().lines(), ["1", "1"], "{proctrack}: {start}; {signal}");
+            let output = cluster.allocate("-N1 -n2 --gres=gpu:1", &body);
+            assert_eq!(output.ok().lines(), ["1", "1"], "{proctrack}: {start}; {signal}");
         }
     }
 }

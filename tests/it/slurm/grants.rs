@@ -28,8 +28,8 @@ fn a_job_without_gpus_takes_none_of_anothers(slurm: Slurm) {
 fn gpus_that_slurm_does_not_manage_are_used(slurm: Slurm) {
     let cluster = slurm.up(TestEnv::new(2), "GRES_GPUS=no");
     for start in ["srun gpurun", "gpurun -n auto"] {
-        let ran = cluster.allocate("-N2 --ntasks-per-node=2", &format!("{start} {WHERE}"));
-        assert_eq!(ran.silent().tally(1), [1; 4], "{start}");
+        let output = cluster.allocate("-N2 --ntasks-per-node=2", &format!("{start} {WHERE}"));
+        assert_eq!(output.silent().tally(1), [1; 4], "{start}");
     }
 }
 
@@ -37,9 +37,9 @@ fn a_node_that_has_lost_its_gpus_is_blamed(slurm: Slurm) {
     let cluster = slurm.up(TestEnv::new(2), "");
     cluster.env.change_on("n1", |machine| machine.gpus.clear());
     for start in ["gpurun", "srun gpurun", "gpurun -n 2", "gpurun check"] {
-        let ran = cluster.batch("-w n1 -n2 --gres=gpu:2", &format!("{start} echo"));
-        assert!(ran.status != 0 && !ran.stderr.contains("--gres"), "{start}: {ran}");
-        ran.says(&["2 GPUs", "the node is at fault", "--exclude=n1"]);
+        let output = cluster.batch("-w n1 -n2 --gres=gpu:2", &format!("{start} echo"));
+        assert!(output.status != 0 && !output.stderr.contains("--gres"), "{start}: {output}");
+        output.says(&["2 GPUs", "the node is at fault", "--exclude=n1"]);
     }
     let launch = || cluster.allocate("-w n1 -n2 --gres=gpu:2", "gpurun -n 2 true");
     cluster.env.change_on("n1", |machine| machine.gpus.truncate(1));

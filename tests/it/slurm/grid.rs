@@ -107,13 +107,13 @@ fn compare(cluster: &Cluster) {
         (gpurun -n auto --mpi none --ids uuid ./rank; echo status $?) >ours";
     let mut compared = 0;
     for request in &sample {
-        let ran = cluster.allocate(request, body);
+        let output = cluster.allocate(request, body);
         let plain = Outcome::read(&cluster.env.read("plain"));
-        if ran.status != 0 || plain.size() == 0 {
+        if output.status != 0 || plain.size() == 0 {
             continue;
         }
         let (ours, job) = (Outcome::read(&cluster.env.read("ours")), cluster.env.read("job"));
-        let context = format!("{request}\n{plain:?}\n{ours:?}\n{job}\n{ran}");
+        let context = format!("{request}\n{plain:?}\n{ours:?}\n{job}\n{output}");
         assert_eq!((ours.size(), &ours.status), (plain.size(), &plain.status), "{context}");
         let each = if request.contains("--gpus-per-task=2") { 2 } else { 1 };
         let (mut in_use, mut possible_with_srun) = (0, 0);

@@ -20,10 +20,10 @@ fn both_sbatch_scripts_run_the_reference_job(slurm: Slurm) {
     let cluster = slurm.up(TestEnv::reference(), "");
     let program = mpi_program("world.f90", "openmpi");
     for (script, starts) in [("launch", 1), ("srun", 2)] {
-        let ran = cluster
+        let output = cluster
             .submit(&format!("{:?} {program}", repo(&format!("slurm/{script}.sbatch"))))
             .ok();
-        assert_eq!((ran.column(2), ran.tally(3)), (vec!["40"; 40], vec![20, 20]), "{ran}");
+        assert_eq!((output.column(2), output.tally(3)), (vec!["40"; 40], vec![20, 20]), "{output}");
         assert_eq!(cluster.env.logged("nvmlInit"), starts);
     }
 }
@@ -57,9 +57,13 @@ fn programs_of_either_mpi_form_one_world_over_two_nodes(slurm: Slurm) {
         programs.map(|(source, mpi)| mpi_program(source, mpi)).into_iter().chain([script])
     {
         // The salloc shell is on the login node, which has no GPU.
-        let ran = cluster
+        let output = cluster
             .sh(&format!("salloc -Q -N2 --ntasks-per-node=2 --gres=gpu:2 gpurun -n 4 {program}"));
-        assert_eq!(ran.ok().lines(), ["0 of 4 0", "1 of 4 1", "2 of 4 0", "3 of 4 1"], "{program}");
+        assert_eq!(
+            output.ok().lines(),
+            ["0 of 4 0", "1 of 4 1", "2 of 4 0", "3 of 4 1"],
+            "{program}"
+        );
     }
     let mpich = mpi_program("world.c", "mpich");
     cluster
@@ -118,8 +122,8 @@ fn an_interactive_shell_can_launch(slurm: Slurm) {
 fn per_task_device_cgroups_are_respected(slurm: Slurm) {
     let cluster = slurm.up(TestEnv::reference(), CGROUPS);
     let per_task = "srun -N1 -n2 --gpus-per-task=1 gpurun";
-    let ran = cluster.sh(&format!("{per_task} sh -c 'echo $GPURUN_RANK $GPURUN_GPU $CUDA_VISIBLE_DEVICES $GPURUN_DEVICE $JAX_LOCAL_DEVICE_IDS'"));
-    assert_eq!(ran.silent().lines(), ["0 0 0 0 0", "1 1 0 0 0"]);
+    let output = cluster.sh(&format!("{per_task} sh -c 'echo $GPURUN_RANK $GPURUN_GPU $CUDA_VISIBLE_DEVICES $GPURUN_DEVICE $JAX_LOCAL_DEVICE_IDS'"));
+    assert_eq!(output.silent().lines(), ["0 0 0 0 0", "1 1 0 0 0"]);
     assert_eq!(cluster.env.logged("nvmlInit"), 2);
     assert_eq!(
         cluster.sh(&format!("{per_task} {}", device_program())).silent().column(1),
@@ -149,12 +153,12 @@ fn a_failure_on_one_node_ends_the_whole_job(slurm: Slurm) {
         format!("mpiexec.mpich gpurun -q {mpich}"),
         format!("mpirun.openmpi gpurun -q {open}"),
     ] {
-        let ran = cluster
+        let output = cluster
             .batch("-N2 --ntasks-per-node=2 --gres=gpu:2", &format!("timeout 60 {command}"))
             .says(&["n2: no GPU"]);
         assert!(
-            ![0, 124].contains(&ran.status) && !ran.stdout.contains(" of "),
-            "{command}: {ran}"
+            ![0, 124].contains(&output.status) && !output.stdout.contains(" of "),
+            "{command}: {output}"
         );
     }
 }

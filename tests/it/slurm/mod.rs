@@ -9,9 +9,9 @@ const CGROUPS: &str = "TASKPLUGIN=task/cgroup PROCTRACK=cgroup";
 
 /// Succeeded, with no message but that ranks share cores: the nodes claim more than this machine has.
 #[track_caller]
-fn untroubled(ran: Ran) -> Ran {
-    assert!(ran.messages().iter().all(|line| line.contains("share cores")), "{ran}");
-    ran.ok()
+fn untroubled(output: Output) -> Output {
+    assert!(output.messages().iter().all(|line| line.contains("share cores")), "{output}");
+    output.ok()
 }
 
 /// Has another job take the second socket of n1. Returns the options of a job that then gets both

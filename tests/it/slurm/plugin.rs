@@ -31,18 +31,18 @@ fn the_option_puts_gpurun_in_front() {
     let cluster = cluster_with_plugin("");
     let program = mpi_program("world.c", "openmpi");
     let world = ["0 of 4 0", "1 of 4 1", "2 of 4 0", "3 of 4 1"];
-    let ran = cluster.sh(&format!("srun {JOB} --mpi=pmix --gpurun {program}"));
-    assert_eq!(ran.silent().lines(), world);
+    let output = cluster.sh(&format!("srun {JOB} --mpi=pmix --gpurun {program}"));
+    assert_eq!(output.silent().lines(), world);
     let script = format!("#SBATCH --gpurun\nsrun --mpi=pmix {program}");
     assert_eq!(cluster.batch(JOB, &script).silent().lines(), world);
     assert_eq!(cluster.sh(&format!("srun {JOB} {GPU}")).silent().lines(), ["none"; 4]);
 
     let words = "printf '[%s]' 'a b' '' --mps";
-    let ran = cluster.sh(&format!("srun -n1 --gres=gpu:1 --gpurun {words}")).silent();
-    assert_eq!(ran.stdout, "[a b][][--mps]");
+    let output = cluster.sh(&format!("srun -n1 --gres=gpu:1 --gpurun {words}")).silent();
+    assert_eq!(output.stdout, "[a b][][--mps]");
     cluster.env.write("ranks.conf", "0 printenv GPURUN_RANK\n1 printenv GPURUN_LOCAL_SIZE\n");
-    let ran = cluster.sh("srun -N1 -n2 --gres=gpu:2 --gpurun --multi-prog ranks.conf").silent();
-    assert_eq!(ran.lines(), ["0", "2"]);
+    let output = cluster.sh("srun -N1 -n2 --gres=gpu:2 --gpurun --multi-prog ranks.conf").silent();
+    assert_eq!(output.lines(), ["0", "2"]);
     cluster.sh("srun -n1 --gres=gpu:1 --gpurun sh -c 'exit 3'").exits(3);
 }
 
@@ -52,14 +52,14 @@ fn options_come_from_the_site_and_then_the_user() {
     let cluster = cluster_with_plugin("path=$PWD/bin/gpurun --set=A=site --set=B=site");
     let show = "/bin/sh -c 'echo $GPURUN_GPU $A $B'";
     let srun = "PATH=/usr/bin srun -n1 --gres=gpu:2";
-    let ran = cluster.sh(&format!("{srun} --gpurun=' --gpu-ids 1  --set B=user,$x' {show}"));
-    assert_eq!(ran.ok().stdout, "1 site user,$x\n");
+    let output = cluster.sh(&format!("{srun} --gpurun=' --gpu-ids 1  --set B=user,$x' {show}"));
+    assert_eq!(output.ok().stdout, "1 site user,$x\n");
     let script = format!(
         "#SBATCH --gpurun='-q --gpu-ids 1'
         srun {show}; srun --gpurun='-q --gpu-ids 0' {show}; srun --gpurun=off {GPU}"
     );
-    let ran = cluster.batch("-n1 --gres=gpu:2", &script).silent();
-    assert_eq!(ran.stdout, "1 site site\n0 site site\nnone\n");
+    let output = cluster.batch("-n1 --gres=gpu:2", &script).silent();
+    assert_eq!(output.stdout, "1 site site\n0 site site\nnone\n");
     let wrong = cluster.sh(&format!("{srun} --gpurun=mps echo ran"));
     assert!(wrong.status != 0 && wrong.stdout.is_empty(), "{wrong}");
     assert!(wrong.stderr.contains("--gpurun=mps: give off, or gpurun's options"), "{wrong}");
@@ -70,7 +70,7 @@ fn options_come_from_the_site_and_then_the_user() {
 fn on_by_default_it_leaves_alone_what_is_no_rank() {
     require!(root(), "root");
     let cluster = cluster_with_plugin("path=$PWD/bin/gpurun default=on");
-    let gpus = |ran: Ran| ran.silent().lines().join(" ");
+    let gpus = |output: Output| output.silent().lines().join(" ");
     assert_eq!(gpus(cluster.sh(&format!("srun {JOB} {GPU}"))), "0 0 1 1");
     assert_eq!(gpus(cluster.sh(&format!("srun {JOB} --gpurun=off {GPU}"))), "none none none none");
 
@@ -82,13 +82,14 @@ fn on_by_default_it_leaves_alone_what_is_no_rank() {
     assert_eq!(gpus(cluster.sh(&format!("srun -n1 {GPU}; srun -n1 --gpurun {GPU}"))), "none none");
     // The daemons of mpirun.
     for mpirun in ["mpirun.openmpi", "mpiexec.mpich"] {
-        let ran = cluster.batch(JOB, &format!("{mpirun} -n 4 {GPU}; {mpirun} -n 4 gpurun {GPU}"));
-        assert_eq!(gpus(ran), "none none none none 0 0 1 1", "{mpirun}");
+        let output =
+            cluster.batch(JOB, &format!("{mpirun} -n 4 {GPU}; {mpirun} -n 4 gpurun {GPU}"));
+        assert_eq!(gpus(output), "none none none none 0 0 1 1", "{mpirun}");
     }
     // Commands that are gpurun already keep their options.
     for start in ["gpurun -n 4", "srun gpurun", "srun env $PWD/bin/gpurun"] {
-        let ran = cluster.allocate(JOB, &format!("{start} --gpu-ids 1 {GPU}"));
-        assert_eq!(gpus(ran), "1 1 1 1", "{start}");
+        let output = cluster.allocate(JOB, &format!("{start} --gpu-ids 1 {GPU}"));
+        assert_eq!(gpus(output), "1 1 1 1", "{start}");
     }
     // An interactive shell, but not an srun inside it.
     cluster.env.script("typed", &format!("({GPU}; srun --overlap {GPU}) >out 2>&1 </dev/null"));

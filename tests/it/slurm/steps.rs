@@ -18,8 +18,8 @@ on_each_slurm!(
 const ALL_FOUR: [&str; 4] = ["n1/0", "n1/1", "n2/0", "n2/1"];
 
 /// Each rank's host and GPU, in their own order.
-fn places(ran: &Ran) -> Vec<&str> {
-    let mut places = ran.column(1);
+fn places(output: &Output) -> Vec<&str> {
+    let mut places = output.column(1);
     places.sort();
     places
 }
@@ -33,8 +33,8 @@ fn a_step_gets_every_gpu_of_its_job(slurm: Slurm) {
         "--gpus-per-node=2 --exclusive --mem=0",
         "--gpus-per-socket=1 --sockets-per-node=2 --mem=100",
     ] {
-        let ran = cluster.allocate(&format!("-N2 --ntasks-per-node=2 {request}"), &launch);
-        assert_eq!(places(&ran.silent()), ALL_FOUR, "{request}");
+        let output = cluster.allocate(&format!("-N2 --ntasks-per-node=2 {request}"), &launch);
+        assert_eq!(places(&output.silent()), ALL_FOUR, "{request}");
     }
     let on_one_socket = job_on_one_socket(&cluster);
     assert_eq!(cluster.allocate(on_one_socket, &launch).silent().tally(1), [2, 2]);
@@ -44,9 +44,9 @@ fn a_step_gets_every_gpu_of_its_job(slurm: Slurm) {
     cluster.env.script("hold", "touch $1; until [ -e $2 ]; do sleep 0.05; done");
     let beside = "gpurun -q -n 4 ./hold a b & until [ -e a ]; do sleep 0.05; done
         srun -n1 --exact --gres=gpu:1 ./hold b c &";
-    let ran =
+    let output =
         cluster.allocate(on_one_socket, &format!("{beside} ./hold d b; {launch}; touch c; wait"));
-    assert_eq!(ran.silent().tally(1), [2, 2]);
+    assert_eq!(output.silent().tally(1), [2, 2]);
 }
 
 fn so_do_the_daemons_of_mpirun(slurm: Slurm) {
@@ -54,8 +54,8 @@ fn so_do_the_daemons_of_mpirun(slurm: Slurm) {
     for mpirun in ["mpirun.openmpi", "mpiexec.mpich"] {
         for request in ["--gpus=4", "--gpus-per-task=1"] {
             let job = format!("-N2 --ntasks-per-node=2 {request}");
-            let ran = cluster.batch(&job, &format!("gpurun -n 4 --launcher {mpirun} {WHERE}"));
-            assert_eq!(places(&ran.silent()), ALL_FOUR, "{mpirun} {request}");
+            let output = cluster.batch(&job, &format!("gpurun -n 4 --launcher {mpirun} {WHERE}"));
+            assert_eq!(places(&output.silent()), ALL_FOUR, "{mpirun} {request}");
         }
     }
 }
@@ -76,17 +76,17 @@ fn ranks_are_spread_over_the_gpus_of_all_nodes(slurm: Slurm) {
     assert_eq!(tally(lopsided, "-n 12"), [3; 4]);
     assert_eq!(tally(lopsided, "-n 4 -N 1"), [2; 2]);
     let cyclic = "-N2 --ntasks-per-node=2 --gres=gpu:2 -m cyclic";
-    let ran = cluster.allocate(cyclic, &format!("gpurun -n auto {WHERE}")).silent();
-    assert_eq!(ran.column(1), ["n1/0", "n2/0", "n1/1", "n2/1"]);
+    let output = cluster.allocate(cyclic, &format!("gpurun -n auto {WHERE}")).silent();
+    assert_eq!(output.column(1), ["n1/0", "n2/0", "n1/1", "n2/1"]);
     drop(cluster);
 
     let cluster = slurm.up(TestEnv::new(3), "GPUS='3 1'");
     for (job, launch, each) in
         [("-n4", "-n auto", 1), ("-n4 --exclusive", "-n auto", 1), ("-n4", "-n 8", 2)]
     {
-        let ran =
+        let output =
             cluster.allocate(&format!("-N2 --gpus=4 {job}"), &format!("gpurun {launch} {WHERE}"));
-        assert_eq!(untroubled(ran).tally(1), [each; 4], "{job} {launch}");
+        assert_eq!(untroubled(output).tally(1), [each; 4], "{job} {launch}");
     }
     let one = cluster.allocate("-N2 --gpus=4 --exclusive", &format!("gpurun -q -n 3 -N 1 {WHERE}"));
     assert_eq!(one.ok().column(1), ["n1/0", "n1/1", "n1/2"]);
@@ -96,8 +96,8 @@ fn ranks_are_spread_over_the_gpus_of_all_nodes(slurm: Slurm) {
 
     // A third rank on n1 would have a GPU there, but not its four CPUs.
     let cluster = slurm.up(TestEnv::new(3), "GPUS='3 1' CORES=4");
-    let ran = cluster.allocate("-N2 -n4 -c4 --gpus=4", &format!("gpurun -q -n auto {WHERE}"));
-    assert_eq!(ran.ok().column(1), ["n1/0", "n1/1", "n2/0", "n2/0"]);
+    let output = cluster.allocate("-N2 -n4 -c4 --gpus=4", &format!("gpurun -q -n auto {WHERE}"));
+    assert_eq!(output.ok().column(1), ["n1/0", "n1/1", "n2/0", "n2/0"]);
 }
 
 /// The load of each GPU, once launches that have `ranks` in all have started at the same time.
@@ -130,11 +130,11 @@ fn a_request_for_each_task_holds_only_for_the_jobs_tasks(slurm: Slurm) {
     let cluster = slurm.up(TestEnv::new(2), "");
     let count = "--mpi none sh -c 'IFS=,; set $CUDA_VISIBLE_DEVICES; echo $#'";
     for start in ["gpurun -n auto", "gpurun -n 1", "srun gpurun"] {
-        let ran = cluster.allocate("-n1 -c2 --gpus-per-task=2", &format!("{start} {count}"));
-        assert_eq!(ran.silent().stdout, "2\n", "{start}");
+        let output = cluster.allocate("-n1 -c2 --gpus-per-task=2", &format!("{start} {count}"));
+        assert_eq!(output.silent().stdout, "2\n", "{start}");
     }
-    let ran = cluster.sh(&format!("srun -n2 --gpus-per-task=2 gpurun {count}"));
-    assert_eq!(ran.silent().lines(), ["2", "2"]);
+    let output = cluster.sh(&format!("srun -n2 --gpus-per-task=2 gpurun {count}"));
+    assert_eq!(output.silent().lines(), ["2", "2"]);
     for (job, launch, loads) in [
         ("-n2 --gpus-per-task=1", "-n 4", &[2, 2][..]),
         ("-n2 --gpus-per-task=1 -c2", "-n 6", &[3, 3]),
@@ -147,8 +147,8 @@ fn a_request_for_each_task_holds_only_for_the_jobs_tasks(slurm: Slurm) {
         ("--gpus=2 --ntasks-per-gpu=3", "-n auto", &[3, 3]),
         ("-n6 --ntasks-per-gpu=3", "--ranks-per-gpu 2", &[2, 2]),
     ] {
-        let ran = cluster.allocate(&format!("-N1 {job}"), &format!("gpurun {launch} {WHERE}"));
-        assert_eq!(untroubled(ran).tally(1), loads, "{job} {launch}");
+        let output = cluster.allocate(&format!("-N1 {job}"), &format!("gpurun {launch} {WHERE}"));
+        assert_eq!(untroubled(output).tally(1), loads, "{job} {launch}");
     }
 }
 
@@ -156,8 +156,8 @@ fn shares_of_a_gpu_count_as_that_gpu(slurm: Slurm) {
     for (kind, count) in [("shard", 4), ("mps", 50)] {
         let cluster = slurm.up(TestEnv::new(2), &format!("SHARE={kind}"));
         let launch = format!("gpurun --ranks-per-gpu 2 {WHERE}");
-        let ran = cluster.allocate(&format!("-N2 --gres={kind}:{count}"), &launch);
-        assert_eq!(ran.silent().column(1), ["n1/0", "n1/0", "n2/0", "n2/0"], "{kind}");
+        let output = cluster.allocate(&format!("-N2 --gres={kind}:{count}"), &launch);
+        assert_eq!(output.silent().column(1), ["n1/0", "n1/0", "n2/0", "n2/0"], "{kind}");
     }
 }
 
@@ -221,9 +221,9 @@ fn a_heterogeneous_job_is_not_taken_for_its_first_part(slurm: Slurm) {
         gpurun -n 2 true
         srun --het-group=0-1 gpurun {WHERE}"
     );
-    let ran = cluster.batch("-n2 --gres=gpu:2 : -n1 --gres=gpu:1", &body);
-    let ran = ran.ok().says(&["warning", "only the first of the job's 2 components"]);
-    assert_eq!(ran.column(1), ["n1/0", "n1/1", "n2/0"]);
+    let output = cluster.batch("-n2 --gres=gpu:2 : -n1 --gres=gpu:1", &body);
+    let output = output.ok().says(&["warning", "only the first of the job's 2 components"]);
+    assert_eq!(output.column(1), ["n1/0", "n1/1", "n2/0"]);
     let refusals = cluster.env.read("refusals");
     assert_eq!(
         refusals.matches("srun --het-group=0-1 gpurun PROGRAM\n2\n").count(),

@@ -2,7 +2,7 @@
 
 use gpurun::sys::command::quote;
 
-use super::run::Ran;
+use super::run::Output;
 use super::{TestEnv, repo, uuid};
 
 /// Debian 12's release, which is installed, and Debian 13's, which is in a tree of its own.
@@ -47,30 +47,30 @@ impl Cluster {
 
     /// Runs a script on the login node, which has no GPU.
     #[track_caller]
-    pub fn sh(&self, script: &str) -> Ran {
+    pub fn sh(&self, script: &str) -> Output {
         self.on("ctl", script)
     }
 
     #[track_caller]
-    pub fn on(&self, host: &str, script: &str) -> Ran {
+    pub fn on(&self, host: &str, script: &str) -> Output {
         self.env.sh(&format!("timeout 200 {} exec slurm {host} bash -c {}", rig(), quote(script)))
     }
 
     /// Runs `body` on the login node, in a job. That starts sooner than a batch script.
     #[track_caller]
-    pub fn allocate(&self, options: &str, body: &str) -> Ran {
+    pub fn allocate(&self, options: &str, body: &str) -> Output {
         self.sh(&format!("salloc -Q {options} bash -c {}", quote(body)))
     }
 
     /// Runs `body` as a batch script, and gives back its status and output.
     #[track_caller]
-    pub fn batch(&self, options: &str, body: &str) -> Ran {
+    pub fn batch(&self, options: &str, body: &str) -> Output {
         self.env.script("job.sh", body);
         self.submit(&format!("{options} job.sh"))
     }
 
     #[track_caller]
-    pub fn submit(&self, arguments: &str) -> Ran {
+    pub fn submit(&self, arguments: &str) -> Output {
         // sbatch --wait polls too slowly.
         self.sh(&format!(
             r#"job=$(sbatch --parsable -o job.out -e job.err {arguments}) || exit

@@ -11,7 +11,7 @@ use gpurun::sys::command::poll;
 use gpurun::sys::process::Process;
 use rustix::fs::{FlockOperation, flock};
 
-use super::run::Ran;
+use super::run::Output;
 use super::{Card, GPURUN, Machine, compiled, example, made_once, repo};
 
 pub const DRIVER: &str = "570.172.08";
@@ -152,8 +152,8 @@ impl TestEnv {
         for name in ["libnvidia-ml", "libcuda"] {
             // Separate files, or the loader would take them for one library.
             let strip = |path: &Path| {
-                Ran::of(Command::new("strip").arg("-o").arg(path).arg(&built)).ok();
-                Ran::of(
+                Output::of(Command::new("strip").arg("-o").arg(path).arg(&built)).ok();
+                Output::of(
                     Command::new("patchelf")
                         .args(["--set-soname", &format!("{name}.so.1")])
                         .arg(path),
@@ -244,7 +244,7 @@ impl TestEnv {
     }
 
     #[track_caller]
-    pub fn sh(&self, script: &str) -> Ran {
-        Ran::of(&mut self.command(script))
+    pub fn sh(&self, script: &str) -> Output {
+        Output::of(&mut self.command(script))
     }
 }

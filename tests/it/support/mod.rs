@@ -17,7 +17,7 @@ pub use cluster::{Cluster, Slurm};
 pub use env::{DRIVER, TestEnv, card, uuid};
 pub use guest::{guest_env, guest_kernel, in_guest, in_guest_with, in_guest_with_slurm};
 pub use machine::{Card, Machine};
-pub use run::Ran;
+pub use run::Output;
 
 pub const GPURUN: &str = env!("CARGO_BIN_EXE_gpurun");
 
@@ -86,7 +86,7 @@ pub fn made_once(name: &str, make: impl FnOnce(&Path)) -> PathBuf {
 pub fn compiled(source: &str, name: &str, options: &[&str]) -> String {
     let build = |path: &Path| {
         let mut compile = Command::new(options[0]);
-        Ran::of(
+        Output::of(
             compile
                 .arg(repo("tests/programs").join(source))
                 .args(&options[1..])

@@ -9,23 +9,23 @@ use gpurun::sys::command::{memory_file, read_back, wait};
 
 const TIME_LIMIT: Duration = Duration::from_secs(700);
 
-pub struct Ran {
+pub struct Output {
     pub status: u8,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl fmt::Display for Ran {
+impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "status {}\n--- stdout\n{}--- stderr\n{}", self.status, self.stdout, self.stderr)
     }
 }
 
-impl Ran {
+impl Output {
     /// Runs a command whose standard input stays open and empty, like a terminal's. At the end of its
     /// input, MPICH's mpiexec writes to its proxy, and fails if a short job has already ended.
     #[track_caller]
-    pub fn of(command: &mut Command) -> Ran {
+    pub fn of(command: &mut Command) -> Output {
         let (stdout, stderr) = (memory_file().unwrap(), memory_file().unwrap());
         command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
         let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
@@ -33,7 +33,7 @@ impl Ran {
             child.kill().unwrap();
             panic!("{command:?} has not ended within {TIME_LIMIT:?}");
         };
-        Ran {
+        Output {
             status: gpurun::sys::signals::shell_status(status),
             stdout: read_back(stdout).unwrap(),
             stderr: read_back(stderr).unwrap(),
@@ -41,19 +41,19 @@ impl Ran {
     }
 
     #[track_caller]
-    pub fn ok(self) -> Ran {
+    pub fn ok(self) -> Output {
         self.exits(0)
     }
 
     #[track_caller]
-    pub fn exits(self, status: u8) -> Ran {
+    pub fn exits(self, status: u8) -> Output {
         assert_eq!(self.status, status, "{self}");
         self
     }
 
     /// Succeeded, and gpurun said nothing.
     #[track_caller]
-    pub fn silent(self) -> Ran {
+    pub fn silent(self) -> Output {
         assert!(self.messages().is_empty(), "{self}");
         self.ok()
     }
@@ -64,7 +64,7 @@ impl Ran {
 
     /// gpurun printed one line, which holds every one of `parts`.
     #[track_caller]
-    pub fn says(self, parts: &[&str]) -> Ran {
+    pub fn says(self, parts: &[&str]) -> Output {
         assert!(
             matches!(self.messages()[..], [line] if parts.iter().all(|part| line.contains(part))),
             "expected one line with {parts:?}\n{self}"
@@ -81,7 +81,7 @@ impl Ran {
 
     /// Its standard output holds every one of `parts`.
     #[track_caller]
-    pub fn prints(self, parts: &[&str]) -> Ran {
+    pub fn prints(self, parts: &[&str]) -> Output {
         assert!(parts.iter().all(|part| self.stdout.contains(part)), "expected {parts:?}\n{self}");
         self
     }
