@@ -65,9 +65,9 @@ fn ranks_meet_bind_all_their_threads_and_print_nothing() {
 #[test]
 fn the_ordinal_is_right_under_any_mask_and_with_mixed_models() {
     let env = with_program(TestEnv::with(vec![
-        Card { free_mib: 9000, ..card(0) },
-        Card { free_mib: 20000, name: "Faster".into(), speed: 9, ..card(1) },
-        card(2),
+        FakeGpu { free_mib: 9000, ..fake_gpu(0) },
+        FakeGpu { free_mib: 20000, name: "Faster".into(), speed: 9, ..fake_gpu(1) },
+        fake_gpu(2),
     ]));
     let cases = [
         (String::new(), 2, "2"),
@@ -268,7 +268,10 @@ fn a_main_thread_that_openmp_has_pinned_is_not_taken_for_the_ranks_mask() {
 
 #[test]
 fn a_caller_that_ignores_sigchld_can_use_the_helper() {
-    let env = TestEnv::with(vec![card(0), Card { name: "Faster".into(), speed: 9, ..card(1) }]);
+    let env = TestEnv::with(vec![
+        fake_gpu(0),
+        FakeGpu { name: "Faster".into(), speed: 9, ..fake_gpu(1) },
+    ]);
     let script =
         python("import gpurun; gpurun.ensure_cuda(); print(gpurun.attach(gpu_ids=1).device)");
     assert_eq!(env.sh(&format!("env --ignore-signal=CHLD {script}")).ok().stdout, "0\n");

@@ -85,7 +85,7 @@ fn waiting_has_limits() {
 
 #[test]
 fn memory_that_a_jobs_child_uses_is_not_counted_twice() {
-    let mut env = TestEnv::with(vec![Card { free_mib: 20480, ..card(0) }]);
+    let mut env = TestEnv::with(vec![FakeGpu { free_mib: 20480, ..fake_gpu(0) }]);
     let mut job = env
         .command("exec gpurun --gpu-mem 16G sh -c 'sleep 300 & echo $! >child; wait'")
         .spawn()
@@ -127,7 +127,7 @@ fn jobs_that_ask_for_cores_avoid_each_others() {
 
 #[test]
 fn an_exclusive_gpu_is_held_from_the_claim_on_but_not_against_a_nested_gpurun() {
-    let env = TestEnv::with(vec![Card { mode: 3, ..card(0) }]);
+    let env = TestEnv::with(vec![FakeGpu { mode: 3, ..fake_gpu(0) }]);
     env.sh(&format!("{HOLD} hold a; gpurun echo")).refuses(125, &["held by another process"]);
     eventually("the claim has ended", 5, || claims(&env) == 0);
     env.sh("gpurun sh -c 'gpurun true; exit $?'").silent();

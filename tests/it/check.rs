@@ -119,9 +119,9 @@ fn also_on_one_of_two_slurm_nodes() {
 #[test]
 fn a_gpu_in_poor_health_is_flagged() {
     let env = TestEnv::with(vec![
-        card(0),
-        Card { slowdown: 8, ..card(1) },
-        Card { lanes: 4, ecc_errors: 2, ..card(2) },
+        fake_gpu(0),
+        FakeGpu { slowdown: 8, ..fake_gpu(1) },
+        FakeGpu { lanes: 4, ecc_errors: 2, ..fake_gpu(2) },
     ]);
     let warnings = env.sh("gpurun check --json").ok().json()["warnings"].to_string();
     for part in [
@@ -202,7 +202,7 @@ fn every_slice_and_gpu_is_tested_where_cuda_shows_a_process_only_one() {
     env.install_driver("lib", "550.163.01");
     env.change(|machine| {
         machine.module = "550.163.01".into();
-        machine.gpus.push(Card { miscomputes: true, ..card(1) });
+        machine.gpus.push(FakeGpu { miscomputes: true, ..fake_gpu(1) });
     });
     let output = env.sh("gpurun check").exits(1).says(&["GPU 2", "wrong values"]);
     assert_eq!(output.stdout.matches(" ok").count(), 2, "{output}");

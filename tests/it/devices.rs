@@ -41,10 +41,10 @@ fn every_way_to_expose_leads_to_the_planned_gpu() {
 
 #[test]
 fn with_mixed_models_an_inherited_index_is_in_cudas_order() {
-    let slow = Card { name: "RTX 3090".into(), free_mib: 24000, ..card(0) };
+    let slow = FakeGpu { name: "RTX 3090".into(), free_mib: 24000, ..fake_gpu(0) };
     let env = TestEnv::with(vec![
         slow,
-        Card { name: "RTX 4090".into(), speed: 9, free_mib: 12000, ..card(1) },
+        FakeGpu { name: "RTX 4090".into(), speed: 9, free_mib: 12000, ..fake_gpu(1) },
     ]);
     let chosen = |setup: &str, flags: &str| {
         env.sh(&format!("{setup} gpurun {flags} {}", device_program())).silent().column(1)[0]
@@ -70,13 +70,13 @@ fn a_mask_of_uuids_is_believed_over_the_schedulers_numbers() {
 }
 
 pub fn mig_bed(slices: usize) -> TestEnv {
-    let slice = |i| Card {
+    let slice = |i| FakeGpu {
         uuid: uuid(8 + i).replace("GPU", "MIG"),
         free_mib: 9000 + 1000 * i as u64,
         total_mib: 10240,
-        ..card(0)
+        ..fake_gpu(0)
     };
-    TestEnv::with(vec![Card { slices: (0..slices).map(slice).collect(), ..card(0) }])
+    TestEnv::with(vec![FakeGpu { slices: (0..slices).map(slice).collect(), ..fake_gpu(0) }])
 }
 
 #[test]
@@ -197,7 +197,7 @@ fn an_old_library_without_newer_symbols_still_gives_free_memory() {
 
 #[test]
 fn a_lost_gpu_is_left_out_and_the_rest_are_named_by_uuid() {
-    let env = TestEnv::with(vec![Card { lost: true, ..card(0) }, card(1)]);
+    let env = TestEnv::with(vec![FakeGpu { lost: true, ..fake_gpu(0) }, fake_gpu(1)]);
     assert_eq!(env.sh(&format!("gpurun {SHOW}")).ok().says(&["left out"]).column(2), [uuid(1)]);
 }
 
@@ -214,7 +214,7 @@ fn cuda_lists_the_gpus_where_nvml_is_beyond_repair() {
 
 #[test]
 fn cuda_then_tells_the_free_memory_of_the_gpus_that_the_job_may_use() {
-    let with_free = |(i, free_mib)| Card { free_mib, ..card(i) };
+    let with_free = |(i, free_mib)| FakeGpu { free_mib, ..fake_gpu(i) };
     let mut env =
         TestEnv::with([11264, 27648, 81920].into_iter().enumerate().map(with_free).collect());
     env.change(|machine| machine.errors = [("nvmlInit_v2".into(), 999)].into());
@@ -257,7 +257,7 @@ fn a_driver_that_hangs_ends_the_job() {
 
 #[test]
 fn nvlinks_are_counted_directly_and_through_switches() {
-    let linked = |i, nvlinks| Card { nvlinks, ..card(i) };
+    let linked = |i, nvlinks| FakeGpu { nvlinks, ..fake_gpu(i) };
     let env = TestEnv::with(vec![
         linked(0, vec![Some(1); 4]),
         linked(1, vec![Some(0); 4]),
@@ -272,8 +272,8 @@ fn nvlinks_are_counted_directly_and_through_switches() {
 #[test]
 fn the_live_node_is_saved_whole() {
     let env = TestEnv::with(vec![
-        Card { cpus: vec![0], mode: 3, processes: vec![(7, 300)], ..card(0) },
-        card(1),
+        FakeGpu { cpus: vec![0], mode: 3, processes: vec![(7, 300)], ..fake_gpu(0) },
+        fake_gpu(1),
     ]);
     let saved =
         env.sh("gpurun topo --save saved.toml && gpurun topo --topology saved.toml --json").ok();

@@ -90,11 +90,11 @@ fn a_libcuda_that_shadows_the_drivers() {
 
 #[test]
 fn modes_masks_and_a_cuda_that_does_not_start_come_worst_first() {
-    let slice = Card { uuid: uuid(9).replace("GPU", "MIG"), ..card(2) };
+    let slice = FakeGpu { uuid: uuid(9).replace("GPU", "MIG"), ..fake_gpu(2) };
     let mut env = TestEnv::with(vec![
-        Card { mode: 2, forgetful: true, ..card(0) },
-        Card { mode: 3, ..card(1) },
-        Card { slices: vec![slice], ..card(2) },
+        FakeGpu { mode: 2, forgetful: true, ..fake_gpu(0) },
+        FakeGpu { mode: 3, ..fake_gpu(1) },
+        FakeGpu { slices: vec![slice], ..fake_gpu(2) },
     ]);
     env.change(|machine| machine.errors = [("cuInit".into(), 802)].into());
     let report = env.sh("CUDA_VISIBLE_DEVICES=5 gpurun doctor --json").exits(1).json();
@@ -205,7 +205,7 @@ fn add_toolkit(env: &TestEnv, version: &str, architectures: &str, compiling: &st
 
 #[test]
 fn toolkits_that_do_not_suit_the_driver_the_gpu_or_each_other() {
-    let env = TestEnv::with(vec![Card { capability: (7, 0), ..card(0) }]);
+    let env = TestEnv::with(vec![FakeGpu { capability: (7, 0), ..fake_gpu(0) }]);
     add_toolkit(&env, "13.0", "sm_75 sm_80", "true");
     add_toolkit(&env, "12.4", "sm_70 sm_80", "[ -s tiny.cu -a $3 = -arch=sm_70 ]");
     add_toolkit(&env, "11.8", "sm_70", "echo 'error: unsupported GNU version!' >&2; exit 1");

@@ -5,7 +5,7 @@ use crate::support::*;
 fn env() -> TestEnv {
     let cpu = gpurun::sys::affinity::cpus().unwrap().first().unwrap();
     let mut env =
-        TestEnv::with([0, 1].map(|i| Card { cpus: vec![cpu], busy: 80, ..card(i) }).into())
+        TestEnv::with([0, 1].map(|i| FakeGpu { cpus: vec![cpu], busy: 80, ..fake_gpu(i) }).into())
             .with_mps();
     env.change(|machine| machine.lists_contexts = true);
     let (smi, script) = (repo("tests/standins/nvidia_smi.py"), repo("tests/test-gpu.sh"));

@@ -18,8 +18,10 @@ struct Case {
 static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
     let env = guest_env();
     env.change_on("off-bus", |machine| {
-        machine.gpus =
-            vec![Card { cpus: (20..40).collect(), ..card(0) }, Card { numa: Some(0), ..card(1) }]
+        machine.gpus = vec![
+            FakeGpu { cpus: (20..40).collect(), ..fake_gpu(0) },
+            FakeGpu { numa: Some(0), ..fake_gpu(1) },
+        ]
     });
     let output = env.sh(&in_guest("tests/programs/in-guest.sh", 690)).ok();
     let case = |text: &str| {

@@ -107,7 +107,8 @@ fn the_client_limit_follows_the_driver_and_the_gpu() {
 
 #[test]
 fn exclusive_gpus_take_several_ranks_only_under_mps() {
-    let env = TestEnv::with((0..4).map(|i| Card { mode: 3, ..card(i) }).collect()).with_mps();
+    let env =
+        TestEnv::with((0..4).map(|i| FakeGpu { mode: 3, ..fake_gpu(i) }).collect()).with_mps();
     env.sh("gpurun -n 8 echo").refuses(125, &["exclusive-process", "--mps"]);
     assert_eq!(env.sh(&format!("gpurun -n 8 --mps {SHOW}")).ok().tally(1), [2; 4]);
 }
@@ -161,8 +162,12 @@ fn each_mig_slice_and_each_side_of_volta_gets_a_daemon() {
     assert_eq!(slices.logged("mps-daemon"), 2);
     run(&slices, "--gpus-per-rank 2").refuses(125, &["GPUs 0-1", "one MIG slice and nothing else"]);
 
-    let mixed =
-        TestEnv::with(vec![Card { capability: (6, 1), ..card(0) }, card(1), card(2)]).with_mps();
+    let mixed = TestEnv::with(vec![
+        FakeGpu { capability: (6, 1), ..fake_gpu(0) },
+        fake_gpu(1),
+        fake_gpu(2),
+    ])
+    .with_mps();
     let output = run(&mixed, "-n 3 --expose all").ok();
     assert_eq!(output.column(1), bare_uuids(&[0, 1, 2]));
     assert_eq!(output.column(2), ["1", "2", "2"]);

@@ -7,7 +7,7 @@ use crate::support::*;
 #[test]
 fn process_lists_are_right_on_drivers_whose_third_version_overruns() {
     let processes: Vec<(u32, u64)> = (1..=200).map(|n| (4_000_000 + n, n.into())).collect();
-    let mut env = TestEnv::with(vec![Card { processes, ..card(0) }]);
+    let mut env = TestEnv::with(vec![FakeGpu { processes, ..fake_gpu(0) }]);
     env.install_driver("lib", "535.54.03");
     env.change(|machine| machine.module = "535.54.03".into());
     let listed = env.sh("gpurun status --json").ok().json()["gpus"][0]["processes"].take();
@@ -17,7 +17,7 @@ fn process_lists_are_right_on_drivers_whose_third_version_overruns() {
 
 #[test]
 fn ranks_get_their_gpu_where_nvml_does_not_list_in_pci_order() {
-    let linked = |i, nvlinks| Card { nvlinks, ..card(i) };
+    let linked = |i, nvlinks| FakeGpu { nvlinks, ..fake_gpu(i) };
     let env =
         TestEnv::with(vec![linked(2, vec![Some(1)]), linked(0, vec![Some(0)]), linked(1, vec![])]);
     let run = |start: &str| env.sh(&format!("{start} {}", device_program())).ok();
@@ -30,7 +30,7 @@ fn ranks_get_their_gpu_where_nvml_does_not_list_in_pci_order() {
 
 #[test]
 fn without_pci_addresses_gpus_are_named_by_uuid() {
-    let mut env = TestEnv::with(vec![card(1), card(0)]);
+    let mut env = TestEnv::with(vec![fake_gpu(1), fake_gpu(0)]);
     env.change(|machine| machine.errors = [("nvmlDeviceGetPciInfo_v3".into(), 3)].into());
     let output = env.sh(&format!("gpurun --gpu-ids {} {}", uuid(0), device_program())).silent();
     assert_eq!(output.column(1), bare_uuids(&[0]));
@@ -38,7 +38,7 @@ fn without_pci_addresses_gpus_are_named_by_uuid() {
 
 #[test]
 fn a_process_list_that_fails_is_unknown_and_not_empty() {
-    let exclusive = |i, free_mib| Card { mode: 3, free_mib, reserved_mib: 920, ..card(i) };
+    let exclusive = |i, free_mib| FakeGpu { mode: 3, free_mib, reserved_mib: 920, ..fake_gpu(i) };
     let mut env = TestEnv::with(vec![exclusive(0, 80_600), exclusive(1, 81_000)]);
     env.change(|machine| {
         machine.errors = [("nvmlDeviceGetComputeRunningProcesses_v2".into(), 4)].into()
@@ -59,14 +59,14 @@ fn memory_that_a_neighbour_takes_while_gpurun_reads_is_not_missed() {
 
 #[test]
 fn a_reports_memory_leaves_out_the_drivers_reserve() {
-    let env = TestEnv::with(vec![Card { free_mib: 80_000, reserved_mib: 1020, ..card(0) }]);
+    let env = TestEnv::with(vec![FakeGpu { free_mib: 80_000, reserved_mib: 1020, ..fake_gpu(0) }]);
     env.sh("gpurun -q --report=out sleep 0.6").ok();
     assert_eq!(env.read_json("out/report.json")["gpus"][0]["peak_mib"], 900);
 }
 
 #[test]
 fn slow_pcie_counters_are_read_in_turn_on_many_gpus() {
-    let busy = |i| Card { traffic: [1_000_000, 2_000_000], ..card(i) };
+    let busy = |i| FakeGpu { traffic: [1_000_000, 2_000_000], ..fake_gpu(i) };
     let mut env = TestEnv::with((0..8).map(busy).collect());
     let (power, pcie) = ("nvmlDeviceGetPowerUsage", "nvmlDeviceGetPcieThroughput");
     env.change(|machine| machine.logs = vec![power.into(), pcie.into()]);

@@ -60,7 +60,7 @@ impl Driver {
         env.install_driver("listing", &self.version);
         env.sh("cp -P --remove-destination listing/libnvidia-ml* lib; install -m 666 /dev/null machine.log").ok();
         env.change(|machine| {
-            (machine.module, machine.gpus) = (self.version.clone(), vec![card(0)])
+            (machine.module, machine.gpus) = (self.version.clone(), vec![fake_gpu(0)])
         });
         env
     }

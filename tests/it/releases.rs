@@ -172,8 +172,8 @@ fn a_command_and_a_library_of_different_releases_work_together() {
 
 fn work_together(release: &Path, command: &Path, library: &Path) {
     let env = TestEnv::with(vec![
-        Card { free_mib: 11264, ..card(0) },
-        Card { name: "Faster".into(), speed: 9, ..card(1) },
+        FakeGpu { free_mib: 11264, ..fake_gpu(0) },
+        FakeGpu { name: "Faster".into(), speed: 9, ..fake_gpu(1) },
     ]);
     env.sh(&format!(
         "rm bin/gpurun; cp {command:?} bin; cp {library:?} lib

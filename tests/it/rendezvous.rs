@@ -23,7 +23,8 @@ sys.exit(max(rank.wait() for rank in ranks))"#;
 
 #[test]
 fn under_torchrun_entry_local_rank_is_the_ranks_gpu() {
-    let env = TestEnv::with(vec![Card { free_mib: 9000, ..card(0) }, card(1), card(2)]);
+    let env =
+        TestEnv::with(vec![FakeGpu { free_mib: 9000, ..fake_gpu(0) }, fake_gpu(1), fake_gpu(2)]);
     env.write("torchrun.py", TORCHRUN);
     let script = format!("sh -c '{} $LOCAL_RANK'", device_program());
     let output =

@@ -5,7 +5,8 @@ use serde_json::json;
 use crate::support::*;
 
 fn env() -> TestEnv {
-    TestEnv::with(vec![Card { busy: 90, ..card(0) }, Card { busy: 80, ..card(1) }]).with_load()
+    TestEnv::with(vec![FakeGpu { busy: 90, ..fake_gpu(0) }, FakeGpu { busy: 80, ..fake_gpu(1) }])
+        .with_load()
 }
 
 /// A shell function that prints the pid of the calling rank's sampler, which is its sibling.

@@ -119,7 +119,7 @@ fn a_compat_library_is_bypassed_only_where_it_fails() {
     for (version, forward_compatible, repaired) in
         [("535.104.05", true, true), (NEWER, false, true), (NEWER, true, false)]
     {
-        let env = TestEnv::with(vec![Card { forward_compatible, ..card(0) }]);
+        let env = TestEnv::with(vec![FakeGpu { forward_compatible, ..fake_gpu(0) }]);
         env.install_driver("compat", version);
         let output = env
             .sh(&format!(

@@ -4,13 +4,13 @@ use crate::support::*;
 
 fn described_bed() -> (TestEnv, String) {
     let processes = vec![(41, 100), (42, 700)];
-    let env = TestEnv::with(vec![Card {
+    let env = TestEnv::with(vec![FakeGpu {
         free_mib: 11264,
         mode: 3,
         cpus: vec![0, 2],
         nvlinks: vec![None],
         processes,
-        ..card(0)
+        ..fake_gpu(0)
     }]);
     (env, format!("{} 00000000:E0:00.0 11264 1 5 1 42 700\n", uuid(0)))
 }
@@ -73,7 +73,7 @@ fn the_solver_runs_its_kernel_on_each_ranks_device() {
 #[test]
 fn the_solver_notices_wrong_values() {
     let heat = require!(example("heat"), "the feature mpi");
-    let env = TestEnv::with(vec![Card { miscomputes: true, ..card(0) }]);
+    let env = TestEnv::with(vec![FakeGpu { miscomputes: true, ..fake_gpu(0) }]);
     env.sh(&format!("gpurun -n 2 {heat:?} 8")).exits(1).prints(&["WRONG"]);
 }
 

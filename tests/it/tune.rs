@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 fn env() -> TestEnv {
-    TestEnv::with(vec![Card { busy: 40, ..card(0) }]).with_mps()
+    TestEnv::with(vec![FakeGpu { busy: 40, ..fake_gpu(0) }]).with_mps()
 }
 
 fn results(sweep: &Value) -> Vec<&str> {

@@ -5,11 +5,11 @@ use crate::support::*;
 /// Long enough to be judged.
 const TIME: f64 = 3.2;
 
-fn busy(percent: u32) -> Card {
-    Card { busy: percent, ..card(0) }
+fn busy(percent: u32) -> FakeGpu {
+    FakeGpu { busy: percent, ..fake_gpu(0) }
 }
 
-fn env(cards: Vec<Card>) -> TestEnv {
+fn env(cards: Vec<FakeGpu>) -> TestEnv {
     TestEnv::with(cards).with_load()
 }
 
@@ -40,7 +40,7 @@ fn can_sample() -> Option<()> {
 #[test]
 fn a_busy_gpu_is_healthy_though_its_rank_spins_and_it_runs_at_its_power_limit() {
     let desktop = vec![(std::process::id(), 4)];
-    let env = env(vec![Card { throttles: 0x4, clock_drop: 60, graphics: desktop, ..busy(96) }]);
+    let env = env(vec![FakeGpu { throttles: 0x4, clock_drop: 60, graphics: desktop, ..busy(96) }]);
     let report = finds(
         &env,
         &format!("--check load spin {TIME}"),
@@ -56,7 +56,7 @@ fn a_busy_gpu_is_healthy_though_its_rank_spins_and_it_runs_at_its_power_limit() 
 
 #[test]
 fn a_gpu_that_is_never_opened() {
-    let env = env(vec![busy(0), card(1)]);
+    let env = env(vec![busy(0), fake_gpu(1)]);
     finds(
         &env,
         &format!("--check -n 2 load spin {TIME} -1"),
@@ -84,7 +84,7 @@ fn one_rank_that_never_opens_its_gpu() {
 
 #[test]
 fn a_rank_on_another_gpu_than_its_own() {
-    let env = env(vec![busy(90), Card { busy: 0, ..card(1) }]);
+    let env = env(vec![busy(90), FakeGpu { busy: 0, ..fake_gpu(1) }]);
     let words = ["rank 1 opened GPU 0; rank 1 was given GPU 1"];
     finds(
         &env,
@@ -115,7 +115,7 @@ fn several_threads_are_the_limit() {
 #[test]
 fn ranks_crowd_one_core() {
     let cpu = require!(two_cpus(), "two CPUs")[0];
-    let env = env(vec![busy(5), Card { busy: 5, ..card(1) }]).alone();
+    let env = env(vec![busy(5), FakeGpu { busy: 5, ..fake_gpu(1) }]).alone();
     let words =
         ["ranks 0-1 had no core", &format!("could use CPUs {cpu}"), &format!("moved to {cpu}")];
     finds(
@@ -151,7 +151,7 @@ fn polling_in_cuda_is_not_work() {
 #[test]
 fn polling_in_mpi_is_not_work() {
     require!(can_sample().and(two_cpus()), "two CPUs, and perf_event_paranoid of 2 or less");
-    let env = env(vec![busy(4), Card { busy: 4, ..card(1) }]).alone();
+    let env = env(vec![busy(4), FakeGpu { busy: 4, ..fake_gpu(1) }]).alone();
     let program = |mpi| {
         compiled(
             "load.c",
@@ -189,7 +189,7 @@ fn waiting_for_a_disk() {
 
 #[test]
 fn transfers_dominate() {
-    let env = env(vec![Card { traffic: [1_000_000, 20_000_000], ..busy(25) }]);
+    let env = env(vec![FakeGpu { traffic: [1_000_000, 20_000_000], ..busy(25) }]);
     finds(
         &env,
         &format!("load sleep {TIME}"),
@@ -213,7 +213,7 @@ fn ranks_take_turns_unless_they_have_mps() {
 
 #[test]
 fn uneven_load() {
-    let env = env(vec![busy(95), Card { busy: 20, ..card(1) }]);
+    let env = env(vec![busy(95), FakeGpu { busy: 20, ..fake_gpu(1) }]);
     finds(
         &env,
         &format!("-n 2 load sleep {TIME}"),
@@ -224,7 +224,7 @@ fn uneven_load() {
 
 #[test]
 fn throttling() {
-    let env = env(vec![Card { throttles: 0x20, clock_drop: 700, ..busy(100) }]);
+    let env = env(vec![FakeGpu { throttles: 0x20, clock_drop: 700, ..busy(100) }]);
     finds(
         &env,
         &format!("load sleep {TIME}"),
@@ -247,7 +247,7 @@ fn another_users_process() {
 
 #[test]
 fn memory_nearly_full() {
-    let env = env(vec![Card { free_mib: 1024, ..busy(90) }]);
+    let env = env(vec![FakeGpu { free_mib: 1024, ..busy(90) }]);
     finds(&env, &format!("load sleep {TIME}"), &["memory-full"], &["79 GiB of 80 GiB"]);
 }
 
@@ -258,8 +258,8 @@ fn a_short_run_is_not_judged() {
 
 #[test]
 fn a_figure_that_the_driver_does_not_give_is_not_zero() {
-    let slice = Card { uuid: uuid(9).replace("GPU", "MIG"), ..card(9) };
-    let env = env(vec![Card { slices: vec![slice], ..card(0) }]);
+    let slice = FakeGpu { uuid: uuid(9).replace("GPU", "MIG"), ..fake_gpu(9) };
+    let env = env(vec![FakeGpu { slices: vec![slice], ..fake_gpu(0) }]);
     let words = ["the driver does not give utilisation, power"];
     let report = finds(&env, &format!("load sleep {TIME}"), &["unknown"], &words);
     assert!(report["utilization_percent"].is_null(), "{report:#}");

@@ -10,7 +10,7 @@ pub struct Machine {
     /// The version of the loaded kernel module. A library's own is in its file name.
     pub module: String,
     /// In NVML's order. CUDA's goes by the bus.
-    pub gpus: Vec<Card>,
+    pub gpus: Vec<FakeGpu>,
     /// What a function returns in place of doing its work.
     pub errors: BTreeMap<String, u32>,
     /// Functions whose calls are logged by name.
@@ -29,7 +29,7 @@ pub struct Machine {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Card {
+pub struct FakeGpu {
     pub uuid: String,
     pub name: String,
     pub capability: (i32, i32),
@@ -51,7 +51,7 @@ pub struct Card {
     /// The card at the end of each NVLink, or `None` for a switch.
     pub nvlinks: Vec<Option<usize>>,
     /// MIG slices, of which only the UUID, name and memory count.
-    pub slices: Vec<Card>,
+    pub slices: Vec<FakeGpu>,
     /// Persistence mode is off.
     pub forgetful: bool,
     /// It has fallen off the bus.

@@ -12,7 +12,7 @@ use gpurun::sys::process::Process;
 use rustix::fs::{FlockOperation, flock};
 
 use super::run::Output;
-use super::{Card, GPURUN, Machine, compiled, example, made_once, repo};
+use super::{FakeGpu, GPURUN, Machine, compiled, example, made_once, repo};
 
 pub const DRIVER: &str = "570.172.08";
 
@@ -21,9 +21,9 @@ pub fn uuid(index: usize) -> String {
 }
 
 /// An idle card with 80 GiB and no known locality. Its bus is one that no test machine uses.
-pub fn card(index: usize) -> Card {
+pub fn fake_gpu(index: usize) -> FakeGpu {
     let (name, minor) = ("Stand-in GPU".into(), index as u32);
-    Card {
+    FakeGpu {
         uuid: uuid(index),
         name,
         bus: 0xe0 + minor,
@@ -32,12 +32,12 @@ pub fn card(index: usize) -> Card {
         total_mib: 81920,
         lanes: 16,
         capability: (8, 0),
-        ..Card::default()
+        ..FakeGpu::default()
     }
 }
 
-pub fn cards(count: usize) -> Vec<Card> {
-    (0..count).map(card).collect()
+pub fn fake_gpus(count: usize) -> Vec<FakeGpu> {
+    (0..count).map(fake_gpu).collect()
 }
 
 pub struct TestEnv {
@@ -50,18 +50,18 @@ pub struct TestEnv {
 impl TestEnv {
     /// A machine with `count` equal GPUs.
     pub fn new(count: usize) -> TestEnv {
-        TestEnv::with(cards(count))
+        TestEnv::with(fake_gpus(count))
     }
 
     /// GPUs with 11 and 27 GiB free.
     pub fn reference() -> TestEnv {
         TestEnv::with(vec![
-            Card { free_mib: 11264, ..card(0) },
-            Card { free_mib: 27648, ..card(1) },
+            FakeGpu { free_mib: 11264, ..fake_gpu(0) },
+            FakeGpu { free_mib: 27648, ..fake_gpu(1) },
         ])
     }
 
-    pub fn with(gpus: Vec<Card>) -> TestEnv {
+    pub fn with(gpus: Vec<FakeGpu>) -> TestEnv {
         let folder = tempfile::Builder::new().prefix("gpurun-test-").tempdir_in("/tmp").unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
         let cpus =

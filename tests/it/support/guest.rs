@@ -1,12 +1,12 @@
 //! A real kernel with 2 sockets of 20 cores under QEMU. GPU 0 is next to CPUs 0-19, and GPU 1 next to 20-39.
 
-use super::{Card, Slurm, TestEnv, card, repo};
+use super::{FakeGpu, Slurm, TestEnv, fake_gpu, repo};
 
 /// Cards at the PCI addresses of the guest's. NVML's own idea of the locality is wrong, since sysfs outranks it.
 pub fn guest_env() -> TestEnv {
     TestEnv::with(vec![
-        Card { bus: 0x21, free_mib: 11264, cpus: vec![39], ..card(0) },
-        Card { bus: 0x31, free_mib: 27648, ..card(1) },
+        FakeGpu { bus: 0x21, free_mib: 11264, cpus: vec![39], ..fake_gpu(0) },
+        FakeGpu { bus: 0x31, free_mib: 27648, ..fake_gpu(1) },
     ])
 }
 

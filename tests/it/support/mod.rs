@@ -14,9 +14,9 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 pub use cluster::{Cluster, Slurm};
-pub use env::{DRIVER, TestEnv, card, uuid};
+pub use env::{DRIVER, TestEnv, fake_gpu, uuid};
 pub use guest::{guest_env, guest_kernel, in_guest, in_guest_with, in_guest_with_slurm};
-pub use machine::{Card, Machine};
+pub use machine::{FakeGpu, Machine};
 pub use run::Output;
 
 pub const GPURUN: &str = env!("CARGO_BIN_EXE_gpurun");

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use ptoxide::{Argument, Context, LaunchParams};
 
-use crate::{Card, MACHINE, copy_text, device_list};
+use crate::{FakeGpu, MACHINE, copy_text, device_list};
 
 const OUT_OF_MEMORY: u32 = 2;
 const NOT_INITIALIZED: u32 = 3;
@@ -21,7 +21,7 @@ const SYSTEM_DRIVER_MISMATCH: u32 = 803;
 const COMPAT_NOT_SUPPORTED: u32 = 804;
 
 /// The visible devices, and the connection to the MPS daemon.
-static DEVICES: OnceLock<(Vec<Card>, Option<OwnedFd>)> = OnceLock::new();
+static DEVICES: OnceLock<(Vec<FakeGpu>, Option<OwnedFd>)> = OnceLock::new();
 
 struct State {
     /// The current context, which is its device's ordinal plus one.
@@ -41,11 +41,11 @@ fn state() -> MutexGuard<'static, State> {
     STATE.lock().unwrap()
 }
 
-fn card(ordinal: c_int) -> Result<&'static Card, u32> {
+fn card(ordinal: c_int) -> Result<&'static FakeGpu, u32> {
     DEVICES.get().ok_or(NOT_INITIALIZED)?.0.get(ordinal as usize).ok_or(INVALID_DEVICE)
 }
 
-fn current() -> Result<&'static Card, u32> {
+fn current() -> Result<&'static FakeGpu, u32> {
     card(state().context.checked_sub(1).ok_or(INVALID_CONTEXT)? as c_int)
 }
 
@@ -88,7 +88,7 @@ fn launch(function: &Function, grid: u32, block: u32, arguments: &[Argument]) ->
 }
 
 /// The bytes that an MPS client may take of a card. Numbers count in the client's own list.
-fn memory_limit(card: &Card) -> Option<usize> {
+fn memory_limit(card: &FakeGpu) -> Option<usize> {
     let (devices, daemon) = DEVICES.get()?;
     daemon.as_ref()?;
     let ordinal = devices.iter().position(|other| other.uuid == card.uuid)?.to_string();
@@ -98,7 +98,7 @@ fn memory_limit(card: &Card) -> Option<usize> {
     Some(size.strip_suffix("MB")?.parse::<usize>().ok()? << 20)
 }
 
-fn uuid_bytes(card: &Card) -> [u8; 16] {
+fn uuid_bytes(card: &FakeGpu) -> [u8; 16] {
     u128::from_str_radix(&card.uuid[4..].replace('-', ""), 16).unwrap().to_be_bytes()
 }
 

@@ -5,11 +5,11 @@ use std::os::fd::OwnedFd;
 
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
 
-use crate::{Card, MACHINE};
+use crate::{FakeGpu, MACHINE};
 
 /// The devices by ordinal. `served` is the mask of the MPS daemon, which renumbers its clients' devices.
-pub fn visible(served: Option<&str>) -> Vec<Card> {
-    let mut cards: Vec<Card> =
+pub fn visible(served: Option<&str>) -> Vec<FakeGpu> {
+    let mut cards: Vec<FakeGpu> =
         MACHINE.gpus.iter().filter(|card| crate::can_open(card) && !card.lost).cloned().collect();
     cards.sort_by_key(|card| card.bus);
     if std::env::var("CUDA_DEVICE_ORDER").as_deref() != Ok("PCI_BUS_ID") {
@@ -28,17 +28,17 @@ pub fn visible(served: Option<&str>) -> Vec<Card> {
     }
     if MACHINE.swaps_devices {
         let other =
-            |card: &Card| cards.iter().find(|other| other.uuid != card.uuid).unwrap().clone();
+            |card: &FakeGpu| cards.iter().find(|other| other.uuid != card.uuid).unwrap().clone();
         visible = visible.iter().map(other).collect();
     }
     visible
 }
 
-fn through(cards: &[Card], mask: &str) -> Vec<Card> {
-    let mut chosen: Vec<Card> = Vec::new();
+fn through(cards: &[FakeGpu], mask: &str) -> Vec<FakeGpu> {
+    let mut chosen: Vec<FakeGpu> = Vec::new();
     for entry in mask.split(',') {
         let all = cards.iter().chain(cards.iter().flat_map(|card| &card.slices));
-        let matches: Vec<&Card> = match entry.parse::<usize>() {
+        let matches: Vec<&FakeGpu> = match entry.parse::<usize>() {
             Ok(index) => cards.get(index).into_iter().collect(),
             Err(_) => all.filter(|card| entry.len() > 4 && card.uuid.starts_with(entry)).collect(),
         };

@@ -29,7 +29,7 @@ use std::io::Write;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use machine::{Card, Machine};
+use machine::{FakeGpu, Machine};
 
 fn file() -> String {
     let path = std::env::var("STANDIN_MACHINE").expect("STANDIN_MACHINE names the machine");
@@ -67,7 +67,7 @@ fn log(event: &str) {
 }
 
 /// Whether a device cgroup, or the lack of a device file on a Slurm node, lets us open a card.
-fn can_open(card: &Card) -> bool {
+fn can_open(card: &FakeGpu) -> bool {
     let file = format!("/dev/nvidia{}", card.minor);
     match rustix::fs::access(&file, rustix::fs::Access::READ_OK) {
         Err(rustix::io::Errno::NOENT) => {

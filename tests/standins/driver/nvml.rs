@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use nvml_wrapper_sys::bindings::*;
 
-use crate::{Card, Machine, copy_text};
+use crate::{FakeGpu, Machine, copy_text};
 
 const UNINITIALIZED: u32 = 1;
 const INVALID_ARGUMENT: u32 = 2;
@@ -51,7 +51,7 @@ fn slice_of(device: nvmlDevice_t) -> Option<usize> {
     (device as usize & 0xff).checked_sub(1)
 }
 
-fn card(device: nvmlDevice_t) -> Result<Card, u32> {
+fn card(device: nvmlDevice_t) -> Result<FakeGpu, u32> {
     let state = STATE.lock().unwrap();
     let cards = &state.as_ref().ok_or(UNINITIALIZED)?.0.gpus;
     let card = cards.get((device as usize >> 8).wrapping_sub(1)).ok_or(INVALID_ARGUMENT)?;
@@ -59,14 +59,14 @@ fn card(device: nvmlDevice_t) -> Result<Card, u32> {
 }
 
 /// A card for a query that an unprivileged user may not make of a MIG parent.
-fn unpartitioned(device: nvmlDevice_t) -> Result<Card, u32> {
+fn unpartitioned(device: nvmlDevice_t) -> Result<FakeGpu, u32> {
     Some(card(device)?).filter(|card| card.slices.is_empty()).ok_or(NO_PERMISSION)
 }
 
 /// A card for a query about its load, which MIG mode and a lost card refuse.
-fn whole(device: nvmlDevice_t) -> Result<Card, u32> {
+fn whole(device: nvmlDevice_t) -> Result<FakeGpu, u32> {
     match card(device)? {
-        Card { lost: true, .. } => Err(GPU_IS_LOST),
+        FakeGpu { lost: true, .. } => Err(GPU_IS_LOST),
         card if card.slices.is_empty() && slice_of(device).is_none() => Ok(card),
         _ => Err(NOT_SUPPORTED),
     }
@@ -78,7 +78,7 @@ fn refresh() {
 }
 
 /// The live processes that the log shows to have opened a card, each with 400 MiB.
-fn contexts(card: &Card) -> Vec<(u32, u64)> {
+fn contexts(card: &FakeGpu) -> Vec<(u32, u64)> {
     let log = std::fs::read_to_string(std::env::var("STANDIN_MACHINE").unwrap() + ".log")
         .unwrap_or_default();
     let start = format!("context {} ", card.uuid);
@@ -209,11 +209,11 @@ exports! {
         set_bits(card(device)?.numa.as_slice(), std::slice::from_raw_parts_mut(words, size as usize))?
     }
     fn nvmlDeviceGetMemoryInfo(device: nvmlDevice_t, memory: *mut nvmlMemory_t) {
-        let Card { free_mib, total_mib, .. } = unpartitioned(device)?;
+        let FakeGpu { free_mib, total_mib, .. } = unpartitioned(device)?;
         *memory = nvmlMemory_t { total: total_mib << 20, free: free_mib << 20, used: (total_mib - free_mib) << 20 };
     }
     fn nvmlDeviceGetMemoryInfo_v2(device: nvmlDevice_t, memory: *mut nvmlMemory_v2_t) {
-        let Card { free_mib, total_mib, reserved_mib, .. } = unpartitioned(device)?;
+        let FakeGpu { free_mib, total_mib, reserved_mib, .. } = unpartitioned(device)?;
         let version = Some((*memory).version).filter(|&v| v == 2 << 24 | size_of::<nvmlMemory_v2_t>() as u32).ok_or(25u32)?;
         *memory = nvmlMemory_v2_t { version, total: total_mib << 20, reserved: reserved_mib << 20, free: free_mib << 20, used: (total_mib - free_mib - reserved_mib) << 20 };
     }
