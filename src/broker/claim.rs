@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::Uuid;
-use crate::node::Gpu;
+use crate::node::{Gpu, Uuid};
 use crate::sys::CpuSet;
 use crate::sys::process::{self, ProcessId};
 use crate::units::Mib;

@@ -15,14 +15,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::driver::helper::Helper;
+use crate::driver::{DriverError, Health, cuda, loader};
+use crate::node::{GpuIndex, Ordinal, Uuid};
+use crate::sys::CpuSet;
+use crate::sys::elf::Linking;
+
 pub use compute::perform;
 pub use review::{Review, review};
 pub use stream::small_kernels;
-
-use crate::driver::helper::Helper;
-use crate::driver::{DriverError, GpuIndex, Health, Ordinal, Uuid, cuda, loader};
-use crate::sys::CpuSet;
-use crate::sys::elf::Linking;
 
 /// What the child is to test.
 #[derive(Clone, Debug, Serialize, Deserialize)]

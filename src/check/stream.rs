@@ -4,9 +4,10 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::compute::PTX;
+use crate::driver::DriverError;
 use crate::driver::context::Context;
 use crate::driver::helper::start_cuda;
-use crate::driver::{DriverError, Ordinal};
+use crate::node::Ordinal;
 use crate::sys::{command, list_dir, number_var, reason, var};
 
 const THREADS: u32 = 128;

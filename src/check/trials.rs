@@ -1,9 +1,10 @@
 //! Two small experiments on the driver, for `gpurun-test-gpu`.
 
+use crate::driver::DriverError;
 use crate::driver::context::Context;
 use crate::driver::helper::start_cuda;
 use crate::driver::nvml::{self, Nvml};
-use crate::driver::{DriverError, Ordinal};
+use crate::node::Ordinal;
 use crate::sys::list_numbers;
 use crate::sys::process::Process;
 use crate::units::Mib;

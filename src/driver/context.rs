@@ -5,8 +5,9 @@ use std::ptr::null_mut;
 
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction};
 
+use super::DriverError;
 use super::cuda::{Cuda, call};
-use super::{DriverError, Ordinal};
+use crate::node::Ordinal;
 use crate::units::Mib;
 
 type Result<T> = std::result::Result<T, DriverError>;

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use super::alias::{self, AliasFolder};
 use super::context::Context;
-use super::{CudaVersion, DriverError, Ordinal, PciAddress, StartFailure, Uuid, loader};
+use super::{CudaVersion, DriverError, StartFailure, loader};
+use crate::node::{Ordinal, PciAddress, Uuid};
 use crate::units::Mib;
 
 /// The library's soname.

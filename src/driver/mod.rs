@@ -7,7 +7,6 @@ pub mod cuda;
 mod error;
 mod failure;
 pub mod helper;
-mod ids;
 pub mod loader;
 pub mod nvml;
 pub mod shim;
@@ -19,7 +18,6 @@ use std::time::Duration;
 pub use alias::AliasFolder;
 pub use error::{CONTROL_FILE, DriverError, MAKE_DEVICE_FILES, REINSTALL, START_CONTAINER};
 pub use failure::StartFailure;
-pub use ids::{DeviceMinor, GpuIndex, Ordinal, PciAddress, Uuid};
 pub use nvml::Health;
 pub use version::{CudaVersion, branch, module_version};
 

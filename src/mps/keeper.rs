@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::daemon::Daemon;
-use crate::driver::Uuid;
+use crate::node::Uuid;
 use crate::sys::sidecar::SidecarServer;
 
 /// Its role's name.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::{DeviceMinor, PciAddress, Uuid};
+use super::{DeviceMinor, PciAddress, Uuid};
 use crate::sys::CpuSet;
 use crate::units::Mib;
 

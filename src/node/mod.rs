@@ -5,6 +5,7 @@
 
 pub mod file;
 mod gpu;
+mod ids;
 mod inferred;
 mod link;
 pub mod live;
@@ -16,9 +17,9 @@ mod xml;
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::driver::GpuIndex;
 pub use crate::sys::CpuSet;
 pub use gpu::{ComputeMode, Gpu, GpuProcess, Slice};
+pub use ids::{DeviceMinor, GpuIndex, Ordinal, PciAddress, Uuid};
 pub use link::{Device, Link, Links};
 
 /// The most GPUs, and the most NICs, that a node may have.

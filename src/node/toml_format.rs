@@ -5,8 +5,10 @@ use toml::Spanned;
 
 use super::file::{check_count, first_repeat};
 use super::text::ParseError;
-use super::{ComputeMode, Core, CpuSet, Device, Gpu, GpuProcess, Link, Nic, Node, Slice, inferred};
-use crate::driver::{DeviceMinor, PciAddress, Uuid};
+use super::{
+    ComputeMode, Core, CpuSet, Device, DeviceMinor, Gpu, GpuProcess, Link, Nic, Node, PciAddress,
+    Slice, Uuid, inferred,
+};
 use crate::units::Mib;
 
 const FORMAT: u32 = 1;

@@ -11,13 +11,13 @@ mod table;
 
 use std::path::Path;
 
-pub use mentions::Mentions;
-pub use script::Language;
-
-use crate::driver::Ordinal;
+use crate::node::Ordinal;
 use crate::sys::command::Variable;
 use crate::sys::file_name;
 use table::{Build, Devices, Form, PROGRAMS, Program, Threads};
+
+pub use mentions::Mentions;
+pub use script::Language;
 
 /// Who decides how many threads a program runs.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -7,8 +7,8 @@ use std::path::Path;
 use super::rendezvous::{self, Reception, Role};
 use super::{Identity, Notice, RankPlacement, Settings};
 use crate::check::{self, PlacedGpu, Record, Task};
-use crate::driver::Ordinal;
 use crate::fault::Fault;
+use crate::node::Ordinal;
 use crate::sys::socket::IO_TIMEOUT;
 use crate::sys::{command, host_name};
 

@@ -168,7 +168,7 @@ impl GpuList {
     }
 
     /// Whether it names a GPU.
-    pub fn names(&self, index: GpuIndex, uuid: Option<&crate::driver::Uuid>) -> bool {
+    pub fn names(&self, index: GpuIndex, uuid: Option<&crate::node::Uuid>) -> bool {
         self.0.iter().any(|entry| match entry.parse::<IdSet>() {
             Ok(indices) => indices.contains(index.0 as u32),
             Err(_) => uuid.is_some_and(|uuid| uuid.starts_with(entry)),

@@ -5,9 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::node_view::NodeView;
 use super::request::RankRequest;
 use super::{Expose, IdForm};
-use crate::driver::Ordinal;
 use crate::fault::Fault;
-use crate::node::{GpuIndex, visible};
+use crate::node::{GpuIndex, Ordinal, visible};
 
 /// What a rank's CUDA will show.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::driver::GpuIndex;
+use crate::node::GpuIndex;
 use crate::sample::{GpuRecord, Owner, RankRecord, Recording};
 use crate::sys::IdSet;
 use crate::units::mean;

@@ -13,8 +13,8 @@ use super::family::{Family, Kin};
 use super::pace::Pace;
 use super::series::Span;
 use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording, TICK};
-use crate::driver::GpuIndex;
 use crate::driver::nvml::{self, Nvml};
+use crate::node::GpuIndex;
 use crate::sys::process::{self, Process, ProcessId};
 
 /// Past this many kinds of other processes on one GPU, more are not listed.

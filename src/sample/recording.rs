@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::Series;
-use crate::driver::{GpuIndex, Uuid};
+use crate::node::{GpuIndex, Uuid};
 use crate::sys::CpuSet;
 use crate::units::Mib;
 

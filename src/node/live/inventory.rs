@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::driver::cuda::{CudaDevice, CudaFreeMemory, EXCLUSIVE_MODE, PROHIBITED_MODE};
 use crate::driver::shim::Shim;
-use crate::driver::{DriverError, Health, Uuid};
-use crate::node::{ComputeMode, Gpu, GpuIndex, Link, Node};
+use crate::driver::{DriverError, Health};
+use crate::node::{ComputeMode, Gpu, GpuIndex, Link, Node, Uuid};
 use crate::units::Mib;
 
 /// The GPUs of one device view.

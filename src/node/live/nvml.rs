@@ -7,8 +7,10 @@ use nvml_wrapper::struct_wrappers::device::PciInfo;
 
 use super::{Inventory, sysfs};
 use crate::driver::nvml::{self, Nvml};
-use crate::driver::{DeviceMinor, DriverError, Health, PciAddress, Uuid};
-use crate::node::{ComputeMode, Gpu, GpuProcess, Link, MAX_GPUS, Slice};
+use crate::driver::{DriverError, Health};
+use crate::node::{
+    ComputeMode, DeviceMinor, Gpu, GpuProcess, Link, MAX_GPUS, PciAddress, Slice, Uuid,
+};
 use crate::sys::{IdSet, MAX_CPUS};
 
 const MASK_WORDS: usize = (MAX_CPUS / libc::c_ulong::BITS) as usize;

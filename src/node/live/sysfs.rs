@@ -4,9 +4,8 @@ use std::path::Path;
 
 use rustix::fs::{Access, RawDir};
 
-use crate::driver::PciAddress;
 use crate::node::link::PciRoute;
-use crate::node::{CpuSet, MAX_GPUS, Nic};
+use crate::node::{CpuSet, MAX_GPUS, Nic, PciAddress};
 use crate::sys::{file_name, list_dir, read_value};
 
 fn pci_folder(address: PciAddress) -> std::path::PathBuf {
