@@ -13,12 +13,12 @@ mod broker;
 mod check;
 #[doc(hidden)]
 pub mod cli;
+mod discover;
 mod doctor;
-mod driver;
 mod fault;
 mod finding;
+mod gpu;
 mod launch;
-mod mps;
 #[doc(hidden)]
 pub mod node;
 #[doc(hidden)]

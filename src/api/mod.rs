@@ -13,15 +13,15 @@ mod wording;
 
 use std::sync::{Mutex, PoisonError};
 
-pub use options::Attach;
-
 use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
-use crate::node::live::MpsCaveat;
+use crate::gpu::nvidia::MpsCaveat;
 use crate::rank::{self, Identity, Job, NodeView, Notice, Purpose, RankRequest, Settings};
 use crate::sys::{CpuSet, affinity};
 use wording::{reword, reword_fault};
+
+pub use options::Attach;
 
 /// Where this process runs.
 #[derive(Clone, Debug, PartialEq)]

@@ -31,7 +31,7 @@ pub fn places() -> CpuSet {
 
 pub fn is_on_one_core() -> bool {
     let own = affinity::cpus().unwrap_or_default();
-    let cores = crate::node::live::read_cores().unwrap_or_default();
+    let cores = crate::discover::read_cores().unwrap_or_default();
     cores.iter().filter(|core| core.cpus.intersects(&own)).count() == 1
 }
 

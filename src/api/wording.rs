@@ -48,7 +48,7 @@ pub fn reword_fault(fault: Fault) -> Fault {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::driver::DriverError;
+    use crate::gpu::nvidia::DriverError;
     use crate::plan::{Concern, PlanError};
 
     #[test]

@@ -3,9 +3,9 @@
 use std::ffi::CStr;
 
 use super::{Measured, Task};
-use crate::driver::context::Context;
-use crate::driver::cuda::Cuda;
-use crate::driver::{AliasFolder, DriverError, helper};
+use crate::gpu::nvidia::context::Context;
+use crate::gpu::nvidia::cuda::Cuda;
+use crate::gpu::nvidia::{AliasFolder, DriverError, helper};
 use crate::sys::socket::Listener;
 use crate::sys::{self, command};
 
@@ -46,7 +46,9 @@ pub fn perform() -> Result<Measured, DriverError> {
     }
     let context = Context::open(&cuda, task.ordinal)?;
     if task.mps
-        && !context.is_mps_client().unwrap_or_else(|| crate::mps::has_client(std::process::id()))
+        && !context
+            .is_mps_client()
+            .unwrap_or_else(|| crate::gpu::nvidia::mps::has_client(std::process::id()))
     {
         return Err(failure("CUDA did not join the MPS daemon".into()));
     }

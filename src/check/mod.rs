@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::helper::Helper;
-use crate::driver::{DriverError, Health, cuda, loader};
+use crate::gpu::nvidia::helper::Helper;
+use crate::gpu::nvidia::{DriverError, Health, cuda, loader};
 use crate::node::{GpuIndex, Ordinal, Uuid};
 use crate::sys::CpuSet;
 use crate::sys::elf::Linking;

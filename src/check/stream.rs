@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::compute::PTX;
-use crate::driver::DriverError;
-use crate::driver::context::Context;
-use crate::driver::helper::start_cuda;
+use crate::gpu::nvidia::DriverError;
+use crate::gpu::nvidia::context::Context;
+use crate::gpu::nvidia::helper::start_cuda;
 use crate::node::Ordinal;
 use crate::sys::{command, list_dir, number_var, reason, var};
 

@@ -1,9 +1,9 @@
 //! Two small experiments on the driver, for `gpurun-test-gpu`.
 
-use crate::driver::DriverError;
-use crate::driver::context::Context;
-use crate::driver::helper::start_cuda;
-use crate::driver::nvml::{self, Nvml};
+use crate::gpu::nvidia::DriverError;
+use crate::gpu::nvidia::context::Context;
+use crate::gpu::nvidia::helper::start_cuda;
+use crate::gpu::nvidia::nvml::{self, Nvml};
 use crate::node::Ordinal;
 use crate::sys::list_numbers;
 use crate::sys::process::Process;

@@ -7,8 +7,8 @@ use clap::{Args, Parser};
 
 use super::tune::args::TuneArgs;
 use super::variables::{SetVariable, parse_name};
-use crate::driver::CudaVersion;
 use crate::fault::{Fault, one_line};
+use crate::gpu::nvidia::CudaVersion;
 use crate::launch::LaunchOptions;
 use crate::plan::MAX_RANKS;
 use crate::rank::{DriverSettings, Settings};

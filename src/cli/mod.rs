@@ -26,11 +26,11 @@ mod wrap;
 use std::ffi::OsString;
 
 use crate::check::trials;
-use crate::driver::{DriverError, helper};
 use crate::fault::Fault;
+use crate::gpu::nvidia::{DriverError, helper, mps};
 use crate::rank::{Identity, reservations};
+use crate::sample;
 use crate::sys::relay;
-use crate::{mps, sample};
 use args::Tool;
 use invocation::{Invocation, Mistake};
 

@@ -8,11 +8,10 @@ use serde_json::json;
 
 use super::args::{Shell, ShimArgs};
 use super::output;
-use crate::driver::shim::Shim;
-use crate::driver::{DriverError, cuda, loader};
 use crate::fault::Fault;
+use crate::gpu::nvidia::shim::Shim;
+use crate::gpu::nvidia::{Attempt, DriverError, cuda, loader};
 use crate::launch::exec_fault;
-use crate::node::live::Attempt;
 use crate::sys::command::{self, quote};
 use crate::sys::process::Process;
 use crate::sys::var;

@@ -21,7 +21,7 @@ pub fn run(args: &StatusArgs) -> Result<u8, Fault> {
     if let Some(Err(error)) = node_view.scan(&request) {
         return Err(Fault::failed(format!("no GPU: {error}; gpurun doctor says more")));
     }
-    crate::mps::sweep();
+    crate::gpu::nvidia::mps::sweep();
     let mut store = Store::open();
     let status = Status {
         claims: store.claims(),

@@ -7,13 +7,13 @@ use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
 use super::Machine;
-use crate::driver::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
-use crate::driver::{
-    self, CONTROL_FILE, DriverError, MAKE_DEVICE_FILES, REINSTALL, START_CONTAINER, loader, nvml,
-};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
-use crate::node::live::{self, Inventory};
+use crate::gpu::nvidia::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
+use crate::gpu::nvidia::{
+    self, CONTROL_FILE, DriverError, Inventory, MAKE_DEVICE_FILES, REINSTALL, START_CONTAINER,
+    devices, loader, nvml,
+};
 use crate::node::{ComputeMode, GpuIndex};
 use crate::rank::{NodeView, RankRequest, Settings};
 use crate::sys::command::{self, quote};
@@ -82,7 +82,7 @@ fn permissions() -> Option<Finding> {
 }
 
 fn no_gpu(error: &DriverError) -> Finding {
-    let (on_bus, module) = (live::nvidia_cards_on_bus(), driver::module_version());
+    let (on_bus, module) = (devices::nvidia_cards_on_bus(), nvidia::module_version());
     let bus = format!("the PCI bus has {}", counted(on_bus, "NVIDIA GPU"));
     match error {
         DriverError::Unrepaired { trouble, cause, fix } => {

@@ -10,8 +10,8 @@ use super::Machine;
 use crate::broker::{self, Store};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Warning};
+use crate::gpu::nvidia::devices;
 use crate::launch::slurm;
-use crate::node::live;
 use crate::rank::Identity;
 use crate::sys::command::quote;
 use crate::sys::{read_value, var};
@@ -35,7 +35,7 @@ fn no_gpu_requested(machine: &Machine) -> Option<Finding> {
 
 fn per_task_cgroups(identity: &Identity) -> Option<Finding> {
     let in_this_step = || {
-        let (denied, open): (Vec<_>, Vec<_>) = live::gpu_files()
+        let (denied, open): (Vec<_>, Vec<_>) = devices::gpu_files()
             .into_iter()
             .partition(|file| access(file, Access::READ_OK) == Err(Errno::PERM));
         let file = denied.first().filter(|_| identity.local_size > 1)?;

@@ -9,10 +9,9 @@ mod toolkit;
 
 use std::path::PathBuf;
 
-use crate::driver::CudaVersion;
 use crate::finding::{Finding, Severity};
+use crate::gpu::nvidia::{CudaVersion, Inventory};
 use crate::node::Gpu;
-use crate::node::live::Inventory;
 use crate::rank::{Identity, NodeView, Purpose, RankRequest, Settings};
 
 /// What the user asked about.

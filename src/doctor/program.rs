@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::{Machine, Question};
-use crate::driver::{CudaVersion, cuda, loader};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
+use crate::gpu::nvidia::{CudaVersion, cuda, loader};
 use crate::launch::{self, slurm};
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;

@@ -6,9 +6,9 @@ use std::process::Command;
 use serde::Deserialize;
 
 use super::{Machine, Question};
-use crate::driver::helper;
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note};
+use crate::gpu::nvidia::helper;
 use crate::sys::command::{self, quote};
 use crate::sys::reason;
 use crate::units::{Mib, counted};

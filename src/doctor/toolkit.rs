@@ -5,9 +5,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::Machine;
-use crate::driver::CudaVersion;
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
+use crate::gpu::nvidia::CudaVersion;
 use crate::sys::command::{self, quote};
 use crate::sys::{self, list_dir, var};
 

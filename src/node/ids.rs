@@ -2,6 +2,7 @@
 //! numbering is a type of its own.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -73,6 +74,11 @@ pub struct PciAddress {
 }
 
 impl PciAddress {
+    /// The device's folder in `/sys`.
+    pub fn sysfs_folder(self) -> PathBuf {
+        Path::new("/sys/bus/pci/devices").join(self.to_string())
+    }
+
     /// Whether it is on the first root bus, where integrated devices sit.
     pub fn is_integrated(self) -> bool {
         self.domain == 0 && self.bus == 0

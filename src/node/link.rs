@@ -120,7 +120,7 @@ impl Links {
     }
 
     /// Fills in the links that are still unknown from each device's place in the PCI tree.
-    pub(super) fn complete(&mut self, routes: &[(Device, PciRoute)]) {
+    pub fn complete(&mut self, routes: &[(Device, PciRoute)]) {
         for (i, (a, from)) in routes.iter().enumerate() {
             for (b, to) in &routes[..i] {
                 if let (None, Some(link)) = (self.get(*a, *b), from.link_to(to)) {
@@ -145,7 +145,7 @@ impl From<Vec<Entry>> for Links {
 
 /// The way from the processor to a PCI device.
 #[derive(Clone, Debug, Default)]
-pub(super) struct PciRoute {
+pub struct PciRoute {
     /// The host bridge, then each port below it, by any names that tell them apart.
     pub bridges: Vec<String>,
     pub numa: Option<u32>,

@@ -1,6 +1,6 @@
 //! One machine as a plain snapshot: its cores, GPUs and NICs, and how they are connected.
 //!
-//! [`live`] reads the machine that we run on and [`file`] a saved one. What a source does not
+//! `discover` reads the machine that we run on and [`file`] a saved one. What a source does not
 //! tell is `None`, never a guess.
 
 pub mod file;
@@ -8,11 +8,9 @@ mod gpu;
 mod ids;
 mod inferred;
 mod link;
-pub mod live;
 mod smi;
 mod text;
 mod toml_format;
-pub mod visible;
 mod xml;
 
 use serde::{Deserialize, Serialize};
@@ -20,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::sys::CpuSet;
 pub use gpu::{ComputeMode, Gpu, GpuProcess, Slice};
 pub use ids::{DeviceMinor, GpuIndex, Ordinal, PciAddress, Uuid};
-pub use link::{Device, Link, Links};
+pub use link::{Device, Link, Links, PciRoute};
 
 /// The most GPUs, and the most NICs, that a node may have.
 pub const MAX_GPUS: usize = 256;
@@ -101,7 +99,7 @@ impl Node {
     }
 
     /// The one NUMA node that holds all of `cpus`.
-    fn numa_of(&self, cpus: &CpuSet) -> Option<u32> {
+    pub fn numa_of(&self, cpus: &CpuSet) -> Option<u32> {
         let mut nodes =
             self.cores.iter().filter(|core| core.cpus.intersects(cpus)).map(|core| core.numa);
         let first = nodes.next()??;
@@ -111,7 +109,7 @@ impl Node {
 
 /// Of NUMA nodes with their CPUs, the home of a core. Nodes of GPU or high-bandwidth memory may
 /// claim its CPUs too; they claim more CPUs, or come later in the numbering.
-fn home_node(nodes: &[(u32, CpuSet)], core: &CpuSet) -> Option<u32> {
+pub fn home_node(nodes: &[(u32, CpuSet)], core: &CpuSet) -> Option<u32> {
     let holders = nodes.iter().filter(|(_, cpus)| core.intersects(cpus));
     holders.min_by_key(|(id, cpus)| (cpus.len(), *id)).map(|(id, _)| *id)
 }

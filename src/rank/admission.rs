@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 use super::mps::{self, Source};
 use super::node_view::NodeView;
 use super::request::{Job, RankRequest};
-use super::{Notice, Planned, absent, mps_client, slices};
+use super::{Notice, Planned, absent, mps_client};
 use crate::broker::{self, Claim, Store, Users};
 use crate::fault::Fault;
+use crate::gpu::nvidia::mig;
 use crate::node::Node;
 use crate::plan::{self, Concern, GpusPerRank, Neighbours, Plan, PlanError, Policy, RankResources};
 use crate::sys::interrupt;
@@ -117,7 +118,7 @@ pub fn admit(
             && own.program.is_none()
             && policy.gpus_per_rank == GpusPerRank::Auto;
         if !tests_each
-            && let Some(cause) = slices::hidden(&node_view.node, node_view.driver(own), &plan)
+            && let Some(cause) = mig::hidden(&node_view.node, node_view.driver(own), &plan)
         {
             if let GpusPerRank::Exactly(count) = policy.gpus_per_rank {
                 let fix = "start a rank for each slice, or choose other GPUs with --gpu-ids";

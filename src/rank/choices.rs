@@ -6,7 +6,8 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use crate::fault::Fault;
-use crate::node::{GpuIndex, Node, visible};
+use crate::gpu::nvidia::mask;
+use crate::node::{GpuIndex, Node};
 use crate::sys::{IdSet, MAX_CPUS};
 use crate::units::parse_count;
 
@@ -187,7 +188,7 @@ impl GpuList {
         for entry in &self.0 {
             let named = match entry.parse::<IdSet>() {
                 Ok(indices) => indices.iter().map(|index| GpuIndex(index as usize)).collect(),
-                Err(_) => visible::by_uuid(node, &all, entry),
+                Err(_) => mask::by_uuid(node, &all, entry),
             };
             if named.is_empty() || named.iter().any(|gpu| !all.contains(gpu)) {
                 let known = IdSet::from_iter(0..all.len());

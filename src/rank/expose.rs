@@ -6,7 +6,8 @@ use super::node_view::NodeView;
 use super::request::RankRequest;
 use super::{Expose, IdForm};
 use crate::fault::Fault;
-use crate::node::{GpuIndex, Ordinal, visible};
+use crate::gpu::nvidia::mask;
+use crate::node::{GpuIndex, Ordinal};
 
 /// What a rank's CUDA will show.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,7 +89,7 @@ pub fn name(
     let node = &node_view.node;
     // Indices count the GPUs that this rank can open, which a cgroup numbers from 0.
     let openable = node_view.openable(request);
-    let boards = visible::boards(node, &openable);
+    let boards = mask::boards(node, &openable);
     let index = |gpu: &GpuIndex| {
         boards.iter().position(|board| board[..] == [*gpu]).map(|index| index.to_string())
     };

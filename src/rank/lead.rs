@@ -100,7 +100,7 @@ fn gather(
     let mut requests = vec![own.clone()];
     if own.settings.topology.is_none() {
         // The others are still starting, so this costs the job nothing now.
-        let _ = crate::node::live::read_cores();
+        let _ = crate::discover::read_cores();
     }
     let mut views = vec![own.view.clone()];
     let receive = |follower: &RankRequest| {

@@ -42,7 +42,7 @@ pub fn decide(
             launch::check_one_world(program, mpi, launcher, job.launcher_pid, job.size)
         })?;
     }
-    crate::mps::sweep();
+    crate::gpu::nvidia::mps::sweep();
     let mut read = || match &own.settings.topology {
         Some(path) => NodeView::saved(path),
         None => NodeView::live(|| proxies.read_gpus(own, requests, job.purpose())),

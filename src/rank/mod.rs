@@ -22,7 +22,6 @@ mod request;
 pub mod reservations;
 mod scan;
 mod settings;
-mod slices;
 pub mod supervise;
 mod threads;
 mod view_proxy;

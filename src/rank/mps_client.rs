@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::mps::Source;
 use super::{RankPlacement, Settings, ThreadShare};
 use crate::check::PlacedGpu;
-use crate::driver::cuda::MPS_PIPE_VARIABLE;
-use crate::mps::{MEMORY_VARIABLE, PROTOCOL_VARIABLE, THREADS_VARIABLE};
+use crate::gpu::nvidia::cuda::MPS_PIPE_VARIABLE;
+use crate::gpu::nvidia::mps::{MEMORY_VARIABLE, PROTOCOL_VARIABLE, THREADS_VARIABLE};
 use crate::node::Ordinal;
 use crate::plan::Plan;
 use crate::sys::command::Variable;
@@ -80,7 +80,8 @@ pub fn about_limits(settings: &Settings, source: Source, plan: &Plan) -> Vec<Str
         && let Some(share) = settings.mps_threads
     {
         let wanted = share.percent(plan.most_on_one_gpu());
-        let ceiling = granted_share().into_iter().chain(crate::mps::thread_ceiling()).min();
+        let ceiling =
+            granted_share().into_iter().chain(crate::gpu::nvidia::mps::thread_ceiling()).min();
         if let Some(ceiling) = ceiling.filter(|&ceiling| ceiling < wanted) {
             warnings.push(format!(
                 "--mps-threads asks for {wanted}%, and each rank gets the {ceiling}% that the running MPS daemon grants ({THREADS_VARIABLE})"

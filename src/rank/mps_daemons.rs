@@ -10,7 +10,7 @@ use super::view_proxy::{self, ViewProxies};
 use super::{MpsChoice, RankPlacement};
 use crate::check::PlacedGpu;
 use crate::fault::Fault;
-use crate::mps::{self, KeeperTask, Kind};
+use crate::gpu::nvidia::mps::{self, KeeperTask, Kind};
 use crate::node::{ComputeMode, GpuIndex};
 
 /// Starts the daemons, and returns warnings. A daemon serves only GPUs that it can open, and of

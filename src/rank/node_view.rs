@@ -7,14 +7,14 @@ use rustix::fs::{Access, access};
 use super::BindChoice;
 use super::request::{Job, RankRequest};
 use super::scan::{GpuScan, Purpose, read_gpus};
-use crate::driver::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
-use crate::driver::shim::Shim;
-use crate::driver::{DriverError, Health};
+use crate::discover;
 use crate::fault::Fault;
+use crate::gpu::nvidia::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
+use crate::gpu::nvidia::shim::Shim;
+use crate::gpu::nvidia::{DriverError, Health, Inventory, MpsCaveat, devices, mask};
 use crate::launch::Launcher;
 use crate::launch::slurm::grant;
-use crate::node::live::{self, Inventory, MpsCaveat};
-use crate::node::{Gpu, GpuIndex, Node, file, visible};
+use crate::node::{Gpu, GpuIndex, Node, file};
 use crate::plan::{Bind, GpusPerRank, Policy, RankResources};
 use crate::sys::{CpuSet, IdSet, affinity};
 
@@ -29,7 +29,7 @@ pub struct NodeView {
 
 /// Whether a rank's mask, or an ordinal under it, means something else in CUDA's default order.
 pub fn needs_cuda_order(request: &RankRequest) -> bool {
-    !request.pci_order && request.mask.as_deref().map_or(request.in_program, visible::has_numbers)
+    !request.pci_order && request.mask.as_deref().map_or(request.in_program, mask::has_numbers)
 }
 
 impl NodeView {
@@ -43,11 +43,11 @@ impl NodeView {
         read_views: impl FnOnce() -> Result<Vec<(String, GpuScan)>, Fault>,
     ) -> Result<NodeView, Fault> {
         // hwloc is quickest while the driver has started no thread.
-        let cores = live::read_cores().map_err(Fault::failed)?;
+        let cores = discover::read_cores().map_err(Fault::failed)?;
         let views = read_views()?;
         let inventories: Vec<&Inventory> =
             views.iter().filter_map(|(_, scan)| scan.as_ref().ok()).collect();
-        Ok(NodeView { node: live::assemble(cores, &inventories), views })
+        Ok(NodeView { node: discover::assemble(cores, &inventories), views })
     }
 
     /// The saved node that `request` asks for, or else this machine as that process sees it.
@@ -150,7 +150,7 @@ impl NodeView {
             order.retain(|gpu| served.is_none() || place(gpu).is_some());
             order.sort_by_key(|gpu| place(gpu).unwrap_or(usize::MAX));
         }
-        let visible = visible::through_mask(&self.node, &order, request.mask.as_deref());
+        let visible = mask::through_mask(&self.node, &order, request.mask.as_deref());
         // Unless the mask is rewritten, CUDA gives a process the first MIG slice and nothing else.
         let slice =
             visible.iter().find(|&&gpu| request.in_program && self.node.gpu(gpu).slice.is_some());
@@ -199,7 +199,7 @@ impl NodeView {
 
     /// Where this node's GPUs differ from what the job was granted.
     fn slurm_warnings(&self, is_task: bool) -> impl Iterator<Item = String> {
-        let files = live::gpu_files();
+        let files = devices::gpu_files();
         let openable = files.iter().filter(|file| access(*file, Access::READ_OK).is_ok()).count();
         let shortfall = if is_task { grant::shortfall(files.len()) } else { None };
         grant::lost_gpus(self.node.gpus.len(), openable).into_iter().chain(shortfall)

@@ -8,8 +8,8 @@ use super::reservations::Reservation;
 use super::scan::Purpose;
 use super::{Identity, Membind, OmpThreads, Settings};
 use crate::fault::Fault;
+use crate::gpu::nvidia::devices;
 use crate::launch::{Launcher, slurm};
-use crate::node::live;
 use crate::programs::openmp::{Pinning, THREADS};
 use crate::sys::process::ProcessId;
 use crate::sys::quota::{self, Quota};
@@ -40,7 +40,7 @@ pub struct RankRequest {
     pub cpus: CpuSet,
     /// The NUMA nodes that it may bind memory to, if it wants to.
     pub memory_nodes: IdSet,
-    /// See [`live::device_view`].
+    /// See [`devices::device_view`].
     pub view: String,
     /// Its `CUDA_VISIBLE_DEVICES`.
     pub mask: Option<String>,
@@ -93,7 +93,7 @@ impl RankRequest {
             } else {
                 affinity::memory_nodes()
             },
-            view: live::device_view(),
+            view: devices::device_view(),
             mask: std::env::var_os("CUDA_VISIBLE_DEVICES")
                 .map(|mask| mask.to_string_lossy().into_owned()),
             pci_order: var("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID"),

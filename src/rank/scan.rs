@@ -3,11 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{MpsChoice, Settings};
-use crate::driver::DriverError;
-use crate::driver::cuda::{CudaDevice, MPS_PIPE_VARIABLE, NO_MPS};
-use crate::mps::Running;
+use crate::gpu::nvidia::cuda::{CudaDevice, MPS_PIPE_VARIABLE, NO_MPS};
+use crate::gpu::nvidia::mps::Running;
+use crate::gpu::nvidia::{DriverError, Inventory, MpsCaveat, Probe};
 use crate::node::Uuid;
-use crate::node::live::{Inventory, MpsCaveat, Probe};
 use crate::sys::command::quote;
 use crate::sys::user_name;
 

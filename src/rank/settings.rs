@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::choices::{
     BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, OmpThreads, ShimChoice, ThreadShare,
 };
-use crate::driver::helper::Helper;
 use crate::fault::{Fault, one_line};
+use crate::gpu::nvidia::Probe;
+use crate::gpu::nvidia::helper::Helper;
 use crate::launch::MpiChoice;
 use crate::node::MAX_GPUS;
-use crate::node::live::Probe;
 use crate::plan::{GpusPerRank, Prefer};
 use crate::sys::MAX_CPUS;
 use crate::units::{Mib, parse_count, parse_time};

@@ -13,7 +13,7 @@ use super::family::{Family, Kin};
 use super::pace::Pace;
 use super::series::Span;
 use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording, TICK};
-use crate::driver::nvml::{self, Nvml};
+use crate::gpu::nvidia::nvml::{self, Nvml};
 use crate::node::GpuIndex;
 use crate::sys::process::{self, Process, ProcessId};
 

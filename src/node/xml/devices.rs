@@ -3,9 +3,8 @@
 use super::fabric;
 use super::tree::{Object, Tree};
 use crate::node::file::check_count;
-use crate::node::link::PciRoute;
 use crate::node::text::ParseError;
-use crate::node::{CpuSet, Device, Gpu, Nic, Node, PciAddress, Uuid};
+use crate::node::{CpuSet, Device, Gpu, Nic, Node, PciAddress, PciRoute, Uuid};
 use crate::units::Mib;
 
 pub(super) const NVIDIA: u16 = 0x10de;

@@ -4,11 +4,18 @@
 mod alias;
 pub mod context;
 pub mod cuda;
+mod describe;
+pub mod devices;
 mod error;
 mod failure;
 pub mod helper;
+mod inventory;
 pub mod loader;
+pub mod mask;
+pub mod mig;
+pub mod mps;
 pub mod nvml;
+mod probe;
 pub mod shim;
 mod version;
 
@@ -18,7 +25,9 @@ use std::time::Duration;
 pub use alias::AliasFolder;
 pub use error::{CONTROL_FILE, DriverError, MAKE_DEVICE_FILES, REINSTALL, START_CONTAINER};
 pub use failure::StartFailure;
+pub use inventory::{Inventory, MpsCaveat};
 pub use nvml::Health;
+pub use probe::{Attempt, Probe};
 pub use version::{CudaVersion, branch, module_version};
 
 /// Runs driver calls on a thread of their own, which is abandoned if they hang.

@@ -54,7 +54,7 @@ fn is_before_volta(gpu: &Gpu) -> bool {
 pub fn client_limit(gpu: &Gpu, driver: Option<&str>) -> usize {
     if is_before_volta(gpu) {
         16
-    } else if driver.and_then(crate::driver::branch) >= Some(590) {
+    } else if driver.and_then(crate::gpu::nvidia::branch) >= Some(590) {
         60
     } else {
         48

@@ -1,6 +1,6 @@
 //! Which GPUs a process may use: `CUDA_VISIBLE_DEVICES`, read as CUDA reads it.
 
-use super::{Gpu, GpuIndex, Node};
+use crate::node::{Gpu, GpuIndex, Node};
 
 /// The GPUs that `mask` leaves visible, in the order of their ordinals.
 ///

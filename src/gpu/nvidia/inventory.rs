@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::driver::cuda::{CudaDevice, CudaFreeMemory, EXCLUSIVE_MODE, PROHIBITED_MODE};
-use crate::driver::shim::Shim;
-use crate::driver::{DriverError, Health};
+use super::cuda::{CudaDevice, CudaFreeMemory, EXCLUSIVE_MODE, PROHIBITED_MODE};
+use super::shim::Shim;
+use super::{DriverError, Health};
 use crate::node::{ComputeMode, Gpu, GpuIndex, Link, Node, Uuid};
 use crate::units::Mib;
 
@@ -98,7 +98,7 @@ impl Inventory {
         let warning = format!(
             "NVML fails, so the GPUs are listed by CUDA and their {unknown} unknown: {cause}"
         );
-        let driver = crate::driver::module_version();
+        let driver = crate::gpu::nvidia::module_version();
         Inventory {
             gpus,
             driver,

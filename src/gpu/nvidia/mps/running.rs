@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::driver::cuda::MPS_PIPE_VARIABLE;
+use crate::gpu::nvidia::cuda::MPS_PIPE_VARIABLE;
 use crate::sys::process::Process;
 use crate::sys::{self, socket};
 

@@ -5,16 +5,12 @@
 
 mod cores;
 mod hwloc;
-mod inventory;
-mod nvml;
-mod probe;
 mod sysfs;
 
-use super::{Device, GpuIndex, Node};
+use crate::gpu::nvidia::Inventory;
+use crate::node::{Core, Device, GpuIndex, Node};
+
 pub use cores::read as read_cores;
-pub use inventory::{Inventory, MpsCaveat};
-pub use probe::{Attempt, Probe};
-pub use sysfs::{device_view, gpu_files, nvidia_cards_on_bus};
 
 /// hwloc could not read the machine.
 #[derive(Debug, thiserror::Error)]
@@ -22,7 +18,7 @@ pub use sysfs::{device_view, gpu_files, nvidia_cards_on_bus};
 pub struct CoresError(String);
 
 /// Joins the cores with every view of the GPUs.
-pub fn assemble(cores: Vec<super::Core>, inventories: &[&Inventory]) -> Node {
+pub fn assemble(cores: Vec<Core>, inventories: &[&Inventory]) -> Node {
     let mut node = Node { name: Some(crate::sys::host_name()), cores, ..Node::default() };
     for inventory in inventories {
         let new = inventory

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Inventory;
-use crate::driver::helper::Helper;
-use crate::driver::nvml::{self, Nvml};
-use crate::driver::shim::{Repair, Shim, Trouble};
-use crate::driver::{self, CONTROL_FILE, DriverError, cuda, loader};
+use super::helper::Helper;
+use super::nvml::{self, Nvml};
+use super::shim::{Repair, Shim, Trouble};
+use super::{CONTROL_FILE, DriverError, Inventory, cuda, loader};
+use crate::gpu::nvidia;
 use crate::sys::command::quote;
 
 /// How to ask the driver.
@@ -98,7 +98,7 @@ impl Probe {
 
     fn mend_nvml(&self, error: DriverError, library: Option<PathBuf>) -> Attempt {
         let failed = |error| Attempt { listed: Err(error), shim: None };
-        let module = driver::module_version();
+        let module = nvidia::module_version();
         let no_device_file = module.clone().filter(|_| !Path::new(CONTROL_FILE).exists());
         let no_device_file = no_device_file.map(DriverError::NoDeviceFile);
         let is_wrong_library = match &error {
@@ -138,8 +138,8 @@ impl Probe {
 
     fn read_nvml(&self, folder: Option<&Path>) -> Result<Inventory, DriverError> {
         let (folder, health) = (folder.map(Path::to_owned), self.health);
-        driver::within(self.helper.limit, move || {
-            super::nvml::read(&Nvml::open(folder.as_deref())?, health)
+        nvidia::within(self.helper.limit, move || {
+            super::describe::read(&Nvml::open(folder.as_deref())?, health)
         })
     }
 

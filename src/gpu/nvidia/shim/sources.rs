@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::cache::Cache;
 use super::packages::{self, Unpacking, unpack};
 use super::parts::{self, Part};
-use crate::driver::{cuda, loader, nvml};
+use crate::gpu::nvidia::{cuda, loader, nvml};
 use crate::sys::{command, file_name, list_dir};
 
 const PACKAGE_CACHE: &str = "/var/cache/apt/archives";

@@ -5,9 +5,8 @@ use nvml_wrapper::enum_wrappers::device::{ComputeMode as NvmlMode, TopologyLevel
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::PciInfo;
 
-use super::{Inventory, sysfs};
-use crate::driver::nvml::{self, Nvml};
-use crate::driver::{DriverError, Health};
+use super::nvml::{self, Nvml};
+use super::{DriverError, Health, Inventory, devices};
 use crate::node::{
     ComputeMode, DeviceMinor, Gpu, GpuProcess, Link, MAX_GPUS, PciAddress, Slice, Uuid,
 };
@@ -152,7 +151,7 @@ impl<'a> Board<'a> {
             }
             let remote = address(link.remote_pci_info());
             if nvml::ends_at_switch(&device, number)
-                .unwrap_or_else(|| remote.is_some_and(sysfs::is_nvswitch))
+                .unwrap_or_else(|| remote.is_some_and(devices::is_nvswitch))
             {
                 switch_links += 1;
             } else {

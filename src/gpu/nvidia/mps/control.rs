@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::PROTOCOL_VARIABLE;
-use crate::driver::cuda::MPS_PIPE_VARIABLE;
+use crate::gpu::nvidia::cuda::MPS_PIPE_VARIABLE;
 use crate::sys::command;
 
 /// The program that starts and commands the daemon.

@@ -15,11 +15,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use trouble::{Repair, Trouble};
-
-use super::{cuda, loader, nvml};
+use crate::gpu::nvidia::{cuda, loader, nvml};
 use crate::sys::command::{prepended, quote};
 use crate::sys::elf::Linking;
+
+pub use trouble::{Repair, Trouble};
 
 /// A folder of libraries that have been shown to work with the loaded module.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Which MIG slices CUDA can show to one process together.
 
-use crate::driver::branch;
+use super::branch;
 use crate::node::{GpuIndex, Node};
 use crate::plan::Plan;
 

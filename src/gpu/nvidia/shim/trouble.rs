@@ -1,16 +1,15 @@
 //! Finding the library that keeps the driver from working, and making the shim that replaces it.
 
-use std::fmt;
-use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use super::cache::Cache;
 use super::parts::{self, Part};
 use super::sources::{self, Found};
 use super::{Shim, packages};
-use crate::driver::helper::Helper;
-use crate::driver::{DriverError, START_CONTAINER, cuda, loader, nvml};
+use crate::gpu::nvidia::helper::Helper;
+use crate::gpu::nvidia::{DriverError, START_CONTAINER, cuda, loader, nvml};
 use crate::sys::command::{quote, search_path};
 use crate::sys::elf::Linking;
 

@@ -1,0 +1,3 @@
+//! What is particular to a GPU vendor, one folder for each.
+
+pub mod nvidia;
