@@ -27,6 +27,7 @@ mod programs;
 mod rank;
 mod report;
 mod sample;
+mod site;
 #[doc(hidden)]
 pub mod sys;
 mod tune;

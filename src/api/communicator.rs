@@ -6,7 +6,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives};
 
 use super::{Attach, Placement, attach_as};
 use crate::fault::Fault;
-use crate::rank::Identity;
+use crate::site::Identity;
 use crate::sys;
 
 fn hash(value: impl Hash) -> u64 {

@@ -17,7 +17,8 @@ use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
 use crate::gpu::nvidia::MpsCaveat;
-use crate::rank::{self, Identity, Job, NodeView, Notice, Purpose, RankRequest, Settings};
+use crate::rank::{self, Job, NodeView, Notice, Purpose, RankRequest, Settings};
+use crate::site::Identity;
 use crate::sys::{CpuSet, affinity};
 use wording::{reword, reword_fault};
 

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::{Placement, attach_as};
 use crate::fault::Fault;
-use crate::rank::{Identity, Settings};
+use crate::rank::Settings;
+use crate::site::Identity;
 
 /// The options that make sense for a process that is running already.
 pub(super) const OPTIONS: [&str; 13] = [

@@ -13,7 +13,8 @@ use super::show::plan::brief;
 use super::show::{columns, known, titles};
 use crate::check::{Record, Review, review};
 use crate::fault::Fault;
-use crate::launch::{Launch, local};
+use crate::launch::Launch;
+use crate::site::launcher::local;
 use crate::sys::{CpuSet, IdSet, command, reason};
 use crate::units::counted;
 

@@ -10,7 +10,7 @@ use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::{Finding, Severity};
 use crate::launch::locate;
-use crate::rank::Identity;
+use crate::site::Identity;
 
 pub fn run(args: &DoctorArgs, identity: &Identity, words: &[OsString]) -> Result<u8, Fault> {
     let program = (!words.is_empty()).then(|| locate(words)).transpose()?;

@@ -12,7 +12,7 @@ use super::{config, foreign};
 use crate::fault::{Fault, FaultKind, one_line};
 use crate::launch::argv;
 use crate::plan::GpusPerRank;
-use crate::rank::Identity;
+use crate::site::Identity;
 
 /// The first argument of a rank that `gpurun -n` started. The rest are encoded, and complete:
 /// such a rank reads no configuration file.

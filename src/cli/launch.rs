@@ -9,8 +9,10 @@ use serde_json::json;
 use super::invocation::{LAUNCHED, Run};
 use super::{check, output, plan, show};
 use crate::fault::Fault;
-use crate::launch::{self, Launch, MpiChoice, Target, argv, local};
+use crate::launch::{self, Launch, Target, argv};
 use crate::rank::{NodeView, Purpose};
+use crate::site::launcher::{local, srun};
+use crate::site::mpi::MpiChoice;
 use crate::sys::command::{self, quote, quote_all};
 use crate::sys::{reason, var};
 
@@ -71,7 +73,7 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
 
 /// The program's file, as the ranks will find it.
 fn program(run: &Run) -> Result<PathBuf, Fault> {
-    let folder = launch::slurm::working_folder(&run.options.launch.launcher_arg);
+    let folder = srun::working_folder(&run.options.launch.launcher_arg);
     match folder.zip(run.command.first()) {
         Some((folder, name)) if name.as_bytes().contains(&b'/') => {
             launch::locate(&[folder.join(name).into()])

@@ -5,7 +5,8 @@ use super::{output, show};
 use crate::fault::Fault;
 use crate::launch::Count;
 use crate::plan::{MAX_RANKS, PlanError};
-use crate::rank::{self, Identity, Job, NodeView, Planned, Purpose, RankRequest, Settings};
+use crate::rank::{self, Job, NodeView, Planned, Purpose, RankRequest, Settings};
+use crate::site::Identity;
 use crate::sys::number_var;
 
 /// What any one rank would bring, if `gpurun -n` were run here and now.

@@ -5,7 +5,8 @@ use std::cell::Cell;
 use super::args::Common;
 use super::invocation::Run;
 use super::{check, output, show};
-use crate::rank::{Identity, Notice, Planned};
+use crate::rank::{Notice, Planned};
+use crate::site::Identity;
 use crate::sys::command::quote;
 use crate::sys::host_name;
 

@@ -8,7 +8,8 @@ use super::show::{columns, known, titles};
 use crate::broker::{Held, Store, Users};
 use crate::fault::Fault;
 use crate::node::{Gpu, GpuProcess};
-use crate::rank::{Identity, NodeView, Purpose, RankRequest};
+use crate::rank::{NodeView, Purpose, RankRequest};
+use crate::site::Identity;
 use crate::sys::process::Process;
 use crate::sys::user_name;
 

@@ -4,7 +4,8 @@ use super::args::TopoArgs;
 use super::{output, show};
 use crate::fault::Fault;
 use crate::node::file;
-use crate::rank::{Identity, NodeView, Purpose, RankRequest, Settings};
+use crate::rank::{NodeView, Purpose, RankRequest, Settings};
+use crate::site::Identity;
 
 pub fn run(args: &TopoArgs) -> Result<u8, Fault> {
     let settings = Settings { topology: args.topology.clone(), ..args.driver.settings() };

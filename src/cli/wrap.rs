@@ -16,8 +16,11 @@ use crate::fault::{Fault, FaultKind};
 use crate::launch;
 use crate::programs::Mentions;
 use crate::rank::{
-    self, Environment, Identity, Job, Notice, RankPlacement, RankRequest, Settings, supervise,
+    self, Environment, Job, Notice, RankPlacement, RankRequest, Settings, supervise,
 };
+use crate::site::Identity;
+use crate::site::launcher::search_paths;
+use crate::site::scheduler::slurm;
 use crate::sys::command::{self, Variable, quote_all};
 use crate::sys::sidecar::Sidecar;
 use crate::sys::signals::{self, Signals};
@@ -39,7 +42,7 @@ pub fn run(identity: &Identity, run: &Run) -> u8 {
     // These come before the placement, which heeds PATH, CUDA_VISIBLE_DEVICES and OMP_NUM_THREADS.
     let mut restored = Vec::new();
     if run.launched {
-        restored = [launch::search_paths::restored(), launch::slurm::restored()].concat();
+        restored = [search_paths::restored(), slurm::restored()].concat();
     }
     for (name, value) in
         restored.into_iter().chain(run.options.set.iter().map(SetVariable::variable))
@@ -145,7 +148,7 @@ impl WrappedRank<'_> {
 
     fn end_job(&self, fault: Fault) -> Stop {
         if self.identity.may_exceed(1) && !self.run.options.dry_run {
-            rank::end_job(self.identity, self.run.launched, fault.kind as u8);
+            crate::site::end_job(self.identity, self.run.launched, fault.kind as u8);
         }
         Stop(fault.kind)
     }

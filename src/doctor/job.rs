@@ -11,8 +11,8 @@ use crate::broker::{self, Store};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Warning};
 use crate::gpu::nvidia::devices;
-use crate::launch::slurm;
-use crate::rank::Identity;
+use crate::site::Identity;
+use crate::site::scheduler::slurm;
 use crate::sys::command::quote;
 use crate::sys::{read_value, var};
 

@@ -12,7 +12,8 @@ use std::path::PathBuf;
 use crate::finding::{Finding, Severity};
 use crate::gpu::nvidia::{CudaVersion, Inventory};
 use crate::node::Gpu;
-use crate::rank::{Identity, NodeView, Purpose, RankRequest, Settings};
+use crate::rank::{NodeView, Purpose, RankRequest, Settings};
+use crate::site::Identity;
 
 /// What the user asked about.
 pub struct Question<'a> {

@@ -4,11 +4,12 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::guess::{Guess, guess};
-use super::mpi::{Family, Mpi, MpiChoice};
-use super::mpirun::Mpirun;
 use super::{Launcher, Target};
 use crate::fault::Fault;
 use crate::programs::Mentions;
+use crate::site::launcher::mpirun::Mpirun;
+use crate::site::launcher::srun;
+use crate::site::mpi::{Family, Mpi, MpiChoice};
 use crate::sys::command::{self, quote};
 use crate::sys::elf::Linking;
 use crate::sys::process::Process;
@@ -146,7 +147,7 @@ pub fn check_one_world(
         return Ok(());
     }
     let right = match (launcher, Mpirun::find(&flavour)) {
-        (Launcher::Srun, _) => format!("srun --mpi={}", super::slurm::plugin(mpi.family())),
+        (Launcher::Srun, _) => format!("srun --mpi={}", srun::plugin(mpi.family())),
         (_, Some(mpirun)) => quote(&mpirun.path),
         (_, None) => format!("the mpirun of {}", mpi.implementation),
     };

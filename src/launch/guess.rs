@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use super::flavour::Flavour;
-use super::mpi::Mpi;
-use super::mpirun::Mpirun;
 use crate::programs::{Language, Mentions, is_python};
+use crate::site::launcher::mpirun::Mpirun;
+use crate::site::mpi::Mpi;
 use crate::sys::command::{find, quote, search_path};
 use crate::sys::{file_name, list_dir, read_value};
 

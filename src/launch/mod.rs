@@ -2,15 +2,10 @@
 //! speaks, and builds the command that starts the site's own launcher with gpurun in front of it.
 
 pub mod argv;
-mod flavour;
+pub mod flavour;
 mod guess;
-pub mod local;
-mod mpi;
-mod mpirun;
 mod options;
 mod program;
-pub mod search_paths;
-pub mod slurm;
 
 use std::ffi::OsString;
 use std::io;
@@ -18,21 +13,21 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 
-pub use flavour::{Flavour, check_one_world};
-pub use mpi::MpiChoice;
-pub use options::{COUNTS, Count, LaunchOptions, LauncherChoice};
-pub use program::{exec_fault, is_launcher, locate};
-
 use crate::fault::Fault;
 use crate::plan::MAX_RANKS;
 use crate::programs::Mentions;
+use crate::site::launcher::mpirun::{self, Mpirun};
+use crate::site::launcher::{local, srun};
+use crate::site::mpi::{Implementation, MpiChoice};
+use crate::site::scheduler::slurm::Allocation;
 use crate::sys::command::{self, Variable};
 use crate::sys::relay::Relay;
 use crate::sys::signals::{Signals, shell_status};
 use crate::sys::{self, var};
-use mpi::Implementation;
-use mpirun::Mpirun;
-use slurm::Allocation;
+
+pub use flavour::{Flavour, check_one_world};
+pub use options::{COUNTS, Count, LaunchOptions, LauncherChoice};
+pub use program::{exec_fault, is_launcher, locate};
 
 /// The launchers that gpurun can be started by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,14 +52,14 @@ pub enum Launcher {
 
 /// How many ranks, and where.
 #[derive(Clone, Debug, Default)]
-struct Layout {
-    ranks: usize,
-    nodes: Option<usize>,
-    per_node: Option<usize>,
+pub struct Layout {
+    pub ranks: usize,
+    pub nodes: Option<usize>,
+    pub per_node: Option<usize>,
     /// Each host with its number of ranks, where these differ.
-    hosts: Vec<(String, usize)>,
+    pub hosts: Vec<(String, usize)>,
     /// Whether the user counts ranks by GPU, and so wants as many on each.
-    is_by_gpu: bool,
+    pub is_by_gpu: bool,
 }
 
 /// How to start the ranks.
@@ -81,9 +76,9 @@ pub struct Launch {
     /// What the user should know.
     pub warnings: Vec<String>,
     /// The MPI whose ranks it makes one world of.
-    serves: Option<Implementation>,
+    pub serves: Option<Implementation>,
     /// Its step, if the launcher is srun.
-    step: Option<slurm::Step>,
+    pub step: Option<srun::Step>,
 }
 
 impl Launch {
@@ -102,7 +97,7 @@ impl Launch {
     /// Runs the launcher's process as a child, and returns the job's status.
     pub fn attend(&self, launcher: &mut std::process::Command) -> io::Result<u8> {
         if let Some(step) = &self.step {
-            return slurm::ending::run(step, launcher);
+            return srun::ending::run(step, launcher);
         }
         let signals = Signals::hold();
         let mut child = signals.spawn(launcher, Signal::TERM)?;
@@ -116,7 +111,7 @@ pub fn launchers_for(program: &Path) -> Option<(String, Vec<String>)> {
     let Flavour::Known(mpi) = &flavour else { return None };
     let mpirun = Mpirun::find(&flavour).map(|mpirun| command::quote(mpirun.path));
     let plugin =
-        command::find("srun").and_then(|srun| slurm::choose_plugin(&srun, &flavour).ok()?);
+        command::find("srun").and_then(|srun| srun::choose_plugin(&srun, &flavour).ok()?);
     Some((
         mpi.implementation.to_string(),
         mpirun.into_iter().chain(plugin.map(|name| format!("srun --mpi={name}"))).collect(),
@@ -160,12 +155,12 @@ pub fn prepare(options: &LaunchOptions, target: &Target) -> Result<Launch, Fault
     };
     let mut launch = match (&options.launcher, named) {
         (_, Some(path)) if sys::file_name(&path) == "srun" => {
-            slurm::command(path, allocation.as_ref(), &layout, &flavour, &options.launcher_arg)?
+            srun::command(path, allocation.as_ref(), &layout, &flavour, &options.launcher_arg)?
         }
         (_, Some(path)) => {
             Mpirun::named(path, &flavour)?.command(&layout, &options.launcher_arg)?
         }
-        (LauncherChoice::Srun, _) => slurm::command(
+        (LauncherChoice::Srun, _) => srun::command(
             command::find("srun").ok_or_else(no_srun)?,
             allocation.as_ref(),
             &layout,
@@ -187,7 +182,7 @@ pub fn prepare(options: &LaunchOptions, target: &Target) -> Result<Launch, Fault
         }
         launch.launcher.extend(options.launcher_arg.iter().cloned());
         if launch.step.is_none() {
-            launch.variables.extend(allocation.iter().flat_map(slurm::for_mpirun));
+            launch.variables.extend(allocation.iter().flat_map(srun::for_mpirun));
         }
         launch.variables.extend(launch.serves.iter().flat_map(|mpi| mpi.pinning_off()));
     }
@@ -218,7 +213,7 @@ fn automatic(
     extra: &[OsString],
 ) -> Result<Launch, Fault> {
     let srun: Option<PathBuf> = allocation.and_then(|_| command::find("srun"));
-    let refusal = match srun.map(|srun| slurm::command(srun, allocation, layout, flavour, extra)) {
+    let refusal = match srun.map(|srun| srun::command(srun, allocation, layout, flavour, extra)) {
         Some(Ok(launch)) => return Ok(launch),
         Some(Err(refusal)) => Some(refusal),
         None => None,
@@ -305,7 +300,7 @@ fn layout(
 }
 
 /// Whether mpirun may learn of other hosts, from a scheduler or from the user's options.
-fn has_hosts(extra: &[OsString]) -> bool {
+pub fn has_hosts(extra: &[OsString]) -> bool {
     let schedulers = [
         "SLURM_JOB_ID",
         "PBS_NODEFILE",
@@ -317,6 +312,6 @@ fn has_hosts(extra: &[OsString]) -> bool {
     !extra.is_empty() || schedulers.iter().any(|name| var(name).is_some())
 }
 
-fn words<const N: usize>(words: [&dyn ToString; N]) -> [OsString; N] {
+pub fn words<const N: usize>(words: [&dyn ToString; N]) -> [OsString; N] {
     words.map(|word| word.to_string().into())
 }

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::Identity;
 use super::request::{Job, RankRequest};
 use crate::node::GpuIndex;
 use crate::plan::{Assignment, RankResources};
+use crate::site::Identity;
 use crate::sys::affinity;
 
 /// A likely request for each absent rank. There is none if the launcher deals out the GPUs itself,

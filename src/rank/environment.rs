@@ -2,11 +2,12 @@
 //! variables that its program gets.
 
 use super::request::{RankRequest, THREADS_SET, users_threads};
-use super::{Expose, Identity, OmpThreads, RankPlacement, Settings};
+use super::{Expose, OmpThreads, RankPlacement, Settings};
 use crate::launch::is_launcher;
 use crate::plan::GpusPerRank;
 use crate::programs::openmp::THREADS;
 use crate::programs::{Mentions, ThreadChoice};
+use crate::site::Identity;
 use crate::sys::command::Variable;
 use crate::sys::file_name;
 

@@ -1,14 +1,12 @@
 //! One rank's way from its launcher to its program: work out who it is, meet the node's other
 //! ranks, and get its part of their plan.
 
-mod abort;
 mod absent;
 mod admission;
 pub mod check;
 mod choices;
 mod environment;
 mod expose;
-mod identity;
 mod lead;
 mod leader;
 mod mps;
@@ -29,26 +27,25 @@ mod view_proxy;
 use std::io;
 use std::time::Duration;
 
-pub use abort::end_job;
-pub use admission::admit;
-pub use choices::{BindChoice, Expose, IdForm, Membind, MpsChoice, OmpThreads, ThreadShare};
-pub use environment::Environment;
-pub use identity::Identity;
-pub use node_view::NodeView;
-pub use placement::{RankPlacement, inherited};
-pub use request::{Job, RankRequest};
-pub use scan::Purpose;
-pub use settings::{DriverSettings, Settings};
-
 use crate::check::Record;
 use crate::fault::Fault;
 use crate::node::Node;
 use crate::plan::{MAX_RANKS, Plan, PlanError};
+use crate::site::Identity;
 use crate::sys::sidecar::Sidecar;
 use crate::sys::socket::{Channel, IO_TIMEOUT};
 use lead::{Audience, lead};
 use rendezvous::Role;
 use reservations::Reservation;
+
+pub use admission::admit;
+pub use choices::{BindChoice, Expose, IdForm, Membind, MpsChoice, OmpThreads, ThreadShare};
+pub use environment::Environment;
+pub use node_view::NodeView;
+pub use placement::{RankPlacement, inherited};
+pub use request::{Job, RankRequest};
+pub use scan::Purpose;
+pub use settings::{DriverSettings, Settings};
 
 /// A node's plan, for showing.
 pub struct Planned {

@@ -13,9 +13,9 @@ use crate::gpu::nvidia::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
 use crate::gpu::nvidia::shim::Shim;
 use crate::gpu::nvidia::{DriverError, Health, Inventory, MpsCaveat, devices, mask};
 use crate::launch::Launcher;
-use crate::launch::slurm::grant;
 use crate::node::{Gpu, GpuIndex, Node, file};
 use crate::plan::{Bind, GpusPerRank, Policy, RankResources};
+use crate::site::scheduler::slurm::grant;
 use crate::sys::{CpuSet, IdSet, affinity};
 
 /// A node with the views that ranks have of it.

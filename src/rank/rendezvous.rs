@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Identity;
+use crate::site::Identity;
 use crate::sys::socket::{Channel, IO_TIMEOUT, Listener};
 use crate::sys::{self, command, interrupt};
 

@@ -8,9 +8,9 @@ use super::RankPlacement;
 use super::admission::Admitted;
 use super::request::{Job, RankRequest};
 use super::view_proxy::{self, ViewProxies};
-use crate::launch::slurm;
 use crate::node::file::to_toml;
 use crate::sample::{self, GpuRecord, JobRecord, RankRecord, Recording, SamplerTask};
+use crate::site::scheduler::slurm;
 use crate::sys::{host_name, reason, var};
 
 /// Starts the samplers. The error is the cause, and only a warning to the job.

@@ -6,11 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::reservations::Reservation;
 use super::scan::Purpose;
-use super::{Identity, Membind, OmpThreads, Settings};
+use super::{Membind, OmpThreads, Settings};
 use crate::fault::Fault;
 use crate::gpu::nvidia::devices;
-use crate::launch::{Launcher, slurm};
+use crate::launch::Launcher;
 use crate::programs::openmp::{Pinning, THREADS};
+use crate::site::Identity;
+use crate::site::scheduler::slurm;
 use crate::sys::process::ProcessId;
 use crate::sys::quota::{self, Quota};
 use crate::sys::{CpuSet, IdSet, affinity, number_var, var};

@@ -13,9 +13,9 @@ use super::choices::{
 use crate::fault::{Fault, one_line};
 use crate::gpu::nvidia::Probe;
 use crate::gpu::nvidia::helper::Helper;
-use crate::launch::MpiChoice;
 use crate::node::MAX_GPUS;
 use crate::plan::{GpusPerRank, Prefer};
+use crate::site::mpi::MpiChoice;
 use crate::sys::MAX_CPUS;
 use crate::units::{Mib, parse_count, parse_time};
 

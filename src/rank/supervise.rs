@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use super::Identity;
 use crate::launch::Launcher;
-use crate::launch::slurm::messages;
+use crate::site::Identity;
+use crate::site::launcher::srun::messages;
 use crate::sys::command;
 use crate::sys::relay::Relay;
 use crate::sys::sidecar::Sidecar;

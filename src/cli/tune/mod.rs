@@ -6,10 +6,10 @@ mod request;
 use std::io::{ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use super::split::Split;
-use super::{config, output, show};
+use crate::cli::split::Split;
+use crate::cli::{config, output, show};
 use crate::fault::Fault;
-use crate::rank::Identity;
+use crate::site::Identity;
 use crate::sys::command::quote;
 use crate::sys::{list_dir, reason, replace_file};
 use crate::tune::{Cut, Flag, Progress, Standing, Sweep};

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::process::Command;
 
-use super::scontrol::{self, LIMIT};
 use crate::fault::Fault;
 use crate::launch::Launch;
 use crate::launch::flavour::Flavour;
-use crate::launch::mpi::{Family, Implementation, Mpi};
-use crate::launch::mpirun::Mpirun;
+use crate::site::launcher::mpirun::Mpirun;
+use crate::site::mpi::{Family, Implementation, Mpi};
+use crate::site::scheduler::slurm::scontrol::{self, LIMIT};
 use crate::sys::{command, var};
 
 /// The `--mpi` plugin that a family speaks.
@@ -65,7 +65,7 @@ fn fails(default: &str, mpi: Implementation, flavour: &Flavour) -> bool {
 
 /// Sets a launch up for the program's MPI. Unless the user has named a plugin, the site's stands
 /// where it is not known to fail.
-pub(super) fn serve(
+pub fn serve(
     srun: &Path,
     flavour: &Flavour,
     is_named: bool,

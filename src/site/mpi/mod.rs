@@ -30,7 +30,7 @@ pub enum MpiChoice {
 }
 
 impl MpiChoice {
-    pub(super) fn implementation(self) -> Option<Implementation> {
+    pub fn implementation(self) -> Option<Implementation> {
         match self {
             MpiChoice::Openmpi => Some(Implementation::OpenMpi),
             MpiChoice::Mpich => Some(Implementation::Mpich),

@@ -8,17 +8,17 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::allocation::{Allocation, in_all_components};
 use super::occupancy::Turn;
-use super::scontrol::SlurmJob;
 use super::shape::{self, Shape};
 use super::users_options::{
     CHOOSES_BINDING, CHOOSES_ENDING, CHOOSES_GPUS, CHOOSES_NODES, names_any,
 };
-use super::variables::{Changes, gpus_per_task};
 use super::{gpus, pmi};
 use crate::fault::Fault;
 use crate::launch::{Flavour, Launch, Layout};
+use crate::site::scheduler::slurm::allocation::{Allocation, in_all_components};
+use crate::site::scheduler::slurm::scontrol::SlurmJob;
+use crate::site::scheduler::slurm::variables::{Changes, gpus_per_task};
 use crate::sys::elf::Linking;
 use crate::sys::socket::Listener;
 use crate::sys::{reason, var};
@@ -45,7 +45,7 @@ const OF_JOBS_TASKS: [&str; 7] = [
 /// What gpurun keeps while srun runs.
 pub struct Step {
     /// Whether gpurun, and not srun or the user's option, ends the step when a rank fails.
-    pub(super) is_watched: bool,
+    pub is_watched: bool,
     /// See [`super::occupancy`].
     _occupancy: Vec<Listener>,
 }

@@ -8,9 +8,9 @@ use crate::fault::Fault;
 use crate::sys::{number_var, var};
 
 pub struct Allocation {
-    pub(super) id: String,
+    pub id: String,
     /// The CPUs on each node.
-    pub(super) cpus: Vec<usize>,
+    pub cpus: Vec<usize>,
     job: OnceCell<Option<SlurmJob>>,
 }
 
@@ -24,7 +24,7 @@ impl Allocation {
     }
 
     /// The controller's record, which is asked for once.
-    pub(super) fn job(&self) -> Option<&SlurmJob> {
+    pub fn job(&self) -> Option<&SlurmJob> {
         self.job.get_or_init(|| SlurmJob::ask(&self.id, scontrol::LIMIT)).as_ref()
     }
 
@@ -82,6 +82,6 @@ impl Allocation {
 }
 
 /// The command that runs a program in every component of a heterogeneous job.
-pub(super) fn in_all_components(count: usize) -> String {
+pub fn in_all_components(count: usize) -> String {
     format!("srun --het-group=0-{} gpurun PROGRAM", count - 1)
 }

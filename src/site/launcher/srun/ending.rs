@@ -14,8 +14,9 @@ use libc::{SIGKILL, SIGTERM};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
 
+use super::Step;
 use super::messages::{self, News};
-use super::{Step, scontrol};
+use crate::site::scheduler::slurm::scontrol;
 use crate::sys::relay::Relay;
 use crate::sys::signals::{self, Received, SAVING_TIME, Signals};
 use crate::sys::{command, var};

@@ -8,7 +8,8 @@ use std::time::Duration;
 use rustix::net::{RecvFlags, SendFlags, recv, send, sockopt};
 
 use super::Identity;
-use crate::launch::{Launcher, slurm};
+use super::scheduler::slurm;
+use crate::launch::Launcher;
 use crate::sys::{command, number_var, var};
 
 const LIMIT: Duration = Duration::from_secs(10);

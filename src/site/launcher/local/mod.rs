@@ -7,9 +7,9 @@ use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
-use super::flavour::Flavour;
-use super::{Launch, Layout};
 use crate::fault::{Fault, FaultKind};
+use crate::launch::flavour::Flavour;
+use crate::launch::{Launch, Layout};
 use crate::sys::descendants::Descendants;
 use crate::sys::process::ProcessId;
 use crate::sys::reason;
@@ -23,11 +23,7 @@ pub const SIZE: &str = "GPURUN_LAUNCH_SIZE";
 /// The variable that names the launching process.
 pub const PARENT: &str = "GPURUN_LAUNCH_PARENT";
 
-pub(super) fn launch(
-    layout: &Layout,
-    flavour: &Flavour,
-    extra: &[OsString],
-) -> Result<Launch, Fault> {
+pub fn launch(layout: &Layout, flavour: &Flavour, extra: &[OsString]) -> Result<Launch, Fault> {
     match flavour {
         Flavour::Known(mpi) if layout.ranks > 1 => Err(Fault::failed(format!(
             "--launcher local: the program uses {}, so its ranks would not form one job; drop the option, or add --mpi none",

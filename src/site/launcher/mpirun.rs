@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::flavour::Flavour;
-use super::mpi::{Implementation, Mpi};
-use super::{Launch, Layout, has_hosts, search_paths, words};
+use super::search_paths;
 use crate::fault::Fault;
+use crate::launch::flavour::Flavour;
+use crate::launch::{Launch, Layout, has_hosts, words};
+use crate::site::mpi::{Implementation, Mpi};
 use crate::sys::command::{self, quote};
 use crate::sys::{self, file_name, var};
 

@@ -9,7 +9,7 @@ use crate::sys::{number_var, var};
 const CARRIER: &str = "GPURUN_LAUNCH_";
 
 /// A variable with a count for each node, written like `4(x2),1`.
-pub(super) fn counts_in(name: &str) -> Option<Vec<usize>> {
+pub fn counts_in(name: &str) -> Option<Vec<usize>> {
     counts(&var(name)?)
 }
 
@@ -44,7 +44,7 @@ pub fn most_tasks_on_a_node() -> Option<usize> {
 }
 
 /// The job's `--cpus-per-task`, if srun inherits it. In Slurm 22.05 and 23.02 it does not by itself.
-pub(super) fn inherited_cpus_per_task() -> Option<usize> {
+pub fn inherited_cpus_per_task() -> Option<usize> {
     let is_inherited = var("SLURM_TRES_PER_TASK").is_some_and(|request| request.contains("cpu"));
     number_var("SRUN_CPUS_PER_TASK").or(number_var("SLURM_CPUS_PER_TASK").filter(|_| is_inherited))
 }
@@ -58,7 +58,7 @@ pub fn gpus_per_task() -> Option<usize> {
 }
 
 /// The GPUs in a list of resources, such as `cpu=4,gres/gpu=2`.
-pub(super) fn gpus_in(resources: &str) -> Option<usize> {
+pub fn gpus_in(resources: &str) -> Option<usize> {
     total(resources.split(',').filter(|item| is_for_gpus(item)))
 }
 
@@ -70,20 +70,20 @@ fn total<'a>(items: impl Iterator<Item = &'a str>) -> Option<usize> {
 }
 
 /// Whether an item of `SLURM_TRES_PER_TASK` or `SLURM_TRES_BIND` is about GPUs.
-pub(super) fn is_for_gpus(item: &str) -> bool {
+pub fn is_for_gpus(item: &str) -> bool {
     let name = item.strip_prefix("gres/").or(item.strip_prefix("gres:"));
     name.is_some_and(|name| name.split([':', '=']).next() == Some("gpu"))
 }
 
 /// Whether the job has `--gpu-bind`, or an option that implies it.
-pub(super) fn has_gpu_binding() -> bool {
+pub fn has_gpu_binding() -> bool {
     var("SLURM_GPU_BIND").is_some()
         || var("SLURM_TRES_BIND").is_some_and(|bind| bind.split('+').any(is_for_gpus))
 }
 
 /// The environment for srun, which reads options from variables too.
 #[derive(Default)]
-pub(super) struct Changes(pub Vec<Variable>);
+pub struct Changes(pub Vec<Variable>);
 
 impl Changes {
     /// Removes the variables whose names start in one of these ways.

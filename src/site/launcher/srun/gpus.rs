@@ -6,9 +6,11 @@
 
 use std::ffi::OsString;
 
-use super::Allocation;
-use super::scontrol::SlurmJob;
-use super::variables::{Changes, gpus_per_task, has_gpu_binding, is_for_gpus};
+use crate::site::scheduler::slurm::Allocation;
+use crate::site::scheduler::slurm::scontrol::SlurmJob;
+use crate::site::scheduler::slurm::variables::{
+    Changes, gpus_per_task, has_gpu_binding, is_for_gpus,
+};
 use crate::sys::command::Variable;
 use crate::sys::{number_var, var};
 

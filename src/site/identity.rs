@@ -6,7 +6,9 @@
 
 use std::collections::HashMap;
 
-use crate::launch::{self, Launcher, slurm};
+use super::launcher::local;
+use super::scheduler::slurm;
+use crate::launch::Launcher;
 use crate::sys::process::{Process, ProcessId};
 use crate::sys::{number_var, var};
 
@@ -54,11 +56,11 @@ const CONVENTIONS: [Convention; 8] = [
     },
     Convention {
         launcher: Launcher::Local,
-        rank: launch::local::RANK,
-        size: launch::local::SIZE,
-        local_rank: launch::local::RANK,
-        local_size: || number_var(launch::local::SIZE),
-        step: &[launch::local::PARENT],
+        rank: local::RANK,
+        size: local::SIZE,
+        local_rank: local::RANK,
+        local_size: || number_var(local::SIZE),
+        step: &[local::PARENT],
     },
     Convention {
         launcher: Launcher::OpenMpi,
@@ -186,7 +188,7 @@ fn recognise(process: &Process) -> Option<Launcher> {
         "flux-shell" => Some(Launcher::Flux),
         "palsd" => Some(Launcher::Pals),
         _ if is_mpirun => Some(Launcher::OpenMpi),
-        _ if var(launch::local::PARENT) == Some(process.id.to_string()) => Some(Launcher::Local),
+        _ if var(local::PARENT) == Some(process.id.to_string()) => Some(Launcher::Local),
         // torchrun is just some Python process, so it is known as the first without our rank.
         _ => {
             let rank = var("TORCHELASTIC_RUN_ID").and(var("LOCAL_RANK"))?;

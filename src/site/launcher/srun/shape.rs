@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 
-use super::allocation::Allocation;
-use super::scontrol::SlurmJob;
 use super::spread::{Node, gpus_used, spread};
-use super::variables::{Changes, counts_in, gpus_per_task, inherited_cpus_per_task};
 use crate::launch::Layout;
+use crate::site::scheduler::slurm::allocation::Allocation;
+use crate::site::scheduler::slurm::scontrol::SlurmJob;
+use crate::site::scheduler::slurm::variables::{
+    Changes, counts_in, gpus_per_task, inherited_cpus_per_task,
+};
 use crate::sys::{number_var, var};
 
 /// Linux limits one argument to 128 KiB.

@@ -1,0 +1,6 @@
+//! Launchers.
+
+pub mod local;
+pub mod mpirun;
+pub mod search_paths;
+pub mod srun;

@@ -1,0 +1,16 @@
+//! Slurm's srun.
+
+pub mod ending;
+mod gpus;
+pub mod messages;
+mod occupancy;
+mod pmi;
+mod shape;
+mod spread;
+mod step;
+mod users_options;
+
+pub use gpus::for_mpirun;
+pub use pmi::{choose_plugin, plugin};
+pub use step::{Step, command};
+pub use users_options::working_folder;
