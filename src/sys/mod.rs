@@ -5,6 +5,7 @@ pub mod affinity;
 pub mod command;
 pub mod descendants;
 pub mod elf;
+mod env;
 mod id_set;
 pub mod inheritance;
 pub mod interrupt;
@@ -22,6 +23,7 @@ use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+pub use env::Env;
 pub use id_set::{CpuSet, IdSet, IdSetError, MAX_CPUS};
 
 /// The running gpurun, even if its file has been replaced since.
