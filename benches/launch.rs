@@ -57,7 +57,7 @@ fn main() {
     let env = TestEnv::reference();
     let mask =
         "export CUDA_VISIBLE_DEVICES=$((${MPI_LOCALRANKID:-$OMPI_COMM_WORLD_LOCAL_RANK} % 2))";
-    let cpus = gpurun::sys::affinity::cpus().unwrap().len();
+    let cpus = gpurun::internal::sys::affinity::cpus().unwrap().len();
     env.script("bin/mask", &format!("{mask}\nexec \"$@\""));
     env.script(
         "bin/mask-numactl",

@@ -6,9 +6,9 @@ use std::hint::black_box;
 use std::path::Path;
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use gpurun::node::{Node, file};
-use gpurun::plan::{Bind, Neighbours, Policy, RankResources, plan};
-use gpurun::sys::CpuSet;
+use gpurun::CpuSet;
+use gpurun::internal::node::{Node, file};
+use gpurun::internal::plan::{Bind, Neighbours, Policy, RankResources, plan};
 
 /// Eight GPUs, each next to an eighth of the cores.
 fn node(cores: usize) -> Node {

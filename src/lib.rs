@@ -5,34 +5,30 @@
 //! # Ok::<(), gpurun::Fault>(())
 //! ```
 //!
-//! What is documented here stays compatible. The hidden modules are the command's own, public
-//! for its tests and benchmarks; `docs/architecture.md` has their map.
+//! What is documented here stays compatible. `docs/architecture.md` has a map of the rest.
 
 mod api;
 mod broker;
 mod check;
-#[doc(hidden)]
-pub mod cli;
+mod cli;
 mod discover;
 mod doctor;
 mod fault;
 mod finding;
 mod gpu;
+#[doc(hidden)]
+pub mod internal;
 mod launch;
-#[doc(hidden)]
-pub mod node;
-#[doc(hidden)]
-pub mod plan;
+mod node;
+mod plan;
 mod programs;
 mod rank;
 mod report;
 mod sample;
 mod site;
-#[doc(hidden)]
-pub mod sys;
+mod sys;
 mod tune;
-#[doc(hidden)]
-pub mod units;
+mod units;
 
 pub use api::{Attach, GpuInfo, Placement, attach, ensure_cuda, gpus};
 pub use fault::{Fault, FaultKind};

@@ -7,6 +7,5 @@ use std::ffi::c_int;
 
 #[unsafe(no_mangle)]
 extern "C" fn main() -> c_int {
-    gpurun::sys::inheritance::prepare_process();
-    gpurun::cli::main().into()
+    gpurun::internal::main().into()
 }

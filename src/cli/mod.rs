@@ -37,6 +37,7 @@ use invocation::{Invocation, Mistake};
 
 /// Runs the command, and returns its exit status unless it became the program.
 pub fn main() -> u8 {
+    crate::sys::inheritance::prepare_process();
     helper::run_in_own_executable();
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
     let role = words.first().and_then(|word| word.to_str()?.strip_prefix("--internal="));

@@ -23,6 +23,7 @@ pub enum Link {
     /// The device itself, or another slice of it.
     Same,
     /// This many NVLinks, direct or through NVSwitch.
+    #[allow(clippy::enum_variant_names, reason = "it is the product's name")]
     NvLink(u8),
     /// AMD's Infinity Fabric.
     Xgmi,

@@ -19,7 +19,7 @@ mod slots;
 use serde::{Deserialize, Serialize};
 
 use crate::node::{CpuSet, Device, GpuIndex, Node};
-pub use capacity::{Obstacle, PlanError};
+pub use capacity::PlanError;
 pub use explain::{Concern, Verdict};
 pub use input::{Bind, Claimed, GpusPerRank, Neighbours, Policy, Prefer, RankResources};
 pub use pool::Distance;

@@ -22,7 +22,7 @@ fn python(script: &str) -> String {
     format!(
         "PYTHONDONTWRITEBYTECODE=1 PYTHONPATH={:?} python3 -c {}",
         prefix().join("lib/python"),
-        gpurun::sys::command::quote(script)
+        gpurun::internal::sys::command::quote(script)
     )
 }
 

@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use gpurun::sys::command::find;
+use gpurun::internal::sys::Env;
 
 use crate::doctor::expect;
 use crate::support::*;
@@ -95,7 +95,7 @@ fn gromacs_with_thread_mpi() {
 #[test]
 #[ignore = "make test-apps"]
 fn gromacs_with_mpi() {
-    require!(find("gmx_mpi"), "Debian's GROMACS");
+    require!(Env::capture().find_program("gmx_mpi"), "Debian's GROMACS");
     let env = TestEnv::reference();
     prepare_water(&env, "gmx_mpi");
     let starts = ["mpirun.openmpi -n 2 gpurun", "gpurun -n 2", "gpurun -n 2 --expose all"];
@@ -114,7 +114,7 @@ fn gromacs_with_mpi() {
 #[test]
 #[ignore = "make test-apps"]
 fn lammps() {
-    require!(find("lmp"), "Debian's LAMMPS");
+    require!(Env::capture().find_program("lmp"), "Debian's LAMMPS");
     let env = TestEnv::reference().with_mps();
     let command = format!("lmp -in {:?} -log out.log", repo("tests/programs/argon.lmp"));
     let results = "grep -hE '^RESULT|MPI processor grid' out.log";

@@ -135,9 +135,9 @@ fn an_exclusive_gpu_is_held_from_the_claim_on_but_not_against_a_nested_gpurun() 
 
 /// A claim on GPU 1 in this test's name, or that of an earlier process with its pid.
 fn claim_file(earlier_by: u64, need_mib: u64) -> String {
-    let me = gpurun::sys::process::ProcessId::current();
+    let me = gpurun::internal::sys::process::ProcessId::current();
     let process = json!({"pid": me.pid, "start": me.start - earlier_by});
-    json!({"format": 1, "claims": [{"process": process, "namespace": gpurun::sys::process::namespace(), "gpus": [uuid(1)], "need_mib": need_mib}]}).to_string()
+    json!({"format": 1, "claims": [{"process": process, "namespace": gpurun::internal::sys::process::namespace(), "gpus": [uuid(1)], "need_mib": need_mib}]}).to_string()
 }
 
 #[test]
@@ -201,7 +201,7 @@ fn so_is_a_full_or_read_only_one() {
 #[test]
 fn a_claim_that_a_killed_job_had_half_written_is_cleared_away() {
     let env = TestEnv::new(1);
-    env.write(&format!("state/.{}-0123.json", gpurun::sys::uid()), "{");
+    env.write(&format!("state/.{}-0123.json", gpurun::internal::sys::uid()), "{");
     assert_eq!(env.sh("gpurun true; ls -A state | grep -c '^[.]'").exits(1).stdout, "0\n");
 }
 

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use gpurun::node::{CpuSet, Node, file};
+use gpurun::CpuSet;
+use gpurun::internal::node::{Node, file};
 use serde_json::{Map, Value, json};
 
 use crate::planner::{assignments, dealt, pinned};
@@ -12,12 +13,12 @@ use crate::support::*;
 fn files(folder: &Path) -> Vec<(PathBuf, Value)> {
     let mut expected: Value =
         serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
-    let mut paths = gpurun::sys::list_dir(folder);
+    let mut paths = gpurun::internal::sys::list_dir(folder);
     paths.retain(|path| path.extension().is_some_and(|ending| ending == "xml" || ending == "txt"));
     assert!(paths.len() >= expected.as_object().unwrap().len());
     paths
         .into_iter()
-        .map(|path| (path.clone(), expected[gpurun::sys::file_name(&path)].take()))
+        .map(|path| (path.clone(), expected[gpurun::internal::sys::file_name(&path)].take()))
         .collect()
 }
 

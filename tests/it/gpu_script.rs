@@ -3,7 +3,7 @@
 use crate::support::*;
 
 fn env() -> TestEnv {
-    let cpu = gpurun::sys::affinity::cpus().unwrap().first().unwrap();
+    let cpu = gpurun::internal::sys::affinity::cpus().unwrap().first().unwrap();
     let mut env =
         TestEnv::with([0, 1].map(|i| FakeGpu { cpus: vec![cpu], busy: 80, ..fake_gpu(i) }).into())
             .with_mps();

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use gpurun::sys::CpuSet;
+use gpurun::CpuSet;
 
 use crate::support::*;
 

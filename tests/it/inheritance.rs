@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 
-use gpurun::sys::process::Process;
-use gpurun::sys::relay::WITNESS;
+use gpurun::internal::sys::process::Process;
+use gpurun::internal::sys::relay::WITNESS;
 
 use crate::support::*;
 

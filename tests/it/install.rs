@@ -101,7 +101,7 @@ fn the_examples_get_the_same_gpus_with_and_without_the_wrapper() {
 fn the_library_has_a_soname_and_exports_only_its_own_names() {
     let library = prefix().join("lib/libgpurun.so");
     assert_eq!(
-        gpurun::sys::elf::Linking::read(&library).unwrap().soname.as_deref(),
+        gpurun::internal::sys::elf::Linking::read(&library).unwrap().soname.as_deref(),
         Some("libgpurun.so.1")
     );
     let env = TestEnv::new(0);
@@ -136,7 +136,8 @@ fn man_pages_and_completions_have_every_option() {
 
 #[test]
 fn the_command_loads_only_libc() {
-    let needed = gpurun::sys::elf::Linking::read(&prefix().join("bin/gpurun")).unwrap().needed;
+    let needed =
+        gpurun::internal::sys::elf::Linking::read(&prefix().join("bin/gpurun")).unwrap().needed;
     assert!(needed.iter().all(|name| name == "libc.so.6" || name.starts_with("ld-")), "{needed:?}");
 }
 

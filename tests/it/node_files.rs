@@ -1,6 +1,6 @@
 //! The readers, on fixtures of our own as people would mangle them.
 
-use gpurun::node::{Node, file};
+use gpurun::internal::node::{Node, file};
 use proptest::prelude::*;
 use serde_json::json;
 

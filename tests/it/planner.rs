@@ -1,10 +1,10 @@
 //! The placement rules, one at a time.
 
-use gpurun::node::{GpuIndex, Node, file};
-use gpurun::plan::{
+use gpurun::internal::Mib;
+use gpurun::internal::node::{GpuIndex, Node, file};
+use gpurun::internal::plan::{
     Bind, Concern, GpusPerRank, Neighbours, Plan, Policy, Prefer, RankResources, plan,
 };
-use gpurun::units::Mib;
 
 fn node(text: &str) -> Node {
     file::parse(text).unwrap()
@@ -161,8 +161,7 @@ fn more_cores_than_there_are_is_a_warning() {
         [16; 3]
     );
     assert_eq!(
-        gpurun::sys::CpuSet::union(crowded.assignments.iter().map(|assignment| &assignment.cpus))
-            .len(),
+        gpurun::CpuSet::union(crowded.assignments.iter().map(|assignment| &assignment.cpus)).len(),
         40
     );
     assert_eq!(
@@ -200,5 +199,5 @@ fn pinned_ranks_follow_a_reversed_node_and_neighbours_share_a_gpu() {
 fn the_largest_job_is_planned() {
     let gpus: String =
         (0..16).map(|i| format!("[[gpu]]\ncpus = '{}-{}'\n", 512 * i, 512 * i + 511)).collect();
-    assert_eq!(loads(&dealt(&node(&gpus), gpurun::plan::MAX_RANKS, |_| {})), [4096; 16]);
+    assert_eq!(loads(&dealt(&node(&gpus), gpurun::internal::plan::MAX_RANKS, |_| {})), [4096; 16]);
 }

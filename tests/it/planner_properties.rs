@@ -1,8 +1,9 @@
 //! The planner against a search of every possible placement, on small random nodes.
 
-use gpurun::node::{Core, CpuSet, Gpu, GpuIndex, Node};
-use gpurun::plan::{Bind, GpusPerRank, Neighbours, Policy, Prefer, RankResources, plan};
-use gpurun::units::Mib;
+use gpurun::CpuSet;
+use gpurun::internal::Mib;
+use gpurun::internal::node::{Core, Gpu, GpuIndex, Node};
+use gpurun::internal::plan::{Bind, GpusPerRank, Neighbours, Policy, Prefer, RankResources, plan};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
-use gpurun::sys::command::quote;
+use gpurun::internal::sys::command::quote;
 
 use crate::doctor::expect;
 use crate::support::*;
@@ -26,7 +26,7 @@ struct Drivers {
 fn drivers() -> Option<Drivers> {
     let driver = |name| {
         let folder = tool("nvidia-driver")?.join(name);
-        Some(Driver { version: gpurun::sys::read_value(folder.join("version"))?, folder })
+        Some(Driver { version: gpurun::internal::sys::read_value(folder.join("version"))?, folder })
     };
     Some(Drivers { v535: driver("bookworm")?, v550: driver("trixie")?, v470: driver("tesla")? })
 }

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use gpurun::sys::{file_name, list_dir};
+use gpurun::internal::sys::{file_name, list_dir};
 use serde_json::Value;
 
 use crate::install::{in_checkout, prefix};

@@ -1,6 +1,6 @@
 //! A host whose kernel module is 570.172.08 and whose libraries are 580.173.02.
 
-use gpurun::sys::command::quote;
+use gpurun::internal::sys::command::quote;
 
 use crate::support::*;
 

@@ -8,8 +8,8 @@ use std::io::Write;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use gpurun::sys::command::quote;
-use gpurun::sys::number_var;
+use gpurun::internal::sys::Env;
+use gpurun::internal::sys::command::quote;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -224,7 +224,7 @@ impl Round {
         };
         let outcomes = self.jobs.iter().enumerate().map(judge).collect::<Result<_, _>>()?;
 
-        let all_gone = gpurun::sys::command::poll(Duration::from_secs(20), || {
+        let all_gone = gpurun::internal::sys::command::poll(Duration::from_secs(20), || {
             env.running().is_empty().then_some(())
         });
         all_gone.ok_or_else(|| format!("these still run: {:?}", env.running()))?;
@@ -238,10 +238,11 @@ impl Round {
 #[test]
 fn every_launch_ends_in_a_placement_or_a_clear_error() {
     require!(root(), "root");
-    let seed = number_var("GPURUN_SOAK_SEED").unwrap_or(1) as u64;
+    let seed = Env::capture().number("GPURUN_SOAK_SEED").unwrap_or(1) as u64;
     let mut runner =
         TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
-    let (mut rounds, mut left) = (Vec::new(), number_var("GPURUN_SOAK_LAUNCHES").unwrap_or(40));
+    let (mut rounds, mut left) =
+        (Vec::new(), Env::capture().number("GPURUN_SOAK_LAUNCHES").unwrap_or(40));
     while left > 0 {
         let mut round = round().new_tree(&mut runner).unwrap().current();
         round.jobs.truncate(left);

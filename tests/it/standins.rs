@@ -86,7 +86,7 @@ fn the_solver_computes_on_the_cpu_without_a_driver() {
 
 #[test]
 fn gpurun_itself_links_no_mpi_and_no_driver() {
-    let needed = gpurun::sys::elf::Linking::read(GPURUN.as_ref()).unwrap().needed;
+    let needed = gpurun::internal::sys::elf::Linking::read(GPURUN.as_ref()).unwrap().needed;
     assert!(
         !needed.iter().any(|name| ["mpi", "cuda", "nvidia"].iter().any(|part| name.contains(part))),
         "{needed:?}"

@@ -1,6 +1,6 @@
 //! Jobs in awkward places: without root, among other users, with odd names, and under the newest MPIs.
 
-use gpurun::sys::command::quote;
+use gpurun::internal::sys::command::quote;
 
 use crate::support::*;
 

@@ -27,13 +27,13 @@ fn finds(env: &TestEnv, arguments: &str, ids: &[&str], words: &[&str]) -> serde_
 }
 
 fn two_cpus() -> Option<Vec<u32>> {
-    Some(gpurun::sys::affinity::cpus().unwrap().iter().take(2).collect::<Vec<_>>())
+    Some(gpurun::internal::sys::affinity::cpus().unwrap().iter().take(2).collect::<Vec<_>>())
         .filter(|cpus| cpus.len() == 2)
 }
 
 fn can_sample() -> Option<()> {
     let level: i32 =
-        gpurun::sys::read_value("/proc/sys/kernel/perf_event_paranoid")?.parse().ok()?;
+        gpurun::internal::sys::read_value("/proc/sys/kernel/perf_event_paranoid")?.parse().ok()?;
     root().or((level <= 2).then_some(()))
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpurun::sys::number_var;
+use gpurun::internal::sys::Env;
 use proptest::sample::subsequence;
 use proptest::strategy::{Strategy, ValueTree};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -81,7 +81,7 @@ fn granted(job: &str) -> BTreeMap<String, BTreeSet<u32>> {
     let mut granted = BTreeMap::new();
     for line in job.lines().filter(|line| line.contains("CPU_IDs=")) {
         let indices = line.split_once("(IDX:").unwrap().1.trim_end_matches(')');
-        let gpus: BTreeSet<u32> = indices.parse::<gpurun::sys::IdSet>().unwrap().iter().collect();
+        let gpus: BTreeSet<u32> = indices.parse::<gpurun::CpuSet>().unwrap().iter().collect();
         let nodes = line.split_whitespace().next().unwrap();
         for number in ["1", "2"].into_iter().filter(|number| nodes.contains(number)) {
             granted.insert(format!("n{number}"), gpus.clone());
@@ -91,8 +91,8 @@ fn granted(job: &str) -> BTreeMap<String, BTreeSet<u32>> {
 }
 
 fn compare(cluster: &Cluster) {
-    let seed = number_var("GPURUN_GRID_SEED").unwrap_or(1) as u64;
-    let count = number_var("GPURUN_GRID_JOBS").unwrap_or(40);
+    let seed = Env::capture().number("GPURUN_GRID_SEED").unwrap_or(1) as u64;
+    let count = Env::capture().number("GPURUN_GRID_JOBS").unwrap_or(40);
     let mut runner =
         TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
     let sample = subsequence(requests(), count).new_tree(&mut runner).unwrap().current();

@@ -1,6 +1,6 @@
 //! A real two-node Slurm cluster for one test.
 
-use gpurun::sys::command::quote;
+use gpurun::internal::sys::command::quote;
 
 use super::run::Output;
 use super::{TestEnv, repo, uuid};

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use gpurun::sys::command::poll;
-use gpurun::sys::process::Process;
+use gpurun::internal::sys::command::poll;
+use gpurun::internal::sys::process::Process;
 use rustix::fs::{FlockOperation, flock};
 
 use super::run::Output;

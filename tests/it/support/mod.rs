@@ -46,7 +46,7 @@ pub fn skip(what: &str) {
 }
 
 pub fn root() -> Option<()> {
-    (gpurun::sys::uid() == 0).then_some(())
+    (gpurun::internal::sys::uid() == 0).then_some(())
 }
 
 pub fn repo(path: &str) -> PathBuf {
@@ -112,13 +112,15 @@ pub fn mpi_program(source: &str, mpi: &str) -> String {
 pub const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
 
 pub fn is_running(pid: u32) -> bool {
-    gpurun::sys::process::Process::read(pid).is_some_and(|process| process.id.is_alive())
+    gpurun::internal::sys::process::Process::read(pid).is_some_and(|process| process.id.is_alive())
 }
 
 /// Waits for something that should happen soon.
 #[track_caller]
 pub fn eventually(what: &str, seconds: u64, mut holds: impl FnMut() -> bool) {
-    let held = gpurun::sys::command::poll(Duration::from_secs(seconds), || holds().then_some(()));
+    let held = gpurun::internal::sys::command::poll(Duration::from_secs(seconds), || {
+        holds().then_some(())
+    });
     assert!(held.is_some(), "after {seconds} s it is still not true that {what}");
 }
 

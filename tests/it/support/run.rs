@@ -5,7 +5,7 @@ use std::fmt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use gpurun::sys::command::{memory_file, read_back, wait};
+use gpurun::internal::sys::command::{memory_file, read_back, wait};
 
 const TIME_LIMIT: Duration = Duration::from_secs(700);
 
@@ -34,7 +34,7 @@ impl Output {
             panic!("{command:?} has not ended within {TIME_LIMIT:?}");
         };
         Output {
-            status: gpurun::sys::signals::shell_status(status),
+            status: gpurun::internal::sys::signals::shell_status(status),
             stdout: read_back(stdout).unwrap(),
             stderr: read_back(stderr).unwrap(),
         }

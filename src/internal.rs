@@ -1,0 +1,27 @@
+//! What the `gpurun` executable, the tests and the benchmarks need from inside the library.
+//!
+//! Nothing here is part of the API, and any release may change it.
+
+pub use crate::cli::main;
+
+/// The node and its file readers.
+pub mod node {
+    pub use crate::node::{Core, Gpu, GpuIndex, Node, file};
+}
+
+/// The planner.
+pub mod plan {
+    pub use crate::plan::{
+        Bind, Concern, GpusPerRank, MAX_RANKS, Neighbours, Plan, Policy, Prefer, RankResources,
+        plan,
+    };
+}
+
+/// Linux.
+pub mod sys {
+    pub use crate::sys::{
+        Env, affinity, command, elf, file_name, list_dir, process, read_value, relay, signals, uid,
+    };
+}
+
+pub use crate::units::Mib;
