@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::sys::IdSet;
+
 /// An amount of memory in mebibytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Mib(pub u64);
@@ -138,6 +140,11 @@ pub fn parse_count(text: &str, most: usize) -> Result<usize, String> {
 /// `1 rank`, `2 ranks`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Numbered things by name: `GPU 3`, `GPUs 0-7`.
+pub fn listed(noun: &str, numbers: &IdSet) -> String {
+    format!("{noun}{} {numbers}", if numbers.len() == 1 { "" } else { "s" })
 }
 
 /// A length of time in the two largest units that it needs: `4.2 s`, `2 min 20 s`, `3 h 5 min`.

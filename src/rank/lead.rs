@@ -132,7 +132,8 @@ fn warn_of_absent(own: &RankRequest, absent: &[usize], notify: &mut dyn FnMut(No
         let (absent, limit) = (IdSet::from_iter(absent.iter().copied()), own.settings.meet_timeout);
         let fix = "start every rank through gpurun, or raise --meet-timeout";
         notify(Notice::Warning(&format!(
-            "local rank {absent} did not arrive in {limit:?}, and the others go on; {fix}"
+            "{} did not arrive in {limit:?}, and the others go on; {fix}",
+            crate::units::listed("local rank", &absent)
         )));
     }
 }
