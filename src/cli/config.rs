@@ -13,7 +13,7 @@ use super::foreign;
 use super::split::{Split, long_option};
 use crate::fault::Fault;
 use crate::launch::COUNTS;
-use crate::node::file::{ParseError, read_text};
+use crate::node::file::{ParseError, parse_toml, read_text};
 use crate::sys::{expand_home, reason};
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -124,7 +124,7 @@ fn read(
         Err(error) => return Err(reason(&error)),
     };
     let table: BTreeMap<Spanned<String>, Value> =
-        toml::from_str(&text).map_err(|error| ParseError::toml(&text, &error).to_string())?;
+        parse_toml(&text).map_err(|error| error.to_string())?;
     let at = |key: &Spanned<String>, cause: String| {
         ParseError::at(&text, key.span().start, cause).to_string()
     };

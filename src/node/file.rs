@@ -3,11 +3,13 @@
 use std::fs::File;
 use std::path::Path;
 
+use super::text::BadCharacter;
 use super::{MAX_GPUS, Node, smi, toml_format, xml};
 use crate::sys::{CpuSet, reason};
 
 pub use super::text::{ParseError, read as read_text};
 pub use super::toml_format::write as to_toml;
+pub use super::toml_text::parse as parse_toml;
 
 /// The largest node file.
 pub const MAX_BYTES: u64 = 16 << 20;
@@ -64,6 +66,8 @@ pub fn parse(text: &str) -> Result<Node, FileFault> {
         xml::read(text)?
     } else if let Some(node) = smi::read(text)? {
         node
+    } else if let Some(offset) = text.find('\0') {
+        return Err(ParseError::at(text, offset, BadCharacter::ZeroByte).into());
     } else {
         let first = (1..).zip(text.lines()).find(|(_, line)| !line.trim().is_empty());
         return Err(FileFault::NotATopology(first.map_or(

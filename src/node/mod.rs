@@ -11,6 +11,7 @@ mod link;
 mod smi;
 mod text;
 mod toml_format;
+mod toml_text;
 mod xml;
 
 use serde::{Deserialize, Serialize};

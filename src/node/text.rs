@@ -1,6 +1,10 @@
-//! Text files as editors, terminals and other systems leave them.
+//! Text files, and errors that name a line of one.
 
 use std::io::Read;
+
+/// What [`read`] puts in place of a byte that is not UTF-8. It does no harm in a comment, so each
+/// reader looks for it in the parts that it uses.
+pub const STRAY_BYTE: char = char::REPLACEMENT_CHARACTER;
 
 /// A fault at one place in a file.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,46 +24,67 @@ impl ParseError {
 
     /// A fault at a byte offset in `text`.
     pub fn at(text: &str, offset: usize, cause: impl ToString) -> ParseError {
-        let before = text.bytes().take(offset);
-        ParseError::new(before.filter(|&byte| byte == b'\n').count() + 1, cause)
+        ParseError::new(line_at(text, offset), cause)
+    }
+}
+
+/// A character that is hard to see in an editor, in a place where it cannot be used.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum BadCharacter {
+    #[error("this line holds a byte that is not UTF-8 text; save the file as UTF-8")]
+    StrayByte,
+    #[error(
+        "this line holds a zero byte, as in a binary file or in UTF-16 without a byte order mark; save the file as UTF-8"
+    )]
+    ZeroByte,
+    #[error("a non-breaking space (U+00A0) stands outside quotes; replace it with a plain space")]
+    NonBreakingSpace,
+    #[error("a special space (U+{:04X}) stands outside quotes; replace it with a plain space", u32::from(*.0))]
+    SpecialSpace(char),
+    #[error("an invisible character (U+{:04X}) stands outside quotes; delete it", u32::from(*.0))]
+    Invisible(char),
+}
+
+impl BadCharacter {
+    /// What is wrong with `c` in a quoted value.
+    pub fn inside_quotes(c: char) -> Option<BadCharacter> {
+        match c {
+            STRAY_BYTE => Some(BadCharacter::StrayByte),
+            '\0' => Some(BadCharacter::ZeroByte),
+            _ => None,
+        }
     }
 
-    /// A fault in the TOML `text`, with the line itself, since the cause may not name the key.
-    pub fn toml(text: &str, error: &toml::de::Error) -> ParseError {
-        let mut fault =
-            ParseError::at(text, error.span().map_or(0, |span| span.start), error.message().trim());
-        let line: String =
-            text.lines().nth(fault.line - 1).unwrap_or_default().trim().chars().take(60).collect();
-        fault.cause = format!("{line}: {}", fault.cause);
-        fault
+    /// What is wrong with `c` in a name, or between the names and values.
+    pub fn outside_quotes(c: char) -> Option<BadCharacter> {
+        match c {
+            '\u{a0}' => Some(BadCharacter::NonBreakingSpace),
+            _ if c.is_whitespace() && !c.is_ascii() => Some(BadCharacter::SpecialSpace(c)),
+            _ if is_invisible(c) => Some(BadCharacter::Invisible(c)),
+            _ => BadCharacter::inside_quotes(c),
+        }
     }
+}
+
+/// A zero-width space, a byte order mark in the middle of a file, or the end-of-file mark of DOS.
+pub fn is_invisible(c: char) -> bool {
+    matches!(c, '\u{200b}' | '\u{feff}' | '\u{1a}')
+}
+
+/// The line of a byte offset in `text`, counted from 1.
+pub fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }
 
 /// Reads at most `limit` bytes as text with Unix line ends; `None` if there are more.
+///
+/// The text is UTF-8, unless a byte order mark says that it is UTF-16.
 pub fn read(source: impl Read, limit: u64) -> std::io::Result<Option<String>> {
     let mut bytes = Vec::new();
     source.take(limit + 1).read_to_end(&mut bytes)?;
-    Ok((bytes.len() as u64 <= limit).then(|| decode(&bytes)))
-}
-
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=127, 0, 1..=127, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=127, 0, 1..=127, ..] => utf16(u16::from_be_bytes),
-        // What is not UTF-8 is taken as Latin-1, which keeps names and non-breaking spaces.
-        _ => String::from_utf8(bytes.to_vec())
-            .unwrap_or_else(|_| bytes.iter().map(|&b| char::from(b)).collect()),
-    };
-    let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n");
-    let plain = |c| match c {
-        '\r' => Some('\n'),
-        '\u{a0}' | '\u{2002}'..='\u{200a}' | '\u{202f}' | '\u{3000}' => Some(' '),
-        '\u{feff}' | '\u{200b}' | '\u{1a}' => None,
-        c => Some(c),
-    };
-    text.chars().filter_map(plain).collect()
+    if bytes.len() as u64 > limit {
+        return Ok(None);
+    }
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(Some(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n")))
 }

@@ -7,7 +7,7 @@ use super::file::{check_count, first_repeat};
 use super::text::ParseError;
 use super::{
     ComputeMode, Core, CpuSet, Device, DeviceMinor, Gpu, GpuProcess, Link, Nic, Node, PciAddress,
-    Slice, Uuid, inferred,
+    Slice, Uuid, inferred, toml_text,
 };
 use crate::units::Mib;
 
@@ -92,8 +92,10 @@ impl TryFrom<String> for Size {
 }
 
 pub(super) fn recognises(text: &str) -> bool {
-    text.lines().map(str::trim_start).filter(|line| line.starts_with(['[', 'g', 'f'])).any(|line| {
-        let line = line.replace([' ', '\t', '"'], "").to_ascii_lowercase();
+    let is_noise = |c: char| !c.is_ascii_graphic() && c != '\0';
+    let lines = text.lines().map(|line| line.trim_start_matches(is_noise));
+    lines.filter(|line| line.starts_with(['[', 'g', 'f'])).any(|line| {
+        let line = line.replace(|c| is_noise(c) || c == '"', "").to_ascii_lowercase();
         ["[[gpu", "[gpu]", "[[cpu", "[[nic", "gpu=[", "format="]
             .iter()
             .any(|start| line.starts_with(start))
@@ -102,7 +104,7 @@ pub(super) fn recognises(text: &str) -> bool {
 
 pub(super) fn read(text: &str) -> Result<Node, ParseError> {
     check_format(text)?;
-    let file: NodeFile = toml::from_str(text).map_err(|error| ParseError::toml(text, &error))?;
+    let file: NodeFile = toml_text::parse(text)?;
     let line_of = |offset| ParseError::at(text, offset, "").line;
     check_count(file.gpu.len(), "GPUs", line_of(file.gpu.last().map_or(0, |t| t.span().start)))?;
     check_count(file.nic.len(), "NICs", line_of(file.nic.last().map_or(0, |t| t.span().start)))?;
@@ -151,7 +153,7 @@ fn check_format(text: &str) -> Result<(), ParseError> {
     struct Header {
         format: Option<Spanned<u32>>,
     }
-    match toml::from_str::<Header>(text).map_err(|error| ParseError::toml(text, &error))?.format {
+    match toml_text::parse::<Header>(text)?.format {
         Some(format) if *format.get_ref() != FORMAT => {
             let cause = format!(
                 "format {format} is unknown to this gpurun, which reads format {FORMAT}; upgrade it"

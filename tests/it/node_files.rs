@@ -92,6 +92,92 @@ fn a_mangled_table_gives_the_same_node() {
     }
 }
 
+/// The text as a Latin-1 editor saves it, so that each letter beyond ASCII is a stray byte.
+fn latin1(text: &str) -> Vec<u8> {
+    text.chars().map(|c| u8::try_from(c).unwrap()).collect()
+}
+
+#[test]
+fn a_stray_byte_in_a_comment_or_around_a_table_does_no_harm() {
+    let named = format!("name = 'café'\n{TOML}");
+    let node = read([latin1("# José\n"), named.into_bytes()].concat()).unwrap();
+    assert_eq!(node.name.as_deref(), Some("café"));
+
+    let xml = XML.replacen("<object", "<!-- José --><object", 1);
+    assert_eq!(read(latin1(&format!("josé$ lstopo\n{xml}olé"))), read(XML));
+    for table in [
+        format!("¿Por qué es GPU0 más lenta?\n{TABLE}José"),
+        each_line(TABLE, |line| format!("5 déc. 10:00 {line}")),
+    ] {
+        assert_eq!(read(latin1(&table)), read(TABLE), "{table}");
+    }
+}
+
+#[test]
+fn a_stray_byte_in_a_value_is_refused_with_its_line() {
+    let cases = [
+        ("[[gpu]]\nname = 'café # 1'".into(), 2),
+        ("[[gpu]]\nnamé = 'a'".into(), 2),
+        ("[[gpu]]\nname = '''\n# é'''".into(), 3),
+        (XML.replace("0x00000044", "0x00000044\" note=\"é"), 13),
+        (TABLE.replace('\t', "\u{a0}"), 1),
+        (TABLE.replacen("GPU0", "GéPU0", 1), 1),
+        (TABLE.replace("CPU Affinity", "CPU Affinité"), 1),
+        (TABLE.replace("GPU0\t X", "GéPU0\t X"), 2),
+        (TABLE.replace("8-15", "8\u{96}15"), 3),
+        (TABLE.replace("GPU1\tNV4", "GéPU1\tNV4"), 3),
+        (TABLE.replace("\nNIC0", "\nNéIC0"), 4),
+        (TABLE.replace("mlx5_2", "mlx5_é"), 12),
+    ];
+    for (text, line) in cases {
+        let error = read(latin1(&text)).unwrap_err();
+        assert!(error.starts_with(&format!("line {line}: ")), "{error}\n{text}");
+        assert!(error.ends_with("save the file as UTF-8"), "{error}\n{text}");
+    }
+}
+
+#[test]
+fn odd_spaces_are_cleaned_up_in_tables_only() {
+    assert_eq!(read(TABLE.replace("NV4", "NV\u{200b}4\u{202f}")), read(TABLE));
+    let node = read("[[gpu]]\nname = 'A\u{a0}100'").unwrap();
+    assert_eq!(node.gpus[0].name.as_deref(), Some("A\u{a0}100"));
+    for (text, message) in [
+        ("[[gpu]]\nname\u{a0}= 'a'".into(), "line 2: a non-breaking space (U+00A0)"),
+        ("\u{200b}[[gpu]]".into(), "line 1: an invisible character (U+200B)"),
+        (XML.replace(" cpuset=\"0x00000044", "\u{a0}cpuset=\"0x00000044"), "line 13: a non-br"),
+    ] {
+        let error = read(&text).unwrap_err();
+        assert!(error.starts_with(message), "{error}");
+    }
+}
+
+#[test]
+fn every_format_takes_any_line_end_and_a_byte_order_mark() {
+    let utf16 = |text: &str| text.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<u8>>();
+    for text in [TABLE, XML, TOML] {
+        for end in ["\r\n", "\r\r\n", "\r"] {
+            let marked = format!("\u{feff}{}", text.replace('\n', end));
+            assert_eq!(read(&marked), read(text));
+            assert_eq!(read(utf16(&marked)), read(text));
+        }
+        assert!(read(utf16(text)).unwrap_err().contains("UTF-16 without a byte order mark"));
+    }
+}
+
+#[test]
+fn a_configuration_file_is_decoded_as_a_node_file_is() {
+    let env = TestEnv::new(0);
+    let plan = |config: Vec<u8>| {
+        env.write("c.toml", config);
+        env.sh("gpurun plan -n 1 --config c.toml")
+    };
+    env.write("café\u{a0}1.toml", TOML);
+    plan([latin1("# José\n"), "topology = 'café\u{a0}1.toml'".into()].concat()).ok();
+    plan(latin1("\ntopology = 'café'")).refuses(2, &["c.toml: line 2", "save the file as UTF-8"]);
+    plan("verbose =\u{a0}true".into()).refuses(2, &["c.toml: line 1", "non-breaking space"]);
+    plan("verbose = true".bytes().flat_map(|byte| [byte, 0]).collect()).refuses(2, &["UTF-16"]);
+}
+
 #[test]
 fn blank_and_unknown_cells_shift_no_column() {
     let blank = TABLE.replace("8-15,24-31", "");

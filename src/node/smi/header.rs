@@ -80,6 +80,15 @@ impl Header {
         (header.gpu_count > 0).then_some(header)
     }
 
+    /// Refuses a stray byte among the titles in `line`, which this header was read from.
+    pub fn check_bytes(&self, line: &Line) -> Result<(), ParseError> {
+        if self.leading > 0 {
+            return line.check_bytes();
+        }
+        let first = line.cells.iter().position(|cell| cell.text.to_uppercase().contains("GPU"));
+        line.check_bytes_from(first.unwrap_or(0))
+    }
+
     /// Whether it could not be a sentence that happens to mention GPU0.
     pub fn is_unmistakable(&self) -> bool {
         !self.affinities.is_empty() || (self.gpu_count > 1 && self.gpu_count == self.devices.len())

@@ -2,6 +2,8 @@
 
 use regex_lite::Regex;
 
+use crate::node::text::{BadCharacter, ParseError, STRAY_BYTE, is_invisible};
+
 /// Far longer than a row of the largest table; anything longer is surrounding text.
 const MAX_LINE: usize = 64 << 10;
 
@@ -11,6 +13,41 @@ pub struct Line {
     pub cells: Vec<Cell>,
     /// Whether bars separate the cells, so that a blank one is there to see.
     pub ruled: bool,
+    /// How many cells start before its last stray byte, which is read as a space.
+    cells_before_stray_byte: Option<usize>,
+}
+
+impl Line {
+    fn new(number: usize, text: &str) -> Line {
+        let ruled = text.matches('|').count() >= 2;
+        let cells_of = |text: &str| {
+            let text = text.replace(STRAY_BYTE, " ");
+            if ruled { between_bars(&text) } else { words(&text) }
+        };
+        let before_stray_byte = text.rsplit_once(STRAY_BYTE).map(|(before, _)| before);
+        Line {
+            number,
+            cells: cells_of(text),
+            ruled,
+            cells_before_stray_byte: before_stray_byte.map(|before| cells_of(before).len()),
+        }
+    }
+
+    /// Refuses a stray byte anywhere in the line.
+    pub fn check_bytes(&self) -> Result<(), ParseError> {
+        match self.cells_before_stray_byte {
+            Some(_) => Err(ParseError::new(self.number, BadCharacter::StrayByte)),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a stray byte in or after the cell `first`. What stands before that cell is a prefix.
+    pub fn check_bytes_from(&self, first: usize) -> Result<(), ParseError> {
+        match self.cells_before_stray_byte {
+            Some(count) if count > first => self.check_bytes(),
+            _ => Ok(()),
+        }
+    }
 }
 
 pub struct Cell {
@@ -48,14 +85,14 @@ pub fn split(text: &str) -> Vec<Line> {
         {
             let plain = if part.contains('[') { escape.replace_all(part, "") } else { part.into() };
             let plain = plain
-                .replace(['*', '`'], "")
+                .replace(|c| c == '*' || c == '`' || is_invisible(c), "")
+                .replace(|c: char| c.is_whitespace() && !c.is_ascii(), " ")
                 .replace(r"\_", "_")
                 .replace("&nbsp;", " ")
                 .replace('│', "|");
-            let ruled = plain.matches('|').count() >= 2;
-            let cells = if ruled { between_bars(&plain) } else { words(&plain) };
-            if !cells.is_empty() {
-                lines.push(Line { number, cells, ruled });
+            let line = Line::new(number, &plain);
+            if !line.cells.is_empty() {
+                lines.push(line);
             }
         }
     }

@@ -8,7 +8,7 @@ mod line;
 mod row;
 
 use super::file::check_count;
-use super::text::ParseError;
+use super::text::{BadCharacter, ParseError};
 use super::{CpuSet, Device, Gpu, GpuIndex, Nic, Node, inferred};
 use crate::sys::IdSet;
 use header::{Affinity, Header};
@@ -19,15 +19,18 @@ use row::Row;
 pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
     let lines = line::split(text);
     let mut found: Option<Node> = None;
-    let mut stray = None;
+    let mut lone_header = None;
     for (i, line) in lines.iter().enumerate() {
         let Some(header) = Header::read(line) else { continue };
         let rest = &lines[i + 1..];
         // Prose can mention GPU0 too; a header is followed by its first row.
         if !rest.first().is_some_and(|next| row::is_row(next, "GPU0")) {
-            stray = stray.or(header.is_unmistakable().then_some(line.number));
+            if header.is_unmistakable() {
+                lone_header.get_or_insert(i);
+            }
             continue;
         }
+        header.check_bytes(line)?;
         let node = table(&header, rest)?;
         if found.as_ref().is_some_and(|first| *first != node) {
             return Err(ParseError::new(
@@ -37,18 +40,22 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
         }
         found = Some(node);
     }
-    let headless = lines.iter().find(|line| row::is_row(line, "GPU0") || row::is_row(line, "GPU1"));
-    match (found, stray, headless) {
-        (Some(node), ..) => Ok(Some(node)),
-        (None, Some(line), _) => Err(ParseError::new(
-            line,
-            "no GPU0 row of links follows this header; the table is cut off, wrapped, or not from nvidia-smi topo -m",
-        )),
-        (None, None, Some(row)) => {
-            Err(ParseError::new(row.number, "the header line above this row is missing"))
-        }
-        (None, None, None) => Ok(None),
+    if found.is_some() {
+        return Ok(found);
     }
+    if let Some(i) = lone_header {
+        lines[i..].iter().take(2).try_for_each(Line::check_bytes)?;
+        return Err(ParseError::new(
+            lines[i].number,
+            "no GPU0 row of links follows this header; the table is cut off, wrapped, or not from nvidia-smi topo -m",
+        ));
+    }
+    let is_early_row = |line: &Line| row::is_row(line, "GPU0") || row::is_row(line, "GPU1");
+    if let Some(i) = lines.iter().position(is_early_row) {
+        lines[..i].last().map_or(Ok(()), Line::check_bytes)?;
+        return Err(ParseError::new(lines[i].number, "the header line above this row is missing"));
+    }
+    Ok(None)
 }
 
 fn table(header: &Header, lines: &[Line]) -> Result<Node, ParseError> {
@@ -59,11 +66,14 @@ fn table(header: &Header, lines: &[Line]) -> Result<Node, ParseError> {
 
     let mut rows = Vec::new();
     for (i, label) in header.devices.iter().enumerate() {
-        match lines.get(i).filter(|line| row::is_row(line, label)) {
-            Some(line) => rows.push(Row::read(line, header, i)?),
+        match lines.get(i) {
+            Some(line) if row::is_row(line, label) => rows.push(Row::read(line, header, i)?),
+            Some(line) if row::has_links(line) && line.check_bytes().is_err() => {
+                return Err(ParseError::new(line.number, BadCharacter::StrayByte));
+            }
             // The NICs' rows repeat their columns, so people often leave them out.
-            None if i >= gpu_count => break,
-            None => {
+            _ if i >= gpu_count => break,
+            _ => {
                 let last = lines[..i].last().map_or(header.line, |line| line.number);
                 let cause = format!(
                     "the table is cut off or wrapped: the row of {label} should follow this line"
@@ -86,7 +96,9 @@ fn table(header: &Header, lines: &[Line]) -> Result<Node, ParseError> {
         node.gpus.push(gpu(row, header, usual)?);
     }
     let after = &lines[rows.len()..];
-    node.nics = header.devices[gpu_count..].iter().map(|label| nic(label, after)).collect();
+    for label in &header.devices[gpu_count..] {
+        node.nics.push(Nic { name: nic_name(label, after)?, ..Nic::default() });
+    }
     link(&mut node, header, &rows)?;
     inferred::cores_from_gpus(&mut node);
     doubt_cpu_lists(&mut node);
@@ -146,12 +158,15 @@ fn host_node(nodes: &IdSet, own_node: Option<u32>) -> Option<u32> {
 }
 
 /// Newer drivers head the columns NIC0, NIC1 and give the names in a legend.
-fn nic(label: &str, after: &[Line]) -> Nic {
+fn nic_name(label: &str, after: &[Line]) -> Result<String, ParseError> {
     let key = format!("{label}:");
-    let named =
-        |line: &Line| Some(line.cells.windows(2).find(|pair| pair[0].text == key)?[1].text.clone());
-    let legend = after.iter().take(2 * super::MAX_GPUS).find_map(named);
-    Nic { name: legend.unwrap_or_else(|| label.to_owned()), ..Nic::default() }
+    for line in after.iter().take(2 * super::MAX_GPUS) {
+        if let Some(at) = line.cells.windows(2).position(|pair| pair[0].text == key) {
+            line.check_bytes_from(at)?;
+            return Ok(line.cells[at + 1].text.clone());
+        }
+    }
+    Ok(label.to_owned())
 }
 
 fn doubt_cpu_lists(node: &mut Node) {

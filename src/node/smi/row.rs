@@ -34,6 +34,11 @@ pub fn is_row(line: &Line, label: &str) -> bool {
     first_link(line, label).is_some()
 }
 
+/// Whether it looks like a row, whatever its label.
+pub fn has_links(line: &Line) -> bool {
+    line.cells.iter().filter(|cell| cell.text.parse::<Link>().is_ok()).count() >= 2
+}
+
 impl<'a> Row<'a> {
     /// Reads the row of the header's device number `own`.
     pub fn read(line: &'a Line, header: &'a Header, own: usize) -> Result<Row<'a>, ParseError> {
@@ -41,6 +46,7 @@ impl<'a> Row<'a> {
         let fault =
             |cause: String| ParseError::new(line.number, format!("the row of {label}: {cause}"));
         let start = first_link(line, label).unwrap_or(1);
+        line.check_bytes_from((start - 1).saturating_sub(header.leading))?;
         let count = header.devices.len();
         let link_cells = line.cells.get(start..start + count).ok_or_else(|| {
             fault(format!(

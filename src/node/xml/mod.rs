@@ -17,9 +17,9 @@ pub(super) fn recognises(text: &str) -> bool {
 }
 
 fn start(text: &str) -> Option<usize> {
+    let ends_name = |c: char| c == '>' || c.is_whitespace() || !c.is_ascii();
     let mut tags = text.match_indices("<topology");
-    tags.find(|(at, tag)| text[at + tag.len()..].starts_with(['>', ' ', '\n', '\t']))
-        .map(|(at, _)| at)
+    tags.find(|(at, tag)| text[at + tag.len()..].starts_with(ends_name)).map(|(at, _)| at)
 }
 
 pub(super) fn read(text: &str) -> Result<Node, ParseError> {

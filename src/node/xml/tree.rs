@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
-use crate::node::text::ParseError;
+use crate::node::text::{BadCharacter, ParseError};
 use crate::sys::{IdSet, MAX_CPUS};
 
 /// Real machines nest about 20 deep.
@@ -95,7 +95,13 @@ impl Tree {
             let broken = |cause: String| {
                 ParseError::new(line, format!("the XML is cut off or damaged: {cause}"))
             };
-            match reader.read_event().map_err(|error| broken(error.to_string()))? {
+            let event = reader.read_event().map_err(|error| broken(error.to_string()))?;
+            match &event {
+                Event::Start(tag) | Event::Empty(tag) => check_characters(tag, line)?,
+                Event::Text(content) if builder.is_in_matrix() => check_characters(content, line)?,
+                _ => {}
+            }
+            match event {
                 Event::Start(element) => builder.open(&element, line).map_err(broken)?,
                 Event::Empty(element) => {
                     builder.open(&element, line).map_err(broken)?;
@@ -117,6 +123,27 @@ impl Tree {
             }
         }
     }
+}
+
+/// Checks the inside of a tag, or the numbers of a matrix, which start on `line`.
+fn check_characters(content: &[u8], mut line: usize) -> Result<(), ParseError> {
+    let mut open_quote = None;
+    for c in String::from_utf8_lossy(content).chars() {
+        let bad = match open_quote {
+            Some(_) => BadCharacter::inside_quotes(c),
+            None => BadCharacter::outside_quotes(c),
+        };
+        if let Some(bad) = bad {
+            return Err(ParseError::new(line, bad));
+        }
+        match (c, open_quote) {
+            ('\n', _) => line += 1,
+            ('"' | '\'', None) => open_quote = Some(c),
+            (_, Some(quote)) if c == quote => open_quote = None,
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 enum Open {
@@ -177,6 +204,10 @@ impl Builder {
         };
         self.open.push(opened);
         Ok(())
+    }
+
+    fn is_in_matrix(&self) -> bool {
+        matches!(self.open.last(), Some(Open::Indexes | Open::Values))
     }
 
     fn text(&mut self, content: &str) {

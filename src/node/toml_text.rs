@@ -1,0 +1,36 @@
+//! TOML that people have edited, for node files and configuration files alike.
+
+use serde::de::DeserializeOwned;
+use toml_parser::Source;
+use toml_parser::lexer::TokenKind;
+
+use super::text::{BadCharacter, ParseError, line_at};
+
+/// Parses `text`. An error names the line and quotes it, since the cause may not name the key.
+pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
+    check_characters(text)?;
+    toml::from_str(text).map_err(|error| {
+        let number = line_at(text, error.span().map_or(0, |span| span.start));
+        let line = text.lines().nth(number - 1).unwrap_or_default();
+        let start: String = line.trim().chars().take(60).collect();
+        ParseError::new(number, format!("{start}: {}", error.message().trim()))
+    })
+}
+
+/// The parser would accept a stray byte in a string, and would not name an odd space.
+fn check_characters(text: &str) -> Result<(), ParseError> {
+    for token in Source::new(text).lex() {
+        let span = token.span();
+        for (offset, c) in text[span.start()..span.end()].char_indices() {
+            let bad = match token.kind() {
+                TokenKind::Comment if c != '\0' => None,
+                TokenKind::Atom => BadCharacter::outside_quotes(c),
+                _ => BadCharacter::inside_quotes(c),
+            };
+            if let Some(bad) = bad {
+                return Err(ParseError::at(text, span.start() + offset, bad));
+            }
+        }
+    }
+    Ok(())
+}
