@@ -1,10 +1,10 @@
 //! The per-rank call, through an installed library.
 
 use crate::install::prefix;
-use crate::shim::{upgraded_bed, with_module};
+use crate::shim::{upgraded_env, with_module};
 use crate::support::*;
 
-/// Builds `api.c` in the test environment as `./api`, which prints `RANK UUID DEVICE CPUS` or the error.
+/// Builds `api.c` in the test's folder as `./api`, which prints `RANK UUID DEVICE CPUS` or the error.
 fn with_program(env: TestEnv) -> TestEnv {
     let flags = format!(
         "$(PKG_CONFIG_PATH={:?} pkg-config --cflags --libs gpurun)",
@@ -89,7 +89,7 @@ fn the_ordinal_is_right_under_any_mask_and_with_mixed_models() {
 }
 
 #[test]
-fn errors_are_returned_with_a_cure_in_the_librarys_words() {
+fn errors_are_returned_with_a_fix_in_the_librarys_words() {
     let env = with_program(TestEnv::reference());
     let cases = [
         (
@@ -159,7 +159,7 @@ print([(gpu.device, gpu.free_mib, gpu.total_mib) for gpu in gpurun.gpus()])"#;
 #[test]
 fn plain_python_repairs_a_driver_mismatch_in_its_own_process() {
     require!(root(), "root");
-    let env = upgraded_bed();
+    let env = upgraded_env();
     let run = |script: &str| {
         env.sh(&with_module(&format!(
             "PATH=/usr/bin {}",
@@ -278,7 +278,7 @@ fn a_caller_that_ignores_sigchld_can_use_the_helper() {
 }
 
 #[test]
-fn all_ranks_can_try_again_after_the_planning_ranks_wait_was_interrupted() {
+fn all_ranks_can_try_again_after_the_leaders_wait_was_interrupted() {
     let script = r#"
 import gpurun, os, signal, time
 rank = int(os.environ["PMI_RANK"])

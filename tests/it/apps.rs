@@ -255,12 +255,12 @@ fn the_doctor_on_real_jax_and_cupy() {
 
 #[test]
 #[ignore = "make test-apps"]
-fn the_doctors_cure_for_condas_cpu_pytorch_can_be_carried_out() {
+fn the_doctors_fix_for_condas_cpu_pytorch_can_be_carried_out() {
     let python = require!(app("torch/bin/python"), "PyTorch from conda-forge");
     let report = TestEnv::new(1).sh(&format!("gpurun doctor --json {python:?}")).exits(1).json();
     expect(&report, "python-cpu-build", &["PyTorch 2", "conda install"]);
-    let cure = report["findings"][0]["cure"].as_str().unwrap();
-    let rehearsal = cure.replace("conda install", "micromamba install --dry-run -y");
+    let fix = report["findings"][0]["cure"].as_str().unwrap();
+    let rehearsal = fix.replace("conda install", "micromamba install --dry-run -y");
     let solved = Output::of(std::process::Command::new("bash").args(["-c", &rehearsal])).ok();
     let adds_cuda_build = |line: &str| line.contains("+ pytorch ") && line.contains(" cuda12");
     assert!(solved.stdout.lines().any(adds_cuda_build), "{solved}");

@@ -198,7 +198,7 @@ fn a_missing_library_or_symbol_is_an_error_and_no_panic() {
 
 #[test]
 fn every_slice_and_gpu_is_tested_where_cuda_shows_a_process_only_one() {
-    let mut env = crate::devices::mig_bed(2);
+    let mut env = crate::devices::mig_env(2);
     env.install_driver("lib", "550.163.01");
     env.change(|machine| {
         machine.module = "550.163.01".into();

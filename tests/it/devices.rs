@@ -69,7 +69,7 @@ fn a_mask_of_uuids_is_believed_over_the_schedulers_numbers() {
     );
 }
 
-pub fn mig_bed(slices: usize) -> TestEnv {
+pub fn mig_env(slices: usize) -> TestEnv {
     let slice = |i| FakeGpu {
         uuid: uuid(8 + i).replace("GPU", "MIG"),
         free_mib: 9000 + 1000 * i as u64,
@@ -81,7 +81,7 @@ pub fn mig_bed(slices: usize) -> TestEnv {
 
 #[test]
 fn mig_slices_are_devices_with_memory_of_their_own() {
-    let env = mig_bed(2);
+    let env = mig_env(2);
     let topo = env.sh("gpurun topo --json").ok().json();
     assert_eq!(
         (&topo["gpus"][0]["free_mib"], &topo["gpus"][1]["free_mib"]),
@@ -98,12 +98,12 @@ fn mig_slices_are_devices_with_memory_of_their_own() {
         );
     }
     env.sh("gpurun --ids index echo").refuses(2, &["MIG", "--ids uuid"]);
-    assert_eq!(mig_bed(1).sh(&format!("gpurun --ids index {SHOW}")).silent().stdout, "0 0 0 0\n");
+    assert_eq!(mig_env(1).sh(&format!("gpurun --ids index {SHOW}")).silent().stdout, "0 0 0 0\n");
 }
 
 #[test]
 fn a_rank_gets_several_slices_only_where_cuda_shows_them() {
-    let mut env = mig_bed(2);
+    let mut env = mig_env(2);
     let run = |env: &TestEnv, count| {
         env.sh(&format!("gpurun --gpus-per-rank {count} {}", device_program()))
     };
@@ -124,7 +124,7 @@ fn a_rank_gets_several_slices_only_where_cuda_shows_them() {
 }
 
 #[test]
-fn several_gpus_a_rank() {
+fn several_gpus_per_rank() {
     let env = TestEnv::new(8);
     assert_eq!(
         env.sh(&format!("gpurun -n 2 --gpus-per-rank auto {SHOW}")).silent().column(2),

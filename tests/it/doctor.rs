@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use crate::shim::{add_stub, upgraded_bed, with_module};
+use crate::shim::{add_stub, upgraded_env, with_module};
 use crate::support::*;
 
-/// The one finding of a kind in `gpurun doctor --json`, as `SEVERITY TITLE EVIDENCE CURE`.
+/// The one finding of a kind in `gpurun doctor --json`, as `SEVERITY TITLE EVIDENCE FIX`.
 #[track_caller]
 pub fn expect(report: &Value, id: &str, parts: &[&str]) {
     let found: Vec<&Value> = report["findings"]
@@ -59,7 +59,7 @@ fn device_files_that_the_user_may_not_open() {
 #[test]
 fn mismatched_libraries_with_and_without_a_repair() {
     require!(root(), "root");
-    let env = upgraded_bed();
+    let env = upgraded_env();
     let report = || env.sh(&with_module("gpurun doctor --json")).exits(1).json();
     expect(
         &report(),
@@ -114,12 +114,12 @@ fn modes_masks_and_a_cuda_that_does_not_start_come_worst_first() {
 }
 
 #[test]
-fn each_known_start_error_has_its_own_cause_and_cure() {
+fn each_known_start_error_has_its_own_cause_and_fix() {
     let mut env = TestEnv::new(1);
     let cuda =
         [1, 2, 3, 46, 100, 101, 102, 205, 214, 304, 800, 801, 802, 805, 806, 807, 808, 809, 999];
     let nvml = [4, 8, 10, 11, 12, 13, 14, 15, 16, 20, 27, 999];
-    let mut cures = std::collections::BTreeMap::new();
+    let mut fixes = std::collections::BTreeMap::new();
     // The first two are errors that nobody knows.
     let errors = [(0, 555), (555, 0)]
         .into_iter()
@@ -131,11 +131,11 @@ fn each_known_start_error_has_its_own_cause_and_cure() {
             machine.errors.extend((nvml != 0).then(|| ("nvmlInit_v2".into(), nvml)));
         });
         let report = env.sh("gpurun doctor --json").exits(1).json();
-        let earlier = cures.insert(report["findings"][0]["cure"].to_string(), (cuda, nvml));
+        let earlier = fixes.insert(report["findings"][0]["cure"].to_string(), (cuda, nvml));
         assert_eq!(
             earlier.is_some(),
             cuda == 555,
-            "{cuda} and {nvml} have the cure of {earlier:?}: {report:#}"
+            "{cuda} and {nvml} have the fix of {earlier:?}: {report:#}"
         );
         if cuda == 999 {
             expect(

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-fn env() -> TestEnv {
+fn env_with_script() -> TestEnv {
     let cpu = gpurun::internal::sys::affinity::cpus().unwrap().first().unwrap();
     let mut env =
         TestEnv::with([0, 1].map(|i| FakeGpu { cpus: vec![cpu], busy: 80, ..fake_gpu(i) }).into())
@@ -15,7 +15,7 @@ fn env() -> TestEnv {
 
 #[test]
 fn every_step_passes_on_a_sound_machine() {
-    let env = env();
+    let env = env_with_script();
     let output = env.sh("gpurun-test-gpu 4 1").ok().prints(&[
         DRIVER,
         "2 x Stand-in GPU",
@@ -35,7 +35,7 @@ fn every_step_passes_on_a_sound_machine() {
 
 #[test]
 fn a_difference_fails_its_step_and_the_script() {
-    let mut env = env();
+    let mut env = env_with_script();
     env.change_on("smi", |machine| {
         (machine.gpus[1].total_mib, machine.gpus[1].cpus) = (1, vec![999])
     });

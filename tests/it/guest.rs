@@ -65,7 +65,7 @@ fn every_case() {
     one_process_gets_the_freest_gpu_and_its_cpus();
     memory_is_bound_only_on_request_and_only_where_allowed();
     no_rank_leaves_a_cpuset();
-    threads_get_cores_or_a_warning_with_the_cure();
+    threads_get_cores_or_a_warning_with_the_fix();
     a_launchers_binding_stands_unless_told_otherwise();
     where_sysfs_has_no_locality_nvml_gives_it();
     openmp_uses_every_core_of_a_rank_within_its_quota();
@@ -98,7 +98,7 @@ fn no_rank_leaves_a_cpuset() {
     assert_eq!(assignments("far", &["1 rank on CPUs far"]), ["0:0-3", "1:4-7"]);
 }
 
-fn threads_get_cores_or_a_warning_with_the_cure() {
+fn threads_get_cores_or_a_warning_with_the_fix() {
     assert_eq!(assignments("threads", &[]), ["0:0-19", "1:20-39"]);
     assert_eq!(
         assignments("pinned-threads", &["16 threads on 1 CPU", "--bind deal"]),

@@ -66,7 +66,7 @@ fn a_late_rank_joins_the_jobs_daemon() {
 #[test]
 fn the_daemon_lasts_as_long_as_a_late_rank() {
     let env = TestEnv::new(1).with_mps();
-    // Rank 1 outlives rank 0 by more than the time that the daemon's keeper gets to end.
+    // Rank 1 outlives rank 0 by more than the time that the daemon's sidecar gets to end.
     let show =
         format!("[ $GPURUN_RANK = 0 ] || {{ touch done1; sleep 15; }}; {}", device_program());
     write_rank(&env, "1", "--mps --driver-timeout 3", &show, true);

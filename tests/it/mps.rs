@@ -155,7 +155,7 @@ fn each_mig_slice_and_each_side_of_volta_gets_a_daemon() {
     let run = |env: &TestEnv, options: &str| {
         env.sh(&format!("gpurun --mps {options} {}", device_program()))
     };
-    let slices = crate::devices::mig_bed(2).with_mps();
+    let slices = crate::devices::mig_env(2).with_mps();
     let output = run(&slices, "-n 4").ok();
     assert_eq!(output.column(1), bare_uuids(&[8, 8, 9, 9]));
     assert_eq!(output.column(3), ["1"; 4]);
@@ -313,7 +313,7 @@ fn per_task_cgroups_get_a_daemon_each() {
 }
 
 #[test]
-fn the_resident_rank_passes_on_signals_once_and_statuses_unchanged() {
+fn a_supervising_rank_passes_on_signals_once_and_statuses_unchanged() {
     let env = TestEnv::new(1).with_mps();
     env.write("rank.py", "import os, signal, time\nsignal.signal(signal.SIGUSR1, lambda *_: os.write(1, b'got it\\n'))\nopen('ready', 'w')\ntime.sleep(2)");
     for start in [

@@ -4,7 +4,7 @@ use crate::support::*;
 
 const SITE: &str = "export CUDA_MPS_PIPE_DIRECTORY=$PWD/site;";
 
-/// A daemon in the test environment's folder `site`, which is stopped when this is dropped.
+/// A daemon in the test's folder `site`, which is stopped when this is dropped.
 struct SiteDaemon<'a>(&'a TestEnv);
 
 impl SiteDaemon<'_> {

@@ -39,7 +39,7 @@ macro_rules! require_drivers {
 }
 
 impl Driver {
-    /// A test environment with this driver's libraries and programs, its server off `PATH`, and no stand-in.
+    /// A `TestEnv` with this driver's libraries and programs, its server off `PATH`, and no stand-in.
     fn installed(&self) -> TestEnv {
         let env = TestEnv::new(0);
         let usr = self.folder.join("tree/usr");
@@ -200,7 +200,7 @@ fn the_standin_mps_behaves_as_the_real_one() {
 #[test]
 fn a_mismatch_is_repaired_from_one_named_package_and_its_siblings() {
     let drivers = require_drivers!();
-    // With no card, NVML gives 28 in 550 and 999 before. 550's CUDA would run on an older module.
+    // With no GPU, NVML gives 28 in 550 and 999 before. 550's CUDA would run on an older module.
     for (module, installed, before, after) in [
         (&drivers.v550, &drivers.v535, "18 803", "28 100"),
         (&drivers.v535, &drivers.v550, "18 100", "999 100"),

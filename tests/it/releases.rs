@@ -191,7 +191,7 @@ fn work_together(release: &Path, command: &Path, library: &Path) {
     // The helper: only CUDA knows that it numbers the faster GPU first.
     assert_eq!(env.sh("./api 1").ok().column(2), ["0"], "{case}");
 
-    // The rendezvous, with either side planning.
+    // The rendezvous, with either side as the leader.
     for delays in [["0", "0.5"], ["0.5", "0"]] {
         env.script("first", &format!("sleep {}; exec gpurun ./api", delays[0]));
         env.script("second", &format!("sleep {}; exec ./api", delays[1]));

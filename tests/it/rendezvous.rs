@@ -123,7 +123,7 @@ fn ranks_that_their_masks_pile_up_are_warned() {
 }
 
 #[test]
-fn when_the_planning_rank_dies_the_others_end_with_one_message() {
+fn when_the_leader_dies_the_followers_end_with_one_message() {
     let mut env = TestEnv::new(2);
     env.change(|machine| machine.crashes = vec!["nvmlInit_v2".into()]);
     let rank = "PALS_APID=$$ PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=4 gpurun echo";

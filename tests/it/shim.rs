@@ -1,4 +1,4 @@
-//! A host whose kernel module is 570.172.08 and whose libraries are 580.173.02.
+//! A node whose kernel module is 570.172.08 and whose libraries are 580.173.02.
 
 use gpurun::internal::sys::command::quote;
 
@@ -6,7 +6,7 @@ use crate::support::*;
 
 const NEWER: &str = "580.173.02";
 
-pub fn upgraded_bed() -> TestEnv {
+pub fn upgraded_env() -> TestEnv {
     let env = TestEnv::new(2);
     env.sh(&format!("rm lib/*.{DRIVER}")).ok();
     env.install_driver("lib", NEWER);
@@ -36,7 +36,7 @@ fn build_package(env: &TestEnv) -> String {
 #[test]
 fn forty_ranks_run_from_leftover_files_with_no_flag_and_no_root() {
     require!(root(), "root");
-    let env = upgraded_bed();
+    let env = upgraded_env();
     env.install_driver("old", DRIVER);
     env.sh(&format!("cp old/*.{DRIVER} lib; patchelf --set-soname libnvidia-ptxjitcompiler.so.1 --output lib/libnvidia-ptxjitcompiler.so.{DRIVER} old/libcuda.so.{DRIVER}; cp {} device; install -d -o 65534 home state", device_program())).ok();
     let before = env.sh("ls -l lib").stdout;
@@ -60,7 +60,7 @@ fn forty_ranks_run_from_leftover_files_with_no_flag_and_no_root() {
 #[test]
 fn a_package_serves_when_named_and_from_the_package_cache() {
     require!(root(), "root");
-    let env = upgraded_bed();
+    let env = upgraded_env();
     let (package, device) = (build_package(&env), device_program());
     env.sh(&with_module(&format!("gpurun --shim-from {package} {device}"))).ok().says(&[&package]);
     env.sh(&with_module(&format!("gpurun --check -q {device}"))).silent();
@@ -77,7 +77,7 @@ fn a_package_serves_when_named_and_from_the_package_cache() {
 #[test]
 fn jobs_that_start_together_share_one_shim() {
     require!(root(), "root");
-    let env = upgraded_bed();
+    let env = upgraded_env();
     let package = build_package(&env);
     let output = env.sh(&with_module(&format!(
         "for _ in 1 2 3 4 5 6; do gpurun -q --shim-from {package} {} & done; wait",
@@ -94,7 +94,7 @@ fn jobs_that_start_together_share_one_shim() {
 #[test]
 fn with_no_match_the_message_has_all_that_is_needed() {
     require!(root(), "root");
-    let mut env = upgraded_bed();
+    let mut env = upgraded_env();
     // Container images leave empty files of other versions behind.
     env.write(&format!("lib/libcuda.so.{DRIVER}"), "");
     let parts = [
@@ -110,7 +110,7 @@ fn with_no_match_the_message_has_all_that_is_needed() {
     env.sh(&with_module("gpurun shim --env")).refuses(125, &parts);
     env.sh(&with_module("gpurun --shim off echo")).refuses(125, &[DRIVER, NEWER, "--shim off"]);
     // On a data-centre GPU the newer CUDA works all the same, and only NVML does not.
-    env.change(|machine| machine.gpus.iter_mut().for_each(|card| card.forward_compatible = true));
+    env.change(|machine| machine.gpus.iter_mut().for_each(|gpu| gpu.forward_compatible = true));
     env.sh(&with_module(&format!("gpurun {}", device_program()))).ok().says(&["listed by CUDA"]);
 }
 
@@ -153,7 +153,7 @@ fn the_toolkits_stub_is_named_and_bypassed() {
 }
 
 #[test]
-fn a_program_whose_rpath_defeats_the_shim_is_noticed_and_the_cure_works() {
+fn a_program_whose_rpath_defeats_the_shim_is_noticed_and_the_fix_works() {
     let env = TestEnv::new(1);
     add_stub(&env);
     env.sh(&format!(

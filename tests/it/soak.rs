@@ -28,7 +28,7 @@ enum Start {
     Careless,
 }
 
-/// What befalls one job. Rank 0 gets a head start, so that it plans.
+/// What befalls one job. Rank 0 gets a head start, so that it is the leader.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mishap {
     None,
@@ -107,8 +107,8 @@ impl Job {
             Mishap::Killed(rank, time) => format!("VICTIM={rank} AFTER=0.{time:03}"),
             Mishap::Late(rank) => format!("LATE={rank}"),
         };
-        let patience = if matches!(trouble, Trouble::NvmlHangs(_)) { "0.5" } else { "60" };
-        let gpurun = format!("gpurun --meet-timeout 1 --driver-timeout {patience} {options}");
+        let timeout = if matches!(trouble, Trouble::NvmlHangs(_)) { "0.5" } else { "60" };
+        let gpurun = format!("gpurun --meet-timeout 1 --driver-timeout {timeout} {options}");
         let launch = match self.start {
             Start::Gpurun if self.mishap == Mishap::None => {
                 format!("{gpurun} -n {ranks} --mpi none ./rank env")
@@ -171,7 +171,7 @@ impl Job {
             return Ok(if errors.is_empty() {
                 "killed; the launcher reports it"
             } else {
-                "planner's death reported"
+                "leader's death reported"
             });
         }
         demand(output.status == 0 && ranks.len() == self.ranks, "not every rank ran")?;

@@ -12,7 +12,7 @@ const STARTS: [&str; 5] = [
     "mpiexec.mpich -n 4 gpurun",
 ];
 
-fn bed_of_nobody() -> TestEnv {
+fn env_of_nobody() -> TestEnv {
     let env = TestEnv::new(2).with_mps();
     env.sh(&format!(
         "cp {} device; touch machine.log; chown 65534 . machine.log",
@@ -25,7 +25,7 @@ fn bed_of_nobody() -> TestEnv {
 #[test]
 fn a_user_who_is_not_root_and_sees_only_their_own_processes() {
     require!(root(), "root");
-    let mut env = bed_of_nobody();
+    let mut env = env_of_nobody();
     // Another user's process, which hidepid hides.
     env.change(|machine| machine.gpus[0].processes = vec![(std::process::id(), 500)]);
     for hidepid in [0, 2] {
@@ -74,7 +74,7 @@ fn ranks_in_pid_namespaces_of_their_own_run_without_a_report_and_refuse_mps() {
 }
 
 #[test]
-fn another_user_can_neither_join_a_meeting_nor_keep_it_from_happening() {
+fn another_user_can_neither_join_a_rendezvous_nor_keep_it_from_happening() {
     require!(root(), "root");
     let env = TestEnv::new(2);
     env.sh(&format!("cp {:?} .", repo("tests/programs/intruder.py"))).ok();

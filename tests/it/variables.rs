@@ -10,7 +10,7 @@ fn value(env: &TestEnv, name: &str, command: &str) -> String {
 }
 
 /// The reference node, with programs of these names that only print their environment.
-fn bed_with_programs() -> TestEnv {
+fn env_with_programs() -> TestEnv {
     let env = TestEnv::reference();
     for name in ["gmx", "gmx_mpi", "lmp", "solver"] {
         env.script(&format!("bin/{name}"), "env");
@@ -20,7 +20,7 @@ fn bed_with_programs() -> TestEnv {
 
 #[test]
 fn a_device_variable_is_set_unless_the_mask_or_the_programs_options_say_it() {
-    let env = bed_with_programs();
+    let env = env_with_programs();
     env.script("run.sh", "gmx mdrun \\\n  -nb cpu");
     for (name, command, expected) in [
         ("GMX_GPU_ID", "gpurun gmx mdrun", "unset"),
@@ -41,7 +41,7 @@ fn a_device_variable_is_set_unless_the_mask_or_the_programs_options_say_it() {
 
 #[test]
 fn a_program_that_names_other_gpus_can_see_them() {
-    let env = bed_with_programs();
+    let env = env_with_programs();
     for command in ["gmx mdrun -gpu_id 1", "gmx mdrun -gputasks 01", "lmp -k on g 2 -sf kk"] {
         let output = env.sh(&format!("gpurun {command}")).ok().says(&["chooses its GPUs"]);
         output.prints(&["CUDA_VISIBLE_DEVICES=0,1\n"]);
@@ -54,7 +54,7 @@ fn a_program_that_names_other_gpus_can_see_them() {
 #[test]
 fn a_gcc_build_without_offload_runs_on_any_device_number() {
     let mut env = TestEnv::new(4);
-    env.change(|machine| machine.gpus[..3].iter_mut().for_each(|card| card.free_mib = 20000));
+    env.change(|machine| machine.gpus[..3].iter_mut().for_each(|gpu| gpu.free_mib = 20000));
     for (flag, variable) in [("-fopenmp", "OMP_DEFAULT_DEVICE"), ("-fopenacc", "ACC_DEVICE_NUM")] {
         let program = compiled("offload.c", &format!("offload{flag}"), &["cc", "-Wall", flag]);
         assert_ne!(env.sh(&format!("{variable}=3 {program}")).status, 0);
@@ -71,7 +71,7 @@ fn a_gcc_build_without_offload_runs_on_any_device_number() {
 
 #[test]
 fn the_thread_count_is_the_users_or_the_programs_before_it_is_gpuruns() {
-    let env = bed_with_programs();
+    let env = env_with_programs();
     for (before, options, expected) in [
         ("", "solver", "20"),
         ("", "gmx_mpi mdrun", "20"),

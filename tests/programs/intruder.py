@@ -1,4 +1,4 @@
-"""Plays another user at a test job's meeting socket: intruder.py hold|talk NAME."""
+"""Plays another user at a test job's rendezvous socket: intruder.py hold|talk NAME."""
 
 import contextlib
 import socket

@@ -167,10 +167,10 @@ fn nodes_with_different_numbers_of_gpus(slurm: Slurm) {
     let cluster = slurm.up(TestEnv::new(3), "GPUS='3 1'");
     let by_tasks = "salloc -Q -N2 --ntasks-per-node=2 --gpus=4 gpurun -n 4 true";
     cluster.sh(by_tasks).ok().says(&["n1", "GPU 2 has no rank", "--ranks-per-gpu"]);
-    let cured = cluster
+    let fixed = cluster
         .sh(&format!("salloc -Q -n4 --gpus-per-task=1 gpurun -q --ranks-per-gpu 1 {WHERE}"))
         .ok();
-    assert_eq!(cured.column(1), ["n1/0", "n1/1", "n1/2", "n2/0"]);
+    assert_eq!(fixed.column(1), ["n1/0", "n1/1", "n1/2", "n2/0"]);
 }
 
 fn sruns_real_binding_marks_the_pool(slurm: Slurm) {

@@ -90,7 +90,7 @@ fn ranks_are_spread_over_the_gpus_of_all_nodes(slurm: Slurm) {
     }
     let one = cluster.allocate("-N2 --gpus=4 --exclusive", &format!("gpurun -q -n 3 -N 1 {WHERE}"));
     assert_eq!(one.ok().column(1), ["n1/0", "n1/1", "n1/2"]);
-    // This job has one CPU a node.
+    // This job has one CPU per node.
     assert_eq!(loads_of_launches(&cluster, "-N2 --gpus=4", &["-n 2"; 2], 4), [1; 4]);
     drop(cluster);
 

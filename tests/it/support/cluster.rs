@@ -23,10 +23,10 @@ impl Slurm {
         }
     }
 
-    /// `options` are variables for `tests/rigs/slurm-cluster.sh`. Each node has the test environment's GPUs.
+    /// `options` are variables for `tests/rigs/slurm-cluster.sh`. Each node has the GPUs of `env`.
     pub fn up(self, env: TestEnv, options: &str) -> Cluster {
         env.change_on("n2", |machine| {
-            (16..).zip(&mut machine.gpus).for_each(|(i, card)| card.uuid = uuid(i))
+            (16..).zip(&mut machine.gpus).for_each(|(i, gpu)| gpu.uuid = uuid(i))
         });
         let cluster = Cluster { env };
         let up = format!("{options} {} {} up slurm", self.prefix(), rig());

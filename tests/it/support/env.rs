@@ -20,7 +20,7 @@ pub fn uuid(index: usize) -> String {
     format!("GPU-{:02x}c0ffee-0000-4000-8000-00000000{index:04x}", 0xa0 + index)
 }
 
-/// An idle card with 80 GiB and no known locality. Its bus is one that no test machine uses.
+/// An idle GPU with 80 GiB and no known locality. Its bus is one that no test machine uses.
 pub fn fake_gpu(index: usize) -> FakeGpu {
     let (name, minor) = ("Stand-in GPU".into(), index as u32);
     FakeGpu {
@@ -43,7 +43,7 @@ pub fn fake_gpus(count: usize) -> Vec<FakeGpu> {
 pub struct TestEnv {
     folder: tempfile::TempDir,
     pub machine: Machine,
-    /// Every test environment holds a shared lock on this file.
+    /// Every `TestEnv` holds a shared lock on this file.
     cpus: fs::File,
 }
 
@@ -83,7 +83,7 @@ impl TestEnv {
         env
     }
 
-    /// Waits until no other test has a test environment, and keeps it so, for a test of how CPUs are used.
+    /// Waits until no other test runs, and keeps the others waiting. For tests of how CPUs are used.
     pub fn alone(self) -> TestEnv {
         flock(&self.cpus, FlockOperation::LockExclusive).unwrap();
         self
@@ -105,9 +105,9 @@ impl TestEnv {
         serde_json::from_str(&self.read(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
-    /// The processes that were started in this test environment and still run, each with its command line.
+    /// The processes that this test started and that still run, each with its command line.
     ///
-    /// A process of the test environment is started meanwhile and must be among those found, so that an empty
+    /// One more process is started meanwhile and must be among those found, so that an empty
     /// list cannot come from a search that is blind.
     pub fn running(&self) -> Vec<(u32, String)> {
         let mut control = self.command("echo; read");

@@ -2,7 +2,7 @@
 
 use super::{FakeGpu, Slurm, TestEnv, fake_gpu, repo};
 
-/// Cards at the PCI addresses of the guest's. NVML's own idea of the locality is wrong, since sysfs outranks it.
+/// Stand-in GPUs at the PCI addresses of the guest's devices. NVML's own idea of the locality is wrong, since sysfs outranks it.
 pub fn guest_env() -> TestEnv {
     TestEnv::with(vec![
         FakeGpu { bus: 0x21, free_mib: 11264, cpus: vec![39], ..fake_gpu(0) },

@@ -129,7 +129,7 @@ pub fn device_program() -> String {
     compiled("device.c", "device", &["cc", "-ldl"])
 }
 
-/// The UUIDs of some cards as `device.c` prints them.
+/// The UUIDs of some GPUs as `device.c` prints them.
 pub fn bare_uuids(indices: &[usize]) -> Vec<String> {
     indices.iter().map(|&index| uuid(index)[4..].to_owned()).collect()
 }
