@@ -14,18 +14,11 @@ fn the_nearest_launcher_is_believed_over_stale_variables() {
     }
 }
 
-/// Starts ranks as torchrun does, from a Python process that has no rank variables itself.
-const TORCHRUN: &str = r#"import os, subprocess, sys
-size = sys.argv[1]
-ranks = [subprocess.Popen(sys.argv[2:], env=dict(os.environ, TORCHELASTIC_RUN_ID="none", RANK=str(r), LOCAL_RANK=str(r),
-    WORLD_SIZE=size, LOCAL_WORLD_SIZE=size)) for r in range(int(size))]
-sys.exit(max(rank.wait() for rank in ranks))"#;
-
 #[test]
 fn under_torchrun_entry_local_rank_is_the_ranks_gpu() {
     let env =
         TestEnv::with(vec![FakeGpu { free_mib: 9000, ..fake_gpu(0) }, fake_gpu(1), fake_gpu(2)]);
-    env.write("torchrun.py", TORCHRUN);
+    env.install("fake_torchrun.py", "torchrun.py");
     let script = format!("sh -c '{} $LOCAL_RANK'", device_program());
     let output =
         env.sh(&format!("mpiexec.mpich -n 1 python3 torchrun.py 2 gpurun {script}")).silent();
@@ -46,7 +39,7 @@ fn other_launchers_are_known_by_their_variables() {
         "PALS_APID=$$ PALS_RANKID=$r PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=2",
         "SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_LOCALID=$r SLURM_NODEID=2 SLURM_STEP_TASKS_PER_NODE='5(x2),2'",
     ] {
-        let output = env.sh(&side_by_side(2, &format!("{variables} gpurun {SHOW}")));
+        let output = env.sh(&side_by_side(&env, 2, &format!("{variables} gpurun {SHOW}")));
         assert_eq!(output.silent().lines(), ["0 0 0 0", "1 1 1 0"], "{variables}");
         assert_eq!(env.read("statuses"), "0 0 ", "{variables}");
     }
@@ -56,9 +49,7 @@ fn other_launchers_are_known_by_their_variables() {
 fn absent_ranks_are_named_and_a_late_one_goes_on_at_once() {
     let env = TestEnv::new(2);
     // The late rank would wait for ever if it did not notice that the rendezvous is over.
-    env.script("rank", r#"if [ $PMI_RANK = 2 ]; then
-        until [ -e placed ]; do sleep 0.05; done; exec gpurun -c 1 --meet-timeout 1h touch done
-        fi; exec gpurun --meet-timeout 1 sh -c 'touch placed; until [ -e done ]; do sleep 0.05; done'"#);
+    env.install("rank-that-misses-the-rendezvous.sh", "rank");
     let output = env.sh("timeout 60 mpiexec.mpich -n 3 ./rank").ok();
     assert!(
         output.stderr.contains("local rank 2 did not arrive in 1s")
@@ -70,11 +61,8 @@ fn absent_ranks_are_named_and_a_late_one_goes_on_at_once() {
 #[test]
 fn a_rank_may_run_gpurun_twice_in_a_row_and_inside_itself() {
     let env = TestEnv::new(2);
-    env.script(
-        "rank",
-        &format!("for i in 1 2 3; do gpurun -q {SHOW}; done; gpurun -q gpurun {SHOW}"),
-    );
-    assert_eq!(env.sh("mpiexec.mpich -n 4 ./rank").silent().tally(1), [8, 8]);
+    env.install("repeat-and-nest-gpurun.sh", "rank");
+    assert_eq!(env.sh(&format!("mpiexec.mpich -n 4 ./rank {SHOW}")).silent().tally(1), [8, 8]);
     assert_eq!(env.logged("nvmlInit"), 4);
 }
 
@@ -127,7 +115,7 @@ fn when_the_leader_dies_the_followers_end_with_one_message() {
     let mut env = TestEnv::new(2);
     env.change(|machine| machine.crashes = vec!["nvmlInit_v2".into()]);
     let rank = "PALS_APID=$$ PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=4 gpurun echo";
-    let output = env.sh(&side_by_side(4, rank)).says(&["ended before it could answer"]);
+    let output = env.sh(&side_by_side(&env, 4, rank)).says(&["ended before it could answer"]);
     let statuses = env.read("statuses");
     let mut statuses: Vec<&str> = statuses.split_whitespace().collect();
     statuses.sort();

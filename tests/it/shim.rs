@@ -79,10 +79,8 @@ fn jobs_that_start_together_share_one_shim() {
     require!(root(), "root");
     let env = upgraded_env();
     let package = build_package(&env);
-    let output = env.sh(&with_module(&format!(
-        "for _ in 1 2 3 4 5 6; do gpurun -q --shim-from {package} {} & done; wait",
-        device_program()
-    )));
+    let job = format!("gpurun -q --shim-from {package} {}", device_program());
+    let output = env.sh(&with_module(&side_by_side(&env, 6, &job)));
     assert_eq!(output.silent().lines().len(), 6);
     assert_eq!(
         env.sh("ls -A home/.cache/gpurun/shim").lines().len(),

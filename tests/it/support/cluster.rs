@@ -28,6 +28,7 @@ impl Slurm {
         env.change_on("n2", |machine| {
             (16..).zip(&mut machine.gpus).for_each(|(i, gpu)| gpu.uuid = uuid(i))
         });
+        env.install("submit-and-wait.sh", "submit-and-wait");
         let cluster = Cluster { env };
         let up = format!("{options} {} {} up slurm", self.prefix(), rig());
         cluster.env.sh(&format!("{up} </dev/null >up.log 2>&1 || {{ cat up.log; exit 1; }}")).ok();
@@ -71,13 +72,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn submit(&self, arguments: &str) -> Output {
-        // sbatch --wait polls too slowly.
-        self.sh(&format!(
-            r#"job=$(sbatch --parsable -o job.out -e job.err {arguments}) || exit
-               while [ -n "$(squeue -h -j $job)" ]; do sleep 0.1; done
-               cat job.out; cat job.err >&2
-               exit $(scontrol show job $job | grep -m1 ExitCode= | sed -n 's/.* ExitCode=\([0-9]*\).*/\1/p')"#
-        ))
+        self.sh(&format!("./submit-and-wait {arguments}"))
     }
 }
 

@@ -199,6 +199,12 @@ impl TestEnv {
         self.sh(&format!("install -m 755 {name}.text {name}")).ok();
     }
 
+    /// Copies a script of `tests/programs` to `name`, where other users and the rigs can run it.
+    pub fn install(&self, script: &str, name: &str) {
+        let source = repo("tests/programs").join(script);
+        self.sh(&format!("install -D -m 755 {source:?} {name}")).ok();
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }

@@ -134,10 +134,8 @@ pub fn bare_uuids(indices: &[usize]) -> Vec<String> {
     indices.iter().map(|&index| uuid(index)[4..].to_owned()).collect()
 }
 
-/// A script that runs `rank` for each `$r` at the same time, and writes their statuses to the file `statuses`.
-pub fn side_by_side(ranks: usize, rank: &str) -> String {
-    format!(
-        "for ((r = 0; r < {ranks}; r++)); do {rank} & pids+=($!); done
-        for pid in ${{pids[@]}}; do wait $pid; printf '%s ' $?; done >statuses"
-    )
+/// A command that runs `rank` for each `$r` at the same time, and writes their statuses to the file `statuses`.
+pub fn side_by_side(env: &TestEnv, ranks: usize, rank: &str) -> String {
+    env.install("side-by-side.sh", "side-by-side");
+    format!("./side-by-side {ranks} {}", gpurun::internal::sys::command::quote(rank))
 }

@@ -1,0 +1,3 @@
+#!/bin/bash
+# Repeats a command until it succeeds: [PAUSE=SECONDS] wait-until.sh COMMAND...
+until "$@"; do sleep "${PAUSE:-0.05}"; done
