@@ -18,12 +18,17 @@ fn with_program(env: TestEnv) -> TestEnv {
     env
 }
 
-fn python(script: &str) -> String {
-    format!(
-        "PYTHONDONTWRITEBYTECODE=1 PYTHONPATH={:?} python3 -c {}",
-        prefix().join("lib/python"),
-        gpurun::internal::sys::command::quote(script)
-    )
+/// A Python that finds the installed module.
+fn interpreter() -> String {
+    format!("PYTHONDONTWRITEBYTECODE=1 PYTHONPATH={:?} python3", prefix().join("lib/python"))
+}
+
+fn python(code: &str) -> String {
+    format!("{} -c {}", interpreter(), gpurun::internal::sys::command::quote(code))
+}
+
+fn python_program(name: &str) -> String {
+    format!("{} {:?}", interpreter(), repo("tests/programs").join(name))
 }
 
 #[test]
@@ -136,15 +141,8 @@ fn fortran_has_the_long_form_and_stops_only_in_the_short_one() {
 
 #[test]
 fn python_imports_nothing_heavy_and_gives_the_details() {
-    let script = r#"
-import gpurun, sys
-assert not any(name in open("/proc/self/maps").read() for name in ("libcuda", "libgpurun")) and "torch" not in sys.modules
-gpurun.ensure_cuda()
-place = gpurun.attach(gpu_ids=0, cores=1, meet_timeout=2.5)
-print(gpurun.device(), place.gpu, place.free_mib, place.sharers, place.nic, place.warnings)
-print([(gpu.device, gpu.free_mib, gpu.total_mib) for gpu in gpurun.gpus()])"#;
-    let output =
-        TestEnv::reference().sh(&format!("CUDA_VISIBLE_DEVICES=1,0 {}", python(script))).ok();
+    let program = python_program("attach_details.py");
+    let output = TestEnv::reference().sh(&format!("CUDA_VISIBLE_DEVICES=1,0 {program}")).ok();
     assert_eq!(output.stdout, "1 0 11264 1 None ()\n[(1, 11264, 81920), (0, 27648, 81920)]\n");
 
     let output = TestEnv::reference().sh(&format!("CUDA_VISIBLE_DEVICES=9 {}", python("import gpurun; print(gpurun.attach(cpu_fallback=True).device); gpurun.ensure_cuda()"))).exits(1);
@@ -193,39 +191,20 @@ fn a_sub_communicator_is_placed_without_the_other_ranks() {
 
 #[test]
 fn python_can_try_again_after_a_failure_and_takes_a_list_of_gpus() {
-    let script = r#"
-import gpurun
-for options in dict(gpu_mem="lots"), dict(gpu_mem="900G"), dict(gpu_ids=[7]), dict(gpu_ids=[1, 3]), dict(gpu_ids=range(4)):
-    try:
-        outcome = gpurun.attach(**options).gpu
-    except gpurun.Error as error:
-        outcome = "--" in str(error)
-    print(outcome, end=" ")"#;
+    let program = python_program("attach_after_failures.py");
     let env = TestEnv::new(4);
-    assert_eq!(env.sh(&python(script)).ok().stdout, "False False False 1 1 ");
-    let output = env.sh(&format!(
-        "mpiexec.mpich -outfile-pattern out%r -n 2 env {}; cat out0 out1",
-        python(script)
-    ));
+    assert_eq!(env.sh(&program).ok().stdout, "False False False 1 1 ");
+    let output =
+        env.sh(&format!("mpiexec.mpich -outfile-pattern out%r -n 2 env {program}; cat out0 out1"));
     assert_eq!(output.ok().stdout, "False False False 1 1 False False False 3 3 ");
 }
 
 #[test]
 fn a_signal_ends_pythons_wait_only_if_its_handler_raises() {
-    let script = r#"
-import gpurun, os, signal, threading
-signal.signal(signal.SIGINT, signal.default_int_handler)
-signal.signal(signal.SIGUSR1, lambda *_: print("noted"))
-for delay, number in (1, signal.SIGUSR1), (2, signal.SIGINT):
-    threading.Timer(delay, os.kill, (os.getpid(), number)).start()
-try:
-    gpurun.attach(gpu_mem="50G", wait_for_gpu="1h", meet_timeout="1h")
-except KeyboardInterrupt:
-    print("interrupted", gpurun.attach(meet_timeout=0.1).device >= 0)"#;
+    let program = python_program("attach_with_signals.py");
     // The second waits for a rank that never comes.
     for rank in ["", "PALS_APID=$$ PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=2"] {
-        let output =
-            TestEnv::reference().sh(&format!("{rank} timeout 60 env {}", python(script))).ok();
+        let output = TestEnv::reference().sh(&format!("{rank} timeout 60 env {program}")).ok();
         assert_eq!(
             (output.stdout.as_str(), output.stderr.as_str()),
             ("noted\ninterrupted True\n", "")
@@ -235,15 +214,9 @@ except KeyboardInterrupt:
 
 #[test]
 fn a_rank_that_calls_late_gets_its_place() {
-    let script = r#"
-import gpurun, os, time
-while os.environ["PMI_RANK"] == "1" and not os.path.exists("0"): time.sleep(0.05)
-place = gpurun.attach(meet_timeout=0.5)
-os.write(1, f"{place.rank} {place.gpu} {place.cpus}\n".encode())
-open(str(place.rank), "w")
-while not os.path.exists("1"): time.sleep(0.05)"#;
-    let output = TestEnv::reference()
-        .sh(&format!("taskset -c 0,1 mpiexec.mpich -n 2 env {}", python(script)));
+    let program = python_program("attach_late.py");
+    let output =
+        TestEnv::reference().sh(&format!("taskset -c 0,1 mpiexec.mpich -n 2 env {program}"));
     assert_eq!(output.ok().lines(), ["0 0 0", "1 1 1"]);
 }
 
@@ -279,18 +252,7 @@ fn a_caller_that_ignores_sigchld_can_use_the_helper() {
 
 #[test]
 fn all_ranks_can_try_again_after_the_leaders_wait_was_interrupted() {
-    let script = r#"
-import gpurun, os, signal, time
-rank = int(os.environ["PMI_RANK"])
-signal.signal(signal.SIGALRM, signal.default_int_handler)
-time.sleep(rank)
-signal.alarm(3 - 3 * rank)
-try:
-    gpurun.attach(gpu_mem="50G", wait_for_gpu="20s")
-except (KeyboardInterrupt, gpurun.Error):
-    place = gpurun.attach()
-    os.write(1, f"{rank} {place.gpu} {place.warnings}\n".encode())"#;
-    let output =
-        TestEnv::reference().sh(&format!("timeout 60 mpiexec.mpich -n 2 env {}", python(script)));
+    let program = python_program("attach_after_interrupt.py");
+    let output = TestEnv::reference().sh(&format!("timeout 60 mpiexec.mpich -n 2 env {program}"));
     assert_eq!(output.ok().lines(), ["0 0 ()", "1 1 ()"]);
 }
