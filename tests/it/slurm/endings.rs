@@ -11,6 +11,7 @@ on_each_slurm!(
 );
 
 const JOB: &str = "-N2 --ntasks-per-node=2 --gres=gpu:2";
+const UNTIL_READY: &str = "wait-until test -e ready.$SLURM_JOB_ID.0 -a -e ready.$SLURM_JOB_ID.1";
 
 fn the_status_is_that_of_the_rank_that_failed(slurm: Slurm) {
     let cluster = slurm.up(TestEnv::new(2), "");
@@ -46,19 +47,12 @@ fn a_rank_that_fails_before_mpi_init_ends_the_rest(slurm: Slurm) {
 fn ranks_may_finish_saving_after_a_signal(slurm: Slurm) {
     let cluster = slurm.up(TestEnv::new(2), CGROUPS);
     // The slow rank takes longer than Slurm's KillWait, and a second signal would cut it short.
-    cluster.env.script(
-        "saver",
-        "trap '[ $GPURUN_RANK = 0 ] || sleep 4 || exit 9; echo saved; exit 1' TERM USR1
-        touch ready.$SLURM_JOB_ID.$GPURUN_RANK; sleep 100 & wait",
-    );
+    cluster.env.install("slurm-rank-that-saves.sh", "saver");
+    cluster.env.install("wait-until.sh", "bin/wait-until");
     let signals =
         ["scancel -s TERM $SLURM_JOB_ID", "scancel -s USR1 $SLURM_JOB_ID", "kill -TERM $!"];
     let body = |signal: &str| {
-        format!(
-            "gpurun -q -n 2 ./saver &
-            until [ -e ready.$SLURM_JOB_ID.0 -a -e ready.$SLURM_JOB_ID.1 ]; do sleep 0.05; done
-            sleep 0.2; {signal}; wait $!"
-        )
+        format!("gpurun -q -n 2 ./saver & {UNTIL_READY}; sleep 0.2; {signal}; wait $!")
     };
     for signal in signals {
         let output = cluster.allocate(JOB, &body(signal)).exits(1);
@@ -74,31 +68,20 @@ fn ranks_may_finish_saving_after_a_signal(slurm: Slurm) {
 fn every_rank_gets_a_signal_once(slurm: Slurm) {
     for proctrack in ["linuxproc", "pgid", "cgroup"] {
         let cluster = slurm.up(TestEnv::new(2).with_mps(), &format!("PROCTRACK={proctrack}"));
-        cluster.env.write("count.py", COUNT_SIGNALS);
-        let ready = "until [ $(ls | grep -c ^ready.$SLURM_JOB_ID) = 2 ]; do sleep 0.05; done";
+        cluster.env.install("count_signals.py", "count.py");
+        cluster.env.install("wait-until.sh", "bin/wait-until");
         for (start, signal) in [
             ("gpurun -n 2", "scancel -s USR1 $SLURM_JOB_ID"),
             ("srun gpurun --mps", "scancel -s USR1 $SLURM_JOB_ID"),
             // As at the time limit, when gpurun has become the batch script.
             ("gpurun -n 2", "kill $!; scancel -s TERM $SLURM_JOB_ID"),
         ] {
-            let body = format!("{start} -q python3 count.py & {ready}; {signal}; wait $!");
+            let body = format!("{start} -q python3 count.py & {UNTIL_READY}; {signal}; wait $!");
             let output = cluster.allocate("-N1 -n2 --gres=gpu:1", &body);
             assert_eq!(output.ok().lines(), ["1", "1"], "{proctrack}: {start}; {signal}");
         }
     }
 }
-
-const COUNT_SIGNALS: &str = "
-import os, signal
-wanted = {signal.SIGUSR1, signal.SIGTERM}
-signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
-open('ready.{SLURM_JOB_ID}.{SLURM_PROCID}'.format(**os.environ), 'w')
-count = 0
-while signal.sigtimedwait(wanted, 1.5 if count else 10):
-    count += 1
-os.write(1, b'%d\\n' % count)
-";
 
 fn the_ranks_own_text_ends_nothing(slurm: Slurm) {
     let cluster = slurm.up(TestEnv::new(2), "");

@@ -96,23 +96,16 @@ fn compare(cluster: &Cluster) {
     let mut runner =
         TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
     let sample = subsequence(requests(), count).new_tree(&mut runner).unwrap().current();
-    // A stand-in GPU's UUID ends in its number.
-    cluster.env.script(
-        "rank",
-        "gpus=$(grep -o '[0-9]\\(,\\|$\\)' <<<\"$CUDA_VISIBLE_DEVICES\" | tr -d '\\n')
-        echo \"$(hostname) $gpus\"; exit $((SLURM_JOB_ID % 2 * (SLURM_PROCID == 0) * 3))",
-    );
-    let body = "scontrol -d show job $SLURM_JOB_ID >job
-        (srun ./rank; echo status $?) >plain
-        (gpurun -n auto --mpi none --ids uuid ./rank; echo status $?) >ours";
+    cluster.env.install("grid-rank.sh", "rank");
+    cluster.env.install("grid-job.sh", "both-launches");
     let mut compared = 0;
     for request in &sample {
-        let output = cluster.allocate(request, body);
+        let output = cluster.allocate(request, "./both-launches");
         let plain = Outcome::read(&cluster.env.read("plain"));
         if output.status != 0 || plain.size() == 0 {
             continue;
         }
-        let (ours, job) = (Outcome::read(&cluster.env.read("ours")), cluster.env.read("job"));
+        let (ours, job) = (Outcome::read(&cluster.env.read("ours")), cluster.env.read("job.txt"));
         let context = format!("{request}\n{plain:?}\n{ours:?}\n{job}\n{output}");
         assert_eq!((ours.size(), &ours.status), (plain.size(), &plain.status), "{context}");
         let each = if request.contains("--gpus-per-task=2") { 2 } else { 1 };

@@ -90,11 +90,8 @@ fn a_batch_script_is_not_a_rank(slurm: Slurm) {
     let job = "-N1 -n2 --gres=gpu:2";
     assert_eq!(cluster.batch(job, &format!("gpurun {WHERE}")).silent().column(1), ["n1/1"]);
     // Each waits for the other, so they finish only if they run side by side.
-    let half = |own, other| {
-        format!(
-            "gpurun -q -n 2 sh -c 'touch {own}; until [ -e {other} ]; do sleep 0.1; done; echo {own} $GPURUN_GPU' &"
-        )
-    };
+    cluster.env.install("rank-beside-other-launch.sh", "half");
+    let half = |own, other| format!("gpurun -q -n 2 ./half {own} {other} &");
     assert_eq!(
         cluster.batch(job, &format!("{} {} wait", half("a", "b"), half("b", "a"))).ok().lines(),
         ["a 0", "a 1", "b 0", "b 1"]
@@ -135,7 +132,8 @@ fn per_task_device_cgroups_are_respected(slurm: Slurm) {
     cluster.sh("srun -N1 -n2 gpurun echo").refuses(125, &["--gres=gpu:1"]);
 
     // The job's one GPU is the node's second, which its cgroup numbers 0.
-    cluster.sh("sbatch -w n1 --gres=gpu:1 -o /dev/null --wrap 'touch holding; sleep 100'; until [ -e holding ]; do sleep 0.1; done").ok();
+    cluster.env.install("wait-until.sh", "bin/wait-until");
+    cluster.sh("sbatch -w n1 --gres=gpu:1 -o /dev/null --wrap 'touch holding; sleep 100'; wait-until test -e holding").ok();
     let second = cluster
         .batch("-w n1 --gres=gpu:1", &format!("echo $SLURM_JOB_GPUS; gpurun {}", device_program()))
         .silent();

@@ -41,8 +41,9 @@ fn a_step_gets_every_gpu_of_its_job(slurm: Slurm) {
     let checked = cluster.allocate(on_one_socket, "gpurun check -n auto | grep -c ok$");
     assert_eq!(untroubled(checked).stdout, "2\n");
     // Other steps neither wait for ours nor make it wait.
-    cluster.env.script("hold", "touch $1; until [ -e $2 ]; do sleep 0.05; done");
-    let beside = "gpurun -q -n 4 ./hold a b & until [ -e a ]; do sleep 0.05; done
+    cluster.env.install("touch-and-wait.sh", "hold");
+    cluster.env.install("wait-until.sh", "bin/wait-until");
+    let beside = "gpurun -q -n 4 ./hold a b & wait-until test -e a
         srun -n1 --exact --gres=gpu:1 ./hold b c &";
     let output =
         cluster.allocate(on_one_socket, &format!("{beside} ./hold d b; {launch}; touch c; wait"));
@@ -102,11 +103,7 @@ fn ranks_are_spread_over_the_gpus_of_all_nodes(slurm: Slurm) {
 
 /// The load of each GPU, once launches that have `ranks` in all have started at the same time.
 fn loads_of_launches(cluster: &Cluster, job: &str, launches: &[&str], ranks: usize) -> Vec<usize> {
-    cluster.env.script(
-        "meet",
-        "echo 0 $(hostname)/$GPURUN_GPU; mktemp $SLURM_JOB_ID.XXXX >/dev/null
-        until [ $(ls $SLURM_JOB_ID.* | wc -l) = $1 ]; do sleep 0.1; done",
-    );
+    cluster.env.install("rank-that-waits-for-all.sh", "meet");
     let start = |launch| format!("gpurun -q {launch} ./meet {ranks} & ");
     let body: String = launches.iter().map(start).collect();
     cluster.allocate(job, &format!("{body} wait")).ok().tally(1)
@@ -216,12 +213,8 @@ fn the_sites_pmi_stands(slurm: Slurm) {
 
 fn a_heterogeneous_job_is_not_taken_for_its_first_part(slurm: Slurm) {
     let cluster = slurm.up(TestEnv::new(2), "");
-    let body = format!(
-        "for count in '-n auto' '--ranks-per-gpu 1'; do gpurun $count true 2>&1; echo $?; done >refusals
-        gpurun -n 2 true
-        srun --het-group=0-1 gpurun {WHERE}"
-    );
-    let output = cluster.batch("-n2 --gres=gpu:2 : -n1 --gres=gpu:1", &body);
+    cluster.env.install("heterogeneous-job.sh", "job.sh");
+    let output = cluster.submit(&format!("-n2 --gres=gpu:2 : -n1 --gres=gpu:1 job.sh {WHERE}"));
     let output = output.ok().says(&["warning", "only the first of the job's 2 components"]);
     assert_eq!(output.column(1), ["n1/0", "n1/1", "n2/0"]);
     let refusals = cluster.env.read("refusals");
