@@ -48,16 +48,10 @@ fn gpus_of(output: &Output) -> Vec<String> {
 fn build_examples(env: &TestEnv) -> Vec<(String, &'static str)> {
     let mut programs = Vec::new();
     env.sh(&format!("cp -r {:?} source", repo("examples"))).ok();
+    env.install("build-examples.sh", "build-examples");
+    let modulefiles = prefix().join("share/modulefiles");
     for mpi in ["openmpi", "mpich"] {
-        env.sh(&format!(
-            r#"set -e; . /usr/share/modules/init/bash; module use {:?}; module load gpurun; mkdir pc-{mpi}; cd pc-{mpi}
-            mpicc.{mpi} ../source/device.c $(pkg-config --cflags --libs gpurun) -o device
-            mpif90.{mpi} $(pkg-config --variable=fortran_source gpurun) ../source/solver.F90 $(pkg-config --libs gpurun) -o solver
-            cmake -S ../source -B ../cmake-{mpi} -DMPI_C_COMPILER=mpicc.{mpi} -DMPI_Fortran_COMPILER=mpif90.{mpi}
-            cmake --build ../cmake-{mpi}"#,
-            prefix().join("share/modulefiles")
-        ))
-        .ok();
+        env.sh(&format!("./build-examples {mpi} {modulefiles:?}")).ok();
         programs.extend(["pc", "cmake"].iter().flat_map(|tool| {
             ["device", "solver"].map(|name| (format!("{tool}-{mpi}/{name}"), mpi))
         }));
@@ -203,18 +197,9 @@ fn the_tarball_runs_elsewhere_without_the_systems_hwloc() {
 #[test]
 fn cargo_installs_it_from_a_path_and_from_git() {
     let env = TestEnv::reference();
-    // The repository is a copy of the working tree, so that uncommitted work is tested too.
-    let (copy, home) = (env.path("repository"), env.path("cargo-home"));
-    in_checkout(&format!(
-        r#"cargo install -q --locked --path . --root {:?}
-        mkdir {copy:?} {home:?}; cp -r Cargo.* build.rs src examples benches tests {copy:?}
-        git -C {copy:?} init -q; git -C {copy:?} add .; git -C {copy:?} -c user.name=test -c user.email=test@localhost commit -qm copy
-        for part in registry config.toml; do ln -s "${{CARGO_HOME:-$HOME/.cargo}}/$part" {home:?}; done; find {home:?} -xtype l -delete
-        CARGO_HOME={home:?} cargo install -q --locked --debug --git file://{copy:?} --root {:?} --target-dir {:?}"#,
-        env.path("from-path"),
-        env.path("from-git"),
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join("git-install"),
-    ));
+    let folder: PathBuf = env.path("").components().collect();
+    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("git-install");
+    in_checkout(&format!("tests/programs/cargo-install.sh {folder:?} {target:?}"));
     runs_the_main_job(&env, "from-path/bin");
     runs_the_main_job(&env, "from-git/bin");
 }

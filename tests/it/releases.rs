@@ -27,12 +27,7 @@ fn build(commit: &str) -> PathBuf {
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
     // The test of `cargo install` compiles the same dependencies there.
     let (target, built) = (scratch.join("git-install"), scratch.join(format!("release-{commit}")));
-    in_checkout(&format!(
-        "test -e {built:?}/libgpurun.so.1 && exit
-        rm -rf {built:?}; mkdir -p {built:?}/source; git archive {commit} | tar -xm -C {built:?}/source
-        cargo build -q --locked --manifest-path {built:?}/source/Cargo.toml --target-dir {target:?}
-        cp {target:?}/debug/gpurun {built:?}; cp {target:?}/debug/libgpurun.so {built:?}/libgpurun.so.1"
-    ));
+    in_checkout(&format!("tests/programs/build-release.sh {commit} {built:?} {target:?}"));
     built
 }
 
@@ -130,12 +125,8 @@ fn stored_files_open_whole() {
             env.sh("gpurun --config old/config.toml sh -c 'echo $A $GPURUN_GPU $GPURUN_DEVICE'");
         assert_eq!(configured.ok().lines(), ["x 1 0", "x 1 0"]);
 
-        // A claim counts only while its process lives, so it is given the shell's.
-        let process = r#"\"process\":{\"pid\":$$,\"start\":$(cut -d' ' -f22 /proc/$$/stat)},\"namespace\":$(stat -Lc %i /proc/$$/ns/pid)"#;
-        let status = env.sh(&format!(
-            r#"rm -f state/*; sed -E "s/\"process.*namespace\":[0-9]+/{process}/" old/claims/claim.json >state/claim.json
-            gpurun status --json; true"#
-        ));
+        env.install("status-with-claim.sh", "status-with-claim");
+        let status = env.sh("./status-with-claim old/claims/claim.json");
         assert_eq!(status.silent().json()["gpus"][1]["claims"][0]["need_mib"], 10240);
     }
 }
