@@ -43,14 +43,8 @@ impl Driver {
     fn installed(&self) -> TestEnv {
         let env = TestEnv::new(0);
         let usr = self.folder.join("tree/usr");
-        env.sh(&format!(
-            "rm lib/*; mkdir sbin; install -d -m 777 home state; cp {} device
-            cp -P {usr:?}/lib/*/nvidia/*/lib{{cuda,nvidia-ml}}.so* lib
-            cp {usr:?}/lib/nvidia/*/nvidia-smi bin
-            [ ! -d {usr:?}/sbin ] || {{ cp {usr:?}/bin/* bin && cp {usr:?}/sbin/* sbin; }}",
-            device_program()
-        ))
-        .ok();
+        env.install("install-real-driver.sh", "install-driver");
+        env.sh(&format!("cp {} device && ./install-driver {usr:?}", device_program())).ok();
         env
     }
 
@@ -102,7 +96,7 @@ fn every_symbol_that_gpurun_resolves_exists() {
     let mut wanted = exports(&standin);
     let in_source = format!(
         r"grep -rohE '\b(cu[A-Z]|nvml[A-Z])\w*(\(|\.as_ref|\.is_ok| \{{$)' {:?} | grep -oE '^\w+' | grep -v '_t$'",
-        repo("src/driver")
+        repo("src/gpu/nvidia")
     );
     wanted.extend(standin.sh(&in_source).ok().lines().into_iter().map(str::to_owned));
     assert!(
@@ -161,14 +155,10 @@ fn another_users_real_daemon_is_avoided() {
     let drivers = require_drivers!();
     for driver in [&drivers.v535, &drivers.v550] {
         let env = driver.installed_with_a_listed_gpu();
-        let control = "setpriv --reuid=1 --regid=1 --clear-groups nvidia-cuda-mps-control";
-        let setup = format!(
-            "export CUDA_MPS_PIPE_DIRECTORY=$PWD/theirs CUDA_MPS_LOG_DIRECTORY=$PWD/theirs
-            install -d -o 1 theirs; {control} -d; trap 'echo quit | {control}' EXIT"
-        );
+        env.install("other-users-mps.sh", "their-mps.sh");
         let script =
             format!("{START}; gpurun {START}; gpurun status >/dev/null; gpurun --mps true");
-        let output = driver.run(&env, &setup, &script);
+        let output = driver.run(&env, ". ./their-mps.sh", &script);
         assert_eq!(output.stdout, "0 805\n0 100\n", "{output}");
         let [avoided, own] = output.messages()[..] else { panic!("{output}") };
         assert!(avoided.contains("belongs to daemon") && own.contains("server failed"), "{output}");
