@@ -4,14 +4,12 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// `hold NAME OPTIONS...` starts a job that writes its GPU, CPUs and pid to NAME, and waits until
-/// it has. The jobs end with the script.
-const HOLD: &str = r#"
-    trap 'kill $(jobs -p) 2>/dev/null' EXIT
-    start() { gpurun "${@:2}" sh -c 'echo $GPURUN_GPU $GPURUN_CPUS $$ > $0; exec sleep 300' $1 & }
-    await() { for _ in {1..1200}; do [ -s $1 ] && return; sleep 0.05; done; exit 99; }
-    hold() { start "$@"; await $1; }
-"#;
+/// Runs a command that may use `hold` and `await` of `background-jobs.sh`. The jobs end with it.
+#[track_caller]
+fn with_background_jobs(env: &TestEnv, command: &str) -> Output {
+    env.install("background-jobs.sh", "background-jobs.sh");
+    env.sh(&format!(". ./background-jobs.sh; {command}"))
+}
 
 pub fn claims(env: &TestEnv) -> usize {
     let status = env.sh("gpurun status --json").ok().json();
@@ -26,12 +24,8 @@ pub fn claims(env: &TestEnv) -> usize {
 /// Starts 64 jobs at once, half through `other`, in each of some rounds.
 fn race(other: &str, rounds: usize) {
     let env = TestEnv::new(8);
-    // Each job lasts until the round's pipe is closed.
-    let job = "gpurun sh -c 'echo $GPURUN_GPU; exec cat <&3' >>picks &";
-    let round = format!(
-        "chmod 1777 .; rm -f picks; touch picks; (until [ $(wc -l <picks) = 64 ] || [ $SECONDS -gt 100 ]; do sleep 0.05; done) |
-         (exec 3<&0; for _ in {{1..32}}; do {job} {other} {job} done; wait); cat picks"
-    );
+    env.install("race-of-jobs.sh", "race");
+    let round = format!("./race {other}");
     for _ in 0..rounds {
         assert_eq!(env.sh(&round).silent().tally(0), [8; 8]);
     }
@@ -51,12 +45,9 @@ fn also_when_two_users_start_them() {
 #[test]
 fn asked_for_memory_is_reserved_until_its_job_ends() {
     let env = TestEnv::reference();
-    let output = env.sh(&format!(
-        "{HOLD} for job in a b c; do hold $job --gpu-mem 10G; done; cut -c1 a b c
-        gpurun --gpu-mem 10G echo 2>refusal; echo status $?
-        start d --gpu-mem 10G --wait-for-gpu 2>waiting; await waiting; gpurun status --json >status; [ -e d ] && exit 1
-        kill -KILL $(cut -d' ' -f3 b); await d; cut -c1 d"
-    ));
+    env.install("background-jobs.sh", "background-jobs.sh");
+    env.install("jobs-that-fill-memory.sh", "fill");
+    let output = env.sh("./fill");
     assert_eq!(output.ok().stdout, "1\n0\n1\nstatus 125\n0\n");
     assert!(env.read("refusal").contains("1 rank needs 10 GiB, and"));
     assert!(env.read("refusal").contains(
@@ -67,7 +58,11 @@ fn asked_for_memory_is_reserved_until_its_job_ends() {
         "{}",
         env.read("waiting")
     );
-    assert_eq!(env.read("status").matches("need_mib").count(), 3, "the waiting job holds nothing");
+    assert_eq!(
+        env.read("status.json").matches("need_mib").count(),
+        3,
+        "the waiting job holds nothing"
+    );
 }
 
 #[test]
@@ -121,14 +116,15 @@ fn memory_that_a_jobs_child_uses_is_not_counted_twice() {
 #[test]
 fn jobs_that_ask_for_cores_avoid_each_others() {
     let output =
-        TestEnv::new(1).sh(&format!("{HOLD} hold a -c 1; hold b -c 1; cut -d' ' -f2 a b")).silent();
+        with_background_jobs(&TestEnv::new(1), "hold a -c 1; hold b -c 1; cut -d' ' -f2 a b")
+            .silent();
     assert_eq!(output.tally(0), [1, 1]);
 }
 
 #[test]
 fn an_exclusive_gpu_is_held_from_the_claim_on_but_not_against_a_nested_gpurun() {
     let env = TestEnv::with(vec![FakeGpu { mode: 3, ..fake_gpu(0) }]);
-    env.sh(&format!("{HOLD} hold a; gpurun echo")).refuses(125, &["held by another process"]);
+    with_background_jobs(&env, "hold a; gpurun echo").refuses(125, &["held by another process"]);
     eventually("the claim has ended", 5, || claims(&env) == 0);
     env.sh("gpurun sh -c 'gpurun true; exit $?'").silent();
 }
@@ -153,11 +149,11 @@ fn a_reused_pid_revives_no_claim() {
 fn another_users_claim_steers_a_job_and_never_refuses_it() {
     require!(root(), "root");
     let env = TestEnv::reference();
-    let output = env.sh(&format!(
-        "{HOLD} chmod 1777 .; {AS_NOBODY} gpurun --gpu-mem 27G sh -c 'echo >theirs; exec sleep 300' & await theirs
+    let jobs = format!(
+        "chmod 1777 .; {AS_NOBODY} gpurun --gpu-mem 27G sh -c 'echo >theirs; exec sleep 300' & await theirs
         gpurun {SHOW}; gpurun -q --gpu-mem 20G {SHOW}"
-    ));
-    assert_eq!(output.silent().column(1), ["0", "1"]);
+    );
+    assert_eq!(with_background_jobs(&env, &jobs).silent().column(1), ["0", "1"]);
 }
 
 #[test]

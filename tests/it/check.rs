@@ -159,12 +159,7 @@ fn under_mps_it_confirms_that_the_rank_is_a_client() {
         env.install_driver("lib", version);
         env.change(|machine| machine.module = version.into());
         env.sh("gpurun check -q -n 2 --mps").silent();
-        // A control program that reports an active server, and leaves no working socket behind.
-        env.script(
-            "bin/nvidia-cuda-mps-control",
-            "[ $# = 0 ] || { touch $CUDA_MPS_PIPE_DIRECTORY/control; exec sleep 100; }
-            case $(cat) in get_server_list) echo 1;; get_server_status*) echo ACTIVE;; esac",
-        );
+        env.install("mps-control-without-socket.sh", "bin/nvidia-cuda-mps-control");
         env.sh("gpurun check -q -n 2 --mps")
             .exits(1)
             .says(&["rank 0-1", "did not join the MPS daemon"]);
@@ -214,9 +209,10 @@ fn a_helper_that_hangs_ends_with_gpurun() {
     env.change(|machine| {
         (machine.logs, machine.hangs) = (vec!["cuInit".into()], vec!["cuInit".into()])
     });
+    env.install("wait-until.sh", "bin/wait-until");
     for option in ["--check", "--cpu-fallback"] {
         env.sh(&format!(
-            "rm -f machine.log; gpurun {option} true & until grep -qs cuInit machine.log; do sleep 0.05; done; kill -KILL $!"
+            "rm -f machine.log; gpurun {option} true & wait-until grep -qs cuInit machine.log; kill -KILL $!"
         ));
         env.nothing_runs_within(5);
     }

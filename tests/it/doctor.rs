@@ -40,8 +40,8 @@ fn a_machine_without_a_gpu_or_a_module() {
     expect(&env.sh("gpurun doctor --json").exits(1).json(), "no-gpu", &["fault", "shows no GPU"]);
     require!(root(), "root");
     env.change(|machine| machine.errors = [("nvmlInit_v2".into(), 9)].into());
-    let card_on_bus = "mount -t tmpfs none /sys/bus/pci/devices; cd /sys/bus/pci/devices; mkdir 0000:3b:00.0; cd 0*; echo 0x10de >vendor; echo 0x030200 >class";
-    let report = env.sh(&format!("unshare -m sh -c 'mount -t tmpfs none /sys/module; {card_on_bus}; gpurun doctor --json'")).exits(1).json();
+    env.install("with-gpu-but-no-module.sh", "without-module");
+    let report = env.sh("unshare -m ./without-module gpurun doctor --json").exits(1).json();
     expect(&report, "module-not-loaded", &["1 NVIDIA GPU", "modprobe"]);
 }
 
@@ -233,11 +233,8 @@ fn toolkits_that_do_not_suit_the_driver_the_gpu_or_each_other() {
 #[test]
 fn a_program_with_the_wrong_runtime_a_missing_library_and_nccl() {
     let env = TestEnv::new(4);
-    let build = r#"mkdir -p conda/lib; for name in lib/libcudart.so.13 lib/libnccl.so.2 conda/lib/libhdf5.so.9; do
-            cc -shared -xc /dev/null -o $name -Wl,-soname,${name##*/}; done
-        echo 'int main(void) { return 0; }' >main.c; cc main.c -o nccl -Wl,--no-as-needed lib/libnccl.so.2
-        cc main.c -o solver -Wl,--no-as-needed lib/libcudart.so.13 lib/libnccl.so.2 conda/lib/libhdf5.so.9"#;
-    env.sh(build).ok();
+    env.install("build-nccl-programs.sh", "build");
+    env.sh("./build").ok();
     let report =
         env.sh("CONDA_PREFIX=$PWD/conda gpurun doctor --json -n 8 ./solver").exits(1).json();
     expect(&report, "missing-libraries", &["libhdf5.so.9", "export LD_LIBRARY_PATH=", "conda/lib"]);
@@ -250,11 +247,8 @@ fn a_program_with_the_wrong_runtime_a_missing_library_and_nccl() {
 #[test]
 fn a_program_whose_linker_dropped_the_cuda_half_of_libtorch() {
     let env = TestEnv::new(1);
-    let build = r#"for half in cpu cuda; do echo "int $half(void) { return 0; }" | cc -shared -xc - -o lib/libtorch_$half.so; done
-        echo 'int cpu(void); int main(void) { return cpu(); }' >main.c
-        cc main.c -o dropped -Llib -Wl,--as-needed -ltorch_cpu -ltorch_cuda
-        cc main.c -o kept -Llib -Wl,--no-as-needed -ltorch_cpu -ltorch_cuda"#;
-    env.sh(build).ok();
+    env.install("build-libtorch-programs.sh", "build");
+    env.sh("./build").ok();
     expect(
         &env.sh("gpurun doctor --json ./dropped").exits(1).json(),
         "libtorch-cpu",
@@ -285,27 +279,20 @@ fn a_programs_mpi_is_matched_with_the_launchers() {
 #[test]
 fn python_frameworks() {
     let env = TestEnv::new(1);
-    let torch = |cuda: &str, init: &str| {
-        format!(
-            "from types import SimpleNamespace as N\n__version__ = '2.7.0'\nversion = N(cuda={cuda})\nbackends = N(cudnn=N(version=lambda: 90501))\n\
-             def init(): {init}\ncuda = N(init=init, device_count=lambda: 1, get_device_properties=lambda i: N(name='Card', major=8, minor=0, total_memory=80 << 30))"
-        )
-    };
-    let report =
-        || env.sh("PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=site gpurun doctor --json python3").json();
-    expect(&report(), "python", &["has none of"]);
-    env.write("site/torch.py", torch("'12.6'", "pass"));
+    let doctor = "PYTHONDONTWRITEBYTECODE=1 PYTHONPATH=site gpurun doctor --json python3";
+    let report = |variables: &str| env.sh(&format!("{variables} {doctor}")).json();
+    expect(&report(""), "python", &["has none of"]);
+    env.install("fake_torch.py", "site/torch.py");
     expect(
-        &report(),
+        &report("FAKE_CUDA=12.6"),
         "python",
         &["PyTorch 2.7.0, CUDA 12.6, cuDNN 90501 sees 1 GPU", "Card, capability 8.0, 80 GiB"],
     );
-    env.write("site/torch.py", torch("None", "pass"));
-    expect(&report(), "python-cpu-build", &["PyTorch 2.7.0", "pip install"]);
-    env.write("site/torch.py", torch("'13.0'", "raise RuntimeError('driver too old')"));
+    expect(&report(""), "python-cpu-build", &["PyTorch 2.7.0", "pip install"]);
+    let too_new = "FAKE_CUDA=13.0 FAKE_ERROR='driver too old'";
     env.write("site/cupy.py", "import os; os.abort()");
-    expect(&report(), "python-cuda-newer", &["CUDA 13.0", "driver too old"]);
-    expect(&report(), "python-broken", &["CuPy", "SIGABRT", "cupy-cuda12x"]);
+    expect(&report(too_new), "python-cuda-newer", &["CUDA 13.0", "driver too old"]);
+    expect(&report(too_new), "python-broken", &["CuPy", "SIGABRT", "cupy-cuda12x"]);
 }
 
 #[test]

@@ -2,17 +2,17 @@
 
 use crate::support::*;
 
-const UNTIL_READY: &str = "until [ -e ready0 -a -e ready1 ]; do sleep 0.05; done";
+const UNTIL_READY: &str = "wait-until test -e ready0 -a -e ready1";
 
 #[test]
 fn ranks_that_save_after_the_users_signal_are_not_killed() {
     let case = |signal: &str, target: &str| {
         let env = TestEnv::new(2);
         let save = "sleep $((GPURUN_RANK * 5)); echo saved $GPURUN_RANK; exit 1";
-        let work = "touch ready$GPURUN_RANK; for i in {1..600}; do sleep 0.1; done";
-        env.script("rank", &format!("trap '{save}' {signal}; {work}"));
+        env.install("rank-with-trap.sh", "rank");
+        env.install("wait-until.sh", "bin/wait-until");
         let output = env.sh(&format!(
-            "set -m; gpurun -n 2 --mpi none ./rank & {UNTIL_READY}; kill -{signal} -- {target}; wait $!"
+            "set -m; gpurun -n 2 --mpi none ./rank {signal} '{save}' & {UNTIL_READY}; kill -{signal} -- {target}; wait $!"
         ));
         assert_eq!(output.exits(1).lines(), ["saved 0", "saved 1"], "{signal} to {target}");
     };
@@ -26,13 +26,7 @@ fn ranks_that_save_after_the_users_signal_are_not_killed() {
 #[test]
 fn a_failure_ends_the_children_of_every_ranks_script() {
     let env = TestEnv::new(2).with_mps();
-    env.script(
-        "rank",
-        &format!(
-            "sleep 600 & (trap '' TERM; sleep 600) & setsid sleep 600 &
-            touch ready$GPURUN_RANK; {UNTIL_READY}; [ $GPURUN_RANK = 0 ] && exit 7; sleep 600; true"
-        ),
-    );
+    env.install("rank-with-children.sh", "rank");
     for options in ["", "--mps"] {
         env.sh(&format!("rm -f ready?; gpurun -n 2 --mpi none {options} ./rank")).exits(7);
         env.nothing_runs_within(5);
@@ -42,8 +36,8 @@ fn a_failure_ends_the_children_of_every_ranks_script() {
 #[test]
 fn a_program_whose_script_dies_of_the_users_signal_gets_it_too() {
     let env = TestEnv::new(2);
-    let work = "touch ready$GPURUN_RANK; for i in {1..600}; do sleep 0.1 & wait; done";
-    env.script("solver", &format!("trap 'sleep 4; touch saved$GPURUN_RANK; exit' TERM; {work}"));
+    env.install("solver-that-saves-slowly.sh", "solver");
+    env.install("wait-until.sh", "bin/wait-until");
     env.script("rank", "./solver; true");
     env.sh(&format!("gpurun -n 2 --mpi none ./rank & {UNTIL_READY}; kill $!; wait $!")).exits(143);
     env.nothing_runs_within(20);

@@ -211,12 +211,9 @@ fn tune_survives_a_hangup_under_nohup() {
 #[test]
 fn ctrl_c_ends_a_shells_loop() {
     let env = TestEnv::new(1).with_mps();
+    env.install("run-twice.sh", "loop");
     for mode in MODES {
-        env.script(
-            "loop",
-            &format!("for i in 1 2; do {mode} sh -c 'touch ready; sleep 5'; touch end; done"),
-        );
-        let mut job = start_job(&env, "./loop");
+        let mut job = start_job(&env, &format!("./loop {mode} sh -c 'touch ready; sleep 5'"));
         env.sh(&format!("kill -INT -- -{}", job.id())).ok();
         job.wait().unwrap();
         assert!(!env.path("end").exists(), "{mode}");

@@ -110,8 +110,11 @@ fn stdin_and_exit_codes_pass_through() {
 fn signals_reach_the_ranks() {
     for launcher in LAUNCHERS {
         let env = TestEnv::new(2);
-        env.script("rank", "trap 'echo got it; exit' USR1; touch ready$GPURUN_RANK; for i in {1..600}; do sleep 0.1; done");
-        let output = env.sh(&format!("gpurun -n 2 {launcher} ./rank & until [ -e ready0 -a -e ready1 ]; do sleep 0.05; done; kill -USR1 $!; wait $!"));
+        env.install("rank-with-trap.sh", "rank");
+        env.install("wait-until.sh", "bin/wait-until");
+        let job = format!("gpurun -n 2 {launcher} ./rank USR1 'echo got it; exit'");
+        let ready = "wait-until test -e ready0 -a -e ready1";
+        let output = env.sh(&format!("{job} & {ready}; kill -USR1 $!; wait $!"));
         assert_eq!(output.stdout.matches("got it").count(), 2, "{launcher}: {output}");
     }
 }
@@ -120,7 +123,8 @@ fn signals_reach_the_ranks() {
 fn local_ranks_end_with_a_failed_peer_and_with_their_launcher() {
     let env = TestEnv::new(2);
     env.sh("gpurun -n 2 --mpi none bash -c '[ $GPURUN_RANK = 0 ] && { sleep 0.3; exit 7; }; trap \"\" TERM; exec sleep 600'").exits(7);
-    env.sh("gpurun -n 1 --mpi none sh -c 'echo $$ > new; mv new pid; exec sleep 600' & until [ -e pid ]; do sleep 0.05; done; kill -KILL $!").ok();
+    env.install("wait-until.sh", "bin/wait-until");
+    env.sh("gpurun -n 1 --mpi none sh -c 'echo $$ > new; mv new pid; exec sleep 600' & wait-until test -e pid; kill -KILL $!").ok();
     let pid = env.read("pid").trim().parse().unwrap();
     eventually("the rank has ended", 5, || !is_running(pid));
 }

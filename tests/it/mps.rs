@@ -216,12 +216,9 @@ fn a_daemon_that_hangs_fails_or_will_not_quit_is_no_hang() {
 fn it_outlasts_every_rank_but_the_last_and_two_jobs_do_not_meet() {
     let env = TestEnv::new(1).with_mps();
     // Whichever rank started the daemon, some other rank outlives it in one of the jobs.
-    env.script("rank", &format!("[ $GPURUN_RANK = $1 ] || exit $2; until [ -e go$1 ]; do sleep 0.05; done; sleep 1; exec {}", device_program()));
-    let job = |last| {
-        format!(
-            "(for r in 0 1; do PALS_APID=$$.{last} PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=2 gpurun --mps ./rank {last} 3 & done; wait)"
-        )
-    };
+    env.install("rank-that-stays-last.sh", "rank");
+    env.install("pals-launcher.sh", "launcher");
+    let job = |last| format!("./launcher 2 gpurun --mps ./rank {last} {}", device_program());
     let output = env.sh(&format!("{} & touch go0; {}; touch go1; wait", job(1), job(0))).silent();
     assert_eq!((output.column(3), env.logged("mps-daemon")), (vec!["1", "1"], 2));
     no_daemon_is_left(&env, "the last rank");
@@ -229,16 +226,9 @@ fn it_outlasts_every_rank_but_the_last_and_two_jobs_do_not_meet() {
 
 /// Runs two ranks under MPS in the background, ends them in one way, and waits for the launcher.
 fn ending_script(env: &TestEnv, start: &str, ending: &str) -> String {
-    let rank = format!(
-        r#"trap 'exit 130' INT; {} >/dev/null; echo $$ >pid$GPURUN_RANK
-        until [ -e end -o $SECONDS -gt 60 ]; do sleep 0.05; done; [ -e crash -a $GPURUN_RANK = 1 ] && kill -SEGV $$; exit 0"#,
-        device_program()
-    );
-    env.script("rank", &rank);
-    // A background job would ignore SIGINT.
-    format!(
-        "rm -f pid? end crash; env --default-signal {start} ./rank </dev/null & for _ in {{1..1200}}; do [ -s pid0 -a -s pid1 ] && break; sleep 0.05; done; {ending}; wait $!"
-    )
+    env.install("rank-that-ends-on-request.sh", "rank");
+    env.install("start-and-end-job.sh", "start-and-end");
+    format!("./start-and-end '{ending}' {start} ./rank {}", device_program())
 }
 
 const ENDINGS: [&str; 6] = [
@@ -315,14 +305,15 @@ fn per_task_cgroups_get_a_daemon_each() {
 #[test]
 fn a_supervising_rank_passes_on_signals_once_and_statuses_unchanged() {
     let env = TestEnv::new(1).with_mps();
-    env.write("rank.py", "import os, signal, time\nsignal.signal(signal.SIGUSR1, lambda *_: os.write(1, b'got it\\n'))\nopen('ready', 'w')\ntime.sleep(2)");
+    env.install("report_signal.py", "rank.py");
+    env.install("wait-until.sh", "bin/wait-until");
     for start in [
         "gpurun",
         "gpurun -n 1 --mpi none",
         "mpirun.openmpi -n 1 gpurun",
         "mpiexec.mpich -n 1 gpurun",
     ] {
-        let output = env.sh(&format!("rm -f ready; {start} --mps python3 rank.py & until [ -e ready ]; do sleep 0.05; done; kill -USR1 $!; wait $!"));
+        let output = env.sh(&format!("rm -f ready; {start} --mps python3 rank.py & wait-until test -e ready; kill -USR1 $!; wait $!"));
         assert_eq!(output.ok().stdout, "got it\n", "{start}");
     }
     env.sh("echo 7 | gpurun --mps sh -c 'read status; exit $status'").exits(7);

@@ -91,14 +91,6 @@ fn round() -> impl Strategy<Value = Round> {
         .prop_map(|(trouble, jobs)| Round { trouble, jobs })
 }
 
-/// What each rank runs. The program reports its rank, the GPU that CUDA gave it, and the planned one.
-const RANK: &str = r#"
-rank=${GPURUN_LAUNCH_RANK:-${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$PALS_LOCAL_RANKID}}}
-[ $rank = 0 ] || sleep 0.03
-[ $rank != "$LATE" ] || sleep 1.5
-[ $rank != "$VICTIM" ] || { (sleep $AFTER; kill -KILL $$) >/dev/null 2>&1 & }
-exec "$@" sh -c 'echo $(./device) $GPURUN_GPU_UUID; [ $GPURUN_RANK != "$VICTIM" ] || sleep 2'"#;
-
 impl Job {
     fn script(&self, number: usize, trouble: Trouble) -> String {
         let Job { ranks, options, .. } = self;
@@ -114,10 +106,7 @@ impl Job {
                 format!("{gpurun} -n {ranks} --mpi none ./rank env")
             }
             // Under `gpurun -n` nothing of ours runs before the placement, where a mishap must start.
-            Start::Gpurun | Start::Careless => format!(
-                "bash -c 'for r in $(seq 0 {}); do PALS_APID=$$ PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE={ranks} ./rank {gpurun} & all+=\" $!\"; done; for p in $all; do wait $p || s=$?; done; exit ${{s:-0}}'",
-                ranks - 1
-            ),
+            Start::Gpurun | Start::Careless => format!("./launcher {ranks} ./rank {gpurun}"),
             Start::OpenMpi => format!("mpirun.openmpi -n {ranks} ./rank {gpurun}"),
             Start::Mpich => format!("mpiexec.mpich -n {ranks} ./rank {gpurun}"),
         };
@@ -198,7 +187,8 @@ impl Round {
             Trouble::GpuLost(gpu) => machine.gpus[gpu].lost = true,
             Trouble::None | Trouble::StateFull => {}
         });
-        env.script("rank", RANK);
+        env.install("soak-rank.sh", "rank");
+        env.install("pals-launcher.sh", "launcher");
         let fill = "mount -t tmpfs -o size=4k none state; head -c 4096 /dev/zero >state/.ballast";
         let jobs: String = self
             .jobs

@@ -77,18 +77,9 @@ fn ranks_in_pid_namespaces_of_their_own_run_without_a_report_and_refuse_mps() {
 fn another_user_can_neither_join_a_rendezvous_nor_keep_it_from_happening() {
     require!(root(), "root");
     let env = TestEnv::new(2);
-    env.sh(&format!("cp {:?} .", repo("tests/programs/intruder.py"))).ok();
-    let script = format!(
-        r#"rank() {{ PALS_APID=$$ PALS_LOCAL_RANKID=$1 PALS_LOCAL_SIZE=2 exec gpurun --meet-timeout 60 {SHOW}; }}
-        intrude() {{ rm -f said; {AS_NOBODY} python3 intruder.py $1 $name >said & intruders+=" $!"; until [ -s said ]; do sleep 0.02; done; }}
-        socket_of() {{ for fd in /proc/$1/fd/*; do grep -E " $(readlink $fd | tr -dc 0-9) @gpurun.*/plan/0$" /proc/net/unix; done | cut -d@ -f2; }}
-        rank 0 & first=$!
-        until name=$(socket_of $first); [ -n "$name" ]; do sleep 0.02; done
-        intrude talk; (rank 1); wait $first
-        intrude hold; rank 0 & (rank 1); wait $!
-        kill $intruders"#
-    );
-    let output = env.sh(&format!("timeout 50 bash -c {}", quote(script))).silent();
+    env.install("intruder.py", "intruder.py");
+    env.install("rendezvous-with-intruder.sh", "jobs");
+    let output = env.sh(&format!("AS_OTHER_USER='{AS_NOBODY}' timeout 50 ./jobs {SHOW}")).silent();
     assert_eq!(output.column(1), ["0", "0", "1", "1"]);
 }
 
