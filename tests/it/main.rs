@@ -32,6 +32,7 @@ mod shim;
 mod slurm;
 mod soak;
 mod standins;
+mod structure;
 mod surroundings;
 mod tune;
 mod typing;
