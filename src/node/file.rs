@@ -1,11 +1,12 @@
 //! Saved nodes. The reader is chosen by what the file holds, whatever its name.
 
 use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use super::text::BadCharacter;
-use super::{MAX_GPUS, Node, smi, toml_format, xml};
-use crate::sys::{CpuSet, reason};
+use super::{Node, smi, toml_format, xml};
+use crate::sys::reason;
 
 pub use super::text::{ParseError, read as read_text};
 pub use super::toml_format::write as to_toml;
@@ -13,6 +14,21 @@ pub use super::toml_text::parse as parse_toml;
 
 /// The largest node file.
 pub const MAX_BYTES: u64 = 16 << 20;
+
+/// A kind of node file.
+struct NodeFormat {
+    /// What messages call it.
+    name: &'static str,
+    /// Gives `None` if the text shows no sign of this format.
+    read: fn(&str) -> Result<Option<Node>, ParseError>,
+}
+
+/// Tried in this order. TOML is first, since its comments may quote the table that it was typed from.
+const FORMATS: &[NodeFormat] = &[
+    NodeFormat { name: "TOML with [[gpu]] tables", read: toml_format::read },
+    NodeFormat { name: "hwloc XML (from lstopo node.xml)", read: xml::read },
+    NodeFormat { name: "the output of nvidia-smi topo -m", read: smi::read },
+];
 
 /// A node file that cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -33,74 +49,58 @@ pub enum FileFault {
     /// It is past [`MAX_BYTES`].
     #[error("larger than the limit of 16 MiB for a node file")]
     TooLarge,
+    /// It holds nothing but white space.
+    #[error("it is empty; give {}", any_format())]
+    Empty,
     /// It holds no known format.
     #[error(
-        "{0}; give hwloc XML (lstopo node.xml), the output of nvidia-smi topo -m, or TOML with [[gpu]] tables"
+        "line {line}: '{}' is not the start of a node file, and none follows; give {}",
+        start.escape_debug(),
+        any_format()
     )]
-    NotATopology(String),
+    UnknownFormat {
+        /// The first line that is not blank.
+        line: usize,
+        /// How that line starts.
+        start: String,
+    },
     /// It is of a known format, with a fault.
     #[error(transparent)]
     Invalid(#[from] ParseError),
 }
 
+fn any_format() -> String {
+    FORMATS.iter().map(|format| format.name).collect::<Vec<_>>().join(", or ")
+}
+
 /// Reads the node in a file; `-` is standard input.
 pub fn load(path: &Path) -> Result<Node, FileError> {
-    let from_stdin = path == Path::new("-");
-    let read = || {
-        let text = match from_stdin {
-            true => read_text(std::io::stdin(), MAX_BYTES),
-            false => read_text(File::open(path)?, MAX_BYTES),
-        };
-        parse(&text?.ok_or(FileFault::TooLarge)?)
-    };
-    let path = if from_stdin { "standard input".into() } else { path.display().to_string() };
-    read().map_err(|fault| FileError { path, fault })
-}
-
-/// Reads a node from text in any of the three formats.
-pub fn parse(text: &str) -> Result<Node, FileFault> {
-    // TOML comes first, since its comments may quote the table that it was typed from.
-    let mut node = if toml_format::recognises(text) {
-        toml_format::read(text)?
-    } else if xml::recognises(text) {
-        xml::read(text)?
-    } else if let Some(node) = smi::read(text)? {
-        node
-    } else if let Some(offset) = text.find('\0') {
-        return Err(ParseError::at(text, offset, BadCharacter::ZeroByte).into());
-    } else {
-        let first = (1..).zip(text.lines()).find(|(_, line)| !line.trim().is_empty());
-        return Err(FileFault::NotATopology(first.map_or(
-            "it is empty".into(),
-            |(number, line)| {
-                let start: String = line.trim().chars().take(40).collect();
-                format!(
-                    "line {number}: '{}' does not start a topology, and none follows",
-                    start.escape_debug()
-                )
-            },
-        )));
-    };
-    drop_control_characters(&mut node);
-    Ok(node)
-}
-
-/// Refuses a device past the limit, at the line that names it.
-pub(super) fn check_count(count: usize, kind: &str, line: usize) -> Result<(), ParseError> {
-    match count {
-        0..=MAX_GPUS => Ok(()),
-        _ => Err(ParseError::new(line, format!("more than the limit of {MAX_GPUS} {kind}"))),
+    if path == Path::new("-") {
+        let node = read(std::io::stdin());
+        return node.map_err(|fault| FileError { path: "standard input".into(), fault });
     }
+    let node = File::open(path).map_err(FileFault::from).and_then(read);
+    node.map_err(|fault| FileError { path: path.display().to_string(), fault })
 }
 
-/// Finds the first core that repeats a CPU of an earlier one.
-pub(super) fn first_repeat<'a>(
-    cores: impl IntoIterator<Item = &'a CpuSet>,
-) -> Option<(usize, u32)> {
-    let mut seen = std::collections::HashSet::new();
-    let repeat =
-        |(i, core): (usize, &CpuSet)| Some((i, core.iter().find(|&cpu| !seen.insert(cpu))?));
-    cores.into_iter().enumerate().find_map(repeat)
+fn read(source: impl Read) -> Result<Node, FileFault> {
+    parse(&read_text(source, MAX_BYTES)?.ok_or(FileFault::TooLarge)?)
+}
+
+/// Reads a node from text in any of the formats.
+pub fn parse(text: &str) -> Result<Node, FileFault> {
+    for format in FORMATS {
+        if let Some(mut node) = (format.read)(text)? {
+            drop_control_characters(&mut node);
+            return Ok(node);
+        }
+    }
+    if let Some(offset) = text.find('\0') {
+        return Err(ParseError::at(text, offset, BadCharacter::ZeroByte).into());
+    }
+    let mut lines = (1..).zip(text.lines().map(str::trim));
+    let (line, first) = lines.find(|(_, line)| !line.is_empty()).ok_or(FileFault::Empty)?;
+    Err(FileFault::UnknownFormat { line, start: first.chars().take(40).collect() })
 }
 
 /// Names end up on terminals, in variables and in `gres.conf`, where they must stay one line of text.

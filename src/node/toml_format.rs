@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
-use super::file::{check_count, first_repeat};
+use super::checks::{RepeatedCpu, check_count, first_repeat};
 use super::text::ParseError;
 use super::{
     ComputeMode, Core, CpuSet, Device, DeviceMinor, Gpu, GpuProcess, Link, Nic, Node, PciAddress,
@@ -91,7 +91,7 @@ impl TryFrom<String> for Size {
     }
 }
 
-pub(super) fn recognises(text: &str) -> bool {
+fn is_toml(text: &str) -> bool {
     let is_noise = |c: char| !c.is_ascii_graphic() && c != '\0';
     let lines = text.lines().map(|line| line.trim_start_matches(is_noise));
     lines.filter(|line| line.starts_with(['[', 'g', 'f'])).any(|line| {
@@ -102,7 +102,11 @@ pub(super) fn recognises(text: &str) -> bool {
     })
 }
 
-pub(super) fn read(text: &str) -> Result<Node, ParseError> {
+/// Reads the node in `text`; `None` if there is no sign of this format.
+pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
+    if !is_toml(text) {
+        return Ok(None);
+    }
     check_format(text)?;
     let file: NodeFile = toml_text::parse(text)?;
     let line_of = |offset| ParseError::at(text, offset, "").line;
@@ -144,16 +148,16 @@ pub(super) fn read(text: &str) -> Result<Node, ParseError> {
     if file.cpu.is_empty() {
         inferred::cores_from_gpus(&mut node);
     }
-    Ok(node)
+    Ok(Some(node))
 }
 
 /// Comes before the keys are checked, so that a newer file is not blamed for its newer keys.
 fn check_format(text: &str) -> Result<(), ParseError> {
     #[derive(Deserialize)]
-    struct Header {
+    struct FormatKey {
         format: Option<Spanned<u32>>,
     }
-    match toml_text::parse::<Header>(text)?.format {
+    match toml_text::parse::<FormatKey>(text)?.format {
         Some(format) if *format.get_ref() != FORMAT => {
             let cause = format!(
                 "format {format} is unknown to this gpurun, which reads format {FORMAT}; upgrade it"
@@ -178,8 +182,8 @@ fn cores(text: &str, tables: &[Spanned<CpuTable>]) -> Result<Vec<Core>, ParseErr
         }
     }
     match first_repeat(cores.iter().map(|core| &core.cpus)) {
-        Some((i, cpu)) => {
-            Err(ParseError::at(text, offsets[i], format!("CPU {cpu} is listed twice")))
+        Some(RepeatedCpu { cpu, core }) => {
+            Err(ParseError::at(text, offsets[core], format!("CPU {cpu} is listed twice")))
         }
         None => Ok(cores),
     }

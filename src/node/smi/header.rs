@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
-use super::line::Line;
+use super::line::PastedLine;
 use crate::node::text::ParseError;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,7 +42,7 @@ static TITLE: LazyLock<Regex> = LazyLock::new(|| {
 
 impl Header {
     /// Reads a line that names GPU0 and is not a row.
-    pub fn read(line: &Line) -> Option<Header> {
+    pub fn read(line: &PastedLine) -> Option<Header> {
         let mentions =
             line.cells.iter().any(|cell| cell.text.contains("GPU") || cell.text.contains("gpu"));
         if !mentions || line.cells.iter().any(|cell| cell.text == "X") {
@@ -81,7 +81,7 @@ impl Header {
     }
 
     /// Refuses a stray byte among the titles in `line`, which this header was read from.
-    pub fn check_bytes(&self, line: &Line) -> Result<(), ParseError> {
+    pub fn check_bytes(&self, line: &PastedLine) -> Result<(), ParseError> {
         if self.leading > 0 {
             return line.check_bytes();
         }

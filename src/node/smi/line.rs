@@ -7,7 +7,7 @@ use crate::node::text::{BadCharacter, ParseError, STRAY_BYTE, is_invisible};
 /// Far longer than a row of the largest table; anything longer is surrounding text.
 const MAX_LINE: usize = 64 << 10;
 
-pub struct Line {
+pub struct PastedLine {
     /// Counted from 1.
     pub number: usize,
     pub cells: Vec<Cell>,
@@ -17,15 +17,15 @@ pub struct Line {
     cells_before_stray_byte: Option<usize>,
 }
 
-impl Line {
-    fn new(number: usize, text: &str) -> Line {
+impl PastedLine {
+    fn new(number: usize, text: &str) -> PastedLine {
         let ruled = text.matches('|').count() >= 2;
         let cells_of = |text: &str| {
             let text = text.replace(STRAY_BYTE, " ");
             if ruled { between_bars(&text) } else { words(&text) }
         };
         let before_stray_byte = text.rsplit_once(STRAY_BYTE).map(|(before, _)| before);
-        Line {
+        PastedLine {
             number,
             cells: cells_of(text),
             ruled,
@@ -61,7 +61,7 @@ pub fn is_unknown(cell: &str) -> bool {
 }
 
 /// The lines that hold anything besides a prefix or a rule.
-pub fn split(text: &str) -> Vec<Line> {
+pub fn split(text: &str) -> Vec<PastedLine> {
     // Real escapes, the ways that programs spell them, and what is left when the ESC is lost.
     let escape = Regex::new(r"(?:\x1b|\^\[|\\(?:x1[bB]|033|u001[bB]|e)|ESC|␛|�|←)?\[[0-9;]*[mK]")
         .expect("a valid pattern");
@@ -90,7 +90,7 @@ pub fn split(text: &str) -> Vec<Line> {
                 .replace(r"\_", "_")
                 .replace("&nbsp;", " ")
                 .replace('│', "|");
-            let line = Line::new(number, &plain);
+            let line = PastedLine::new(number, &plain);
             if !line.cells.is_empty() {
                 lines.push(line);
             }

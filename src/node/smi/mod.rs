@@ -7,12 +7,12 @@ mod header;
 mod line;
 mod row;
 
-use super::file::check_count;
+use super::checks::check_count;
 use super::text::{BadCharacter, ParseError};
 use super::{CpuSet, Device, Gpu, GpuIndex, Nic, Node, inferred};
 use crate::sys::IdSet;
 use header::{Affinity, Header};
-use line::Line;
+use line::PastedLine;
 use row::Row;
 
 /// Reads the table in `text`; `None` if there is no sign of one.
@@ -44,21 +44,21 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
         return Ok(found);
     }
     if let Some(i) = lone_header {
-        lines[i..].iter().take(2).try_for_each(Line::check_bytes)?;
+        lines[i..].iter().take(2).try_for_each(PastedLine::check_bytes)?;
         return Err(ParseError::new(
             lines[i].number,
             "no GPU0 row of links follows this header; the table is cut off, wrapped, or not from nvidia-smi topo -m",
         ));
     }
-    let is_early_row = |line: &Line| row::is_row(line, "GPU0") || row::is_row(line, "GPU1");
+    let is_early_row = |line: &PastedLine| row::is_row(line, "GPU0") || row::is_row(line, "GPU1");
     if let Some(i) = lines.iter().position(is_early_row) {
-        lines[..i].last().map_or(Ok(()), Line::check_bytes)?;
+        lines[..i].last().map_or(Ok(()), PastedLine::check_bytes)?;
         return Err(ParseError::new(lines[i].number, "the header line above this row is missing"));
     }
     Ok(None)
 }
 
-fn table(header: &Header, lines: &[Line]) -> Result<Node, ParseError> {
+fn table(header: &Header, lines: &[PastedLine]) -> Result<Node, ParseError> {
     let (gpu_count, nic_count) = (header.gpu_count, header.devices.len() - header.gpu_count);
     check_count(gpu_count, "GPUs", header.line)?;
     check_count(nic_count, "NICs", header.line)?;
@@ -158,7 +158,7 @@ fn host_node(nodes: &IdSet, own_node: Option<u32>) -> Option<u32> {
 }
 
 /// Newer drivers head the columns NIC0, NIC1 and give the names in a legend.
-fn nic_name(label: &str, after: &[Line]) -> Result<String, ParseError> {
+fn nic_name(label: &str, after: &[PastedLine]) -> Result<String, ParseError> {
     let key = format!("{label}:");
     for line in after.iter().take(2 * super::MAX_GPUS) {
         if let Some(at) = line.cells.windows(2).position(|pair| pair[0].text == key) {

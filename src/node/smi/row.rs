@@ -1,7 +1,7 @@
 //! One device's row: its links, and for a GPU its affinity cells.
 
 use super::header::{Affinity, Header};
-use super::line::{Cell, Line, is_unknown};
+use super::line::{Cell, PastedLine, is_unknown};
 use crate::node::Link;
 use crate::node::text::ParseError;
 
@@ -17,7 +17,7 @@ pub struct Row<'a> {
 }
 
 /// Where the links start in the row of `label`. Whatever stands before the label is a prefix.
-fn first_link(line: &Line, label: &str) -> Option<usize> {
+fn first_link(line: &PastedLine, label: &str) -> Option<usize> {
     let is_link = |cell: &Cell| cell.text.parse::<Link>().is_ok();
     let names = |cell: &Cell| {
         let text = cell.text.replace(' ', "");
@@ -30,18 +30,22 @@ fn first_link(line: &Line, label: &str) -> Option<usize> {
     line.cells.windows(2).position(|pair| names(&pair[0]) && is_link(&pair[1])).map(|at| at + 1)
 }
 
-pub fn is_row(line: &Line, label: &str) -> bool {
+pub fn is_row(line: &PastedLine, label: &str) -> bool {
     first_link(line, label).is_some()
 }
 
 /// Whether it looks like a row, whatever its label.
-pub fn has_links(line: &Line) -> bool {
+pub fn has_links(line: &PastedLine) -> bool {
     line.cells.iter().filter(|cell| cell.text.parse::<Link>().is_ok()).count() >= 2
 }
 
 impl<'a> Row<'a> {
     /// Reads the row of the header's device number `own`.
-    pub fn read(line: &'a Line, header: &'a Header, own: usize) -> Result<Row<'a>, ParseError> {
+    pub fn read(
+        line: &'a PastedLine,
+        header: &'a Header,
+        own: usize,
+    ) -> Result<Row<'a>, ParseError> {
         let label = &header.devices[own];
         let fault =
             |cause: String| ParseError::new(line.number, format!("the row of {label}: {cause}"));

@@ -1,49 +1,12 @@
 //! The GPUs and NICs in an hwloc file's PCI tree.
 
 use super::fabric;
-use super::tree::{Object, Tree};
-use crate::node::file::check_count;
+use super::pci::PciType;
+use super::tree::{Tree, XmlObject};
+use crate::node::checks::check_count;
 use crate::node::text::ParseError;
 use crate::node::{CpuSet, Device, Gpu, Nic, Node, PciAddress, PciRoute, Uuid};
 use crate::units::Mib;
-
-pub(super) const NVIDIA: u16 = 0x10de;
-const AMD: u16 = 0x1002;
-const INTEL: u16 = 0x8086;
-
-/// ATI chips that serve as a board's console: Rage XL, Radeon 7000 and ES1000.
-const CONSOLE_CHIPS: [u16; 4] = [0x4752, 0x5159, 0x515e, 0x5969];
-
-/// `pci_type="0302 [10de:1db1] [10de:1212] a1"`.
-pub(super) struct PciType {
-    pub class: u16,
-    pub vendor: u16,
-    device: u16,
-}
-
-impl PciType {
-    pub fn of(object: &Object) -> Option<PciType> {
-        let fields =
-            object.get("pci_type")?.split([' ', '[', ']', ':']).filter(|field| !field.is_empty());
-        let mut numbers = fields.map(|field| u16::from_str_radix(field, 16).ok());
-        Some(PciType {
-            class: numbers.next()??,
-            vendor: numbers.next()??,
-            device: numbers.next()??,
-        })
-    }
-
-    fn is_gpu(&self, address: PciAddress) -> bool {
-        let display = self.class >> 8 == 0x03;
-        match self.vendor {
-            NVIDIA => display,
-            // The MI300 series has the class "processing accelerator".
-            AMD => (display && !CONSOLE_CHIPS.contains(&self.device)) || self.class == 0x1200,
-            INTEL => display && !address.is_integrated(),
-            _ => false,
-        }
-    }
-}
 
 pub(super) fn read(tree: &Tree, node: &mut Node) -> Result<(), ParseError> {
     let mut found = Vec::new();
@@ -131,14 +94,14 @@ fn locality(
 }
 
 /// The code for OpenFabrics is 3 up to version 2, and a bit in version 3.
-fn is_rdma(object: &Object) -> bool {
+fn is_rdma(object: &XmlObject) -> bool {
     let kind = object.number("osdev_type").unwrap_or(0);
     object.get("NodeGUID").is_some()
         || kind & 32 != 0
         || (kind == 3 && object.get("Size").is_none())
 }
 
-fn nic(object: &Object) -> Nic {
+fn nic(object: &XmlObject) -> Nic {
     const ACTIVE: u32 = 4;
     let state = |port: u32| object.number(&format!("Port{port}State"));
     let port = (1..=4).find(|&port| state(port) == Some(ACTIVE));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::devices::{NVIDIA, PciType};
+use super::pci::{NVIDIA, PciType};
 use super::tree::{Matrix, Tree};
 use crate::node::text::ParseError;
 use crate::node::{Device, Gpu, GpuIndex, Link, Node};

@@ -5,16 +5,13 @@
 
 mod devices;
 mod fabric;
+mod pci;
 mod tree;
 
-use super::file::first_repeat;
+use super::checks::{RepeatedCpu, first_repeat};
 use super::text::ParseError;
 use super::{Core, CpuSet, Node, home_node};
-use tree::{Object, Tree};
-
-pub(super) fn recognises(text: &str) -> bool {
-    start(text).is_some()
-}
+use tree::{Tree, XmlObject};
 
 fn start(text: &str) -> Option<usize> {
     let ends_name = |c: char| c == '>' || c.is_whitespace() || !c.is_ascii();
@@ -22,8 +19,9 @@ fn start(text: &str) -> Option<usize> {
     tags.find(|(at, tag)| text[at + tag.len()..].starts_with(ends_name)).map(|(at, _)| at)
 }
 
-pub(super) fn read(text: &str) -> Result<Node, ParseError> {
-    let start = start(text).unwrap_or(0);
+/// Reads the node in `text`; `None` if there is no `<topology>` in it.
+pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
+    let Some(start) = start(text) else { return Ok(None) };
     let tree = Tree::parse(text, start)?;
     let no_machine = || {
         ParseError::at(
@@ -51,11 +49,14 @@ pub(super) fn read(text: &str) -> Result<Node, ParseError> {
     if tree.of_kind("PCIDev").next().is_none() {
         node.warnings.push("the file lists no PCI devices; export it again without --no-io".into());
     }
-    Ok(node)
+    Ok(Some(node))
 }
 
 /// The objects that `wanted` picks, each with a number and its CPUs.
-fn parts(tree: &Tree, wanted: impl Fn(&Object) -> bool) -> Result<Vec<(u32, CpuSet)>, ParseError> {
+fn parts(
+    tree: &Tree,
+    wanted: impl Fn(&XmlObject) -> bool,
+) -> Result<Vec<(u32, CpuSet)>, ParseError> {
     let mut parts = Vec::new();
     for (count, object) in (0..).zip(tree.objects.iter().filter(|object| wanted(object))) {
         if count >= crate::sys::MAX_CPUS {
@@ -83,8 +84,8 @@ fn cores(
     })?;
     let mut threads: Vec<CpuSet> =
         parts(tree, |o| o.kind() == "Core")?.into_iter().map(|(_, cpus)| cpus).collect();
-    if let Some((i, cpu)) = first_repeat(&threads) {
-        let line = tree.of_kind("Core").nth(i).map_or(1, |(_, core)| core.line);
+    if let Some(RepeatedCpu { cpu, core }) = first_repeat(&threads) {
+        let line = tree.of_kind("Core").nth(core).map_or(1, |(_, object)| object.line);
         return Err(ParseError::new(line, format!("CPU {cpu} is in two cores")));
     }
     if threads.is_empty() {

@@ -14,11 +14,11 @@ const MAX_DEPTH: usize = 128;
 #[derive(Default)]
 pub struct Tree {
     /// In file order, so a parent comes before its children.
-    pub objects: Vec<Object>,
+    pub objects: Vec<XmlObject>,
     pub matrices: Vec<Matrix>,
 }
 
-pub struct Object {
+pub struct XmlObject {
     pub parent: Option<usize>,
     pub line: usize,
     /// Its attributes, and its `<info>` children by name.
@@ -35,7 +35,7 @@ pub struct Matrix {
     pub values: String,
 }
 
-impl Object {
+impl XmlObject {
     pub fn get(&self, name: &str) -> Option<&str> {
         self.values.get(name).map(String::as_str)
     }
@@ -73,12 +73,12 @@ impl Object {
 
 impl Tree {
     /// The object at `index`, then its ancestors.
-    pub fn lineage(&self, index: usize) -> impl Iterator<Item = (usize, &Object)> {
+    pub fn lineage(&self, index: usize) -> impl Iterator<Item = (usize, &XmlObject)> {
         std::iter::successors(Some(index), |&i| self.objects[i].parent)
             .map(|i| (i, &self.objects[i]))
     }
 
-    pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = (usize, &'a Object)> {
+    pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = (usize, &'a XmlObject)> {
         self.objects.iter().enumerate().filter(move |(_, object)| object.kind() == kind)
     }
 
@@ -180,7 +180,7 @@ impl Builder {
         };
         let opened = match element.name().as_ref() {
             b"object" => {
-                self.tree.objects.push(Object { parent, line, values });
+                self.tree.objects.push(XmlObject { parent, line, values });
                 Open::Object(self.tree.objects.len() - 1)
             }
             b"info" => {
