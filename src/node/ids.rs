@@ -85,10 +85,15 @@ impl PciAddress {
     }
 }
 
-impl FromStr for PciAddress {
-    type Err = String;
+/// Text that is not a PCI address.
+#[derive(Debug, thiserror::Error)]
+#[error("'{0}' is not a PCI address like 0000:3b:00.0")]
+pub struct PciAddressError(String);
 
-    fn from_str(text: &str) -> Result<PciAddress, String> {
+impl FromStr for PciAddress {
+    type Err = PciAddressError;
+
+    fn from_str(text: &str) -> Result<PciAddress, PciAddressError> {
         let parse = || {
             let (rest, function) = text.trim().rsplit_once('.')?;
             let mut parts = rest.rsplitn(3, ':');
@@ -99,7 +104,7 @@ impl FromStr for PciAddress {
                 domain: u32::from_str_radix(parts.next().unwrap_or("0"), 16).ok()?,
             })
         };
-        parse().ok_or_else(|| format!("'{text}' is not a PCI address like 0000:3b:00.0"))
+        parse().ok_or_else(|| PciAddressError(text.to_owned()))
     }
 }
 
@@ -116,9 +121,9 @@ impl From<PciAddress> for String {
 }
 
 impl TryFrom<String> for PciAddress {
-    type Error = String;
+    type Error = PciAddressError;
 
-    fn try_from(text: String) -> Result<PciAddress, String> {
+    fn try_from(text: String) -> Result<PciAddress, PciAddressError> {
         text.parse()
     }
 }

@@ -71,16 +71,19 @@ impl Link {
     }
 }
 
-impl FromStr for Link {
-    type Err = String;
+/// Text that is not the label of a link.
+#[derive(Debug, thiserror::Error)]
+#[error("'{0}' is not a link; write X, NV# (such as NV4), PIX, PXB, PHB, NODE or SYS")]
+pub struct LinkError(String);
 
-    fn from_str(text: &str) -> Result<Link, String> {
+impl FromStr for Link {
+    type Err = LinkError;
+
+    fn from_str(text: &str) -> Result<Link, LinkError> {
         let label = text.trim().to_ascii_uppercase();
         let nvlink = || Some(Link::NvLink(label.strip_prefix("NV")?.parse().ok()?));
         let known = LABELS.iter().find(|(_, name)| *name == label).map(|(link, _)| *link);
-        known
-            .or_else(nvlink)
-            .ok_or_else(|| format!("'{text}' is not a link (X, NV#, PIX, PXB, PHB, NODE or SYS)"))
+        known.or_else(nvlink).ok_or_else(|| LinkError(text.to_owned()))
     }
 }
 
@@ -149,6 +152,7 @@ impl From<Vec<Entry>> for Links {
 pub struct PciRoute {
     /// The host bridge, then each port below it, by any names that tell them apart.
     pub bridges: Vec<String>,
+    /// The NUMA node that the host bridge belongs to.
     pub numa: Option<u32>,
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
 use super::checks::{RepeatedCpu, check_count, first_repeat};
+use super::link::LinkError;
 use super::text::ParseError;
 use super::{
     ComputeMode, Core, CpuSet, Device, DeviceMinor, Gpu, GpuProcess, Link, Nic, Node, PciAddress,
@@ -224,19 +225,29 @@ fn gpu(text: &str, spanned: &Spanned<GpuTable>, listed: &CpuSet) -> Result<Gpu, 
     }
 }
 
-fn read_links(node: &mut Node, device: Device, row: &[String]) -> Result<(), String> {
+/// What can be wrong with the `links` of a GPU or a NIC.
+#[derive(Debug, thiserror::Error)]
+enum LinksError {
+    #[error("links has a length of {0}; give one entry for each GPU, then one for each NIC")]
+    Length(usize),
+    #[error(transparent)]
+    Label(#[from] LinkError),
+    #[error(
+        "links has {given} where {known} is expected; a link is the same from both ends, and X from a device to itself"
+    )]
+    Conflict { given: Link, known: Link },
+}
+
+fn read_links(node: &mut Node, device: Device, row: &[String]) -> Result<(), LinksError> {
     let devices = node.devices();
     if row.len() != devices.len() && row.len() != node.gpus.len() {
-        return Err(format!(
-            "links has {} entries; give one for each GPU, then one for each NIC",
-            row.len()
-        ));
+        return Err(LinksError::Length(row.len()));
     }
     for (other, label) in devices.into_iter().zip(row).filter(|(_, label)| *label != UNKNOWN_LINK) {
         let link: Link = label.parse()?;
         match node.links.get(device, other) {
             Some(known) if known != link => {
-                return Err(format!("link {link} stands where {known} belongs"));
+                return Err(LinksError::Conflict { given: link, known });
             }
             _ => node.links.set(device, other, link),
         }

@@ -62,7 +62,7 @@ impl<'a> Row<'a> {
             if is_unknown(&cell.text) {
                 Ok(None)
             } else {
-                cell.text.parse().map(Some).map_err(fault)
+                cell.text.parse::<Link>().map(Some).map_err(|error| fault(error.to_string()))
             }
         };
         let links: Vec<Option<Link>> = link_cells.iter().map(link).collect::<Result<_, _>>()?;

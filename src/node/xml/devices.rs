@@ -11,11 +11,12 @@ use crate::units::Mib;
 pub(super) fn read(tree: &Tree, node: &mut Node) -> Result<(), ParseError> {
     let mut found = Vec::new();
     for (index, object) in tree.of_kind("PCIDev") {
-        let fault = |cause| ParseError::new(object.line, cause);
-        let address: PciAddress =
-            object.get("pci_busid").unwrap_or_default().parse().map_err(fault)?;
-        let kind = PciType::of(object)
-            .ok_or_else(|| fault(format!("device {address} has no readable pci_type")))?;
+        let address = object.get("pci_busid").unwrap_or_default().parse::<PciAddress>();
+        let address = address.map_err(|error| ParseError::new(object.line, error))?;
+        let Some(kind) = PciType::of(object) else {
+            let cause = format!("device {address} has no readable pci_type; export the file again");
+            return Err(ParseError::new(object.line, cause));
+        };
         if kind.is_gpu(address) {
             found.push((address, index));
             check_count(found.len(), "GPUs", object.line)?;

@@ -5,11 +5,21 @@ use std::collections::HashMap;
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
-use crate::node::text::{BadCharacter, ParseError};
+use crate::node::text::{BadCharacter, ParseError, line_at};
 use crate::sys::{IdSet, MAX_CPUS};
 
 /// Real machines nest about 20 deep.
 const MAX_DEPTH: usize = 128;
+
+#[derive(Debug, thiserror::Error)]
+enum XmlDamage {
+    #[error(transparent)]
+    Syntax(#[from] quick_xml::Error),
+    #[error("it ends before </topology>")]
+    Unfinished,
+    #[error("it nests more than {MAX_DEPTH} deep")]
+    TooDeep,
+}
 
 #[derive(Default)]
 pub struct Tree {
@@ -87,15 +97,16 @@ impl Tree {
         let xml = &text[start..];
         let mut reader = Reader::from_str(xml);
         let mut builder = Builder::default();
-        let (mut line, mut counted) = (ParseError::at(text, start, "").line, 0);
+        let (mut line, mut counted) = (line_at(text, start), 0);
         loop {
             let position = (reader.buffer_position() as usize).min(xml.len());
             line += xml.as_bytes()[counted..position].iter().filter(|&&byte| byte == b'\n').count();
             counted = position;
-            let broken = |cause: String| {
-                ParseError::new(line, format!("the XML is cut off or damaged: {cause}"))
+            let broken = |damage: XmlDamage| {
+                let fix = "export it again with lstopo node.xml";
+                ParseError::new(line, format!("the XML is cut off or damaged: {damage}; {fix}"))
             };
-            let event = reader.read_event().map_err(|error| broken(error.to_string()))?;
+            let event = reader.read_event().map_err(|error| broken(error.into()))?;
             match &event {
                 Event::Start(tag) | Event::Empty(tag) => check_characters(tag, line)?,
                 Event::Text(content) if builder.is_in_matrix() => check_characters(content, line)?,
@@ -109,7 +120,7 @@ impl Tree {
                 }
                 Event::End(_) => drop(builder.open.pop()),
                 Event::Text(content) => builder.text(&String::from_utf8_lossy(&content)),
-                Event::Eof => return Err(broken("it ends before </topology>".into())),
+                Event::Eof => return Err(broken(XmlDamage::Unfinished)),
                 _ => {}
             }
             if builder.open.is_empty() {
@@ -160,15 +171,15 @@ struct Builder {
 }
 
 impl Builder {
-    fn open(&mut self, element: &BytesStart, line: usize) -> Result<(), String> {
+    fn open(&mut self, element: &BytesStart, line: usize) -> Result<(), XmlDamage> {
         if self.open.len() >= MAX_DEPTH {
-            return Err(format!("it nests more than {MAX_DEPTH} deep"));
+            return Err(XmlDamage::TooDeep);
         }
         let mut values = HashMap::new();
         // The library's own check for repeated attributes takes quadratic time.
         for attribute in element.attributes().with_checks(false) {
-            let attribute = attribute.map_err(|error| error.to_string())?;
-            let value = attribute.unescape_value().map_err(|error| error.to_string())?;
+            let attribute = attribute.map_err(quick_xml::Error::from)?;
+            let value = attribute.unescape_value()?;
             values.insert(
                 String::from_utf8_lossy(attribute.key.as_ref()).into_owned(),
                 value.into_owned(),
