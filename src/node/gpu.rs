@@ -9,6 +9,9 @@ use crate::units::Mib;
 /// A GPU, or one MIG slice of one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
+    /// Who made it.
+    #[serde(default, skip_serializing_if = "Vendor::is_nvidia")]
+    pub vendor: Vendor,
     /// Its UUID. Every GPU of a live node has one.
     pub uuid: Option<Uuid>,
     /// Its model.
@@ -40,6 +43,26 @@ pub struct Gpu {
     pub unlisted: Option<Mib>,
     /// Set for a MIG slice.
     pub slice: Option<Slice>,
+}
+
+/// The maker of a GPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Vendor {
+    /// NVIDIA, which is also assumed where a source does not name the maker.
+    #[default]
+    Nvidia,
+    /// AMD.
+    Amd,
+    /// Intel.
+    Intel,
+}
+
+impl Vendor {
+    /// Whether it is NVIDIA.
+    pub fn is_nvidia(&self) -> bool {
+        *self == Vendor::Nvidia
+    }
 }
 
 /// How many processes a GPU admits.

@@ -17,7 +17,7 @@ mod toml_text;
 mod xml;
 
 pub use crate::sys::CpuSet;
-pub use gpu::{ComputeMode, Gpu, GpuProcess, Slice};
+pub use gpu::{ComputeMode, Gpu, GpuProcess, Slice, Vendor};
 pub use ids::{DeviceMinor, GpuIndex, Ordinal, PciAddress, Uuid};
 pub use link::{Device, Link, Links, PciRoute};
 pub use snapshot::{Core, MAX_GPUS, Nic, Node, home_node};

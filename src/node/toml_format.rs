@@ -8,7 +8,7 @@ use super::link::LinkError;
 use super::text::ParseError;
 use super::{
     ComputeMode, Core, CpuSet, Device, DeviceMinor, Gpu, GpuProcess, Link, Nic, Node, PciAddress,
-    Slice, Uuid, inferred, toml_text,
+    Slice, Uuid, Vendor, inferred, toml_text,
 };
 use crate::units::Mib;
 
@@ -47,6 +47,8 @@ struct CpuTable {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct GpuTable {
+    #[serde(default, skip_serializing_if = "Vendor::is_nvidia")]
+    vendor: Vendor,
     name: Option<String>,
     uuid: Option<Uuid>,
     capability: Option<(u32, u32)>,
@@ -193,6 +195,7 @@ fn cores(text: &str, tables: &[Spanned<CpuTable>]) -> Result<Vec<Core>, ParseErr
 fn gpu(text: &str, spanned: &Spanned<GpuTable>, listed: &CpuSet) -> Result<Gpu, ParseError> {
     let table = spanned.get_ref();
     let mut gpu = Gpu {
+        vendor: table.vendor,
         name: table.name.clone(),
         uuid: table.uuid.clone(),
         capability: table.capability,
@@ -283,6 +286,7 @@ pub fn write(node: &Node) -> Result<String, toml::ser::Error> {
     let gpu = |index| {
         let gpu = node.gpu(index);
         unplaced(GpuTable {
+            vendor: gpu.vendor,
             name: gpu.name.clone(),
             uuid: gpu.uuid.clone(),
             capability: gpu.capability,

@@ -282,6 +282,21 @@ fn xml_of_every_version_gives_its_gpus_by_class_and_vendor() {
 }
 
 #[test]
+fn a_saved_node_states_each_vendor_except_nvidia() {
+    let vendors = |text: &str| -> Vec<String> {
+        read(text).unwrap().gpus.iter().map(|gpu| format!("{:?}", gpu.vendor)).collect()
+    };
+    assert_eq!(vendors(XML), ["Nvidia", "Intel", "Nvidia", "Amd"]);
+    assert_eq!([vendors(TABLE), vendors(TOML)], [["Nvidia"; 2]; 2]);
+    assert_eq!(vendors("[[gpu]]\nvendor = 'nvidia'"), ["Nvidia"]);
+
+    let saved = file::to_toml(&read(XML).unwrap()).unwrap();
+    let stated: Vec<&str> = saved.lines().filter(|line| line.starts_with("vendor")).collect();
+    assert_eq!(stated, ["vendor = \"intel\"", "vendor = \"amd\""]);
+    assert_eq!(vendors(&saved), vendors(XML));
+}
+
+#[test]
 fn lstopos_file_of_this_machine_has_the_live_cores() {
     let env = TestEnv::new(0);
     let saved = env.sh("lstopo-no-graphics --disallowed --allow all --of xml - | gpurun topo --json --topology -").ok().json();

@@ -5,10 +5,18 @@ use super::pci::PciType;
 use super::tree::{Tree, XmlObject};
 use crate::node::checks::check_count;
 use crate::node::text::ParseError;
-use crate::node::{CpuSet, Device, Gpu, Nic, Node, PciAddress, PciRoute, Uuid};
+use crate::node::{CpuSet, Device, Gpu, GpuIndex, Nic, Node, PciAddress, PciRoute, Uuid, Vendor};
 use crate::units::Mib;
 
-pub(super) fn read(tree: &Tree, node: &mut Node) -> Result<(), ParseError> {
+struct PciGpu {
+    address: PciAddress,
+    vendor: Vendor,
+    /// Its object in the tree.
+    index: usize,
+}
+
+/// The GPUs in PCI order.
+fn find_gpus(tree: &Tree) -> Result<Vec<PciGpu>, ParseError> {
     let mut found = Vec::new();
     for (index, object) in tree.of_kind("PCIDev") {
         let address = object.get("pci_busid").unwrap_or_default().parse::<PciAddress>();
@@ -17,23 +25,28 @@ pub(super) fn read(tree: &Tree, node: &mut Node) -> Result<(), ParseError> {
             let cause = format!("device {address} has no readable pci_type; export the file again");
             return Err(ParseError::new(object.line, cause));
         };
-        if kind.is_gpu(address) {
-            found.push((address, index));
+        if let Some(vendor) = kind.gpu_vendor(address) {
+            found.push(PciGpu { address, vendor, index });
             check_count(found.len(), "GPUs", object.line)?;
         }
     }
-    found.sort();
+    found.sort_by_key(|gpu| gpu.address);
+    Ok(found)
+}
 
+pub(super) fn read(tree: &Tree, node: &mut Node) -> Result<(), ParseError> {
+    let found = find_gpus(tree)?;
     let mut routes = Vec::new();
-    for (i, &(address, index)) in found.iter().enumerate() {
+    for (i, &PciGpu { address, vendor, index }) in found.iter().enumerate() {
         let (cpus, route) = locality(tree, index, node)?;
         node.gpus.push(Gpu {
+            vendor,
             pci: Some(address),
             cpus,
             numa: route.numa,
             ..described(tree, index)
         });
-        routes.push((Device::Gpu(crate::node::GpuIndex(i)), route));
+        routes.push((Device::Gpu(GpuIndex(i)), route));
     }
     let mut adapters: Vec<_> =
         tree.of_kind("OSDev").filter(|(_, object)| is_rdma(object)).collect();
@@ -44,7 +57,7 @@ pub(super) fn read(tree: &Tree, node: &mut Node) -> Result<(), ParseError> {
         routes.push((Device::Nic(i), locality(tree, index, node)?.1));
     }
 
-    let objects: Vec<usize> = found.iter().map(|&(_, index)| index).collect();
+    let objects: Vec<usize> = found.iter().map(|gpu| gpu.index).collect();
     fabric::read(tree, &objects, node)?;
     let socketed =
         node.gpus.iter().filter(|gpu| gpu.name.as_ref().is_some_and(|name| name.contains("SXM")));

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::pci::{NVIDIA, PciType};
+use super::pci::PciType;
 use super::tree::{Matrix, Tree};
 use crate::node::text::ParseError;
 use crate::node::{Device, Gpu, GpuIndex, Link, Node};
@@ -61,7 +61,7 @@ fn ends(tree: &Tree, matrix: &Matrix, gpus: &[usize]) -> Vec<End> {
     let end = |index: usize| {
         let object = &tree.objects[index];
         let is_switch = object.get("subtype") == Some("NVSwitch")
-            || PciType::of(object).is_some_and(|t| t.vendor == NVIDIA && t.class == 0x0680);
+            || PciType::of(object).is_some_and(|kind| kind.is_nvswitch());
         match tree.lineage(index).find_map(|(i, _)| gpus.iter().position(|&gpu| gpu == i)) {
             Some(gpu) => End::Gpu(gpu),
             None if is_switch => End::Switch,

@@ -1,19 +1,26 @@
 //! What a PCI device is, by its class and its vendor.
 
 use super::tree::XmlObject;
-use crate::node::PciAddress;
+use crate::node::{PciAddress, Vendor};
 
-pub const NVIDIA: u16 = 0x10de;
+const NVIDIA: u16 = 0x10de;
 const AMD: u16 = 0x1002;
 const INTEL: u16 = 0x8086;
+
+/// The high byte of the class of every display controller.
+const DISPLAY: u16 = 0x03;
+/// The class of AMD's MI300 series.
+const PROCESSING_ACCELERATOR: u16 = 0x1200;
+/// The class of an NVSwitch.
+const OTHER_BRIDGE: u16 = 0x0680;
 
 /// ATI chips that serve as a board's console: Rage XL, Radeon 7000 and ES1000.
 const CONSOLE_CHIPS: [u16; 4] = [0x4752, 0x5159, 0x515e, 0x5969];
 
 /// `pci_type="0302 [10de:1db1] [10de:1212] a1"`.
 pub struct PciType {
-    pub class: u16,
-    pub vendor: u16,
+    class: u16,
+    vendor: u16,
     device: u16,
 }
 
@@ -29,14 +36,19 @@ impl PciType {
         })
     }
 
-    pub fn is_gpu(&self, address: PciAddress) -> bool {
-        let display = self.class >> 8 == 0x03;
+    /// The device's maker, if the device is a GPU to compute on.
+    pub fn gpu_vendor(&self, address: PciAddress) -> Option<Vendor> {
+        let display = self.class >> 8 == DISPLAY;
         match self.vendor {
-            NVIDIA => display,
-            // The MI300 series has the class "processing accelerator".
-            AMD => (display && !CONSOLE_CHIPS.contains(&self.device)) || self.class == 0x1200,
-            INTEL => display && !address.is_integrated(),
-            _ => false,
+            NVIDIA if display => Some(Vendor::Nvidia),
+            AMD if display && !CONSOLE_CHIPS.contains(&self.device) => Some(Vendor::Amd),
+            AMD if self.class == PROCESSING_ACCELERATOR => Some(Vendor::Amd),
+            INTEL if display && !address.is_integrated() => Some(Vendor::Intel),
+            _ => None,
         }
+    }
+
+    pub fn is_nvswitch(&self) -> bool {
+        self.vendor == NVIDIA && self.class == OTHER_BRIDGE
     }
 }
