@@ -50,12 +50,10 @@ fn sibling_offset(lists: &[&CpuSet]) -> Option<u32> {
     let whole_repeats = |offset: u32| {
         widest.len().is_multiple_of(widest.iter().filter(|&cpu| cpu < offset).count().max(1))
     };
-    let mut offsets = widest.ranges().skip(1).map(|range| range.start() - first);
-    // The widest distance that fits: with sub-NUMA clusters a list has several ranges a thread.
-    let fitting = offsets
-        .by_ref()
-        .filter(|&offset| whole_repeats(offset) && lists.iter().all(|l| repeats(l, offset)));
-    fitting.max()
+    let offsets = widest.ranges().skip(1).map(|range| range.start() - first);
+    let fits = |offset| whole_repeats(offset) && lists.iter().all(|list| repeats(list, offset));
+    // The widest distance that fits: with sub-NUMA clusters, a list has several ranges per thread.
+    offsets.filter(|&offset| fits(offset)).max()
 }
 
 #[cfg(test)]

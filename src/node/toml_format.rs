@@ -5,7 +5,7 @@ use toml::Spanned;
 
 use super::checks::{RepeatedCpu, check_count, first_repeat};
 use super::link::LinkError;
-use super::text::ParseError;
+use super::text::{ParseError, line_at};
 use super::{
     ComputeMode, Core, CpuSet, Device, DeviceMinor, Gpu, GpuProcess, Link, Nic, Node, PciAddress,
     Slice, Uuid, Vendor, inferred, toml_text,
@@ -94,14 +94,14 @@ impl TryFrom<String> for Size {
     }
 }
 
+/// Whether a line starts one of our tables or keys, however it is spaced, quoted or capitalised.
 fn is_toml(text: &str) -> bool {
-    let is_noise = |c: char| !c.is_ascii_graphic() && c != '\0';
-    let lines = text.lines().map(|line| line.trim_start_matches(is_noise));
+    const STARTS: [&str; 6] = ["[[gpu", "[gpu]", "[[cpu", "[[nic", "gpu=[", "format="];
+    let is_spacing = |c: char| !c.is_ascii_graphic() && c != '\0';
+    let lines = text.lines().map(|line| line.trim_start_matches(is_spacing));
     lines.filter(|line| line.starts_with(['[', 'g', 'f'])).any(|line| {
-        let line = line.replace(|c| is_noise(c) || c == '"', "").to_ascii_lowercase();
-        ["[[gpu", "[gpu]", "[[cpu", "[[nic", "gpu=[", "format="]
-            .iter()
-            .any(|start| line.starts_with(start))
+        let bare = line.replace(|c| is_spacing(c) || c == '"', "").to_ascii_lowercase();
+        STARTS.iter().any(|start| bare.starts_with(start))
     })
 }
 
@@ -112,23 +112,19 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
     }
     check_format(text)?;
     let file: NodeFile = toml_text::parse(text)?;
-    let line_of = |offset| ParseError::at(text, offset, "").line;
-    check_count(file.gpu.len(), "GPUs", line_of(file.gpu.last().map_or(0, |t| t.span().start)))?;
-    check_count(file.nic.len(), "NICs", line_of(file.nic.last().map_or(0, |t| t.span().start)))?;
+    check_count(file.gpu.len(), "GPUs", line_of_last(text, &file.gpu))?;
+    check_count(file.nic.len(), "NICs", line_of_last(text, &file.nic))?;
 
     let mut node = Node { name: file.name, warnings: file.warnings, ..Node::default() };
     node.cores = cores(text, &file.cpu)?;
     let listed = node.cpus();
     for table in &file.gpu {
         let gpu = gpu(text, table, &listed)?;
-        if let Some(uuid) =
-            gpu.uuid.as_ref().filter(|_| node.gpus.iter().any(|other| other.uuid == gpu.uuid))
+        if let Some(uuid) = &gpu.uuid
+            && node.gpus.iter().any(|other| other.uuid == gpu.uuid)
         {
-            return Err(ParseError::at(
-                text,
-                table.span().start,
-                format!("an earlier GPU has the UUID {uuid} too"),
-            ));
+            let cause = format!("an earlier GPU has the UUID {uuid} too; give each GPU its own");
+            return Err(ParseError::at(text, table.span().start, cause));
         }
         node.gpus.push(gpu);
     }
@@ -138,12 +134,9 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
         down: table.down == Some(true),
     };
     node.nics = file.nic.iter().map(|table| nic(table.get_ref())).collect();
-    let rows = file
-        .gpu
-        .iter()
-        .map(|t| &t.get_ref().links)
-        .chain(file.nic.iter().map(|t| &t.get_ref().links));
-    for (device, row) in node.devices().into_iter().zip(rows) {
+    let gpu_rows = file.gpu.iter().map(|table| &table.get_ref().links);
+    let nic_rows = file.nic.iter().map(|table| &table.get_ref().links);
+    for (device, row) in node.devices().into_iter().zip(gpu_rows.chain(nic_rows)) {
         let Some(row) = row else { continue };
         read_links(&mut node, device, row.get_ref())
             .map_err(|cause| ParseError::at(text, row.span().start, cause))?;
@@ -152,6 +145,10 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
         inferred::cores_from_gpus(&mut node);
     }
     Ok(Some(node))
+}
+
+fn line_of_last<T>(text: &str, tables: &[Spanned<T>]) -> usize {
+    line_at(text, tables.last().map_or(0, |table| table.span().start))
 }
 
 /// Comes before the keys are checked, so that a newer file is not blamed for its newer keys.
@@ -163,7 +160,7 @@ fn check_format(text: &str) -> Result<(), ParseError> {
     match toml_text::parse::<FormatKey>(text)?.format {
         Some(format) if *format.get_ref() != FORMAT => {
             let cause = format!(
-                "format {format} is unknown to this gpurun, which reads format {FORMAT}; upgrade it"
+                "format {format} is unknown to this gpurun, which reads format {FORMAT}; use a newer gpurun"
             );
             Err(ParseError::at(text, format.span().start, cause))
         }
@@ -185,9 +182,11 @@ fn cores(text: &str, tables: &[Spanned<CpuTable>]) -> Result<Vec<Core>, ParseErr
         }
     }
     match first_repeat(cores.iter().map(|core| &core.cpus)) {
-        Some(RepeatedCpu { cpu, core }) => {
-            Err(ParseError::at(text, offsets[core], format!("CPU {cpu} is listed twice")))
-        }
+        Some(RepeatedCpu { cpu, core }) => Err(ParseError::at(
+            text,
+            offsets[core],
+            format!("CPU {cpu} is listed twice; keep it in one core"),
+        )),
         None => Ok(cores),
     }
 }
@@ -215,17 +214,18 @@ fn gpu(text: &str, spanned: &Spanned<GpuTable>, listed: &CpuSet) -> Result<Gpu, 
         let fault = |cause: String| ParseError::at(text, list.span().start, cause);
         gpu.set_cpu_list(list.get_ref()).map_err(|error| fault(error.to_string()))?;
         if gpu.cpus.as_ref().is_some_and(|cpus| !listed.is_empty() && !cpus.intersects(listed)) {
-            return Err(fault(format!("CPUs {list} are in no [[cpu]] table; add them to one")));
+            return Err(fault(format!(
+                "no [[cpu]] table has any of this GPU's CPUs ({list}); add them to one"
+            )));
         }
     }
-    match gpu.free.zip(gpu.total) {
-        Some((free, total)) if free > total => Err(ParseError::at(
-            text,
-            spanned.span().start,
-            format!("free ({free}) is more than total ({total})"),
-        )),
-        _ => Ok(gpu),
+    if let (Some(free), Some(total)) = (gpu.free, gpu.total)
+        && free > total
+    {
+        let cause = format!("free ({free}) is more than total ({total}); correct one of them");
+        return Err(ParseError::at(text, spanned.span().start, cause));
     }
+    Ok(gpu)
 }
 
 /// What can be wrong with the `links` of a GPU or a NIC.

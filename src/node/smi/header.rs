@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex_lite::{Captures, Regex};
 
 use super::line::PastedLine;
 use crate::node::text::ParseError;
@@ -15,6 +15,12 @@ pub enum Affinity {
 }
 
 impl Affinity {
+    fn of(title: &Captures) -> Option<Affinity> {
+        let groups =
+            [("gpu_numa", Affinity::GpuNuma), ("numa", Affinity::Numa), ("cpu", Affinity::Cpu)];
+        groups.into_iter().find(|(name, _)| title.name(name).is_some()).map(|(_, column)| column)
+    }
+
     pub fn title(self) -> &'static str {
         match self {
             Affinity::Cpu => "CPU Affinity",
@@ -36,7 +42,13 @@ pub struct Header {
 
 /// One title. The known names come first, because titles may be glued together.
 static TITLE: LazyLock<Regex> = LazyLock::new(|| {
-    let pattern = r"(?i)(GPU[ _]*NUMA(?:[ _]*ID)?)|(NUMA(?:[ _]*(?:Affinity|Node))?)|(CPUs?(?:[ _]*Affinity)?)|(GPU ?\d+)|NIC\d+|mlx\d_(?:bond_)?\d+|[a-z][\w.-]*";
+    let pattern = concat!(
+        r"(?i)(?<gpu_numa>GPU[ _]*NUMA(?:[ _]*ID)?)",
+        r"|(?<numa>NUMA(?:[ _]*(?:Affinity|Node))?)",
+        r"|(?<cpu>CPUs?(?:[ _]*Affinity)?)",
+        r"|(?<gpu>GPU ?\d+)",
+        r"|NIC\d+|mlx\d_(?:bond_)?\d+|[a-z][\w.-]*",
+    );
     Regex::new(pattern).expect("a valid pattern")
 });
 
@@ -57,17 +69,13 @@ impl Header {
             leading: 0,
         };
         for title in TITLE.captures_iter(&text) {
-            let affinity = [Affinity::GpuNuma, Affinity::Numa, Affinity::Cpu]
-                .into_iter()
-                .zip(1..)
-                .find(|(_, i)| title.get(*i).is_some());
-            if let Some((column, _)) = affinity {
+            if let Some(column) = Affinity::of(&title) {
                 // Before the devices it may be a prefix, such as the host name cpu01.
                 if line.ruled || !header.devices.is_empty() || title[0].len() > 4 {
                     header.affinities.push(column);
                     header.leading += usize::from(header.devices.is_empty());
                 }
-            } else if title.get(4).is_some() {
+            } else if title.name("gpu").is_some() {
                 let label = title[0].replace(' ', "").to_ascii_uppercase();
                 if label == "GPU0" || !header.devices.is_empty() {
                     header.devices.push(label);
@@ -95,16 +103,13 @@ impl Header {
     }
 
     pub fn check_order(&self) -> Result<(), ParseError> {
-        match self.devices[..self.gpu_count]
-            .iter()
-            .enumerate()
-            .find(|(i, label)| **label != format!("GPU{i}"))
-        {
-            Some((i, label)) => Err(ParseError::new(
-                self.line,
-                format!("{label} stands where GPU{i} belongs; paste the whole table"),
-            )),
-            None => Ok(()),
+        for (i, label) in self.devices[..self.gpu_count].iter().enumerate() {
+            if *label != format!("GPU{i}") {
+                let cause =
+                    format!("the header has {label} in place of GPU{i}; paste the whole table");
+                return Err(ParseError::new(self.line, cause));
+            }
         }
+        Ok(())
     }
 }

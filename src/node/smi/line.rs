@@ -33,18 +33,23 @@ impl PastedLine {
         }
     }
 
+    pub fn has_stray_byte(&self) -> bool {
+        self.cells_before_stray_byte.is_some()
+    }
+
+    pub fn stray_byte_error(&self) -> ParseError {
+        ParseError::new(self.number, BadCharacter::StrayByte)
+    }
+
     /// Refuses a stray byte anywhere in the line.
     pub fn check_bytes(&self) -> Result<(), ParseError> {
-        match self.cells_before_stray_byte {
-            Some(_) => Err(ParseError::new(self.number, BadCharacter::StrayByte)),
-            None => Ok(()),
-        }
+        if self.has_stray_byte() { Err(self.stray_byte_error()) } else { Ok(()) }
     }
 
     /// Refuses a stray byte in or after the cell `first`. What stands before that cell is a prefix.
     pub fn check_bytes_from(&self, first: usize) -> Result<(), ParseError> {
         match self.cells_before_stray_byte {
-            Some(count) if count > first => self.check_bytes(),
+            Some(count) if count > first => Err(self.stray_byte_error()),
             _ => Ok(()),
         }
     }
@@ -65,38 +70,39 @@ pub fn split(text: &str) -> Vec<PastedLine> {
     // Real escapes, the ways that programs spell them, and what is left when the ESC is lost.
     let escape = Regex::new(r"(?:\x1b|\^\[|\\(?:x1[bB]|033|u001[bB]|e)|ESC|␛|�|←)?\[[0-9;]*[mK]")
         .expect("a valid pattern");
-    // A table kept as a string in JSON or source code.
-    let quoted =
-        |line: &str| line.contains(r"\nGPU0") || line.contains(r"\tGPU") || line.contains(r"\t X ");
+    let before_any_gpu = |(_, line): &(usize, &str)| !line.contains("GPU") && !line.contains("gpu");
     let mut lines = Vec::new();
-    let Some(first) = text.lines().position(|line| line.contains("GPU") || line.contains("gpu"))
-    else {
-        return lines;
-    };
-    for (number, line) in (1..).zip(text.lines()).skip(first) {
-        let line = match quoted(line) {
-            true => {
-                line.replace(r"\t", "\t").replace(r"\r", "").replace(r"\n", "\n").replace('"', " ")
+    for (number, line) in (1..).zip(text.lines()).skip_while(before_any_gpu) {
+        for part in unquote(line).lines() {
+            if part.len() > MAX_LINE || !part.contains(char::is_alphabetic) {
+                continue;
             }
-            false => line.to_owned(),
-        };
-        for part in
-            line.lines().filter(|part| part.len() <= MAX_LINE && part.contains(char::is_alphabetic))
-        {
-            let plain = if part.contains('[') { escape.replace_all(part, "") } else { part.into() };
-            let plain = plain
-                .replace(|c| c == '*' || c == '`' || is_invisible(c), "")
-                .replace(|c: char| c.is_whitespace() && !c.is_ascii(), " ")
-                .replace(r"\_", "_")
-                .replace("&nbsp;", " ")
-                .replace('│', "|");
-            let line = PastedLine::new(number, &plain);
+            let line = PastedLine::new(number, &undecorate(part, &escape));
             if !line.cells.is_empty() {
                 lines.push(line);
             }
         }
     }
     lines
+}
+
+/// Unfolds a table that is kept as a string in JSON or source code.
+fn unquote(line: &str) -> String {
+    if ![r"\nGPU0", r"\tGPU", r"\t X "].iter().any(|sign| line.contains(sign)) {
+        return line.to_owned();
+    }
+    line.replace(r"\t", "\t").replace(r"\r", "").replace(r"\n", "\n").replace('"', " ")
+}
+
+/// Removes colours and Markdown's emphasis, and makes odd spaces and bars plain.
+fn undecorate(line: &str, escape: &Regex) -> String {
+    let uncoloured = if line.contains('[') { escape.replace_all(line, "") } else { line.into() };
+    uncoloured
+        .replace(|c| c == '*' || c == '`' || is_invisible(c), "")
+        .replace(|c: char| c.is_whitespace() && !c.is_ascii(), " ")
+        .replace(r"\_", "_")
+        .replace("&nbsp;", " ")
+        .replace('│', "|")
 }
 
 fn between_bars(line: &str) -> Vec<Cell> {

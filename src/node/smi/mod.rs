@@ -8,9 +8,10 @@ mod line;
 mod row;
 
 use super::checks::check_count;
-use super::text::{BadCharacter, ParseError};
-use super::{CpuSet, Device, Gpu, GpuIndex, Nic, Node, inferred};
+use super::text::ParseError;
+use super::{CpuSet, Device, Gpu, Nic, Node, inferred};
 use crate::sys::IdSet;
+use crate::units::listed;
 use header::{Affinity, Header};
 use line::PastedLine;
 use row::Row;
@@ -53,7 +54,10 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
     let is_early_row = |line: &PastedLine| row::is_row(line, "GPU0") || row::is_row(line, "GPU1");
     if let Some(i) = lines.iter().position(is_early_row) {
         lines[..i].last().map_or(Ok(()), PastedLine::check_bytes)?;
-        return Err(ParseError::new(lines[i].number, "the header line above this row is missing"));
+        return Err(ParseError::new(
+            lines[i].number,
+            "the header line above this row is missing; paste the whole table",
+        ));
     }
     Ok(None)
 }
@@ -68,8 +72,8 @@ fn table(header: &Header, lines: &[PastedLine]) -> Result<Node, ParseError> {
     for (i, label) in header.devices.iter().enumerate() {
         match lines.get(i) {
             Some(line) if row::is_row(line, label) => rows.push(Row::read(line, header, i)?),
-            Some(line) if row::has_links(line) && line.check_bytes().is_err() => {
-                return Err(ParseError::new(line.number, BadCharacter::StrayByte));
+            Some(line) if row::has_links(line) && line.has_stray_byte() => {
+                return Err(line.stray_byte_error());
             }
             // The NICs' rows repeat their columns, so people often leave them out.
             _ if i >= gpu_count => break,
@@ -86,7 +90,7 @@ fn table(header: &Header, lines: &[PastedLine]) -> Result<Node, ParseError> {
     if let Some(line) = lines.get(gpu_count).filter(|line| row::is_row(line, &extra)) {
         return Err(ParseError::new(
             line.number,
-            format!("{extra} has a row and no column; the table is cut off"),
+            format!("{extra} has a row and no column; the table is cut off, so paste all of it"),
         ));
     }
 
@@ -101,19 +105,20 @@ fn table(header: &Header, lines: &[PastedLine]) -> Result<Node, ParseError> {
     }
     link(&mut node, header, &rows)?;
     inferred::cores_from_gpus(&mut node);
-    doubt_cpu_lists(&mut node);
+    warn_of_doubtful_cpu_lists(&mut node);
     Ok(node)
 }
 
 fn link(node: &mut Node, header: &Header, rows: &[Row]) -> Result<(), ParseError> {
     let devices: Vec<Device> = node.devices();
     for (i, row) in rows.iter().enumerate() {
-        for (j, link) in row.links.iter().enumerate().filter_map(|(j, link)| Some((j, (*link)?))) {
+        for (j, &link) in row.links.iter().enumerate() {
+            let Some(link) = link else { continue };
             let (from, to) = (&header.devices[i], &header.devices[j]);
             match node.links.get(devices[i], devices[j]) {
                 Some(known) if known != link => {
                     let cause = format!(
-                        "{from} reaches {to} by {link} here, but by {known} in the row of {to}; correct one"
+                        "{from} reaches {to} by {link} here, but by {known} in the row of {to}; correct one of them"
                     );
                     return Err(ParseError::new(row.line, cause));
                 }
@@ -127,8 +132,8 @@ fn link(node: &mut Node, header: &Header, rows: &[Row]) -> Result<(), ParseError
 fn gpu(row: &Row, header: &Header, usual: usize) -> Result<Gpu, ParseError> {
     let cells = row.affinities(header, usual)?;
     let cell = |column| {
-        let text = cells[header.affinities.iter().position(|&c| c == column)?];
-        Some(text).filter(|text| !line::is_unknown(text))
+        let text = cells[header.affinities.iter().position(|&known| known == column)?];
+        if line::is_unknown(text) { None } else { Some(text) }
     };
     let fault = |column: Affinity, error: crate::sys::IdSetError| {
         ParseError::new(row.line, format!("{}: {error}", column.title()))
@@ -152,9 +157,9 @@ fn gpu(row: &Row, header: &Header, usual: usize) -> Result<Gpu, ParseError> {
 /// that the GPU is no nearer to one node than to another.
 fn host_node(nodes: &IdSet, own_node: Option<u32>) -> Option<u32> {
     let sizes: Vec<usize> = nodes.ranges().map(Iterator::count).collect();
-    let first_is_host = matches!(sizes[..], [1] | [1, (4..)])
-        || own_node.is_some_and(|own| Some(own) > nodes.first());
-    nodes.first().filter(|_| first_is_host)
+    let first = nodes.first()?;
+    let has_own_node_later = own_node.is_some_and(|own| own > first);
+    if matches!(sizes[..], [1] | [1, (4..)]) || has_own_node_later { Some(first) } else { None }
 }
 
 /// Newer drivers head the columns NIC0, NIC1 and give the names in a legend.
@@ -169,28 +174,25 @@ fn nic_name(label: &str, after: &[PastedLine]) -> Result<String, ParseError> {
     Ok(label.to_owned())
 }
 
-fn doubt_cpu_lists(node: &mut Node) {
-    let picked = |doubt: fn(Option<&CpuSet>) -> bool| -> IdSet {
-        node.gpu_indices()
-            .filter(|&i| doubt(node.gpu(i).cpus.as_ref()))
-            .map(|GpuIndex(i)| i)
-            .collect()
+/// Some versions of nvidia-smi cut the cell at 12 characters, which is six single CPUs.
+fn looks_cut_short(cpus: &CpuSet) -> bool {
+    let all_single = cpus.ranges().count() == cpus.len();
+    cpus.len() >= 4 && all_single && cpus.to_string().len() <= 13
+}
+
+fn warn_of_doubtful_cpu_lists(node: &mut Node) {
+    const FIX: &str = "save the whole node with lstopo node.xml";
+    let gpus_where = |wanted: fn(&Gpu) -> bool| -> IdSet {
+        (0..node.gpus.len()).filter(|&i| wanted(&node.gpus[i])).collect()
     };
-    // Some versions of nvidia-smi cut the cell at 12 characters, which is six single CPUs.
-    let cut = picked(|cpus| {
-        cpus.is_some_and(|cpus| {
-            cpus.len() >= 4 && cpus.ranges().count() == cpus.len() && cpus.to_string().len() <= 13
-        })
-    });
-    let blank = picked(|cpus| cpus.is_none());
+    let cut = gpus_where(|gpu| gpu.cpus.as_ref().is_some_and(looks_cut_short));
+    let blank = gpus_where(|gpu| gpu.cpus.is_none());
     if let Some(list) = cut.first().and_then(|i| node.gpus[i as usize].cpu_list()) {
-        node.warnings.push(format!(
-            "the CPU list of GPU {cut} ({list}) looks cut short by nvidia-smi; lstopo node.xml saves the whole node"
-        ));
+        let gpus = listed("GPU", &cut);
+        node.warnings
+            .push(format!("the CPU list of {gpus} ({list}) looks cut short by nvidia-smi; {FIX}"));
     }
     if !blank.is_empty() {
-        node.warnings.push(format!(
-            "the table gives no CPUs for GPU {blank}; lstopo node.xml saves the whole node"
-        ));
+        node.warnings.push(format!("the table gives no CPUs for {}; {FIX}", listed("GPU", &blank)));
     }
 }

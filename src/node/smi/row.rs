@@ -4,6 +4,7 @@ use super::header::{Affinity, Header};
 use super::line::{Cell, PastedLine, is_unknown};
 use crate::node::Link;
 use crate::node::text::ParseError;
+use crate::units::counted;
 
 pub struct Row<'a> {
     pub line: usize,
@@ -53,10 +54,9 @@ impl<'a> Row<'a> {
         line.check_bytes_from((start - 1).saturating_sub(header.leading))?;
         let count = header.devices.len();
         let link_cells = line.cells.get(start..start + count).ok_or_else(|| {
-            fault(format!(
-                "{count} links should follow, and {} cells do; it is cut off or wrapped",
-                line.cells.len() - start
-            ))
+            let (found, wanted) =
+                (counted(line.cells.len() - start, "cell"), counted(count, "link"));
+            fault(format!("it has {found} in place of {wanted}; it is cut off or wrapped"))
         })?;
         let link = |cell: &Cell| {
             if is_unknown(&cell.text) {
@@ -76,7 +76,7 @@ impl<'a> Row<'a> {
         let after = &line.cells[start + count..];
         if after.first().is_some_and(|cell| cell.text.parse::<Link>().is_ok()) {
             return Err(fault(format!(
-                "it has more than the header's {count} links; the header is cut off"
+                "it has more links than the header has devices ({count}); the header is cut off"
             )));
         }
         let last = &line.cells[start + count - 1];
@@ -107,11 +107,8 @@ impl<'a> Row<'a> {
         }
         if !self.ruled && cells.len() < wanted && !cells.is_empty() {
             let could_be_numa = cells[0].bytes().all(|byte| byte.is_ascii_digit());
-            if self.gap
-                && header.leading == 0
-                && header.affinities[0] == Affinity::Cpu
-                && (could_be_numa || cells.len() < usual)
-            {
+            let cpus_come_first = header.leading == 0 && header.affinities[0] == Affinity::Cpu;
+            if self.gap && cpus_come_first && (could_be_numa || cells.len() < usual) {
                 cells.insert(0, "");
             } else if could_be_numa {
                 return Err(fault(

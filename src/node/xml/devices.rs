@@ -62,7 +62,7 @@ pub(super) fn read(tree: &Tree, node: &mut Node) -> Result<(), ParseError> {
     let socketed =
         node.gpus.iter().filter(|gpu| gpu.name.as_ref().is_some_and(|name| name.contains("SXM")));
     if socketed.count() > 1 && tree.matrices.iter().all(|matrix| matrix.name != "NVLinkBandwidth") {
-        node.warnings.push("the file records no NVLinks, so only PCIe paths are shown; hwloc 2.5 and later record them".into());
+        node.warnings.push("the file records no NVLinks, so only PCIe paths are shown; export it with hwloc 2.5 or later".into());
     }
     node.links.complete(&routes);
     Ok(())

@@ -25,7 +25,10 @@ pub(super) fn read(tree: &Tree, gpus: &[usize], node: &mut Node) -> Result<(), P
             matrix.values.split_whitespace().map(|value| value.parse().ok()).collect();
         let values = values.filter(|values| values.len() == ends.len().pow(2));
         let values = values.ok_or_else(|| {
-            ParseError::new(matrix.line, format!("{name} is not a square of numbers"))
+            ParseError::new(
+                matrix.line,
+                format!("{name} is not a square of numbers; export the file again"),
+            )
         })?;
 
         let mut direct = HashMap::new();
@@ -78,9 +81,11 @@ fn link_bandwidth(gpu: &Gpu) -> u64 {
     let is = |models: &[&str]| {
         models.iter().any(|model| gpu.name.as_ref().is_some_and(|name| name.contains(model)))
     };
-    match () {
-        () if is(&["P100"]) => 20_000,
-        () if is(&["B100", "B200", "B300"]) => 50_000,
-        () => 25_000,
+    if is(&["P100"]) {
+        20_000
+    } else if is(&["B100", "B200", "B300"]) {
+        50_000
+    } else {
+        25_000
     }
 }

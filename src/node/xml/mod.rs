@@ -52,7 +52,8 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
     Ok(Some(node))
 }
 
-/// The objects that `wanted` picks, each with a number and its CPUs.
+/// The objects that `wanted` picks, each with its CPUs and a number: the kernel's for a NUMA node,
+/// and otherwise its place in the file.
 fn parts(
     tree: &Tree,
     wanted: impl Fn(&XmlObject) -> bool,
@@ -65,8 +66,8 @@ fn parts(
                 format!("more {} objects than the limit of {count} CPUs", object.kind()),
             ));
         }
-        let numbered = object.kind() == "NUMANode";
-        let id = object.number("os_index").filter(|_| numbered).unwrap_or(count);
+        let is_numa = object.kind() == "NUMANode";
+        let id = if is_numa { object.number("os_index").unwrap_or(count) } else { count };
         parts.push((id, object.bitmap("cpuset")?.unwrap_or_default()));
     }
     Ok(parts)
@@ -86,14 +87,17 @@ fn cores(
         parts(tree, |o| o.kind() == "Core")?.into_iter().map(|(_, cpus)| cpus).collect();
     if let Some(RepeatedCpu { cpu, core }) = first_repeat(&threads) {
         let line = tree.of_kind("Core").nth(core).map_or(1, |(_, object)| object.line);
-        return Err(ParseError::new(line, format!("CPU {cpu} is in two cores")));
+        return Err(ParseError::new(
+            line,
+            format!("CPU {cpu} is in two cores; export the file again"),
+        ));
     }
     if threads.is_empty() {
-        warnings.push("the file lists no cores, so each CPU is taken as one".into());
+        warnings.push("the file lists no cores, so each CPU counts as one core".into());
         threads = allowed.iter().map(|cpu| CpuSet::from_iter([cpu])).collect();
     }
     let holder = |parts: &[(u32, CpuSet)], core: &CpuSet| {
-        parts.iter().find(|(_, cpus)| core.intersects(cpus)).map(|p| p.0)
+        parts.iter().find(|(_, cpus)| core.intersects(cpus)).map(|(id, _)| *id)
     };
     let usable =
         threads.iter().map(|cpus| cpus.intersection(allowed)).filter(|cpus| !cpus.is_empty());
