@@ -7,6 +7,9 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
 
+/// The signal witness's role, and also its name: `pkill gpurun` must not look like a signal to the group.
+pub const WITNESS: &str = "signal-witness";
+
 /// Names one process for good: a reused pid has another start time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
@@ -115,7 +118,7 @@ impl Process {
 
     /// Whether it is a sidecar or a signal witness, and so none of the user's programs.
     pub fn is_helper(&self) -> bool {
-        self.is_sidecar() || self.command_line().starts_with(super::relay::WITNESS)
+        self.is_sidecar() || self.command_line().starts_with(WITNESS)
     }
 
     /// Whether it ignores a signal.

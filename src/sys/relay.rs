@@ -20,8 +20,7 @@ use super::sidecar::own_command;
 use super::signals::{self, Received, Signals};
 use super::socket::Channel;
 
-/// The witness's role, and also its name: `pkill gpurun` must not look like a signal to the group.
-pub const WITNESS: &str = "signal-witness";
+pub use super::process::WITNESS;
 
 /// How long a sender that signals processes one by one may take to reach the witness.
 const SENDER_LAG: Duration = Duration::from_millis(10);
