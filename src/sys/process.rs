@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use procfs_core::FromBufRead;
+use procfs_core::process::Status;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
@@ -10,7 +12,7 @@ use serde::{Deserialize, Serialize};
 /// The signal witness's role, and also its name: `pkill gpurun` must not look like a signal to the group.
 pub const WITNESS: &str = "signal-witness";
 
-/// Names one process for good: a reused pid has another start time.
+/// Names one process and no later one: a reused pid has another start time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
     /// The pid.
@@ -41,6 +43,21 @@ pub struct Process {
     ended: bool,
 }
 
+/// Places in `/proc/PID/stat`, counted from the first field after the name.
+mod field {
+    pub const STATE: usize = 0;
+    pub const PARENT: usize = 1;
+    pub const TERMINAL: usize = 4;
+    pub const USER_TIME: usize = 11;
+    pub const SYSTEM_TIME: usize = 12;
+    pub const CHILDREN_USER_TIME: usize = 13;
+    pub const CHILDREN_SYSTEM_TIME: usize = 14;
+    pub const THREADS: usize = 17;
+    pub const START_TIME: usize = 19;
+    pub const RESIDENT_PAGES: usize = 21;
+    pub const COUNT: usize = 22;
+}
+
 impl Process {
     /// Reads a process, unless it is gone or hidden.
     pub fn read(pid: u32) -> Option<Process> {
@@ -62,11 +79,12 @@ impl Process {
         Process::parse(&super::read_value("/proc/self/stat")?)
     }
 
+    /// Every rank reads several of these as it starts, so only the fields in use are converted.
     fn parse(stat: &str) -> Option<Process> {
         let (pid, rest) = stat.split_once('(')?;
         // The name may hold spaces and brackets of its own.
         let (name, rest) = rest.rsplit_once(')')?;
-        let (mut fields, mut words) = ([""; 22], rest.split_ascii_whitespace());
+        let (mut fields, mut words) = ([""; field::COUNT], rest.split_ascii_whitespace());
         for field in &mut fields {
             *field = words.next()?;
         }
@@ -74,18 +92,20 @@ impl Process {
         let seconds = |own, children| {
             Some((number(own)? + number(children)?) as f64 / constant(libc::_SC_CLK_TCK) as f64)
         };
-        let (user, system) = (seconds(11, 13)?, seconds(12, 14)?);
+        let user = seconds(field::USER_TIME, field::CHILDREN_USER_TIME)?;
+        let system = seconds(field::SYSTEM_TIME, field::CHILDREN_SYSTEM_TIME)?;
+        let threads = fields[field::THREADS].parse().ok()?;
         Some(Process {
-            is_blocked: fields[0] == "D",
-            cpu_seconds: (user + system, system),
-            resident_bytes: number(21)? * constant(libc::_SC_PAGESIZE),
-            id: ProcessId { pid: pid.trim_end().parse().ok()?, start: number(19)? },
-            parent: fields[1].parse().ok()?,
+            id: ProcessId { pid: pid.trim_end().parse().ok()?, start: number(field::START_TIME)? },
+            parent: fields[field::PARENT].parse().ok()?,
             name: name.to_owned(),
-            threads: fields[17].parse().ok()?,
-            has_terminal: fields[4] != "0",
+            has_terminal: fields[field::TERMINAL] != "0",
+            threads,
+            is_blocked: fields[field::STATE] == "D",
+            cpu_seconds: (user + system, system),
+            resident_bytes: number(field::RESIDENT_PAGES)? * constant(libc::_SC_PAGESIZE),
             // A main thread that has exited shows as a zombie while other threads still run.
-            ended: matches!(fields[0], "Z" | "X") && matches!(fields[17], "0" | "1"),
+            ended: matches!(fields[field::STATE], "Z" | "X") && threads <= 1,
         })
     }
 
@@ -123,10 +143,9 @@ impl Process {
 
     /// Whether it ignores a signal.
     pub fn ignores(&self, signal: libc::c_int) -> bool {
-        let status = super::read_value(format!("/proc/{}/status", self.id.pid)).unwrap_or_default();
-        let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-        let mask = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
-        mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+        let text = super::read_value(format!("/proc/{}/status", self.id.pid)).unwrap_or_default();
+        let status = Status::from_buf_read(text.as_bytes());
+        status.is_ok_and(|status| u128::from(status.sigign) >> (signal - 1) & 1 == 1)
     }
 
     /// The name of the user that it runs as.
@@ -207,6 +226,13 @@ mod tests {
         let me = ProcessId::current();
         assert!(me.is_alive());
         assert!(!ProcessId { start: me.start + 1, ..me }.is_alive());
+    }
+
+    #[test]
+    fn ignored_signals_are_told_from_others() {
+        let me = Process::current().unwrap();
+        assert!(me.ignores(libc::SIGPIPE), "Rust's runtime ignores it");
+        assert!(!me.ignores(libc::SIGKILL));
     }
 
     #[test]

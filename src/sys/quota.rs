@@ -22,7 +22,7 @@ pub fn quotas() -> Vec<Quota> {
     let path_under = |controller: &str| {
         memberships.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            controllers.split(',').any(|name| name == controller).then_some(path)
+            if controllers.split(',').any(|name| name == controller) { Some(path) } else { None }
         })
     };
     match (path_under("cpu"), path_under("")) {
@@ -41,7 +41,7 @@ fn read_upwards(root: &str, path: &str, read: fn(&Path) -> Option<f64>) -> Vec<Q
     Path::new(path.trim_start_matches('/')).ancestors().filter_map(quota).collect()
 }
 
-/// No limit is written as `max` or -1.
+/// A cgroup without a limit has `max` or -1 as its time, which gives `None`.
 fn ratio(time: &str, period: impl FnOnce() -> Option<String>) -> Option<f64> {
     Some(time.parse::<u64>().ok()? as f64 / period()?.parse::<u64>().ok()? as f64)
 }
