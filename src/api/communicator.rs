@@ -7,7 +7,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives};
 use super::{Attach, Placement, attach_as};
 use crate::fault::Fault;
 use crate::site::Identity;
-use crate::sys;
+use crate::sys::{self, Env};
 
 fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -31,7 +31,8 @@ impl Attach {
         let mut all = vec![0u64; 2 * size];
         communicator.all_gather_into(&own[..], &mut all[..]);
         let here: Vec<usize> = (0..size).filter(|peer| all[2 * peer] == own[0]).collect();
-        let launch = Identity::detect();
+        let env = Env::capture();
+        let launch = Identity::detect(&env);
         let identity = Identity {
             rank,
             size,
@@ -41,6 +42,6 @@ impl Attach {
             launch: format!("communicator/{:x}", all[1]),
             ..launch.clone()
         };
-        attach_as(&launch, &identity, self.settings())
+        attach_as(&env, &launch, &identity, self.settings())
     }
 }

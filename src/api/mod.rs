@@ -17,9 +17,9 @@ use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
 use crate::gpu::nvidia::MpsCaveat;
-use crate::rank::{self, Job, NodeView, Notice, Purpose, RankRequest, Settings};
-use crate::site::Identity;
-use crate::sys::{CpuSet, affinity};
+use crate::rank::{self, NodeView, Notice, Purpose, RankRequest, Settings};
+use crate::site::{Identity, Job};
+use crate::sys::{CpuSet, Env, affinity};
 use wording::{reword, reword_fault};
 
 pub use options::Attach;
@@ -124,7 +124,8 @@ pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
 /// Makes sure that CUDA can work in this process, repairing a driver mismatch if need be. The
 /// error is the doctor's finding. It places nothing.
 pub fn ensure_cuda() -> Result<(), Fault> {
-    let (identity, settings) = (Identity::detect(), Settings::default());
+    let env = &Env::capture();
+    let (identity, settings) = (Identity::detect(env), Settings::default());
     let request = request(&identity, &settings);
     let node_view = NodeView::for_one(&request, Purpose::Launch)?;
     let shim = node_view.shim(&request);
@@ -137,6 +138,7 @@ pub fn ensure_cuda() -> Result<(), Fault> {
         return shim.map_or(Ok(()), |shim| shim.load().map_err(Fault::failed));
     };
     let (findings, _) = doctor::examine_machine(&Question {
+        env,
         identity: &identity,
         settings,
         program: None,
@@ -167,6 +169,7 @@ static PLACED: Mutex<Option<(Placement, rank::RankPlacement)>> = Mutex::new(None
 
 /// `launch` is this process under its launcher, and `identity` its place among the ranks that call.
 fn attach_as(
+    env: &Env,
     launch: &Identity,
     identity: &Identity,
     settings: Result<Settings, Fault>,
@@ -174,7 +177,9 @@ fn attach_as(
     let mut placed = PLACED.lock().unwrap_or_else(PoisonError::into_inner);
     let (placement, made) = match &mut *placed {
         Some(earlier) => earlier,
-        empty => empty.insert(place(launch, identity, settings.clone()).map_err(reword_fault)?),
+        empty => {
+            empty.insert(place(env, launch, identity, settings.clone()).map_err(reword_fault)?)
+        }
     };
     match settings.map_err(reword_fault)?.gpu_ids() {
         Some(list) if !made.gpus.iter().all(|gpu| list.names(gpu.index, gpu.uuid.as_ref())) => {
@@ -190,6 +195,7 @@ fn attach_as(
 }
 
 fn place(
+    env: &Env,
     launch: &Identity,
     identity: &Identity,
     settings: Result<Settings, Fault>,
@@ -206,8 +212,7 @@ fn place(
                 Notice::Note(text) | Notice::Warning(text) => warnings.push(text.to_owned()),
                 Notice::Failed(_) | Notice::Checked(_) => {}
             };
-            let (made, _) =
-                rank::place(identity, &Job::here(identity, false), request, &mut collect)?;
+            let (made, _) = rank::place(identity, &Job::new(env, identity), request, &mut collect)?;
             warnings.extend(made.bind(&settings)?);
             if made.bind {
                 affinity::bind_other_threads(&made.cpus);

@@ -7,6 +7,7 @@ use super::{Placement, attach_as};
 use crate::fault::Fault;
 use crate::rank::Settings;
 use crate::site::Identity;
+use crate::sys::Env;
 
 /// The options that make sense for a process that is running already.
 pub(super) const OPTIONS: [&str; 13] = [
@@ -81,8 +82,9 @@ impl Attach {
 
     /// Places this process among the ranks that its launcher started on the node.
     pub fn attach(&self) -> Result<Placement, Fault> {
-        let identity = Identity::detect();
-        attach_as(&identity, &identity, self.settings())
+        let env = Env::capture();
+        let identity = Identity::detect(&env);
+        attach_as(&env, &identity, &identity, self.settings())
     }
 
     pub(super) fn settings(&self) -> Result<Settings, Fault> {

@@ -11,14 +11,21 @@ use crate::fault::Fault;
 use crate::finding::{Finding, Severity};
 use crate::launch::locate;
 use crate::site::Identity;
+use crate::sys::Env;
 
-pub fn run(args: &DoctorArgs, identity: &Identity, words: &[OsString]) -> Result<u8, Fault> {
+pub fn run(
+    env: &Env,
+    args: &DoctorArgs,
+    identity: &Identity,
+    words: &[OsString],
+) -> Result<u8, Fault> {
     let program = (!words.is_empty()).then(|| locate(words)).transpose()?;
     // Under a launcher, one rank speaks for its node.
     if identity.local_rank > 0 {
         return Ok(0);
     }
     let findings = doctor::examine(&Question {
+        env,
         identity,
         settings: args.driver.settings(),
         program,

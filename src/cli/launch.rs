@@ -13,10 +13,11 @@ use crate::launch::{self, Launch, Target, argv};
 use crate::rank::{NodeView, Purpose};
 use crate::site::launcher::{local, srun};
 use crate::site::mpi::MpiChoice;
+use crate::site::scheduler;
 use crate::sys::command::{self, quote, quote_all};
-use crate::sys::{reason, var};
+use crate::sys::{Env, reason};
 
-pub fn run(run: &Run) -> Result<u8, Fault> {
+pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
     let (settings, common) = (&run.options.settings, &run.options.common);
     let program = program(run)?;
     if let Some(path) = &settings.topology {
@@ -35,7 +36,7 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
         changes_paths: run.options.set.iter().any(|set| set.name.ends_with("PATH")),
         mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
         gpus_listed: settings.gpu_ids().map(|list| list.count()),
-        count_gpus: &|| plan::Preview::of(settings, true, purpose)?.usable_gpus(),
+        count_gpus: &|| plan::Preview::of(env, settings, true, purpose)?.usable_gpus(),
     };
     let launch = launch::prepare(&run.options.launch, &target)?;
     if !common.quiet {
@@ -44,7 +45,7 @@ pub fn run(run: &Run) -> Result<u8, Fault> {
     }
     let words = command_line(run, &launch, if run.checks_only { &["check"] } else { &[] }, &[])?;
     if run.options.dry_run {
-        return dry_run(run, &launch, &words).map(|()| 0);
+        return dry_run(env, run, &launch, &words).map(|()| 0);
     }
     if common.verbose && !common.json && !launch.launcher.is_empty() {
         output::say(None, &format!("launching with {}", quote_all(&launch.launcher)));
@@ -111,11 +112,12 @@ fn command_line(
         .collect())
 }
 
-fn dry_run(run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> {
-    // In a Slurm job the ranks may run elsewhere, and on CPUs that this process does not have.
-    let here = var("SLURM_JOB_ID").is_none() && run.options.launch.launcher_arg.is_empty();
-    let planned = here
-        .then(|| plan::Preview::of(&run.options.settings, true, Purpose::Look)?.plan(launch.ranks));
+fn dry_run(env: &Env, run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> {
+    // In a scheduler's job the ranks may run elsewhere, and on CPUs that this process does not have.
+    let here = scheduler::grant(env).is_none() && run.options.launch.launcher_arg.is_empty();
+    let planned = here.then(|| {
+        plan::Preview::of(env, &run.options.settings, true, Purpose::Look)?.plan(launch.ranks)
+    });
     let (planned, refusal) = match planned.transpose() {
         Ok(planned) => (planned, None),
         Err(fault) => (None, Some(format!("a run on this node would fail: {fault}"))),

@@ -31,7 +31,7 @@ use crate::gpu::nvidia::{DriverError, helper, mps};
 use crate::rank::reservations;
 use crate::sample;
 use crate::site::Identity;
-use crate::sys::relay;
+use crate::sys::{Env, relay};
 use args::Tool;
 use invocation::{Invocation, Mistake};
 
@@ -74,26 +74,27 @@ fn play(role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
 }
 
 fn dispatch(words: Vec<OsString>) -> Result<u8, Fault> {
-    let identity = Identity::detect();
+    let env = &Env::capture();
+    let identity = Identity::detect(env);
     match invocation::parse(words, &identity) {
         Ok(Invocation::Help(text)) => output::out(&text).map(|()| 0),
-        Ok(Invocation::Launch(run)) => launch::run(&run),
-        Ok(Invocation::Wrap(run)) => Ok(wrap::run(&identity, &run)),
+        Ok(Invocation::Launch(run)) => launch::run(env, &run),
+        Ok(Invocation::Wrap(run)) => Ok(wrap::run(env, &identity, &run)),
         Ok(Invocation::Tool(tool, split)) => match (*tool, split.command.first()) {
             (Tool::Tune(args), _) => tune::run(&args, &identity, &split),
             (Tool::Shim(args), _) => shim::run(&args, &split.command),
-            (Tool::Doctor(args), _) => doctor::run(&args, &identity, &split.command),
-            (Tool::Report(common), _) => report::run(&common, &split.command),
+            (Tool::Doctor(args), _) => doctor::run(env, &args, &identity, &split.command),
+            (Tool::Report(common), _) => report::run(env, &common, &split.command),
             (_, Some(extra)) => Err(Fault::usage(format!(
                 "unexpected argument {}; a node file goes after --topology",
                 crate::sys::command::quote(extra)
             ))),
             (Tool::Topo(args), None) => topo::run(&args),
-            (Tool::Plan(args), None) => plan::run(&args),
+            (Tool::Plan(args), None) => plan::run(env, &args),
             (Tool::Status(args), None) => status::run(&args),
         },
         // Every rank has the same mistake in its arguments, and one of them is to say so.
-        Err(Mistake::InJob(fault)) => Ok(wrap::fail_together(&identity, fault)),
+        Err(Mistake::InJob(fault)) => Ok(wrap::fail_together(env, &identity, fault)),
         Err(Mistake::InTool(fault)) => Err(fault),
     }
 }

@@ -5,9 +5,10 @@ use super::{output, show};
 use crate::fault::Fault;
 use crate::launch::Count;
 use crate::plan::{MAX_RANKS, PlanError};
-use crate::rank::{self, Job, NodeView, Planned, Purpose, RankRequest, Settings};
-use crate::site::Identity;
-use crate::sys::number_var;
+use crate::rank::{self, NodeView, Planned, Purpose, RankRequest, Settings};
+use crate::site::scheduler::{self, TaskShape};
+use crate::site::{Identity, Job};
+use crate::sys::Env;
 
 /// What any one rank would bring, if `gpurun -n` were run here and now.
 pub struct Preview {
@@ -18,12 +19,17 @@ pub struct Preview {
 
 impl Preview {
     /// With `for_run`, this process's `CUDA_VISIBLE_DEVICES` applies to a saved node too.
-    pub fn of(settings: &Settings, for_run: bool, purpose: Purpose) -> Result<Preview, Fault> {
+    pub fn of(
+        env: &Env,
+        settings: &Settings,
+        for_run: bool,
+        purpose: Purpose,
+    ) -> Result<Preview, Fault> {
         let identity = Identity::alone();
         let mut request = RankRequest::here(&identity, settings);
-        let mut job = Job { preview: true, ..Job::here(&identity, true) };
+        let mut job = Job { preview: true, launched: true, ..Job::new(env, &identity) };
         if settings.topology.is_some() && !for_run {
-            (request.mask, job.cpus_per_task, job.gpus_per_task) = (None, None, None);
+            (request.mask, job.shape) = (None, TaskShape::default());
         }
         Ok(Preview { node_view: NodeView::for_one(&request, purpose)?, request, job })
     }
@@ -53,20 +59,20 @@ impl Preview {
     }
 }
 
-pub fn run(args: &PlanArgs) -> Result<u8, Fault> {
+pub fn run(env: &Env, args: &PlanArgs) -> Result<u8, Fault> {
     let launch = &args.launch;
     let no_count = || {
         Fault::usage("plan needs the number of ranks on the node; give -n N or --ranks-per-gpu K")
     };
     let total = match launch.ntasks {
         Some(Count::Exactly(count)) => Some(count),
-        Some(Count::Auto) => Some(number_var("SLURM_NTASKS").ok_or_else(no_count)?),
+        Some(Count::Auto) => Some(scheduler::task_shape(env).tasks.ok_or_else(no_count)?),
         None => None,
     };
     let count =
         launch.ntasks_per_node.or(total.map(|total| total.div_ceil(launch.nodes.unwrap_or(1))));
     count.or(launch.ranks_per_gpu).ok_or_else(no_count)?;
-    let preview = Preview::of(&args.settings, false, Purpose::Look)?;
+    let preview = Preview::of(env, &args.settings, false, Purpose::Look)?;
     let count = count.unwrap_or(launch.ranks_per_gpu.unwrap_or(1) * preview.usable_gpus()?);
     let planned = preview.plan(count)?;
 

@@ -8,17 +8,19 @@ use super::{output, show};
 use crate::fault::Fault;
 use crate::report::{self, Report, Run};
 use crate::sample;
+use crate::site::scheduler;
 use crate::sys::command::quote;
 use crate::sys::sidecar::Sidecar;
 use crate::sys::signals::Signals;
-use crate::sys::{expand_home, reason, replace_file};
+use crate::sys::{Env, expand_home, reason, replace_file};
 use crate::units::counted;
 
-pub fn run(common: &Common, words: &[OsString]) -> Result<u8, Fault> {
+pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> {
     let mut paths: Vec<PathBuf> =
         words.iter().map(|word| expand_home(word.clone()).into()).collect();
     if paths.is_empty() {
-        paths = sample::default_folders();
+        let grant = scheduler::grant(env);
+        paths = sample::default_folders(grant.as_ref().map(|grant| grant.job_id()));
     }
     let run = Run::newest(&paths)?;
     let report = Report::of(&run);

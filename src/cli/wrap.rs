@@ -15,47 +15,45 @@ use super::{check, output, report};
 use crate::fault::{Fault, FaultKind};
 use crate::launch;
 use crate::programs::Mentions;
-use crate::rank::{
-    self, Environment, Job, Notice, RankPlacement, RankRequest, Settings, supervise,
-};
-use crate::site::Identity;
+use crate::rank::{self, Environment, Notice, RankPlacement, RankRequest, Settings, supervise};
 use crate::site::launcher::search_paths;
 use crate::site::scheduler::slurm;
+use crate::site::{Identity, Job};
+use crate::sys::Env;
 use crate::sys::command::{self, Variable, quote_all};
 use crate::sys::sidecar::Sidecar;
 use crate::sys::signals::{self, Signals};
 
 /// Ends a job whose arguments are wrong, with one message a node.
-pub fn fail_together(identity: &Identity, fault: Fault) -> u8 {
+pub fn fail_together(env: &Env, identity: &Identity, fault: Fault) -> u8 {
     let reporter = Reporter::plain(identity);
     let request = RankRequest {
         fault: Some(fault.clone()),
         ..RankRequest::here(identity, &Settings::default())
     };
-    let outcome = rank::place(identity, &Job::here(identity, false), request, &mut |notice| {
+    let outcome = rank::place(identity, &Job::new(env, identity), request, &mut |notice| {
         reporter.notify(notice)
     });
     outcome.err().unwrap_or(fault).kind as u8
 }
 
-pub fn run(identity: &Identity, run: &Run) -> u8 {
+pub fn run(env: &Env, identity: &Identity, run: &Run) -> u8 {
     // These come before the placement, which heeds PATH, CUDA_VISIBLE_DEVICES and OMP_NUM_THREADS.
     let mut restored = Vec::new();
     if run.launched {
-        restored = [search_paths::restored(), slurm::restored()].concat();
+        restored = [search_paths::restored(), slurm::restored(env)].concat();
     }
-    for (name, value) in
-        restored.into_iter().chain(run.options.set.iter().map(SetVariable::variable))
-    {
-        // SAFETY: the command has started no thread yet.
-        unsafe {
-            match value {
-                Some(value) => std::env::set_var(name, value),
-                None => std::env::remove_var(name),
-            }
-        }
-    }
-    let rank = WrappedRank { identity, run, reporter: Reporter::new(identity, run) };
+    restored.extend(run.options.set.iter().map(SetVariable::variable));
+    let mut env = env.clone();
+    // SAFETY: the command has started no thread yet.
+    unsafe { env.apply(&restored) };
+    let job = Job {
+        launched: run.launched,
+        preview: run.options.dry_run,
+        command: run.command.clone(),
+        ..Job::new(&env, identity)
+    };
+    let rank = WrappedRank { identity, job, run, reporter: Reporter::new(identity, run) };
     match rank.start() {
         Ok(_) if rank.reporter.has_lost_result() => FaultKind::Failed as u8,
         Ok(status) => status,
@@ -69,6 +67,7 @@ struct Stop(FaultKind);
 
 struct WrappedRank<'a> {
     identity: &'a Identity,
+    job: Job,
     run: &'a Run,
     reporter: Reporter,
 }
@@ -112,13 +111,8 @@ impl WrappedRank<'_> {
         request.fault = program.clone().err().or(request.fault);
         let program: Option<PathBuf> = program.unwrap_or_default();
         request.program = program.clone().filter(|_| !run.checks_only).map(OsString::from);
-        let job = Job {
-            preview: run.options.dry_run,
-            command: run.command.clone(),
-            ..Job::here(identity, run.launched)
-        };
         let placed =
-            rank::place(identity, &job, request, &mut |notice| self.reporter.notify(notice));
+            rank::place(identity, &self.job, request, &mut |notice| self.reporter.notify(notice));
         let (placement, mut sidecars) = placed.map_err(|fault| Stop(fault.kind))?;
         let warning = placement.bind(settings).map_err(|fault| self.stop(fault))?;
         if let Some(warning) = warning.filter(|_| identity.local_rank == 0) {
@@ -147,9 +141,7 @@ impl WrappedRank<'_> {
     }
 
     fn end_job(&self, fault: Fault) -> Stop {
-        if self.identity.may_exceed(1) && !self.run.options.dry_run {
-            crate::site::end_job(self.identity, self.run.launched, fault.kind as u8);
-        }
+        self.job.abort(1, fault.kind as u8);
         Stop(fault.kind)
     }
 

@@ -14,10 +14,13 @@ use crate::gpu::nvidia::{CudaVersion, Inventory};
 use crate::node::Gpu;
 use crate::rank::{NodeView, Purpose, RankRequest, Settings};
 use crate::site::Identity;
+use crate::sys::Env;
 
 /// What the user asked about.
 pub struct Question<'a> {
-    /// The calling process.
+    /// The calling process's environment.
+    pub env: &'a Env,
+    /// Its place in its job.
     pub identity: &'a Identity,
     /// How to ask the driver.
     pub settings: Settings,
@@ -87,7 +90,7 @@ pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
         ),
     };
     // A job without a GPU explains the driver's finding that there is none, so it goes first.
-    findings.splice(0..0, job::examine(question.identity, &machine));
+    findings.splice(0..0, job::examine(question.env, question.identity, &machine));
     (findings, machine)
 }
 

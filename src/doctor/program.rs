@@ -7,7 +7,7 @@ use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
 use crate::gpu::nvidia::{CudaVersion, cuda, loader};
 use crate::launch;
-use crate::site::scheduler::slurm;
+use crate::site::scheduler;
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;
 use crate::sys::file_name;
@@ -80,13 +80,14 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
         }
         false => Note.of("mpi", format!("{name} uses {mpi}; start it with gpurun -n, or {}", launchers.join(" or "))),
     }));
+    let shape = scheduler::task_shape(question.env);
     let ranks = question
         .ranks
         .or(Some(question.identity.local_size).filter(|&size| size > 1))
-        .or_else(slurm::most_tasks_on_a_node);
+        .or(shape.most_on_a_node);
     // Under per-task binding a rank sees only its own GPU, which says nothing about sharing.
     let gpus = Some(machine.gpus.len())
-        .filter(|&gpus| gpus > 0 && (question.ranks.is_some() || slurm::gpus_per_task().is_none()));
+        .filter(|&gpus| gpus > 0 && (question.ranks.is_some() || shape.gpus_per_task.is_none()));
     if let (Some(library), Some((ranks, gpus))) =
         (linked("libnccl."), ranks.zip(gpus).filter(|(ranks, gpus)| ranks > gpus))
     {

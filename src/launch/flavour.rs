@@ -3,17 +3,18 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::Target;
 use super::guess::{Guess, guess};
-use super::{Launcher, Target};
 use crate::fault::Fault;
 use crate::programs::Mentions;
+use crate::site::Job;
 use crate::site::launcher::mpirun::Mpirun;
 use crate::site::launcher::srun;
 use crate::site::mpi::{Family, Mpi, MpiChoice};
 use crate::sys::command::{self, quote};
 use crate::sys::elf::Linking;
+use crate::sys::file_name;
 use crate::sys::process::Process;
-use crate::sys::{file_name, var};
 
 /// What is known of a program's MPI.
 #[derive(Clone, Debug)]
@@ -120,38 +121,25 @@ impl Flavour {
 }
 
 /// Refuses ranks that would certainly each start a world of their own, or fail in `MPI_Init`.
-pub fn check_one_world(
-    program: &Path,
-    said: Option<MpiChoice>,
-    launcher: Launcher,
-    launcher_pid: Option<u32>,
-    size: usize,
-) -> Result<(), Fault> {
+pub fn check_one_world(job: &Job, program: &Path, said: Option<MpiChoice>) -> Result<(), Fault> {
+    let Some(launcher) = job.identity.launcher else { return Ok(()) };
     let flavour = Flavour::as_said(said, || Flavour::of(program))?;
     let Flavour::Known(mpi) = &flavour else { return Ok(()) };
-    let offers_pmi = var("PMI_FD").or(var("PMI_PORT")).is_some();
-    let under_prrte = launcher_pid
-        .and_then(Process::read)
-        .is_some_and(|process| process.name.starts_with("prte"));
-    let speaks = match (mpi.family(), launcher) {
-        (_, Launcher::Torchrun | Launcher::Local) => false,
-        (_, Launcher::Flux | Launcher::Pals | Launcher::Mvapich) => true,
-        (Family::OpenMpi, Launcher::OpenMpi) => !(under_prrte && mpi.uses_orte),
-        (Family::OpenMpi, Launcher::Hydra) => false,
-        (Family::OpenMpi, Launcher::Srun) => mpi.has_slurm_client() || var("PMIX_RANK").is_some(),
-        (Family::Mpich, Launcher::OpenMpi) => mpi.has_foreign_client(),
-        (Family::Mpich, Launcher::Hydra) => true,
-        (Family::Mpich, Launcher::Srun) => mpi.has_slurm_client() || offers_pmi,
-    };
-    if speaks {
+    let process = job.identity.launcher_pid.and_then(Process::read);
+    if (launcher.serves)(&job.env, mpi, process.as_ref()) {
         return Ok(());
     }
+    let size = job.identity.size;
     let right = match (launcher, Mpirun::find(&flavour)) {
-        (Launcher::Srun, _) => format!("srun --mpi={}", srun::plugin(mpi.family())),
+        _ if *launcher == srun::LAUNCHER => format!("srun --mpi={}", srun::plugin(mpi.family())),
         (_, Some(mpirun)) => quote(&mpirun.path),
         (_, None) => format!("the mpirun of {}", mpi.implementation),
     };
-    let version = if under_prrte && mpi.uses_orte { " 4 or older" } else { "" };
+    let version = if crate::site::launcher::open_mpi::is_too_new_for(mpi, process.as_ref()) {
+        " 4 or older"
+    } else {
+        ""
+    };
     Err(Fault::failed(format!(
         "{} uses {}{version}, which this launcher does not speak, so its {size} ranks would not form one job; \
          use {right} or gpurun -n {size} (--mpi none runs them separately)",

@@ -27,28 +27,7 @@ use crate::sys::{self, var};
 
 pub use flavour::{Flavour, check_one_world};
 pub use options::{COUNTS, Count, LaunchOptions, LauncherChoice};
-pub use program::{exec_fault, is_launcher, locate};
-
-/// The launchers that gpurun can be started by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Launcher {
-    /// Slurm's srun.
-    Srun,
-    /// Open MPI's mpirun.
-    OpenMpi,
-    /// The mpiexec of MPICH and its relatives.
-    Hydra,
-    /// PyTorch's torchrun.
-    Torchrun,
-    /// gpurun's own, for programs without MPI.
-    Local,
-    /// Flux.
-    Flux,
-    /// MVAPICH's mpirun_rsh.
-    Mvapich,
-    /// Cray's PALS.
-    Pals,
-}
+pub use program::{exec_fault, locate};
 
 /// How many ranks, and where.
 #[derive(Clone, Debug, Default)]

@@ -1,12 +1,12 @@
 //! Finding the program, and saying why it cannot run before anything has started.
 
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::fault::{Fault, FaultKind};
+use crate::site::launcher::is_launcher;
 use crate::sys::command::{self, quote};
 use crate::sys::{file_name, reason};
 
@@ -84,25 +84,6 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
         OsStr::from_bytes(line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty())?)
             .into(),
     )
-}
-
-/// Whether a program of this name starts ranks or jobs.
-pub fn is_launcher(name: &str) -> bool {
-    let (stem, suffix) = name.split_once('.').unwrap_or((name, ""));
-    let launchers = [
-        "srun",
-        "sbatch",
-        "salloc",
-        "mpirun",
-        "mpiexec",
-        "orterun",
-        "prterun",
-        "torchrun",
-        "mpirun_rsh",
-        "aprun",
-        "jsrun",
-    ];
-    launchers.contains(&stem) && ["", "openmpi", "mpich", "hydra"].contains(&suffix)
 }
 
 /// What it means that starting `name` failed after all.

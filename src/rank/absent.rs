@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::request::{Job, RankRequest};
+use super::request::RankRequest;
 use crate::node::GpuIndex;
 use crate::plan::{Assignment, RankResources};
-use crate::site::Identity;
+use crate::site::{Identity, Job};
 use crate::sys::affinity;
 
 /// A likely request for each absent rank. There is none if the launcher deals out the GPUs itself,
@@ -18,7 +18,7 @@ pub fn placeholders(
     absent: &[usize],
 ) -> Vec<RankRequest> {
     let is_alike = |other: &RankRequest| (&other.view, &other.mask) == (&own.view, &own.mask);
-    if absent.is_empty() || job.gpus_per_task.is_some() || !present.iter().all(is_alike) {
+    if absent.is_empty() || job.shape.gpus_per_task.is_some() || !present.iter().all(is_alike) {
         return Vec::new();
     }
     // The launcher has usually started the rank's process already, and bound it.

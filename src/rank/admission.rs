@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::mps::{self, Source};
 use super::node_view::NodeView;
-use super::request::{Job, RankRequest};
+use super::request::RankRequest;
 use super::{Notice, Planned, absent, mps_client};
 use crate::broker::{self, Claim, Store, Users};
 use crate::fault::Fault;
 use crate::gpu::nvidia::mig;
 use crate::node::Node;
 use crate::plan::{self, Concern, GpusPerRank, Neighbours, Plan, PlanError, Policy, RankResources};
+use crate::site::Job;
 use crate::sys::interrupt;
 
 /// A plan with what it was made from.
@@ -52,7 +53,7 @@ pub fn admit(
 ) -> Result<Admitted, Fault> {
     let wait_limit =
         own.settings.wait_for_gpu.filter(|_| !job.preview && own.settings.topology.is_none());
-    if wait_limit.is_some() && job.size > job.local_size {
+    if wait_limit.is_some() && job.identity.size > job.identity.local_size {
         return Err(Fault::usage(
             "--wait-for-gpu is for jobs on one node, as the others would hold their GPUs meanwhile; drop it",
         ));

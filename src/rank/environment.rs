@@ -3,11 +3,11 @@
 
 use super::request::{RankRequest, THREADS_SET, users_threads};
 use super::{Expose, OmpThreads, RankPlacement, Settings};
-use crate::launch::is_launcher;
 use crate::plan::GpusPerRank;
 use crate::programs::openmp::THREADS;
 use crate::programs::{Mentions, ThreadChoice};
 use crate::site::Identity;
+use crate::site::launcher::is_launcher;
 use crate::sys::command::Variable;
 use crate::sys::file_name;
 

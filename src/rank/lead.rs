@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::rendezvous::{self, Leader, Reception};
-use super::request::{Job, RankRequest};
+use super::request::RankRequest;
 use super::reservations::Reservations;
 use super::view_proxy::ViewProxies;
 use super::{Answer, Notice, absent, leader};
 use crate::fault::Fault;
-use crate::site::{Identity, end_job};
+use crate::site::{Identity, Job};
 use crate::sys::IdSet;
 use crate::sys::process::Process;
 use crate::sys::socket::{Channel, IO_TIMEOUT};
@@ -82,11 +82,9 @@ pub fn lead(
         Audience::Nobody => {}
     }
     if let Err(fault) = &outcome
-        && identity.may_exceed(requests.len())
         && !own.in_program
-        && !job.preview
     {
-        end_job(identity, job.launched, fault.kind as u8);
+        job.abort(requests.len(), fault.kind as u8);
     }
     answer(own.local_rank).map(|placement| (placement, proxies.sidecars))
 }

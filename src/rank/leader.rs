@@ -7,15 +7,17 @@ use super::admission::{Admitted, admit};
 use super::mps::{self, Source};
 use super::mps_client::Client;
 use super::node_view::NodeView;
-use super::request::{Job, RankRequest};
+use super::request::RankRequest;
 use super::view_proxy::ViewProxies;
 use super::{
-    BindChoice, Expose, Membind, Notice, RankPlacement, expose, mps_daemons, report, threads,
+    BindChoice, Expose, Membind, Notice, Purpose, RankPlacement, expose, mps_daemons, report,
+    threads,
 };
 use crate::check::PlacedGpu;
 use crate::fault::Fault;
-use crate::launch::{self, Launcher};
+use crate::launch;
 use crate::plan::Assignment;
+use crate::site::Job;
 use crate::sys::IdSet;
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;
@@ -37,15 +39,21 @@ pub fn decide(
         .iter()
         .filter_map(|a| Some((Path::new(a.program.as_ref()?), a.settings.mpi)))
         .collect();
-    if let Some(launcher) = job.launcher.filter(|_| job.size > 1 && !job.launched) {
-        programs.iter().try_for_each(|&(program, mpi)| {
-            launch::check_one_world(program, mpi, launcher, job.launcher_pid, job.size)
-        })?;
+    if job.identity.size > 1 && !job.launched {
+        programs
+            .iter()
+            .try_for_each(|&(program, mpi)| launch::check_one_world(job, program, mpi))?;
     }
     crate::gpu::nvidia::mps::sweep();
     let mut read = || match &own.settings.topology {
         Some(path) => NodeView::saved(path),
-        None => NodeView::live(|| proxies.read_gpus(own, requests, job.purpose())),
+        None => NodeView::live(|| {
+            proxies.read_gpus(
+                own,
+                requests,
+                if job.preview { Purpose::Look } else { Purpose::Launch },
+            )
+        }),
     };
     let present = requests.len();
     let mut all = Vec::new();
@@ -132,7 +140,8 @@ fn placement(
     let (node_view, assignment, settings) =
         (&admitted.node_view, &admitted.plan.assignments[i], &request.settings);
     let node = &node_view.node;
-    let entry = (job.launcher == Some(Launcher::Torchrun) && !request.in_program)
+    let entry = (job.identity.launcher.is_some_and(|launcher| launcher.device_is_local_rank)
+        && !request.in_program)
         .then_some(request.local_rank);
     let mut allowed = admitted.ranks[i].gpus.clone();
     let shows_others = settings.expose.map_or(entry.is_some(), |expose| expose != Expose::Own);

@@ -31,7 +31,7 @@ use crate::check::Record;
 use crate::fault::Fault;
 use crate::node::Node;
 use crate::plan::{MAX_RANKS, Plan, PlanError};
-use crate::site::Identity;
+use crate::site::{Identity, Job};
 use crate::sys::sidecar::Sidecar;
 use crate::sys::socket::{Channel, IO_TIMEOUT};
 use lead::{Audience, lead};
@@ -43,7 +43,7 @@ pub use choices::{BindChoice, Expose, IdForm, Membind, MpsChoice, OmpThreads, Th
 pub use environment::Environment;
 pub use node_view::NodeView;
 pub use placement::{RankPlacement, inherited};
-pub use request::{Job, RankRequest};
+pub use request::RankRequest;
 pub use scan::Purpose;
 pub use settings::{DriverSettings, Settings};
 

@@ -5,17 +5,17 @@ use std::path::Path;
 use rustix::fs::{Access, access};
 
 use super::BindChoice;
-use super::request::{Job, RankRequest};
+use super::request::RankRequest;
 use super::scan::{GpuScan, Purpose, read_gpus};
 use crate::discover;
 use crate::fault::Fault;
 use crate::gpu::nvidia::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
 use crate::gpu::nvidia::shim::Shim;
 use crate::gpu::nvidia::{DriverError, Health, Inventory, MpsCaveat, devices, mask};
-use crate::launch::Launcher;
 use crate::node::{Gpu, GpuIndex, Node, file};
 use crate::plan::{Bind, GpusPerRank, Policy, RankResources};
-use crate::site::scheduler::slurm::grant;
+use crate::site::Job;
+use crate::site::scheduler::GpuCounts;
 use crate::sys::{CpuSet, IdSet, affinity};
 
 /// A node with the views that ranks have of it.
@@ -168,12 +168,17 @@ impl NodeView {
         let cause = match (self.scan(request), &request.mask) {
             _ if !self.visible(request).is_empty() => return None,
             (Some(Err(error @ (DriverError::NoDevice | DriverError::NoPermission))), _)
-                if job.scheduled =>
+                if job.grant.is_some() =>
             {
-                grant::blame_node(&error.to_string())
-                    .unwrap_or_else(|| grant::why_none_granted().into())
+                let grant = job.grant.as_ref()?;
+                grant
+                    .blame_node(&error.to_string())
+                    .unwrap_or_else(|| grant.why_none_granted().into())
             }
-            (Some(Err(error @ DriverError::NotLoaded)), _) => grant::blame_node(&error.to_string())
+            (Some(Err(error @ DriverError::NotLoaded)), _) => job
+                .grant
+                .as_ref()
+                .and_then(|grant| grant.blame_node(&error.to_string()))
                 .unwrap_or(format!("{error}; gpurun doctor says more")),
             (Some(Err(error)), _)
                 if error.fix().is_some() || matches!(error, DriverError::Other(_)) =>
@@ -198,11 +203,10 @@ impl NodeView {
     }
 
     /// Where this node's GPUs differ from what the job was granted.
-    fn slurm_warnings(&self, is_task: bool) -> impl Iterator<Item = String> {
+    fn gpu_counts(&self) -> GpuCounts {
         let files = devices::gpu_files();
         let openable = files.iter().filter(|file| access(*file, Access::READ_OK).is_ok()).count();
-        let shortfall = if is_task { grant::shortfall(files.len()) } else { None };
-        grant::lost_gpus(self.node.gpus.len(), openable).into_iter().chain(shortfall)
+        GpuCounts { installed: files.len(), openable, shown: self.node.gpus.len() }
     }
 
     /// What the planner needs, and the warnings so far.
@@ -216,11 +220,13 @@ impl NodeView {
         let everywhere = self.node.cpus();
         let mut ranks: Vec<RankResources> = Vec::new();
         let mut only = Some(Vec::new());
-        let is_in_slurm = job.scheduled && !self.is_saved();
-        let is_task = job.launcher == Some(Launcher::Srun);
-        let foreign = (is_in_slurm && !self.node.gpus.is_empty())
-            .then(|| grant::why_not_ours(is_task))
-            .flatten();
+        let grant = if self.is_saved() { None } else { job.grant.as_deref() };
+        let is_task = job.identity.is_task();
+        let foreign = if self.node.gpus.is_empty() {
+            None
+        } else {
+            grant.and_then(|grant| grant.why_not_ours(is_task))
+        };
         let mut blind = foreign.map(String::from);
         for alike in requests.chunk_by(|a, b| {
             (&a.view, &a.mask, a.pci_order, a.in_program, &a.settings)
@@ -265,15 +271,15 @@ impl NodeView {
             let fix = if timed_out { "" } else { ", or add --cpu-fallback" };
             return Err(Fault::failed(format!("no GPU: {cause}{fix}")));
         }
-        if settings.bind == BindChoice::Deal && !job.scheduled && !self.is_saved() {
+        if settings.bind == BindChoice::Deal && job.grant.is_none() && !self.is_saved() {
             // The pool is the union of the masks, so one rank can bring the launcher's along.
-            let launchers = job.launcher_pid.and_then(|pid| affinity::cpus_of(pid).ok());
+            let launchers = job.identity.launcher_pid.and_then(|pid| affinity::cpus_of(pid).ok());
             ranks[0].cpus = CpuSet::union([&ranks[0].cpus, &launchers.unwrap_or_default()]);
         }
 
-        let asks_slurm = is_in_slurm && is_task && !job.launched;
-        let gpus_per_task = || match job.gpus_per_task {
-            None if asks_slurm => grant::unstated_gpus_per_task(job.local_size),
+        let asks_scheduler = is_task && !job.launched;
+        let gpus_per_task = || match job.shape.gpus_per_task {
+            None if asks_scheduler => grant?.unstated_gpus_per_task(job.identity.local_size),
             stated => stated,
         };
         let policy = Policy {
@@ -292,15 +298,16 @@ impl NodeView {
             gpu_mem: settings.gpu_mem,
             cpu_fallback: settings.cpu_fallback,
             threads: requests.iter().filter_map(|request| request.threads).max(),
-            cpus_per_task: job.cpus_per_task,
-            allocated: job.launcher.is_some() && (job.scheduled || job.size > job.local_size),
-            ranks_elsewhere: job.size.saturating_sub(job.local_size),
+            cpus_per_task: job.shape.cpus_per_task,
+            allocated: job.identity.launcher.is_some()
+                && (job.grant.is_some() || job.identity.size > job.identity.local_size),
+            ranks_elsewhere: job.identity.size.saturating_sub(job.identity.local_size),
             ..Policy::default()
         };
         let mut warnings = self.node.warnings.clone();
         warnings.extend(blind.map(|cause| format!("no GPU: {cause}")));
-        if is_in_slurm {
-            warnings.extend(self.slurm_warnings(is_task));
+        if let Some(grant) = grant {
+            warnings.extend(grant.warnings(&self.gpu_counts(), is_task));
         }
         Ok((ranks, policy, warnings))
     }

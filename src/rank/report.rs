@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::RankPlacement;
 use super::admission::Admitted;
-use super::request::{Job, RankRequest};
+use super::request::RankRequest;
 use super::view_proxy::{self, ViewProxies};
 use crate::node::file::to_toml;
 use crate::sample::{self, GpuRecord, JobRecord, RankRecord, Recording, SamplerTask};
-use crate::site::scheduler::slurm;
-use crate::sys::{host_name, reason, var};
+use crate::site::Job;
+use crate::sys::{host_name, reason};
 
 /// Starts the samplers. The error is the cause, and only a warning to the job.
 pub fn start(
@@ -28,16 +28,21 @@ pub fn start(
     }
     view_proxy::check_one_namespace(own, requests)?;
     let named = own.settings.report.as_ref().filter(|folder| !folder.is_empty());
-    let folder = named.map_or_else(sample::default_folder, PathBuf::from);
+    let folder = named.map_or_else(
+        || sample::default_folder(job.grant.as_ref().map(|grant| grant.job_id())),
+        PathBuf::from,
+    );
     let folder = std::path::absolute(folder).map_err(|error| reason(&error))?;
-    let step = slurm::step_id();
-    let id = step.filter(|_| job.launcher == Some(crate::launch::Launcher::Srun));
+    let id = job.grant.as_ref().map(|grant| {
+        let step = if job.identity.is_task() { grant.step_id() } else { None };
+        step.unwrap_or_else(|| grant.job_id().to_owned())
+    });
     let blank = Recording {
         format: sample::FORMAT,
         job: JobRecord {
-            id: id.or(var("SLURM_JOB_ID")),
+            id,
             command: job.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
-            ranks: job.size,
+            ranks: job.identity.size,
         },
         host: host_name(),
         node: to_toml(&node_view.node).map_err(|error| error.to_string())?,

@@ -5,17 +5,14 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 use super::reservations::Reservation;
-use super::scan::Purpose;
 use super::{Membind, OmpThreads, Settings};
 use crate::fault::Fault;
 use crate::gpu::nvidia::devices;
-use crate::launch::Launcher;
 use crate::programs::openmp::{Pinning, THREADS};
 use crate::site::Identity;
-use crate::site::scheduler::slurm;
 use crate::sys::process::ProcessId;
 use crate::sys::quota::{self, Quota};
-use crate::sys::{CpuSet, IdSet, affinity, number_var, var};
+use crate::sys::{CpuSet, IdSet, affinity, var};
 
 /// Holds the `OMP_NUM_THREADS` that gpurun set, so that a nested gpurun can tell it from the user's.
 pub(super) const THREADS_SET: &str = "GPURUN_THREADS";
@@ -122,52 +119,4 @@ impl RankRequest {
 /// `OMP_NUM_THREADS`, unless an outer gpurun set it.
 pub fn users_threads() -> Option<String> {
     var(THREADS).filter(|threads| var(THREADS_SET).as_ref() != Some(threads))
-}
-
-/// What is true of the whole launch, as any of its ranks sees it.
-#[derive(Clone, Debug, Default)]
-pub struct Job {
-    /// What started the ranks.
-    pub launcher: Option<Launcher>,
-    /// Its process on this node, where that can be seen.
-    pub launcher_pid: Option<u32>,
-    /// Whether `gpurun -n` did, through that launcher.
-    pub launched: bool,
-    /// Whether the plan is only to be shown, so that nothing is claimed or started.
-    pub preview: bool,
-    /// The program and its arguments, for a report.
-    pub command: Vec<OsString>,
-    /// The ranks in all.
-    pub size: usize,
-    /// The ranks on this node.
-    pub local_size: usize,
-    /// `SLURM_CPUS_PER_TASK`.
-    pub cpus_per_task: Option<usize>,
-    /// Slurm's `--gpus-per-task`.
-    pub gpus_per_task: Option<usize>,
-    /// Whether Slurm gave the job its resources.
-    pub scheduled: bool,
-}
-
-impl Job {
-    /// Why its GPUs are read.
-    pub fn purpose(&self) -> Purpose {
-        if self.preview { Purpose::Look } else { Purpose::Launch }
-    }
-
-    /// The launch that the calling process is part of.
-    pub fn here(identity: &Identity, launched: bool) -> Job {
-        Job {
-            launcher: identity.launcher,
-            launcher_pid: identity.launcher_pid,
-            launched,
-            preview: false,
-            command: Vec::new(),
-            size: identity.size,
-            local_size: identity.local_size,
-            cpus_per_task: number_var("SLURM_CPUS_PER_TASK"),
-            gpus_per_task: slurm::gpus_per_task(),
-            scheduled: var("SLURM_JOB_ID").is_some(),
-        }
-    }
 }

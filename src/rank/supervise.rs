@@ -9,9 +9,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::launch::Launcher;
 use crate::site::Identity;
-use crate::site::launcher::srun::messages;
 use crate::sys::command;
 use crate::sys::relay::Relay;
 use crate::sys::sidecar::Sidecar;
@@ -20,9 +18,13 @@ use crate::sys::signals::{Received, Signals};
 /// How long Slurm may take to signal us once it has signalled the program.
 const SIGNAL_LAG: Duration = Duration::from_millis(50);
 
+fn report_signal(identity: &Identity) -> Option<fn(Received)> {
+    identity.launcher?.report_signal
+}
+
 /// Whether this rank tells the gpurun that `launched` it of the signals that Slurm sends.
 pub fn reports_signals(identity: &Identity, launched: bool) -> bool {
-    launched && identity.launcher == Some(Launcher::Srun) && identity.local_rank == 0
+    launched && report_signal(identity).is_some() && identity.local_rank == 0
 }
 
 /// Runs the program, and then waits for the sidecars. The flag is as for [`wait_for_end`].
@@ -34,11 +36,11 @@ pub fn run(
     signals: &Signals,
 ) -> io::Result<(ExitStatus, bool)> {
     let mut child = signals.spawn(program, Signal::KILL)?;
-    let slurmstepd = identity.launcher_pid.filter(|_| identity.launcher == Some(Launcher::Srun));
+    let slurmstepd = identity.launcher_pid.filter(|_| report_signal(identity).is_some());
     let reports = reports_signals(identity, launched);
     let report = |signal: Received| {
         if reports && slurmstepd.is_none_or(|pid| pid == signal.sender) {
-            messages::report(signal);
+            report_signal(identity).inspect(|report| report(signal));
         }
     };
     let status = Relay::start(slurmstepd).attend(&mut child, signals, report)?;

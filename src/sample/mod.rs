@@ -49,18 +49,18 @@ pub struct SamplerTask {
 }
 
 /// Where a report goes unless the user names a folder.
-pub fn default_folder() -> PathBuf {
-    let job = sys::var("SLURM_JOB_ID").map_or(String::new(), |id| format!("-{id}"));
+pub fn default_folder(job_id: Option<&str>) -> PathBuf {
+    let job = job_id.map_or(String::new(), |id| format!("-{id}"));
     format!("{FOLDER}{job}").into()
 }
 
 /// The folders here that runs with no folder named have written, or else the one that this would.
-pub fn default_folders() -> Vec<PathBuf> {
+pub fn default_folders(job_id: Option<&str>) -> Vec<PathBuf> {
     let names = sys::list_dir(".").into_iter().map(|path| sys::file_name(&path));
     let mut found: Vec<PathBuf> =
         names.filter(|name| name.starts_with(FOLDER)).map(PathBuf::from).collect();
     found.retain(|folder| !sys::list_dir(folder.join(NODES)).is_empty());
-    if found.is_empty() { vec![default_folder()] } else { found }
+    if found.is_empty() { vec![default_folder(job_id)] } else { found }
 }
 
 /// How often a recording of some length is saved. A job that is killed outright loses this much.

@@ -6,17 +6,15 @@
 
 use std::collections::HashMap;
 
-use super::launcher::local;
-use super::scheduler::slurm;
-use crate::launch::Launcher;
+use super::launcher::{LAUNCHERS, Launcher, Lineage, Visibility};
+use crate::sys::Env;
 use crate::sys::process::{Process, ProcessId};
-use crate::sys::{number_var, var};
 
 /// This process's place in its launch.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Identity {
     /// What started it; `None` for a process on its own.
-    pub launcher: Option<Launcher>,
+    pub launcher: Option<&'static Launcher>,
     /// That launcher's process on this node, where it can be seen.
     pub launcher_pid: Option<u32>,
     /// Its rank in the job.
@@ -33,204 +31,65 @@ pub struct Identity {
     pub launch: String,
 }
 
-/// The variables by which a launcher tells a rank who it is.
-struct Convention {
-    launcher: Launcher,
-    rank: &'static str,
-    size: &'static str,
-    local_rank: &'static str,
-    local_size: fn() -> Option<usize>,
-    /// Variables that tell one launch from another.
-    step: &'static [&'static str],
-}
-
-/// Innermost first, as launchers are usually nested.
-const CONVENTIONS: [Convention; 8] = [
-    Convention {
-        launcher: Launcher::Torchrun,
-        rank: "RANK",
-        size: "WORLD_SIZE",
-        local_rank: "LOCAL_RANK",
-        local_size: || number_var("LOCAL_WORLD_SIZE"),
-        step: &["TORCHELASTIC_RUN_ID", "MASTER_PORT"],
-    },
-    Convention {
-        launcher: Launcher::Local,
-        rank: local::RANK,
-        size: local::SIZE,
-        local_rank: local::RANK,
-        local_size: || number_var(local::SIZE),
-        step: &[local::PARENT],
-    },
-    Convention {
-        launcher: Launcher::OpenMpi,
-        rank: "OMPI_COMM_WORLD_RANK",
-        size: "OMPI_COMM_WORLD_SIZE",
-        local_rank: "OMPI_COMM_WORLD_LOCAL_RANK",
-        local_size: || number_var("OMPI_COMM_WORLD_LOCAL_SIZE"),
-        step: &["PMIX_NAMESPACE"],
-    },
-    Convention {
-        launcher: Launcher::Hydra,
-        rank: "PMI_RANK",
-        size: "PMI_SIZE",
-        local_rank: "MPI_LOCALRANKID",
-        local_size: || number_var("MPI_LOCALNRANKS"),
-        step: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
-    },
-    Convention {
-        launcher: Launcher::Mvapich,
-        rank: "MV2_COMM_WORLD_RANK",
-        size: "MV2_COMM_WORLD_SIZE",
-        local_rank: "MV2_COMM_WORLD_LOCAL_RANK",
-        local_size: || number_var("MV2_COMM_WORLD_LOCAL_SIZE"),
-        step: &["MPIRUN_ID"],
-    },
-    Convention {
-        launcher: Launcher::Flux,
-        rank: "FLUX_TASK_RANK",
-        size: "FLUX_JOB_SIZE",
-        local_rank: "FLUX_TASK_LOCAL_ID",
-        local_size: flux_local_size,
-        step: &["FLUX_JOB_ID"],
-    },
-    Convention {
-        launcher: Launcher::Pals,
-        rank: "PALS_RANKID",
-        size: "PMI_SIZE",
-        local_rank: "PALS_LOCAL_RANKID",
-        local_size: || number_var("PALS_LOCAL_SIZE"),
-        step: &["PALS_APID"],
-    },
-    Convention {
-        launcher: Launcher::Srun,
-        rank: "SLURM_PROCID",
-        size: "SLURM_STEP_NUM_TASKS",
-        local_rank: "SLURM_LOCALID",
-        local_size: slurm::tasks_on_this_node,
-        step: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
-    },
-];
-
-/// Flux exports no local size, so its default layout is assumed: blocks, the larger ones first.
-fn flux_local_size() -> Option<usize> {
-    let (size, nodes) =
-        (number_var("FLUX_JOB_SIZE")?, number_var("FLUX_JOB_NNODES").unwrap_or(1).max(1));
-    let first_here =
-        number_var("FLUX_TASK_RANK")?.checked_sub(number_var("FLUX_TASK_LOCAL_ID")?)?;
-    Some(size / nodes + usize::from(first_here < size % nodes * (size / nodes + 1)))
-}
-
-impl Convention {
-    fn read(&self, me: Option<&Process>, parent: Option<&Process>) -> Option<Identity> {
-        if self.launcher == Launcher::Srun && !is_slurm_task(me, parent) {
-            return None;
-        }
-        let (local_rank, local_size) = (number_var(self.local_rank)?, (self.local_size)()?);
-        let launch = match parent {
-            Some(parent) => parent.id.to_string(),
-            None => self
-                .step
-                .iter()
-                .map(|name| var(name).unwrap_or_default())
-                .collect::<Vec<_>>()
-                .join("."),
-        };
-        let (rank, size) = if self.launcher == Launcher::Hydra && uses_pmi_port(parent) {
-            (number_var("PMI_ID"), None)
-        } else {
-            (number_var(self.rank), number_var(self.size))
-        };
-        (local_rank < local_size).then(|| Identity {
-            launcher: Some(self.launcher),
-            launcher_pid: parent.map(|parent| parent.id.pid),
-            rank: rank.unwrap_or(local_rank),
-            size: size.unwrap_or(0).max(local_size),
-            size_is_known: size.is_some(),
-            local_rank,
-            local_size,
-            launch: format!("{:?}/{launch}", self.launcher),
-        })
-    }
-}
-
-/// With `-pmi-port`, Hydra gives `PMI_PORT` and `PMI_ID` in place of its usual variables. Either
-/// set may also be left over from an outer launcher, and then the proxy has it too.
-fn uses_pmi_port(proxy: Option<&Process>) -> bool {
-    var("PMI_PORT").is_some_and(|port| {
-        let is_stale = proxy.and_then(|proxy| proxy.was_given("PMI_PORT", &port));
-        var("PMI_RANK").is_none() || is_stale == Some(false)
-    })
-}
-
-/// A batch script and an interactive shell have a rank's variables too.
-fn is_slurm_task(me: Option<&Process>, stepd: Option<&Process>) -> bool {
-    const FIRST_SPECIAL_STEP: usize = 0xffff_fff0;
-    // An srun inside such a shell inherits the variable, but not the terminal.
-    let in_shell = var("SLURM_PTY_PORT").is_some() && me.is_none_or(|me| me.has_terminal);
-    // A job submitted from inside a step inherits that step's variables.
-    let in_script = stepd.is_some_and(|stepd| stepd.command_line().contains(".batch]"));
-    number_var("SLURM_STEP_ID").is_some_and(|step| step < FIRST_SPECIAL_STEP)
-        && !in_shell
-        && !in_script
-}
-
-/// The launcher that `process` is, if any.
-fn recognise(process: &Process) -> Option<Launcher> {
-    let name = process.name.as_str();
-    let is_mpirun =
-        matches!(name.split('.').next(), Some("mpirun" | "mpiexec")) && !name.ends_with(".sh");
-    match name {
-        "slurmstepd" => Some(Launcher::Srun),
-        "orted" | "orterun" | "prted" | "prterun" | "prte" => Some(Launcher::OpenMpi),
-        "hydra_pmi_proxy" | "pmi_proxy" => Some(Launcher::Hydra),
-        "mpispawn" => Some(Launcher::Mvapich),
-        "flux-shell" => Some(Launcher::Flux),
-        "palsd" => Some(Launcher::Pals),
-        _ if is_mpirun => Some(Launcher::OpenMpi),
-        _ if var(local::PARENT) == Some(process.id.to_string()) => Some(Launcher::Local),
-        // torchrun is just some Python process, so it is known as the first without our rank.
-        _ => {
-            let rank = var("TORCHELASTIC_RUN_ID").and(var("LOCAL_RANK"))?;
-            (!process.was_given("LOCAL_RANK", &rank)?).then_some(Launcher::Torchrun)
-        }
-    }
+/// The launcher that `process` is, if any. The inner ones have the vaguest marks, so they are tried last.
+fn recognise(env: &Env, process: &Process) -> Option<&'static Launcher> {
+    LAUNCHERS.iter().rfind(|launcher| (launcher.is_process)(env, process))
 }
 
 impl Identity {
     /// Works it out from `/proc` and the environment.
-    pub fn detect() -> Identity {
+    pub fn detect(env: &Env) -> Identity {
         let me = Process::current();
-        let mut top = me.clone();
-        let mut ancestors = me
-            .clone()
-            .into_iter()
-            .flat_map(Process::lineage)
-            .skip(1)
-            .inspect(|p| top = Some(p.clone()));
-        let nearest = ancestors.find_map(|process| Some((recognise(&process)?, process)));
-        drop(ancestors);
-        let read = |wanted: &dyn Fn(Launcher) -> bool, parent| {
-            CONVENTIONS
-                .iter()
-                .filter(|c| wanted(c.launcher))
-                .find_map(|convention| convention.read(me.as_ref(), parent))
-        };
-        let found = match &nearest {
-            Some((launcher, parent)) => read(&|other| other == *launcher, Some(parent)),
+        let mut is_under_root = me.as_ref().is_some_and(|me| me.parent != 0);
+        for ancestor in me.clone().into_iter().flat_map(Process::lineage).skip(1) {
+            if let Some(launcher) = recognise(env, &ancestor) {
+                let lineage = Lineage { rank: me.as_ref(), launcher: Some(&ancestor) };
+                return Identity::under(launcher, env, &lineage).unwrap_or_else(Identity::alone);
+            }
+            // With hidepid, the walk ends early, at a child of one of root's processes.
+            is_under_root = ancestor.parent != 0;
+        }
+        let lineage = Lineage { rank: me.as_ref(), launcher: None };
+        Identity::from_variables(env, &lineage, is_under_root).unwrap_or_else(Identity::alone)
+    }
+
+    /// For a process with no launcher among the ancestors that it can see.
+    fn from_variables(env: &Env, lineage: &Lineage, is_under_root: bool) -> Option<Identity> {
+        let read = |launcher| Identity::under(launcher, env, lineage);
+        if is_under_root {
+            // A launcher of the user's own would have been on the way, so its variables are stale.
+            let mut daemons =
+                LAUNCHERS.iter().filter(|known| known.visibility == Visibility::Daemon);
+            if let Some(identity) = daemons.find_map(read) {
+                return Some(identity);
+            }
+        }
+        LAUNCHERS.iter().filter(|known| known.visibility != Visibility::Always).find_map(read)
+    }
+
+    fn under(launcher: &'static Launcher, env: &Env, lineage: &Lineage) -> Option<Identity> {
+        let local_rank = env.number(launcher.local_rank_variable)?;
+        let numbers = (launcher.read_numbers)(env, lineage)?;
+        if local_rank >= numbers.local_size {
+            return None;
+        }
+        let launch = match lineage.launcher {
+            Some(process) => process.id.to_string(),
             None => {
-                // With hidepid, the walk ends at a process of root's. Of the launchers that a
-                // user starts, none was on the way, so their variables are stale.
-                let under_root = top.is_some_and(|top| top.parent != 0);
-                let daemon = read(
-                    &|launcher| under_root && matches!(launcher, Launcher::Srun | Launcher::Pals),
-                    None,
-                );
-                // gpurun's own launcher is never hidden, and its variable may outlive it.
-                daemon.or_else(|| read(&|launcher| launcher != Launcher::Local, None))
+                let value = |name: &&str| env.text(name).unwrap_or_default();
+                launcher.launch_variables.iter().map(value).collect::<Vec<_>>().join(".")
             }
         };
-        found.unwrap_or_else(Identity::alone)
+        Some(Identity {
+            launcher: Some(launcher),
+            launcher_pid: lineage.launcher.map(|process| process.id.pid),
+            rank: numbers.rank.unwrap_or(local_rank),
+            size: numbers.size.unwrap_or(0).max(numbers.local_size),
+            size_is_known: numbers.size.is_some(),
+            local_rank,
+            local_size: numbers.local_size,
+            launch: format!("{}/{launch}", launcher.key),
+        })
     }
 
     /// The calling process as a job of its own.
@@ -249,12 +108,16 @@ impl Identity {
 
     /// The processes that the launcher has started on this node, by local rank, as far as they show.
     pub fn local_processes(&self) -> HashMap<usize, Process> {
-        let convention = CONVENTIONS.iter().find(|known| Some(known.launcher) == self.launcher);
         let children = Process::all().filter(|process| Some(process.parent) == self.launcher_pid);
         let with_rank = |process: Process| {
-            Some((process.variable(convention?.local_rank)?.parse().ok()?, process))
+            Some((process.variable(self.launcher?.local_rank_variable)?.parse().ok()?, process))
         };
         children.filter(|process| !process.is_helper()).filter_map(with_rank).collect()
+    }
+
+    /// Whether the scheduler itself started this process, as one of its tasks.
+    pub fn is_task(&self) -> bool {
+        self.launcher.is_some_and(|launcher| launcher.starts_tasks)
     }
 
     /// Whether the job may have more ranks than `count`.
@@ -265,5 +128,72 @@ impl Identity {
     /// Names this very rank of this very launch.
     pub fn token(&self) -> String {
         format!("{}/{}", self.launch, self.rank)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OPEN_MPI: &str = "OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=8 \
+        OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_LOCAL_SIZE=4 PMIX_NAMESPACE=77";
+    const SRUN: &str = "SLURM_JOB_ID=9 SLURM_STEP_ID=2 SLURM_PROCID=4 SLURM_STEP_NUM_TASKS=6 \
+        SLURM_LOCALID=0 SLURM_STEP_TASKS_PER_NODE=4,2 SLURM_NODEID=1";
+
+    /// The identity in a few words, for a process whose launcher is hidden.
+    fn read(variables: &str, is_under_root: bool) -> Option<String> {
+        let pairs: Vec<_> = variables.split(' ').filter_map(|pair| pair.split_once('=')).collect();
+        let found = Identity::from_variables(&Env::of(&pairs), &Lineage::default(), is_under_root)?;
+        let Identity { launch, rank, size, local_rank, local_size, .. } = found;
+        Some(format!("{launch}: {rank} of {size}, here {local_rank} of {local_size}"))
+    }
+
+    #[test]
+    fn each_launchers_variables_are_read() {
+        for (variables, expected) in [
+            (OPEN_MPI, "OpenMpi/77: 5 of 8, here 1 of 4"),
+            (SRUN, "Srun/9.2: 4 of 6, here 0 of 2"),
+            (
+                "RANK=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 MASTER_PORT=29500",
+                "Torchrun/.29500: 3 of 4, here 1 of 2",
+            ),
+            (
+                "PMI_RANK=2 PMI_SIZE=4 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2",
+                "Hydra/.: 2 of 4, here 0 of 2",
+            ),
+            (
+                "PMI_PORT=n1:1 PMI_ID=1 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2",
+                "Hydra/.: 1 of 2, here 1 of 2",
+            ),
+            (
+                "MV2_COMM_WORLD_RANK=1 MV2_COMM_WORLD_SIZE=2 MV2_COMM_WORLD_LOCAL_RANK=0 \
+                 MV2_COMM_WORLD_LOCAL_SIZE=1 MPIRUN_ID=6",
+                "Mvapich/6: 1 of 2, here 0 of 1",
+            ),
+            (
+                "FLUX_TASK_RANK=4 FLUX_JOB_SIZE=5 FLUX_JOB_NNODES=2 FLUX_TASK_LOCAL_ID=1 FLUX_JOB_ID=f",
+                "Flux/f: 4 of 5, here 1 of 2",
+            ),
+            (
+                "PALS_RANKID=3 PMI_SIZE=4 PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=2 PALS_APID=a",
+                "Pals/a: 3 of 4, here 1 of 2",
+            ),
+        ] {
+            assert_eq!(read(variables, false).as_deref(), Some(expected));
+        }
+    }
+
+    #[test]
+    fn the_inner_launcher_counts_unless_it_would_have_been_seen() {
+        let both = format!("{SRUN} {OPEN_MPI}");
+        assert_eq!(read(&both, false), read(OPEN_MPI, false));
+        assert_eq!(read(&both, true), read(SRUN, false));
+    }
+
+    #[test]
+    fn stale_or_impossible_variables_make_no_rank() {
+        assert_eq!(read("GPURUN_LAUNCH_RANK=0 GPURUN_LAUNCH_SIZE=2", false), None);
+        assert_eq!(read(&OPEN_MPI.replace("LOCAL_RANK=1", "LOCAL_RANK=4"), false), None);
+        assert_eq!(read(&SRUN.replace("STEP_ID=2", "STEP_ID=4294967290"), false), None);
     }
 }

@@ -1,11 +1,11 @@
 //! The software that a site runs jobs with, as three separate ideas: a scheduler gives a job its
 //! resources, a launcher starts its ranks, and an MPI library joins them into one world.
 
-mod abort;
 mod identity;
+mod job;
 pub mod launcher;
 pub mod mpi;
 pub mod scheduler;
 
-pub use abort::end_job;
 pub use identity::Identity;
+pub use job::Job;

@@ -2,6 +2,9 @@
 
 use crate::node::{Gpu, GpuIndex, Node};
 
+/// The variable that holds the mask.
+pub const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
+
 /// The GPUs that `mask` leaves visible, in the order of their ordinals.
 ///
 /// `order` holds the GPUs that the process can open, in CUDA's order without a mask. As in CUDA,

@@ -1,6 +1,18 @@
-//! Launchers.
+//! Launchers: how each tells a rank who it is, and how gpurun starts it and aborts its job.
 
+mod flux;
+mod hydra;
+mod interface;
 pub mod local;
 pub mod mpirun;
+mod mvapich;
+pub mod open_mpi;
+mod pals;
+mod pmi;
 pub mod search_paths;
 pub mod srun;
+mod table;
+mod torchrun;
+
+pub use interface::{Abort, Launcher, Lineage, Visibility};
+pub use table::{LAUNCHERS, is_launcher};

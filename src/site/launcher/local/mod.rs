@@ -1,5 +1,6 @@
 //! gpurun's own launcher: plain processes on this node, for programs without MPI.
 
+mod ranks;
 mod supervisor;
 
 use std::ffi::OsString;
@@ -14,14 +15,9 @@ use crate::sys::descendants::Descendants;
 use crate::sys::process::ProcessId;
 use crate::sys::reason;
 use crate::sys::signals::Signals;
+pub use ranks::LAUNCHER;
+use ranks::{PARENT, RANK, SIZE};
 use supervisor::Supervisor;
-
-/// The variable that holds a process's rank.
-pub const RANK: &str = "GPURUN_LAUNCH_RANK";
-/// The variable that holds the number of ranks.
-pub const SIZE: &str = "GPURUN_LAUNCH_SIZE";
-/// The variable that names the launching process.
-pub const PARENT: &str = "GPURUN_LAUNCH_PARENT";
 
 pub fn launch(layout: &Layout, flavour: &Flavour, extra: &[OsString]) -> Result<Launch, Fault> {
     match flavour {

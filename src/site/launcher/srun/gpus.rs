@@ -12,7 +12,7 @@ use crate::site::scheduler::slurm::variables::{
     Changes, gpus_per_task, has_gpu_binding, is_for_gpus,
 };
 use crate::sys::command::Variable;
-use crate::sys::{number_var, var};
+use crate::sys::{Env, number_var, var};
 
 /// The variables from which srun would take the job's request, or something measured by it.
 const REQUEST: [&str; 8] = [
@@ -68,7 +68,7 @@ pub fn for_mpirun(allocation: &Allocation) -> Vec<Variable> {
 
 /// The binding that `--gpus-per-task` implies, where the job's variables do not state it.
 pub fn implied_binding() -> Option<String> {
-    let each = gpus_per_task().filter(|_| !has_gpu_binding())?;
+    let each = gpus_per_task(&Env::capture()).filter(|_| !has_gpu_binding())?;
     Some(format!("--gpu-bind=per_task:{each}"))
 }
 
@@ -76,8 +76,9 @@ pub fn implied_binding() -> Option<String> {
 /// option of the ranks.
 pub fn narrowed_mask() -> Option<OsString> {
     let mask = var("CUDA_VISIBLE_DEVICES")?;
-    let is_bound =
-        gpus_per_task().is_some() || has_gpu_binding() || var("SLURM_NTASKS_PER_GPU").is_some();
+    let is_bound = gpus_per_task(&Env::capture()).is_some()
+        || has_gpu_binding()
+        || var("SLURM_NTASKS_PER_GPU").is_some();
     let set_by_slurm = var("SLURM_STEP_ID").is_some() && is_bound;
     let is_narrower = mask.split(',').count() < number_var("SLURM_GPUS_ON_NODE")?;
     (is_narrower && !set_by_slurm).then(|| format!("--gpu-ids={mask}").into())

@@ -8,9 +8,11 @@ mod pmi;
 mod shape;
 mod spread;
 mod step;
+mod task;
 mod users_options;
 
 pub use gpus::for_mpirun;
 pub use pmi::{choose_plugin, plugin};
 pub use step::{Step, command};
+pub use task::LAUNCHER;
 pub use users_options::working_folder;

@@ -9,7 +9,7 @@ use crate::site::scheduler::slurm::scontrol::SlurmJob;
 use crate::site::scheduler::slurm::variables::{
     Changes, counts_in, gpus_per_task, inherited_cpus_per_task,
 };
-use crate::sys::{number_var, var};
+use crate::sys::{Env, number_var, var};
 
 /// Linux limits one argument to 128 KiB.
 const LONGEST_NODE_LIST: usize = 120 << 10;
@@ -46,7 +46,7 @@ impl Shape {
         let for_each_node = |counts: &Vec<usize>| counts.len() == job.nodes.len();
         let cpus = Some(allocation.cpus.clone()).filter(for_each_node);
         let cpus = cpus.unwrap_or_else(|| vec![1; job.nodes.len()]);
-        let tasks = counts_in("SLURM_TASKS_PER_NODE").filter(for_each_node);
+        let tasks = counts_in(&Env::capture(), "SLURM_TASKS_PER_NODE").filter(for_each_node);
         let has_jobs_count = layout.ranks == allocation.tasks();
         let cpus_per_task = number_var("SLURM_CPUS_PER_TASK").filter(|_| has_jobs_count);
         let nodes: Vec<Node> = (0..job.nodes.len())
@@ -74,7 +74,8 @@ impl Shape {
 
         let is_unchanged = jobs_own == Some(&counts);
         // srun follows the CPUs, and may not be told of those or the GPUs for each task.
-        let follows_cpus = var("SLURM_CPUS_PER_TASK").is_none() && gpus_per_task().is_none();
+        let follows_cpus =
+            var("SLURM_CPUS_PER_TASK").is_none() && gpus_per_task(&Env::capture()).is_none();
         let has_distribution =
             var("SLURM_DISTRIBUTION").is_some() && var("SLURM_STEP_ID").is_none();
         let allowed = |i: usize| tasks.as_ref().map_or(cpus[i], |tasks| tasks[i].min(cpus[i]));
@@ -149,7 +150,7 @@ fn improve(own: &[usize], nodes: &[Node], cpus: &[usize], layout: &Layout) -> Ve
             cpus.iter().map(|&slots| Node { gpus: 1, slots, taken: 0 }).collect();
         layouts.push(spread(&alike, layout));
     }
-    let each = gpus_per_task().unwrap_or(1);
+    let each = gpus_per_task(&Env::capture()).unwrap_or(1);
     layouts.sort_by_key(|counts| Reverse(gpus_used(nodes, counts, each)));
     layouts.swap_remove(0)
 }

@@ -21,7 +21,7 @@ use crate::site::scheduler::slurm::scontrol::SlurmJob;
 use crate::site::scheduler::slurm::variables::{Changes, gpus_per_task};
 use crate::sys::elf::Linking;
 use crate::sys::socket::Listener;
-use crate::sys::{reason, var};
+use crate::sys::{Env, reason, var};
 
 /// Variables that describe the step that we are in.
 const OF_OUTER_STEP: [&str; 5] = [
@@ -149,7 +149,8 @@ impl StepOptions {
             self.options.extend(gpus::implied_binding());
         }
         // Other ranks than the job's tasks still get as many GPUs each, if there are enough.
-        if let Some((shape, each)) = shape.zip(gpus_per_task()).filter(|_| !is_jobs_own)
+        if let Some((shape, each)) =
+            shape.zip(gpus_per_task(&Env::capture())).filter(|_| !is_jobs_own)
             && shape.hosts.iter().all(|host| host.ranks * each <= host.gpus)
         {
             self.changes.set_for_ranks("SLURM_GPUS_PER_TASK", &each.to_string());

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use super::scontrol::{self, SlurmJob};
 use super::variables::{counts_in, inherited_cpus_per_task};
 use crate::fault::Fault;
-use crate::sys::{number_var, var};
+use crate::sys::{Env, number_var, var};
 
 pub struct Allocation {
     pub id: String,
@@ -18,7 +18,7 @@ impl Allocation {
     pub fn current() -> Option<Allocation> {
         Some(Allocation {
             id: var("SLURM_JOB_ID")?,
-            cpus: counts_in("SLURM_JOB_CPUS_PER_NODE").unwrap_or_default(),
+            cpus: counts_in(&Env::capture(), "SLURM_JOB_CPUS_PER_NODE").unwrap_or_default(),
             job: OnceCell::new(),
         })
     }
@@ -43,7 +43,7 @@ impl Allocation {
         // Otherwise this variable counts the tasks that would fit. Only some options make srun start them all.
         let fills_nodes =
             var("SLURM_NTASKS_PER_GPU").is_some() || inherited_cpus_per_task().is_some();
-        match counts_in("SLURM_TASKS_PER_NODE") {
+        match counts_in(&Env::capture(), "SLURM_TASKS_PER_NODE") {
             Some(counts) if fills_nodes => counts.iter().sum(),
             _ => self.nodes(),
         }

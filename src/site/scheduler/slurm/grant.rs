@@ -1,12 +1,17 @@
 //! What Slurm has granted on this node, to compare with the GPUs that a rank can see.
 
-use std::sync::LazyLock;
+use std::cell::OnceCell;
 use std::time::Duration;
 
 use super::scontrol::{self, SlurmJob};
-use super::variables::{gpus_in, step_id};
-use crate::sys::{host_name, number_var, var};
+use super::variables::{gpus_in, gpus_per_task, most_tasks_on_a_node, step_id, task_shape};
+use crate::finding::{Finding, Severity};
+use crate::gpu::nvidia::mask;
+use crate::site::scheduler::interface::{GpuAccess, GpuCounts, Grant, Scheduler};
+use crate::sys::{Env, host_name};
 use crate::units::counted;
+
+pub const SCHEDULER: Scheduler = Scheduler { task_shape, grant };
 
 /// A rank waits no longer than this for the controller, and then goes by what it sees.
 const LIMIT: Duration = Duration::from_secs(10);
@@ -14,94 +19,167 @@ const LIMIT: Duration = Duration::from_secs(10);
 /// Only so many nodes of a step ask the controller whether the step lacks GPUs.
 const NODES_THAT_ASK: usize = 16;
 
-fn node_name() -> String {
-    var("SLURMD_NODENAME").unwrap_or_else(host_name)
-}
-
-// The controller is asked each of these once, though a job that waits for a GPU plans many times.
-static JOB: LazyLock<Option<SlurmJob>> = LazyLock::new(|| {
-    // An id alone may be set by hand, as for a program's file names.
-    var("SLURM_JOB_NODELIST")?;
-    SlurmJob::ask(&var("SLURM_JOB_ID")?, LIMIT)
-});
-static MANAGED_GPUS: LazyLock<Option<usize>> =
-    LazyLock::new(|| scontrol::gpus_of_node(&node_name(), LIMIT));
-static GPUS_PER_TASK: LazyLock<Option<usize>> =
-    LazyLock::new(|| gpus_in(&scontrol::request_per_task(&step_id()?, LIMIT)?));
-
-/// The GPUs that our step, or batch script, has on this node. It is not set for none.
-fn step_gpus() -> Option<usize> {
-    number_var("SLURM_GPUS_ON_NODE").filter(|&gpus| gpus > 0)
-}
-
-/// How many GPUs the job that we are in has on this node.
-pub fn job_gpus_here() -> Option<usize> {
-    Some(JOB.as_ref()?.gpus_on(&var("SLURMD_NODENAME")?))
-}
-
-/// Whether the job that we are in has any GPU; `None` if Slurm cannot be asked.
-pub fn job_has_gpus() -> Option<bool> {
-    Some(JOB.as_ref()?.gpus().iter().any(|&gpus| gpus > 0))
-}
-
-/// The `--gpus-per-task` given to srun itself, for which Slurm before 23.11 sets no variable. It is
-/// asked for only if each of this node's `tasks` could have two.
-pub fn unstated_gpus_per_task(tasks: usize) -> Option<usize> {
-    step_gpus().filter(|&gpus| gpus >= 2 * tasks)?;
-    *GPUS_PER_TASK
-}
-
 const NONE_ASKED: &str = "the Slurm job has none here; ask for one with --gres=gpu:1";
 const NONE_IN_STEP: &str = "the Slurm step has none of its job's; give srun --gres=gpu:1";
 
-/// Why the GPUs that a rank sees are not its own, with the fix. Without a device cgroup, a job
-/// that asked for none sees all that Slurm has given to others.
-pub fn why_not_ours(is_task: bool) -> Option<&'static str> {
-    // A prolog or an epilog acts for the node.
-    if step_gpus().is_some() || var("SLURM_SCRIPT_CONTEXT").is_some() {
-        return None;
+/// The controller is asked each question once, though a job that waits for a GPU plans many times.
+#[derive(Default)]
+struct SlurmGrant {
+    env: Env,
+    id: String,
+    job: OnceCell<Option<SlurmJob>>,
+    managed_gpus: OnceCell<Option<usize>>,
+    gpus_per_task: OnceCell<Option<usize>>,
+}
+
+fn grant(env: &Env) -> Option<Box<dyn Grant>> {
+    let id = env.text("SLURM_JOB_ID")?.to_owned();
+    Some(Box::new(SlurmGrant { env: env.clone(), id, ..SlurmGrant::default() }))
+}
+
+impl SlurmGrant {
+    fn node_name(&self) -> String {
+        self.env.text("SLURMD_NODENAME").map_or_else(host_name, String::from)
     }
-    let granted = JOB.as_ref()?.gpus_on(&node_name());
-    let managed = (*MANAGED_GPUS)?;
-    if granted >= managed {
-        None
-    } else if granted == 0 {
-        Some(NONE_ASKED)
-    } else {
-        // Slurm before 21.08 sets only the mask.
-        (is_task && var("CUDA_VISIBLE_DEVICES").is_none()).then_some(NONE_IN_STEP)
+
+    fn job(&self) -> Option<&SlurmJob> {
+        // An id alone may be set by hand, as for a program's file names.
+        self.env.text("SLURM_JOB_NODELIST")?;
+        self.job.get_or_init(|| SlurmJob::ask(&self.id, LIMIT)).as_ref()
+    }
+
+    /// The GPUs that our step, or batch script, has on this node. It is not set for none.
+    fn step_gpus(&self) -> Option<usize> {
+        self.env.number("SLURM_GPUS_ON_NODE").filter(|&gpus| gpus > 0)
+    }
+
+    /// The GPUs that the whole job has on this node.
+    fn job_gpus(&self) -> Option<usize> {
+        Some(self.job()?.gpus_on(self.env.text("SLURMD_NODENAME")?))
+    }
+
+    /// A warning if the driver shows fewer GPUs than our step has and may open.
+    fn lost_gpus(&self, gpus: &GpuCounts) -> Option<String> {
+        if gpus.shown == 0 || gpus.shown >= self.step_gpus()?.min(gpus.openable) {
+            return None;
+        }
+        self.blame_node(&format!("the driver shows only {}", gpus.shown))
+    }
+
+    /// A warning if our step has fewer GPUs here than its job. The node has `installed` in all.
+    fn shortfall(&self, installed: usize) -> Option<String> {
+        let gpus = self.step_gpus()?;
+        if gpus == installed || self.env.number("SLURM_NODEID")? >= NODES_THAT_ASK {
+            return None;
+        }
+        let granted = self.job_gpus().filter(|&granted| granted > gpus)?;
+        Some(format!(
+            "this step has only {gpus} of the job's {granted} GPUs here; \
+             srun was asked for fewer, or its --overlap has lost some, which a plain gpurun -n avoids"
+        ))
+    }
+
+    fn no_gpu_requested(&self, access: &GpuAccess) -> Option<Finding> {
+        if self.job()?.gpus().iter().any(|&gpus| gpus > 0) {
+            return None;
+        }
+        let severity = if access.usable == 0 { Severity::Fault } else { Severity::Warning };
+        let finding = severity
+            .of("slurm-no-gpu", "this Slurm job asked for no GPU")
+            .seen(format!("scontrol show job {} lists none", self.id));
+        Some(finding.fix("sbatch --gres=gpu:1 ..."))
+    }
+
+    fn per_task_cgroups(&self, access: &GpuAccess) -> Option<Finding> {
+        let evidence = self.denial_in_this_step(access).or_else(|| self.denial_in_later_steps())?;
+        let title = "each task can open only its own GPU, which breaks CUDA IPC and GPU-aware MPI within a node";
+        let fix = "srun --gpus-per-node=N --gpu-bind=none gpurun PROGRAM  # not --gpus-per-task";
+        Some(Severity::Warning.of("per-task-cgroups", title).seen(evidence).fix(fix))
+    }
+
+    fn denial_in_this_step(&self, access: &GpuAccess) -> Option<String> {
+        if access.local_size == 1 {
+            return None;
+        }
+        let file = access.denied?.display();
+        let granted = self.job_gpus().filter(|&gpus| gpus > access.allowed)?;
+        Some(format!("the job has {granted} GPUs here, and a cgroup denies this task {file}"))
+    }
+
+    fn denial_in_later_steps(&self) -> Option<String> {
+        let each = gpus_per_task(&self.env)?;
+        if most_tasks_on_a_node(&self.env)? <= 1
+            || scontrol::setting("ConstrainDevices", Duration::from_secs(20))? != "yes"
+        {
+            return None;
+        }
+        Some(format!("the job has --gpus-per-task={each}, and the cluster ConstrainDevices=yes"))
     }
 }
 
-/// Blames the node for `trouble` with its driver, if our step has GPUs here.
-pub fn blame_node(trouble: &str) -> Option<String> {
-    Some(format!(
-        "Slurm granted {} here, but {trouble}, so the node is at fault; \
-         tell its administrators, and meanwhile submit with --exclude={}",
-        counted(step_gpus()?, "GPU"),
-        node_name()
-    ))
-}
+impl Grant for SlurmGrant {
+    fn job_id(&self) -> &str {
+        &self.id
+    }
 
-/// A warning if the driver shows fewer GPUs than our step has and may open.
-pub fn lost_gpus(shown: usize, openable: usize) -> Option<String> {
-    step_gpus().filter(|&gpus| 0 < shown && shown < gpus.min(openable))?;
-    blame_node(&format!("the driver shows only {shown}"))
-}
+    fn step_id(&self) -> Option<String> {
+        step_id(&self.env)
+    }
 
-/// Why a step has no GPU here, with the fix.
-pub fn why_none_granted() -> &'static str {
-    let is_in_job = JOB.as_ref().is_some_and(|job| job.gpus_on(&node_name()) > 0);
-    if is_in_job { NONE_IN_STEP } else { NONE_ASKED }
-}
+    /// Slurm before 23.11 sets no variable for the `--gpus-per-task` given to srun itself. The
+    /// controller is asked only if each task could have two.
+    fn unstated_gpus_per_task(&self, tasks: usize) -> Option<usize> {
+        if self.step_gpus()? < 2 * tasks {
+            return None;
+        }
+        let ask = || gpus_in(&scontrol::request_per_task(&self.step_id()?, LIMIT)?);
+        *self.gpus_per_task.get_or_init(ask)
+    }
 
-/// A warning if our step has fewer GPUs here than its job. The node has `installed` in all.
-pub fn shortfall(installed: usize) -> Option<String> {
-    let gpus = step_gpus().filter(|&gpus| gpus != installed)?;
-    number_var("SLURM_NODEID").filter(|&id| id < NODES_THAT_ASK)?;
-    let granted = job_gpus_here().filter(|&granted| granted > gpus)?;
-    Some(format!(
-        "this step has only {gpus} of the job's {granted} GPUs here; \
-         srun was asked for fewer, or its --overlap has lost some, which a plain gpurun -n avoids"
-    ))
+    /// Without a device cgroup, a job that asked for no GPU sees all that Slurm has given to others.
+    fn why_not_ours(&self, is_task: bool) -> Option<&'static str> {
+        // A prolog or an epilog acts for the node.
+        if self.step_gpus().is_some() || self.env.has("SLURM_SCRIPT_CONTEXT") {
+            return None;
+        }
+        let node = self.node_name();
+        let granted = self.job()?.gpus_on(&node);
+        let managed = (*self.managed_gpus.get_or_init(|| scontrol::gpus_of_node(&node, LIMIT)))?;
+        if granted >= managed {
+            None
+        } else if granted == 0 {
+            Some(NONE_ASKED)
+        } else if is_task && !self.env.has(mask::VARIABLE) {
+            // Slurm before 21.08 sets only the mask.
+            Some(NONE_IN_STEP)
+        } else {
+            None
+        }
+    }
+
+    fn why_none_granted(&self) -> &'static str {
+        let is_in_job = self.job().is_some_and(|job| job.gpus_on(&self.node_name()) > 0);
+        if is_in_job { NONE_IN_STEP } else { NONE_ASKED }
+    }
+
+    fn blame_node(&self, trouble: &str) -> Option<String> {
+        Some(format!(
+            "Slurm granted {} here, but {trouble}, so the node is at fault; \
+             tell its administrators, and meanwhile submit with --exclude={}",
+            counted(self.step_gpus()?, "GPU"),
+            self.node_name()
+        ))
+    }
+
+    fn warnings(&self, gpus: &GpuCounts, is_task: bool) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.lost_gpus(gpus));
+        if is_task {
+            warnings.extend(self.shortfall(gpus.installed));
+        }
+        warnings
+    }
+
+    fn findings(&self, access: &GpuAccess) -> Vec<Finding> {
+        self.no_gpu_requested(access).into_iter().chain(self.per_task_cgroups(access)).collect()
+    }
 }

@@ -2,15 +2,30 @@
 
 use std::ffi::OsString;
 
+use crate::site::scheduler::TaskShape;
 use crate::sys::command::Variable;
-use crate::sys::{number_var, var};
+use crate::sys::{Env, number_var, var};
 
 /// Goes before a variable's name, to carry it past srun.
 const CARRIER: &str = "GPURUN_LAUNCH_";
 
+/// The variables that together name a step.
+pub const STEP_VARIABLES: [&str; 2] = ["SLURM_JOB_ID", "SLURM_STEP_ID"];
+
+/// What the job has asked for; `None` if no variable says anything.
+pub fn task_shape(env: &Env) -> Option<TaskShape> {
+    let shape = TaskShape {
+        tasks: env.number("SLURM_NTASKS"),
+        most_on_a_node: most_tasks_on_a_node(env),
+        cpus_per_task: env.number("SLURM_CPUS_PER_TASK"),
+        gpus_per_task: gpus_per_task(env),
+    };
+    (shape != TaskShape::default()).then_some(shape)
+}
+
 /// A variable with a count for each node, written like `4(x2),1`.
-pub fn counts_in(name: &str) -> Option<Vec<usize>> {
-    counts(&var(name)?)
+pub fn counts_in(env: &Env, name: &str) -> Option<Vec<usize>> {
+    counts(env.text(name)?)
 }
 
 fn counts(text: &str) -> Option<Vec<usize>> {
@@ -27,20 +42,20 @@ fn counts(text: &str) -> Option<Vec<usize>> {
 }
 
 /// The step that we are in, as `JOB.STEP`.
-pub fn step_id() -> Option<String> {
-    Some(format!("{}.{}", var("SLURM_JOB_ID")?, var("SLURM_STEP_ID")?))
+pub fn step_id(env: &Env) -> Option<String> {
+    Some(format!("{}.{}", env.text("SLURM_JOB_ID")?, env.text("SLURM_STEP_ID")?))
 }
 
 /// The number of this step's tasks on this node.
-pub fn tasks_on_this_node() -> Option<usize> {
+pub fn tasks_on_this_node(env: &Env) -> Option<usize> {
     let by_node =
-        || counts_in("SLURM_STEP_TASKS_PER_NODE")?.get(number_var("SLURM_NODEID")?).copied();
-    var("SLURM_GTIDS").map(|ids| ids.split(',').count()).or_else(by_node)
+        || counts_in(env, "SLURM_STEP_TASKS_PER_NODE")?.get(env.number("SLURM_NODEID")?).copied();
+    env.text("SLURM_GTIDS").map(|ids| ids.split(',').count()).or_else(by_node)
 }
 
 /// The most tasks that the job has on any node.
-pub fn most_tasks_on_a_node() -> Option<usize> {
-    counts_in("SLURM_TASKS_PER_NODE")?.into_iter().max()
+pub fn most_tasks_on_a_node(env: &Env) -> Option<usize> {
+    counts_in(env, "SLURM_TASKS_PER_NODE")?.into_iter().max()
 }
 
 /// The job's `--cpus-per-task`, if srun inherits it. In Slurm 22.05 and 23.02 it does not by itself.
@@ -50,10 +65,10 @@ pub fn inherited_cpus_per_task() -> Option<usize> {
 }
 
 /// `--gpus-per-task`. From Slurm 23.11 it is one item of `SLURM_TRES_PER_TASK`.
-pub fn gpus_per_task() -> Option<usize> {
-    match var("SLURM_GPUS_PER_TASK") {
+pub fn gpus_per_task(env: &Env) -> Option<usize> {
+    match env.text("SLURM_GPUS_PER_TASK") {
         Some(request) => total(request.split(',')),
-        None => gpus_in(&var("SLURM_TRES_PER_TASK")?),
+        None => gpus_in(env.text("SLURM_TRES_PER_TASK")?),
     }
 }
 
@@ -122,12 +137,13 @@ impl Changes {
 }
 
 /// The changes with which a rank takes the variables that were carried past srun.
-pub fn restored() -> Vec<Variable> {
+pub fn restored(env: &Env) -> Vec<Variable> {
     let mut variables = Vec::new();
-    for (carrier, value) in std::env::vars_os() {
+    for (carrier, value) in env.iter() {
         let name = carrier.to_str().and_then(|carrier| carrier.strip_prefix(CARRIER));
         if let Some(name) = name.filter(|name| name.starts_with("SLURM_")) {
-            variables.push((name.to_owned(), Some(value).filter(|value| !value.is_empty())));
+            variables
+                .push((name.to_owned(), Some(value.to_owned()).filter(|value| !value.is_empty())));
             variables.push((format!("{CARRIER}{name}"), None));
         }
     }

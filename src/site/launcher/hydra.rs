@@ -1,0 +1,36 @@
+//! Hydra, the mpiexec of MPICH and its relatives.
+
+use super::interface::{Launcher, Lineage, RankNumbers};
+use super::pmi;
+use crate::site::mpi::Family;
+use crate::site::scheduler::slurm;
+use crate::sys::Env;
+use crate::sys::process::Process;
+
+pub const LAUNCHER: Launcher = Launcher {
+    key: "Hydra",
+    commands: &["mpirun", "mpiexec"],
+    is_process: |_, process| matches!(process.name.as_str(), "hydra_pmi_proxy" | "pmi_proxy"),
+    local_rank_variable: "MPI_LOCALRANKID",
+    read_numbers,
+    launch_variables: &slurm::STEP_VARIABLES,
+    serves: |_, mpi, _| mpi.family() == Family::Mpich,
+    abort: pmi::abort,
+    ..Launcher::USUAL
+};
+
+fn read_numbers(env: &Env, lineage: &Lineage) -> Option<RankNumbers> {
+    let local_size = env.number("MPI_LOCALNRANKS")?;
+    if uses_pmi_port(env, lineage.launcher) {
+        return Some(RankNumbers { rank: env.number("PMI_ID"), size: None, local_size });
+    }
+    Some(RankNumbers { rank: env.number("PMI_RANK"), size: env.number("PMI_SIZE"), local_size })
+}
+
+/// With `-pmi-port`, Hydra gives `PMI_PORT` and `PMI_ID` in place of its usual variables. Either
+/// set may also be left over from an outer launcher, and then the proxy has it too.
+fn uses_pmi_port(env: &Env, proxy: Option<&Process>) -> bool {
+    let Some(port) = env.text("PMI_PORT") else { return false };
+    let is_stale = proxy.and_then(|proxy| proxy.was_given("PMI_PORT", port));
+    !env.has("PMI_RANK") || is_stale == Some(false)
+}

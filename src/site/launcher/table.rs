@@ -1,0 +1,27 @@
+//! All the launchers that gpurun can be started by.
+
+use super::interface::Launcher;
+use super::{flux, hydra, local, mvapich, open_mpi, pals, srun, torchrun};
+
+/// Innermost first, as launchers are usually nested.
+pub static LAUNCHERS: [Launcher; 8] = [
+    torchrun::LAUNCHER,
+    local::LAUNCHER,
+    open_mpi::LAUNCHER,
+    hydra::LAUNCHER,
+    mvapich::LAUNCHER,
+    flux::LAUNCHER,
+    pals::LAUNCHER,
+    srun::LAUNCHER,
+];
+
+/// Commands that start ranks or jobs, and that are no launcher of the table.
+const OTHER_COMMANDS: [&str; 3] = ["sbatch", "salloc", "jsrun"];
+
+/// Whether a program of this name starts ranks or jobs.
+pub fn is_launcher(name: &str) -> bool {
+    let (stem, suffix) = name.split_once('.').unwrap_or((name, ""));
+    let is_known = LAUNCHERS.iter().any(|launcher| launcher.commands.contains(&stem));
+    (is_known || OTHER_COMMANDS.contains(&stem))
+        && ["", "openmpi", "mpich", "hydra"].contains(&suffix)
+}

@@ -1,0 +1,77 @@
+//! What gpurun asks of a scheduler.
+
+use std::path::Path;
+
+use crate::finding::Finding;
+use crate::sys::Env;
+
+/// A batch system. Each has a file or a folder here that fills this in.
+pub struct Scheduler {
+    /// Reads what the job has asked for.
+    pub task_shape: fn(&Env) -> Option<TaskShape>,
+    /// The job that this process is in, if it is one of this scheduler's.
+    pub grant: fn(&Env) -> Option<Box<dyn Grant>>,
+}
+
+/// The tasks that a job has asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TaskShape {
+    /// How many there are in all.
+    pub tasks: Option<usize>,
+    /// The most that any node has.
+    pub most_on_a_node: Option<usize>,
+    /// The hardware threads of each.
+    pub cpus_per_task: Option<usize>,
+    /// The GPUs of each.
+    pub gpus_per_task: Option<usize>,
+}
+
+/// The GPUs of this node, to compare with what the job was granted.
+pub struct GpuCounts {
+    /// Those that have a device file.
+    pub installed: usize,
+    /// Those whose file this process may open.
+    pub openable: usize,
+    /// Those that the driver shows.
+    pub shown: usize,
+}
+
+/// What the doctor has found out about a process's GPUs.
+pub struct GpuAccess<'a> {
+    /// How many it can use.
+    pub usable: usize,
+    /// How many device files no cgroup denies it.
+    pub allowed: usize,
+    /// A device file that a cgroup denies it.
+    pub denied: Option<&'a Path>,
+    /// The ranks on its node.
+    pub local_size: usize,
+}
+
+/// What a scheduler has given the job that this process is in. `is_task` says that the scheduler
+/// itself started the process. Messages name the fix in the scheduler's own options.
+pub trait Grant {
+    /// The job's id.
+    fn job_id(&self) -> &str;
+
+    /// The id of the part of the job that this process is a task of.
+    fn step_id(&self) -> Option<String>;
+
+    /// The GPUs per task, where no variable states them. This node has `tasks`.
+    fn unstated_gpus_per_task(&self, tasks: usize) -> Option<usize>;
+
+    /// Why the GPUs that this process sees are not the job's.
+    fn why_not_ours(&self, is_task: bool) -> Option<&'static str>;
+
+    /// Why the job has no GPU here.
+    fn why_none_granted(&self) -> &'static str;
+
+    /// Blames the node for `trouble` with its driver, if the job has GPUs here.
+    fn blame_node(&self, trouble: &str) -> Option<String>;
+
+    /// Warnings where the node's GPUs differ from what was granted.
+    fn warnings(&self, gpus: &GpuCounts, is_task: bool) -> Vec<String>;
+
+    /// What the doctor should say about the job.
+    fn findings(&self, access: &GpuAccess) -> Vec<Finding>;
+}
