@@ -20,6 +20,7 @@ mod gpu;
 pub mod internal;
 mod launch;
 mod node;
+mod options;
 mod plan;
 mod programs;
 mod rank;

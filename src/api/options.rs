@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Placement, attach_as};
 use crate::fault::Fault;
-use crate::rank::Settings;
+use crate::options::Settings;
 use crate::site::Identity;
 use crate::sys::Env;
 

@@ -9,9 +9,8 @@ use super::tune::args::TuneArgs;
 use super::variables::{SetVariable, parse_name};
 use crate::fault::{Fault, one_line};
 use crate::gpu::nvidia::CudaVersion;
-use crate::launch::LaunchOptions;
+use crate::options::{DriverSettings, LaunchOptions, Settings};
 use crate::plan::MAX_RANKS;
-use crate::rank::{DriverSettings, Settings};
 use crate::units::parse_count;
 
 const USAGE: &str = "gpurun [OPTIONS] -n N [--] PROGRAM [ARG...]    launch N ranks

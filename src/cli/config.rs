@@ -12,8 +12,8 @@ use super::args::check_run_options;
 use super::foreign;
 use super::split::{Split, long_option};
 use crate::fault::Fault;
-use crate::launch::COUNTS;
 use crate::node::file::{ParseError, parse_toml, read_text};
+use crate::options::COUNTS;
 use crate::sys::{expand_home, reason};
 
 const MAX_BYTES: u64 = 1 << 20;

@@ -3,9 +3,9 @@
 use super::args::PlanArgs;
 use super::{output, show};
 use crate::fault::Fault;
-use crate::launch::Count;
+use crate::options::{Count, Settings};
 use crate::plan::{MAX_RANKS, PlanError};
-use crate::rank::{self, NodeView, Planned, Purpose, RankRequest, Settings};
+use crate::rank::{self, NodeView, Planned, Purpose, RankRequest};
 use crate::site::scheduler::{self, TaskShape};
 use crate::site::{Identity, Job};
 use crate::sys::Env;

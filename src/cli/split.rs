@@ -8,7 +8,7 @@ use clap::{Arg, Command};
 use super::foreign;
 use super::optional::{self, Next};
 use crate::fault::Fault;
-use crate::launch::COUNTS;
+use crate::options::COUNTS;
 use crate::sys::{command, expand_home};
 
 /// The options that ask about gpurun itself.

@@ -4,7 +4,8 @@ use super::args::TopoArgs;
 use super::{output, show};
 use crate::fault::Fault;
 use crate::node::file;
-use crate::rank::{NodeView, Purpose, RankRequest, Settings};
+use crate::options::Settings;
+use crate::rank::{NodeView, Purpose, RankRequest};
 use crate::site::Identity;
 
 pub fn run(args: &TopoArgs) -> Result<u8, Fault> {

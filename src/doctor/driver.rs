@@ -15,7 +15,8 @@ use crate::gpu::nvidia::{
     devices, loader, nvml,
 };
 use crate::node::{ComputeMode, GpuIndex};
-use crate::rank::{NodeView, RankRequest, Settings};
+use crate::options::Settings;
+use crate::rank::{NodeView, RankRequest};
 use crate::sys::command::{self, quote};
 use crate::sys::{IdSet, file_name, list_dir};
 use crate::units::counted;

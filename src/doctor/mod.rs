@@ -12,7 +12,8 @@ use std::path::PathBuf;
 use crate::finding::{Finding, Severity};
 use crate::gpu::nvidia::{CudaVersion, Inventory};
 use crate::node::Gpu;
-use crate::rank::{NodeView, Purpose, RankRequest, Settings};
+use crate::options::Settings;
+use crate::rank::{NodeView, Purpose, RankRequest};
 use crate::site::Identity;
 use crate::sys::Env;
 

@@ -4,7 +4,6 @@
 pub mod argv;
 pub mod flavour;
 mod guess;
-mod options;
 mod program;
 
 use std::ffi::OsString;
@@ -14,11 +13,12 @@ use std::path::{Path, PathBuf};
 use rustix::process::Signal;
 
 use crate::fault::Fault;
+use crate::options::{Count, LaunchOptions, LauncherChoice, MpiChoice};
 use crate::plan::MAX_RANKS;
 use crate::programs::Mentions;
 use crate::site::launcher::mpirun::{self, Mpirun};
 use crate::site::launcher::{local, srun};
-use crate::site::mpi::{Implementation, MpiChoice};
+use crate::site::mpi::Implementation;
 use crate::site::scheduler::slurm::Allocation;
 use crate::sys::command::{self, Variable};
 use crate::sys::relay::Relay;
@@ -26,7 +26,6 @@ use crate::sys::signals::{Signals, shell_status};
 use crate::sys::{self, var};
 
 pub use flavour::{Flavour, check_one_world};
-pub use options::{COUNTS, Count, LaunchOptions, LauncherChoice};
 pub use program::{exec_fault, locate};
 
 /// How many ranks, and where.

@@ -10,6 +10,7 @@ use crate::broker::{self, Claim, Store, Users};
 use crate::fault::Fault;
 use crate::gpu::nvidia::mig;
 use crate::node::Node;
+use crate::options::BindChoice;
 use crate::plan::{self, Concern, GpusPerRank, Neighbours, Plan, PlanError, Policy, RankResources};
 use crate::site::Job;
 use crate::sys::interrupt;
@@ -175,7 +176,7 @@ fn claims(node: &Node, requests: &[RankRequest], plan: &Plan) -> Vec<Claim> {
         cpus: request
             .settings
             .cores
-            .filter(|_| request.settings.bind != super::BindChoice::None)
+            .filter(|_| request.settings.bind != BindChoice::None)
             .map(|_| assignment.cpus.clone()),
     };
     requests

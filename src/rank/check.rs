@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::rendezvous::{self, Reception, Role};
-use super::{Notice, RankPlacement, Settings};
+use super::{Notice, RankPlacement};
 use crate::check::{self, PlacedGpu, Record, Task};
 use crate::fault::Fault;
 use crate::node::Ordinal;
+use crate::options::Settings;
 use crate::site::Identity;
 use crate::sys::socket::IO_TIMEOUT;
 use crate::sys::{command, host_name};

@@ -1,8 +1,9 @@
 //! How the user's command and a placement meet: what the command asks of the plan, and the
 //! variables that its program gets.
 
+use super::RankPlacement;
 use super::request::{RankRequest, THREADS_SET, users_threads};
-use super::{Expose, OmpThreads, RankPlacement, Settings};
+use crate::options::{Expose, OmpThreads, Settings};
 use crate::plan::GpusPerRank;
 use crate::programs::openmp::THREADS;
 use crate::programs::{Mentions, ThreadChoice};

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::node_view::NodeView;
 use super::request::RankRequest;
-use super::{Expose, IdForm};
 use crate::fault::Fault;
 use crate::gpu::nvidia::mask;
 use crate::node::{GpuIndex, Ordinal};
+use crate::options::{Expose, IdForm};
 
 /// What a rank's CUDA will show.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -9,13 +9,11 @@ use super::mps_client::Client;
 use super::node_view::NodeView;
 use super::request::RankRequest;
 use super::view_proxy::ViewProxies;
-use super::{
-    BindChoice, Expose, Membind, Notice, Purpose, RankPlacement, expose, mps_daemons, report,
-    threads,
-};
+use super::{Notice, Purpose, RankPlacement, expose, mps_daemons, report, threads};
 use crate::check::PlacedGpu;
 use crate::fault::Fault;
 use crate::launch;
+use crate::options::{BindChoice, Expose, Membind};
 use crate::plan::Assignment;
 use crate::site::Job;
 use crate::sys::IdSet;

@@ -4,7 +4,6 @@
 mod absent;
 mod admission;
 pub mod check;
-mod choices;
 mod environment;
 mod expose;
 mod lead;
@@ -19,7 +18,6 @@ mod report;
 mod request;
 pub mod reservations;
 mod scan;
-mod settings;
 pub mod supervise;
 mod threads;
 mod view_proxy;
@@ -39,13 +37,11 @@ use rendezvous::Role;
 use reservations::Reservation;
 
 pub use admission::admit;
-pub use choices::{BindChoice, Expose, IdForm, Membind, MpsChoice, OmpThreads, ThreadShare};
 pub use environment::Environment;
 pub use node_view::NodeView;
 pub use placement::{RankPlacement, inherited};
 pub use request::RankRequest;
 pub use scan::Purpose;
-pub use settings::{DriverSettings, Settings};
 
 /// A node's plan, for showing.
 pub struct Planned {

@@ -1,12 +1,12 @@
 //! Whether a job uses MPS, and whose daemon.
 
-use super::MpsChoice;
 use super::node_view::NodeView;
 use super::request::RankRequest;
 use crate::fault::Fault;
 use crate::gpu::nvidia::MpsCaveat;
 use crate::gpu::nvidia::mps::{self, CONTROL, Kind};
 use crate::node::{ComputeMode, GpuIndex, Node};
+use crate::options::MpsChoice;
 use crate::plan::Plan;
 use crate::sys::{IdSet, command};
 

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::RankPlacement;
 use super::mps::Source;
-use super::{RankPlacement, Settings, ThreadShare};
 use crate::check::PlacedGpu;
 use crate::gpu::nvidia::cuda::MPS_PIPE_VARIABLE;
 use crate::gpu::nvidia::mps::{MEMORY_VARIABLE, PROTOCOL_VARIABLE, THREADS_VARIABLE};
 use crate::node::Ordinal;
+use crate::options::{Settings, ThreadShare};
 use crate::plan::Plan;
 use crate::sys::command::Variable;
 use crate::sys::var;

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use super::RankPlacement;
 use super::mps_client::Client;
 use super::node_view::NodeView;
 use super::request::RankRequest;
 use super::view_proxy::{self, ViewProxies};
-use super::{MpsChoice, RankPlacement};
 use crate::check::PlacedGpu;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mps::{self, KeeperTask, Kind};
 use crate::node::{ComputeMode, GpuIndex};
+use crate::options::MpsChoice;
 
 /// Starts the daemons, and returns warnings. A daemon serves only GPUs that it can open, and of
 /// one [`Kind`], so there is one for each kind in each device view.

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use rustix::fs::{Access, access};
 
-use super::BindChoice;
 use super::request::RankRequest;
 use super::scan::{GpuScan, Purpose, read_gpus};
 use crate::discover;
@@ -13,6 +12,7 @@ use crate::gpu::nvidia::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
 use crate::gpu::nvidia::shim::Shim;
 use crate::gpu::nvidia::{DriverError, Health, Inventory, MpsCaveat, devices, mask};
 use crate::node::{Gpu, GpuIndex, Node, file};
+use crate::options::BindChoice;
 use crate::plan::{Bind, GpusPerRank, Policy, RankResources};
 use crate::site::Job;
 use crate::site::scheduler::GpuCounts;

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::expose::Exposure;
 use super::mps_client::Client;
-use super::{Membind, Settings};
 use crate::check::PlacedGpu;
 use crate::fault::Fault;
 use crate::gpu::nvidia::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
 use crate::gpu::nvidia::shim::Shim;
 use crate::node::Nic;
+use crate::options::{Membind, Settings};
 use crate::site::Identity;
 use crate::sys::command::Variable;
 use crate::sys::process::Process;

@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 use super::reservations::Reservation;
-use super::{Membind, OmpThreads, Settings};
 use crate::fault::Fault;
 use crate::gpu::nvidia::devices;
+use crate::options::{Membind, OmpThreads, Settings};
 use crate::programs::openmp::{Pinning, THREADS};
 use crate::site::Identity;
 use crate::sys::process::ProcessId;

@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::RankPlacement;
 use super::request::RankRequest;
-use super::{MpsChoice, RankPlacement, Settings};
 use crate::node::{GpuIndex, Node};
+use crate::options::{MpsChoice, Settings};
 use crate::plan::{Bind, Neighbours, Policy, RankResources, plan};
 use crate::sys::process::ProcessId;
 use crate::sys::sidecar::{self, SidecarAddress};

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{MpsChoice, Settings};
 use crate::gpu::nvidia::cuda::{CudaDevice, MPS_PIPE_VARIABLE, NO_MPS};
 use crate::gpu::nvidia::mps::Running;
 use crate::gpu::nvidia::{DriverError, Inventory, MpsCaveat, Probe};
 use crate::node::Uuid;
+use crate::options::{MpsChoice, Settings};
 use crate::sys::command::quote;
 use crate::sys::user_name;
 

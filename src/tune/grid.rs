@@ -3,8 +3,7 @@
 use clap::ValueEnum;
 
 use crate::fault::Fault;
-use crate::launch::COUNTS;
-use crate::rank::MpsChoice;
+use crate::options::{COUNTS, MpsChoice};
 
 const MAX_SETTINGS: usize = 1000;
 

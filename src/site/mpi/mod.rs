@@ -3,31 +3,11 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
+use crate::options::MpiChoice;
 use crate::sys::command::Variable;
 use crate::sys::elf::Linking;
 use crate::sys::libraries::Library;
 use crate::sys::var;
-
-/// `--mpi`.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, Serialize, Deserialize,
-)]
-pub enum MpiChoice {
-    /// Open MPI
-    Openmpi,
-    /// MPICH, or any of its three relatives below
-    Mpich,
-    /// Intel MPI
-    Intel,
-    /// MVAPICH
-    Mvapich,
-    /// Cray MPICH
-    Cray,
-    /// None: the ranks are separate processes, as in a task farm
-    None,
-}
 
 impl MpiChoice {
     pub fn implementation(self) -> Option<Implementation> {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use clap::{Args, FromArgMatches};
 use serde::{Deserialize, Serialize};
 
-use super::choices::{
+use super::MpiChoice;
+use super::values::{
     BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, OmpThreads, ShimChoice, ThreadShare,
 };
 use crate::fault::{Fault, one_line};
@@ -15,7 +16,6 @@ use crate::gpu::nvidia::Probe;
 use crate::gpu::nvidia::helper::Helper;
 use crate::node::MAX_GPUS;
 use crate::plan::{GpusPerRank, Prefer};
-use crate::site::mpi::MpiChoice;
 use crate::sys::MAX_CPUS;
 use crate::units::{Mib, parse_count, parse_time};
 

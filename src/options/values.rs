@@ -132,6 +132,23 @@ pub enum IdForm {
     Uuid,
 }
 
+/// `--mpi`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+pub enum MpiChoice {
+    /// Open MPI
+    Openmpi,
+    /// MPICH, or any of its three relatives below
+    Mpich,
+    /// Intel MPI
+    Intel,
+    /// MVAPICH
+    Mvapich,
+    /// Cray MPICH
+    Cray,
+    /// None: the ranks are separate processes, as in a task farm
+    None,
+}
+
 /// `--gpu-ids`: indices, ranges of them, and UUIDs. An empty list is `all`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GpuList(Vec<String>);

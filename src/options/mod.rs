@@ -1,0 +1,12 @@
+//! The options.
+
+mod launch;
+mod placement;
+mod values;
+
+pub use launch::{COUNTS, Count, LaunchOptions, LauncherChoice};
+pub use placement::{DriverSettings, Settings};
+pub use values::{
+    BindChoice, Expose, GpuList, IdForm, Membind, MpiChoice, MpsChoice, OmpThreads, ShimChoice,
+    ThreadShare,
+};
