@@ -14,7 +14,7 @@ use super::split::{Split, long_option};
 use crate::fault::Fault;
 use crate::node::file::{ParseError, parse_toml, read_text};
 use crate::options::COUNTS;
-use crate::sys::{expand_home, reason};
+use crate::sys::{Env, reason};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -177,7 +177,7 @@ fn words_for(
     let word = |value: String| {
         let mut word = OsString::from(format!("--{key}="));
         word.push(if PATHS.contains(&key) {
-            file.with_file_name("").join(expand_home(value.into()))
+            file.with_file_name("").join(Env::capture().expand_home(value.into()))
         } else {
             value.into()
         });

@@ -12,12 +12,12 @@ use crate::site::scheduler;
 use crate::sys::command::quote;
 use crate::sys::sidecar::Sidecar;
 use crate::sys::signals::Signals;
-use crate::sys::{Env, expand_home, reason, replace_file};
+use crate::sys::{Env, reason, replace_file};
 use crate::units::counted;
 
 pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> {
     let mut paths: Vec<PathBuf> =
-        words.iter().map(|word| expand_home(word.clone()).into()).collect();
+        words.iter().map(|word| env.expand_home(word.clone()).into()).collect();
     if paths.is_empty() {
         let grant = scheduler::grant(env);
         paths = sample::default_folders(grant.as_ref().map(|grant| grant.job_id()));

@@ -9,7 +9,7 @@ use super::foreign;
 use super::optional::{self, Next};
 use crate::fault::Fault;
 use crate::options::COUNTS;
-use crate::sys::{command, expand_home};
+use crate::sys::{Env, command};
 
 /// The options that ask about gpurun itself.
 pub const HELP: [&str; 4] = ["-h", "--help", "-V", "--version"];
@@ -112,7 +112,8 @@ impl Split {
                 self.mistake = self.mistake.take().or(advice.map(Fault::usage));
             }
             let is_path = PATHS.contains(&name.as_str());
-            let value = value.map(|value| if is_path { expand_home(value) } else { value });
+            let value =
+                value.map(|value| if is_path { Env::capture().expand_home(value) } else { value });
             let given = Given { name, value };
             self.options.push(given.word());
             self.given.push(given);

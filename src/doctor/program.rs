@@ -10,12 +10,12 @@ use crate::launch;
 use crate::site::scheduler;
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;
-use crate::sys::file_name;
 use crate::sys::libraries::Library;
+use crate::sys::{Env, file_name};
 
 pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Finding> {
     let Some(linking) = Linking::read(path) else { return Vec::new() };
-    let (name, libraries) = (quote(path), linking.libraries(path));
+    let (name, libraries) = (quote(path), linking.libraries(&Env::capture(), path));
     let linked = |stem: &str| libraries.iter().find(|library| library.name.starts_with(stem));
     let mut findings = Vec::new();
 

@@ -14,8 +14,8 @@ use crate::site::launcher::srun;
 use crate::site::mpi::{Family, Mpi};
 use crate::sys::command::{self, quote};
 use crate::sys::elf::Linking;
-use crate::sys::file_name;
 use crate::sys::process::Process;
+use crate::sys::{Env, file_name};
 
 /// What is known of a program's MPI.
 #[derive(Clone, Debug)]
@@ -71,7 +71,8 @@ impl Flavour {
         if linking.needed.iter().all(|name| is_basic(name)) {
             return if linking.runs_other_code() { Flavour::Unknown } else { Flavour::None };
         }
-        Mpi::linked(&linking.libraries(program)).map_or(Flavour::Unknown, Flavour::Known)
+        Mpi::linked(&linking.libraries(&Env::capture(), program))
+            .map_or(Flavour::Unknown, Flavour::Known)
     }
 
     /// The MPI that it has or probably has.

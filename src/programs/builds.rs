@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::table::Build;
 use crate::sys::elf::Linking;
-use crate::sys::{file_name, list_dir};
+use crate::sys::{Env, file_name, list_dir};
 
 impl Build {
     /// Whether an executable is shown to be such a build. What cannot be read is taken not to be one.
@@ -19,7 +19,7 @@ impl Build {
 /// The code for devices may be in the program or in one of its libraries.
 fn is_gcc_without_offload(program: &Path) -> bool {
     let Some(linking) = Linking::read(program) else { return false };
-    let libraries = linking.libraries(program);
+    let libraries = linking.libraries(&Env::capture(), program);
     if !libraries.iter().any(|library| library.name.starts_with("libgomp.")) {
         return false;
     }
@@ -32,7 +32,9 @@ fn is_gcc_without_offload(program: &Path) -> bool {
 
 fn is_gromacs_without_cuda(program: &Path) -> bool {
     let mut files = match Linking::read(program) {
-        Some(linking) => linking.libraries(program).into_iter().filter_map(|l| l.path).collect(),
+        Some(linking) => {
+            linking.libraries(&Env::capture(), program).into_iter().filter_map(|l| l.path).collect()
+        }
         None => installed_with(program),
     };
     files.retain(|file| file_name(file).starts_with("libgromacs"));

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::command::{Variable, is_executable};
+use super::users::{self, uid};
 
 /// A snapshot of the environment. It is cheap to clone.
 #[derive(Clone, Debug, Default)]
@@ -73,6 +74,22 @@ impl Env {
     /// A variable that holds a path.
     pub fn path(&self, name: &str) -> Option<&Path> {
         self.raw(name).filter(|value| !value.is_empty()).map(Path::new)
+    }
+
+    /// The user's home folder.
+    pub fn home(&self) -> Option<PathBuf> {
+        self.path("HOME").map(Path::to_owned).or_else(|| users::home_of(&users::user_name(uid())))
+    }
+
+    /// A path with its leading `~` or `~USER` replaced by the home folder, as a shell does.
+    pub fn expand_home(&self, path: OsString) -> OsString {
+        let mut parts = Path::new(&path).iter();
+        let home = match parts.next().and_then(|first| first.to_str()?.strip_prefix('~')) {
+            Some("") => self.home(),
+            Some(user) => users::home_of(user),
+            None => None,
+        };
+        home.map(|home| home.join(parts.as_path()).into()).unwrap_or(path)
     }
 
     /// The folders of a search path such as `PATH`. An empty entry is the working folder.

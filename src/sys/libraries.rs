@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::elf::Linking;
-use super::{OWN_EXECUTABLE, command, file_name, read_value};
+use super::{Env, OWN_EXECUTABLE, command, file_name, read_value};
 
 /// A library that a program loads at its start.
 #[derive(Clone, Debug)]
@@ -19,18 +19,18 @@ pub struct Library {
 
 impl Linking {
     /// Every library of the program or shared object at `path`, direct or not.
-    pub fn libraries(&self, path: &Path) -> Vec<Library> {
+    pub fn libraries(&self, env: &Env, path: &Path) -> Vec<Library> {
         let own_loader = || Linking::read(OWN_EXECUTABLE.as_ref())?.loader;
         let loader = self.loader.clone().or_else(own_loader).unwrap_or_default();
         // Only glibc's loader can be told to list libraries. musl's would run the program.
         let is_glibc = Linking::read(&loader).is_some_and(|loader| loader.is_glibc_loader);
         let listed = if is_glibc && !self.needed.is_empty() { ask(&loader, path) } else { None };
-        listed.filter(|listed| !listed.is_empty()).unwrap_or_else(|| self.search(&loader))
+        listed.filter(|listed| !listed.is_empty()).unwrap_or_else(|| self.search(env, &loader))
     }
 
     /// Looks where musl's loader does.
-    fn search(&self, loader: &Path) -> Vec<Library> {
-        let (first, last) = (command::search_path("LD_LIBRARY_PATH"), system_folders(loader));
+    fn search(&self, env: &Env, loader: &Path) -> Vec<Library> {
+        let (first, last) = (env.search_path("LD_LIBRARY_PATH"), system_folders(loader));
         let mut libraries: Vec<Library> = Vec::new();
         let mut queue = VecDeque::from([(self.clone(), Vec::new())]);
         while let Some((user, inherited)) = queue.pop_front() {

@@ -7,7 +7,7 @@ use crate::options::MpiChoice;
 use crate::sys::command::Variable;
 use crate::sys::elf::Linking;
 use crate::sys::libraries::Library;
-use crate::sys::var;
+use crate::sys::{Env, var};
 
 impl MpiChoice {
     pub fn implementation(self) -> Option<Implementation> {
@@ -153,7 +153,7 @@ impl Mpi {
 
     /// The one that a program or shared object loads.
     pub fn of_file(path: &Path) -> Option<Mpi> {
-        Mpi::linked(&Linking::read(path)?.libraries(path))
+        Mpi::linked(&Linking::read(path)?.libraries(&Env::capture(), path))
     }
 
     pub fn family(&self) -> Family {
