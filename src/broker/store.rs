@@ -12,7 +12,7 @@ use rustix::fs::{self, AtFlags, Dir, FlockOperation, Mode, OFlags};
 
 use super::claim::{Claim, ClaimFile, FORMAT, Held};
 use crate::sys::command::{poll, quote};
-use crate::sys::{self, reason};
+use crate::sys::{self, Env, reason};
 
 /// Room for the claims of the largest job.
 const MAX_FILE: u64 = 16 << 20;
@@ -23,14 +23,13 @@ const LOCK_STALL: Duration = Duration::from_secs(3);
 const LOCK_WAIT: Duration = Duration::from_secs(15);
 
 /// Where claims are kept.
-pub fn folder() -> PathBuf {
-    std::env::var_os("GPURUN_STATE_DIR")
-        .filter(|path| !path.is_empty())
-        .map_or("/dev/shm/gpurun".into(), PathBuf::from)
+pub fn folder(env: &Env) -> &Path {
+    env.path("GPURUN_STATE_DIR").unwrap_or("/dev/shm/gpurun".as_ref())
 }
 
 /// The open folder. If it was locked, it stays so until this is dropped.
 pub struct Store {
+    path: PathBuf,
     folder: Option<File>,
     is_locked: bool,
     /// What went wrong so far.
@@ -48,39 +47,42 @@ fn open_folder(path: &Path) -> io::Result<File> {
 
 /// Makes the folder writable by all before it appears under its name.
 fn create_folder(path: &Path) -> io::Result<()> {
-    let draft = path.with_extension(sys::random_name());
-    std::fs::create_dir_all(&draft)?;
-    let opened = open_folder(&draft)
+    let parent = path.parent().unwrap_or(".".as_ref());
+    std::fs::create_dir_all(parent)?;
+    let draft = tempfile::Builder::new().prefix(".gpurun-").tempdir_in(parent)?;
+    let draft = draft.path();
+    let opened = open_folder(draft)
         .and_then(|folder| folder.set_permissions(Permissions::from_mode(0o1777)));
     // Not every file system can refuse to replace; there, a plain rename is the best there is.
     let renamed = opened.and_then(|()| {
-        match fs::renameat_with(fs::CWD, &draft, fs::CWD, path, fs::RenameFlags::NOREPLACE) {
-            Err(rustix::io::Errno::INVAL) => std::fs::rename(&draft, path),
+        match fs::renameat_with(fs::CWD, draft, fs::CWD, path, fs::RenameFlags::NOREPLACE) {
+            Err(rustix::io::Errno::INVAL) => std::fs::rename(draft, path),
             result => Ok(result?),
         }
     });
-    let _ = std::fs::remove_dir(&draft);
     renamed.or_else(|error| if path.exists() { Ok(()) } else { Err(error) })
 }
 
 impl Store {
     /// Opens the folder to look at it.
-    pub fn open() -> Store {
-        Store::from(open_folder(&folder()).map(Some).or_else(|error| {
-            if error.kind() == ErrorKind::NotFound { Ok(None) } else { Err(error) }
-        }))
+    pub fn open(env: &Env) -> Store {
+        let path = folder(env);
+        match open_folder(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Store::new(path, Ok(None)),
+            opened => Store::new(path, opened.map(Some)),
+        }
     }
 
     /// Opens the folder to choose and claim, while no other job does.
-    pub fn lock() -> Store {
-        let path = folder();
-        let opened = match open_folder(&path) {
+    pub fn lock(env: &Env) -> Store {
+        let path = folder(env);
+        let opened = match open_folder(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                create_folder(&path).and_then(|()| open_folder(&path))
+                create_folder(path).and_then(|()| open_folder(path))
             }
             result => result,
         };
-        let mut store = Store::from(opened.map(Some));
+        let mut store = Store::new(path, opened.map(Some));
         store.is_locked = store.folder.as_ref().is_some_and(take_lock);
         if store.folder.is_some() && !store.is_locked {
             store.warn("is kept locked by some process, so jobs that start together may choose the same GPU");
@@ -88,16 +90,14 @@ impl Store {
         store
     }
 
-    fn from(opened: io::Result<Option<File>>) -> Store {
-        let mut store = Store { folder: None, is_locked: false, warnings: Vec::new() };
+    fn new(path: &Path, opened: io::Result<Option<File>>) -> Store {
+        let mut store =
+            Store { path: path.to_owned(), folder: None, is_locked: false, warnings: Vec::new() };
         match opened {
             Ok(folder) => store.folder = folder,
             Err(error) => {
-                let cause = if folder().is_symlink() {
-                    "it is a symbolic link".into()
-                } else {
-                    reason(&error)
-                };
+                let cause =
+                    if path.is_symlink() { "it is a symbolic link".into() } else { reason(&error) };
                 store.warn(&format!("cannot be used ({cause}), so other jobs' claims are unknown"));
             }
         }
@@ -107,7 +107,7 @@ impl Store {
     fn warn(&mut self, trouble: &str) {
         self.warnings.push(format!(
             "the claims folder {} {trouble}; GPURUN_STATE_DIR names another",
-            quote(folder())
+            quote(&self.path)
         ));
     }
 
@@ -224,4 +224,42 @@ fn write_file(folder: &File, claims: Vec<Claim>) -> io::Result<()> {
         Ok(fs::renameat(folder, &draft, folder, &name)?)
     })();
     written.inspect_err(|_| _ = fs::unlinkat(folder, &draft, AtFlags::empty()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::process::{self, ProcessId};
+    use crate::units::Mib;
+
+    fn claim(process: ProcessId) -> Claim {
+        let namespace = process::namespace();
+        Claim { process, namespace, gpus: Vec::new(), need_mib: Some(Mib(512)), cpus: None }
+    }
+
+    fn in_folder(path: &Path) -> Env {
+        Env::of(&[("GPURUN_STATE_DIR", path.to_str().unwrap())])
+    }
+
+    #[test]
+    fn a_claim_lasts_as_long_as_its_process() {
+        let scratch = tempfile::tempdir().unwrap();
+        let env = in_folder(&scratch.path().join("new/claims"));
+        let me = ProcessId::current();
+        let ended = ProcessId { start: me.start + 1, ..me };
+        assert_eq!(Store::lock(&env).record(vec![claim(me), claim(ended)]), [""; 0]);
+
+        let held = Store::open(&env).claims();
+        assert_eq!(Vec::from_iter(held.iter().map(|held| held.claim.process)), [me]);
+        assert_eq!(folder(&env).metadata().unwrap().mode() & 0o7777, 0o1777);
+    }
+
+    #[test]
+    fn a_stray_file_is_named_and_ignored() {
+        let scratch = tempfile::tempdir().unwrap();
+        std::fs::write(scratch.path().join("notes.txt"), "hello").unwrap();
+        let mut store = Store::open(&in_folder(scratch.path()));
+        assert!(store.claims().is_empty());
+        assert!(store.warnings[0].contains("notes.txt (not a claim of format 1)"));
+    }
 }

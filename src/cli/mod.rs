@@ -91,7 +91,7 @@ fn dispatch(words: Vec<OsString>) -> Result<u8, Fault> {
             ))),
             (Tool::Topo(args), None) => topo::run(&args),
             (Tool::Plan(args), None) => plan::run(env, &args),
-            (Tool::Status(args), None) => status::run(&args),
+            (Tool::Status(args), None) => status::run(env, &args),
         },
         // Every rank has the same mistake in its arguments, and one of them is to say so.
         Err(Mistake::InJob(fault)) => Ok(wrap::fail_together(env, &identity, fault)),

@@ -11,9 +11,9 @@ use crate::node::{Gpu, GpuProcess};
 use crate::rank::{NodeView, Purpose, RankRequest};
 use crate::site::Identity;
 use crate::sys::process::Process;
-use crate::sys::user_name;
+use crate::sys::{Env, user_name};
 
-pub fn run(args: &StatusArgs) -> Result<u8, Fault> {
+pub fn run(env: &Env, args: &StatusArgs) -> Result<u8, Fault> {
     let request = RankRequest {
         mask: None,
         ..RankRequest::here(&Identity::alone(), &args.driver.settings())
@@ -23,7 +23,7 @@ pub fn run(args: &StatusArgs) -> Result<u8, Fault> {
         return Err(Fault::failed(format!("no GPU: {error}; gpurun doctor says more")));
     }
     crate::gpu::nvidia::mps::sweep();
-    let mut store = Store::open();
+    let mut store = Store::open(env);
     let status = Status {
         claims: store.claims(),
         users: Users::of(&node_view.node),

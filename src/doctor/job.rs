@@ -28,8 +28,8 @@ pub fn examine(env: &Env, identity: &Identity, machine: &Machine) -> Vec<Finding
             local_size: identity.local_size,
         });
     }
-    findings.extend(private_claims());
-    findings.extend(broken_claims());
+    findings.extend(private_claims(env));
+    findings.extend(broken_claims(env));
     findings
 }
 
@@ -46,14 +46,14 @@ fn mount_of(path: &Path, pid: &str) -> Option<(String, String)> {
         .map(|fields| (fields[2].to_owned(), fields[3].to_owned()))
 }
 
-fn private_claims() -> Option<Finding> {
-    let folder = broker::folder();
-    let (ours, systems) = (mount_of(&folder, "self")?, mount_of(&folder, "1")?);
+fn private_claims(env: &Env) -> Option<Finding> {
+    let folder = broker::folder(env);
+    let (ours, systems) = (mount_of(folder, "self")?, mount_of(folder, "1")?);
     let finding = Warning.of(
         "claims-private",
         "the claims folder is private to this job, so other jobs on the node do not see its claims",
     );
-    let evidence = format!("{} is on another mount here than for process 1", quote(&folder));
+    let evidence = format!("{} is on another mount here than for process 1", quote(folder));
     (ours != systems).then(|| {
         finding
             .seen(evidence)
@@ -61,8 +61,8 @@ fn private_claims() -> Option<Finding> {
     })
 }
 
-fn broken_claims() -> Vec<Finding> {
-    let mut store = Store::open();
+fn broken_claims(env: &Env) -> Vec<Finding> {
+    let mut store = Store::open(env);
     store.claims();
     let finding = |warning| {
         Warning

@@ -68,7 +68,7 @@ pub fn admit(
             (source != Source::Nowhere, source == Source::Existing);
         let users = Users::of(&node_view.node);
         let mut store = (!node_view.is_saved())
-            .then(|| if job.preview { Store::open() } else { Store::lock() });
+            .then(|| if job.preview { Store::open(&job.env) } else { Store::lock(&job.env) });
         let neighbours = broker::neighbours(
             &node_view.node,
             &users,
