@@ -13,12 +13,13 @@ mod wording;
 
 use std::sync::{Mutex, PoisonError};
 
+use crate::discover::NodeView;
 use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
-use crate::gpu::nvidia::MpsCaveat;
+use crate::gpu::nvidia::{Mask, Probe, Purpose};
 use crate::options::Settings;
-use crate::rank::{self, NodeView, Notice, Purpose, RankRequest};
+use crate::rank::{self, Notice, RankRequest};
 use crate::site::{Identity, Job};
 use crate::sys::{CpuSet, Env, affinity};
 use wording::{reword, reword_fault};
@@ -98,16 +99,16 @@ pub fn attach() -> Result<Placement, Fault> {
 /// # Ok::<(), gpurun::Fault>(())
 /// ```
 pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
-    let request = request(&Identity::alone(), &Settings::default());
-    let mut node_view = NodeView::for_one(&request, Purpose::Look)?;
-    // The ordinals depend on which GPUs root's MPS daemon serves, and only a client learns that.
-    if let Some(MpsCaveat::Unasked(_)) = node_view.mps_caveat(&request) {
-        node_view = NodeView::for_one(&request, Purpose::Launch)?;
+    let (env, settings) = (&Env::capture(), &Settings::default());
+    let mask = Mask { is_fixed: true, ..Mask::of(env) };
+    let mut node_view = NodeView::read(env, settings, &mask, Purpose::Look)?;
+    if node_view.own().has_guessed_ordinals() {
+        node_view = NodeView::read(env, settings, &mask, Purpose::Launch)?;
     }
-    if let Some(Err(error)) = node_view.scan(&request) {
+    if let Some(error) = node_view.own().error() {
         return Err(Fault::failed(reword(&format!("no GPU: {error}"))));
     }
-    let visible = node_view.visible(&request);
+    let visible = node_view.own().visible(&mask);
     let describe = |index| {
         let gpu = node_view.node.gpu(index);
         GpuInfo {
@@ -127,15 +128,14 @@ pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
 pub fn ensure_cuda() -> Result<(), Fault> {
     let env = &Env::capture();
     let (identity, settings) = (Identity::detect(env), Settings::default());
-    let request = request(&identity, &settings);
-    let node_view = NodeView::for_one(&request, Purpose::Launch)?;
-    let shim = node_view.shim(&request);
-    let starts = || settings.probe().helper.cuda_devices(shim);
-    let Some(cause) = (if node_view.visible(&request).is_empty() {
-        Some("there is no GPU".into())
+    let mask = Mask { is_fixed: true, ..Mask::of(env) };
+    let node_view = NodeView::read(env, &settings, &mask, Purpose::Launch)?;
+    let shim = node_view.own().shim();
+    let cause = if node_view.own().visible(&mask).is_empty() {
+        "there is no GPU".to_owned()
+    } else if let Err(error) = Probe::new(env, &settings).helper.cuda_devices(shim) {
+        error.to_string()
     } else {
-        starts().err().map(|e| e.to_string())
-    }) else {
         return shim.map_or(Ok(()), |shim| shim.load().map_err(Fault::failed));
     };
     let (findings, _) = doctor::examine_machine(&Question {
@@ -152,10 +152,10 @@ pub fn ensure_cuda() -> Result<(), Fault> {
 
 /// This process as a caller of the library. OpenMP may have pinned the calling thread, so its
 /// mask is that of all its threads and of OpenMP's places.
-fn request(identity: &Identity, settings: &Settings) -> RankRequest {
-    let (mut request, places) = (RankRequest::here(identity, settings), openmp::places());
+fn request(env: &Env, identity: &Identity, settings: &Settings) -> RankRequest {
+    let (mut request, places) = (RankRequest::here(env, identity, settings), openmp::places(env));
     // A runtime that is linked statically shows no places, but has left the thread on one core.
-    if places.is_empty() && request.pinning.cause().is_some() && !openmp::is_on_one_core() {
+    if places.is_empty() && request.pinning.cause().is_some() && !openmp::is_on_one_core(env) {
         request.pinning = Default::default();
     }
     RankRequest {
@@ -205,7 +205,7 @@ fn place(
     let made = match rank::inherited(launch) {
         Some(made) => made,
         None => {
-            let mut request = request(identity, &settings.clone().unwrap_or_default());
+            let mut request = request(env, identity, &settings.clone().unwrap_or_default());
             request.fault = settings.err().or(request.fault);
             let settings = request.settings.clone();
             let mut collect = |notice: Notice| match notice {

@@ -9,11 +9,11 @@ use std::ffi::c_int;
 use libloading::os::unix::{Library, RTLD_LAZY};
 
 use crate::programs::openmp::Pinning;
-use crate::sys::{CpuSet, affinity, file_name, read_value};
+use crate::sys::{CpuSet, Env, affinity, file_name, read_value};
 
 /// The CPUs in the places of every OpenMP runtime that has pinned this thread.
-pub fn places() -> CpuSet {
-    if Pinning::current().cause().is_none() {
+pub fn places(env: &Env) -> CpuSet {
+    if Pinning::of(env).cause().is_none() {
         return CpuSet::default();
     }
     // Python's packages load runtimes of their own, with names like libgomp-a34b3233.so.1.
@@ -24,14 +24,14 @@ pub fn places() -> CpuSet {
         let name = file_name(file.as_ref());
         // The others start at their first use, and asking would make them keep the present mask.
         let is_lazy = name.starts_with("libomp") || name.starts_with("libiomp");
-        name.starts_with("libgomp") || (is_lazy && is_on_one_core())
+        name.starts_with("libgomp") || (is_lazy && is_on_one_core(env))
     };
     files.into_iter().filter(has_started).filter_map(places_of).flatten().collect()
 }
 
-pub fn is_on_one_core() -> bool {
+pub fn is_on_one_core(env: &Env) -> bool {
     let own = affinity::cpus().unwrap_or_default();
-    let cores = crate::discover::read_cores().unwrap_or_default();
+    let cores = crate::discover::read_cores(env).unwrap_or_default();
     cores.iter().filter(|core| core.cpus.intersects(&own)).count() == 1
 }
 

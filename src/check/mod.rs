@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use crate::gpu::nvidia::helper::Helper;
 use crate::gpu::nvidia::{DriverError, Health, cuda, loader};
 use crate::node::{GpuIndex, Ordinal, Uuid};
-use crate::sys::CpuSet;
 use crate::sys::elf::Linking;
+use crate::sys::{CpuSet, Env};
 
 pub use compute::perform;
 pub use review::{Review, review};
@@ -83,14 +83,16 @@ pub struct PlacedGpu {
 
 impl Task {
     /// Runs the test in a child, to which `prepare` gives the rank's environment.
-    pub fn run(&self, prepare: impl FnOnce(&mut Command)) -> Result<Measured, String> {
+    pub fn run(&self, env: &Env, prepare: impl FnOnce(&mut Command)) -> Result<Measured, String> {
         let input = serde_json::to_string(self).map_err(|error| error.to_string())?;
-        Helper { limit: self.limit }.ask("check", &input, prepare).map_err(|error| match error {
-            DriverError::TimedOut(limit) => {
-                format!("the test hung, and was ended after {limit:?} (--driver-timeout)")
-            }
-            other => other.to_string(),
-        })
+        Helper { env: env.clone(), limit: self.limit }.ask("check", &input, prepare).map_err(
+            |error| match error {
+                DriverError::TimedOut(limit) => {
+                    format!("the test hung, and was ended after {limit:?} (--driver-timeout)")
+                }
+                other => other.to_string(),
+            },
+        )
     }
 
     /// The folder from which the program would load `libcuda`, where its own paths decide that.

@@ -4,16 +4,14 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use serde_json::json;
-
 use super::invocation::{LAUNCHED, Run};
-use super::{check, output, plan, show};
+use super::{check, dry_run, output, plan};
+use crate::discover::NodeView;
 use crate::fault::Fault;
+use crate::gpu::nvidia::Purpose;
 use crate::launch::{self, Launch, Target, argv};
 use crate::options::MpiChoice;
-use crate::rank::{NodeView, Purpose};
 use crate::site::launcher::{local, srun};
-use crate::site::scheduler;
 use crate::sys::command::{self, quote, quote_all};
 use crate::sys::{Env, reason};
 
@@ -45,7 +43,7 @@ pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
     }
     let words = command_line(run, &launch, if run.checks_only { &["check"] } else { &[] }, &[])?;
     if run.options.dry_run {
-        return dry_run(env, run, &launch, &words).map(|()| 0);
+        return dry_run::of_launch(env, run, &launch, &words).map(|()| 0);
     }
     if common.verbose && !common.json && !launch.launcher.is_empty() {
         output::say(None, &format!("launching with {}", quote_all(&launch.launcher)));
@@ -110,38 +108,4 @@ fn command_line(
         .chain([me.into_os_string(), LAUNCHED.into()])
         .chain(encoded)
         .collect())
-}
-
-fn dry_run(env: &Env, run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> {
-    // In a scheduler's job the ranks may run elsewhere, and on CPUs that this process does not have.
-    let here = scheduler::grant(env).is_none() && run.options.launch.launcher_arg.is_empty();
-    let planned = here.then(|| {
-        plan::Preview::of(env, &run.options.settings, true, Purpose::Look)?.plan(launch.ranks)
-    });
-    let (planned, refusal) = match planned.transpose() {
-        Ok(planned) => (planned, None),
-        Err(fault) => (None, Some(format!("a run on this node would fail: {fault}"))),
-    };
-    let warnings: Vec<String> =
-        planned.iter().flat_map(|planned| planned.warnings.clone()).chain(refusal).collect();
-    if run.options.common.json {
-        let command: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-        let ranks = planned.as_ref().map(|planned| show::plan::json(planned)["ranks"].take());
-        return output::json(
-            &json!({"format": 1, "command": command, "ntasks": launch.ranks, "ranks": ranks, "warnings": warnings}),
-        );
-    }
-    let copies = if launch.launcher.is_empty() {
-        format!("  # {} local processes", launch.ranks)
-    } else {
-        String::new()
-    };
-    let table = planned.as_ref().map(show::plan::table).unwrap_or_default();
-    output::out(&format!(
-        "{}{}{copies}\n{table}",
-        command::quote_variables(&launch.variables),
-        quote_all(words)
-    ))?;
-    output::warn(if run.options.common.quiet { &[] } else { &warnings });
-    Ok(())
 }

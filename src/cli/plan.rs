@@ -2,10 +2,12 @@
 
 use super::args::PlanArgs;
 use super::{output, show};
+use crate::discover::NodeView;
 use crate::fault::Fault;
+use crate::gpu::nvidia::Purpose;
 use crate::options::{Count, Settings};
 use crate::plan::{MAX_RANKS, PlanError};
-use crate::rank::{self, NodeView, Planned, Purpose, RankRequest};
+use crate::rank::{self, Planned, PlannerInput, RankRequest};
 use crate::site::scheduler::{self, TaskShape};
 use crate::site::{Identity, Job};
 use crate::sys::Env;
@@ -26,18 +28,23 @@ impl Preview {
         purpose: Purpose,
     ) -> Result<Preview, Fault> {
         let identity = Identity::alone();
-        let mut request = RankRequest::here(&identity, settings);
+        let mut request = RankRequest::here(env, &identity, settings);
         let mut job = Job { preview: true, launched: true, ..Job::new(env, &identity) };
         if settings.topology.is_some() && !for_run {
             (request.mask, job.shape) = (None, TaskShape::default());
         }
-        Ok(Preview { node_view: NodeView::for_one(&request, purpose)?, request, job })
+        Ok(Preview {
+            node_view: NodeView::read(env, settings, &request.mask(), purpose)?,
+            request,
+            job,
+        })
     }
 
     /// Under `--cpu-fallback` with no GPU, the node counts as one.
     pub fn usable_gpus(&self) -> Result<usize, Fault> {
-        let (ranks, ..) =
-            self.node_view.planner_input(std::slice::from_ref(&self.request), &self.job)?;
+        let ranks =
+            PlannerInput::new(&self.job, &self.node_view, std::slice::from_ref(&self.request))?
+                .ranks;
         Ok(ranks[0].gpus.len().max(1))
     }
 

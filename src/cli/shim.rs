@@ -9,19 +9,18 @@ use serde_json::json;
 use super::args::{Shell, ShimArgs};
 use super::output;
 use crate::fault::Fault;
-use crate::gpu::nvidia::shim::Shim;
-use crate::gpu::nvidia::{Attempt, DriverError, cuda, loader};
+use crate::gpu::nvidia::{Attempt, DriverError, Probe, cuda};
 use crate::launch::exec_fault;
+use crate::sys::Env;
 use crate::sys::command::{self, quote};
 use crate::sys::process::Process;
-use crate::sys::var;
 
-pub fn run(args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
+pub fn run(env: &Env, args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
     if args.env.is_some() && !words.is_empty() {
         return Err(Fault::usage("give shim either --env or a command"));
     }
-    let Attempt { listed, shim } =
-        args.driver.settings().probe().through_nvml().map_err(Fault::failed)?;
+    let probe = Probe::new(env, &args.driver.settings());
+    let Attempt { listed, shim } = probe.through_nvml().map_err(Fault::failed)?;
     let is_query = args.env.is_none() && words.is_empty();
     match (listed, &shim) {
         (Ok(_) | Err(DriverError::NoDevice), _) => {}
@@ -33,13 +32,13 @@ pub fn run(args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
         (Err(error), Some(_)) => output::warn(&[format!("NVML still fails: {error}")]),
         (Err(error), None) => return Err(Fault::failed(error)),
     }
-    if shim.is_none() && loader::resolve(cuda::LIBRARY).is_none() && !args.common.quiet {
+    if shim.is_none() && !probe.finds_cuda() && !args.common.quiet {
         output::warn(&[format!(
             "{} is not on the search path; gpurun doctor says more",
             cuda::LIBRARY
         )]);
     }
-    let variables = shim.as_ref().map(Shim::variables).unwrap_or_default();
+    let variables = shim.as_ref().map(|shim| shim.variables(env)).unwrap_or_default();
     let summary = shim
         .as_ref()
         .map_or("the driver's libraries match its kernel module; no shim is needed", |shim| {
@@ -61,13 +60,13 @@ pub fn run(args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
         return output::out(
             &variables
                 .iter()
-                .map(|(name, value)| assignment(shell, name, value))
+                .map(|(name, value)| assignment(env, shell, name, value))
                 .collect::<Result<String, _>>()?,
         )
         .map(|()| 0);
     }
     if let Some(warning) =
-        shim.zip(command::find(&words[0])).and_then(|(shim, program)| shim.defeated_by(&program))
+        shim.zip(env.find_program(&words[0])).and_then(|(shim, program)| shim.defeated_by(&program))
     {
         output::warn(&[warning]);
     }
@@ -78,7 +77,7 @@ pub fn run(args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
     ))
 }
 
-fn assignment(shell: Shell, name: &str, value: &OsString) -> Result<String, Fault> {
+fn assignment(env: &Env, shell: Shell, name: &str, value: &OsString) -> Result<String, Fault> {
     // The login shell may not be the one that is asking.
     let caller = Process::current()
         .and_then(|me| Process::read(me.parent))
@@ -86,7 +85,7 @@ fn assignment(shell: Shell, name: &str, value: &OsString) -> Result<String, Faul
         .filter(|name| name.ends_with("sh"));
     let is_csh = shell == Shell::Csh
         || (shell == Shell::Auto
-            && caller.or(var("SHELL")).is_some_and(|shell| shell.ends_with("csh")));
+            && caller.as_deref().or(env.text("SHELL")).is_some_and(|shell| shell.ends_with("csh")));
     if value.to_str().is_none() || value.as_bytes().iter().any(u8::is_ascii_control) {
         let message = format!(
             "{name} holds characters that not every shell can quote; use gpurun shim -- COMMAND"

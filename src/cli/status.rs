@@ -6,20 +6,15 @@ use super::args::StatusArgs;
 use super::output;
 use super::show::{columns, known, titles};
 use crate::broker::{Held, Store, Users};
+use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::node::{Gpu, GpuProcess};
-use crate::rank::{NodeView, Purpose, RankRequest};
-use crate::site::Identity;
 use crate::sys::process::Process;
 use crate::sys::{Env, user_name};
 
 pub fn run(env: &Env, args: &StatusArgs) -> Result<u8, Fault> {
-    let request = RankRequest {
-        mask: None,
-        ..RankRequest::here(&Identity::alone(), &args.driver.settings())
-    };
-    let node_view = NodeView::for_one(&request, Purpose::Look)?;
-    if let Some(Err(error)) = node_view.scan(&request) {
+    let node_view = NodeView::look(env, &args.driver.settings())?;
+    if let Some(error) = node_view.own().error() {
         return Err(Fault::failed(format!("no GPU: {error}; gpurun doctor says more")));
     }
     crate::gpu::nvidia::mps::sweep();

@@ -2,19 +2,18 @@
 
 use super::args::TopoArgs;
 use super::{output, show};
+use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::node::file;
 use crate::options::Settings;
-use crate::rank::{NodeView, Purpose, RankRequest};
-use crate::site::Identity;
+use crate::sys::Env;
 
-pub fn run(args: &TopoArgs) -> Result<u8, Fault> {
+pub fn run(env: &Env, args: &TopoArgs) -> Result<u8, Fault> {
     let settings = Settings { topology: args.topology.clone(), ..args.driver.settings() };
     // Like nvidia-smi, it shows the GPUs that a mask hides too.
-    let request = RankRequest { mask: None, ..RankRequest::here(&Identity::alone(), &settings) };
-    let node_view = NodeView::for_one(&request, Purpose::Look)?;
+    let node_view = NodeView::look(env, &settings)?;
     let mut warnings = node_view.node.warnings.clone();
-    if let Some(Err(error)) = node_view.scan(&request) {
+    if let Some(error) = node_view.own().error() {
         warnings.push(format!("no GPU: {error}"));
     }
 

@@ -5,13 +5,10 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::json;
-
-use super::args::RunOptions;
 use super::invocation::Run;
 use super::reporter::Reporter;
 use super::variables::{SetVariable, substitute};
-use super::{check, output, report};
+use super::{check, dry_run, report};
 use crate::fault::{Fault, FaultKind};
 use crate::launch;
 use crate::options::Settings;
@@ -21,7 +18,7 @@ use crate::site::launcher::search_paths;
 use crate::site::scheduler::slurm;
 use crate::site::{Identity, Job};
 use crate::sys::Env;
-use crate::sys::command::{self, Variable, quote_all};
+use crate::sys::command::{self, Variable};
 use crate::sys::sidecar::Sidecar;
 use crate::sys::signals::{self, Signals};
 
@@ -30,7 +27,7 @@ pub fn fail_together(env: &Env, identity: &Identity, fault: Fault) -> u8 {
     let reporter = Reporter::plain(identity);
     let request = RankRequest {
         fault: Some(fault.clone()),
-        ..RankRequest::here(identity, &Settings::default())
+        ..RankRequest::here(env, identity, &Settings::default())
     };
     let outcome = rank::place(identity, &Job::new(env, identity), request, &mut |notice| {
         reporter.notify(notice)
@@ -106,7 +103,7 @@ impl WrappedRank<'_> {
             return started.map_err(|fault| self.stop(fault));
         }
 
-        let mut request = RankRequest::here(identity, settings);
+        let mut request = RankRequest::here(&self.job.env, identity, settings);
         environment.inform(&mut request);
         request.warnings.extend(run.warning.clone());
         request.fault = program.clone().err().or(request.fault);
@@ -180,7 +177,8 @@ impl WrappedRank<'_> {
         let values = [&self.run.options.set[..], &[device]].concat();
         words[1..].iter_mut().for_each(|word| *word = substitute(word, &values));
         if self.run.options.dry_run {
-            return show_command(&self.run.options, variables, &words).map(|()| 0);
+            return dry_run::of_rank(&self.job.env, &self.run.options, variables, &words)
+                .map(|()| 0);
         }
         let mut process = Command::new(program);
         command::set_variables(process.arg0(&words[0]).args(&words[1..]), variables);
@@ -199,26 +197,4 @@ impl WrappedRank<'_> {
         }
         Ok(signals::end_like(status))
     }
-}
-
-fn show_command(
-    options: &RunOptions,
-    variables: &[Variable],
-    words: &[OsString],
-) -> Result<(), Fault> {
-    let users = options.set.iter().map(SetVariable::variable);
-    let mut changes: Vec<Variable> = users.chain(variables.iter().cloned()).collect();
-    changes.retain(|(name, value)| value.is_some() || std::env::var_os(name).is_some());
-    if options.common.json {
-        let command: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-        let environment: std::collections::BTreeMap<_, _> = changes
-            .iter()
-            .filter_map(|(name, value)| Some((name, value.as_ref()?.to_string_lossy())))
-            .collect();
-        return output::out(&format!(
-            "{}\n",
-            json!({"format": 1, "environment": environment, "command": command})
-        ));
-    }
-    output::out(&format!("{}{}\n", command::quote_variables(&changes), quote_all(words)))
 }

@@ -7,7 +7,7 @@ use hwlocality_sys as raw;
 use libloading::Library;
 
 use crate::sys::process::Process;
-use crate::sys::{CpuSet, MAX_CPUS};
+use crate::sys::{CpuSet, Env, MAX_CPUS};
 
 /// Every hwloc 2 has this soname, and with it these structs.
 const LIBRARY: &str = "libhwloc.so.15";
@@ -58,9 +58,9 @@ fn calls() -> Result<Calls, String> {
 
 /// Runs `load` with hwloc's plugins hidden, if the environment can be changed safely. They discover
 /// only I/O devices, and loading them costs more than everything else that hwloc does here.
-fn without_plugins<T>(load: impl FnOnce() -> T) -> T {
+fn without_plugins<T>(env: &Env, load: impl FnOnce() -> T) -> T {
     const NAME: &str = "HWLOC_PLUGINS_PATH";
-    if std::env::var_os(NAME).is_some() || Process::current().is_none_or(|me| me.threads > 1) {
+    if env.raw(NAME).is_some() || Process::current().is_none_or(|me| me.threads > 1) {
         return load();
     }
     // SAFETY: this is the process's only thread.
@@ -86,7 +86,7 @@ pub struct Object<'a> {
 
 impl Topology {
     /// Reads all online CPUs, also those outside our cpuset. The error has the fix.
-    pub fn load() -> Result<Topology, String> {
+    pub fn load(env: &Env) -> Result<Topology, String> {
         let (calls, mut handle) = (calls()?, std::ptr::null_mut());
         let checked = |status: c_int| {
             let cause = crate::sys::reason(&std::io::Error::last_os_error());
@@ -94,7 +94,7 @@ impl Topology {
             if status == 0 { Ok(()) } else { Err(format!("{cause}; {fix}")) }
         };
         // SAFETY: it writes one pointer.
-        without_plugins(|| checked(unsafe { (calls.init)(&mut handle) }))?;
+        without_plugins(env, || checked(unsafe { (calls.init)(&mut handle) }))?;
         let topology = Topology { calls, handle };
         let calls = &topology.calls;
         // SAFETY: the handle is initialised, and not yet loaded.

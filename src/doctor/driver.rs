@@ -11,29 +11,31 @@ use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
 use crate::gpu::nvidia::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
 use crate::gpu::nvidia::{
-    self, CONTROL_FILE, DriverError, Inventory, MAKE_DEVICE_FILES, REINSTALL, START_CONTAINER,
-    devices, loader, nvml,
+    self, CONTROL_FILE, DeviceView, DriverError, Inventory, MAKE_DEVICE_FILES, Mask, Probe,
+    REINSTALL, START_CONTAINER, devices, loader, nvml,
 };
 use crate::node::{ComputeMode, GpuIndex};
-use crate::options::Settings;
-use crate::rank::{NodeView, RankRequest};
 use crate::sys::command::{self, quote};
 use crate::sys::{IdSet, file_name, list_dir};
 use crate::units::counted;
 
 const READ_KERNEL_LOG: &str = "dmesg | grep NVRM  # for an administrator";
 
-pub fn examine(node_view: &NodeView, request: &RankRequest, machine: &Machine) -> Vec<Finding> {
+pub fn examine(
+    probe: &Probe,
+    view: DeviceView,
+    own_mask: &Mask,
+    machine: &Machine,
+) -> Vec<Finding> {
     let mut findings = Vec::from_iter(permissions());
-    match node_view.scan(request) {
+    match view.scan {
         Some(Ok(inventory)) => {
             findings.extend(libraries(inventory));
-            findings.extend(cuda(inventory, request));
-            findings.extend(node_view.unusable_daemon(request).map(foreign_daemon));
-            findings
-                .extend(node_view.served_part(request).map(|text| Note.of("mps-running", text)));
-            findings.extend(mask(node_view, request));
-            findings.extend(gpus(node_view, request, machine));
+            findings.extend(cuda(inventory, probe));
+            findings.extend(view.unusable_daemon().map(foreign_daemon));
+            findings.extend(view.served_part().map(|text| Note.of("mps-running", text)));
+            findings.extend(mask(view, own_mask));
+            findings.extend(gpus(view, machine));
         }
         Some(Err(DriverError::NoPermission | DriverError::NoDevice)) if !findings.is_empty() => {}
         Some(Err(error)) => findings.push(no_gpu(error)),
@@ -43,9 +45,9 @@ pub fn examine(node_view: &NodeView, request: &RankRequest, machine: &Machine) -
 }
 
 /// NVML runs in gpurun's own process, so the doctor first sees whether another survives it.
-pub fn crash(settings: &Settings) -> Option<Finding> {
+pub fn crash(probe: &Probe) -> Option<Finding> {
     let library = loader::resolve(nvml::LIBRARY).filter(|file| !loader::is_truncated(file))?;
-    let error @ DriverError::Crashed(_) = settings.probe().helper.start_nvml(None).err()? else {
+    let error @ DriverError::Crashed(_) = probe.helper.start_nvml(None).err()? else {
         return None;
     };
     let finding = Fault.of("driver-fails", "NVML crashes, and so will nvidia-smi and gpurun");
@@ -154,8 +156,8 @@ fn libraries(inventory: &Inventory) -> Vec<Finding> {
 }
 
 /// NVML can work while CUDA does not.
-fn cuda(inventory: &Inventory, request: &RankRequest) -> Option<Finding> {
-    let error = request.settings.probe().helper.cuda_devices(inventory.shim.as_ref()).err()?;
+fn cuda(inventory: &Inventory, probe: &Probe) -> Option<Finding> {
+    let error = probe.helper.cuda_devices(inventory.shim.as_ref()).err()?;
     let finding =
         Fault.of("cuda-fails", "NVML lists GPUs, but CUDA does not start").seen(error.cause());
     let lacks_uvm = Path::new(CONTROL_FILE).exists() && !Path::new("/dev/nvidia-uvm").exists();
@@ -180,9 +182,9 @@ fn foreign_daemon(why: &str) -> Finding {
         .fix(format!("export {MPS_PIPE_VARIABLE}={NO_MPS}"))
 }
 
-fn mask(node_view: &NodeView, request: &RankRequest) -> Option<Finding> {
-    let mask = request.mask.as_ref()?;
-    let (visible, all) = (node_view.visible(request).len(), node_view.openable(request).len());
+fn mask(view: DeviceView, own_mask: &Mask) -> Option<Finding> {
+    let mask = own_mask.value.as_ref()?;
+    let (visible, all) = (view.visible(own_mask).len(), view.openable().len());
     let finding = match visible {
         0 => Fault.of("mask-hides-all", "CUDA_VISIBLE_DEVICES hides every GPU"),
         _ if visible < mask.split(',').count() => Warning.of(
@@ -202,8 +204,8 @@ fn mask(node_view: &NodeView, request: &RankRequest) -> Option<Finding> {
     )
 }
 
-fn gpus(node_view: &NodeView, request: &RankRequest, machine: &Machine) -> Vec<Finding> {
-    let node = &node_view.node;
+fn gpus(view: DeviceView, machine: &Machine) -> Vec<Finding> {
+    let node = view.node;
     let those = |test: &dyn Fn(GpuIndex) -> bool| {
         Some(node.gpu_indices().filter(|&gpu| test(gpu)).map(|gpu| gpu.0).collect::<IdSet>())
             .filter(|set| !set.is_empty())
@@ -228,9 +230,7 @@ fn gpus(node_view: &NodeView, request: &RankRequest, machine: &Machine) -> Vec<F
             .seen("its compute mode is Exclusive_Process");
         findings.push(finding.fix("gpurun --mps ...  # for several ranks a GPU"));
     }
-    if let Some(set) =
-        those(&|gpu| node_view.health(request, node.gpu(gpu)).persistent == Some(false))
-    {
+    if let Some(set) = those(&|gpu| view.health(node.gpu(gpu)).persistent == Some(false)) {
         let finding = Warning
             .of(
                 "persistence-off",
@@ -257,9 +257,7 @@ fn gpus(node_view: &NodeView, request: &RankRequest, machine: &Machine) -> Vec<F
                 .seen(format!("it {text}"))
                 .fix("gpurun check  # and tell an administrator")
         };
-        findings.extend(
-            node_view.health(request, node.gpu(gpu)).complaints().into_iter().map(complaint),
-        );
+        findings.extend(view.health(node.gpu(gpu)).complaints().into_iter().map(complaint));
     }
     findings
 }

@@ -9,11 +9,11 @@ mod toolkit;
 
 use std::path::PathBuf;
 
+use crate::discover::NodeView;
 use crate::finding::{Finding, Severity};
-use crate::gpu::nvidia::{CudaVersion, Inventory};
+use crate::gpu::nvidia::{CudaVersion, Mask, Probe, Purpose};
 use crate::node::Gpu;
 use crate::options::Settings;
-use crate::rank::{NodeView, Purpose, RankRequest};
 use crate::site::Identity;
 use crate::sys::Env;
 
@@ -65,20 +65,17 @@ impl Machine {
 /// The findings on the job and the driver.
 pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
     let settings = Settings { check: true, ..question.settings.clone() };
-    let request = RankRequest::here(question.identity, &settings);
-    let (mut findings, machine) = match NodeView::for_one(&request, Purpose::Look) {
+    let (env, mask) = (question.env, Mask::of(question.env));
+    let probe = Probe::new(env, &settings);
+    let (mut findings, machine) = match NodeView::read(env, &settings, &mask, Purpose::Look) {
         Ok(node_view) => {
-            let inventory: Option<&Inventory> =
-                node_view.scan(&request).and_then(|scan| scan.as_ref().ok());
-            let gpus = node_view
-                .visible(&request)
-                .into_iter()
-                .map(|gpu| node_view.node.gpu(gpu).clone())
-                .collect();
-            let cuda =
-                inventory.and_then(|i| settings.probe().helper.cuda_version(i.shim.as_ref()).ok());
-            let machine = Machine { gpus, driver: inventory.and_then(|i| i.driver.clone()), cuda };
-            (driver::examine(&node_view, &request, &machine), machine)
+            let view = node_view.own();
+            let machine = Machine {
+                gpus: view.visible(&mask).iter().map(|&gpu| view.node.gpu(gpu).clone()).collect(),
+                driver: view.driver().map(String::from),
+                cuda: view.inventory().and_then(|_| probe.helper.cuda_version(view.shim()).ok()),
+            };
+            (driver::examine(&probe, view, &mask, &machine), machine)
         }
         Err(fault) => (
             vec![
@@ -97,7 +94,8 @@ pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
 
 /// All findings, worst first.
 pub fn examine(question: &Question) -> Vec<Finding> {
-    let (mut findings, machine) = match driver::crash(&question.settings) {
+    let (mut findings, machine) = match driver::crash(&Probe::new(question.env, &question.settings))
+    {
         Some(finding) => (vec![finding], Machine::default()),
         None => examine_machine(question),
     };

@@ -12,8 +12,6 @@ use super::values::{
     BindChoice, Expose, GpuList, IdForm, Membind, MpsChoice, OmpThreads, ShimChoice, ThreadShare,
 };
 use crate::fault::{Fault, one_line};
-use crate::gpu::nvidia::Probe;
-use crate::gpu::nvidia::helper::Helper;
 use crate::node::MAX_GPUS;
 use crate::plan::{GpusPerRank, Prefer};
 use crate::sys::MAX_CPUS;
@@ -193,19 +191,6 @@ impl Settings {
     /// How long the driver may take to answer.
     pub fn driver_timeout(&self) -> Duration {
         self.driver.driver_timeout
-    }
-
-    /// How to ask the driver.
-    pub fn probe(&self) -> Probe {
-        let (repair, shim_from) =
-            (self.driver.shim == ShimChoice::Auto, self.driver.shim_from.clone());
-        Probe {
-            helper: Helper { limit: self.driver_timeout() },
-            repair,
-            shim_from,
-            health: self.check,
-            opens_exclusive: false,
-        }
     }
 
     /// An option that shapes the whole node's plan and that `other` sets differently.

@@ -5,9 +5,7 @@ use std::str::FromStr;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::fault::Fault;
-use crate::gpu::nvidia::mask;
-use crate::node::{GpuIndex, Node};
+use crate::node::GpuIndex;
 use crate::sys::{IdSet, MAX_CPUS};
 use crate::units::parse_count;
 
@@ -198,23 +196,8 @@ impl GpuList {
         self.0.iter().map(|entry| entry.parse::<IdSet>().map_or(1, |set| set.len())).sum()
     }
 
-    /// The GPUs that it names on a node.
-    pub fn resolve(&self, node: &Node) -> Result<Vec<GpuIndex>, Fault> {
-        let all: Vec<GpuIndex> = node.gpu_indices().collect();
-        let mut gpus = Vec::new();
-        for entry in &self.0 {
-            let named = match entry.parse::<IdSet>() {
-                Ok(indices) => indices.iter().map(|index| GpuIndex(index as usize)).collect(),
-                Err(_) => mask::by_uuid(node, &all, entry),
-            };
-            if named.is_empty() || named.iter().any(|gpu| !all.contains(gpu)) {
-                let known = IdSet::from_iter(0..all.len());
-                return Err(Fault::usage(format!(
-                    "--gpu-ids {entry} names no GPU here; gpurun topo shows GPU {known}"
-                )));
-            }
-            gpus.extend(named);
-        }
-        Ok(gpus)
+    /// The indices, ranges and UUIDs, as they were written.
+    pub fn entries(&self) -> &[String] {
+        &self.0
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sys::{CpuSet, MAX_CPUS, var};
+use crate::sys::{CpuSet, Env, MAX_CPUS};
 
 /// The variable that holds the number of threads.
 pub const THREADS: &str = "OMP_NUM_THREADS";
@@ -29,9 +29,11 @@ pub struct Pinning(BTreeMap<String, String>);
 
 impl Pinning {
     /// Reads the environment.
-    pub fn current() -> Pinning {
+    pub fn of(env: &Env) -> Pinning {
         let names = [PROC_BIND, PLACES, GCC_CPUS].into_iter().chain(FOREIGN.map(|(name, _)| name));
-        Pinning(names.filter_map(|name| Some((name.to_owned(), var(name)?))).collect())
+        Pinning(
+            names.filter_map(|name| Some((name.to_owned(), env.text(name)?.to_owned()))).collect(),
+        )
     }
 
     /// Forgets a variable that the program will not get.

@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use super::mps::{self, Source};
-use super::node_view::NodeView;
 use super::request::RankRequest;
-use super::{Notice, Planned, absent, mps_client};
+use super::{Notice, Planned, PlannerInput, absent, mps_client};
 use crate::broker::{self, Claim, Store, Users};
+use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mig;
 use crate::node::Node;
@@ -62,7 +62,8 @@ pub fn admit(
     let (start, mut last_told) = (Instant::now(), None::<(String, Instant)>);
     loop {
         let node_view = read()?;
-        let (mut ranks, mut policy, mut warnings) = node_view.planner_input(requests, job)?;
+        let PlannerInput { mut ranks, mut policy, mut warnings } =
+            PlannerInput::new(job, &node_view, requests)?;
         let source = mps::available(&node_view, own)?;
         (policy.mps, policy.shares_server) =
             (source != Source::Nowhere, source == Source::Existing);
@@ -120,7 +121,7 @@ pub fn admit(
             && own.program.is_none()
             && policy.gpus_per_rank == GpusPerRank::Auto;
         if !tests_each
-            && let Some(cause) = mig::hidden(&node_view.node, node_view.driver(own), &plan)
+            && let Some(cause) = mig::hidden(&node_view.node, node_view.own().driver(), &plan)
         {
             if let GpusPerRank::Exactly(count) = policy.gpus_per_rank {
                 let fix = "start a rank for each slice, or choose other GPUs with --gpu-ids";

@@ -12,7 +12,7 @@ use crate::node::Ordinal;
 use crate::options::Settings;
 use crate::site::Identity;
 use crate::sys::socket::IO_TIMEOUT;
-use crate::sys::{command, host_name};
+use crate::sys::{Env, command, host_name};
 
 /// Tests this rank's GPUs. Call it after binding.
 pub fn test(
@@ -54,7 +54,10 @@ pub fn test(
             program,
             limit: settings.driver_timeout(),
         };
-        record(Some(gpu), task.run(|child| command::set_variables(child, &variables)))
+        record(
+            Some(gpu),
+            task.run(&Env::capture(), |child| command::set_variables(child, &variables)),
+        )
     };
     placement.gpus.iter().zip(&placement.exposure.devices).map(test).collect()
 }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::node_view::NodeView;
 use super::request::RankRequest;
+use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mask;
 use crate::node::{GpuIndex, Ordinal};
@@ -60,7 +60,7 @@ pub fn arrange(
 impl Exposure {
     /// For a rank whose mask stays as it is.
     pub fn unchanged(node_view: &NodeView, request: &RankRequest, own: &[GpuIndex]) -> Exposure {
-        let shown = node_view.visible(request);
+        let shown = node_view.seen_by(&request.view).visible(&request.mask());
         Exposure {
             mask: request.mask.clone().unwrap_or_default(),
             by_index: false,
@@ -88,7 +88,7 @@ pub fn name(
 ) -> Result<Exposure, Fault> {
     let node = &node_view.node;
     // Indices count the GPUs that this rank can open, which a cgroup numbers from 0.
-    let openable = node_view.openable(request);
+    let openable = node_view.seen_by(&request.view).openable();
     let boards = mask::boards(node, &openable);
     let index = |gpu: &GpuIndex| {
         boards.iter().position(|board| board[..] == [*gpu]).map(|index| index.to_string())
@@ -100,7 +100,7 @@ pub fn name(
         || openable.iter().any(|&gpu| {
             node.gpu(gpu).slice.is_some() || node.gpu(gpu).name != node.gpu(openable[0]).name
         })
-        || matches!(node_view.scan(request), Some(Ok(inventory)) if inventory.incomplete);
+        || matches!(node_view.seen_by(&request.view).scan, Some(Ok(inventory)) if inventory.incomplete);
 
     let (entries, by_index) = match (request.settings.ids, indices, uuids) {
         (IdForm::Index, ..) if with_mps => {

@@ -9,9 +9,9 @@ use super::view_proxy::ViewProxies;
 use super::{Answer, Notice, absent, leader};
 use crate::fault::Fault;
 use crate::site::{Identity, Job};
-use crate::sys::IdSet;
 use crate::sys::process::Process;
 use crate::sys::socket::{Channel, IO_TIMEOUT};
+use crate::sys::{Env, IdSet};
 
 /// Who waits for the rank that plans.
 pub enum Audience {
@@ -99,7 +99,7 @@ fn gather(
     let mut requests = vec![own.clone()];
     if own.settings.topology.is_none() {
         // The others are still starting, so this costs the job nothing now.
-        let _ = crate::discover::read_cores();
+        let _ = crate::discover::read_cores(&Env::capture());
     }
     let mut views = vec![own.view.clone()];
     let receive = |follower: &RankRequest| {

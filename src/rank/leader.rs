@@ -6,12 +6,13 @@ use std::path::Path;
 use super::admission::{Admitted, admit};
 use super::mps::{self, Source};
 use super::mps_client::Client;
-use super::node_view::NodeView;
 use super::request::RankRequest;
 use super::view_proxy::ViewProxies;
-use super::{Notice, Purpose, RankPlacement, expose, mps_daemons, report, threads};
+use super::{Notice, RankPlacement, expose, mps_daemons, report, threads};
 use crate::check::PlacedGpu;
+use crate::discover::NodeView;
 use crate::fault::Fault;
+use crate::gpu::nvidia::Purpose;
 use crate::launch;
 use crate::options::{BindChoice, Expose, Membind};
 use crate::plan::Assignment;
@@ -45,8 +46,9 @@ pub fn decide(
     crate::gpu::nvidia::mps::sweep();
     let mut read = || match &own.settings.topology {
         Some(path) => NodeView::saved(path),
-        None => NodeView::live(|| {
+        None => NodeView::live(&job.env, || {
             proxies.read_gpus(
+                &job.env,
                 own,
                 requests,
                 if job.preview { Purpose::Look } else { Purpose::Launch },
@@ -68,7 +70,7 @@ pub fn decide(
     };
 
     let mut warnings: Vec<String> =
-        programs.iter().flat_map(|(program, _)| about_program(program, &admitted, own)).collect();
+        programs.iter().flat_map(|(program, _)| about_program(program, &admitted)).collect();
     let loads: Vec<usize> =
         admitted.node_view.node.gpu_indices().map(|gpu| admitted.plan.load(gpu)).collect();
     let mut placements = BTreeMap::new();
@@ -104,16 +106,16 @@ pub fn decide(
             admitted.warnings.push(warning);
         }
     }
-    if let Some(shim) = admitted.node_view.shim(own) {
+    if let Some(shim) = admitted.node_view.own().shim() {
         notify(Notice::Note(&shim.summary));
     }
     notify(Notice::Planned(&admitted.into_planned(requests)));
     Ok(placements)
 }
 
-fn about_program(program: &Path, admitted: &Admitted, own: &RankRequest) -> Vec<String> {
+fn about_program(program: &Path, admitted: &Admitted) -> Vec<String> {
     let mut warnings =
-        Vec::from_iter(admitted.node_view.shim(own).and_then(|shim| shim.defeated_by(program)));
+        Vec::from_iter(admitted.node_view.own().shim().and_then(|shim| shim.defeated_by(program)));
     let links_nccl = || {
         Linking::read(program)
             .is_some_and(|linking| linking.needed.iter().any(|name| name.starts_with("libnccl.")))
@@ -163,7 +165,7 @@ fn placement(
             index,
             uuid: gpu.uuid.clone(),
             name: gpu.name.clone(),
-            health: node_view.health(request, gpu),
+            health: node_view.seen_by(&request.view).health(gpu),
         }
     };
     let with_mps = admitted.mps != Source::Nowhere && !assignment.gpus.is_empty();
@@ -183,8 +185,8 @@ fn placement(
             && !assignment.cpus.is_empty(),
         memory_nodes: memory_nodes(node_view, request, assignment, warnings),
         mps: with_mps.then(Client::default),
-        avoids_mps: node_view.unusable_daemon(request).is_some(),
-        shim: node_view.shim(request).cloned(),
+        avoids_mps: node_view.seen_by(&request.view).unusable_daemon().is_some(),
+        shim: node_view.seen_by(&request.view).shim().cloned(),
         ..RankPlacement::default()
     })
 }

@@ -11,13 +11,12 @@ mod leader;
 mod mps;
 mod mps_client;
 mod mps_daemons;
-mod node_view;
 mod placement;
+mod planner_input;
 mod rendezvous;
 mod report;
 mod request;
 pub mod reservations;
-mod scan;
 pub mod supervise;
 mod threads;
 mod view_proxy;
@@ -38,10 +37,9 @@ use reservations::Reservation;
 
 pub use admission::admit;
 pub use environment::Environment;
-pub use node_view::NodeView;
 pub use placement::{RankPlacement, inherited};
+pub use planner_input::PlannerInput;
 pub use request::RankRequest;
-pub use scan::Purpose;
 
 /// A node's plan, for showing.
 pub struct Planned {

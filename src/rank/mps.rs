@@ -1,7 +1,7 @@
 //! Whether a job uses MPS, and whose daemon.
 
-use super::node_view::NodeView;
 use super::request::RankRequest;
+use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::MpsCaveat;
 use crate::gpu::nvidia::mps::{self, CONTROL, Kind};
@@ -23,12 +23,13 @@ pub enum Source {
 
 /// The MPS that the job may have. A saved node is taken to have it installed.
 pub fn available(node_view: &NodeView, own: &RankRequest) -> Result<Source, Fault> {
-    let in_shim =
-        || node_view.shim(own).is_some_and(|shim| shim.folder().join("bin").join(CONTROL).exists());
+    let in_shim = || {
+        node_view.own().shim().is_some_and(|shim| shim.folder().join("bin").join(CONTROL).exists())
+    };
     let installed = || node_view.is_saved() || in_shim() || command::find(CONTROL).is_some();
     let settings = &own.settings;
     match settings.mps {
-        _ if matches!(node_view.scan(own), Some(Ok(inventory)) if inventory.served.is_some()) => {
+        _ if matches!(node_view.own().scan, Some(Ok(inventory)) if inventory.served.is_some()) => {
             Ok(Source::Existing)
         }
         MpsChoice::Off if settings.mps_threads.is_some() || settings.mps_mem.is_some() => {
@@ -45,7 +46,7 @@ pub fn available(node_view: &NodeView, own: &RankRequest) -> Result<Source, Faul
 
 /// A warning if the job does not simply join a daemon that is running already.
 pub fn about_running_daemon(node_view: &NodeView, own: &RankRequest) -> Option<String> {
-    match node_view.mps_caveat(own)? {
+    match node_view.own().mps_caveat()? {
         MpsCaveat::Unasked(why) => Some(format!("{why}, so it is taken to serve every GPU")),
         MpsCaveat::Unusable(_) if own.in_program => None,
         MpsCaveat::Unusable(why) => Some(format!("{why}, so the job does not use it")),
@@ -66,7 +67,7 @@ pub fn needed(
         return Ok(Source::Nowhere);
     }
     let node = &node_view.node;
-    let Some(Misfit { cause, fix }) = misfit(source, node, node_view.driver(own), plan) else {
+    let Some(Misfit { cause, fix }) = misfit(source, node, node_view.own().driver(), plan) else {
         return Ok(source);
     };
     let needs_mps = |gpu| node.gpu(gpu).mode == ComputeMode::Exclusive && plan.load(gpu) > 1;

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use super::RankPlacement;
 use super::mps_client::Client;
-use super::node_view::NodeView;
 use super::request::RankRequest;
 use super::view_proxy::{self, ViewProxies};
 use crate::check::PlacedGpu;
+use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mps::{self, KeeperTask, Kind};
 use crate::node::{ComputeMode, GpuIndex};

@@ -13,7 +13,7 @@ use crate::options::{Membind, Settings};
 use crate::site::Identity;
 use crate::sys::command::Variable;
 use crate::sys::process::Process;
-use crate::sys::{CpuSet, IdSet, affinity, reason, var};
+use crate::sys::{CpuSet, Env, IdSet, affinity, reason, var};
 
 /// Holds the placement, with the rank and launch that it was made for.
 const RECORD: &str = "GPURUN_PLACED";
@@ -121,7 +121,7 @@ impl RankPlacement {
         let repaired = self
             .shim
             .iter()
-            .flat_map(Shim::variables)
+            .flat_map(|shim| shim.variables(&Env::capture()))
             .map(|(name, value)| (name.into(), Some(value)));
         placed
             .chain(repaired)

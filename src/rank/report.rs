@@ -69,7 +69,7 @@ pub fn start(
             recording: Recording {
                 mps: members.iter().any(|member| placements[&member.local_rank].mps.is_some()),
                 ranks: members.iter().map(rank).collect(),
-                gpus: node_view.openable(members[0]).into_iter().map(gpu).collect(),
+                gpus: node_view.seen_by(&members[0].view).openable().into_iter().map(gpu).collect(),
                 ..blank.clone()
             },
             processes: present().map(|request| (request.rank, request.process)).collect(),

@@ -6,13 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use super::reservations::Reservation;
 use crate::fault::Fault;
-use crate::gpu::nvidia::devices;
+use crate::gpu::nvidia::{Mask, devices};
 use crate::options::{Membind, OmpThreads, Settings};
 use crate::programs::openmp::{Pinning, THREADS};
 use crate::site::Identity;
 use crate::sys::process::ProcessId;
 use crate::sys::quota::{self, Quota};
-use crate::sys::{CpuSet, IdSet, affinity, var};
+use crate::sys::{CpuSet, Env, IdSet, affinity, var};
 
 /// Holds the `OMP_NUM_THREADS` that gpurun set, so that a nested gpurun can tell it from the user's.
 pub(super) const THREADS_SET: &str = "GPURUN_THREADS";
@@ -39,7 +39,7 @@ pub struct RankRequest {
     pub cpus: CpuSet,
     /// The NUMA nodes that it may bind memory to, if it wants to.
     pub memory_nodes: IdSet,
-    /// See [`devices::device_view`].
+    /// See [`devices::view_key`].
     pub view: String,
     /// Its `CUDA_VISIBLE_DEVICES`.
     pub mask: Option<String>,
@@ -74,9 +74,10 @@ pub struct RankRequest {
 
 impl RankRequest {
     /// Describes the calling process.
-    pub fn here(identity: &Identity, settings: &Settings) -> RankRequest {
+    pub fn here(env: &Env, identity: &Identity, settings: &Settings) -> RankRequest {
         let cpus = affinity::cpus()
             .map_err(|error| Fault::failed(format!("cannot read the CPU mask: {error}")));
+        let mask = Mask::of(env);
         RankRequest {
             rank: identity.rank,
             local_rank: identity.local_rank,
@@ -92,15 +93,14 @@ impl RankRequest {
             } else {
                 affinity::memory_nodes()
             },
-            view: devices::device_view(),
-            mask: std::env::var_os("CUDA_VISIBLE_DEVICES")
-                .map(|mask| mask.to_string_lossy().into_owned()),
-            pci_order: var("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID"),
+            view: devices::view_key(),
+            mask: mask.value,
+            pci_order: mask.pci_order,
             threads: match settings.omp_threads {
                 OmpThreads::Exactly(count) => Some(count),
                 OmpThreads::Auto | OmpThreads::Keep => RankRequest::users_thread_count(),
             },
-            pinning: Pinning::current(),
+            pinning: Pinning::of(env),
             pin_option: None,
             fixed: Vec::new(),
             quotas: quota::quotas(),
@@ -108,6 +108,17 @@ impl RankRequest {
             is_absent: false,
             reservation: None,
         }
+    }
+
+    /// What its environment lets it see.
+    pub fn mask(&self) -> Mask {
+        Mask { value: self.mask.clone(), pci_order: self.pci_order, is_fixed: self.in_program }
+    }
+
+    /// Whether another rank may use the same GPUs as this one.
+    pub fn sees_gpus_like(&self, other: &RankRequest) -> bool {
+        (&self.view, &self.mask, self.pci_order, self.in_program, &self.settings)
+            == (&other.view, &other.mask, other.pci_order, other.in_program, &other.settings)
     }
 
     /// The outermost level of the user's `OMP_NUM_THREADS`.

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::node_view::{self, NodeView};
 use super::request::RankRequest;
-use super::scan::{self, GpuScan, Purpose};
+use crate::discover::{NodeView, Scans};
 use crate::fault::Fault;
-use crate::sys::CpuSet;
+use crate::gpu::nvidia::{Purpose, read_gpus};
 use crate::sys::sidecar::{Sidecar, SidecarAddress, SidecarSpec};
 use crate::sys::socket::{Channel, IO_TIMEOUT};
+use crate::sys::{CpuSet, Env};
 
 #[derive(Serialize, Deserialize)]
 enum ViewRequest {
@@ -79,28 +79,25 @@ impl ViewProxies {
     /// Reads every view, all at the same time.
     pub fn read_gpus(
         &mut self,
+        env: &Env,
         own: &RankRequest,
         requests: &[RankRequest],
         purpose: Purpose,
-    ) -> Result<Vec<(String, GpuScan)>, Fault> {
+    ) -> Result<Scans, Fault> {
         let need_order = |view: &str| {
-            requests
-                .iter()
-                .any(|request| request.view == view && node_view::needs_cuda_order(request))
+            requests.iter().any(|request| request.view == view && request.mask().needs_cuda_order())
         };
         for (view, channel) in &mut self.channels {
             channel
                 .send(&ViewRequest::ReadGpus { need_order: need_order(view), purpose }, IO_TIMEOUT)
                 .map_err(lost)?;
         }
-        let mut views = vec![(
-            own.view.clone(),
-            scan::read_gpus(&own.settings, need_order(&own.view), purpose),
-        )];
+        let own_scan = read_gpus(env, &own.settings, need_order(&own.view), purpose);
+        let mut others = Vec::new();
         for (view, channel) in &mut self.channels {
-            views.push((view.clone(), channel.receive(scan_limit(own)).map_err(lost)?));
+            others.push((view.clone(), channel.receive(scan_limit(own)).map_err(lost)?));
         }
-        Ok(views)
+        Ok(Scans { own: own_scan, others })
     }
 
     /// Has a sidecar joined or started for `members`, which share a view. Returns where it works, or why it does not.
@@ -112,7 +109,11 @@ impl ViewProxies {
         members: &[&RankRequest],
         limit: Duration,
     ) -> Result<OsString, String> {
-        let variables = node_view.shim(members[0]).map(|shim| shim.variables()).unwrap_or_default();
+        let variables = node_view
+            .seen_by(&members[0].view)
+            .shim()
+            .map(|shim| shim.variables(&Env::capture()))
+            .unwrap_or_default();
         let spec = SidecarSpec {
             role: role.into(),
             task: serde_json::to_value(task).map_err(|error| error.to_string())?,
@@ -163,9 +164,8 @@ pub fn serve(mut channel: Channel, own: &RankRequest, limit: Duration) -> Vec<Si
     while let Ok(request) = channel.receive(limit) {
         // If the leader has gone, the wait for its answer says so.
         let _ = match request {
-            ViewRequest::ReadGpus { need_order, purpose } => {
-                channel.send(&scan::read_gpus(&own.settings, need_order, purpose), IO_TIMEOUT)
-            }
+            ViewRequest::ReadGpus { need_order, purpose } => channel
+                .send(&read_gpus(&Env::capture(), &own.settings, need_order, purpose), IO_TIMEOUT),
             ViewRequest::Start(spec) => {
                 channel.send(&start(spec, false, &mut sidecars), IO_TIMEOUT)
             }

@@ -36,11 +36,16 @@ pub fn gpu_files() -> Vec<std::path::PathBuf> {
     files
 }
 
+/// How many of those this process may open.
+pub fn count_openable(files: &[std::path::PathBuf]) -> usize {
+    files.iter().filter(|file| rustix::fs::access(*file, Access::READ_OK).is_ok()).count()
+}
+
 /// Text that is equal for two processes that can open the same GPUs.
 ///
 /// `access(2)` gives a device cgroup's answer without opening the GPU. Where the driver has no
 /// such files, the cgroup's own name stands in.
-pub fn device_view() -> String {
+pub fn view_key() -> String {
     let mut files = gpu_files();
     if files.is_empty() {
         let cgroups = read_value("/proc/self/cgroup").unwrap_or_default();

@@ -16,7 +16,7 @@ use super::cuda::{Cuda, CudaDevice, CudaFreeMemory, MPS_PIPE_VARIABLE, NO_MPS};
 use super::nvml::Nvml;
 use super::shim::Shim;
 use super::{AliasFolder, CudaVersion, DriverError, loader};
-use crate::sys::{self, command};
+use crate::sys::{self, Env, command};
 
 static EXECUTABLE: OnceLock<Option<PathBuf>> = OnceLock::new();
 
@@ -26,18 +26,20 @@ pub fn run_in_own_executable() {
 }
 
 /// For the library: the command that was installed with it, else any.
-fn find_executable() -> Option<PathBuf> {
+fn find_executable(env: &Env) -> Option<PathBuf> {
     let library =
         loader::file_holding(find_executable as *const _).and_then(|file| file.canonicalize().ok());
     let beside = library
         .iter()
         .flat_map(|file| [file.with_file_name("gpurun"), file.with_file_name("../bin/gpurun")]);
-    beside.chain(command::find_all("gpurun")).find(|path| command::is_executable(path))
+    beside.chain(env.find_programs("gpurun")).find(|path| command::is_executable(path))
 }
 
 /// Starts gpurun again, to answer one question.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Helper {
+    /// The environment of the process that asks.
+    pub env: Env,
     /// How long the driver may take.
     pub limit: Duration,
 }
@@ -75,7 +77,9 @@ pub fn reply<T: Serialize>(answer: &Result<T, DriverError>) -> String {
 /// Gives a child the shim, and keeps it from any MPS daemon. As a client it would start a server
 /// for this user, or wait for another user's to end.
 pub fn isolate<'a>(child: &'a mut Command, shim: Option<&Shim>) -> &'a mut Command {
-    child.env(MPS_PIPE_VARIABLE, NO_MPS).envs(shim.map(Shim::variables).unwrap_or_default())
+    child
+        .env(MPS_PIPE_VARIABLE, NO_MPS)
+        .envs(shim.map(|shim| shim.variables(&Env::capture())).unwrap_or_default())
 }
 
 impl Helper {
@@ -129,8 +133,9 @@ impl Helper {
                     .into(),
             )
         };
-        let mut child =
-            Command::new(EXECUTABLE.get_or_init(find_executable).as_ref().ok_or_else(missing)?);
+        let mut child = Command::new(
+            EXECUTABLE.get_or_init(|| find_executable(&self.env)).as_ref().ok_or_else(missing)?,
+        );
         prepare(child.arg0("gpurun").arg(format!("--internal={question}")));
         let output =
             command::run(&mut child, input, self.limit).map_err(|error| match error.kind() {

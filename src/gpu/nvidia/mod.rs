@@ -16,8 +16,10 @@ pub mod mig;
 pub mod mps;
 pub mod nvml;
 mod probe;
+mod scan;
 pub mod shim;
 mod version;
+mod view;
 
 use std::sync::mpsc;
 use std::time::Duration;
@@ -26,9 +28,12 @@ pub use alias::AliasFolder;
 pub use error::{CONTROL_FILE, DriverError, MAKE_DEVICE_FILES, REINSTALL, START_CONTAINER};
 pub use failure::StartFailure;
 pub use inventory::{Inventory, MpsCaveat};
+pub use mask::Mask;
 pub use nvml::Health;
 pub use probe::{Attempt, Probe};
+pub use scan::{GpuScan, Purpose, read_gpus};
 pub use version::{CudaVersion, branch, module_version};
+pub use view::{DeviceView, NoGpu, Suspicion};
 
 /// Runs driver calls on a thread of their own, which is abandoned if they hang.
 pub fn within<T: Send + 'static>(

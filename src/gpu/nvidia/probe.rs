@@ -7,6 +7,8 @@ use super::nvml::{self, Nvml};
 use super::shim::{Repair, Shim, Trouble};
 use super::{CONTROL_FILE, DriverError, Inventory, cuda, loader};
 use crate::gpu::nvidia;
+use crate::options::{Settings, ShimChoice};
+use crate::sys::Env;
 use crate::sys::command::quote;
 
 /// How to ask the driver.
@@ -33,6 +35,22 @@ pub struct Attempt {
 }
 
 impl Probe {
+    /// As the options say.
+    pub fn new(env: &Env, settings: &Settings) -> Probe {
+        Probe {
+            helper: Helper { env: env.clone(), limit: settings.driver_timeout() },
+            repair: settings.driver.shim == ShimChoice::Auto,
+            shim_from: settings.driver.shim_from.clone(),
+            health: settings.check,
+            opens_exclusive: false,
+        }
+    }
+
+    /// Whether programs would find CUDA's library at all.
+    pub fn finds_cuda(&self) -> bool {
+        loader::resolve(cuda::LIBRARY).is_some()
+    }
+
     /// Lists the GPUs. A list that is empty is an error.
     pub fn inventory(&self) -> Result<Inventory, DriverError> {
         let Attempt { listed, shim } = self.through_nvml()?;

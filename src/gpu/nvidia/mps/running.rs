@@ -10,7 +10,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use crate::gpu::nvidia::cuda::MPS_PIPE_VARIABLE;
 use crate::sys::process::Process;
-use crate::sys::{self, socket};
+use crate::sys::{self, Env, socket};
 
 /// A daemon that listens.
 pub struct Running {
@@ -23,9 +23,8 @@ pub struct Running {
 
 impl Running {
     /// Looks where CUDA would. This connects and hangs up, which makes no client.
-    pub fn find() -> Option<Running> {
-        let named = std::env::var_os(MPS_PIPE_VARIABLE).filter(|path| !path.is_empty());
-        let folder = named.map_or("/tmp/nvidia-mps".into(), PathBuf::from);
+    pub fn find(env: &Env) -> Option<Running> {
+        let folder = env.path(MPS_PIPE_VARIABLE).map_or("/tmp/nvidia-mps".into(), PathBuf::from);
         let control = folder.join("control");
         let owner = control.metadata().ok()?.uid();
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;

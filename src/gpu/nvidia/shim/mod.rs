@@ -16,7 +16,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::nvidia::{cuda, loader, nvml};
-use crate::sys::command::{prepended, quote};
+use crate::sys::Env;
+use crate::sys::command::quote;
 use crate::sys::elf::Linking;
 
 pub use trouble::{Repair, Trouble};
@@ -42,10 +43,10 @@ impl Shim {
     }
 
     /// The search paths of the calling process, with the shim put first.
-    pub fn variables(&self) -> Vec<(&'static str, OsString)> {
+    pub fn variables(&self, env: &Env) -> Vec<(&'static str, OsString)> {
         let folders =
             [("LD_LIBRARY_PATH", self.folder().to_owned()), ("PATH", self.folder().join("bin"))];
-        let prepend = |(name, folder): (_, PathBuf)| (name, prepended(name, &folder));
+        let prepend = |(name, folder): (_, PathBuf)| (name, env.prepended(name, &folder));
         folders.into_iter().filter(|(_, folder)| folder.is_dir()).map(prepend).collect()
     }
 

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::nvidia::cuda::{CudaDevice, MPS_PIPE_VARIABLE, NO_MPS};
-use crate::gpu::nvidia::mps::Running;
-use crate::gpu::nvidia::{DriverError, Inventory, MpsCaveat, Probe};
+use super::cuda::{CudaDevice, MPS_PIPE_VARIABLE, NO_MPS};
+use super::mps::Running;
+use super::{DriverError, Inventory, MpsCaveat, Probe};
 use crate::node::Uuid;
 use crate::options::{MpsChoice, Settings};
 use crate::sys::command::quote;
-use crate::sys::user_name;
+use crate::sys::{Env, user_name};
 
 /// The GPUs of one device view, or why there are none.
 pub type GpuScan = Result<Inventory, DriverError>;
@@ -24,14 +24,14 @@ pub enum Purpose {
 }
 
 /// Asks the driver for this process's GPUs; for CUDA's order too if a mask depends on it.
-pub fn read_gpus(settings: &Settings, need_order: bool, purpose: Purpose) -> GpuScan {
-    let probe = Probe { opens_exclusive: purpose == Purpose::Launch, ..settings.probe() };
+pub fn read_gpus(env: &Env, settings: &Settings, need_order: bool, purpose: Purpose) -> GpuScan {
+    let probe = Probe { opens_exclusive: purpose == Purpose::Launch, ..Probe::new(env, settings) };
     let mut inventory = probe.inventory()?;
     if settings.cpu_fallback {
         probe.rule_out_broken_cuda(&inventory)?;
     }
-    if let Some(daemon) = Running::find() {
-        add_daemon(&daemon, settings, purpose, &mut inventory)?;
+    if let Some(daemon) = Running::find(env) {
+        add_daemon(&daemon, &probe, settings, purpose, &mut inventory)?;
     }
     let is_unasked = matches!(inventory.mps_caveat, Some(MpsCaveat::Unasked(_)));
     if need_order && inventory.served.is_none() {
@@ -47,11 +47,12 @@ pub fn read_gpus(settings: &Settings, need_order: bool, purpose: Purpose) -> Gpu
 /// Learns which GPUs a running daemon serves, or why the job cannot use it.
 fn add_daemon(
     daemon: &Running,
+    probe: &Probe,
     settings: &Settings,
     purpose: Purpose,
     inventory: &mut Inventory,
 ) -> Result<(), DriverError> {
-    let (helper, shim) = (settings.probe().helper, inventory.shim.as_ref());
+    let (helper, shim) = (&probe.helper, inventory.shim.as_ref());
     let name = format!("the MPS daemon at {}", quote(&daemon.folder));
     if !daemon.admits_us() {
         let why = format!("{name} belongs to {}, and refuses other users", user_name(daemon.owner));
@@ -76,7 +77,7 @@ fn add_daemon(
             inventory.mps_caveat = Some(MpsCaveat::Unasked(why));
         }
         Err(error) => {
-            settings.probe().rule_out_broken_cuda(inventory)?;
+            probe.rule_out_broken_cuda(inventory)?;
             let why = format!("CUDA cannot use {name} ({})", error.cause());
             if settings.mps == MpsChoice::Off {
                 return Err(DriverError::Other(format!(

@@ -1,0 +1,89 @@
+//! A node together with the views that processes have of its GPUs.
+
+use std::path::Path;
+
+use super::assemble::assemble;
+use super::cores;
+use crate::fault::Fault;
+use crate::gpu::nvidia::{DeviceView, GpuScan, Inventory, Mask, Purpose, read_gpus};
+use crate::node::{Node, file};
+use crate::options::Settings;
+use crate::sys::Env;
+
+/// A node, live or saved. A device cgroup can show each rank other GPUs, so the GPUs are scanned
+/// once for each such view, and joined by UUID.
+#[derive(Clone)]
+pub struct NodeView {
+    /// The node.
+    pub node: Node,
+    /// What the process saw that read the node. A saved node has no scan.
+    own: Option<GpuScan>,
+    /// What other processes saw, by the key of their device view.
+    others: Vec<(String, GpuScan)>,
+}
+
+/// The GPUs of a live node, as they were scanned.
+pub struct Scans {
+    /// By the calling process.
+    pub own: GpuScan,
+    /// By one process of each other device view, with the view's key.
+    pub others: Vec<(String, GpuScan)>,
+}
+
+impl NodeView {
+    /// The saved node that the options name, or else this machine as the calling process sees it.
+    /// The result can tell what `mask` leaves visible.
+    pub fn read(
+        env: &Env,
+        settings: &Settings,
+        mask: &Mask,
+        purpose: Purpose,
+    ) -> Result<NodeView, Fault> {
+        match &settings.topology {
+            Some(path) => NodeView::saved(path),
+            None => NodeView::live(env, || {
+                let own = read_gpus(env, settings, mask.needs_cuda_order(), purpose);
+                Ok(Scans { own, others: Vec::new() })
+            }),
+        }
+    }
+
+    /// The same with all the GPUs, whatever the process's mask, only to show them.
+    pub fn look(env: &Env, settings: &Settings) -> Result<NodeView, Fault> {
+        NodeView::read(env, settings, &Mask::default(), Purpose::Look)
+    }
+
+    /// A saved node.
+    pub fn saved(path: &Path) -> Result<NodeView, Fault> {
+        let node = file::load(path).map_err(Fault::usage)?;
+        Ok(NodeView { node, own: None, others: Vec::new() })
+    }
+
+    /// This machine, with the GPUs that `scan` finds.
+    pub fn live(env: &Env, scan: impl FnOnce() -> Result<Scans, Fault>) -> Result<NodeView, Fault> {
+        // hwloc is quickest while the driver has started no thread.
+        let cores = cores::read(env).map_err(Fault::failed)?;
+        let Scans { own, others } = scan()?;
+        let scans = [&own].into_iter().chain(others.iter().map(|(_, scan)| scan));
+        let inventories: Vec<&Inventory> = scans.flatten().collect();
+        Ok(NodeView { node: assemble(cores, &inventories), own: Some(own), others })
+    }
+
+    /// Whether the node came from a file.
+    pub fn is_saved(&self) -> bool {
+        self.own.is_none()
+    }
+
+    /// The GPUs as the process sees them that read the node.
+    pub fn own(&self) -> DeviceView<'_> {
+        DeviceView { node: &self.node, scan: self.own.as_ref() }
+    }
+
+    /// The GPUs as the processes see them whose device view has this key.
+    pub fn seen_by(&self, key: &str) -> DeviceView<'_> {
+        match self.others.iter().find(|(other, _)| other == key) {
+            Some((_, scan)) => DeviceView { node: &self.node, scan: Some(scan) },
+            None => self.own(),
+        }
+    }
+}

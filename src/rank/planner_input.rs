@@ -1,0 +1,199 @@
+//! From the node and its ranks' requests to what the planner is told.
+
+use super::Node;
+use super::request::RankRequest;
+use crate::discover::NodeView;
+use crate::fault::Fault;
+use crate::gpu::nvidia::{NoGpu, Suspicion, devices, mask};
+use crate::node::GpuIndex;
+use crate::options::{BindChoice, GpuList, Settings};
+use crate::plan::{Bind, GpusPerRank, Policy, RankResources};
+use crate::site::Job;
+use crate::site::scheduler::{GpuCounts, Grant};
+use crate::sys::{CpuSet, IdSet, affinity};
+use crate::units::listed;
+
+/// All that the planner needs besides the node and the other jobs.
+pub struct PlannerInput {
+    /// What each rank may use, in the order of the requests.
+    pub ranks: Vec<RankResources>,
+    /// The job's wishes.
+    pub policy: Policy,
+    /// What the user should know so far.
+    pub warnings: Vec<String>,
+}
+
+/// The GPUs that some ranks may use.
+struct UsableGpus {
+    gpus: Vec<GpuIndex>,
+    /// Those that `--gpu-ids` names, if it applies.
+    listed: Option<Vec<GpuIndex>>,
+    /// Why the ranks see none at all.
+    why_none: Option<String>,
+    /// Whether that is because the driver hangs.
+    is_hung: bool,
+}
+
+impl PlannerInput {
+    /// Fails if the ranks disagree, or if one has no GPU and needs one.
+    pub fn new(job: &Job, node_view: &NodeView, requests: &[RankRequest]) -> Result<Self, Fault> {
+        let first = requests.first().ok_or_else(|| Fault::failed("there is no rank to place"))?;
+        let settings = &first.settings;
+        let grant = if node_view.is_saved() { None } else { job.grant.as_deref() };
+        let mut not_ours = None;
+        if !node_view.node.gpus.is_empty() {
+            not_ours = grant.and_then(|grant| grant.why_not_ours(job.identity.is_task()));
+        }
+
+        let all_cpus = node_view.node.cpus();
+        let (mut ranks, mut groups) = (Vec::new(), Vec::new());
+        for alike in requests.chunk_by(RankRequest::sees_gpus_like) {
+            check_agreement(first, &alike[0])?;
+            let usable = usable_gpus(node_view, &alike[0], grant, not_ours)?;
+            ranks.extend(alike.iter().map(|request| RankResources {
+                cpus: if node_view.is_saved() { all_cpus.clone() } else { request.cpus.clone() },
+                gpus: usable.gpus.clone(),
+            }));
+            groups.push(usable);
+        }
+        if settings.bind == BindChoice::Deal && job.grant.is_none() && !node_view.is_saved() {
+            // The pool is the union of the masks, so one rank can bring the launcher's along.
+            let launchers = job.identity.launcher_pid.and_then(|pid| affinity::cpus_of(pid).ok());
+            ranks[0].cpus = CpuSet::union([&ranks[0].cpus, &launchers.unwrap_or_default()]);
+        }
+
+        let mut warnings = node_view.node.warnings.clone();
+        if let Some(cause) = groups.iter().find_map(|group| group.why_none.as_ref()) {
+            if groups.iter().any(|group| group.is_hung) {
+                return Err(Fault::failed(format!("no GPU: {cause}")));
+            } else if !settings.cpu_fallback {
+                return Err(Fault::failed(format!("no GPU: {cause}, or add --cpu-fallback")));
+            }
+            warnings.push(format!("no GPU: {cause}"));
+        }
+        let listed: Option<Vec<_>> = groups.into_iter().map(|group| group.listed).collect();
+        let policy = Policy {
+            only: listed.map(|lists| lists.concat()),
+            threads: requests.iter().filter_map(|request| request.threads).max(),
+            ..policy(job, grant, settings)
+        };
+        if let Some(grant) = grant {
+            warnings.extend(grant.warnings(&count_gpus(&node_view.node), job.identity.is_task()));
+        }
+        Ok(PlannerInput { ranks, policy, warnings })
+    }
+}
+
+fn check_agreement(first: &RankRequest, other: &RankRequest) -> Result<(), Fault> {
+    match first.settings.disagreement(&other.settings) {
+        None => Ok(()),
+        Some(option) => Err(Fault::usage(format!(
+            "ranks {} and {} are on one node and differ in {option}; give both the same",
+            first.rank, other.rank
+        ))),
+    }
+}
+
+/// `not_ours` is the scheduler's reason why the GPUs that the rank sees belong to other jobs.
+fn usable_gpus(
+    node_view: &NodeView,
+    request: &RankRequest,
+    grant: Option<&dyn Grant>,
+    not_ours: Option<&str>,
+) -> Result<UsableGpus, Fault> {
+    let (view, mask) = (node_view.seen_by(&request.view), request.mask());
+    let why_none = not_ours
+        .map(String::from)
+        .or_else(|| view.why_no_gpu(&mask).map(|no_gpu| explain(no_gpu, grant)));
+    if why_none.is_some() {
+        return Ok(UsableGpus {
+            gpus: Vec::new(),
+            listed: None,
+            why_none,
+            is_hung: view.is_hung(),
+        });
+    }
+    let mut usable =
+        UsableGpus { gpus: view.visible(&mask), listed: None, why_none, is_hung: false };
+    if let Some(list) = request.settings.gpu_ids() {
+        let listed = resolve(list, view.node)?;
+        usable.gpus.retain(|gpu| listed.contains(gpu));
+        usable.listed = Some(listed);
+        if usable.gpus.is_empty()
+            && !request.settings.cpu_fallback
+            && let Some(part) = view.served_part()
+        {
+            return Err(Fault::failed(format!("--gpu-ids {list}: {part}; choose one of them")));
+        }
+    }
+    Ok(usable)
+}
+
+/// The scheduler knows whether the job was meant to have a GPU here.
+fn explain(no_gpu: NoGpu, grant: Option<&dyn Grant>) -> String {
+    match (no_gpu.suspicion, grant) {
+        (Some(Suspicion::NotGranted(cause)), Some(grant)) => {
+            grant.blame_node(&cause).unwrap_or_else(|| grant.why_none_granted().into())
+        }
+        (Some(Suspicion::DriverDown(cause)), Some(grant)) => {
+            grant.blame_node(&cause).unwrap_or(no_gpu.message)
+        }
+        _ => no_gpu.message,
+    }
+}
+
+/// The GPUs that `--gpu-ids` names on a node.
+fn resolve(list: &GpuList, node: &Node) -> Result<Vec<GpuIndex>, Fault> {
+    let all: Vec<GpuIndex> = node.gpu_indices().collect();
+    let mut gpus = Vec::new();
+    for entry in list.entries() {
+        let named = match entry.parse::<IdSet>() {
+            Ok(indices) => indices.iter().map(|index| GpuIndex(index as usize)).collect(),
+            Err(_) => mask::by_uuid(node, &all, entry),
+        };
+        if named.is_empty() || named.iter().any(|gpu| !all.contains(gpu)) {
+            let known = listed("GPU", &IdSet::from_iter(0..all.len()));
+            return Err(Fault::usage(format!(
+                "--gpu-ids {entry} names no GPU here; gpurun topo shows {known}"
+            )));
+        }
+        gpus.extend(named);
+    }
+    Ok(gpus)
+}
+
+fn policy(job: &Job, grant: Option<&dyn Grant>, settings: &Settings) -> Policy {
+    let identity = &job.identity;
+    let gpus_per_task = || match job.shape.gpus_per_task {
+        None if identity.is_task() && !job.launched => {
+            grant?.unstated_gpus_per_task(identity.local_size)
+        }
+        stated => stated,
+    };
+    let spans_nodes = identity.size > identity.local_size;
+    Policy {
+        bind: match settings.bind {
+            BindChoice::None => Bind::None,
+            BindChoice::Auto if !job.launched => Bind::Narrow,
+            BindChoice::Auto | BindChoice::Deal => Bind::Deal,
+        },
+        prefer: settings.prefer,
+        cores: settings.cores,
+        gpus_per_rank: settings
+            .gpus_per_rank
+            .or_else(|| gpus_per_task().map(GpusPerRank::UpTo))
+            .unwrap_or_default(),
+        gpu_mem: settings.gpu_mem,
+        cpu_fallback: settings.cpu_fallback,
+        cpus_per_task: job.shape.cpus_per_task,
+        allocated: identity.launcher.is_some() && (job.grant.is_some() || spans_nodes),
+        ranks_elsewhere: identity.size.saturating_sub(identity.local_size),
+        ..Policy::default()
+    }
+}
+
+fn count_gpus(node: &Node) -> GpuCounts {
+    let files = devices::gpu_files();
+    let openable = devices::count_openable(&files);
+    GpuCounts { installed: files.len(), openable, shown: node.gpus.len() }
+}
