@@ -19,10 +19,12 @@ mod gpu;
 #[doc(hidden)]
 pub mod internal;
 mod launch;
+mod leader;
 mod node;
 mod options;
 mod plan;
 mod programs;
+mod protocol;
 mod rank;
 mod report;
 mod sample;

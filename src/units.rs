@@ -156,6 +156,19 @@ pub fn elapsed(seconds: f64) -> String {
     }
 }
 
+/// A time limit as a person would say it: `500 ms`, `90 s`, `10 min`, `1 h 30 min`, `24 h`.
+pub fn rough_time(time: Duration) -> String {
+    let seconds = (time + Duration::from_millis(500)).as_secs();
+    let minutes = (seconds + 30) / 60;
+    match (minutes / 60, minutes % 60) {
+        _ if time < Duration::from_millis(950) => format!("{} ms", time.as_millis()),
+        _ if seconds < 120 => format!("{seconds} s"),
+        (0, minutes) => format!("{minutes} min"),
+        (hours, 0) => format!("{hours} h"),
+        (hours, minutes) => format!("{hours} h {minutes} min"),
+    }
+}
+
 /// A share as `3%`, or as `0.6%` where that is little but not nothing.
 pub fn percent(share: f64) -> String {
     format!("{:.*}%", usize::from((0.0005..0.0095).contains(&share)), share * 100.0)
@@ -190,6 +203,13 @@ mod tests {
         assert_eq!(Mib(10239).to_string(), "9.9 GiB");
         assert_eq!(Mib(27648).to_string(), "27 GiB");
         assert_eq!(Mib(512).to_string(), "512 MiB");
+    }
+
+    #[test]
+    fn time_limits_are_shown_in_a_unit_that_suits_them() {
+        let shown = [500, 1999, 90_000, 599_990, 5_400_000, 86_399_990]
+            .map(|ms| rough_time(Duration::from_millis(ms)));
+        assert_eq!(shown, ["500 ms", "2 s", "90 s", "10 min", "1 h 30 min", "24 h"]);
     }
 
     #[test]

@@ -1,7 +1,5 @@
 //! Placing the ranks of an MPI communicator.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use mpi::traits::{Communicator, CommunicatorCollectives};
 
 use super::{Attach, Placement, attach_as};
@@ -9,10 +7,9 @@ use crate::fault::Fault;
 use crate::site::Identity;
 use crate::sys::{self, Env};
 
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+/// Every release hashes a name in this way, since ranks compare the results.
+fn hash(name: &str) -> u64 {
+    sys::stable_hash(&[name.as_bytes(), &[0xff]].concat())
 }
 
 impl Attach {
@@ -27,7 +24,7 @@ impl Attach {
     pub fn attach_over(&self, communicator: &impl Communicator) -> Result<Placement, Fault> {
         let (rank, size) = (communicator.rank() as usize, communicator.size() as usize);
         // Nodes are told apart by name, since some MPIs give every rank a shared-memory group of its own.
-        let own = [hash(sys::host_name()), hash(sys::random_name())];
+        let own = [sys::host_name(), sys::random_name()].map(|name| hash(&name));
         let mut all = vec![0u64; 2 * size];
         communicator.all_gather_into(&own[..], &mut all[..]);
         let here: Vec<usize> = (0..size).filter(|peer| all[2 * peer] == own[0]).collect();

@@ -18,8 +18,10 @@ use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
 use crate::gpu::nvidia::{Mask, Probe, Purpose};
+use crate::leader::Notice;
 use crate::options::Settings;
-use crate::rank::{self, Notice, RankRequest};
+use crate::protocol::{RankPlacement, RankRequest};
+use crate::rank;
 use crate::site::{Identity, Job};
 use crate::sys::{CpuSet, Env, affinity};
 use wording::{reword, reword_fault};
@@ -153,7 +155,7 @@ pub fn ensure_cuda() -> Result<(), Fault> {
 /// This process as a caller of the library. OpenMP may have pinned the calling thread, so its
 /// mask is that of all its threads and of OpenMP's places.
 fn request(env: &Env, identity: &Identity, settings: &Settings) -> RankRequest {
-    let (mut request, places) = (RankRequest::here(env, identity, settings), openmp::places(env));
+    let (mut request, places) = (RankRequest::new(env, identity, settings), openmp::places(env));
     // A runtime that is linked statically shows no places, but has left the thread on one core.
     if places.is_empty() && request.pinning.cause().is_some() && !openmp::is_on_one_core(env) {
         request.pinning = Default::default();
@@ -166,7 +168,7 @@ fn request(env: &Env, identity: &Identity, settings: &Settings) -> RankRequest {
 }
 
 /// The placement, once a call has succeeded.
-static PLACED: Mutex<Option<(Placement, rank::RankPlacement)>> = Mutex::new(None);
+static PLACED: Mutex<Option<(Placement, RankPlacement)>> = Mutex::new(None);
 
 /// `launch` is this process under its launcher, and `identity` its place among the ranks that call.
 fn attach_as(
@@ -200,28 +202,20 @@ fn place(
     launch: &Identity,
     identity: &Identity,
     settings: Result<Settings, Fault>,
-) -> Result<(Placement, rank::RankPlacement), Fault> {
+) -> Result<(Placement, RankPlacement), Fault> {
     let mut warnings = Vec::new();
-    let made = match rank::inherited(launch) {
-        Some(made) => made,
-        None => {
-            let mut request = request(env, identity, &settings.clone().unwrap_or_default());
-            request.fault = settings.err().or(request.fault);
-            let settings = request.settings.clone();
-            let mut collect = |notice: Notice| match notice {
-                Notice::Planned(planned) => warnings.extend(planned.warnings.iter().cloned()),
-                Notice::Note(text) | Notice::Warning(text) => warnings.push(text.to_owned()),
-                Notice::Failed(_) | Notice::Checked(_) => {}
-            };
-            let (made, _) = rank::place(identity, &Job::new(env, identity), request, &mut collect)?;
-            warnings.extend(made.bind(&settings)?);
-            if made.bind {
-                affinity::bind_other_threads(&made.cpus);
-            }
-            made.shim.iter().try_for_each(|shim| shim.load()).map_err(Fault::failed)?;
-            made
-        }
+    let mut collect = |notice: Notice| match notice {
+        Notice::Planned(planned) => warnings.extend(planned.warnings.iter().cloned()),
+        Notice::Note(text) | Notice::Warning(text) => warnings.push(text.to_owned()),
+        Notice::Failed(_) | Notice::Checked(_) | Notice::Tested(_) => {}
     };
+    let describe = || {
+        // A rank with a wrong option still comes, so that the others do not wait for it.
+        let request = request(env, identity, &settings.clone().unwrap_or_default());
+        RankRequest { fault: settings.err().or(request.fault), ..request }
+    };
+    let made =
+        rank::place(&Job::new(env, identity), Some(launch), describe, &mut collect)?.placement;
     let gpu = made.gpus.first();
     let placement = Placement {
         device: made.device(),

@@ -16,8 +16,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::nvidia::helper::Helper;
-use crate::gpu::nvidia::{DriverError, Health, cuda, loader};
-use crate::node::{GpuIndex, Ordinal, Uuid};
+use crate::gpu::nvidia::{DriverError, cuda, loader};
+use crate::node::{Ordinal, Uuid};
+use crate::protocol::PlacedGpu;
 use crate::sys::elf::Linking;
 use crate::sys::{CpuSet, Env};
 
@@ -66,19 +67,6 @@ pub struct Record {
     pub gpu: Option<PlacedGpu>,
     /// The figures, or what went wrong.
     pub outcome: Result<Measured, String>,
-}
-
-/// The GPU of a [`Record`].
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct PlacedGpu {
-    /// Its index on the node.
-    pub index: GpuIndex,
-    /// Its UUID.
-    pub uuid: Option<Uuid>,
-    /// Its model.
-    pub name: Option<String>,
-    /// What the driver says of it.
-    pub health: Health,
 }
 
 impl Task {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Measured, PlacedGpu, Record};
+use super::{Measured, Record};
+use crate::protocol::PlacedGpu;
 use crate::sys::IdSet;
 
 /// A GPU is called slow when its peers are this many times faster.

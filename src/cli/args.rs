@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use clap::{Args, Parser};
 
 use super::tune::args::TuneArgs;
-use super::variables::{SetVariable, parse_name};
 use crate::fault::{Fault, one_line};
 use crate::gpu::nvidia::CudaVersion;
+use crate::options::variables::{SetVariable, parse_name};
 use crate::options::{DriverSettings, LaunchOptions, Settings};
 use crate::plan::MAX_RANKS;
 use crate::units::parse_count;

@@ -19,7 +19,7 @@ pub fn run(
     identity: &Identity,
     words: &[OsString],
 ) -> Result<u8, Fault> {
-    let program = (!words.is_empty()).then(|| locate(words)).transpose()?;
+    let program = (!words.is_empty()).then(|| locate(env, words)).transpose()?;
     // Under a launcher, one rank speaks for its node.
     if identity.local_rank > 0 {
         return Ok(0);

@@ -6,11 +6,12 @@ use serde_json::json;
 
 use super::args::RunOptions;
 use super::invocation::Run;
-use super::variables::SetVariable;
-use super::{output, plan, show};
+use super::{output, show};
 use crate::fault::Fault;
 use crate::gpu::nvidia::Purpose;
 use crate::launch::Launch;
+use crate::leader::Preview;
+use crate::options::variables::SetVariable;
 use crate::site::scheduler;
 use crate::sys::Env;
 use crate::sys::command::{self, Variable, quote_all};
@@ -18,9 +19,8 @@ use crate::sys::command::{self, Variable, quote_all};
 pub fn of_launch(env: &Env, run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> {
     // In a scheduler's job the ranks may run elsewhere, and on CPUs that this process does not have.
     let here = scheduler::grant(env).is_none() && run.options.launch.launcher_arg.is_empty();
-    let planned = here.then(|| {
-        plan::Preview::of(env, &run.options.settings, true, Purpose::Look)?.plan(launch.ranks)
-    });
+    let planned = here
+        .then(|| Preview::of_launch(env, &run.options.settings, Purpose::Look)?.plan(launch.ranks));
     let (planned, refusal) = match planned.transpose() {
         Ok(planned) => (planned, None),
         Err(fault) => (None, Some(format!("a run on this node would fail: {fault}"))),

@@ -13,6 +13,7 @@ use crate::fault::{Fault, FaultKind, one_line};
 use crate::launch::argv;
 use crate::plan::GpusPerRank;
 use crate::site::Identity;
+use crate::sys::Env;
 
 /// The first argument of a rank that `gpurun -n` started. The rest are encoded, and complete:
 /// such a rank reads no configuration file.
@@ -49,16 +50,18 @@ impl Run {
     }
 
     /// The program's file. Only `gpurun check` may have none.
-    pub fn program(&self) -> Result<Option<PathBuf>, Fault> {
+    pub fn program(&self, env: &Env) -> Result<Option<PathBuf>, Fault> {
         if self.checks_only && self.command.is_empty() {
             return Ok(None);
         }
-        crate::launch::locate(&self.command).map(Some).map_err(|fault| match &self.before_program {
-            Some(name) if fault.kind == FaultKind::NotFound => {
-                let fix = format!("a value for --{name} is written --{name}=VALUE");
-                Fault::new(fault.kind, format!("{fault}; {fix}"))
+        crate::launch::locate(env, &self.command).map(Some).map_err(|fault| {
+            match &self.before_program {
+                Some(name) if fault.kind == FaultKind::NotFound => {
+                    let fix = format!("a value for --{name} is written --{name}=VALUE");
+                    Fault::new(fault.kind, format!("{fault}; {fix}"))
+                }
+                _ => fault,
             }
-            _ => fault,
         })
     }
 }

@@ -5,11 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::invocation::{LAUNCHED, Run};
-use super::{check, dry_run, output, plan};
+use super::{check, dry_run, output};
 use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::Purpose;
 use crate::launch::{self, Launch, Target, argv};
+use crate::leader::Preview;
 use crate::options::MpiChoice;
 use crate::site::launcher::{local, srun};
 use crate::sys::command::{self, quote, quote_all};
@@ -17,7 +18,7 @@ use crate::sys::{Env, reason};
 
 pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
     let (settings, common) = (&run.options.settings, &run.options.common);
-    let program = program(run)?;
+    let program = program(env, run)?;
     if let Some(path) = &settings.topology {
         if path.as_os_str() == "-" || (path.exists() && !path.is_file()) {
             return Err(Fault::usage(format!(
@@ -34,9 +35,9 @@ pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
         changes_paths: run.options.set.iter().any(|set| set.name.ends_with("PATH")),
         mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
         gpus_listed: settings.gpu_ids().map(|list| list.count()),
-        count_gpus: &|| plan::Preview::of(env, settings, true, purpose)?.usable_gpus(),
+        count_gpus: &|| Preview::of_launch(env, settings, purpose)?.usable_gpus(),
     };
-    let launch = launch::prepare(&run.options.launch, &target)?;
+    let launch = launch::prepare(env, &run.options.launch, &target)?;
     if !common.quiet {
         output::warn(run.warning.as_slice());
         output::warn(&launch.warnings);
@@ -71,13 +72,13 @@ pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
 }
 
 /// The program's file, as the ranks will find it.
-fn program(run: &Run) -> Result<PathBuf, Fault> {
+fn program(env: &Env, run: &Run) -> Result<PathBuf, Fault> {
     let folder = srun::working_folder(&run.options.launch.launcher_arg);
     match folder.zip(run.command.first()) {
         Some((folder, name)) if name.as_bytes().contains(&b'/') => {
-            launch::locate(&[folder.join(name).into()])
+            launch::locate(env, &[folder.join(name).into()])
         }
-        _ => Ok(run.program()?.unwrap_or_default()),
+        _ => Ok(run.program(env)?.unwrap_or_default()),
     }
 }
 

@@ -22,7 +22,6 @@ mod split;
 mod status;
 mod topo;
 mod tune;
-mod variables;
 mod wrap;
 
 use std::ffi::OsString;
@@ -58,7 +57,7 @@ fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
         Ok(Invocation::Launch(run)) => launch::run(env, &run),
         Ok(Invocation::Wrap(run)) => Ok(wrap::run(env, &identity, &run)),
         Ok(Invocation::Tool(tool, split)) => match (*tool, split.command.first()) {
-            (Tool::Tune(args), _) => tune::run(&args, &identity, &split),
+            (Tool::Tune(args), _) => tune::run(env, &args, &identity, &split),
             (Tool::Shim(args), _) => shim::run(env, &args, &split.command),
             (Tool::Doctor(args), _) => doctor::run(env, &args, &identity, &split.command),
             (Tool::Report(common), _) => report::run(env, &common, &split.command),
@@ -70,7 +69,6 @@ fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
             (Tool::Plan(args), None) => plan::run(env, &args),
             (Tool::Status(args), None) => status::run(env, &args),
         },
-        // Every rank has the same mistake in its arguments, and one of them is to say so.
         Err(Mistake::InJob(fault)) => Ok(wrap::fail_together(env, &identity, fault)),
         Err(Mistake::InTool(fault)) => Err(fault),
     }

@@ -5,7 +5,8 @@ use std::cell::Cell;
 use super::args::Common;
 use super::invocation::Run;
 use super::{check, output, show};
-use crate::rank::{Notice, Planned};
+use crate::fault::Fault;
+use crate::leader::{Notice, Planned};
 use crate::site::Identity;
 use crate::sys::command::quote;
 use crate::sys::host_name;
@@ -48,17 +49,22 @@ impl Reporter {
         output::say(self.host.as_deref(), message);
     }
 
+    fn note_loss(&self, fault: Option<Fault>) {
+        if let Some(fault) = fault {
+            self.say(&fault.message);
+            self.has_lost_result.set(true);
+        }
+    }
+
     pub fn notify(&self, notice: Notice) {
         match notice {
             Notice::Failed(fault) => self.say(&fault.message),
             Notice::Checked(records) => {
                 let common =
                     Common { quiet: self.common.quiet || self.launched, ..self.common.clone() };
-                if let Err(fault) = check::report(records, &common, self.checks_only) {
-                    self.say(&fault.message);
-                    self.has_lost_result.set(true);
-                }
+                self.note_loss(check::report(records, &common, self.checks_only).err());
             }
+            Notice::Tested(records) => self.note_loss(check::send(records).err()),
             _ if self.common.quiet => {}
             Notice::Note(note) => self.say(note),
             Notice::Warning(warning) => self.say(&format!("warning: {warning}")),

@@ -6,7 +6,7 @@ use super::{manuals, output};
 use crate::check::trials;
 use crate::fault::Fault;
 use crate::gpu::nvidia::{DriverError, helper, mps};
-use crate::rank::reservations;
+use crate::leader::reservations;
 use crate::sample;
 use crate::sys::{Env, relay};
 

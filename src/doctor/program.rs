@@ -73,7 +73,7 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
             )),
         );
     }
-    findings.extend(launch::launchers_for(path).map(|(mpi, launchers)| match launchers.is_empty() {
+    findings.extend(launch::launchers_for(question.env, path).map(|(mpi, launchers)| match launchers.is_empty() {
         true => {
             let finding = Fault.of("no-launcher", format!("{name} uses {mpi}, and no launcher here speaks it"));
             finding.seen("no mpirun of that MPI is beside its library or on PATH, and srun does not offer its PMI").fix("module load THE_MPI_IT_WAS_BUILT_WITH")

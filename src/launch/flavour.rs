@@ -92,7 +92,7 @@ impl Flavour {
         match wrapped_program(target.command).map(|program| Flavour::of(&program)) {
             Some(known @ Flavour::Known(_)) if !target.changes_paths => known,
             _ => {
-                let command = Mentions::of(target.program, target.command);
+                let command = Mentions::of(&Env::capture(), target.program, target.command);
                 guess(&command, target.changes_paths).map_or(own, Flavour::Guessed)
             }
         }

@@ -23,7 +23,7 @@ use crate::site::scheduler::slurm::Allocation;
 use crate::sys::command::{self, Variable};
 use crate::sys::relay::Relay;
 use crate::sys::signals::{Signals, shell_status};
-use crate::sys::{self, var};
+use crate::sys::{self, Env, var};
 
 pub use flavour::{Flavour, check_one_world};
 pub use program::{exec_fault, locate};
@@ -84,12 +84,12 @@ impl Launch {
 }
 
 /// A program's MPI, and the commands here that make one world of its ranks; `None` if it shows no MPI.
-pub fn launchers_for(program: &Path) -> Option<(String, Vec<String>)> {
+pub fn launchers_for(env: &Env, program: &Path) -> Option<(String, Vec<String>)> {
     let flavour = Flavour::of(program);
     let Flavour::Known(mpi) = &flavour else { return None };
     let mpirun = Mpirun::find(&flavour).map(|mpirun| command::quote(mpirun.path));
     let plugin =
-        command::find("srun").and_then(|srun| srun::choose_plugin(&srun, &flavour).ok()?);
+        env.find_program("srun").and_then(|srun| srun::choose_plugin(&srun, &flavour).ok()?);
     Some((
         mpi.implementation.to_string(),
         mpirun.into_iter().chain(plugin.map(|name| format!("srun --mpi={name}"))).collect(),
@@ -113,12 +113,12 @@ pub struct Target<'a> {
 }
 
 /// Chooses the launcher and its options.
-pub fn prepare(options: &LaunchOptions, target: &Target) -> Result<Launch, Fault> {
+pub fn prepare(env: &Env, options: &LaunchOptions, target: &Target) -> Result<Launch, Fault> {
     let allocation = Allocation::current();
     let layout = layout(options, allocation.as_ref(), target)?;
     let flavour = Flavour::as_said(target.mpi, || Flavour::of_command(target))?;
     let named = match &options.launcher {
-        LauncherChoice::Path(path) => Some(command::find(path).ok_or_else(|| {
+        LauncherChoice::Path(path) => Some(env.find_program(path).ok_or_else(|| {
             Fault::usage(format!(
                 "--launcher {}: no such executable; give auto, srun, mpirun, local or a path",
                 path.display()
@@ -171,7 +171,13 @@ pub fn prepare(options: &LaunchOptions, target: &Target) -> Result<Launch, Fault
 fn warn_of_guess(flavour: &Flavour, launch: &Launch, target: &Target) -> Option<String> {
     let basis = match flavour {
         Flavour::Guessed(guess) => guess.basis.as_deref()?,
-        Flavour::Unknown if guess::needs_no_mpi(&Mentions::of(target.program, target.command)) => {
+        Flavour::Unknown
+            if guess::needs_no_mpi(&Mentions::of(
+                &Env::capture(),
+                target.program,
+                target.command,
+            )) =>
+        {
             return None;
         }
         Flavour::Unknown => "the mpirun on PATH",

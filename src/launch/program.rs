@@ -8,15 +8,15 @@ use std::path::{Path, PathBuf};
 use crate::fault::{Fault, FaultKind};
 use crate::site::launcher::is_launcher;
 use crate::sys::command::{self, quote};
-use crate::sys::{file_name, reason};
+use crate::sys::{Env, file_name, reason};
 
 /// The file that `command` would run.
-pub fn locate(command: &[OsString]) -> Result<PathBuf, Fault> {
+pub fn locate(env: &Env, command: &[OsString]) -> Result<PathBuf, Fault> {
     let name = command.first().ok_or_else(|| {
         Fault::usage("no program to run; try gpurun -n 4 ./solver, or gpurun --help")
     })?;
     let shown = quote(name);
-    let path = command::find(name).ok_or_else(|| {
+    let path = env.find_program(name).ok_or_else(|| {
         let (here, has_folder) = (Path::new(name), name.as_bytes().contains(&b'/'));
         match () {
             () if is_assignment(name) && !here.is_file() => Fault::new(

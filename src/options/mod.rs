@@ -3,6 +3,7 @@
 mod launch;
 mod placement;
 mod values;
+pub mod variables;
 
 pub use launch::{COUNTS, Count, LaunchOptions, LauncherChoice};
 pub use placement::{DriverSettings, Settings};

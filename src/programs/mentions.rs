@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::script::{Language, Script};
-use crate::sys::command;
+use crate::sys::{Env, command};
 
 /// This many different words are looked up as programs, since each costs a search of `PATH`.
 const MAX_LOOKUPS: usize = 256;
@@ -15,6 +15,8 @@ const MAX_LOOKUPS: usize = 256;
 /// The words of a command, followed by those of the scripts that it runs.
 #[derive(Debug, Default)]
 pub struct Mentions {
+    /// The environment in which the words are looked up as programs.
+    pub(super) env: Env,
     words: Vec<String>,
     /// The scripts' folders, for a program that is named relative to its script.
     folders: Vec<PathBuf>,
@@ -24,8 +26,8 @@ pub struct Mentions {
 
 impl Mentions {
     /// Reads `command`, whose first word is the file `program`.
-    pub fn of(program: &Path, command: &[OsString]) -> Mentions {
-        let mut mentions = Mentions::default();
+    pub fn of(env: &Env, program: &Path, command: &[OsString]) -> Mentions {
+        let mut mentions = Mentions { env: env.clone(), ..Mentions::default() };
         let mut script_words = Vec::new();
         // The interpreter that has not had its script or its code yet, with its place.
         let mut waiting: Option<(Language, usize)> = None;
@@ -91,7 +93,7 @@ impl Mentions {
         let mut seen = std::collections::HashSet::new();
         let words = self.words.iter().filter(|word| !word.starts_with('-'));
         let words = words.filter(move |word| seen.insert(*word)).take(MAX_LOOKUPS);
-        words.filter_map(|word| command::find(word).or_else(|| self.beside_a_script(word)))
+        words.filter_map(|word| self.env.find_program(word).or_else(|| self.beside_a_script(word)))
     }
 
     /// Finds the `solver` of `$HERE/solver`, or of `./solver` after a `cd` to the script's folder.

@@ -170,9 +170,14 @@ impl Mentions {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::Env;
 
     fn read(words: &[&str]) -> Mentions {
-        Mentions::of(words[0].as_ref(), &words.iter().map(Into::into).collect::<Vec<_>>())
+        Mentions::of(
+            &Env::capture(),
+            words[0].as_ref(),
+            &words.iter().map(Into::into).collect::<Vec<_>>(),
+        )
     }
 
     fn read_line(line: &str) -> Mentions {

@@ -9,6 +9,9 @@ use crate::sys::{CpuSet, Env, MAX_CPUS};
 /// The variable that holds the number of threads.
 pub const THREADS: &str = "OMP_NUM_THREADS";
 
+/// Holds the number that gpurun set, so that a nested gpurun can tell it from the user's.
+pub const THREADS_SET: &str = "GPURUN_THREADS";
+
 const PROC_BIND: &str = "OMP_PROC_BIND";
 const PLACES: &str = "OMP_PLACES";
 const GCC_CPUS: &str = "GOMP_CPU_AFFINITY";
@@ -99,6 +102,16 @@ impl Pinning {
             .is_some_and(|how| how.contains("compact") && !how.contains("compact,1"));
         is_compact || (by_thread && !spreads && !self.is_off())
     }
+}
+
+/// `OMP_NUM_THREADS`, unless an outer gpurun set it.
+pub fn users_threads(env: &Env) -> Option<&str> {
+    env.text(THREADS).filter(|&threads| env.text(THREADS_SET) != Some(threads))
+}
+
+/// The outermost level of that.
+pub fn users_thread_count(env: &Env) -> Option<usize> {
+    users_threads(env)?.split(',').next()?.trim().parse().ok()
 }
 
 /// The value that keeps a variable's threads on `cores`, for the variables that gpurun corrects.

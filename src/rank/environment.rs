@@ -1,22 +1,40 @@
 //! How the user's command and a placement meet: what the command asks of the plan, and the
 //! variables that its program gets.
 
-use super::RankPlacement;
-use super::request::{RankRequest, THREADS_SET, users_threads};
+use super::variables::for_any_program;
+use crate::gpu::nvidia::mask;
+use crate::options::variables::SetVariable;
 use crate::options::{Expose, OmpThreads, Settings};
 use crate::plan::GpusPerRank;
-use crate::programs::openmp::THREADS;
+use crate::programs::openmp::{THREADS, THREADS_SET, users_thread_count, users_threads};
 use crate::programs::{Mentions, ThreadChoice};
-use crate::site::Identity;
-use crate::site::launcher::is_launcher;
+use crate::protocol::{RankPlacement, RankRequest};
+use crate::site::Job;
+use crate::site::launcher::{self, is_launcher};
 use crate::sys::command::Variable;
-use crate::sys::file_name;
+use crate::sys::{Env, file_name};
 
 /// `--set` of these says what the rank may use, and gpurun builds its own value on that.
-const INPUTS: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "PATH", "LD_LIBRARY_PATH"];
+const INPUTS: [&str; 3] = [mask::VARIABLE, "PATH", "LD_LIBRARY_PATH"];
+
+/// Undoes what the launcher of `gpurun -n` has done to the environment, and applies `--set`. Both
+/// come before the placement, which heeds `PATH`, the mask and `OMP_NUM_THREADS`.
+///
+/// # Safety
+/// The process must have no other thread.
+pub unsafe fn restore_environment(env: &Env, launched: bool, set: &[SetVariable]) -> Env {
+    let mut changes = if launched { launcher::carried_variables(env) } else { Vec::new() };
+    changes.extend(set.iter().map(SetVariable::variable));
+    let mut env = env.clone();
+    // SAFETY: as the caller vouches.
+    unsafe { env.apply(&changes) };
+    env
+}
 
 /// The user's command, with the names that its `--set` and `--unset` give.
-pub struct Environment<'a> {
+pub struct ProgramEnvironment<'a> {
+    /// The rank's own environment.
+    pub env: &'a Env,
     /// The command's words.
     pub command: Mentions,
     /// The variables that are in this process's environment by `--set`.
@@ -25,12 +43,12 @@ pub struct Environment<'a> {
     pub unset: &'a [String],
 }
 
-impl Environment<'_> {
+impl ProgramEnvironment<'_> {
     /// Adds to a rank's request what its program's own options mean for the plan.
     pub fn inform(&self, request: &mut RankRequest) {
         if self.is_fixed(THREADS) {
             request.threads =
-                self.set.contains(&THREADS).then(RankRequest::users_thread_count).flatten();
+                self.set.contains(&THREADS).then(|| users_thread_count(self.env)).flatten();
         } else if let ThreadChoice::Option(Some(count)) = self.command.thread_choice() {
             request.threads = Some(count);
         }
@@ -78,11 +96,11 @@ impl Environment<'_> {
     /// The changes to the environment of a rank that this process has placed.
     pub fn variables(
         &self,
+        job: &Job,
         placement: &RankPlacement,
-        identity: &Identity,
         settings: &Settings,
     ) -> Vec<Variable> {
-        let mut variables = placement.variables(identity, settings);
+        let mut variables = for_any_program(job, placement, settings);
         variables.extend(self.for_program(placement, settings.omp_threads));
         self.overridden(variables)
     }
@@ -117,7 +135,7 @@ impl Environment<'_> {
                 (Some(count), false)
             }
             (OmpThreads::Keep, _) => return Vec::new(),
-            _ if users_threads().is_some() || cores == 0 => return Vec::new(),
+            _ if users_threads(self.env).is_some() || cores == 0 => return Vec::new(),
             // Each of its ranks would take all of the cores.
             _ if self.inner_launcher().is_some() => (None, false),
             (_, ThreadChoice::Variable) => (Some(cores), true),

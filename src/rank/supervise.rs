@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::site::Identity;
+use crate::site::Job;
 use crate::sys::command;
 use crate::sys::relay::Relay;
 use crate::sys::sidecar::Sidecar;
@@ -18,48 +18,65 @@ use crate::sys::signals::{Received, Signals};
 /// How long Slurm may take to signal us once it has signalled the program.
 const SIGNAL_LAG: Duration = Duration::from_millis(50);
 
-fn report_signal(identity: &Identity) -> Option<fn(Received)> {
-    identity.launcher?.report_signal
+/// A program that has ended under its rank.
+pub struct Supervised {
+    /// How it ended.
+    pub status: ExitStatus,
+    /// The sidecars that this rank had started.
+    pub sidecars: Vec<Sidecar>,
+    /// The signals, which are still held. `None` if the launcher must hear of the end at once.
+    pub signals: Option<Signals>,
 }
 
-/// Whether this rank tells the gpurun that `launched` it of the signals that Slurm sends.
-pub fn reports_signals(identity: &Identity, launched: bool) -> bool {
-    launched && report_signal(identity).is_some() && identity.local_rank == 0
+/// Whether this rank has to stay as its program's parent.
+pub fn is_needed(job: &Job, sidecars: &[Sidecar]) -> bool {
+    !sidecars.is_empty() || signal_reporter(job).is_some()
 }
 
-/// Runs the program, and then waits for the sidecars. The flag is as for [`wait_for_end`].
-pub fn run(
-    identity: &Identity,
-    launched: bool,
-    program: &mut Command,
-    sidecars: &mut [Sidecar],
-    signals: &Signals,
-) -> io::Result<(ExitStatus, bool)> {
+/// For the one rank of a node that tells `gpurun -n` of the launcher's signals: how it does that.
+fn signal_reporter(job: &Job) -> Option<fn(Received)> {
+    if job.launched && job.identity.local_rank == 0 {
+        job.identity.launcher?.report_signal
+    } else {
+        None
+    }
+}
+
+/// Runs the program, and then waits for the sidecars.
+pub fn run(job: &Job, program: &mut Command, mut sidecars: Vec<Sidecar>) -> io::Result<Supervised> {
+    let signals = Signals::hold();
     let mut child = signals.spawn(program, Signal::KILL)?;
-    let slurmstepd = identity.launcher_pid.filter(|_| report_signal(identity).is_some());
-    let reports = reports_signals(identity, launched);
+    let signals_whole_job =
+        job.identity.launcher.is_some_and(|launcher| launcher.report_signal.is_some());
+    let job_signaller = if signals_whole_job { job.identity.launcher_pid } else { None };
+    let reporter = signal_reporter(job);
     let report = |signal: Received| {
-        if reports && slurmstepd.is_none_or(|pid| pid == signal.sender) {
-            report_signal(identity).inspect(|report| report(signal));
+        if let Some(report) = reporter
+            && job_signaller.is_none_or(|pid| pid == signal.sender)
+        {
+            report(signal);
         }
     };
-    let status = Relay::start(slurmstepd).attend(&mut child, signals, report)?;
+    let status = Relay::start(job_signaller).attend(&mut child, &signals, report)?;
     if status.success() {
-        return Ok((status, wait_for_end(sidecars, signals)));
+        let has_time = wait_for_sidecars(&mut sidecars, &signals);
+        return Ok(Supervised { status, sidecars, signals: has_time.then_some(signals) });
     }
-    if reports {
-        // The program may have died of a signal that we have yet to see.
-        command::poll(SIGNAL_LAG, || signals.pending()).into_iter().for_each(report);
+    // The program may have died of a signal that we have yet to see.
+    if reporter.is_some()
+        && let Some(signal) = command::poll(SIGNAL_LAG, || signals.pending())
+    {
+        report(signal);
     }
     // The launcher must hear of a failure promptly. The sidecars carry on without us.
     sidecars.iter_mut().for_each(Sidecar::release);
     let all_ended = || sidecars.iter_mut().all(Sidecar::has_ended).then_some(());
     command::poll(Duration::from_millis(500), all_ended);
-    Ok((status, false))
+    Ok(Supervised { status, sidecars, signals: None })
 }
 
-/// Waits for the sidecars' end. Returns whether this rank may take more time yet.
-pub fn wait_for_end(sidecars: &mut [Sidecar], signals: &Signals) -> bool {
+/// Waits for the sidecars' end. Returns false if this rank is told to end first.
+pub fn wait_for_sidecars(sidecars: &mut [Sidecar], signals: &Signals) -> bool {
     sidecars.iter_mut().for_each(Sidecar::release);
     sidecars.iter_mut().all(|sidecar| sidecar.wait_for_end(signals))
 }

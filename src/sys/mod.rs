@@ -7,6 +7,7 @@ pub mod descendants;
 pub mod elf;
 mod env;
 mod files;
+mod hash;
 mod id_set;
 pub mod inheritance;
 pub mod interrupt;
@@ -24,6 +25,7 @@ pub use files::{
     OWN_EXECUTABLE, file_name, list_dir, list_numbers, read_value, reason, remove_abandoned,
     replace_file,
 };
+pub use hash::stable_hash;
 pub use id_set::{CpuSet, IdSet, IdSetError, MAX_CPUS};
 pub use socket::random_name;
 pub use users::{host_name, uid, user_name};

@@ -5,6 +5,7 @@
 //! A rank that comes late joins it over a socket.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
@@ -103,6 +104,23 @@ pub fn leave_launcher() -> Signals {
     Signals::hold()
 }
 
+/// Why a sidecar did not start.
+#[derive(Debug, thiserror::Error)]
+pub enum SidecarError {
+    /// Its process could not be made.
+    #[error("{}", super::reason(.0))]
+    Io(#[from] io::Error),
+    /// It started, and gave this reason why it cannot do its task.
+    #[error("{0}")]
+    Refused(String),
+    /// It did not get ready in this time.
+    #[error("no answer in {0:?}")]
+    TimedOut(Duration),
+    /// It ended without a word.
+    #[error("its process ended at once")]
+    Ended,
+}
+
 /// A running sidecar. The rank that holds this counts as running until it lets go or dies.
 pub struct Sidecar {
     /// What it was asked to do, for the other ranks.
@@ -116,17 +134,13 @@ pub struct Sidecar {
 }
 
 impl Sidecar {
-    /// Starts one, and waits until it is ready. The error is the cause.
-    pub fn start(mut spec: SidecarSpec) -> Result<Sidecar, String> {
+    /// Starts one, and waits until it is ready.
+    pub fn start(mut spec: SidecarSpec) -> Result<Sidecar, SidecarError> {
         let me = ProcessId::current();
         spec.ranks.retain(|&rank| rank != me);
-        let spawn = || {
-            let (channel, far_end) = Channel::pair()?;
-            let mut command = own_command(&spec.role);
-            command.envs(spec.variables.iter().cloned());
-            Ok((channel, command.stdin(far_end).spawn()?))
-        };
-        let (mut channel, mut process) = spawn().map_err(|error| super::reason(&error))?;
+        let (mut channel, far_end) = Channel::pair()?;
+        let mut process =
+            own_command(&spec.role).envs(spec.variables.iter().cloned()).stdin(far_end).spawn()?;
         let limit = spec.limit + IO_TIMEOUT;
         let answer: io::Result<Result<SidecarAddress, String>> =
             channel.send(&spec, IO_TIMEOUT).and_then(|()| channel.receive(limit));
@@ -135,11 +149,11 @@ impl Sidecar {
                 let channel = Some(channel);
                 return Ok(Sidecar { spec, address, is_replacement: false, process, channel });
             }
-            Ok(Err(cause)) => cause,
+            Ok(Err(cause)) => SidecarError::Refused(cause),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                format!("no answer in {limit:?}")
+                SidecarError::TimedOut(limit)
             }
-            Err(_) => "its process ended at once".into(),
+            Err(_) => SidecarError::Ended,
         };
         signals::send(process.id(), libc::SIGKILL);
         let _ = command::wait(&mut process, Duration::from_secs(1));
@@ -213,8 +227,8 @@ impl SidecarServer {
     }
 
     /// Tells the rank that started us where we work, or why we cannot.
-    pub fn answer(&mut self, place: Result<&Path, &String>) -> io::Result<()> {
-        let address = place.map(|place| SidecarAddress {
+    pub fn answer(&mut self, place: Result<&Path, &impl Display>) -> io::Result<()> {
+        let address = place.map_err(ToString::to_string).map(|place| SidecarAddress {
             role: self.role.clone(),
             place: place.into(),
             socket: self.socket.clone(),

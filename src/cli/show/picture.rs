@@ -3,8 +3,8 @@
 
 use super::plan::{brief, headline};
 use super::{clip, escape};
+use crate::leader::Planned;
 use crate::node::{Core, CpuSet, GpuIndex, Node};
-use crate::rank::Planned;
 use crate::sys::IdSet;
 
 const CELL: usize = 38;

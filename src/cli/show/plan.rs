@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{columns, known, titles};
+use crate::leader::Planned;
 use crate::node::{CpuSet, GpuIndex};
 use crate::plan::{Assignment, Distance, Verdict};
-use crate::rank::Planned;
 use crate::sys::IdSet;
 use crate::units::counted;
 

@@ -7,7 +7,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use regex_lite::Regex;
 
 use crate::cli::args::{Common, RunOptions};
-use crate::cli::variables::SetVariable;
+use crate::options::variables::SetVariable;
 use crate::tune::SWEPT;
 use crate::units::{parse_count, parse_time};
 

@@ -11,18 +11,18 @@ use crate::cli::{config, output, show};
 use crate::fault::Fault;
 use crate::site::Identity;
 use crate::sys::command::quote;
-use crate::sys::{list_dir, reason, replace_file};
+use crate::sys::{Env, list_dir, reason, replace_file};
 use crate::tune::{Cut, Flag, Progress, Standing, Sweep};
 use args::TuneArgs;
 
-pub fn run(args: &TuneArgs, identity: &Identity, split: &Split) -> Result<u8, Fault> {
+pub fn run(env: &Env, args: &TuneArgs, identity: &Identity, split: &Split) -> Result<u8, Fault> {
     if identity.size > 1 {
         return Err(Fault::usage(format!(
             "tune starts jobs, and this is already one of {} ranks; drop the outer launcher",
             identity.size
         )));
     }
-    let mut sweep = request::sweep(args, split)?;
+    let mut sweep = request::sweep(env, args, split)?;
     let configured = request::flags(&split.configured)?;
     request::check_placeholders(
         &sweep.program,

@@ -5,8 +5,9 @@ use std::ffi::OsString;
 use super::args::{TuneArgs, passed_on};
 use crate::cli::args::check_run_options;
 use crate::cli::split::{Given, Split};
-use crate::cli::variables::placeholders;
 use crate::fault::Fault;
+use crate::options::variables::placeholders;
+use crate::sys::Env;
 use crate::sys::command::quote;
 use crate::tune::{self, Axis, Entry, Flag, Metric, SWEPT, Sweep};
 
@@ -29,7 +30,7 @@ pub fn flags(given: &[Given]) -> Result<Vec<Flag>, Fault> {
     given.iter().filter(|given| goes_on(&given.name)).map(flag).collect()
 }
 
-pub fn sweep(args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> {
+pub fn sweep(env: &Env, args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> {
     let (mut axes, mut fixed) = (Vec::<Axis>::new(), Vec::<Flag>::new());
     for flag in flags(&split.given)? {
         let is_swept = SWEPT.contains(&flag.name.as_str());
@@ -59,7 +60,7 @@ pub fn sweep(args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> {
     for setting in &settings {
         check_run_options(setting.flags.iter().map(Flag::word))?;
     }
-    crate::launch::locate(&split.command)?;
+    crate::launch::locate(env, &split.command)?;
     let sweep = Sweep {
         entries: settings
             .into_iter()

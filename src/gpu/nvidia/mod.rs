@@ -7,6 +7,7 @@ pub mod cuda;
 mod describe;
 pub mod devices;
 mod error;
+mod exposure;
 mod failure;
 pub mod helper;
 mod inventory;
@@ -26,6 +27,7 @@ use std::time::Duration;
 
 pub use alias::AliasFolder;
 pub use error::{CONTROL_FILE, DriverError, MAKE_DEVICE_FILES, REINSTALL, START_CONTAINER};
+pub use exposure::Exposure;
 pub use failure::StartFailure;
 pub use inventory::{Inventory, MpsCaveat};
 pub use mask::Mask;

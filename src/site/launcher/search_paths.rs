@@ -7,6 +7,7 @@
 use std::env::{join_paths, split_paths, var_os};
 use std::ffi::OsString;
 
+use crate::sys::Env;
 use crate::sys::command::Variable;
 
 /// Each search path, and the variable that carries it.
@@ -24,17 +25,17 @@ pub fn saved(launcher_args: &[OsString]) -> Vec<Variable> {
 }
 
 /// The changes with which a rank undoes the launcher's. What that has added stays, at the end.
-pub fn restored() -> Vec<Variable> {
+pub fn restored(env: &Env) -> Vec<Variable> {
     let mut variables = Vec::new();
     for (name, carrier) in CARRIERS {
-        let Some(saved) = var_os(carrier) else { continue };
-        let mut folders: Vec<_> = split_paths(&saved).filter(|_| !saved.is_empty()).collect();
-        for folder in split_paths(&var_os(name).unwrap_or_default()) {
+        let Some(saved) = env.raw(carrier) else { continue };
+        let mut folders: Vec<_> = split_paths(saved).filter(|_| !saved.is_empty()).collect();
+        for folder in split_paths(env.raw(name).unwrap_or_default()) {
             if !folders.contains(&folder) && !folder.as_os_str().is_empty() {
                 folders.push(folder);
             }
         }
-        let path = join_paths(folders).unwrap_or(saved);
+        let path = join_paths(folders).unwrap_or(saved.into());
         variables.extend([(name.into(), Some(path)), (carrier.into(), None)]);
     }
     variables

@@ -1,7 +1,10 @@
 //! All the launchers that gpurun can be started by.
 
 use super::interface::Launcher;
-use super::{flux, hydra, local, mvapich, open_mpi, pals, srun, torchrun};
+use super::{flux, hydra, local, mvapich, open_mpi, pals, search_paths, srun, torchrun};
+use crate::site::scheduler::slurm;
+use crate::sys::Env;
+use crate::sys::command::Variable;
 
 /// Innermost first, as launchers are usually nested.
 pub static LAUNCHERS: [Launcher; 8] = [
@@ -24,4 +27,9 @@ pub fn is_launcher(name: &str) -> bool {
     let is_known = LAUNCHERS.iter().any(|launcher| launcher.commands.contains(&stem));
     (is_known || OTHER_COMMANDS.contains(&stem))
         && ["", "openmpi", "mpich", "hydra"].contains(&suffix)
+}
+
+/// The variables that `gpurun -n` has carried past the launcher, as changes for the rank to make.
+pub fn carried_variables(env: &Env) -> Vec<Variable> {
+    [search_paths::restored(env), slurm::restored(env)].concat()
 }

@@ -1,5 +1,7 @@
 //! The job's MPS daemon, which lets the kernels of ranks that share a GPU run at the same time.
 
+mod choice;
+mod client;
 mod control;
 mod daemon;
 mod folder;
@@ -7,6 +9,8 @@ mod keeper;
 mod running;
 mod server;
 
+pub use choice::{MpsSource, about_running_daemon, available, keep_servable, needed};
+pub use client::{MpsClient, about_limits, bypass};
 pub use control::{CONTROL, has_client, thread_ceiling};
 pub use folder::sweep;
 pub use keeper::{KEEPER, KeeperTask, keep};

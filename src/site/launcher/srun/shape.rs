@@ -168,7 +168,7 @@ pub fn as_given(layout: &Layout, allocation: Option<&Allocation>) -> Vec<String>
         nodes = nodes.or((needed < allocation.nodes()).then_some(needed));
         let most_on_one = layout.per_node.or(nodes.map(|nodes| layout.ranks.div_ceil(nodes)));
         if most_on_one > allocation.cpus.iter().copied().min()
-            || layout.ranks > allocation.cpus.iter().sum()
+            || layout.ranks > allocation.cpus.iter().sum::<usize>()
         {
             options.push("--overcommit".into());
         }

@@ -4,20 +4,16 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::RankPlacement;
-use super::mps::Source;
-use crate::check::PlacedGpu;
-use crate::gpu::nvidia::cuda::MPS_PIPE_VARIABLE;
-use crate::gpu::nvidia::mps::{MEMORY_VARIABLE, PROTOCOL_VARIABLE, THREADS_VARIABLE};
-use crate::node::Ordinal;
+use super::{MEMORY_VARIABLE, MpsSource, PROTOCOL_VARIABLE, THREADS_VARIABLE, thread_ceiling};
+use crate::gpu::nvidia::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
 use crate::options::{Settings, ThreadShare};
 use crate::plan::Plan;
+use crate::sys::Env;
 use crate::sys::command::Variable;
-use crate::sys::var;
 
 /// A rank as an MPS client.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Client {
+pub struct MpsClient {
     /// The folder of the job's own daemon; `None` for one that CUDA finds by itself.
     pub folder: Option<PathBuf>,
 }
@@ -31,58 +27,62 @@ impl ThreadShare {
     }
 }
 
-impl Client {
-    pub(super) fn variables(
+impl MpsClient {
+    /// The variables for a rank with these `gpus`, each a UUID or else an ordinal, of which the
+    /// busiest has `sharers` ranks.
+    pub fn variables(
         &self,
-        placement: &RankPlacement,
+        env: &Env,
         settings: &Settings,
+        gpus: &[String],
+        sharers: usize,
     ) -> Vec<Variable> {
         let mut variables = Vec::new();
         if let Some(folder) = &self.folder {
             variables.extend([(MPS_PIPE_VARIABLE, Some(folder.into())), (PROTOCOL_VARIABLE, None)]);
         }
         if let Some(share) = settings.mps_threads {
-            let mut percent = share.percent(placement.sharers);
+            let mut percent = share.percent(sharers);
             if self.folder.is_none() {
-                percent = percent.min(granted_share().unwrap_or(100));
+                percent = percent.min(granted_share(env).unwrap_or(100));
             }
             variables.push((THREADS_VARIABLE, Some(percent.to_string().into())));
         }
         if let Some(size) = settings.mps_mem {
-            // A saved node may have no UUIDs.
-            let limit = |(gpu, ordinal): (&PlacedGpu, &Ordinal)| match &gpu.uuid {
-                Some(uuid) => format!("{uuid}={}MB", size.0),
-                None => format!("{ordinal}={}MB", size.0),
-            };
             let limits: Vec<String> =
-                placement.gpus.iter().zip(&placement.exposure.devices).map(limit).collect();
+                gpus.iter().map(|gpu| format!("{gpu}={}MB", size.0)).collect();
             variables.push((MEMORY_VARIABLE, Some(limits.join(",").into())));
         }
         variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
     }
 }
 
+/// The variable that keeps CUDA from any daemon.
+pub fn bypass() -> Variable {
+    (MPS_PIPE_VARIABLE.into(), Some(NO_MPS.into()))
+}
+
 /// The share that the owner of a running daemon has granted this job, as Slurm's gres/mps does.
-fn granted_share() -> Option<usize> {
-    Some(var(THREADS_VARIABLE)?.trim().parse::<f64>().ok()? as usize).filter(|&percent| percent > 0)
+fn granted_share(env: &Env) -> Option<usize> {
+    Some(env.text(THREADS_VARIABLE)?.trim().parse::<f64>().ok()? as usize)
+        .filter(|&percent| percent > 0)
 }
 
 /// Warnings where `--mps-threads` or `--mps-mem` will not do what was asked.
-pub fn about_limits(settings: &Settings, source: Source, plan: &Plan) -> Vec<String> {
+pub fn about_limits(env: &Env, settings: &Settings, source: MpsSource, plan: &Plan) -> Vec<String> {
     let has_limit = settings.mps_threads.is_some() || settings.mps_mem.is_some();
     if !has_limit || plan.most_on_one_gpu() == 0 {
         return Vec::new();
     }
-    if source == Source::Nowhere {
+    if source == MpsSource::Nowhere {
         return vec!["the job runs without MPS, so --mps-threads and --mps-mem limit nothing; use --mps to insist on it".into()];
     }
     let mut warnings = Vec::new();
-    if source == Source::Existing
+    if source == MpsSource::Existing
         && let Some(share) = settings.mps_threads
     {
         let wanted = share.percent(plan.most_on_one_gpu());
-        let ceiling =
-            granted_share().into_iter().chain(crate::gpu::nvidia::mps::thread_ceiling()).min();
+        let ceiling = granted_share(env).into_iter().chain(thread_ceiling()).min();
         if let Some(ceiling) = ceiling.filter(|&ceiling| ceiling < wanted) {
             warnings.push(format!(
                 "--mps-threads asks for {wanted}%, and each rank gets the {ceiling}% that the running MPS daemon grants ({THREADS_VARIABLE})"

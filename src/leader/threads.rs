@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::RankPlacement;
-use super::request::RankRequest;
 use crate::node::Node;
 use crate::options::{BindChoice, OmpThreads};
 use crate::programs::openmp;
+use crate::protocol::{RankPlacement, RankRequest};
 use crate::sys::CpuSet;
 use crate::sys::command::quote;
 

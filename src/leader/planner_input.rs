@@ -1,13 +1,12 @@
 //! From the node and its ranks' requests to what the planner is told.
 
-use super::Node;
-use super::request::RankRequest;
 use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::{NoGpu, Suspicion, devices, mask};
-use crate::node::GpuIndex;
+use crate::node::{GpuIndex, Node};
 use crate::options::{BindChoice, GpuList, Settings};
 use crate::plan::{Bind, GpusPerRank, Policy, RankResources};
+use crate::protocol::RankRequest;
 use crate::site::Job;
 use crate::site::scheduler::{GpuCounts, Grant};
 use crate::sys::{CpuSet, IdSet, affinity};

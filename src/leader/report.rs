@@ -4,35 +4,43 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::RankPlacement;
-use super::admission::Admitted;
-use super::request::RankRequest;
-use super::view_proxy::{self, ViewProxies};
+use super::proxies::{SidecarOrder, ViewError, ViewProxies, check_one_namespace};
+use crate::discover::NodeView;
 use crate::node::file::to_toml;
+use crate::protocol::{RankPlacement, RankRequest};
 use crate::sample::{self, GpuRecord, JobRecord, RankRecord, Recording, SamplerTask};
 use crate::site::Job;
 use crate::sys::{host_name, reason};
 
-/// Starts the samplers. The error is the cause, and only a warning to the job.
+/// Why a job runs without a report.
+#[derive(Debug, thiserror::Error)]
+pub enum SamplerError {
+    #[error("a rehearsal on a saved node has no GPU to watch; drop --topology")]
+    SavedNode,
+    #[error("{}", reason(.0))]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    View(#[from] ViewError),
+}
+
+/// Starts the samplers.
 pub fn start(
-    admitted: &Admitted,
+    job: &Job,
+    node_view: &NodeView,
     own: &RankRequest,
     requests: &[RankRequest],
-    job: &Job,
     placements: &BTreeMap<usize, RankPlacement>,
     proxies: &mut ViewProxies,
-) -> Result<(), String> {
-    let node_view = &admitted.node_view;
+) -> Result<(), SamplerError> {
     if node_view.is_saved() {
-        return Err("a rehearsal on a saved node has no GPU to watch; drop --topology".into());
+        return Err(SamplerError::SavedNode);
     }
-    view_proxy::check_one_namespace(own, requests)?;
-    let named = own.settings.report.as_ref().filter(|folder| !folder.is_empty());
-    let folder = named.map_or_else(
-        || sample::default_folder(job.grant.as_ref().map(|grant| grant.job_id())),
-        PathBuf::from,
-    );
-    let folder = std::path::absolute(folder).map_err(|error| reason(&error))?;
+    check_one_namespace(own, requests)?;
+    let folder = match &own.settings.report {
+        Some(named) if !named.is_empty() => PathBuf::from(named),
+        _ => sample::default_folder(job.grant.as_ref().map(|grant| grant.job_id())),
+    };
+    let folder = std::path::absolute(folder)?;
     let id = job.grant.as_ref().map(|grant| {
         let step = if job.identity.is_task() { grant.step_id() } else { None };
         step.unwrap_or_else(|| grant.job_id().to_owned())
@@ -45,11 +53,13 @@ pub fn start(
             ranks: job.identity.size,
         },
         host: host_name(),
-        node: to_toml(&node_view.node).map_err(|error| error.to_string())?,
+        node: to_toml(&node_view.node).map_err(std::io::Error::other)?,
         ..Recording::default()
     };
     let present = || requests.iter().filter(|request| !request.is_absent);
-    for members in view_proxy::by_view(present()) {
+    let mut sorted = Vec::from_iter(present());
+    sorted.sort_by_key(|request| &request.view);
+    for members in sorted.chunk_by(|a, b| a.view == b.view) {
         let rank = |request: &&RankRequest| {
             let placement = &placements[&request.local_rank];
             RankRecord {
@@ -74,7 +84,13 @@ pub fn start(
             },
             processes: present().map(|request| (request.rank, request.process)).collect(),
         };
-        proxies.start(sample::SAMPLER, &task, node_view, &members, Duration::ZERO)?;
+        let order = SidecarOrder {
+            role: sample::SAMPLER,
+            task: &task,
+            ranks: members,
+            limit: Duration::ZERO,
+        };
+        proxies.start_sidecar(&job.env, node_view, &order)?;
     }
     Ok(())
 }

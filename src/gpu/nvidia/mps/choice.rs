@@ -1,18 +1,16 @@
 //! Whether a job uses MPS, and whose daemon.
 
-use super::request::RankRequest;
-use crate::discover::NodeView;
+use super::{CONTROL, Kind, client_limit};
 use crate::fault::Fault;
-use crate::gpu::nvidia::MpsCaveat;
-use crate::gpu::nvidia::mps::{self, CONTROL, Kind};
+use crate::gpu::nvidia::{DeviceView, MpsCaveat};
 use crate::node::{ComputeMode, GpuIndex, Node};
-use crate::options::MpsChoice;
+use crate::options::{MpsChoice, Settings};
 use crate::plan::Plan;
-use crate::sys::{IdSet, command};
+use crate::sys::{Env, IdSet};
 
 /// Where a job's MPS comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
+pub enum MpsSource {
     /// There is none.
     Nowhere,
     /// A daemon that was running already.
@@ -22,22 +20,20 @@ pub enum Source {
 }
 
 /// The MPS that the job may have. A saved node is taken to have it installed.
-pub fn available(node_view: &NodeView, own: &RankRequest) -> Result<Source, Fault> {
-    let in_shim = || {
-        node_view.own().shim().is_some_and(|shim| shim.folder().join("bin").join(CONTROL).exists())
-    };
-    let installed = || node_view.is_saved() || in_shim() || command::find(CONTROL).is_some();
-    let settings = &own.settings;
+pub fn available(env: &Env, view: DeviceView, settings: &Settings) -> Result<MpsSource, Fault> {
+    let in_shim =
+        || view.shim().is_some_and(|shim| shim.folder().join("bin").join(CONTROL).exists());
+    let installed = || view.is_saved() || in_shim() || env.find_program(CONTROL).is_some();
     match settings.mps {
-        _ if matches!(node_view.own().scan, Some(Ok(inventory)) if inventory.served.is_some()) => {
-            Ok(Source::Existing)
+        _ if matches!(view.scan, Some(Ok(inventory)) if inventory.served.is_some()) => {
+            Ok(MpsSource::Existing)
         }
         MpsChoice::Off if settings.mps_threads.is_some() || settings.mps_mem.is_some() => {
             Err(Fault::usage("--mps-threads and --mps-mem limit MPS clients; add --mps"))
         }
-        MpsChoice::Off => Ok(Source::Nowhere),
-        _ if installed() => Ok(Source::Own),
-        MpsChoice::Auto => Ok(Source::Nowhere),
+        MpsChoice::Off => Ok(MpsSource::Nowhere),
+        _ if installed() => Ok(MpsSource::Own),
+        MpsChoice::Auto => Ok(MpsSource::Nowhere),
         MpsChoice::On => Err(Fault::failed(format!(
             "--mps: {CONTROL} is not on PATH; it comes with the NVIDIA driver, and --mps=auto runs without it"
         ))),
@@ -45,35 +41,35 @@ pub fn available(node_view: &NodeView, own: &RankRequest) -> Result<Source, Faul
 }
 
 /// A warning if the job does not simply join a daemon that is running already.
-pub fn about_running_daemon(node_view: &NodeView, own: &RankRequest) -> Option<String> {
-    match node_view.own().mps_caveat()? {
+pub fn about_running_daemon(view: DeviceView, in_program: bool) -> Option<String> {
+    match view.mps_caveat()? {
         MpsCaveat::Unasked(why) => Some(format!("{why}, so it is taken to serve every GPU")),
-        MpsCaveat::Unusable(_) if own.in_program => None,
+        MpsCaveat::Unusable(_) if in_program => None,
         MpsCaveat::Unusable(why) => Some(format!("{why}, so the job does not use it")),
     }
 }
 
 /// The MPS that a plan is to use.
 pub fn needed(
-    source: Source,
-    node_view: &NodeView,
-    own: &RankRequest,
+    source: MpsSource,
+    view: DeviceView,
+    settings: &Settings,
     plan: &Plan,
     warnings: &mut Vec<String>,
-) -> Result<Source, Fault> {
-    let is_optional = source == Source::Own && own.settings.mps == MpsChoice::Auto;
+) -> Result<MpsSource, Fault> {
+    let is_optional = source == MpsSource::Own && settings.mps == MpsChoice::Auto;
     let most = plan.most_on_one_gpu();
-    if source == Source::Nowhere || most == 0 || (is_optional && most == 1) {
-        return Ok(Source::Nowhere);
+    if source == MpsSource::Nowhere || most == 0 || (is_optional && most == 1) {
+        return Ok(MpsSource::Nowhere);
     }
-    let node = &node_view.node;
-    let Some(Misfit { cause, fix }) = misfit(source, node, node_view.own().driver(), plan) else {
+    let node = view.node;
+    let Some(Misfit { cause, fix }) = misfit(source, node, view.driver(), plan) else {
         return Ok(source);
     };
     let needs_mps = |gpu| node.gpu(gpu).mode == ComputeMode::Exclusive && plan.load(gpu) > 1;
     if is_optional && !node.gpu_indices().any(needs_mps) {
         warnings.push(format!("{cause}, so the job runs without it; {fix}"));
-        return Ok(Source::Nowhere);
+        return Ok(MpsSource::Nowhere);
     }
     Err(Fault::failed(format!("{cause}; {fix}")))
 }
@@ -84,9 +80,9 @@ struct Misfit {
     fix: &'static str,
 }
 
-fn misfit(source: Source, node: &Node, driver: Option<&str>, plan: &Plan) -> Option<Misfit> {
+fn misfit(source: MpsSource, node: &Node, driver: Option<&str>, plan: &Plan) -> Option<Misfit> {
     for gpu in node.gpu_indices() {
-        let (load, limit) = (plan.load(gpu), mps::client_limit(node.gpu(gpu), driver));
+        let (load, limit) = (plan.load(gpu), client_limit(node.gpu(gpu), driver));
         if load > limit {
             return Some(Misfit {
                 cause: format!(
@@ -105,7 +101,7 @@ fn misfit(source: Source, node: &Node, driver: Option<&str>, plan: &Plan) -> Opt
     } else {
         "an MPS daemon cannot serve GPUs older than Volta together with newer ones"
     };
-    (source == Source::Own).then(|| Misfit {
+    (source == MpsSource::Own).then(|| Misfit {
         cause: format!(
             "a rank would have GPUs {}, and {limit}",
             mixed.iter().map(|gpu| gpu.0).collect::<IdSet>()

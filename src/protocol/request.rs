@@ -1,24 +1,20 @@
-//! What a rank brings to the rendezvous: everything about it that the plan depends on.
+//! What a rank tells its leader: everything about it that the plan depends on.
 
 use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use super::reservations::Reservation;
+use super::reservation::Reservation;
 use crate::fault::Fault;
 use crate::gpu::nvidia::{Mask, devices};
 use crate::options::{Membind, OmpThreads, Settings};
-use crate::programs::openmp::{Pinning, THREADS};
+use crate::programs::openmp::{self, Pinning};
 use crate::site::Identity;
 use crate::sys::process::ProcessId;
 use crate::sys::quota::{self, Quota};
-use crate::sys::{CpuSet, Env, IdSet, affinity, var};
+use crate::sys::{CpuSet, Env, IdSet, affinity};
 
-/// Holds the `OMP_NUM_THREADS` that gpurun set, so that a nested gpurun can tell it from the user's.
-pub(super) const THREADS_SET: &str = "GPURUN_THREADS";
-
-/// One rank as its launcher left it. A rank that calls the library may be of another release than
-/// its peers, so a new field needs a default.
+/// One rank as its launcher left it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RankRequest {
     /// Its rank in the job.
@@ -39,7 +35,7 @@ pub struct RankRequest {
     pub cpus: CpuSet,
     /// The NUMA nodes that it may bind memory to, if it wants to.
     pub memory_nodes: IdSet,
-    /// See [`devices::view_key`].
+    /// The key of its device view, which is equal for ranks that can open the same GPUs.
     pub view: String,
     /// Its `CUDA_VISIBLE_DEVICES`.
     pub mask: Option<String>,
@@ -74,7 +70,7 @@ pub struct RankRequest {
 
 impl RankRequest {
     /// Describes the calling process.
-    pub fn here(env: &Env, identity: &Identity, settings: &Settings) -> RankRequest {
+    pub fn new(env: &Env, identity: &Identity, settings: &Settings) -> RankRequest {
         let cpus = affinity::cpus()
             .map_err(|error| Fault::failed(format!("cannot read the CPU mask: {error}")));
         let mask = Mask::of(env);
@@ -98,7 +94,7 @@ impl RankRequest {
             pci_order: mask.pci_order,
             threads: match settings.omp_threads {
                 OmpThreads::Exactly(count) => Some(count),
-                OmpThreads::Auto | OmpThreads::Keep => RankRequest::users_thread_count(),
+                OmpThreads::Auto | OmpThreads::Keep => openmp::users_thread_count(env),
             },
             pinning: Pinning::of(env),
             pin_option: None,
@@ -120,14 +116,4 @@ impl RankRequest {
         (&self.view, &self.mask, self.pci_order, self.in_program, &self.settings)
             == (&other.view, &other.mask, other.pci_order, other.in_program, &other.settings)
     }
-
-    /// The outermost level of the user's `OMP_NUM_THREADS`.
-    pub(super) fn users_thread_count() -> Option<usize> {
-        users_threads()?.split(',').next()?.trim().parse().ok()
-    }
-}
-
-/// `OMP_NUM_THREADS`, unless an outer gpurun set it.
-pub fn users_threads() -> Option<String> {
-    var(THREADS).filter(|threads| var(THREADS_SET).as_ref() != Some(threads))
 }

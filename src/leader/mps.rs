@@ -3,20 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::RankPlacement;
-use super::mps_client::Client;
-use super::request::RankRequest;
-use super::view_proxy::{self, ViewProxies};
-use crate::check::PlacedGpu;
+use super::proxies::{SidecarOrder, ViewError, ViewProxies, check_one_namespace};
 use crate::discover::NodeView;
 use crate::fault::Fault;
-use crate::gpu::nvidia::mps::{self, KeeperTask, Kind};
+use crate::gpu::nvidia::mps::{self, KeeperTask, Kind, MpsClient};
 use crate::node::{ComputeMode, GpuIndex};
 use crate::options::MpsChoice;
+use crate::protocol::{PlacedGpu, RankPlacement, RankRequest};
+use crate::site::Job;
 
 /// Starts the daemons, and returns warnings. A daemon serves only GPUs that it can open, and of
 /// one [`Kind`], so there is one for each kind in each device view.
 pub fn start(
+    job: &Job,
     node_view: &NodeView,
     own: &RankRequest,
     requests: &[RankRequest],
@@ -33,20 +32,18 @@ pub fn start(
         }
     }
     let is_optional = own.settings.mps == MpsChoice::Auto;
-    let one_namespace = view_proxy::check_one_namespace(own, requests);
     let mut warnings = Vec::new();
     for clients in groups.into_values() {
         let theirs: Vec<&RankPlacement> =
             clients.iter().map(|client| &placements[&client.local_rank]).collect();
-        let started = one_namespace
-            .map_err(String::from)
-            .and_then(|()| start_one(node_view, own, &clients, &theirs, proxies));
+        let started = check_one_namespace(own, requests)
+            .and_then(|()| start_one(job, node_view, own, &clients, &theirs, proxies));
         let is_exclusive =
             |gpu: &PlacedGpu| node_view.node.gpu(gpu.index).mode == ComputeMode::Exclusive;
         let needs_mps =
             theirs.iter().any(|rank| rank.sharers > 1 && rank.gpus.iter().any(is_exclusive));
         let client = match started {
-            Ok(folder) => Some(Client { folder: Some(folder) }),
+            Ok(folder) => Some(MpsClient { folder: Some(folder) }),
             Err(cause) if is_optional && !needs_mps => {
                 warnings.push(format!(
                     "the ranks run without MPS, because its daemon did not start: {cause}"
@@ -71,19 +68,24 @@ pub fn start(
     Ok(warnings)
 }
 
-/// The daemon's folder, or why there is none.
+/// Returns the daemon's folder.
 fn start_one(
+    job: &Job,
     node_view: &NodeView,
     own: &RankRequest,
     clients: &[&RankRequest],
     placements: &[&RankPlacement],
     proxies: &mut ViewProxies,
-) -> Result<PathBuf, String> {
+) -> Result<PathBuf, ViewError> {
     let shown: BTreeSet<GpuIndex> =
         placements.iter().flat_map(|rank| rank.exposure.shown.clone()).collect();
     let gpus = shown.into_iter().filter_map(|gpu| node_view.node.gpu(gpu).uuid.clone()).collect();
     let limit = own.settings.driver_timeout();
-    proxies
-        .start(mps::KEEPER, &KeeperTask { gpus, limit }, node_view, clients, limit)
-        .map(PathBuf::from)
+    let order = SidecarOrder {
+        role: mps::KEEPER,
+        task: &KeeperTask { gpus, limit },
+        ranks: clients,
+        limit,
+    };
+    proxies.start_sidecar(&job.env, node_view, &order).map(PathBuf::from)
 }

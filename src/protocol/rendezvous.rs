@@ -6,7 +6,6 @@
 //! descriptors however many ranks there are, and the followers still notice at once if it dies.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::time::{Duration, Instant};
 
@@ -17,15 +16,19 @@ use crate::site::Identity;
 use crate::sys::socket::{Channel, IO_TIMEOUT, Listener};
 use crate::sys::{self, command, interrupt};
 
+/// The version of the protocol. Ranks find each other only if theirs is the same, so it changes
+/// only if a message has to change in a way that an older release cannot read.
+const VERSION: &str = "0.1.0";
+
 /// Another user can take any name first, so there are spare ones.
 const NAMES: usize = 8;
 
 /// What a rank turned out to be.
 pub enum Role {
     /// It plans for the node.
-    Leader(Leader),
+    Leader(LeaderEnd),
     /// It waits for the leader.
-    Follower(Follower),
+    Follower(FollowerEnd),
     /// The rendezvous is over. This leads to whoever keeps the late ranks' places.
     Late(Channel),
     /// The rendezvous has this rank already.
@@ -44,7 +47,7 @@ enum Ticket {
 }
 
 /// The leader's side.
-pub struct Leader {
+pub struct LeaderEnd {
     /// The name of the socket for late ranks.
     late_name: String,
     requests: Option<Listener>,
@@ -74,7 +77,7 @@ pub struct Reception {
 }
 
 /// A follower's side.
-pub struct Follower {
+pub struct FollowerEnd {
     local_rank: usize,
     answers_name: String,
     /// Open if this follower is the proxy for its device view, until the leader hangs up.
@@ -88,14 +91,7 @@ pub fn join(
     message: &impl Serialize,
     limit: Duration,
 ) -> io::Result<Role> {
-    let mut hasher = DefaultHasher::new();
-    (&identity.launch, identity.local_size).hash(&mut hasher);
-    let stem = format!(
-        "gpurun-{}/{}/{:016x}/{topic}",
-        env!("CARGO_PKG_VERSION"),
-        sys::uid(),
-        hasher.finish()
-    );
+    let stem = socket_stem(identity, topic);
     let late_name = format!("{stem}/late");
     for name in (0..NAMES).map(|spare| format!("{stem}/{spare}")) {
         // A name that stays taken and never answers is a stranger's.
@@ -112,6 +108,13 @@ pub fn join(
         }
     }
     Err(io::Error::other("another user holds all its socket names"))
+}
+
+/// How the names of a rendezvous's sockets start. Ranks of every release must arrive at the same.
+fn socket_stem(identity: &Identity, topic: &str) -> String {
+    let size = identity.local_size as u64;
+    let launch = [identity.launch.as_bytes(), &[0xff], &size.to_le_bytes()].concat();
+    format!("gpurun-{VERSION}/{}/{:016x}/{topic}", sys::uid(), sys::stable_hash(&launch))
 }
 
 /// Whether the other end has gone, or was not there yet.
@@ -133,7 +136,7 @@ fn try_join(
         }
         let answers_name = format!("{name}/{}", sys::random_name());
         let answers = Listener::bind(&answers_name)?.ok_or(ErrorKind::PermissionDenied)?;
-        return Ok(Role::Leader(Leader {
+        return Ok(Role::Leader(LeaderEnd {
             late_name: late_name.to_owned(),
             requests: Some(requests),
             answers,
@@ -145,7 +148,7 @@ fn try_join(
     let mut channel = Channel::connect(name, limit)?;
     channel.send(&(identity.local_rank, message), limit)?;
     Ok(match channel.receive(limit)? {
-        Ticket::Wait { at, is_proxy } => Role::Follower(Follower {
+        Ticket::Wait { at, is_proxy } => Role::Follower(FollowerEnd {
             local_rank: identity.local_rank,
             answers_name: at,
             channel: is_proxy.then_some(channel),
@@ -154,7 +157,7 @@ fn try_join(
     })
 }
 
-impl Leader {
+impl LeaderEnd {
     /// Takes the other ranks' messages until `expected` ranks are there, ours included, or `limit` has passed.
     pub fn gather<M: DeserializeOwned>(
         &mut self,
@@ -217,7 +220,7 @@ impl Leader {
 /// How long a rendezvous that can only fail waits for the remaining ranks, to spare them a message each.
 pub const FAIL_FAST_TIMEOUT: Duration = Duration::from_secs(3);
 
-impl Follower {
+impl FollowerEnd {
     /// Waits for the leader's answer.
     pub fn wait<A: DeserializeOwned>(self, limit: Duration) -> io::Result<A> {
         let mut channel = Channel::connect(&self.answers_name, limit)?;

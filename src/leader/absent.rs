@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::request::RankRequest;
+use crate::gpu::nvidia::mask;
 use crate::node::GpuIndex;
 use crate::plan::{Assignment, RankResources};
-use crate::site::{Identity, Job};
+use crate::protocol::RankRequest;
+use crate::site::Job;
 use crate::sys::affinity;
 
 /// A likely request for each absent rank. There is none if the launcher deals out the GPUs itself,
 /// since then nothing is known of theirs.
 pub fn placeholders(
-    identity: &Identity,
     job: &Job,
     own: &RankRequest,
     present: &[RankRequest],
@@ -22,11 +22,11 @@ pub fn placeholders(
         return Vec::new();
     }
     // The launcher has usually started the rank's process already, and bound it.
-    let processes = identity.local_processes();
+    let processes = job.identity.local_processes();
     let placeholder = |&local_rank: &usize| {
         let process = processes.get(&local_rank);
         let cpus = process.and_then(|process| affinity::cpus_of(process.id.pid).ok());
-        let mask = process.and_then(|process| process.variable("CUDA_VISIBLE_DEVICES"));
+        let mask = process.and_then(|process| process.variable(mask::VARIABLE));
         RankRequest {
             local_rank,
             is_absent: true,

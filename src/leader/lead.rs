@@ -1,0 +1,170 @@
+//! Leading a node's ranks: gather their requests, have them planned, and answer them.
+
+use std::collections::BTreeMap;
+
+use super::notice::{Notice, Notify};
+use super::proxies::ViewProxies;
+use super::reservations::Reservations;
+use super::{absent, decide};
+use crate::discover;
+use crate::fault::Fault;
+use crate::protocol::rendezvous::{FAIL_FAST_TIMEOUT, LeaderEnd, Reception};
+use crate::protocol::{RankPlacement, RankRequest};
+use crate::site::Job;
+use crate::sys::process::Process;
+use crate::sys::sidecar::Sidecar;
+use crate::sys::socket::{Channel, IO_TIMEOUT};
+use crate::sys::{IdSet, reason};
+use crate::units::listed;
+
+/// Who waits for the leader.
+pub enum Audience {
+    /// Nobody: the rank is alone on its node, or cannot reach the others.
+    Nobody,
+    /// The node's other ranks.
+    Followers(LeaderEnd),
+    /// The server of reservations, to hear which sidecars this late rank has started.
+    Server(Channel),
+}
+
+/// What a rank gets from the rendezvous.
+pub struct Answer {
+    /// Its part of the plan.
+    pub placement: RankPlacement,
+    /// The sidecars that it has started.
+    pub sidecars: Vec<Sidecar>,
+}
+
+/// Plans for the rank that made the request `own`, and for its audience.
+pub fn lead(
+    job: &Job,
+    own: RankRequest,
+    mut audience: Audience,
+    notify: Notify,
+) -> Result<Answer, Fault> {
+    let running = own.reservation.iter().flat_map(|kept| kept.sidecars.clone()).collect();
+    let mut proxies = ViewProxies::new(running);
+    let (mut requests, mut absent) = (vec![own.clone()], Vec::new());
+    if let Audience::Followers(socket) = &mut audience {
+        requests = gather(job, &own, socket, &mut proxies);
+        absent = absent_ranks(job, &own, &requests, notify);
+    }
+
+    let placeholders = absent::placeholders(job, &own, &requests, &absent);
+    let outcome = decide::decide(job, &own, &requests, placeholders, &mut proxies, notify);
+    proxies.hang_up();
+    if let Err(fault) = &outcome {
+        notify(Notice::Failed(fault));
+    }
+
+    let answer = |rank: usize| {
+        outcome.as_ref().map(|placements| placements[&rank].clone()).map_err(Fault::clone)
+    };
+    match audience {
+        Audience::Followers(mut socket) => {
+            if let (Ok(placements), Some(listener)) = (&outcome, socket.late.take())
+                && !job.preview
+            {
+                let kept = reserve(job, &own, &requests, &absent, placements, &proxies);
+                if let Err(error) = kept.offer(listener, own.in_program) {
+                    let cause = reason(&error);
+                    notify(Notice::Warning(&format!(
+                        "no place can be kept for late ranks: {cause}"
+                    )));
+                }
+            }
+            socket.answer(answer);
+        }
+        Audience::Server(mut channel) => {
+            if own.reservation.as_ref().is_some_and(|kept| !kept.sidecars.is_empty()) {
+                let _ = channel.send(&proxies.addresses, IO_TIMEOUT);
+            }
+        }
+        Audience::Nobody => {}
+    }
+    // The library leaves the end of the job to its caller.
+    if let Err(fault) = &outcome
+        && !own.in_program
+    {
+        job.abort(requests.len(), fault.kind as u8);
+    }
+    Ok(Answer { placement: answer(own.local_rank)?, sidecars: proxies.sidecars })
+}
+
+/// The requests of the ranks that come in time, in order.
+fn gather(
+    job: &Job,
+    own: &RankRequest,
+    socket: &mut LeaderEnd,
+    proxies: &mut ViewProxies,
+) -> Vec<RankRequest> {
+    let is_live = own.settings.topology.is_none();
+    if is_live {
+        // The others are still starting, so this costs the job nothing now. The result is cached.
+        let _ = discover::read_cores(&job.env);
+    }
+    let mut views = vec![own.view.clone()];
+    let receive = |follower: &RankRequest| {
+        let is_proxy = is_live && !views.contains(&follower.view);
+        if is_proxy {
+            views.push(follower.view.clone());
+        }
+        Reception { is_proxy, fail_fast: follower.fault.is_some() }
+    };
+    let limit = if own.fault.is_some() { FAIL_FAST_TIMEOUT } else { own.settings.meet_timeout };
+    let mut requests = vec![own.clone()];
+    match socket.gather(&job.identity, job.identity.local_size, limit, receive) {
+        Ok(followers) => {
+            for follower in followers.into_values() {
+                if let Some(channel) = follower.channel {
+                    proxies.add(&follower.message.view, channel);
+                }
+                requests.push(follower.message);
+            }
+        }
+        Err(error) => {
+            let fault = Fault::failed(format!("the node's ranks could not meet: {error}"));
+            requests[0].fault = Some(fault);
+        }
+    }
+    requests.sort_by_key(|request| request.local_rank);
+    requests
+}
+
+/// The local ranks that have not come, with a warning. A job that fails anyway needs neither.
+fn absent_ranks(job: &Job, own: &RankRequest, came: &[RankRequest], notify: Notify) -> Vec<usize> {
+    if came.iter().any(|request| request.fault.is_some()) {
+        return Vec::new();
+    }
+    let came: IdSet = came.iter().map(|request| request.local_rank).collect();
+    let absent: Vec<usize> =
+        (0..job.identity.local_size).filter(|&rank| !came.contains(rank as u32)).collect();
+    if !absent.is_empty() {
+        let ranks = listed("local rank", &absent.iter().copied().collect());
+        let limit = own.settings.meet_timeout;
+        let fix = "start every rank through gpurun, or raise --meet-timeout";
+        notify(Notice::Warning(&format!(
+            "{ranks} did not arrive in {limit:?}, and the others go on; {fix}"
+        )));
+    }
+    absent
+}
+
+fn reserve(
+    job: &Job,
+    own: &RankRequest,
+    present: &[RankRequest],
+    absent: &[usize],
+    placements: &BTreeMap<usize, RankPlacement>,
+    proxies: &ViewProxies,
+) -> Reservations {
+    let launcher = job.identity.launcher_pid.unwrap_or(std::os::unix::process::parent_id());
+    Reservations {
+        placements: absent.iter().map(|&rank| (rank, placements.get(&rank).cloned())).collect(),
+        sidecars: proxies.addresses.clone(),
+        settings: own.settings.clone(),
+        namespace: own.namespace,
+        present: present.iter().map(|request| request.process).collect(),
+        launcher: Process::read(launcher).map(|process| process.id),
+    }
+}

@@ -1,0 +1,22 @@
+//! What one rank does for its whole node: gather the ranks' requests, plan, claim the GPUs, start
+//! sidecars, and answer. `lead.rs` has those steps in order.
+
+mod absent;
+mod admission;
+mod decide;
+mod late;
+mod lead;
+mod mps;
+mod notice;
+mod placements;
+mod planner_input;
+mod preview;
+mod proxies;
+mod report;
+pub mod reservations;
+mod threads;
+mod wait;
+
+pub use lead::{Answer, Audience, lead};
+pub use notice::{Notice, Notify, Planned};
+pub use preview::Preview;

@@ -1,0 +1,153 @@
+//! From a plan to the placement that each rank is sent.
+
+use std::collections::BTreeMap;
+
+use super::admission::Admitted;
+use crate::fault::Fault;
+use crate::gpu::nvidia::Exposure;
+use crate::gpu::nvidia::mps::{self, MpsClient, MpsSource};
+use crate::node::GpuIndex;
+use crate::options::{BindChoice, Expose, Membind};
+use crate::plan::{Assignment, RankResources};
+use crate::protocol::{PlacedGpu, RankPlacement, RankRequest};
+use crate::site::Job;
+use crate::sys::IdSet;
+use crate::units::listed;
+
+/// The placements by local rank. `requests` are in the order of the plan's assignments.
+pub fn of_plan(
+    job: &Job,
+    admitted: &Admitted,
+    requests: &[RankRequest],
+    warnings: &mut Vec<String>,
+) -> Result<BTreeMap<usize, RankPlacement>, Fault> {
+    let present = requests.iter().filter(|request| !request.is_absent).count();
+    let mut placements = BTreeMap::new();
+    for (i, request) in requests.iter().enumerate() {
+        let rank = PlannedRank {
+            admitted,
+            request,
+            resources: &admitted.ranks[i],
+            assignment: &admitted.plan.assignments[i],
+        };
+        let mut placement = RankPlacement { present, ..rank.placement(job, warnings)? };
+        if let Some(reservation) = &request.reservation {
+            reservation.complete(&mut placement);
+        }
+        placements.insert(request.local_rank, placement);
+    }
+    Ok(placements)
+}
+
+/// One rank within the plan.
+struct PlannedRank<'a> {
+    admitted: &'a Admitted,
+    request: &'a RankRequest,
+    resources: &'a RankResources,
+    assignment: &'a Assignment,
+}
+
+impl PlannedRank<'_> {
+    fn placement(&self, job: &Job, warnings: &mut Vec<String>) -> Result<RankPlacement, Fault> {
+        let PlannedRank { admitted, request, assignment, .. } = *self;
+        let (settings, view) = (&request.settings, admitted.node_view.seen_by(&request.view));
+        let shown = self.shown_gpus(job, warnings);
+        if settings.nic && assignment.nic.is_none() {
+            let warning = "--nic: the node has no working RDMA adapter, so UCX and NCCL choose for themselves";
+            warnings.push(warning.into());
+        }
+        let with_mps = admitted.mps != MpsSource::Nowhere && !assignment.gpus.is_empty();
+        let exposure = if request.in_program {
+            Exposure::unchanged(view, &request.mask(), &assignment.gpus)
+        } else {
+            Exposure::new(view, settings.ids, &assignment.gpus, &shown, with_mps)?
+        };
+        let placed = |&index: &GpuIndex| {
+            let gpu = view.node.gpu(index);
+            PlacedGpu {
+                index,
+                uuid: gpu.uuid.clone(),
+                name: gpu.name.clone(),
+                health: view.health(gpu),
+            }
+        };
+        Ok(RankPlacement {
+            gpus: assignment.gpus.iter().map(placed).collect(),
+            exposure,
+            free: assignment.gpus.first().and_then(|&gpu| view.node.gpu(gpu).free),
+            cpus: assignment.cpus.clone(),
+            threads: assignment.threads,
+            numa: assignment.numa,
+            nic: assignment.nic.map(|nic| view.node.nics[nic].clone()),
+            bind: settings.bind != BindChoice::None
+                && !view.is_saved()
+                && !assignment.cpus.is_empty(),
+            memory_nodes: self.memory_nodes(warnings),
+            mps: with_mps.then(MpsClient::default),
+            avoids_mps: view.unusable_daemon().is_some(),
+            shim: view.shim().cloned(),
+            sharers: assignment.gpus.iter().map(|&gpu| admitted.plan.load(gpu)).max().unwrap_or(0),
+            ..RankPlacement::default()
+        })
+    }
+
+    /// The GPUs that the rank is to see, in order: `--expose`.
+    fn shown_gpus(&self, job: &Job, warnings: &mut Vec<String>) -> Vec<GpuIndex> {
+        let (node, own) = (&self.admitted.node_view.node, &self.assignment.gpus);
+        let by_local_rank =
+            job.identity.launcher.is_some_and(|launcher| launcher.device_is_local_rank);
+        let expose = self.request.settings.expose;
+        // Where the rank's own GPUs go in the list.
+        let entry = match expose {
+            Some(Expose::First | Expose::All) => 0,
+            None if by_local_rank && !self.request.in_program => self.request.local_rank,
+            Some(Expose::Own) | None => return own.clone(),
+        };
+        let mut shown = self.resources.gpus.clone();
+        if self.admitted.mps == MpsSource::Own {
+            warnings.extend(mps::keep_servable(node, own, &mut shown));
+        }
+        let is_slice = |gpu: &GpuIndex| node.gpu(*gpu).slice.is_some();
+        if own.is_empty() {
+            return Vec::new();
+        }
+        if own.iter().any(is_slice) {
+            if expose.is_some() || entry > 0 {
+                let warning = "a rank on a MIG slice sees only its own, as CUDA would hide the rest; use GPURUN_DEVICE";
+                warnings.push(warning.into());
+            }
+            return own.clone();
+        }
+        shown.retain(|gpu| !is_slice(gpu));
+        if expose == Some(Expose::All) {
+            return shown;
+        }
+        shown.retain(|gpu| !own.contains(gpu));
+        if entry > shown.len() {
+            let warning = "torchrun has more ranks than GPUs, so set_device(LOCAL_RANK) would fail; use GPURUN_DEVICE in the script";
+            warnings.push(warning.into());
+            return own.clone();
+        }
+        shown.splice(entry..entry, own.iter().copied());
+        shown
+    }
+
+    /// The NUMA nodes of the rank's cores, so never that of a GPU's own memory.
+    fn memory_nodes(&self, warnings: &mut Vec<String>) -> IdSet {
+        let node_view = &self.admitted.node_view;
+        if self.request.settings.membind == Membind::None || node_view.is_saved() {
+            return IdSet::default();
+        }
+        let cores =
+            node_view.node.cores.iter().filter(|core| core.cpus.intersects(&self.assignment.cpus));
+        let wanted: IdSet = cores.filter_map(|core| core.numa).collect();
+        let allowed = wanted.intersection(&self.request.memory_nodes);
+        if allowed.is_empty() {
+            warnings.push(format!(
+                "--membind: this job may use no memory of {}, so memory follows first touch",
+                listed("NUMA node", &wanted)
+            ));
+        }
+        allowed
+    }
+}

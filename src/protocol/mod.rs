@@ -1,0 +1,17 @@
+//! How the ranks of a node find each other, and what they send.
+//!
+//! A rank that calls the library may be of another release than its peers. So the serialised name
+//! of every field here stays, and a new field needs a default. The same holds for the types of other
+//! folders that these messages contain, such as the options. `tests/fixtures/protocol` has a sample
+//! of each message.
+
+mod placement;
+pub mod rendezvous;
+mod request;
+mod reservation;
+mod view_request;
+
+pub use placement::{PlacedGpu, RankPlacement};
+pub use request::RankRequest;
+pub use reservation::Reservation;
+pub use view_request::{SidecarReply, ViewRequest, scan_time_limit};

@@ -1,0 +1,67 @@
+//! The leader's answer: one rank's part of the plan.
+
+use serde::{Deserialize, Serialize};
+
+use crate::gpu::nvidia::mps::MpsClient;
+use crate::gpu::nvidia::shim::Shim;
+use crate::gpu::nvidia::{Exposure, Health};
+use crate::node::{GpuIndex, Nic, Uuid};
+use crate::sys::{CpuSet, IdSet};
+use crate::units::Mib;
+
+/// Where one rank runs. A library of any release also reads this from `GPURUN_PLACED`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RankPlacement {
+    /// Its GPUs; none if it runs on the CPU.
+    pub gpus: Vec<PlacedGpu>,
+    /// The free memory of the first, when the plan was made.
+    pub free: Option<Mib>,
+    /// What its CUDA will show.
+    pub exposure: Exposure,
+    /// Its CPUs.
+    pub cpus: CpuSet,
+    /// How many threads suit them.
+    pub threads: usize,
+    /// The OpenMP variables that keep those threads on its CPUs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub openmp: Vec<(String, String)>,
+    /// Its NUMA node.
+    pub numa: Option<u32>,
+    /// Its nearest NIC.
+    pub nic: Option<Nic>,
+    /// Whether to bind to `cpus`; not in a rehearsal or under `--bind none`.
+    pub bind: bool,
+    /// The NUMA nodes to take memory from; none to leave that alone.
+    pub memory_nodes: IdSet,
+    /// Set if it is an MPS client.
+    pub mps: Option<MpsClient>,
+    /// Whether its CUDA must be kept from a daemon that is running already.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub avoids_mps: bool,
+    /// The repair that its driver needs.
+    pub shim: Option<Shim>,
+    /// How many of the job's ranks use its GPU, itself included.
+    pub sharers: usize,
+    /// How many ranks were planned together with it, itself included.
+    pub present: usize,
+}
+
+/// A GPU that a rank was given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PlacedGpu {
+    /// Its index on the node.
+    pub index: GpuIndex,
+    /// Its UUID.
+    pub uuid: Option<Uuid>,
+    /// Its model.
+    pub name: Option<String>,
+    /// What the driver says of it.
+    pub health: Health,
+}
+
+impl RankPlacement {
+    /// The number to pass to `cudaSetDevice`; -1 for the CPU.
+    pub fn device(&self) -> i32 {
+        self.exposure.devices.first().map_or(-1, |ordinal| ordinal.0 as i32)
+    }
+}

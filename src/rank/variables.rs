@@ -1,0 +1,83 @@
+//! A placement as variables: those that any program gets, and the record that a nested gpurun or
+//! the library reads back.
+
+use std::ffi::OsString;
+
+use crate::gpu::nvidia::mps;
+use crate::node::Ordinal;
+use crate::options::Settings;
+use crate::protocol::{PlacedGpu, RankPlacement};
+use crate::site::{Identity, Job};
+use crate::sys::Env;
+use crate::sys::command::Variable;
+use crate::sys::process::Process;
+
+/// Holds the placement, with the rank and launch that it was made for.
+const RECORD: &str = "GPURUN_PLACED";
+
+/// The placement that an outer gpurun made for this very rank, unless its mask has been changed
+/// since. For a process without a launcher, that is one made for it or for an ancestor.
+pub fn inherited(env: &Env, identity: &Identity) -> Option<RankPlacement> {
+    let (owner, placement): (String, RankPlacement) =
+        serde_json::from_str(env.text(RECORD)?).ok()?;
+    let is_ours = match identity.launcher {
+        Some(_) => owner == identity.token(),
+        None => Process::current()?.lineage().any(|process| owner == format!("{}/0", process.id)),
+    };
+    (is_ours && placement.exposure.is_in_force(env)).then_some(placement)
+}
+
+/// The variables that any program gets. What is unknown is removed, so that no value of an outer
+/// launch stays.
+pub fn for_any_program(job: &Job, placement: &RankPlacement, settings: &Settings) -> Vec<Variable> {
+    let mut variables = placement.exposure.variables();
+    variables.extend(own_variables(&job.identity, placement));
+    if placement.avoids_mps && placement.mps.is_none() {
+        variables.push(mps::bypass());
+    }
+    if settings.nic
+        && let Some(nic) = &placement.nic
+    {
+        let device = format!("{}:{}", nic.name, nic.port.unwrap_or(1));
+        // Without the "=", NCCL takes mlx5_1 to mean mlx5_10 too.
+        variables.push(("NCCL_IB_HCA".into(), Some(format!("={device}").into())));
+        variables.push(("UCX_NET_DEVICES".into(), Some(device.into())));
+    }
+    if let Some(shim) = &placement.shim {
+        let paths = shim.variables(&job.env).into_iter();
+        variables.extend(paths.map(|(name, value)| (name.into(), Some(value))));
+    }
+    if let Some(client) = &placement.mps {
+        // A saved node may have no UUIDs.
+        let name = |(gpu, ordinal): (&PlacedGpu, &Ordinal)| {
+            gpu.uuid.as_ref().map_or(ordinal.to_string(), ToString::to_string)
+        };
+        let gpus: Vec<String> =
+            placement.gpus.iter().zip(&placement.exposure.devices).map(name).collect();
+        variables.extend(client.variables(&job.env, settings, &gpus, placement.sharers));
+    }
+    variables
+}
+
+fn own_variables(identity: &Identity, placement: &RankPlacement) -> [Variable; 10] {
+    let record = (identity.token(), RankPlacement { shim: None, ..placement.clone() });
+    let values = [
+        ("GPURUN_RANK", list([identity.rank])),
+        ("GPURUN_LOCAL_RANK", list([identity.local_rank])),
+        ("GPURUN_LOCAL_SIZE", list([identity.local_size])),
+        ("GPURUN_DEVICE", list([placement.device()])),
+        ("GPURUN_GPU", list(placement.gpus.iter().map(|gpu| gpu.index))),
+        ("GPURUN_GPU_UUID", list(placement.gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()))),
+        ("GPURUN_CPUS", list([&placement.cpus])),
+        ("GPURUN_NUMA", list(placement.numa)),
+        ("GPURUN_NIC", list(placement.nic.iter().map(|nic| &nic.name))),
+        (RECORD, list(serde_json::to_string(&record))),
+    ];
+    values.map(|(name, value)| (name.into(), value))
+}
+
+/// Items with commas between them; `None` if that is empty.
+fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<OsString> {
+    let text = items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",");
+    if text.is_empty() { None } else { Some(text.into()) }
+}
