@@ -12,8 +12,15 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
     toml::from_str(text).map_err(|error| {
         let number = line_at(text, error.span().map_or(0, |span| span.start));
         let line = text.lines().nth(number - 1).unwrap_or_default();
+        if line.trim_start().starts_with("```") {
+            return ParseError::new(number, "``` is Markdown and not TOML; delete this line");
+        }
+        let cause = error
+            .message()
+            .trim()
+            .replace("expected u32", "expected a whole number without quotes");
         let start: String = line.trim().chars().take(60).collect();
-        ParseError::new(number, format!("{start}: {}", error.message().trim()))
+        ParseError::new(number, format!("{start}: {cause}"))
     })
 }
 

@@ -244,6 +244,8 @@ fn what_is_cut_off_or_ambiguous_is_refused_with_its_line() {
         ),
         (TOML.replace("\"11G\"", "\"11\""), "line 6: free = \"11\": '11' is not a size"),
         (TOML.replace("20-39", "20-"), "line 9: '20-'"),
+        (TOML.replace("numa = 0", "numa = '0'"), "expected a whole number without quotes"),
+        (format!("```toml\n{TOML}```"), "line 1: ``` is Markdown"),
         ("format = 2\nnovelty = 1".into(), "line 1: format 2"),
         (many("[[gpu]]\n"), "line 257: more than the limit of 256 GPUs"),
     ];
