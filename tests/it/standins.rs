@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-fn described_bed() -> (TestEnv, String) {
+fn env_and_its_description() -> (TestEnv, String) {
     let processes = vec![(41, 100), (42, 700)];
     let env = TestEnv::with(vec![FakeGpu {
         free_mib: 11264,
@@ -18,7 +18,7 @@ fn described_bed() -> (TestEnv, String) {
 #[test]
 fn nvml_agrees_with_nvidias_header() {
     let include = require!(tool("nvidia/nvml_dev/include"), "nvml.h, which make test installs");
-    let (env, expected) = described_bed();
+    let (env, expected) = env_and_its_description();
     let source = repo("tests/programs/nvml_header.c");
     let output = env
         .sh(&format!("cc -Werror -I{include:?} {source:?} -Llib -lnvidia-ml -o probe && ./probe"))
@@ -29,7 +29,7 @@ fn nvml_agrees_with_nvidias_header() {
 #[test]
 fn nvml_agrees_with_nvidias_python_bindings() {
     let bindings = require!(tool("pynvml.py"), "nvidia-ml-py, which make test installs");
-    let (env, expected) = described_bed();
+    let (env, expected) = env_and_its_description();
     let output = env.sh(&format!(
         "PYTHONPATH={:?} python3 {:?}",
         bindings.parent().unwrap(),
