@@ -7,7 +7,7 @@ use crate::gpu::nvidia::context::Context;
 use crate::gpu::nvidia::cuda::Cuda;
 use crate::gpu::nvidia::{AliasFolder, DriverError, helper};
 use crate::sys::socket::Listener;
-use crate::sys::{self, command};
+use crate::sys::{self, Env, command};
 
 pub const PTX: &CStr =
     match CStr::from_bytes_with_nul(concat!(include_str!("kernel.ptx"), "\0").as_bytes()) {
@@ -31,12 +31,12 @@ fn failure(text: String) -> DriverError {
 
 /// Takes a task from standard input. Opens its device, confirms which that is, and checks and
 /// times a kernel and two copies.
-pub fn perform() -> Result<Measured, DriverError> {
+pub fn perform(env: &Env) -> Result<Measured, DriverError> {
     helper::end_with_parent();
-    let alias = AliasFolder::enter()?;
+    let alias = AliasFolder::enter(env)?;
     let task: Task =
         serde_json::from_reader(std::io::stdin()).map_err(|error| failure(error.to_string()))?;
-    let cuda = Cuda::open(alias, task.library_folder().as_deref())?;
+    let cuda = Cuda::open(alias, task.library_folder(env).as_deref())?;
     let found = cuda.device(task.ordinal)?.uuid;
     if !found.same_device(&task.uuid) {
         return Err(failure(format!(
@@ -48,7 +48,7 @@ pub fn perform() -> Result<Measured, DriverError> {
     if task.mps
         && !context
             .is_mps_client()
-            .unwrap_or_else(|| crate::gpu::nvidia::mps::has_client(std::process::id()))
+            .unwrap_or_else(|| crate::gpu::nvidia::mps::has_client(env, std::process::id()))
     {
         return Err(failure("CUDA did not join the MPS daemon".into()));
     }

@@ -84,13 +84,11 @@ impl Task {
     }
 
     /// The folder from which the program would load `libcuda`, where its own paths decide that.
-    fn library_folder(&self) -> Option<PathBuf> {
+    fn library_folder(&self, env: &Env) -> Option<PathBuf> {
         let Linking { rpath, runpath, .. } = Linking::read(Path::new(self.program.as_ref()?))?;
-        let folders =
-            [rpath, crate::sys::command::search_path("LD_LIBRARY_PATH"), runpath].concat();
+        let folders = [rpath, env.search_path("LD_LIBRARY_PATH"), runpath].concat();
         // A library that is preloaded outranks them all, and is found by its soname.
-        let preloaded =
-            crate::sys::var("LD_PRELOAD").is_some_and(|list| list.contains("libcuda.so"));
+        let preloaded = env.text("LD_PRELOAD").is_some_and(|list| list.contains("libcuda.so"));
         folders
             .into_iter()
             .find(|folder| loader::is_loadable(&folder.join(cuda::LIBRARY)))

@@ -8,7 +8,7 @@ use crate::gpu::nvidia::DriverError;
 use crate::gpu::nvidia::context::Context;
 use crate::gpu::nvidia::helper::start_cuda;
 use crate::node::Ordinal;
-use crate::sys::{command, list_dir, number_var, reason, var};
+use crate::sys::{Env, command, list_dir, reason};
 
 const THREADS: u32 = 128;
 /// The kernels between two waits for the GPU.
@@ -17,9 +17,9 @@ const START_LIMIT: Duration = Duration::from_secs(120);
 
 /// Runs on this rank's GPU for `time`, from when all the node's ranks have signed in to `folder`.
 /// Returns a line with the UUID that gpurun planned, the one that CUDA has, and the kernels a second.
-pub fn small_kernels(folder: &Path, time: Duration) -> Result<String, DriverError> {
+pub fn small_kernels(env: &Env, folder: &Path, time: Duration) -> Result<String, DriverError> {
     let number = |name| {
-        number_var(name)
+        env.number(name)
             .ok_or(DriverError::Other(format!("{name} names nothing; run this under gpurun")))
     };
     let (ordinal, rank, size) = (
@@ -27,7 +27,7 @@ pub fn small_kernels(folder: &Path, time: Duration) -> Result<String, DriverErro
         number("GPURUN_LOCAL_RANK")?,
         number("GPURUN_LOCAL_SIZE")?,
     );
-    let cuda = start_cuda()?;
+    let cuda = start_cuda(env)?;
     let context = Context::open(&cuda, ordinal)?;
     let kernel = context.load(PTX, c"scramble")?;
     let values = context.allocate(THREADS as usize)?;
@@ -48,6 +48,6 @@ pub fn small_kernels(folder: &Path, time: Duration) -> Result<String, DriverErro
         count += f64::from(BATCH);
     }
     let (planned, rate) =
-        (var("GPURUN_GPU_UUID").unwrap_or_default(), count / start.elapsed().as_secs_f64());
+        (env.text("GPURUN_GPU_UUID").unwrap_or_default(), count / start.elapsed().as_secs_f64());
     Ok(format!("{planned} {} {rate:.0}\n", cuda.device(ordinal)?.uuid))
 }

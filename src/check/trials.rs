@@ -5,13 +5,13 @@ use crate::gpu::nvidia::context::Context;
 use crate::gpu::nvidia::helper::start_cuda;
 use crate::gpu::nvidia::nvml::{self, Nvml};
 use crate::node::Ordinal;
-use crate::sys::list_numbers;
 use crate::sys::process::Process;
+use crate::sys::{Env, list_numbers};
 use crate::units::Mib;
 
 /// Tries to take so much memory on device 0, and returns `allocated` or `refused`.
-pub fn allocate(size: Mib) -> Result<String, DriverError> {
-    let cuda = start_cuda()?;
+pub fn allocate(env: &Env, size: Mib) -> Result<String, DriverError> {
+    let cuda = start_cuda(env)?;
     let context = Context::open(&cuda, Ordinal(0))?;
     let words = (size.0 << 20) as usize / size_of::<u32>();
     Ok(if context.allocate(words).is_ok() { "allocated\n" } else { "refused\n" }.into())

@@ -11,25 +11,25 @@ use crate::sample;
 use crate::sys::{Env, relay};
 
 /// Does the work of one of gpurun's own child processes, if `role` is one.
-pub fn play(_env: &Env, role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
+pub fn play(env: &Env, role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
     let done = |outcome: std::io::Result<()>| Some(outcome.map(|()| 0).map_err(Fault::failed));
     let print = |text: Result<String, DriverError>| {
         Some(text.map_err(Fault::failed).and_then(|text| output::out(&text)).map(|()| 0))
     };
     let answer = match role {
-        mps::KEEPER => return done(mps::keep()),
+        mps::KEEPER => return done(mps::keep(env)),
         sample::SAMPLER => return done(sample::record()),
         reservations::RESERVATIONS => return done(reservations::serve()),
         relay::WITNESS => return done(relay::witness()),
         "manuals" => return done(manuals::write(words.first()?.as_ref())),
         "small-kernels" => {
             let time = crate::units::parse_time(words.get(1)?.to_str()?).ok()?;
-            return print(crate::check::small_kernels(words[0].as_ref(), time));
+            return print(crate::check::small_kernels(env, words[0].as_ref(), time));
         }
-        "allocate" => return print(trials::allocate(words.first()?.to_str()?.parse().ok()?)),
+        "allocate" => return print(trials::allocate(env, words.first()?.to_str()?.parse().ok()?)),
         "nvml-footprint" => return print(trials::nvml_footprint()),
-        "check" => helper::reply(&crate::check::perform()),
-        question => helper::answer(question)?,
+        "check" => helper::reply(&crate::check::perform(env)),
+        question => helper::answer(env, question)?,
     };
     Some(output::out(&answer).map(|()| 0))
 }

@@ -15,8 +15,8 @@ use crate::gpu::nvidia::{
     REINSTALL, START_CONTAINER, devices, loader, nvml,
 };
 use crate::node::{ComputeMode, GpuIndex};
-use crate::sys::command::{self, quote};
-use crate::sys::{IdSet, file_name, list_dir};
+use crate::sys::command::quote;
+use crate::sys::{Env, IdSet, file_name, list_dir};
 use crate::units::counted;
 
 const READ_KERNEL_LOG: &str = "dmesg | grep NVRM  # for an administrator";
@@ -38,7 +38,7 @@ pub fn examine(
             findings.extend(gpus(view, machine));
         }
         Some(Err(DriverError::NoPermission | DriverError::NoDevice)) if !findings.is_empty() => {}
-        Some(Err(error)) => findings.push(no_gpu(error)),
+        Some(Err(error)) => findings.push(no_gpu(&probe.helper.env, error)),
         None => {}
     }
     findings
@@ -46,7 +46,8 @@ pub fn examine(
 
 /// NVML runs in gpurun's own process, so the doctor first sees whether another survives it.
 pub fn crash(probe: &Probe) -> Option<Finding> {
-    let library = loader::resolve(nvml::LIBRARY).filter(|file| !loader::is_truncated(file))?;
+    let library = loader::resolve(&probe.helper.env, nvml::LIBRARY)
+        .filter(|file| !loader::is_truncated(file))?;
     let error @ DriverError::Crashed(_) = probe.helper.start_nvml(None).err()? else {
         return None;
     };
@@ -84,7 +85,7 @@ fn permissions() -> Option<Finding> {
     )
 }
 
-fn no_gpu(error: &DriverError) -> Finding {
+fn no_gpu(env: &Env, error: &DriverError) -> Finding {
     let (on_bus, module) = (devices::nvidia_cards_on_bus(), nvidia::module_version());
     let bus = format!("the PCI bus has {}", counted(on_bus, "NVIDIA GPU"));
     match error {
@@ -100,7 +101,7 @@ fn no_gpu(error: &DriverError) -> Finding {
             .seen(error)
             .fix("ask the scheduler or the container for a GPU, and see that ls -l /dev/nvidiactl shows device 195, 255"),
         DriverError::NotLoaded | DriverError::NoLibrary(_) if module.is_none() && on_bus > 0 => {
-            let installed = command::find("nvidia-modprobe").is_some();
+            let installed = env.find_program("nvidia-modprobe").is_some();
             let fix = if installed {
                 "nvidia-modprobe -u -c 0"
             } else {
@@ -113,7 +114,7 @@ fn no_gpu(error: &DriverError) -> Finding {
                 .fix(fix)
         }
         DriverError::NotLoaded | DriverError::NoLibrary(_) | DriverError::NoDevice => {
-            let has_slurm = command::find("srun").is_some();
+            let has_slurm = env.find_program("srun").is_some();
             let fix = if has_slurm {
                 "srun --gres=gpu:1 gpurun doctor  # on a GPU node"
             } else {

@@ -99,7 +99,7 @@ pub fn examine(question: &Question) -> Vec<Finding> {
         Some(finding) => (vec![finding], Machine::default()),
         None => examine_machine(question),
     };
-    findings.extend(toolkit::examine(question.cuda, &machine));
+    findings.extend(toolkit::examine(question.env, question.cuda, &machine));
     if let Some(path) = &question.program {
         findings.extend(program::examine(path, question, &machine));
         findings.extend(python::examine(path, question, &machine));

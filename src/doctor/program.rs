@@ -15,7 +15,7 @@ use crate::sys::{Env, file_name};
 
 pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Finding> {
     let Some(linking) = Linking::read(path) else { return Vec::new() };
-    let (name, libraries) = (quote(path), linking.libraries(&Env::capture(), path));
+    let (name, libraries) = (quote(path), linking.libraries(question.env, path));
     let linked = |stem: &str| libraries.iter().find(|library| library.name.starts_with(stem));
     let mut findings = Vec::new();
 
@@ -31,7 +31,7 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
                 format!("{name} cannot start, for lack of {}", missing.join(", ")),
             )
             .seen("the dynamic loader does not find them");
-        findings.push(finding.fix(where_to_find(missing[0])));
+        findings.push(finding.fix(where_to_find(question.env, missing[0])));
     }
     if let Some((library, version)) =
         linked("libcudart.so.").and_then(|library| Some((library, runtime_version(library)?)))
@@ -133,13 +133,13 @@ fn runtime_version(library: &Library) -> Option<CudaVersion> {
         .find_map(|name| name.strip_prefix("libcudart.so.")?.parse().ok())
 }
 
-fn where_to_find(soname: &str) -> String {
+fn where_to_find(env: &Env, soname: &str) -> String {
     let prefixes = ["CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"]
         .into_iter()
-        .filter_map(std::env::var_os)
-        .chain(["/usr/local/cuda".into()]);
+        .filter_map(|name| env.raw(name))
+        .chain(["/usr/local/cuda".as_ref()]);
     let mut folders =
-        prefixes.flat_map(|prefix| ["lib", "lib64"].map(|name| Path::new(&prefix).join(name)));
+        prefixes.flat_map(|prefix| ["lib", "lib64"].map(|name| Path::new(prefix).join(name)));
     match folders.find(|folder| loader::is_loadable(&folder.join(soname))) {
         Some(folder) => format!(
             "export LD_LIBRARY_PATH={}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}",

@@ -64,7 +64,7 @@ pub fn examine(python: &Path, question: &Question, machine: &Machine) -> Vec<Fin
 
 fn ask(python: &Path, module: &str, question: &Question) -> Report {
     let mut probe = Command::new(python);
-    helper::isolate(&mut probe, None);
+    helper::isolate(question.env, &mut probe, None);
     // Left alone, JAX would take most of each GPU's memory from the jobs on it.
     probe
         .args(["-c", include_str!("probe.py"), module])

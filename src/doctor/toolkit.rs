@@ -9,7 +9,7 @@ use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
 use crate::gpu::nvidia::CudaVersion;
 use crate::sys::command::{self, quote};
-use crate::sys::{self, list_dir, var};
+use crate::sys::{self, Env, list_dir};
 
 const LIMIT: Duration = Duration::from_secs(120);
 const HEADER: &str = "cuda_runtime.h";
@@ -23,7 +23,7 @@ struct Toolkit {
 }
 
 impl Toolkit {
-    fn at(nvcc: PathBuf, via: &'static str) -> Toolkit {
+    fn at(env: &Env, nvcc: PathBuf, via: &'static str) -> Toolkit {
         let banner =
             command::stdout(Command::new(&nvcc).arg("--version"), LIMIT).unwrap_or_default();
         let version = banner
@@ -36,8 +36,9 @@ impl Toolkit {
         let own = roots
             .flat_map(|root| list_dir(root.join("targets")).into_iter().chain([root]))
             .map(|folder| folder.join("include"));
-        let mut folders =
-            own.chain(["CPATH", "CPLUS_INCLUDE_PATH"].into_iter().flat_map(command::search_path));
+        let mut folders = own.chain(
+            ["CPATH", "CPLUS_INCLUDE_PATH"].into_iter().flat_map(|name| env.search_path(name)),
+        );
         Toolkit {
             has_headers: folders.any(|folder| folder.join(HEADER).is_file()),
             nvcc,
@@ -72,8 +73,11 @@ impl Toolkit {
     }
 
     /// The compiler's first complaint about a tiny kernel, if it has any.
-    fn compile(&self, architecture: Option<&str>) -> Result<(), String> {
-        let folder = std::env::temp_dir().join(format!("gpurun-doctor-{}", sys::random_name()));
+    fn compile(&self, env: &Env, architecture: Option<&str>) -> Result<(), String> {
+        let folder = env
+            .path("TMPDIR")
+            .unwrap_or("/tmp".as_ref())
+            .join(format!("gpurun-doctor-{}", sys::random_name()));
         let attempt = || {
             std::fs::create_dir(&folder)?;
             std::fs::write(
@@ -107,18 +111,19 @@ impl Toolkit {
 }
 
 /// The first is the one that a build would use.
-fn find() -> Vec<Toolkit> {
+fn find(env: &Env) -> Vec<Toolkit> {
     let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"]
         .into_iter()
-        .filter_map(|name| Some((Path::new(&std::env::var_os(name)?).join("bin/nvcc"), name)));
+        .filter_map(|name| Some((Path::new(env.raw(name)?).join("bin/nvcc"), name)));
     let mut found: Vec<Toolkit> = Vec::new();
-    for (nvcc, via) in command::find_all("nvcc")
+    for (nvcc, via) in env
+        .find_programs("nvcc")
         .map(|nvcc| (nvcc, "PATH"))
         .chain(named)
         .filter(|(nvcc, _)| command::is_executable(nvcc))
     {
         if found.iter().all(|known| known.nvcc.canonicalize().ok() != nvcc.canonicalize().ok()) {
-            found.push(Toolkit::at(nvcc, via));
+            found.push(Toolkit::at(env, nvcc, via));
         }
     }
     found
@@ -126,6 +131,7 @@ fn find() -> Vec<Toolkit> {
 
 /// How to get a complete toolkit that passes `fits`: one that is here already, or else `version`.
 fn obtain(
+    env: &Env,
     toolkits: &[Toolkit],
     version: Option<CudaVersion>,
     fits: impl Fn(CudaVersion) -> bool,
@@ -136,7 +142,7 @@ fn obtain(
         .find(|toolkit| toolkit.has_headers && toolkit.version.is_some_and(&fits));
     match (at_hand, version) {
         (Some(toolkit), _) => toolkit.select(),
-        (None, Some(version)) if var("CONDA_PREFIX").is_none() && var("MODULEPATH").is_some() => {
+        (None, Some(version)) if !env.has("CONDA_PREFIX") && env.has("MODULEPATH") => {
             format!("module avail cuda/{version}  # and load one")
         }
         // conda-forge's compiler packages begin with CUDA 12.
@@ -150,8 +156,8 @@ fn obtain(
     }
 }
 
-pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
-    let toolkits = find();
+pub fn examine(env: &Env, needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
+    let toolkits = find(env);
     let mut findings: Vec<Finding> =
         toolkits.iter().map(|toolkit| Note.of("toolkit", toolkit.describe())).collect();
     if let Some(finding) =
@@ -167,7 +173,7 @@ pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
                 .seen("none is on PATH, in CUDA_HOME or in CONDA_PREFIX")
         };
         findings.extend(
-            needed.map(|version| missing(version).fix(obtain(&toolkits, needed, meets_need))),
+            needed.map(|version| missing(version).fix(obtain(env, &toolkits, needed, meets_need))),
         );
         return findings;
     };
@@ -178,7 +184,7 @@ pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
         .map(|(major, minor)| format!("sm_{major}{minor}"));
     let known = used.architectures();
     let beyond = architecture.as_ref().filter(|name| !known.is_empty() && !known.contains(name));
-    let compiled = used.compile(architecture.as_deref().filter(|_| beyond.is_none()));
+    let compiled = used.compile(env, architecture.as_deref().filter(|_| beyond.is_none()));
 
     // Headers may come from a place that we do not know of, which the compiler settles.
     let lacks_headers = !used.has_headers && compiled.is_err();
@@ -197,6 +203,7 @@ pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
         );
         finding.evidence.extend([used.describe()].into_iter().chain(compiled.clone().err()));
         findings.push(finding.fix(obtain(
+            env,
             &toolkits,
             needed.filter(|_| wrong.is_some()).or(used.version),
             meets_need,
@@ -207,7 +214,7 @@ pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
         let fix = if about_host {
             "nvcc -ccbin PATH_OF_A_SUPPORTED_G++".into()
         } else {
-            obtain(&toolkits, used.version, meets_need)
+            obtain(env, &toolkits, used.version, meets_need)
         };
         findings.push(
             Fault
@@ -234,16 +241,16 @@ pub fn examine(needed: Option<CudaVersion>, machine: &Machine) -> Vec<Finding> {
         let version = last
             .map(|(major, _)| CudaVersion { major: if major < 5 { 11 } else { 12 }, minor: None })
             .or(machine.cuda);
-        findings.push(finding.fix(obtain(&toolkits, version, |other| {
+        findings.push(finding.fix(obtain(env, &toolkits, version, |other| {
             version.is_some_and(|version| version.admits(other))
         })));
     }
-    findings.extend(against_driver(&toolkits, machine));
+    findings.extend(against_driver(env, &toolkits, machine));
     findings.extend(mixed(&toolkits));
     findings
 }
 
-fn against_driver(toolkits: &[Toolkit], machine: &Machine) -> Option<Finding> {
+fn against_driver(env: &Env, toolkits: &[Toolkit], machine: &Machine) -> Option<Finding> {
     let (version, limit) =
         toolkits[0].version.zip(machine.cuda).filter(|(version, limit)| version > limit)?;
     let only_ptx = || {
@@ -257,7 +264,7 @@ fn against_driver(toolkits: &[Toolkit], machine: &Machine) -> Option<Finding> {
     };
     let fatal = machine.too_old_for("toolkit-newer", "nvcc", version);
     Some(fatal.map_or_else(only_ptx, |finding| {
-        finding.fix(obtain(toolkits, Some(limit), |other| other.major <= limit.major))
+        finding.fix(obtain(env, toolkits, Some(limit), |other| other.major <= limit.major))
     }))
 }
 

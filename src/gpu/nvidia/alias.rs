@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::DriverError;
-use crate::sys::{self, command, reason};
+use crate::sys::{self, Env, command, reason};
 
 /// The name that cudarc tries first.
 pub const NAME: &str = "libcuda.so";
@@ -26,14 +26,14 @@ impl AliasFolder {
     /// The loader reads its search path only when a process starts. So the first call makes the
     /// folder and starts this process again, and the call in the new process returns.
     /// Call it before reading standard input.
-    pub fn enter() -> Result<AliasFolder, DriverError> {
-        if let Some(path) = std::env::var_os(VARIABLE).map(PathBuf::from)
-            && command::search_path("LD_LIBRARY_PATH").first() == Some(&path)
+    pub fn enter(env: &Env) -> Result<AliasFolder, DriverError> {
+        if let Some(path) = env.path(VARIABLE).map(PathBuf::from)
+            && env.search_path("LD_LIBRARY_PATH").first() == Some(&path)
         {
             return Ok(AliasFolder(path));
         }
         let folder = AliasFolder::create()?;
-        let search_path = command::prepended("LD_LIBRARY_PATH", &folder.0);
+        let search_path = env.prepended("LD_LIBRARY_PATH", &folder.0);
         let mut again = Command::new(sys::OWN_EXECUTABLE);
         let mut words = std::env::args_os();
         again.arg0(words.next().unwrap_or_default()).args(words);

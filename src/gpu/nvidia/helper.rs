@@ -45,15 +45,17 @@ pub struct Helper {
 }
 
 /// The child's side: what to print for a question, unless it is unknown.
-pub fn answer(question: &str) -> Option<String> {
+pub fn answer(env: &Env, question: &str) -> Option<String> {
     if question.starts_with("cuda-") || question == "start-nvml" {
         end_with_parent();
     }
     match question {
-        "cuda-devices" => Some(reply(&start_cuda().and_then(|cuda| cuda.devices()))),
-        "cuda-rooms" => Some(reply(&start_cuda().and_then(|cuda| cuda.free_memory(true)))),
-        "cuda-shared-rooms" => Some(reply(&start_cuda().and_then(|cuda| cuda.free_memory(false)))),
-        "cuda-version" => Some(reply(&AliasFolder::enter().and_then(Cuda::version))),
+        "cuda-devices" => Some(reply(&start_cuda(env).and_then(|cuda| cuda.devices()))),
+        "cuda-rooms" => Some(reply(&start_cuda(env).and_then(|cuda| cuda.free_memory(true)))),
+        "cuda-shared-rooms" => {
+            Some(reply(&start_cuda(env).and_then(|cuda| cuda.free_memory(false))))
+        }
+        "cuda-version" => Some(reply(&AliasFolder::enter(env).and_then(Cuda::version))),
         "start-nvml" => Some(reply(&Nvml::open(None).map(drop))),
         _ => None,
     }
@@ -65,8 +67,8 @@ pub fn end_with_parent() {
 }
 
 /// Starts CUDA in a child, which runs again from its start first: see [`AliasFolder::enter`].
-pub fn start_cuda() -> Result<Cuda, DriverError> {
-    Cuda::open(AliasFolder::enter()?, None)
+pub fn start_cuda(env: &Env) -> Result<Cuda, DriverError> {
+    Cuda::open(AliasFolder::enter(env)?, None)
 }
 
 /// A child's answer. It has a line of its own, since a stub library prints a banner first.
@@ -76,10 +78,10 @@ pub fn reply<T: Serialize>(answer: &Result<T, DriverError>) -> String {
 
 /// Gives a child the shim, and keeps it from any MPS daemon. As a client it would start a server
 /// for this user, or wait for another user's to end.
-pub fn isolate<'a>(child: &'a mut Command, shim: Option<&Shim>) -> &'a mut Command {
+pub fn isolate<'a>(env: &Env, child: &'a mut Command, shim: Option<&Shim>) -> &'a mut Command {
     child
         .env(MPS_PIPE_VARIABLE, NO_MPS)
-        .envs(shim.map(|shim| shim.variables(&Env::capture())).unwrap_or_default())
+        .envs(shim.map(|shim| shim.variables(env)).unwrap_or_default())
 }
 
 impl Helper {
@@ -96,7 +98,7 @@ impl Helper {
     ) -> Result<Vec<CudaDevice>, DriverError> {
         self.ask("cuda-devices", "", |child| {
             child.env_remove("CUDA_VISIBLE_DEVICES").env_remove("CUDA_DEVICE_ORDER");
-            isolate(child, shim).envs(variables.iter().cloned());
+            isolate(&self.env, child, shim).envs(variables.iter().cloned());
         })
     }
 
@@ -107,17 +109,17 @@ impl Helper {
         with_exclusive: bool,
     ) -> Result<Vec<CudaFreeMemory>, DriverError> {
         let question = if with_exclusive { "cuda-rooms" } else { "cuda-shared-rooms" };
-        self.ask(question, "", |child| _ = isolate(child, shim))
+        self.ask(question, "", |child| _ = isolate(&self.env, child, shim))
     }
 
     /// The newest CUDA that the driver runs.
     pub fn cuda_version(&self, shim: Option<&Shim>) -> Result<CudaVersion, DriverError> {
-        self.ask("cuda-version", "", |child| _ = isolate(child, shim))
+        self.ask("cuda-version", "", |child| _ = isolate(&self.env, child, shim))
     }
 
     /// Whether NVML starts.
     pub fn start_nvml(&self, shim: Option<&Shim>) -> Result<(), DriverError> {
-        self.ask("start-nvml", "", |child| _ = isolate(child, shim))
+        self.ask("start-nvml", "", |child| _ = isolate(&self.env, child, shim))
     }
 
     /// Runs `gpurun --internal=QUESTION` with `input`, in the environment that `prepare` gives it.

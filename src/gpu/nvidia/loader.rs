@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::sys::{command, file_name};
+use crate::sys::{Env, file_name};
 
 /// The loader's own folders.
 pub fn system_folders() -> Vec<PathBuf> {
@@ -38,19 +38,19 @@ pub fn is_truncated(library: &Path) -> bool {
 }
 
 /// Every file that could serve `soname`, in the loader's order.
-pub fn candidates(soname: &str) -> impl Iterator<Item = PathBuf> {
+pub fn candidates<'a>(env: &Env, soname: &'a str) -> impl Iterator<Item = PathBuf> + use<'a> {
     let in_folders =
         move |folders: Vec<PathBuf>| folders.into_iter().map(move |folder| folder.join(soname));
     let cached = std::iter::once_with(move || cached(soname).unwrap_or_default()).flatten();
-    in_folders(command::search_path("LD_LIBRARY_PATH"))
+    in_folders(env.search_path("LD_LIBRARY_PATH"))
         .chain(cached)
         .chain(in_folders(system_folders()))
         .filter(|path| is_loadable(path))
 }
 
 /// The file that would serve `soname`, with links followed.
-pub fn resolve(soname: &str) -> Option<PathBuf> {
-    candidates(soname).next()?.canonicalize().ok()
+pub fn resolve(env: &Env, soname: &str) -> Option<PathBuf> {
+    candidates(env, soname).next()?.canonicalize().ok()
 }
 
 /// The entries of `/etc/ld.so.cache`: a header of 48 bytes, then 24 for each library.

@@ -48,7 +48,7 @@ impl Probe {
 
     /// Whether programs would find CUDA's library at all.
     pub fn finds_cuda(&self) -> bool {
-        loader::resolve(cuda::LIBRARY).is_some()
+        loader::resolve(&self.helper.env, cuda::LIBRARY).is_some()
     }
 
     /// Lists the GPUs. A list that is empty is an error.
@@ -68,7 +68,7 @@ impl Probe {
         shim: Option<&Shim>,
         nvml_error: DriverError,
     ) -> Result<Inventory, DriverError> {
-        if let Some(file) = loader::resolve(cuda::LIBRARY)
+        if let Some(file) = loader::resolve(&self.helper.env, cuda::LIBRARY)
             .filter(|file| shim.is_none() && loader::is_truncated(file))
         {
             return Err(DriverError::Truncated(quote(file)));
@@ -81,7 +81,7 @@ impl Probe {
 
     /// Asks NVML, and repairs the driver if it needs that. An error here is final.
     pub fn through_nvml(&self) -> Result<Attempt, DriverError> {
-        let library = loader::resolve(nvml::LIBRARY);
+        let library = loader::resolve(&self.helper.env, nvml::LIBRARY);
         // NVML's stub would print a banner on the program's standard output.
         let listed = match library.as_deref() {
             Some(file) if loader::is_stub(file) => Err(DriverError::Stub),

@@ -82,7 +82,7 @@ pub fn about_limits(env: &Env, settings: &Settings, source: MpsSource, plan: &Pl
         && let Some(share) = settings.mps_threads
     {
         let wanted = share.percent(plan.most_on_one_gpu());
-        let ceiling = granted_share(env).into_iter().chain(thread_ceiling()).min();
+        let ceiling = granted_share(env).into_iter().chain(thread_ceiling(env)).min();
         if let Some(ceiling) = ceiling.filter(|&ceiling| ceiling < wanted) {
             warnings.push(format!(
                 "--mps-threads asks for {wanted}%, and each rank gets the {ceiling}% that the running MPS daemon grants ({THREADS_VARIABLE})"

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::PROTOCOL_VARIABLE;
 use crate::gpu::nvidia::cuda::MPS_PIPE_VARIABLE;
-use crate::sys::command;
+use crate::sys::{Env, command};
 
 /// The program that starts and commands the daemon.
 pub const CONTROL: &str = "nvidia-cuda-mps-control";
@@ -14,6 +14,8 @@ pub const CONTROL: &str = "nvidia-cuda-mps-control";
 /// The line to one daemon.
 #[derive(Clone, Copy)]
 pub struct Control<'a> {
+    /// The environment in which the program is looked for.
+    pub env: &'a Env,
     /// The folder of one of gpurun's daemons; `None` for the daemon that this process would join.
     pub folder: Option<&'a Path>,
     /// How long an answer may take.
@@ -22,11 +24,13 @@ pub struct Control<'a> {
 
 impl Control<'_> {
     /// The line to the daemon that this process would join.
-    const AMBIENT: Control<'static> = Control { folder: None, limit: Duration::from_secs(10) };
+    fn ambient(env: &Env) -> Control<'_> {
+        Control { env, folder: None, limit: Duration::from_secs(10) }
+    }
 
     /// The program, pointed at the daemon.
     pub fn command(self) -> Command {
-        let mut command = Command::new(command::find(CONTROL).unwrap_or(CONTROL.into()));
+        let mut command = Command::new(self.env.find_program(CONTROL).unwrap_or(CONTROL.into()));
         if let Some(folder) = self.folder {
             command.env(MPS_PIPE_VARIABLE, folder).env("CUDA_MPS_LOG_DIRECTORY", folder);
             command.env_remove(PROTOCOL_VARIABLE);
@@ -57,12 +61,12 @@ impl Control<'_> {
 }
 
 /// Whether the daemon that this process would join lists `pid` among its clients.
-pub fn has_client(pid: u32) -> bool {
-    Control::AMBIENT.clients().contains(&pid)
+pub fn has_client(env: &Env, pid: u32) -> bool {
+    Control::ambient(env).clients().contains(&pid)
 }
 
 /// The highest share of a GPU's threads that the same daemon gives a client, in percent.
-pub fn thread_ceiling() -> Option<usize> {
-    let answer = Control::AMBIENT.ask("get_default_active_thread_percentage")?;
+pub fn thread_ceiling(env: &Env) -> Option<usize> {
+    let answer = Control::ambient(env).ask("get_default_active_thread_percentage")?;
     Some(answer.parse::<f64>().ok()? as usize)
 }

@@ -14,7 +14,7 @@ use super::{KeeperTask, MEMORY_VARIABLE, THREADS_VARIABLE, server};
 use crate::sys::process::{Process, to_pid};
 use crate::sys::sidecar::any_alive;
 use crate::sys::signals::Signals;
-use crate::sys::{self, command, reason};
+use crate::sys::{self, Env, command, reason};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 /// How long a server that has served gets to release its GPUs, before it is killed.
@@ -22,6 +22,7 @@ const END_LIMIT: Duration = Duration::from_secs(30);
 
 /// The daemon is stopped when this is dropped.
 pub struct Daemon {
+    env: Env,
     process: Child,
     stage: Stage,
     /// How long it may take to quit.
@@ -45,6 +46,7 @@ impl Daemon {
     /// Starts it in the foreground, as our child, and waits until its server takes clients or
     /// `abandoned` says to stop.
     pub fn start(
+        env: &Env,
         task: &KeeperTask,
         signals: &Signals,
         abandoned: impl Fn() -> bool,
@@ -52,10 +54,10 @@ impl Daemon {
         let folder = Folder::create().map_err(|error| {
             format!("no folder for it can be made in /dev/shm or /tmp ({})", reason(&error))
         })?;
-        let process = spawn(task, &folder, signals)
+        let process = spawn(env, task, &folder, signals)
             .map_err(|error| format!("{CONTROL} cannot be run ({})", reason(&error)))?;
         let grace = Duration::from_secs(1);
-        let mut daemon = Daemon { process, stage: Stage::Silent, grace, folder };
+        let mut daemon = Daemon { env: env.clone(), process, stage: Stage::Silent, grace, folder };
         command::poll(task.limit, || {
             daemon.stage = daemon.advance();
             let is_settled = matches!(daemon.stage, Stage::Active | Stage::ServerFailed);
@@ -69,7 +71,7 @@ impl Daemon {
     }
 
     fn control(&self) -> Control<'_> {
-        Control { folder: Some(&self.folder.path), limit: ANSWER_LIMIT }
+        Control { env: &self.env, folder: Some(&self.folder.path), limit: ANSWER_LIMIT }
     }
 
     fn has_ended(&mut self) -> bool {
@@ -108,7 +110,7 @@ impl Daemon {
             (Stage::ServerFailed, _) => {
                 // The server's lines reach the log through the daemon.
                 self.quit();
-                let cause = server::why_it_ended(&self.folder.path, task.gpus.len());
+                let cause = server::why_it_ended(&self.env, &self.folder.path, task.gpus.len());
                 format!("its server failed: {cause}")
             }
             (_, Ok(Some(status))) => format!("it ended at once ({status}){last_words}"),
@@ -137,13 +139,13 @@ impl Daemon {
     }
 }
 
-fn spawn(task: &KeeperTask, folder: &Folder, signals: &Signals) -> io::Result<Child> {
+fn spawn(env: &Env, task: &KeeperTask, folder: &Folder, signals: &Signals) -> io::Result<Child> {
     server::raise_file_limit(task.gpus.len());
     let log = File::create(folder.path.join("output.log"))?;
     let mask: Vec<String> = task.gpus.iter().map(ToString::to_string).collect();
-    let mut command = Control { folder: Some(&folder.path), limit: ANSWER_LIMIT }.command();
+    let mut command = Control { env, folder: Some(&folder.path), limit: ANSWER_LIMIT }.command();
     command.arg("-f").env("CUDA_VISIBLE_DEVICES", mask.join(",")).process_group(0);
-    command.envs(server::search_path().map(|path| ("PATH", path)));
+    command.envs(server::search_path(env).map(|path| ("PATH", path)));
     // The daemon would make these the ceiling of every rank's own.
     command.env_remove(THREADS_VARIABLE).env_remove(MEMORY_VARIABLE);
     signals.spawn(command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log), Signal::TERM)

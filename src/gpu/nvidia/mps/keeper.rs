@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::daemon::Daemon;
 use crate::node::Uuid;
+use crate::sys::Env;
 use crate::sys::sidecar::SidecarServer;
 
 /// Its role's name.
@@ -24,11 +25,11 @@ pub struct KeeperTask {
 }
 
 /// The keeper's work.
-pub fn keep() -> io::Result<()> {
+pub fn keep(env: &Env) -> io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     let (mut sidecar, task): (SidecarServer, KeeperTask) = SidecarServer::start()?;
     // A daemon that failed is cleared away before this returns, so the answer comes after that.
-    let daemon = Daemon::start(&task, &sidecar.signals, || sidecar.is_released());
+    let daemon = Daemon::start(env, &task, &sidecar.signals, || sidecar.is_released());
     sidecar.answer(daemon.as_ref().map(|daemon| daemon.folder.path.as_path()))?;
     while daemon.is_ok() && sidecar.is_needed() {
         sidecar.rest(WATCH_INTERVAL);

@@ -6,24 +6,24 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::CONTROL;
-use crate::sys::command;
+use crate::sys::{Env, command};
 
 const SERVER: &str = "nvidia-cuda-mps-server";
 
 /// The server's program. The one that came with the control program is of the same version.
-fn find() -> Option<PathBuf> {
-    let control = command::find(CONTROL)?;
+fn find(env: &Env) -> Option<PathBuf> {
+    let control = env.find_program(CONTROL)?;
     let controls = [control.canonicalize().ok()?, control];
     let beside = controls.iter().filter_map(|program| program.parent());
     let folders = beside.flat_map(|folder| [folder.to_owned(), folder.join("../sbin")]);
-    let folders = folders.chain(command::search_path("PATH")).chain(["/usr/sbin".into()]);
+    let folders = folders.chain(env.search_path("PATH")).chain(["/usr/sbin".into()]);
     folders.map(|folder| folder.join(SERVER)).find(|path| command::is_executable(path))
 }
 
 /// The `PATH` for a daemon, which looks for its server there. Debian's is in `/usr/sbin`.
-pub fn search_path() -> Option<OsString> {
-    let folder = std::path::absolute(find()?.parent()?).ok()?;
-    std::env::join_paths([folder].into_iter().chain(command::search_path("PATH"))).ok()
+pub fn search_path(env: &Env) -> Option<OsString> {
+    let folder = std::path::absolute(find(env)?.parent()?).ok()?;
+    std::env::join_paths([folder].into_iter().chain(env.search_path("PATH"))).ok()
 }
 
 /// The descriptors that a server for several GPUs reserves, by NVIDIA's guide.
@@ -42,8 +42,8 @@ pub fn raise_file_limit(gpus: usize) {
 }
 
 /// Why a server for so many GPUs has ended, from the logs in a folder.
-pub fn why_it_ended(folder: &Path, gpus: usize) -> String {
-    if find().is_none() {
+pub fn why_it_ended(env: &Env, folder: &Path, gpus: usize) -> String {
+    if find(env).is_none() {
         return format!("{SERVER} is neither on PATH nor in /usr/sbin");
     }
     let cause = complaint(&logs(folder)).unwrap_or("its log gives no reason".into());

@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use crate::sys;
+use crate::sys::{self, Env};
 
 pub struct Cache {
     pub root: PathBuf,
@@ -18,9 +18,8 @@ pub struct Cache {
 
 impl Cache {
     /// Opens the first place that is ours alone and can stand in `LD_LIBRARY_PATH`.
-    pub fn open() -> Option<Cache> {
-        let variable =
-            |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    pub fn open(env: &Env) -> Option<Cache> {
+        let variable = |name| env.path(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let home = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
         let places = home.map(|home| home.join("gpurun/shim")).into_iter().chain([format!(
             "/tmp/gpurun-shim-{}",

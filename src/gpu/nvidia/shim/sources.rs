@@ -7,7 +7,7 @@ use super::cache::Cache;
 use super::packages::{self, Unpacking, unpack};
 use super::parts::{self, Part};
 use crate::gpu::nvidia::{cuda, loader, nvml};
-use crate::sys::{command, file_name, list_dir};
+use crate::sys::{Env, command, file_name, list_dir};
 
 const PACKAGE_CACHE: &str = "/var/cache/apt/archives";
 /// These check the library's version too, so they are taken along where a source has them.
@@ -27,7 +27,12 @@ pub struct Found {
 }
 
 /// The user's source comes first, and packages, which have to be unpacked, last.
-pub fn search(version: &str, from: Option<&Path>, cache: &Cache) -> Result<Found, Unpacking> {
+pub fn search(
+    env: &Env,
+    version: &str,
+    from: Option<&Path>,
+    cache: &Cache,
+) -> Result<Found, Unpacking> {
     let mut found = Found::default();
     if let Some(source) = from {
         let packages = if source.is_dir() {
@@ -40,7 +45,7 @@ pub fn search(version: &str, from: Option<&Path>, cache: &Cache) -> Result<Found
             found.take_tree(&unpack(&package, cache)?, &package, version);
         }
     }
-    for folder in usual_folders(version) {
+    for folder in usual_folders(env, version) {
         found.take_folder(&folder, &folder, version, false);
     }
     for earlier in cache.entries() {
@@ -56,12 +61,14 @@ pub fn search(version: &str, from: Option<&Path>, cache: &Cache) -> Result<Found
     Ok(found)
 }
 
-fn usual_folders(version: &str) -> Vec<PathBuf> {
-    let beside = [nvml::LIBRARY, cuda::LIBRARY].into_iter().flat_map(loader::candidates);
+fn usual_folders(env: &Env, version: &str) -> Vec<PathBuf> {
+    let beside = [nvml::LIBRARY, cuda::LIBRARY]
+        .into_iter()
+        .flat_map(|soname| loader::candidates(env, soname));
     let mut folders: Vec<PathBuf> = beside
         .filter_map(|library| Some(library.canonicalize().ok()?.parent()?.to_owned()))
         .collect();
-    folders.extend(command::search_path("LD_LIBRARY_PATH"));
+    folders.extend(env.search_path("LD_LIBRARY_PATH"));
     for system in loader::system_folders() {
         let in_driver_container =
             Path::new("/run/nvidia/driver").join(system.strip_prefix("/").unwrap_or(&system));
@@ -81,7 +88,7 @@ fn usual_folders(version: &str) -> Vec<PathBuf> {
         version.replace('.', "-"),
         std::env::consts::ARCH
     );
-    let homes = std::env::var_os("HOME").map(|home| Path::new(&home).join(".local/share/flatpak"));
+    let homes = env.path("HOME").map(|home| home.join(".local/share/flatpak"));
     for installation in homes.into_iter().chain(["/var/lib/flatpak".into()]) {
         folders.extend(
             list_dir(installation.join(&runtime)).iter().flat_map(|branch| {
@@ -115,16 +122,17 @@ impl Found {
     }
 
     /// Whether the file that was found for a library is the one that the loader takes without a shim.
-    pub fn is_loaded_anyway(&self, soname: &str) -> bool {
-        loader::resolve(soname)
+    pub fn is_loaded_anyway(&self, env: &Env, soname: &str) -> bool {
+        loader::resolve(env, soname)
             .is_some_and(|file| self.libraries.values().any(|found| *found == file))
     }
 
     /// Takes the libraries that the loader would find if there were no stubs. Their names need not
     /// hold a version, as on WSL, but one that is there must be the module's.
-    pub fn take_behind_stubs(&mut self, version: Option<&str>) {
+    pub fn take_behind_stubs(&mut self, env: &Env, version: Option<&str>) {
         for (part, soname) in [(parts::CUDA, cuda::LIBRARY), (parts::NVML, nvml::LIBRARY)] {
-            let mut files = loader::candidates(soname).filter_map(|link| link.canonicalize().ok());
+            let mut files =
+                loader::candidates(env, soname).filter_map(|link| link.canonicalize().ok());
             let suits = |file: &PathBuf| {
                 let own = loader::version_of(file);
                 !loader::is_stub(file) && (own.is_none() || version.is_none())

@@ -10,7 +10,8 @@ use super::sources::{self, Found};
 use super::{Shim, packages};
 use crate::gpu::nvidia::helper::Helper;
 use crate::gpu::nvidia::{DriverError, START_CONTAINER, cuda, loader, nvml};
-use crate::sys::command::{quote, search_path};
+use crate::sys::Env;
+use crate::sys::command::quote;
 use crate::sys::elf::Linking;
 
 /// The library that keeps the driver from working.
@@ -60,9 +61,9 @@ impl Trouble {
     /// forward-compatibility one.
     pub fn with_cuda(module: &str, helper: &Helper) -> Option<Trouble> {
         let trouble = |library| Trouble { module: Some(module.to_owned()), library: Some(library) };
-        let library = loader::resolve(cuda::LIBRARY)?;
+        let library = loader::resolve(&helper.env, cuda::LIBRARY)?;
         // Some programs open the library by its shorter name, which is the stub's.
-        let folders = search_path("LD_LIBRARY_PATH");
+        let folders = helper.env.search_path("LD_LIBRARY_PATH");
         let short = folders.iter().find_map(|folder| folder.join("libcuda.so").canonicalize().ok());
         if let Some(stub) = short.into_iter().chain([library.clone()]).find(|f| loader::is_stub(f))
         {
@@ -89,10 +90,10 @@ impl Trouble {
             let fix = "name a .deb file, an .rpm file or a folder, such as the one that `sh FILE.run -x` makes";
             return Err(self.unrepaired(cause, fix));
         }
-        let cache =
-            Cache::open().ok_or_else(|| self.no_cache("there is no private folder for a shim"))?;
-        let found = self.search(from, &cache)?;
-        let origin = self.judge(&found, &cache)?;
+        let cache = Cache::open(&helper.env)
+            .ok_or_else(|| self.no_cache("there is no private folder for a shim"))?;
+        let found = self.search(&helper.env, from, &cache)?;
+        let origin = self.judge(&helper.env, &found, &cache)?;
         let label = self.module.as_deref().unwrap_or("unversioned");
         let folder = cache
             .entry(label, &(&found.libraries, &found.programs), |folder| link(&found, folder))
@@ -113,7 +114,12 @@ impl Trouble {
     }
 
     /// Where the libraries are from, if a shim of them would mend anything.
-    fn judge<'a>(&self, found: &'a Found, cache: &Cache) -> Result<&'a Path, DriverError> {
+    fn judge<'a>(
+        &self,
+        env: &Env,
+        found: &'a Found,
+        cache: &Cache,
+    ) -> Result<&'a Path, DriverError> {
         if let Some(file) = found.damaged.first()
             && !found.is_complete()
         {
@@ -129,7 +135,7 @@ impl Trouble {
             _ => return Err(self.nothing_found(found)),
         };
         let is_stub = self.library.as_deref().is_some_and(loader::is_stub);
-        if !found.has(parts::NVML) && found.is_loaded_anyway(cuda::LIBRARY) && !is_stub {
+        if !found.has(parts::NVML) && found.is_loaded_anyway(env, cuda::LIBRARY) && !is_stub {
             return Err(self.lacking(parts::NVML, origin));
         }
         Ok(origin)
@@ -161,10 +167,10 @@ impl Trouble {
         self.unrepaired(cause, "set XDG_CACHE_HOME to a folder of your own")
     }
 
-    fn search(&self, from: Option<&Path>, cache: &Cache) -> Result<Found, DriverError> {
+    fn search(&self, env: &Env, from: Option<&Path>, cache: &Cache) -> Result<Found, DriverError> {
         let mut found = Found::default();
         if let Some(version) = &self.module {
-            found = sources::search(version, from, cache).map_err(|unpacking| {
+            found = sources::search(env, version, from, cache).map_err(|unpacking| {
                 let fix = format!(
                     "see that it is whole and readable, or unpack it with {} and give --shim-from that folder",
                     unpacking.tool
@@ -173,7 +179,7 @@ impl Trouble {
             })?;
         }
         if self.library.as_deref().is_some_and(loader::is_stub) {
-            found.take_behind_stubs(self.module.as_deref());
+            found.take_behind_stubs(env, self.module.as_deref());
         }
         Ok(found)
     }
