@@ -12,7 +12,7 @@ use crate::site::Job;
 use crate::site::launcher::mpirun::Mpirun;
 use crate::site::launcher::srun;
 use crate::site::mpi::{Family, Mpi};
-use crate::sys::command::{self, quote};
+use crate::sys::command::quote;
 use crate::sys::elf::Linking;
 use crate::sys::process::Process;
 use crate::sys::{Env, file_name};
@@ -35,13 +35,13 @@ const WRAPPERS: &str = "env time timeout nice nohup stdbuf taskset numactl hwloc
     valgrind strace nsys ncu compute-sanitizer";
 
 /// The first program in a command that is none of those.
-fn wrapped_program(command: &[OsString]) -> Option<PathBuf> {
+fn wrapped_program(env: &Env, command: &[OsString]) -> Option<PathBuf> {
     let changes_lookup =
         |word: &str| word == "-C" || word.starts_with("--chdir") || word.contains("PATH=");
     let words = command.iter().take(32).take_while(|word| !changes_lookup(&word.to_string_lossy()));
     let is_wrapper =
         |path: &PathBuf| WRAPPERS.split_whitespace().any(|name| name == file_name(path));
-    words.filter_map(command::find).find(|path| !is_wrapper(path))
+    words.filter_map(|word| env.find_program(word)).find(|path| !is_wrapper(path))
 }
 
 fn is_basic(soname: &str) -> bool {
@@ -63,7 +63,7 @@ fn is_basic(soname: &str) -> bool {
 
 impl Flavour {
     /// Reads it from an executable and the libraries that it loads.
-    pub fn of(program: &Path) -> Flavour {
+    pub fn of(env: &Env, program: &Path) -> Flavour {
         let Some(linking) = Linking::read(program).filter(|linking| linking.loader.is_some())
         else {
             return Flavour::Unknown;
@@ -71,8 +71,7 @@ impl Flavour {
         if linking.needed.iter().all(|name| is_basic(name)) {
             return if linking.runs_other_code() { Flavour::Unknown } else { Flavour::None };
         }
-        Mpi::linked(&linking.libraries(&Env::capture(), program))
-            .map_or(Flavour::Unknown, Flavour::Known)
+        Mpi::linked(&linking.libraries(env, program)).map_or(Flavour::Unknown, Flavour::Known)
     }
 
     /// The MPI that it has or probably has.
@@ -84,16 +83,16 @@ impl Flavour {
     }
 
     /// The flavour of a whole command, which may be `time ./solver` or a script.
-    pub fn of_command(target: &Target) -> Flavour {
-        let own = Flavour::of(target.program);
+    pub fn of_command(env: &Env, target: &Target) -> Flavour {
+        let own = Flavour::of(env, target.program);
         if !matches!(own, Flavour::Unknown) {
             return own;
         }
-        match wrapped_program(target.command).map(|program| Flavour::of(&program)) {
+        match wrapped_program(env, target.command).map(|program| Flavour::of(env, &program)) {
             Some(known @ Flavour::Known(_)) if !target.changes_paths => known,
             _ => {
-                let command = Mentions::of(&Env::capture(), target.program, target.command);
-                guess(&command, target.changes_paths).map_or(own, Flavour::Guessed)
+                let command = Mentions::of(env, target.program, target.command);
+                guess(env, &command, target.changes_paths).map_or(own, Flavour::Guessed)
             }
         }
     }
@@ -124,15 +123,16 @@ impl Flavour {
 
 /// Refuses ranks that would certainly each start a world of their own, or fail in `MPI_Init`.
 pub fn check_one_world(job: &Job, program: &Path, said: Option<MpiChoice>) -> Result<(), Fault> {
+    let env = &job.env;
     let Some(launcher) = job.identity.launcher else { return Ok(()) };
-    let flavour = Flavour::as_said(said, || Flavour::of(program))?;
+    let flavour = Flavour::as_said(said, || Flavour::of(env, program))?;
     let Flavour::Known(mpi) = &flavour else { return Ok(()) };
     let process = job.identity.launcher_pid.and_then(Process::read);
     if (launcher.serves)(&job.env, mpi, process.as_ref()) {
         return Ok(());
     }
     let size = job.identity.size;
-    let right = match (launcher, Mpirun::find(&flavour)) {
+    let right = match (launcher, Mpirun::find(env, &flavour)) {
         _ if *launcher == srun::LAUNCHER => format!("srun --mpi={}", srun::plugin(mpi.family())),
         (_, Some(mpirun)) => quote(&mpirun.path),
         (_, None) => format!("the mpirun of {}", mpi.implementation),

@@ -6,8 +6,8 @@ use super::flavour::Flavour;
 use crate::programs::{Language, Mentions, is_python};
 use crate::site::launcher::mpirun::Mpirun;
 use crate::site::mpi::Mpi;
-use crate::sys::command::{find, quote, search_path};
-use crate::sys::{file_name, list_dir, read_value};
+use crate::sys::command::quote;
+use crate::sys::{Env, file_name, list_dir, read_value};
 
 /// An MPI that a command probably uses. It chooses the launcher, and never refuses a job.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub struct Guess {
 }
 
 /// With `changes_paths`, the ranks may find other programs and libraries than we do.
-pub fn guess(command: &Mentions, changes_paths: bool) -> Option<Guess> {
+pub fn guess(env: &Env, command: &Mentions, changes_paths: bool) -> Option<Guess> {
     let programs: Vec<PathBuf> = command.executables().collect();
     let python = programs.iter().find(|program| is_python(program));
     let imports_mpi4py = command.main_script.as_ref().is_some_and(|script| {
@@ -26,36 +26,37 @@ pub fn guess(command: &Mentions, changes_paths: bool) -> Option<Guess> {
     });
     match python {
         Some(python) if imports_mpi4py => {
-            from_python(python, !changes_paths).or_else(|| from_programs(&programs))
+            from_python(env, python, !changes_paths).or_else(|| from_programs(env, &programs))
         }
-        _ => from_programs(&programs).or_else(|| from_python(python?, false)),
+        _ => from_programs(env, &programs).or_else(|| from_python(env, python?, false)),
     }
 }
 
 /// Whether the command is shell code that starts only programs without MPI, as `sh -c 'echo $A'`.
-pub fn needs_no_mpi(command: &Mentions) -> bool {
-    let has_none =
-        |name: &String| find(name).is_some_and(|path| matches!(Flavour::of(&path), Flavour::None));
+pub fn needs_no_mpi(env: &Env, command: &Mentions) -> bool {
+    let has_none = |name: &String| {
+        env.find_program(name).is_some_and(|path| matches!(Flavour::of(env, &path), Flavour::None))
+    };
     let names = command.main_script.as_ref().and_then(|script| script.shell_commands());
     names.is_some_and(|names| names.iter().all(has_none))
 }
 
 /// The MPI of the first program with one that the command or its script names.
-fn from_programs(programs: &[PathBuf]) -> Option<Guess> {
-    programs.iter().find_map(|program| match Flavour::of(program) {
+fn from_programs(env: &Env, programs: &[PathBuf]) -> Option<Guess> {
+    programs.iter().find_map(|program| match Flavour::of(env, program) {
         Flavour::Known(mpi) => Some(Guess { mpi, basis: Some(quote(program)) }),
         _ => None,
     })
 }
 
 /// `is_sure` if the program is known to import this Python's mpi4py.
-fn from_python(python: &Path, is_sure: bool) -> Option<Guess> {
+fn from_python(env: &Env, python: &Path, is_sure: bool) -> Option<Guess> {
     // Not the link's target, since a virtual environment's Python is a link to the system's.
     let python = std::path::absolute(python).ok()?;
     let (bin, prefix) = (python.parent()?, python.parent()?.parent()?);
-    let modules = mpi4py_modules(&python, prefix);
+    let modules = mpi4py_modules(env, &python, prefix);
     if let [module] = &modules[..]
-        && let Some(mpi) = Mpi::of_file(module)
+        && let Some(mpi) = Mpi::of_file(env, module)
     {
         let basis = (!is_sure).then(|| format!("the mpi4py of {}", quote(&python)));
         return Some(Guess { mpi, basis });
@@ -72,12 +73,12 @@ fn from_python(python: &Path, is_sure: bool) -> Option<Guess> {
 }
 
 /// The compiled modules of the mpi4py that a Python would import.
-fn mpi4py_modules(python: &Path, prefix: &Path) -> Vec<PathBuf> {
+fn mpi4py_modules(env: &Env, python: &Path, prefix: &Path) -> Vec<PathBuf> {
     let real = python.canonicalize().unwrap_or_default();
     let venv = read_value(prefix.join("pyvenv.cfg"));
     let mut prefixes = Vec::from_iter(venv.is_some().then(|| prefix.to_owned()));
     if venv.is_none_or(|settings| settings.contains("include-system-site-packages = true")) {
-        prefixes.extend(std::env::home_dir().map(|home| home.join(".local")));
+        prefixes.extend(env.home().map(|home| home.join(".local")));
         let base = real.ancestors().nth(2).unwrap_or(prefix);
         prefixes.extend([base.join("local"), base.to_owned()]);
     }
@@ -89,7 +90,7 @@ fn mpi4py_modules(python: &Path, prefix: &Path) -> Vec<PathBuf> {
         "lib/python3/dist-packages".into(),
     ];
     let installed = prefixes.iter().flat_map(|prefix| packages.iter().map(|dir| prefix.join(dir)));
-    let mut folders = search_path("PYTHONPATH").into_iter().chain(installed);
+    let mut folders = env.search_path("PYTHONPATH").into_iter().chain(installed);
     let package = folders.find_map(|folder| Some(folder.join("mpi4py")).filter(|dir| dir.is_dir()));
     let is_module = |name: String| name.starts_with("MPI.") && name.ends_with(".so");
     package.into_iter().flat_map(list_dir).filter(|file| is_module(file_name(file))).collect()

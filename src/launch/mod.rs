@@ -23,7 +23,7 @@ use crate::site::scheduler::slurm::Allocation;
 use crate::sys::command::{self, Variable};
 use crate::sys::relay::Relay;
 use crate::sys::signals::{Signals, shell_status};
-use crate::sys::{self, Env, var};
+use crate::sys::{self, Env};
 
 pub use flavour::{Flavour, check_one_world};
 pub use program::{exec_fault, locate};
@@ -85,11 +85,11 @@ impl Launch {
 
 /// A program's MPI, and the commands here that make one world of its ranks; `None` if it shows no MPI.
 pub fn launchers_for(env: &Env, program: &Path) -> Option<(String, Vec<String>)> {
-    let flavour = Flavour::of(program);
+    let flavour = Flavour::of(env, program);
     let Flavour::Known(mpi) = &flavour else { return None };
-    let mpirun = Mpirun::find(&flavour).map(|mpirun| command::quote(mpirun.path));
+    let mpirun = Mpirun::find(env, &flavour).map(|mpirun| command::quote(mpirun.path));
     let plugin =
-        env.find_program("srun").and_then(|srun| srun::choose_plugin(&srun, &flavour).ok()?);
+        env.find_program("srun").and_then(|srun| srun::choose_plugin(env, &srun, &flavour).ok()?);
     Some((
         mpi.implementation.to_string(),
         mpirun.into_iter().chain(plugin.map(|name| format!("srun --mpi={name}"))).collect(),
@@ -114,9 +114,9 @@ pub struct Target<'a> {
 
 /// Chooses the launcher and its options.
 pub fn prepare(env: &Env, options: &LaunchOptions, target: &Target) -> Result<Launch, Fault> {
-    let allocation = Allocation::current();
-    let layout = layout(options, allocation.as_ref(), target)?;
-    let flavour = Flavour::as_said(target.mpi, || Flavour::of_command(target))?;
+    let allocation = Allocation::current(env);
+    let layout = layout(env, options, allocation.as_ref(), target)?;
+    let flavour = Flavour::as_said(target.mpi, || Flavour::of_command(env, target))?;
     let named = match &options.launcher {
         LauncherChoice::Path(path) => Some(env.find_program(path).ok_or_else(|| {
             Fault::usage(format!(
@@ -133,50 +133,47 @@ pub fn prepare(env: &Env, options: &LaunchOptions, target: &Target) -> Result<La
     };
     let mut launch = match (&options.launcher, named) {
         (_, Some(path)) if sys::file_name(&path) == "srun" => {
-            srun::command(path, allocation.as_ref(), &layout, &flavour, &options.launcher_arg)?
+            srun::command(env, path, allocation.as_ref(), &layout, &flavour, &options.launcher_arg)?
         }
         (_, Some(path)) => {
-            Mpirun::named(path, &flavour)?.command(&layout, &options.launcher_arg)?
+            Mpirun::named(env, path, &flavour)?.command(env, &layout, &options.launcher_arg)?
         }
         (LauncherChoice::Srun, _) => srun::command(
-            command::find("srun").ok_or_else(no_srun)?,
+            env,
+            env.find_program("srun").ok_or_else(no_srun)?,
             allocation.as_ref(),
             &layout,
             &flavour,
             &options.launcher_arg,
         )?,
         (LauncherChoice::Mpirun, _) => {
-            Mpirun::required(&flavour)?.command(&layout, &options.launcher_arg)?
+            Mpirun::required(env, &flavour)?.command(env, &layout, &options.launcher_arg)?
         }
         (LauncherChoice::Local, _) => local::launch(&layout, &flavour, &options.launcher_arg)?,
-        _ => automatic(allocation.as_ref(), &layout, &flavour, &options.launcher_arg)?,
+        _ => automatic(env, allocation.as_ref(), &layout, &flavour, &options.launcher_arg)?,
     };
     if !launch.launcher.is_empty() {
         let mut args = options.launcher_arg.iter();
         let is_users_choice = args.any(|arg| arg.to_string_lossy().starts_with("--mpi"))
             || matches!(&options.launcher, LauncherChoice::Path(path) if sys::file_name(path) != "srun");
         if layout.ranks > 1 && !is_users_choice {
-            launch.warnings.extend(warn_of_guess(&flavour, &launch, target));
+            launch.warnings.extend(warn_of_guess(env, &flavour, &launch, target));
         }
         launch.launcher.extend(options.launcher_arg.iter().cloned());
         if launch.step.is_none() {
             launch.variables.extend(allocation.iter().flat_map(srun::for_mpirun));
         }
-        launch.variables.extend(launch.serves.iter().flat_map(|mpi| mpi.pinning_off()));
+        launch.variables.extend(launch.serves.iter().flat_map(|mpi| mpi.pinning_off(env)));
     }
     Ok(Launch { ranks: layout.ranks, ..launch })
 }
 
 /// Under the wrong launcher the ranks would each run alone, and exit with 0.
-fn warn_of_guess(flavour: &Flavour, launch: &Launch, target: &Target) -> Option<String> {
+fn warn_of_guess(env: &Env, flavour: &Flavour, launch: &Launch, target: &Target) -> Option<String> {
     let basis = match flavour {
         Flavour::Guessed(guess) => guess.basis.as_deref()?,
         Flavour::Unknown
-            if guess::needs_no_mpi(&Mentions::of(
-                &Env::capture(),
-                target.program,
-                target.command,
-            )) =>
+            if guess::needs_no_mpi(env, &Mentions::of(env, target.program, target.command)) =>
         {
             return None;
         }
@@ -191,21 +188,23 @@ fn warn_of_guess(flavour: &Flavour, launch: &Launch, target: &Target) -> Option<
 }
 
 fn automatic(
+    env: &Env,
     allocation: Option<&Allocation>,
     layout: &Layout,
     flavour: &Flavour,
     extra: &[OsString],
 ) -> Result<Launch, Fault> {
-    let srun: Option<PathBuf> = allocation.and_then(|_| command::find("srun"));
-    let refusal = match srun.map(|srun| srun::command(srun, allocation, layout, flavour, extra)) {
-        Some(Ok(launch)) => return Ok(launch),
-        Some(Err(refusal)) => Some(refusal),
-        None => None,
-    };
-    match (flavour, Mpirun::find(flavour)) {
+    let srun: Option<PathBuf> = allocation.and_then(|_| env.find_program("srun"));
+    let refusal =
+        match srun.map(|srun| srun::command(env, srun, allocation, layout, flavour, extra)) {
+            Some(Ok(launch)) => return Ok(launch),
+            Some(Err(refusal)) => Some(refusal),
+            None => None,
+        };
+    match (flavour, Mpirun::find(env, flavour)) {
         (Flavour::None, _) => local::launch(layout, flavour, extra),
-        (_, Some(mpirun)) => mpirun.command(layout, extra),
-        (Flavour::Guessed(_), None) => automatic(allocation, layout, &Flavour::Unknown, extra),
+        (_, Some(mpirun)) => mpirun.command(env, layout, extra),
+        (Flavour::Guessed(_), None) => automatic(env, allocation, layout, &Flavour::Unknown, extra),
         (Flavour::Unknown, None) => {
             let warning = "no mpirun is on PATH, so the ranks start as separate processes; load an MPI, or say --mpi none";
             Ok(Launch {
@@ -218,6 +217,7 @@ fn automatic(
 }
 
 fn layout(
+    env: &Env,
     options: &LaunchOptions,
     allocation: Option<&Allocation>,
     target: &Target,
@@ -267,7 +267,7 @@ fn layout(
         }
     };
     let spread =
-        allocation.is_some() || options.nodes.is_some() || has_hosts(&options.launcher_arg);
+        allocation.is_some() || options.nodes.is_some() || has_hosts(env, &options.launcher_arg);
     let most = layout.per_node.unwrap_or(MAX_RANKS).saturating_mul(
         if spread && options.nodes.is_none() && allocation.is_none() { usize::MAX } else { nodes },
     );
@@ -284,7 +284,7 @@ fn layout(
 }
 
 /// Whether mpirun may learn of other hosts, from a scheduler or from the user's options.
-pub fn has_hosts(extra: &[OsString]) -> bool {
+pub fn has_hosts(env: &Env, extra: &[OsString]) -> bool {
     let schedulers = [
         "SLURM_JOB_ID",
         "PBS_NODEFILE",
@@ -293,7 +293,7 @@ pub fn has_hosts(extra: &[OsString]) -> bool {
         "PE_HOSTFILE",
         "HYDRA_HOST_FILE",
     ];
-    !extra.is_empty() || schedulers.iter().any(|name| var(name).is_some())
+    !extra.is_empty() || schedulers.iter().any(|name| env.has(name))
 }
 
 pub fn words<const N: usize>(words: [&dyn ToString; N]) -> [OsString; N] {

@@ -8,18 +8,18 @@ use crate::sys::{Env, file_name, list_dir};
 
 impl Build {
     /// Whether an executable is shown to be such a build. What cannot be read is taken not to be one.
-    pub fn describes(self, program: &Path) -> bool {
+    pub fn describes(self, env: &Env, program: &Path) -> bool {
         match self {
-            Build::GromacsWithoutCuda => is_gromacs_without_cuda(program),
-            Build::GccWithoutOffload => is_gcc_without_offload(program),
+            Build::GromacsWithoutCuda => is_gromacs_without_cuda(env, program),
+            Build::GccWithoutOffload => is_gcc_without_offload(env, program),
         }
     }
 }
 
 /// The code for devices may be in the program or in one of its libraries.
-fn is_gcc_without_offload(program: &Path) -> bool {
+fn is_gcc_without_offload(env: &Env, program: &Path) -> bool {
     let Some(linking) = Linking::read(program) else { return false };
-    let libraries = linking.libraries(&Env::capture(), program);
+    let libraries = linking.libraries(env, program);
     if !libraries.iter().any(|library| library.name.starts_with("libgomp.")) {
         return false;
     }
@@ -30,10 +30,10 @@ fn is_gcc_without_offload(program: &Path) -> bool {
         && !calls("GOMP_offload_register")
 }
 
-fn is_gromacs_without_cuda(program: &Path) -> bool {
+fn is_gromacs_without_cuda(env: &Env, program: &Path) -> bool {
     let mut files = match Linking::read(program) {
         Some(linking) => {
-            linking.libraries(&Env::capture(), program).into_iter().filter_map(|l| l.path).collect()
+            linking.libraries(env, program).into_iter().filter_map(|l| l.path).collect()
         }
         None => installed_with(program),
     };

@@ -75,8 +75,9 @@ impl Mentions {
     }
 
     fn runs_build(&self, program: &Program, build: Build) -> bool {
-        self.executables()
-            .any(|path| program.may_be_called(&file_name(&path)) && build.describes(&path))
+        self.executables().any(|path| {
+            program.may_be_called(&file_name(&path)) && build.describes(&self.env, &path)
+        })
     }
 
     fn programs(&self) -> impl Iterator<Item = &'static Program> {
@@ -174,7 +175,7 @@ mod tests {
 
     fn read(words: &[&str]) -> Mentions {
         Mentions::of(
-            &Env::capture(),
+            &Env::default(),
             words[0].as_ref(),
             &words.iter().map(Into::into).collect::<Vec<_>>(),
         )

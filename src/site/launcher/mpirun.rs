@@ -11,7 +11,7 @@ use crate::launch::flavour::Flavour;
 use crate::launch::{Launch, Layout, has_hosts, words};
 use crate::site::mpi::{Implementation, Mpi};
 use crate::sys::command::{self, quote};
-use crate::sys::{self, file_name, var};
+use crate::sys::{self, Env, file_name};
 
 /// Debian installs both families side by side under the longer names.
 const NAMES: [&str; 5] = ["mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.mpich", "mpiexec.hydra"];
@@ -102,9 +102,12 @@ impl Mpirun {
 
     /// The one installed with the program's MPI library. Else that MPI's own on `PATH`, or the
     /// first there of its family.
-    pub fn find(flavour: &Flavour) -> Option<Mpirun> {
-        let on_path = || NAMES.iter().flat_map(command::find_all).map(Mpirun::identify);
-        let Some(mpi) = flavour.mpi() else { return on_path().next().map(Mpirun::without_script) };
+    pub fn find(env: &Env, flavour: &Flavour) -> Option<Mpirun> {
+        let on_path =
+            || NAMES.iter().flat_map(|name| env.find_programs(name)).map(Mpirun::identify);
+        let Some(mpi) = flavour.mpi() else {
+            return on_path().next().map(|found| found.without_script(env));
+        };
         let mut beside = mpi.bins.iter().flat_map(|bin| Mpirun::all_in(bin));
         // `--mpi mpich` stands for the whole family.
         let is_own =
@@ -113,14 +116,15 @@ impl Mpirun {
             .find(|mpirun| mpirun.serves(mpi))
             .or_else(|| on_path().find(|mpirun| mpirun.serves(mpi) && is_own(mpirun)))
             .or_else(|| on_path().find(|mpirun| mpirun.serves(mpi)))
-            .map(Mpirun::without_script)
+            .map(|found| found.without_script(env))
     }
 
     /// Intel's mpirun is a script that passes on no signal, and runs whichever `mpiexec.hydra` is
     /// on `PATH`. It is needed only for the list of hosts that it takes from a scheduler.
-    fn without_script(self) -> Mpirun {
+    fn without_script(self, env: &Env) -> Mpirun {
         let hydra = self.path.with_file_name("mpiexec.hydra");
-        let is_needed = has_hosts(&[]) && command::find("mpiexec.hydra").as_ref() == Some(&hydra);
+        let is_needed =
+            has_hosts(env, &[]) && env.find_program("mpiexec.hydra").as_ref() == Some(&hydra);
         let is_intels = self.implementation() == Some(Implementation::Intel);
         if is_intels && !is_needed && command::is_executable(&hydra) {
             return Mpirun { path: hydra, ..self };
@@ -128,18 +132,18 @@ impl Mpirun {
         self
     }
 
-    pub fn required(flavour: &Flavour) -> Result<Mpirun, Fault> {
-        Mpirun::find(flavour).ok_or_else(|| missing(flavour))
+    pub fn required(env: &Env, flavour: &Flavour) -> Result<Mpirun, Fault> {
+        Mpirun::find(env, flavour).ok_or_else(|| missing(flavour))
     }
 
     /// The one that the user named, unless it is certainly the wrong one.
-    pub fn named(path: PathBuf, flavour: &Flavour) -> Result<Mpirun, Fault> {
+    pub fn named(env: &Env, path: PathBuf, flavour: &Flavour) -> Result<Mpirun, Fault> {
         let mpirun = Mpirun::identify(path);
         match flavour {
             Flavour::Known(mpi)
                 if mpirun.kind != Kind::Other
                     && !mpirun.serves(mpi)
-                    && !mpi.has_foreign_client() =>
+                    && !mpi.has_foreign_client(env) =>
             {
                 Err(Fault::failed(format!(
                     "--launcher {} is not of the program's {}, so the ranks would not form one job; drop the option",
@@ -151,15 +155,15 @@ impl Mpirun {
         }
     }
 
-    pub fn command(self, layout: &Layout, extra: &[OsString]) -> Result<Launch, Fault> {
-        if let Some(nodes) = layout.nodes.filter(|&nodes| nodes > 1 && !has_hosts(extra)) {
+    pub fn command(self, env: &Env, layout: &Layout, extra: &[OsString]) -> Result<Launch, Fault> {
+        if let Some(nodes) = layout.nodes.filter(|&nodes| nodes > 1 && !has_hosts(env, extra)) {
             return Err(Fault::usage(format!(
                 "-N {nodes}: mpirun knows no other host; name them with --launcher-arg"
             )));
         }
         // Called by its full path, Open MPI adds its own folders to the ranks' search paths.
         let name = self.path.file_name().filter(|name| {
-            command::find(name).and_then(|found| found.canonicalize().ok())
+            env.find_program(name).and_then(|found| found.canonicalize().ok())
                 == self.path.canonicalize().ok()
         });
         let mut args = vec![name.unwrap_or(self.path.as_os_str()).to_owned()];
@@ -184,11 +188,10 @@ impl Mpirun {
                 args.extend(hosts.iter().flat_map(|hosts| words([&"--host", hosts])));
                 args.extend((sys::uid() == 0).then(|| "--allow-run-as-root".into()));
                 // Over ssh it passes on only the variables that it is told to.
-                let passed = ["OMP_NUM_THREADS", "GPURUN_THREADS"]
-                    .into_iter()
-                    .filter(|name| var(name).is_some());
+                let passed =
+                    ["OMP_NUM_THREADS", "GPURUN_THREADS"].into_iter().filter(|name| env.has(name));
                 args.extend(passed.flat_map(|name| words([&"-x", &name])));
-                variables = search_paths::saved(extra);
+                variables = search_paths::saved(env, extra);
                 args.extend(variables.iter().flat_map(|(name, _)| words([&"-x", name])));
             }
             Kind::Hydra => {

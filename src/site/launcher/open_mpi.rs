@@ -31,10 +31,10 @@ fn read_numbers(env: &Env, _: &Lineage) -> Option<RankNumbers> {
     })
 }
 
-fn serves(_: &Env, mpi: &Mpi, process: Option<&Process>) -> bool {
+fn serves(env: &Env, mpi: &Mpi, process: Option<&Process>) -> bool {
     match mpi.family() {
         Family::OpenMpi => !is_too_new_for(mpi, process),
-        Family::Mpich => mpi.has_foreign_client(),
+        Family::Mpich => mpi.has_foreign_client(env),
     }
 }
 

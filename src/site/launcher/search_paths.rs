@@ -4,7 +4,7 @@
 //! `/usr/bin/python3` would replace that of a virtual environment. Each path therefore travels in
 //! a second variable too, from which the rank puts it back in front.
 
-use std::env::{join_paths, split_paths, var_os};
+use std::env::{join_paths, split_paths};
 use std::ffi::OsString;
 
 use crate::sys::Env;
@@ -15,13 +15,15 @@ const CARRIERS: [(&str, &str); 2] =
     [("PATH", "GPURUN_LAUNCH_PATH"), ("LD_LIBRARY_PATH", "GPURUN_LAUNCH_LIBRARY_PATH")];
 
 /// The variables for mpirun to pass on, except for a path that the user's own arguments set.
-pub fn saved(launcher_args: &[OsString]) -> Vec<Variable> {
+pub fn saved(env: &Env, launcher_args: &[OsString]) -> Vec<Variable> {
     let is_set = |name: &str| {
         let assignment = format!("{name}=");
         launcher_args.iter().any(|arg| arg.to_string_lossy().starts_with(&assignment))
     };
     let paths = CARRIERS.into_iter().filter(|(name, _)| !is_set(name));
-    paths.filter_map(|(name, carrier)| Some((carrier.into(), Some(var_os(name)?)))).collect()
+    paths
+        .filter_map(|(name, carrier)| Some((carrier.into(), Some(env.raw(name)?.into()))))
+        .collect()
 }
 
 /// The changes with which a rank undoes the launcher's. What that has added stays, at the end.

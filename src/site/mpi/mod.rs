@@ -4,10 +4,10 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::options::MpiChoice;
+use crate::sys::Env;
 use crate::sys::command::Variable;
 use crate::sys::elf::Linking;
 use crate::sys::libraries::Library;
-use crate::sys::{Env, var};
 
 impl MpiChoice {
     pub fn implementation(self) -> Option<Implementation> {
@@ -89,13 +89,13 @@ impl Implementation {
     }
 
     /// The variables that stop it from pinning ranks, unless the user has set them.
-    pub fn pinning_off(self) -> Vec<Variable> {
+    pub fn pinning_off(self, env: &Env) -> Vec<Variable> {
         let settings: &[(&str, &str)] = match self {
             Implementation::Intel => &[("I_MPI_PIN", "off")],
             Implementation::Mvapich => &[("MV2_ENABLE_AFFINITY", "0")],
             _ => &[],
         };
-        let open = settings.iter().filter(|(name, _)| var(name).is_none());
+        let open = settings.iter().filter(|(name, _)| !env.has(name));
         open.map(|&(name, value)| (name.into(), Some(value.into()))).collect()
     }
 }
@@ -152,8 +152,8 @@ impl Mpi {
     }
 
     /// The one that a program or shared object loads.
-    pub fn of_file(path: &Path) -> Option<Mpi> {
-        Mpi::linked(&Linking::read(path)?.libraries(&Env::capture(), path))
+    pub fn of_file(env: &Env, path: &Path) -> Option<Mpi> {
+        Mpi::linked(&Linking::read(path)?.libraries(env, path))
     }
 
     pub fn family(&self) -> Family {
@@ -161,24 +161,24 @@ impl Mpi {
     }
 
     /// The PMI library that Intel MPI is told to load. No other MPI reads that variable.
-    fn intels_pmi(&self) -> Option<String> {
-        var("I_MPI_PMI_LIBRARY").filter(|_| self.implementation == Implementation::Intel)
+    fn intels_pmi<'a>(&self, env: &'a Env) -> Option<&'a str> {
+        env.text("I_MPI_PMI_LIBRARY").filter(|_| self.implementation == Implementation::Intel)
     }
 
     /// Whether srun may serve it without its family's usual `--mpi` plugin.
-    pub fn has_slurm_client(&self) -> bool {
+    pub fn has_slurm_client(&self, env: &Env) -> bool {
         let is_cray = self.implementation == Implementation::Cray;
-        self.has_other_pmi || is_cray || self.intels_pmi().is_some()
+        self.has_other_pmi || is_cray || self.intels_pmi(env).is_some()
     }
 
     /// Whether it is known to speak PMIx.
-    pub fn has_pmix_client(&self) -> bool {
-        self.links_pmix || self.intels_pmi().is_some_and(|library| library.contains("pmix"))
+    pub fn has_pmix_client(&self, env: &Env) -> bool {
+        self.links_pmix || self.intels_pmi(env).is_some_and(|library| library.contains("pmix"))
     }
 
     /// Whether the other family's mpirun may serve it.
-    pub fn has_foreign_client(&self) -> bool {
-        self.has_other_pmi || self.has_pmix_client()
+    pub fn has_foreign_client(&self, env: &Env) -> bool {
+        self.has_other_pmi || self.has_pmix_client(env)
     }
 }
 

@@ -19,7 +19,7 @@ use super::messages::{self, News};
 use crate::site::scheduler::slurm::scontrol;
 use crate::sys::relay::Relay;
 use crate::sys::signals::{self, Received, SAVING_TIME, Signals};
-use crate::sys::{command, var};
+use crate::sys::{Env, command};
 
 /// How long the other ranks get to fail by themselves, and the news of a signal gets to arrive.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
@@ -42,6 +42,7 @@ enum Stage {
 }
 
 struct Watch {
+    env: Env,
     srun: Child,
     stage: Stage,
     /// When the first rank failed, with its status if srun's words for that are known.
@@ -64,6 +65,7 @@ pub fn run(step: &Step, srun: &mut Command) -> io::Result<u8> {
     let mut errors = srun.stderr.take();
     let mut relay = Relay::start(None);
     let mut watch = Watch {
+        env: step.env.clone(),
         srun,
         stage: Stage::Running,
         failure: None,
@@ -174,7 +176,7 @@ impl Watch {
 
     /// Sends `SIGTERM` to the step. If Slurm does not know it, as while it is pending, srun is ended.
     fn terminate(&mut self, grace: Duration) {
-        let step = scontrol::step_of(self.srun.id(), var("SLURM_JOB_ID").as_deref());
+        let step = scontrol::step_of(self.srun.id(), self.env.text("SLURM_JOB_ID"));
         let signal = |step: String| {
             command::stdout(Command::new("scancel").args(["--signal=TERM", &step]), scontrol::LIMIT)
         };

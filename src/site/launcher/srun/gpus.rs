@@ -6,13 +6,14 @@
 
 use std::ffi::OsString;
 
+use crate::gpu::nvidia::mask;
 use crate::site::scheduler::slurm::Allocation;
 use crate::site::scheduler::slurm::scontrol::SlurmJob;
 use crate::site::scheduler::slurm::variables::{
     Changes, gpus_per_task, has_gpu_binding, is_for_gpus,
 };
+use crate::sys::Env;
 use crate::sys::command::Variable;
-use crate::sys::{Env, number_var, var};
 
 /// The variables from which srun would take the job's request, or something measured by it.
 const REQUEST: [&str; 8] = [
@@ -28,8 +29,8 @@ const REQUEST: [&str; 8] = [
 
 /// Makes the request for a step on nodes where the job has `gpus`. It is made in variables, which
 /// also reach an srun that mpirun starts.
-pub fn request_all(job: &SlurmJob, gpus: &[usize], changes: &mut Changes) {
-    if !job.has_whole_gpus || gpus.contains(&0) || var("SLURM_GRES").is_some() {
+pub fn request_all(env: &Env, job: &SlurmJob, gpus: &[usize], changes: &mut Changes) {
+    if !job.has_whole_gpus || gpus.contains(&0) || env.has("SLURM_GRES") {
         return;
     }
     // A count is safe where every GPU has some of the job's cores next to it, or there is only one.
@@ -44,7 +45,7 @@ pub fn request_all(job: &SlurmJob, gpus: &[usize], changes: &mut Changes) {
         changes.replace_for_srun("SLURM_GPUS_PER_SOCKET", Some("1".into()));
     }
     changes.hide(&REQUEST);
-    if let Some(request) = var("SLURM_TRES_PER_TASK") {
+    if let Some(request) = env.text("SLURM_TRES_PER_TASK") {
         let rest: Vec<&str> = request.split(',').filter(|item| !is_for_gpus(item)).collect();
         changes.replace_for_srun("SLURM_TRES_PER_TASK", (!rest.is_empty()).then(|| rest.join(",")));
     }
@@ -58,28 +59,28 @@ pub fn request_all(job: &SlurmJob, gpus: &[usize], changes: &mut Changes) {
 /// each daemon needs all of its node's GPUs.
 pub fn for_mpirun(allocation: &Allocation) -> Vec<Variable> {
     // That srun would wait for the step that we are in.
-    let mut changes = Changes(vec![("SLURM_OVERLAP".into(), Some("1".into()))]);
+    let mut changes = Changes::to(&allocation.env);
+    changes.variables.push(("SLURM_OVERLAP".into(), Some("1".into())));
     if let Some(job) = allocation.job() {
-        request_all(job, &job.gpus(), &mut changes);
+        request_all(&allocation.env, job, &job.gpus(), &mut changes);
         changes.hide(&["SLURM_GPU_BIND", "SLURM_TRES_BIND"]);
     }
-    changes.0
+    changes.variables
 }
 
 /// The binding that `--gpus-per-task` implies, where the job's variables do not state it.
-pub fn implied_binding() -> Option<String> {
-    let each = gpus_per_task(&Env::capture()).filter(|_| !has_gpu_binding())?;
+pub fn implied_binding(env: &Env) -> Option<String> {
+    let each = gpus_per_task(env).filter(|_| !has_gpu_binding(env))?;
     Some(format!("--gpu-bind=per_task:{each}"))
 }
 
 /// srun overwrites `CUDA_VISIBLE_DEVICES`. If the user narrowed it, that wish has to travel as an
 /// option of the ranks.
-pub fn narrowed_mask() -> Option<OsString> {
-    let mask = var("CUDA_VISIBLE_DEVICES")?;
-    let is_bound = gpus_per_task(&Env::capture()).is_some()
-        || has_gpu_binding()
-        || var("SLURM_NTASKS_PER_GPU").is_some();
-    let set_by_slurm = var("SLURM_STEP_ID").is_some() && is_bound;
-    let is_narrower = mask.split(',').count() < number_var("SLURM_GPUS_ON_NODE")?;
+pub fn narrowed_mask(env: &Env) -> Option<OsString> {
+    let mask = env.text(mask::VARIABLE)?;
+    let is_bound =
+        gpus_per_task(env).is_some() || has_gpu_binding(env) || env.has("SLURM_NTASKS_PER_GPU");
+    let set_by_slurm = env.has("SLURM_STEP_ID") && is_bound;
+    let is_narrower = mask.split(',').count() < env.number("SLURM_GPUS_ON_NODE")?;
     (is_narrower && !set_by_slurm).then(|| format!("--gpu-ids={mask}").into())
 }

@@ -7,9 +7,9 @@ use crate::fault::Fault;
 use crate::launch::Launch;
 use crate::launch::flavour::Flavour;
 use crate::site::launcher::mpirun::Mpirun;
-use crate::site::mpi::{Family, Implementation, Mpi};
+use crate::site::mpi::{Family, Implementation};
 use crate::site::scheduler::slurm::scontrol::{self, LIMIT};
-use crate::sys::{command, var};
+use crate::sys::{Env, command};
 
 /// The `--mpi` plugin that a family speaks.
 pub fn plugin(family: Family) -> &'static str {
@@ -17,16 +17,20 @@ pub fn plugin(family: Family) -> &'static str {
 }
 
 /// The MPI that a step is to serve.
-fn mpi_to_serve(flavour: &Flavour) -> Option<Implementation> {
+fn mpi_to_serve(env: &Env, flavour: &Flavour) -> Option<Implementation> {
     match flavour {
-        Flavour::Unknown => Mpirun::find(flavour)?.implementation(),
+        Flavour::Unknown => Mpirun::find(env, flavour)?.implementation(),
         _ => flavour.mpi().map(|mpi| mpi.implementation),
     }
 }
 
 /// The plugin of srun's that an MPI speaks; `None` if it needs the site's own, as Cray's does.
-pub fn choose_plugin(srun: &Path, flavour: &Flavour) -> Result<Option<&'static str>, Fault> {
-    let Some(mpi) = mpi_to_serve(flavour).filter(|&mpi| mpi != Implementation::Cray) else {
+pub fn choose_plugin(
+    env: &Env,
+    srun: &Path,
+    flavour: &Flavour,
+) -> Result<Option<&'static str>, Fault> {
+    let Some(mpi) = mpi_to_serve(env, flavour).filter(|&mpi| mpi != Implementation::Cray) else {
         return Ok(None);
     };
     let listing = command::run(Command::new(srun).arg("--mpi=list"), "", LIMIT)
@@ -36,7 +40,7 @@ pub fn choose_plugin(srun: &Path, flavour: &Flavour) -> Result<Option<&'static s
     };
     match plugin(mpi.family()) {
         name if offers(name) => Ok(Some(name)),
-        _ if flavour.mpi().is_some_and(Mpi::has_slurm_client) => {
+        _ if flavour.mpi().is_some_and(|mpi| mpi.has_slurm_client(env)) => {
             Ok(offers("pmi2").then_some("pmi2"))
         }
         name => Err(Fault::failed(format!(
@@ -46,19 +50,23 @@ pub fn choose_plugin(srun: &Path, flavour: &Flavour) -> Result<Option<&'static s
 }
 
 /// The plugin that a plain srun would use.
-fn default_plugin() -> Option<String> {
-    let name = var("SLURM_MPI_TYPE").or_else(|| scontrol::setting("MpiDefault", LIMIT))?;
+fn default_plugin(env: &Env) -> Option<String> {
+    let name = env
+        .text("SLURM_MPI_TYPE")
+        .map(str::to_owned)
+        .or_else(|| scontrol::setting("MpiDefault", LIMIT))?;
     (name != "none" && name != "(null)").then_some(name)
 }
 
 /// Whether the site's plugin is known not to suit an MPI.
-fn fails(default: &str, mpi: Implementation, flavour: &Flavour) -> bool {
+fn fails(env: &Env, default: &str, mpi: Implementation, flavour: &Flavour) -> bool {
     match mpi.family() {
         // Which Open MPI a script will start is unknown, so there a vendor's plugin is trusted.
         Family::OpenMpi if flavour.mpi().is_none() => default == "pmi2",
         Family::OpenMpi => !default.starts_with("pmix"),
         Family::Mpich => {
-            default.starts_with("pmix") && !flavour.mpi().is_some_and(Mpi::has_pmix_client)
+            default.starts_with("pmix")
+                && !flavour.mpi().is_some_and(|mpi| mpi.has_pmix_client(env))
         }
     }
 }
@@ -66,30 +74,34 @@ fn fails(default: &str, mpi: Implementation, flavour: &Flavour) -> bool {
 /// Sets a launch up for the program's MPI. Unless the user has named a plugin, the site's stands
 /// where it is not known to fail.
 pub fn serve(
+    env: &Env,
     srun: &Path,
     flavour: &Flavour,
     is_named: bool,
     launch: &mut Launch,
 ) -> Result<(), Fault> {
-    launch.serves = mpi_to_serve(flavour);
+    launch.serves = mpi_to_serve(env, flavour);
     let Some(mpi) = launch.serves else { return Ok(()) };
     // Under Slurm, Intel MPI by default works out the ranks' nodes itself, and gets uneven layouts wrong.
     const NODE_MAP: &str = "I_MPI_NODEMAP_ALGORITHM";
-    if mpi == Implementation::Intel && var(NODE_MAP).or(var("I_MPI_PMI_LIBRARY")).is_none() {
+    if mpi == Implementation::Intel
+        && env.text(NODE_MAP).or(env.text("I_MPI_PMI_LIBRARY")).is_none()
+    {
         launch.variables.push((NODE_MAP.into(), Some("pmi_process_mapping".into())));
     }
     // Cray's MPI is built for whichever plugin its site has.
     if is_named || mpi == Implementation::Cray {
         return Ok(());
     }
-    let Some(default) = default_plugin().filter(|default| !fails(default, mpi, flavour)) else {
-        let chosen = choose_plugin(srun, flavour)?;
+    let Some(default) = default_plugin(env).filter(|default| !fails(env, default, mpi, flavour))
+    else {
+        let chosen = choose_plugin(env, srun, flavour)?;
         launch.launcher.extend(chosen.map(|name| format!("--mpi={name}").into()));
         return Ok(());
     };
     let usual = plugin(mpi.family());
     if !default.starts_with(usual)
-        && matches!(flavour, Flavour::Known(own) if !own.has_slurm_client())
+        && matches!(flavour, Flavour::Known(own) if !own.has_slurm_client(env))
     {
         launch.warnings.push(format!(
             "srun's --mpi is {default} here, and this {mpi} shows no client for that; \

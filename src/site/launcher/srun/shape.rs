@@ -9,7 +9,7 @@ use crate::site::scheduler::slurm::scontrol::SlurmJob;
 use crate::site::scheduler::slurm::variables::{
     Changes, counts_in, gpus_per_task, inherited_cpus_per_task,
 };
-use crate::sys::{Env, number_var, var};
+use crate::sys::Env;
 
 /// Linux limits one argument to 128 KiB.
 const LONGEST_NODE_LIST: usize = 120 << 10;
@@ -43,12 +43,13 @@ impl Shape {
         layout: &Layout,
         taken: &[usize],
     ) -> Shape {
+        let env = &allocation.env;
         let for_each_node = |counts: &Vec<usize>| counts.len() == job.nodes.len();
         let cpus = Some(allocation.cpus.clone()).filter(for_each_node);
         let cpus = cpus.unwrap_or_else(|| vec![1; job.nodes.len()]);
-        let tasks = counts_in(&Env::capture(), "SLURM_TASKS_PER_NODE").filter(for_each_node);
+        let tasks = counts_in(env, "SLURM_TASKS_PER_NODE").filter(for_each_node);
         let has_jobs_count = layout.ranks == allocation.tasks();
-        let cpus_per_task = number_var("SLURM_CPUS_PER_TASK").filter(|_| has_jobs_count);
+        let cpus_per_task = env.number("SLURM_CPUS_PER_TASK").filter(|_| has_jobs_count);
         let nodes: Vec<Node> = (0..job.nodes.len())
             .map(|i| Node {
                 gpus: job.nodes[i].1,
@@ -64,7 +65,7 @@ impl Shape {
             .as_ref()
             .filter(|tasks| has_jobs_count && tasks.iter().sum::<usize>() == layout.ranks);
         let counts = match jobs_own {
-            Some(own) if is_free => improve(own, &nodes, &cpus, layout),
+            Some(own) if is_free => improve(env, own, &nodes, &cpus, layout),
             _ if layout.hosts.is_empty() => spread(&nodes, layout),
             _ => {
                 let ranks_on = |name| layout.hosts.iter().find(|(host, _)| host == name);
@@ -74,10 +75,8 @@ impl Shape {
 
         let is_unchanged = jobs_own == Some(&counts);
         // srun follows the CPUs, and may not be told of those or the GPUs for each task.
-        let follows_cpus =
-            var("SLURM_CPUS_PER_TASK").is_none() && gpus_per_task(&Env::capture()).is_none();
-        let has_distribution =
-            var("SLURM_DISTRIBUTION").is_some() && var("SLURM_STEP_ID").is_none();
+        let follows_cpus = !env.has("SLURM_CPUS_PER_TASK") && gpus_per_task(env).is_none();
+        let has_distribution = env.has("SLURM_DISTRIBUTION") && !env.has("SLURM_STEP_ID");
         let allowed = |i: usize| tasks.as_ref().map_or(cpus[i], |tasks| tasks[i].min(cpus[i]));
         let host = |i: usize| {
             let (name, gpus) = job.nodes[i].clone();
@@ -134,23 +133,29 @@ impl Shape {
 }
 
 /// The job's own layout, unless that is only Slurm's choice and another uses more GPUs.
-fn improve(own: &[usize], nodes: &[Node], cpus: &[usize], layout: &Layout) -> Vec<usize> {
-    if var("SLURM_NTASKS_PER_NODE").is_some() {
+fn improve(
+    env: &Env,
+    own: &[usize],
+    nodes: &[Node],
+    cpus: &[usize],
+    layout: &Layout,
+) -> Vec<usize> {
+    if env.has("SLURM_NTASKS_PER_NODE") {
         return own.to_vec();
     }
     let by_gpus = spread(nodes, layout);
     // A job that named no number of tasks has no layout that it would miss.
-    if var("SLURM_NTASKS").is_none() && nodes.iter().any(|node| node.taken > 0) {
+    if !env.has("SLURM_NTASKS") && nodes.iter().any(|node| node.taken > 0) {
         return by_gpus;
     }
     let mut layouts = vec![own.to_vec(), by_gpus];
-    if inherited_cpus_per_task().is_none() {
+    if inherited_cpus_per_task(env).is_none() {
         // What a plain srun does, since it does not know of the CPUs for each task.
         let alike: Vec<Node> =
             cpus.iter().map(|&slots| Node { gpus: 1, slots, taken: 0 }).collect();
         layouts.push(spread(&alike, layout));
     }
-    let each = gpus_per_task(&Env::capture()).unwrap_or(1);
+    let each = gpus_per_task(env).unwrap_or(1);
     layouts.sort_by_key(|counts| Reverse(gpus_used(nodes, counts, each)));
     layouts.swap_remove(0)
 }

@@ -21,7 +21,7 @@ use crate::site::scheduler::slurm::scontrol::SlurmJob;
 use crate::site::scheduler::slurm::variables::{Changes, gpus_per_task};
 use crate::sys::elf::Linking;
 use crate::sys::socket::Listener;
-use crate::sys::{Env, reason, var};
+use crate::sys::{Env, reason};
 
 /// Variables that describe the step that we are in.
 const OF_OUTER_STEP: [&str; 5] = [
@@ -44,6 +44,7 @@ const OF_JOBS_TASKS: [&str; 7] = [
 
 /// What gpurun keeps while srun runs.
 pub struct Step {
+    pub(super) env: Env,
     /// Whether gpurun, and not srun or the user's option, ends the step when a rank fails.
     pub is_watched: bool,
     /// See [`super::occupancy`].
@@ -57,7 +58,6 @@ fn is_slurms_own(srun: &Path) -> bool {
 }
 
 /// A step's options, as they are gathered.
-#[derive(Default)]
 struct StepOptions {
     options: Vec<String>,
     changes: Changes,
@@ -67,6 +67,7 @@ struct StepOptions {
 
 /// `extra` are the user's own options for srun, which will follow ours.
 pub fn command(
+    env: &Env,
     srun: PathBuf,
     allocation: Option<&Allocation>,
     layout: &Layout,
@@ -75,8 +76,13 @@ pub fn command(
 ) -> Result<Launch, Fault> {
     let is_watched = is_slurms_own(&srun) && !names_any(extra, CHOOSES_ENDING);
     let mut launch = Launch { launcher: vec![srun.clone().into()], ..Launch::default() };
-    pmi::serve(&srun, flavour, names_any(extra, "--mpi"), &mut launch)?;
-    let mut request = StepOptions::default();
+    pmi::serve(env, &srun, flavour, names_any(extra, "--mpi"), &mut launch)?;
+    let mut request = StepOptions {
+        options: Vec::new(),
+        changes: Changes::to(env),
+        warnings: Vec::new(),
+        occupancy: Vec::new(),
+    };
     request.options.extend([
         format!("--kill-on-bad-exit={}", u8::from(!is_watched)),
         // A job submitted with --export=NONE would pass that on, and lose its script's modules.
@@ -90,23 +96,24 @@ pub fn command(
     match allocation {
         Some(allocation) => {
             request.fit_into(allocation, layout, extra);
-            launch.rank_options.extend(gpus::narrowed_mask());
+            launch.rank_options.extend(gpus::narrowed_mask(env));
         }
         None => request.options.extend(shape::as_given(layout, None)),
     }
     launch.launcher.extend(request.options.into_iter().map(OsString::from));
-    launch.variables.extend(request.changes.0);
+    launch.variables.extend(request.changes.variables);
     launch.warnings.extend(request.warnings);
-    launch.step = Some(Step { is_watched, _occupancy: request.occupancy });
+    launch.step = Some(Step { env: env.clone(), is_watched, _occupancy: request.occupancy });
     Ok(launch)
 }
 
 impl StepOptions {
     fn fit_into(&mut self, allocation: &Allocation, layout: &Layout, extra: &[OsString]) {
+        let env = &allocation.env;
         if !names_any(extra, "--exclusive") {
             self.options.push("--overlap".into());
         }
-        if var("SLURM_STEP_ID").is_some() {
+        if env.has("SLURM_STEP_ID") {
             self.changes.remove(&OF_OUTER_STEP);
         }
         if let Some(count) = allocation.components().filter(|_| !names_any(extra, "--het-group")) {
@@ -123,7 +130,7 @@ impl StepOptions {
             ));
         }
 
-        let users_nodes = names_any(extra, CHOOSES_NODES) || var("SLURM_HOSTFILE").is_some();
+        let users_nodes = names_any(extra, CHOOSES_NODES) || env.has("SLURM_HOSTFILE");
         let chooses_nodes = !users_nodes || !layout.hosts.is_empty();
         let shape =
             job.filter(|_| chooses_nodes).map(|job| self.choose_shape(allocation, job, layout));
@@ -142,15 +149,14 @@ impl StepOptions {
             Some(shape) => shape.hosts.iter().map(|host| host.gpus).collect(),
             None => job.gpus(),
         };
-        gpus::request_all(job, &gpus, &mut self.changes);
+        gpus::request_all(env, job, &gpus, &mut self.changes);
         if layout.is_by_gpu {
             self.changes.remove(&["SLURM_GPU_BIND", "SLURM_TRES_BIND"]);
         } else if is_jobs_own && !names_any(extra, CHOOSES_BINDING) {
-            self.options.extend(gpus::implied_binding());
+            self.options.extend(gpus::implied_binding(env));
         }
         // Other ranks than the job's tasks still get as many GPUs each, if there are enough.
-        if let Some((shape, each)) =
-            shape.zip(gpus_per_task(&Env::capture())).filter(|_| !is_jobs_own)
+        if let Some((shape, each)) = shape.zip(gpus_per_task(env)).filter(|_| !is_jobs_own)
             && shape.hosts.iter().all(|host| host.ranks * each <= host.gpus)
         {
             self.changes.set_for_ranks("SLURM_GPUS_PER_TASK", &each.to_string());

@@ -51,7 +51,7 @@ fn serves(env: &Env, mpi: &Mpi, _: Option<&Process>) -> bool {
         Family::OpenMpi => env.has("PMIX_RANK"),
         Family::Mpich => env.has("PMI_FD") || env.has("PMI_PORT"),
     };
-    has_plugin || mpi.has_slurm_client()
+    has_plugin || mpi.has_slurm_client(env)
 }
 
 /// Under `gpurun -n`, srun's parent ends the step, and keeps the failed rank's status.

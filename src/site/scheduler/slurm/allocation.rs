@@ -5,9 +5,10 @@ use std::cell::OnceCell;
 use super::scontrol::{self, SlurmJob};
 use super::variables::{counts_in, inherited_cpus_per_task};
 use crate::fault::Fault;
-use crate::sys::{Env, number_var, var};
+use crate::sys::Env;
 
 pub struct Allocation {
+    pub env: Env,
     pub id: String,
     /// The CPUs on each node.
     pub cpus: Vec<usize>,
@@ -15,10 +16,11 @@ pub struct Allocation {
 }
 
 impl Allocation {
-    pub fn current() -> Option<Allocation> {
+    pub fn current(env: &Env) -> Option<Allocation> {
         Some(Allocation {
-            id: var("SLURM_JOB_ID")?,
-            cpus: counts_in(&Env::capture(), "SLURM_JOB_CPUS_PER_NODE").unwrap_or_default(),
+            env: env.clone(),
+            id: env.text("SLURM_JOB_ID")?.to_owned(),
+            cpus: counts_in(env, "SLURM_JOB_CPUS_PER_NODE").unwrap_or_default(),
             job: OnceCell::new(),
         })
     }
@@ -29,21 +31,21 @@ impl Allocation {
     }
 
     pub fn nodes(&self) -> usize {
-        number_var("SLURM_JOB_NUM_NODES").unwrap_or(self.cpus.len()).max(1)
+        self.env.number("SLURM_JOB_NUM_NODES").unwrap_or(self.cpus.len()).max(1)
     }
 
     /// How many tasks a plain srun would start.
     pub fn tasks(&self) -> usize {
-        if let Some(tasks) = number_var("SLURM_NTASKS") {
+        if let Some(tasks) = self.env.number("SLURM_NTASKS") {
             return tasks;
         }
-        if let Some(each) = number_var("SLURM_NTASKS_PER_NODE") {
+        if let Some(each) = self.env.number("SLURM_NTASKS_PER_NODE") {
             return each * self.nodes();
         }
         // Otherwise this variable counts the tasks that would fit. Only some options make srun start them all.
         let fills_nodes =
-            var("SLURM_NTASKS_PER_GPU").is_some() || inherited_cpus_per_task().is_some();
-        match counts_in(&Env::capture(), "SLURM_TASKS_PER_NODE") {
+            self.env.has("SLURM_NTASKS_PER_GPU") || inherited_cpus_per_task(&self.env).is_some();
+        match counts_in(&self.env, "SLURM_TASKS_PER_NODE") {
             Some(counts) if fills_nodes => counts.iter().sum(),
             _ => self.nodes(),
         }
@@ -51,7 +53,7 @@ impl Allocation {
 
     /// The number of components, if it is a heterogeneous job. All else here describes the first.
     pub fn components(&self) -> Option<usize> {
-        number_var("SLURM_HET_SIZE").filter(|&size| size > 1)
+        self.env.number("SLURM_HET_SIZE").filter(|&size| size > 1)
     }
 
     /// Refuses an option that sizes the launch for the whole job, if we know only a part of that.

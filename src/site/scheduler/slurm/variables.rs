@@ -3,8 +3,8 @@
 use std::ffi::OsString;
 
 use crate::site::scheduler::TaskShape;
+use crate::sys::Env;
 use crate::sys::command::Variable;
-use crate::sys::{Env, number_var, var};
 
 /// Goes before a variable's name, to carry it past srun.
 const CARRIER: &str = "GPURUN_LAUNCH_";
@@ -59,9 +59,10 @@ pub fn most_tasks_on_a_node(env: &Env) -> Option<usize> {
 }
 
 /// The job's `--cpus-per-task`, if srun inherits it. In Slurm 22.05 and 23.02 it does not by itself.
-pub fn inherited_cpus_per_task() -> Option<usize> {
-    let is_inherited = var("SLURM_TRES_PER_TASK").is_some_and(|request| request.contains("cpu"));
-    number_var("SRUN_CPUS_PER_TASK").or(number_var("SLURM_CPUS_PER_TASK").filter(|_| is_inherited))
+pub fn inherited_cpus_per_task(env: &Env) -> Option<usize> {
+    let is_inherited =
+        env.text("SLURM_TRES_PER_TASK").is_some_and(|request| request.contains("cpu"));
+    env.number("SRUN_CPUS_PER_TASK").or(env.number("SLURM_CPUS_PER_TASK").filter(|_| is_inherited))
 }
 
 /// `--gpus-per-task`. From Slurm 23.11 it is one item of `SLURM_TRES_PER_TASK`.
@@ -91,48 +92,58 @@ pub fn is_for_gpus(item: &str) -> bool {
 }
 
 /// Whether the job has `--gpu-bind`, or an option that implies it.
-pub fn has_gpu_binding() -> bool {
-    var("SLURM_GPU_BIND").is_some()
-        || var("SLURM_TRES_BIND").is_some_and(|bind| bind.split('+').any(is_for_gpus))
+pub fn has_gpu_binding(env: &Env) -> bool {
+    env.has("SLURM_GPU_BIND")
+        || env.text("SLURM_TRES_BIND").is_some_and(|bind| bind.split('+').any(is_for_gpus))
 }
 
 /// The environment for srun, which reads options from variables too.
-#[derive(Default)]
-pub struct Changes(pub Vec<Variable>);
+pub struct Changes {
+    env: Env,
+    pub variables: Vec<Variable>,
+}
 
 impl Changes {
+    /// No changes yet to `env`.
+    pub fn to(env: &Env) -> Changes {
+        Changes { env: env.clone(), variables: Vec::new() }
+    }
+
     /// Removes the variables whose names start in one of these ways.
     pub fn remove(&mut self, prefixes: &[&str]) {
-        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let names = self.env.iter().filter_map(|(name, _)| name.to_str());
         for name in names.filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))) {
-            if !self.has(&name) {
-                self.0.push((name, None));
+            if !self.has(name) {
+                self.variables.push((name.into(), None));
             }
         }
     }
 
     /// Keeps these variables from srun, but not from the program.
     pub fn hide(&mut self, names: &[&str]) {
-        for name in names.iter().filter(|name| var(name).is_some()) {
-            self.replace_for_srun(name, None);
+        for name in names {
+            if self.env.has(name) {
+                self.replace_for_srun(name, None);
+            }
         }
     }
 
     /// Gives srun another value than the program. A variable that is removed stays so for both.
     pub fn replace_for_srun(&mut self, name: &str, value: Option<String>) {
         if !self.has(name) {
-            self.0.push((name.into(), value.map(OsString::from)));
-            self.set_for_ranks(name, &var(name).unwrap_or_default());
+            self.variables.push((name.into(), value.map(OsString::from)));
+            let original = self.env.text(name).unwrap_or_default().to_owned();
+            self.set_for_ranks(name, &original);
         }
     }
 
     /// An empty value removes the variable.
     pub fn set_for_ranks(&mut self, name: &str, value: &str) {
-        self.0.push((format!("{CARRIER}{name}"), Some(value.into())));
+        self.variables.push((format!("{CARRIER}{name}"), Some(value.into())));
     }
 
     fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|(changed, _)| changed == name)
+        self.variables.iter().any(|(changed, _)| changed == name)
     }
 }
 
