@@ -2,19 +2,19 @@
 
 use std::sync::OnceLock;
 
-use super::hwloc::{self, Object, Topology};
+use super::hwloc::{self, HwlocError, Object, Topology};
 use crate::node::{Core, CpuSet, home_node};
 use crate::sys::Env;
 
 /// hwloc could not read the machine.
 #[derive(Debug, thiserror::Error)]
 #[error("hwloc cannot read this machine's CPUs: {0}")]
-pub struct CoresError(String);
+pub struct CoresError(HwlocError);
 
 /// All online cores, also those outside our cpuset: other ranks may have other cpusets. They
 /// are read once in a process.
 pub fn read(env: &Env) -> Result<Vec<Core>, CoresError> {
-    static CORES: OnceLock<Result<Vec<Core>, String>> = OnceLock::new();
+    static CORES: OnceLock<Result<Vec<Core>, HwlocError>> = OnceLock::new();
     CORES.get_or_init(|| Ok(cores_of(&Topology::load(env)?))).clone().map_err(CoresError)
 }
 

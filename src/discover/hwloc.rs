@@ -2,12 +2,14 @@
 //! the start of every rank, though only one rank of a node uses it.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong};
+use std::io;
+use std::sync::Arc;
 
 use hwlocality_sys as raw;
 use libloading::Library;
 
 use crate::sys::process::Process;
-use crate::sys::{CpuSet, Env, MAX_CPUS};
+use crate::sys::{CpuSet, Env, MAX_CPUS, reason};
 
 /// Every hwloc 2 has this soname, and with it these structs.
 const LIBRARY: &str = "libhwloc.so.15";
@@ -36,9 +38,26 @@ struct Calls {
     next_bit: unsafe extern "C" fn(raw::hwloc_const_bitmap_t, c_int) -> c_int,
 }
 
-fn calls() -> Result<Calls, String> {
+/// hwloc could not be used.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum HwlocError {
+    /// The library, or a function in it, is missing.
+    #[error(
+        "{0}; load your site's hwloc 2 module, or install gpurun from its tarball, which includes hwloc"
+    )]
+    NotLoaded(Arc<libloading::Error>),
+    /// A call to it failed.
+    #[error("{}; check that /sys is mounted and no HWLOC_ variable is set wrongly", reason(.0))]
+    Failed(Arc<io::Error>),
+}
+
+fn checked(status: c_int) -> Result<(), HwlocError> {
+    if status == 0 { Ok(()) } else { Err(HwlocError::Failed(io::Error::last_os_error().into())) }
+}
+
+fn calls() -> Result<Calls, libloading::Error> {
     // SAFETY: hwloc's initialisers are harmless, the types are its header's, and it is never unloaded.
-    let open = || unsafe {
+    unsafe {
         let library: &Library = Box::leak(Box::new(Library::new(LIBRARY)?));
         Ok(Calls {
             init: *library.get(b"hwloc_topology_init")?,
@@ -51,9 +70,7 @@ fn calls() -> Result<Calls, String> {
             object: *library.get(b"hwloc_get_obj_by_depth")?,
             next_bit: *library.get(b"hwloc_bitmap_next")?,
         })
-    };
-    let fix = "load your site's hwloc 2 module, or install gpurun from its tarball, which has one";
-    open().map_err(|error: libloading::Error| format!("{error}; {fix}"))
+    }
 }
 
 /// Runs `load` with hwloc's plugins hidden, if the environment can be changed safely. They discover
@@ -85,14 +102,10 @@ pub struct Object<'a> {
 }
 
 impl Topology {
-    /// Reads all online CPUs, also those outside our cpuset. The error has the fix.
-    pub fn load(env: &Env) -> Result<Topology, String> {
-        let (calls, mut handle) = (calls()?, std::ptr::null_mut());
-        let checked = |status: c_int| {
-            let cause = crate::sys::reason(&std::io::Error::last_os_error());
-            let fix = "check that /sys is mounted and no HWLOC_ variable is set wrongly";
-            if status == 0 { Ok(()) } else { Err(format!("{cause}; {fix}")) }
-        };
+    /// Reads all online CPUs, also those outside our cpuset.
+    pub fn load(env: &Env) -> Result<Topology, HwlocError> {
+        let calls = calls().map_err(|error| HwlocError::NotLoaded(error.into()))?;
+        let mut handle = std::ptr::null_mut();
         // SAFETY: it writes one pointer.
         without_plugins(env, || checked(unsafe { (calls.init)(&mut handle) }))?;
         let topology = Topology { calls, handle };
@@ -100,8 +113,10 @@ impl Topology {
         // SAFETY: the handle is initialised, and not yet loaded.
         unsafe {
             checked((calls.set_flags)(handle, raw::HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED))?;
-            // This one would move to every CPU in turn, to learn nothing that Linux does not tell.
-            calls.set_components.map(|set| set(handle, BLACKLIST, c"x86".as_ptr()));
+            // The x86 component would move to every CPU in turn, to learn nothing that Linux does not tell.
+            if let Some(set_components) = calls.set_components {
+                set_components(handle, BLACKLIST, c"x86".as_ptr());
+            }
             for cache in [raw::HWLOC_OBJ_L1CACHE, raw::HWLOC_OBJ_L1ICACHE, raw::HWLOC_OBJ_L2CACHE] {
                 checked((calls.set_type_filter)(handle, cache, raw::HWLOC_TYPE_FILTER_KEEP_NONE))?;
             }
@@ -141,9 +156,11 @@ impl Object<'_> {
 
     pub fn cpus(self) -> CpuSet {
         let set = self.raw.cpuset;
-        // SAFETY: the set belongs to the object, and is not null here.
-        let after =
-            |cpu: &c_int| (!set.is_null()).then(|| unsafe { (self.calls.next_bit)(set, *cpu) });
+        if set.is_null() {
+            return CpuSet::default();
+        }
+        // SAFETY: the set belongs to the object, and is not null.
+        let after = |cpu: &c_int| Some(unsafe { (self.calls.next_bit)(set, *cpu) });
         let cpus = std::iter::successors(Some(-1), after).skip(1);
         cpus.map_while(|cpu| u32::try_from(cpu).ok().filter(|&cpu| cpu < MAX_CPUS)).collect()
     }
