@@ -1,7 +1,11 @@
 # `make demo` and `make test` install the system packages that they need, where they may.
 
-BUILD_PACKAGES := build-essential pkg-config libhwloc-dev libudev-dev
-DEMO_PACKAGES := $(BUILD_PACKAGES) libclang-dev libopenmpi-dev openmpi-bin
+# hwloc is not needed to build gpurun, only to run it.
+BUILD_PACKAGES := build-essential libhwloc15
+# pkg-config finds the hwloc library that goes into the tarball.
+DIST_PACKAGES := patchelf pkg-config libhwloc-dev
+# Cargo builds the tests' libraries for an example too, and one of them needs hwloc's and udev's headers.
+DEMO_PACKAGES := $(BUILD_PACKAGES) pkg-config libhwloc-dev libudev-dev libclang-dev libopenmpi-dev openmpi-bin
 TEST_PACKAGES := $(DEMO_PACKAGES) mpich libmpich-dev gfortran slurm-wlm munge libpmix-dev iproute2 \
 	hwloc-nox python3-mpi4py python3-pip busybox-static cpio xz-utils shellcheck tcsh \
 	cmake git patchelf python3-venv environment-modules musl-tools ninja-build rpm
@@ -37,7 +41,7 @@ uninstall:
 	-rmdir "$(DESTDIR)$(PREFIX)/share/modulefiles/gpurun"
 
 dist: build
-	@.ci/packages patchelf
+	@.ci/packages $(DIST_PACKAGES)
 	$(STAGE) $(TARGET)/dist/$(DIST) --bundle
 	tar -C $(TARGET)/dist --owner=0 --group=0 -czf $(TARGET)/dist/$(DIST).tar.gz $(DIST)
 

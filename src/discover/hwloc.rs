@@ -1,11 +1,10 @@
 //! hwloc 2, loaded only when a topology is wanted. Linked in, it and its own libraries would slow
 //! the start of every rank, though only one rank of a node uses it.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
 use std::io;
 use std::sync::Arc;
 
-use hwlocality_sys as raw;
 use libloading::Library;
 
 use crate::sys::process::Process;
@@ -14,28 +13,69 @@ use crate::sys::{CpuSet, Env, MAX_CPUS, reason};
 /// Every hwloc 2 has this soname, and with it these structs.
 const LIBRARY: &str = "libhwloc.so.15";
 
-pub use raw::{
-    HWLOC_OBJ_CORE as CORE, HWLOC_OBJ_L3CACHE as L3, HWLOC_OBJ_NUMANODE as NUMA_NODE,
-    HWLOC_OBJ_PACKAGE as SOCKET, HWLOC_OBJ_PU as THREAD,
-};
+// What we use of `hwloc.h`, declared here so that building needs no header. The tests at the end
+// compare it with hwlocality's bindings.
 
+type ObjectType = c_uint;
+pub const SOCKET: ObjectType = 1;
+pub const CORE: ObjectType = 2;
+pub const THREAD: ObjectType = 3;
+const L1: ObjectType = 4;
+const L2: ObjectType = 5;
+pub const L3: ObjectType = 6;
+const L1_INSTRUCTIONS: ObjectType = 9;
+pub const NUMA_NODE: ObjectType = 13;
+
+const INCLUDE_DISALLOWED: c_ulong = 1;
 const BLACKLIST: c_ulong = 1;
+const KEEP_NONE: c_int = 1;
 
-type Handle = raw::hwloc_topology_t;
+type Handle = *mut c_void;
+type Pointer = *const c_void;
+
+/// The start of `struct hwloc_obj`, as far as the last field that we read.
+#[repr(C)]
+struct RawObject {
+    kind: ObjectType,
+    subtype: *const c_char,
+    os_index: c_uint,
+    name: *const c_char,
+    total_memory: u64,
+    attr: Pointer,
+    depth: c_int,
+    logical_index: c_uint,
+    next_cousin: Pointer,
+    prev_cousin: Pointer,
+    parent: *const RawObject,
+    sibling_rank: c_uint,
+    next_sibling: Pointer,
+    prev_sibling: Pointer,
+    arity: c_uint,
+    children: Pointer,
+    first_child: Pointer,
+    last_child: Pointer,
+    symmetric_subtree: c_int,
+    memory_arity: c_uint,
+    memory_first_child: Pointer,
+    io_arity: c_uint,
+    io_first_child: Pointer,
+    misc_arity: c_uint,
+    misc_first_child: Pointer,
+    cpuset: Pointer,
+}
 
 /// The functions that we call, with their types from `hwloc.h`.
 struct Calls {
     init: unsafe extern "C" fn(*mut Handle) -> c_int,
-    set_flags: unsafe extern "C" fn(Handle, raw::hwloc_topology_flags_e) -> c_int,
+    set_flags: unsafe extern "C" fn(Handle, c_ulong) -> c_int,
     /// Since hwloc 2.1.
     set_components: Option<unsafe extern "C" fn(Handle, c_ulong, *const c_char) -> c_int>,
-    set_type_filter:
-        unsafe extern "C" fn(Handle, raw::hwloc_obj_type_t, raw::hwloc_type_filter_e) -> c_int,
+    set_type_filter: unsafe extern "C" fn(Handle, ObjectType, c_int) -> c_int,
     load: unsafe extern "C" fn(Handle) -> c_int,
     destroy: unsafe extern "C" fn(Handle),
-    type_depth: unsafe extern "C" fn(Handle, raw::hwloc_obj_type_t) -> c_int,
-    object: unsafe extern "C" fn(Handle, c_int, c_uint) -> raw::hwloc_obj_t,
-    next_bit: unsafe extern "C" fn(raw::hwloc_const_bitmap_t, c_int) -> c_int,
+    type_depth: unsafe extern "C" fn(Handle, ObjectType) -> c_int,
+    object: unsafe extern "C" fn(Handle, c_int, c_uint) -> *const RawObject,
+    next_bit: unsafe extern "C" fn(Pointer, c_int) -> c_int,
 }
 
 /// hwloc could not be used.
@@ -98,7 +138,7 @@ pub struct Topology {
 #[derive(Clone, Copy)]
 pub struct Object<'a> {
     calls: &'a Calls,
-    raw: &'a raw::hwloc_obj,
+    raw: &'a RawObject,
 }
 
 impl Topology {
@@ -112,13 +152,13 @@ impl Topology {
         let calls = &topology.calls;
         // SAFETY: the handle is initialised, and not yet loaded.
         unsafe {
-            checked((calls.set_flags)(handle, raw::HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED))?;
+            checked((calls.set_flags)(handle, INCLUDE_DISALLOWED))?;
             // The x86 component would move to every CPU in turn, to learn nothing that Linux does not tell.
             if let Some(set_components) = calls.set_components {
                 set_components(handle, BLACKLIST, c"x86".as_ptr());
             }
-            for cache in [raw::HWLOC_OBJ_L1CACHE, raw::HWLOC_OBJ_L1ICACHE, raw::HWLOC_OBJ_L2CACHE] {
-                checked((calls.set_type_filter)(handle, cache, raw::HWLOC_TYPE_FILTER_KEEP_NONE))?;
+            for cache in [L1, L1_INSTRUCTIONS, L2] {
+                checked((calls.set_type_filter)(handle, cache, KEEP_NONE))?;
             }
             checked((calls.load)(handle))?;
         }
@@ -126,7 +166,7 @@ impl Topology {
     }
 
     /// The objects of a type that lies at one depth, in hwloc's order.
-    pub fn objects(&self, kind: raw::hwloc_obj_type_t) -> impl Iterator<Item = Object<'_>> {
+    pub fn objects(&self, kind: ObjectType) -> impl Iterator<Item = Object<'_>> {
         let (calls, handle) = (&self.calls, self.handle);
         // SAFETY: objects live as long as the topology. For an absent type or index the result is null.
         let object = move |index| unsafe {
@@ -166,10 +206,49 @@ impl Object<'_> {
     }
 
     /// hwloc's number for the object of a type that holds this one.
-    pub fn within(self, kind: raw::hwloc_obj_type_t) -> Option<u32> {
+    pub fn within(self, kind: ObjectType) -> Option<u32> {
         // SAFETY: a parent is null or an object of the same topology.
         let mut ancestors =
             std::iter::successors(Some(self.raw), |object| unsafe { object.parent.as_ref() });
-        ancestors.find(|object| object.ty == kind).map(|object| object.logical_index)
+        ancestors.find(|object| object.kind == kind).map(|object| object.logical_index)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+
+    use hwlocality_sys::{self as sys, hwloc_obj};
+
+    use super::*;
+
+    #[test]
+    fn the_constants_are_hwlocs() {
+        for (ours, theirs) in [
+            (SOCKET, sys::HWLOC_OBJ_PACKAGE),
+            (CORE, sys::HWLOC_OBJ_CORE),
+            (THREAD, sys::HWLOC_OBJ_PU),
+            (L1, sys::HWLOC_OBJ_L1CACHE),
+            (L2, sys::HWLOC_OBJ_L2CACHE),
+            (L3, sys::HWLOC_OBJ_L3CACHE),
+            (L1_INSTRUCTIONS, sys::HWLOC_OBJ_L1ICACHE),
+            (NUMA_NODE, sys::HWLOC_OBJ_NUMANODE),
+        ] {
+            assert_eq!(ours, theirs);
+        }
+        assert_eq!(INCLUDE_DISALLOWED, sys::HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
+        assert_eq!(BLACKLIST, sys::HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST);
+        assert_eq!(KEEP_NONE, sys::HWLOC_TYPE_FILTER_KEEP_NONE);
+    }
+
+    #[test]
+    fn the_fields_that_are_read_lie_where_hwloc_has_them() {
+        assert_eq!(offset_of!(RawObject, kind), offset_of!(hwloc_obj, ty));
+        assert_eq!(offset_of!(RawObject, subtype), offset_of!(hwloc_obj, subtype));
+        assert_eq!(offset_of!(RawObject, os_index), offset_of!(hwloc_obj, os_index));
+        assert_eq!(offset_of!(RawObject, logical_index), offset_of!(hwloc_obj, logical_index));
+        assert_eq!(offset_of!(RawObject, parent), offset_of!(hwloc_obj, parent));
+        assert_eq!(offset_of!(RawObject, cpuset), offset_of!(hwloc_obj, cpuset));
+        assert!(size_of::<RawObject>() <= size_of::<hwloc_obj>());
     }
 }
