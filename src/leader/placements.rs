@@ -143,10 +143,8 @@ impl PlannedRank<'_> {
         let wanted: IdSet = cores.filter_map(|core| core.numa).collect();
         let allowed = wanted.intersection(&self.request.memory_nodes);
         if allowed.is_empty() {
-            warnings.push(format!(
-                "--membind: this job may use no memory of {}, so memory follows first touch",
-                listed("NUMA node", &wanted)
-            ));
+            let verb = if wanted.len() == 1 { "has" } else { "have" };
+            warnings.push(format!("--membind: {} {verb} no memory that this job may use, so memory follows first touch", listed("NUMA node", &wanted)));
         }
         allowed
     }

@@ -54,7 +54,7 @@ fn asked_for_memory_is_reserved_until_its_job_ends() {
         "GPU 0 has 1 GiB free, GPU 1 has 7 GiB free; lower --gpu-mem or add --wait-for-gpu"
     ));
     assert!(
-        env.read("waiting").contains("waiting up to 86400 s for a GPU: 1 rank needs 10 GiB"),
+        env.read("waiting").contains("waiting up to 24 h for a GPU: 1 rank needs 10 GiB"),
         "{}",
         env.read("waiting")
     );
@@ -70,7 +70,7 @@ fn waiting_has_limits() {
     let env = TestEnv::reference();
     let timed_out = env.sh("gpurun -n 2 --gpu-mem 30G --wait-for-gpu=0.5s echo").exits(125);
     assert!(
-        matches!(timed_out.messages()[..], [first, last] if first.contains("waiting") && last.contains("gave up after 500ms")),
+        matches!(timed_out.messages()[..], [first, last] if first.contains("waiting") && last.contains("gave up after 500 ms")),
         "{timed_out}"
     );
     env.sh("gpurun --gpu-mem 100G --wait-for-gpu echo").refuses(125, &["waiting cannot help"]);

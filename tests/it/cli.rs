@@ -82,7 +82,7 @@ fn bad_input_gets_one_line_and_starts_nothing() {
         ("-n 4 --ranks-per-gpu 2 echo", 2, &["--ranks-per-gpu"]),
         ("-c $'two\\nlines' echo", 2, &["two"]),
         ("--gpu-mem 11 echo", 2, &["'11'", "11G"]),
-        ("--gpu-ids 5 echo", 2, &["--gpu-ids 5", "GPU 0-1"]),
+        ("--gpu-ids 5 echo", 2, &["--gpu-ids 5", "GPUs 0-1"]),
         ("--gpu-ids first echo", 2, &["first"]),
         ("--gpus-per-rank 3 echo", 125, &["3", "2 GPUs"]),
         ("--gpus 2 echo", 2, &["--gpus", "--gpu-ids"]),

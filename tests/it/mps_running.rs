@@ -29,7 +29,7 @@ fn it_is_used_and_left_alone() {
     let _daemon = SiteDaemon::start(&env, "CUDA_VISIBLE_DEVICES=1,3");
     let unasked = env.sh(&format!("{SITE} gpurun -q -n 4 {}", device_program()));
     assert_eq!(unasked.ok().column(1), bare_uuids(&[1, 1, 3, 3]));
-    let served = "daemon serves only GPU 1,3";
+    let served = "daemon serves only GPUs 1,3";
     env.sh(&format!("{SITE} gpurun --gpu-ids 0 echo")).refuses(125, &["--gpu-ids 0", served]);
     env.sh(&format!("{SITE} CUDA_VISIBLE_DEVICES=3 gpurun echo")).refuses(125, &["='3'", served]);
     env.sh(&format!("{SITE} gpurun doctor")).ok().prints(&[served]);
