@@ -52,12 +52,3 @@ pub(crate) fn visible(text: &str) -> String {
         |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
     text.chars().map(show).collect()
 }
-
-/// clap's message, without the usage text and without its guesses at what was meant.
-pub(crate) fn one_line(error: &clap::Error) -> String {
-    let text = error.to_string();
-    let is_extra = |line: &str| ["tip:", "Usage:", "For more"].iter().any(|s| line.starts_with(s));
-    let lines = text.lines().map(str::trim).take_while(|line| !is_extra(line));
-    let lines = lines.filter(|line| !line.is_empty());
-    lines.collect::<Vec<_>>().join(" ").trim_start_matches("error: ").to_owned()
-}

@@ -131,12 +131,6 @@ fn seconds_on_clock(text: &str) -> Option<f64> {
     parts.try_fold(number(days)? * DAY, |sum, (part, scale)| Some(sum + number(part)? * scale))
 }
 
-/// Reads a count from 1 to `most`. The error is the fix.
-pub fn parse_count(text: &str, most: usize) -> Result<usize, String> {
-    let count = text.trim().parse().ok().filter(|count| (1..=most).contains(count));
-    count.ok_or_else(|| format!("give a whole number from 1 to {most}"))
-}
-
 /// `1 rank`, `2 ranks`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

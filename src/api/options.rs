@@ -5,26 +5,10 @@ use std::time::Duration;
 
 use super::{Placement, attach_as};
 use crate::fault::Fault;
-use crate::options::Settings;
+use crate::options::OptionGroup;
+use crate::options::{Arity, Settings, library_options};
 use crate::site::Identity;
 use crate::sys::Env;
-
-/// The options that make sense for a process that is running already.
-pub(super) const OPTIONS: [&str; 13] = [
-    "cores",
-    "gpu-ids",
-    "gpus-per-rank",
-    "gpu-mem",
-    "wait-for-gpu",
-    "bind",
-    "prefer",
-    "membind",
-    "cpu-fallback",
-    "meet-timeout",
-    "shim",
-    "shim-from",
-    "driver-timeout",
-];
 
 /// Options for [`attach`](crate::attach). They have no effect on a placement that gpurun has made already.
 ///
@@ -58,12 +42,12 @@ impl Attach {
         self.option("gpu-ids", list)
     }
 
-    /// `--gpu-mem`: what a rank needs, such as `"10G"`.
+    /// `--gpu-mem`: the GPU memory that each rank needs, such as `"10G"`.
     pub fn gpu_mem(self, size: &str) -> Attach {
         self.option("gpu-mem", size)
     }
 
-    /// `-c`: physical cores a rank.
+    /// `-c`: physical cores per rank.
     pub fn cores(self, count: usize) -> Attach {
         self.option("cores", count)
     }
@@ -88,14 +72,30 @@ impl Attach {
     }
 
     pub(super) fn settings(&self) -> Result<Settings, Fault> {
-        let word = |(name, value): &(String, Option<String>)| match value {
-            _ if !OPTIONS.contains(&name.as_str()) => Err(Fault::usage(format!(
-                "'{name}' is not an option of the library, which has {}",
-                OPTIONS.join(", ")
-            ))),
-            Some(value) => Ok(format!("--{name}={value}")),
-            None => Ok(format!("--{name}")),
-        };
-        Settings::parse(&self.options.iter().map(word).collect::<Result<Vec<_>, _>>()?)
+        let mut settings = Settings::default();
+        for (name, value) in &self.options {
+            let spec =
+                library_options().find(|spec| spec.name == name).ok_or_else(|| unknown(name))?;
+            if spec.arity == Arity::Switch
+                && let Some(value) = value
+            {
+                return Err(Fault::usage(format!(
+                    "--{name} takes no value, so not '{value}'; use the method of that name"
+                )));
+            }
+            let value = value.as_deref().unwrap_or_default();
+            if let Some(Err(fix)) = settings.set(name, value.as_ref()) {
+                return Err(Fault::usage(format!("invalid value '{value}' for '--{name}': {fix}")));
+            }
+        }
+        Ok(settings)
     }
+}
+
+fn unknown(name: &str) -> Fault {
+    let known: Vec<&str> = library_options().map(|spec| spec.name).collect();
+    Fault::usage(format!(
+        "'{name}' is not an option of the library, which has {}",
+        known.join(", ")
+    ))
 }

@@ -1,10 +1,8 @@
 //! gpurun's messages name the command's options. A caller of the library has other names for some
 //! of them, and lacks the rest.
 
-use regex_lite::Regex;
-
-use super::options::OPTIONS;
 use crate::fault::Fault;
+use crate::options::{OptionSpec, library_options};
 
 /// Advice that needs more than a new name, because it has a value or not every language can follow it.
 const PHRASES: [(&str, &str); 10] = [
@@ -24,21 +22,26 @@ const PHRASES: [(&str, &str); 10] = [
 pub fn reword(message: &str) -> String {
     let message =
         PHRASES.iter().fold(message.to_owned(), |text, (theirs, ours)| text.replace(theirs, ours));
-    // The parser shows an option with its value's form, as in '--gpu-mem <SIZE>'.
-    let option_with_form = Regex::new(r"('--[a-z-]+)[ \[][^']*'").expect("a valid pattern");
-    let message = option_with_form.replace(&message, "$1'");
     let is_boundary = |c: char| !c.is_ascii_alphanumeric() && c != '-';
     let mut result = String::new();
     for piece in message.split_inclusive(is_boundary) {
         let word = piece.trim_end_matches(is_boundary);
-        let name = if word == "-c" { Some("cores") } else { word.strip_prefix("--") };
-        // A whole gpurun command stays as it is to be typed.
-        match name.filter(|name| OPTIONS.contains(name) && !result.ends_with("gpurun ")) {
-            Some(name) => result += &(name.replace('-', "_") + &piece[word.len()..]),
-            None => result += piece,
+        match library_option(word) {
+            // A whole gpurun command stays as it is to be typed.
+            Some(spec) if !result.ends_with("gpurun ") => {
+                result += &(spec.name.replace('-', "_") + &piece[word.len()..]);
+            }
+            _ => result += piece,
         }
     }
     result
+}
+
+/// The option that a word such as `--cores` or `-c` is, if the library has it.
+fn library_option(word: &str) -> Option<&'static OptionSpec> {
+    let name = word.strip_prefix('-')?;
+    library_options()
+        .find(|spec| name.strip_prefix('-') == Some(spec.name) || word == spec.to_string())
 }
 
 pub fn reword_fault(fault: Fault) -> Fault {

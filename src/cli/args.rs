@@ -1,17 +1,16 @@
-//! The commands and their options. The comments are the help.
+//! The commands, and the options that only one of them has. The comments are the help.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::{Args, Parser};
 
 use super::tune::args::TuneArgs;
-use crate::fault::{Fault, one_line};
 use crate::gpu::nvidia::CudaVersion;
-use crate::options::variables::{SetVariable, parse_name};
+use crate::options::parse::count_or;
 use crate::options::{DriverSettings, LaunchOptions, Settings};
 use crate::plan::MAX_RANKS;
-use crate::units::parse_count;
+
+pub use crate::options::{Common, RunOptions};
 
 const USAGE: &str = "gpurun [OPTIONS] -n N [--] PROGRAM [ARG...]    launch N ranks
        srun gpurun [OPTIONS] PROGRAM [ARG...]         wrap a rank (also mpirun, torchrun --no-python)
@@ -33,7 +32,7 @@ pub struct Cli {
 pub enum Subcommand {
     #[command(flatten)]
     Tool(Tool),
-    /// Test each rank's GPU, in the place and environment that the rank would have
+    /// Run a small compute test on each rank's GPU, placed as in a real run
     #[command(override_usage = "gpurun check [OPTIONS] [PROGRAM]")]
     Check(Box<RunOptions>),
 }
@@ -45,7 +44,7 @@ pub enum Tool {
     Topo(TopoArgs),
     /// Show where N ranks would go on one node, without running anything
     Plan(Box<PlanArgs>),
-    /// Show each GPU's memory, utilisation, processes and claims
+    /// Show each GPU's free memory and load, and which processes and jobs use it
     Status(StatusArgs),
     /// Find out why CUDA does not work, or why a program or Python will not use it
     #[command(override_usage = "gpurun doctor [OPTIONS] [PROGRAM]")]
@@ -53,10 +52,10 @@ pub enum Tool {
     /// Run a command, or set up a shell, with driver libraries that match the kernel module
     #[command(override_usage = "gpurun shim [OPTIONS] [--] [COMMAND [ARG...]]")]
     Shim(ShimArgs),
-    /// Merge the recordings of a run with --report, and say what held it back
+    /// Show what slowed down a run that was recorded with --report
     #[command(override_usage = "gpurun report [OPTIONS] [DIR|FILE...]")]
     Report(Common),
-    /// Run a program under each combination of some settings, and find the fastest
+    /// Try a program with several settings, and find the fastest
     #[command(override_usage = "gpurun tune [OPTIONS] [--] PROGRAM [ARG...]")]
     Tune(Box<TuneArgs>),
 }
@@ -75,7 +74,7 @@ pub struct DoctorArgs {
     #[arg(long, value_name = "VERSION")]
     pub cuda: Option<CudaVersion>,
     /// How many ranks are to run on this node [default: the Slurm job's]
-    #[arg(short, long, value_name = "N", value_parser = |text: &str| parse_count(text, MAX_RANKS))]
+    #[arg(short, long, value_name = "N", value_parser = |text: &str| count_or(text, MAX_RANKS, ""))]
     pub ntasks: Option<usize>,
     #[command(flatten)]
     pub driver: DriverSettings,
@@ -96,56 +95,20 @@ pub struct ShimArgs {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Shell {
-    /// That which started gpurun, else $SHELL
+    /// The shell that started gpurun, or else $SHELL
     Auto,
-    /// sh, bash, zsh and their kind
+    /// sh, bash, zsh and similar shells
     Sh,
     /// csh and tcsh
     Csh,
 }
 
-#[derive(Args, Clone, Debug, Default, PartialEq)]
-pub struct RunOptions {
-    #[command(flatten)]
-    pub launch: LaunchOptions,
-    #[command(flatten)]
-    pub settings: Settings,
-    /// Set a variable for every rank, and {gpurun:NAME} in the arguments; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", help_heading = "Launching")]
-    pub set: Vec<SetVariable>,
-    /// Keep a variable from the program, also one that gpurun would set; may be repeated
-    #[arg(long, value_name = "NAME", value_parser = parse_name, help_heading = "Launching")]
-    pub unset: Vec<String>,
-    /// Show what would be run, and run nothing
-    #[arg(long, help_heading = "Output")]
-    pub dry_run: bool,
-    #[command(flatten)]
-    pub common: Common,
-}
-
-#[derive(Args, Clone, Debug, Default, PartialEq)]
-#[command(next_help_heading = "Output")]
-pub struct Common {
-    /// Print the placement
-    #[arg(short, long, overrides_with = "quiet")]
-    pub verbose: bool,
-    /// Print no warnings
-    #[arg(short, long, overrides_with = "verbose")]
-    pub quiet: bool,
-    /// Print JSON in place of tables
-    #[arg(long)]
-    pub json: bool,
-    /// Read options from this TOML file too
-    #[arg(long, value_name = "FILE")]
-    pub config: Option<PathBuf>,
-}
-
 #[derive(Args)]
 pub struct TopoArgs {
-    /// Show a saved node (hwloc XML, nvidia-smi topo -m, TOML; - is stdin)
+    /// Show a saved node: hwloc XML, the output of nvidia-smi topo -m, or TOML; - is standard input
     #[arg(long, value_name = "FILE")]
     pub topology: Option<PathBuf>,
-    /// Write the node as a TOML file, for --topology [default: stdout]
+    /// Write the node as a TOML file, for --topology. Without FILE, print it
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-", conflicts_with = "gres_conf")]
     pub save: Option<PathBuf>,
     /// Print the node's lines for Slurm's gres.conf
@@ -159,7 +122,7 @@ pub struct TopoArgs {
 
 #[derive(Args)]
 pub struct PlanArgs {
-    /// Draw the plan as an SVG picture [default: stdout]
+    /// Draw the plan as an SVG picture. Without FILE, print it
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
     pub svg: Option<PathBuf>,
     #[command(flatten)]
@@ -170,24 +133,12 @@ pub struct PlanArgs {
     pub common: Common,
 }
 
-/// The options of a run, without the commands.
-pub fn run_definition() -> clap::Command {
-    let command =
-        clap::Command::new("gpurun").args_override_self(true).allow_negative_numbers(true);
-    RunOptions::augment_args(command)
-}
-
-/// Finds the mistakes in a run's options.
-pub fn check_run_options(words: impl Iterator<Item = impl Into<OsString>>) -> Result<(), Fault> {
-    let parsed = run_definition().no_binary_name(true).try_get_matches_from(words.map(Into::into));
-    parsed.map(drop).map_err(|error| Fault::usage(one_line(&error)))
-}
-
 #[cfg(test)]
 mod tests {
     use clap::{CommandFactory, FromArgMatches};
 
     use super::*;
+    use crate::cli::flags::run_definition;
 
     #[test]
     fn the_definition_is_consistent() {

@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
 
-use super::args::{Cli, RunOptions, Subcommand, Tool, run_definition};
+use super::args::{Cli, Subcommand, Tool};
+use super::flags::{one_line, run_definition};
 use super::split::{Given, HELP, Split};
 use super::{config, foreign};
-use crate::fault::{Fault, FaultKind, one_line};
+use crate::fault::{Fault, FaultKind};
 use crate::launch::argv;
+use crate::options::RunOptions;
 use crate::plan::GpusPerRank;
 use crate::site::Identity;
 use crate::sys::Env;
@@ -105,21 +107,26 @@ fn definition_for(words: &[OsString]) -> clap::Command {
     }
 }
 
-pub fn parse(mut words: Vec<OsString>, identity: &Identity) -> Result<Invocation, Mistake> {
+pub fn parse(
+    env: &Env,
+    mut words: Vec<OsString>,
+    identity: &Identity,
+) -> Result<Invocation, Mistake> {
     let launched = words.first().is_some_and(|word| word == LAUNCHED);
     if launched {
         words = words.into_iter().skip(1).map(argv::decode).collect();
     }
-    if is_bare(&words) && !config::exists() {
+    if is_bare(&words) && !config::exists(env) {
         return Ok(Invocation::Wrap(Box::new(Run { command: words, launched, ..Run::default() })));
     }
     let definition = definition_for(&words);
-    let split = Split::of(&words, &definition);
+    let split = Split::of(env, &words, &definition);
     let blame = if split.is_job() { Mistake::InJob } else { Mistake::InTool };
-    interpret(split, definition, launched, identity).map_err(blame)
+    interpret(env, split, definition, launched, identity).map_err(blame)
 }
 
 fn interpret(
+    env: &Env,
     mut split: Split,
     mut definition: clap::Command,
     launched: bool,
@@ -131,9 +138,9 @@ fn interpret(
     let mut words = if launched || split.asks_for_help() {
         Vec::new()
     } else {
-        config::words(&split, &definition)?
+        config::words(env, &split, &definition)?
     };
-    split.configured = Split::of(&words, &definition).given;
+    split.configured = Split::of(env, &words, &definition).given;
     words.extend(split.options.iter().cloned());
 
     let line = ["gpurun".into()]
@@ -158,7 +165,9 @@ fn interpret(
     keep_last_of_set_and_unset(&mut options, &split);
     let launches = options.launch.launches() && !launched;
     options.settings.check |= checks_only;
-    options.settings.report.take_if(|_| checks_only);
+    if checks_only {
+        options.settings.report = None;
+    }
     if checks_only && !launches && identity.launcher.is_none() {
         options.settings.gpus_per_rank.get_or_insert(GpusPerRank::Auto);
     }
@@ -180,14 +189,14 @@ fn interpret(
         before_program,
         warning,
     });
-    match count_flag.filter(|_| launches && in_rank) {
-        Some(flag) => Err(Fault::usage(format!(
+    match count_flag {
+        Some(flag) if launches && in_rank => Err(Fault::usage(format!(
             "{flag} starts a job, and this is already one of {} ranks; drop {flag} or the outer launcher",
             identity.size
         ))),
         // A count in a configuration file is for when there is no launcher.
-        None if launches && !in_rank => Ok(Invocation::Launch(run)),
-        None => Ok(Invocation::Wrap(run)),
+        _ if launches && !in_rank => Ok(Invocation::Launch(run)),
+        _ => Ok(Invocation::Wrap(run)),
     }
 }
 

@@ -6,6 +6,7 @@ mod check;
 mod config;
 mod doctor;
 mod dry_run;
+mod flags;
 mod foreign;
 mod invocation;
 mod launch;
@@ -52,7 +53,7 @@ pub fn main() -> u8 {
 
 fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
     let identity = Identity::detect(env);
-    match invocation::parse(words, &identity) {
+    match invocation::parse(env, words, &identity) {
         Ok(Invocation::Help(text)) => output::out(&text).map(|()| 0),
         Ok(Invocation::Launch(run)) => launch::run(env, &run),
         Ok(Invocation::Wrap(run)) => Ok(wrap::run(env, &identity, &run)),

@@ -4,11 +4,10 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use clap::Arg;
-
+use crate::options::{OptionSpec, ValueKind, check_value};
 use crate::programs::Language;
-use crate::sys::command::{self, quote};
-use crate::units::parse_time;
+use crate::sys::Env;
+use crate::sys::command::quote;
 
 /// Programs that would do nothing useful with another program as their argument.
 const NEVER_WRAPPERS: [&str; 4] = ["true", "false", "yes", "test"];
@@ -25,21 +24,19 @@ pub enum Next {
 
 /// `rest` are the words after `word`. `job_follows` tells whether they would make a whole command.
 pub fn classify(
-    arg: &Arg,
+    env: &Env,
+    spec: &OptionSpec,
     word: &OsStr,
     rest: &[OsString],
     job_follows: impl Fn() -> bool,
 ) -> Next {
-    let (name, text) = (arg.get_long().unwrap_or_default(), word.to_str().unwrap_or_default());
-    let is_folder = name == "report";
-    let is_valid = match name {
-        "wait-for-gpu" => parse_time(text).is_ok(),
-        _ => is_folder || arg.get_possible_values().iter().any(|value| value.matches(text, true)),
-    };
+    let (name, text) = (spec.name, word.to_str().unwrap_or_default());
+    let is_folder = spec.value_kind == ValueKind::Path;
+    let is_valid = check_value(name, word).is_ok();
     let equals_form = || format!("--{name}={}", quote(word));
     if !is_valid {
         Next::Program
-    } else if command::find(word).is_none() {
+    } else if env.find_program(word).is_none() {
         // A program that is missing or not executable must not become a report's folder.
         if !is_folder || (!is_unlikely_folder(word.as_ref()) && job_follows()) {
             Next::Value

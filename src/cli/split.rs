@@ -3,20 +3,16 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use clap::{Arg, Command};
+use clap::{Arg, Command, ValueHint};
 
 use super::foreign;
 use super::optional::{self, Next};
 use crate::fault::Fault;
-use crate::options::COUNTS;
-use crate::sys::{Env, command};
+use crate::options::{OptionSpec, spec_of};
+use crate::sys::Env;
 
 /// The options that ask about gpurun itself.
 pub const HELP: [&str; 4] = ["-h", "--help", "-V", "--version"];
-
-/// Options whose values are paths. A shell leaves the `~` in `--report=~/x` to us.
-const PATHS: [&str; 8] =
-    ["topology", "shim-from", "report", "config", "launcher", "output", "save", "svg"];
 
 /// One option that was recognised.
 #[derive(Clone)]
@@ -50,6 +46,7 @@ pub struct Split {
     /// The first mistake. The words after it are still read, to learn what the command is.
     pub mistake: Option<Fault>,
     unknown: Vec<String>,
+    env: Env,
 }
 
 fn is_option(word: &OsStr) -> bool {
@@ -61,8 +58,8 @@ pub fn long_option<'a>(definition: &'a Command, name: &str) -> Option<&'a Arg> {
 }
 
 impl Split {
-    pub fn of(words: &[OsString], top: &Command) -> Split {
-        let mut split = Split::default();
+    pub fn of(env: &Env, words: &[OsString], top: &Command) -> Split {
+        let mut split = Split { env: env.clone(), ..Split::default() };
         let (mut definition, mut rest) = (top, words);
         while let Some(word) = rest.split_off_first() {
             let subcommand = top.find_subcommand(word).filter(|_| split.subcommand.is_none());
@@ -111,9 +108,10 @@ impl Split {
                 let advice = value.as_ref().and_then(|value| foreign::sruns_mpi(value.to_str()?));
                 self.mistake = self.mistake.take().or(advice.map(Fault::usage));
             }
-            let is_path = PATHS.contains(&name.as_str());
+            // A shell leaves the `~` in `--report=~/x` to us.
+            let is_path = arg.get_value_hint() == ValueHint::AnyPath;
             let value =
-                value.map(|value| if is_path { Env::capture().expand_home(value) } else { value });
+                value.map(|value| if is_path { self.env.expand_home(value) } else { value });
             let given = Given { name, value };
             self.options.push(given.word());
             self.given.push(given);
@@ -133,10 +131,11 @@ impl Split {
         if is_option(next) {
             return arg.is_allow_hyphen_values_set() || next.as_bytes()[1].is_ascii_digit();
         }
-        if !arg.is_require_equals_set() {
-            return true;
-        }
         let name = arg.get_long().unwrap_or_default();
+        let spec = match spec_of(name) {
+            Some(spec) if arg.is_require_equals_set() => spec,
+            _ => return true,
+        };
         if definition.find_subcommand(next).is_some_and(|tool| long_option(tool, name).is_some()) {
             return false;
         }
@@ -144,10 +143,10 @@ impl Split {
             None => self.subcommand.is_some(),
             Some(word) if is_option(word) => word == "--" || options_in(word, definition).is_some(),
             Some(word) => {
-                definition.find_subcommand(word).is_some() || command::find(word).is_some()
+                definition.find_subcommand(word).is_some() || self.env.find_program(word).is_some()
             }
         };
-        match optional::classify(arg, next, rest, job_follows) {
+        match optional::classify(&self.env, spec, next, rest, job_follows) {
             Next::Value => return true,
             Next::Program if rest.is_empty() => {}
             Next::Program => self.before_program = Some(name.to_owned()),
@@ -171,9 +170,8 @@ impl Split {
     }
 
     /// An option on the command line that says how many ranks to start.
-    pub fn count_option(&self) -> Option<String> {
-        let Given { name, .. } = self.given.iter().find(|g| COUNTS.contains(&g.name.as_str()))?;
-        Some(if name == "ntasks" { "-n".into() } else { format!("--{name}") })
+    pub fn count_option(&self) -> Option<&'static OptionSpec> {
+        self.given.iter().filter_map(|given| spec_of(&given.name)).find(|spec| spec.counts_ranks)
     }
 }
 

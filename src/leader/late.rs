@@ -2,6 +2,7 @@
 
 use crate::node::{GpuIndex, Node};
 use crate::options::MpsChoice;
+use crate::options::OptionGroup;
 use crate::plan::{Bind, Neighbours, Policy, RankResources, plan};
 use crate::protocol::{RankPlacement, RankRequest, Reservation};
 

@@ -4,6 +4,7 @@ use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::{NoGpu, Suspicion, devices, mask};
 use crate::node::{GpuIndex, Node};
+use crate::options::OptionGroup;
 use crate::options::{BindChoice, GpuList, Settings};
 use crate::plan::{Bind, GpusPerRank, Policy, RankResources};
 use crate::protocol::RankRequest;

@@ -1,13 +1,22 @@
-//! The options.
+//! The options of a run, as plain data. The command line, the configuration files and the library
+//! all fill them in through [`OptionGroup::set`].
+//!
+//! `table.rs` declares each option once, with all that the rest of gpurun needs to know about it.
 
-mod launch;
-mod placement;
+mod group;
+pub mod parse;
+mod spec;
+mod table;
 mod values;
 pub mod variables;
 
-pub use launch::{COUNTS, Count, LaunchOptions, LauncherChoice};
-pub use placement::{DriverSettings, Settings};
+pub use group::OptionGroup;
+pub use spec::{Arity, InTune, Needs, OptionSpec, ValueKind};
+pub use table::{
+    Common, DriverSettings, LaunchOptions, RunOptions, Settings, check_value, library_options,
+    spec_of,
+};
 pub use values::{
-    BindChoice, Expose, GpuList, IdForm, Membind, MpiChoice, MpsChoice, OmpThreads, ShimChoice,
-    ThreadShare,
+    BindChoice, Count, Expose, GpuList, IdForm, LauncherChoice, Membind, MpiChoice, MpsChoice,
+    OmpThreads, ShimChoice, ThreadShare,
 };

@@ -1,25 +1,96 @@
-//! The values that the placement options take.
+//! The types of the options' values. The comments of a choice's variants are its help.
 
+use std::ffi::OsStr;
+use std::path::PathBuf;
 use std::str::FromStr;
 
-use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
+use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
-use crate::node::GpuIndex;
+use super::parse::{ValueError, count_or, text};
+use crate::node::{GpuIndex, MAX_GPUS, Uuid};
+use crate::plan::GpusPerRank;
 use crate::sys::{IdSet, MAX_CPUS};
-use crate::units::parse_count;
+
+/// The most ranks in a job, and the most nodes.
+pub const MAX_JOB: usize = 1 << 24;
+
+/// `-n`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Count {
+    /// As many as a plain srun would start.
+    Auto,
+    /// This many.
+    Exactly(usize),
+}
+
+impl FromStr for Count {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Count, ValueError> {
+        match text.to_ascii_lowercase().as_str() {
+            "auto" => Ok(Count::Auto),
+            _ => count_or(text, MAX_JOB, ", or auto").map(Count::Exactly),
+        }
+    }
+}
+
+/// `--launcher`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum LauncherChoice {
+    /// Whatever suits the program and the place.
+    Auto,
+    /// Slurm's.
+    Srun,
+    /// That of the program's MPI.
+    Mpirun,
+    /// Plain processes on this node.
+    Local,
+    /// This one.
+    Path(PathBuf),
+}
+
+/// Reads `--launcher`.
+pub fn launcher(value: &OsStr) -> Result<LauncherChoice, ValueError> {
+    Ok(match value.to_ascii_lowercase().to_str() {
+        Some("auto") => LauncherChoice::Auto,
+        Some("srun") => LauncherChoice::Srun,
+        Some("mpirun") => LauncherChoice::Mpirun,
+        Some("local") => LauncherChoice::Local,
+        _ => LauncherChoice::Path(value.into()),
+    })
+}
+
+/// Reads `--gpus-per-rank`.
+pub fn gpus_per_rank(value: &OsStr) -> Result<GpusPerRank, ValueError> {
+    if value.eq_ignore_ascii_case("auto") {
+        return Ok(GpusPerRank::Auto);
+    }
+    count_or(text(value)?, MAX_GPUS, ", or auto").map(GpusPerRank::Exactly)
+}
 
 /// `--mps`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum MpsChoice {
-    /// Start no daemon
-    #[default]
-    #[value(alias = "false", alias = "no")]
+    /// Do not start MPS
+    #[strum(to_string = "off", serialize = "false", serialize = "no")]
     Off,
-    /// Use MPS, or fail
-    #[value(alias = "true", alias = "yes")]
+    /// Use MPS, and fail if that is not possible
+    #[strum(to_string = "on", serialize = "true", serialize = "yes")]
     On,
-    /// Use it when ranks share a GPU and it is installed
+    /// Use MPS if ranks share a GPU and it is installed
     Auto,
 }
 
@@ -33,23 +104,20 @@ pub enum ThreadShare {
 }
 
 impl FromStr for ThreadShare {
-    type Err = String;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<ThreadShare, String> {
+    fn from_str(text: &str) -> Result<ThreadShare, ValueError> {
         match text.to_ascii_lowercase().as_str() {
             "auto" => Ok(ThreadShare::Auto),
-            _ => parse_count(text.trim_end_matches('%'), 100)
-                .map(ThreadShare::Percent)
-                .map_err(|fix| format!("{fix}, or auto")),
+            _ => count_or(text.trim_end_matches('%'), 100, ", or auto").map(ThreadShare::Percent),
         }
     }
 }
 
 /// `--omp-threads`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OmpThreads {
     /// One for each of the rank's cores, unless the user or the program decides.
-    #[default]
     Auto,
     /// Set no OpenMP variable.
     Keep,
@@ -58,71 +126,125 @@ pub enum OmpThreads {
 }
 
 impl FromStr for OmpThreads {
-    type Err = String;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<OmpThreads, String> {
+    fn from_str(text: &str) -> Result<OmpThreads, ValueError> {
         match text.to_ascii_lowercase().as_str() {
             "auto" => Ok(OmpThreads::Auto),
             "keep" => Ok(OmpThreads::Keep),
-            _ => parse_count(text, MAX_CPUS as usize)
-                .map(OmpThreads::Exactly)
-                .map_err(|fix| format!("{fix}, auto or keep")),
+            _ => count_or(text, MAX_CPUS as usize, ", auto or keep").map(OmpThreads::Exactly),
         }
     }
 }
 
 /// `--shim`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum ShimChoice {
-    /// When there is a mismatch
-    #[default]
-    #[value(alias = "on", alias = "true", alias = "yes")]
+    /// Whenever there is a mismatch
+    #[strum(to_string = "auto", serialize = "on", serialize = "true", serialize = "yes")]
     Auto,
     /// Never
-    #[value(alias = "false", alias = "no")]
+    #[strum(to_string = "off", serialize = "false", serialize = "no")]
     Off,
 }
 
 /// `--bind`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum BindChoice {
-    /// Deal afresh when gpurun launched the job; otherwise only narrow each rank's mask
-    #[default]
+    /// Like deal under gpurun -n. Otherwise each rank stays within the cores that its launcher gave it
     Auto,
-    /// Deal afresh, whatever the launcher did
+    /// Ignore the launcher's binding, and divide the job's cores among the ranks
     Deal,
-    /// Leave CPUs alone
+    /// Do not change the binding
     None,
 }
 
 /// `--membind`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Membind {
-    /// Memory follows first touch
-    #[default]
+    /// Leave that to Linux, which takes memory near the CPU that first uses it
     None,
-    /// From there while it lasts
+    /// Use those NUMA nodes until they are full
     Preferred,
-    /// From there only
+    /// Use only those NUMA nodes
     Strict,
 }
 
 /// `--expose`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Expose {
-    /// The rank's GPUs
+    /// Only the rank's own GPUs
     Own,
-    /// All GPUs, the rank's own first
+    /// All GPUs, with the rank's own first
     First,
-    /// All GPUs in their order; GPURUN_DEVICE is the one to use
+    /// All GPUs in their usual order. The program must use the one in GPURUN_DEVICE
     All,
 }
 
 /// `--ids`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum IdForm {
-    /// Indices where they are unambiguous, else UUIDs
-    #[default]
+    /// Indices, or UUIDs where an index could be misread
     Auto,
     /// Indices, with CUDA_DEVICE_ORDER=PCI_BUS_ID
     Index,
@@ -131,7 +253,21 @@ pub enum IdForm {
 }
 
 /// `--mpi`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum MpiChoice {
     /// Open MPI
     Openmpi,
@@ -143,7 +279,7 @@ pub enum MpiChoice {
     Mvapich,
     /// Cray MPICH
     Cray,
-    /// None: the ranks are separate processes, as in a task farm
+    /// No MPI: the ranks are separate processes, as in a task farm
     None,
 }
 
@@ -152,9 +288,9 @@ pub enum MpiChoice {
 pub struct GpuList(Vec<String>);
 
 impl FromStr for GpuList {
-    type Err = String;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<GpuList, String> {
+    fn from_str(text: &str) -> Result<GpuList, ValueError> {
         if text.trim().eq_ignore_ascii_case("all") {
             return Ok(GpuList(Vec::new()));
         }
@@ -164,10 +300,7 @@ impl FromStr for GpuList {
                 || entry.starts_with("MIG-")
                 || entry.parse::<IdSet>().is_ok_and(|set| !set.is_empty())
         };
-        match entries.iter().all(valid) {
-            true => Ok(GpuList(entries)),
-            false => Err("give indices or UUIDs, like 0,2-3 or GPU-8932f937, or all".into()),
-        }
+        if entries.iter().all(valid) { Ok(GpuList(entries)) } else { Err(ValueError::GpuList) }
     }
 }
 
@@ -184,7 +317,7 @@ impl GpuList {
     }
 
     /// Whether it names a GPU.
-    pub fn names(&self, index: GpuIndex, uuid: Option<&crate::node::Uuid>) -> bool {
+    pub fn names(&self, index: GpuIndex, uuid: Option<&Uuid>) -> bool {
         self.0.iter().any(|entry| match entry.parse::<IdSet>() {
             Ok(indices) => indices.contains(index.0 as u32),
             Err(_) => uuid.is_some_and(|uuid| uuid.starts_with(entry)),

@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
+use super::parse::{ValueError, text};
 use crate::sys::command::{Variable, is_variable_name};
 
 const OPENING: &[u8] = b"{gpurun:";
@@ -21,24 +22,23 @@ impl SetVariable {
 }
 
 /// Reads the name of a variable.
-pub fn parse_name(text: &str) -> Result<String, &'static str> {
-    if is_variable_name(text.as_bytes()) {
-        Ok(text.into())
-    } else {
-        Err("give one variable's name, like GMX_GPU_ID")
+pub fn variable_name(value: &OsStr) -> Result<String, ValueError> {
+    if !is_variable_name(value.as_bytes()) {
+        return Err(ValueError::VariableName);
     }
+    Ok(text(value)?.into())
 }
 
 impl std::str::FromStr for SetVariable {
-    type Err = &'static str;
+    type Err = ValueError;
 
-    fn from_str(text: &str) -> Result<SetVariable, Self::Err> {
+    fn from_str(text: &str) -> Result<SetVariable, ValueError> {
         match text.split_once('=') {
-            Some(("device", _)) => Err("{gpurun:device} is the rank's GPU; choose another name"),
+            Some(("device", _)) => Err(ValueError::ReservedName),
             Some((name, value)) if is_variable_name(name.as_bytes()) && !value.contains('\0') => {
                 Ok(SetVariable { name: name.into(), value: value.into() })
             }
-            _ => Err("give a variable's name, = and its value, like BATCH=32"),
+            _ => Err(ValueError::Assignment),
         }
     }
 }

@@ -34,14 +34,27 @@ pub enum Bind {
 }
 
 /// Which rule gives way when they conflict.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    strum::EnumMessage,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
 pub enum Prefer {
-    /// Even loads, then near cores, then free memory
+    /// First the same number of ranks on each GPU, then a GPU near the cores, then free memory
     #[default]
     Balance,
-    /// Near cores before even loads
+    /// A GPU near the cores, even if some GPUs then get more ranks
     Locality,
-    /// Free memory before near cores
+    /// The GPU with the most free memory, even if it is far from the cores
     Memory,
 }
 

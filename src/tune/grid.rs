@@ -1,29 +1,11 @@
 //! The combinations that a sweep tries.
 
-use clap::ValueEnum;
-
 use crate::fault::Fault;
-use crate::options::{COUNTS, MpsChoice};
+use crate::gpu::nvidia::mask;
+use crate::options::parse::choice;
+use crate::options::{MpsChoice, Needs, spec_of};
 
 const MAX_SETTINGS: usize = 1000;
-
-/// The options that take a list of values to try.
-pub const SWEPT: [&str; 12] = [
-    "ntasks",
-    "nodes",
-    "ntasks-per-node",
-    "ranks-per-gpu",
-    "cores",
-    "gpus-per-rank",
-    "mps",
-    "mps-threads",
-    "bind",
-    "prefer",
-    "membind",
-    "expose",
-];
-const MPS_LIMITS: [&str; 2] = ["mps-threads", "mps-mem"];
-const NEED_A_GPU: [&str; 5] = ["mps", "gpus-per-rank", "gpu-mem", "wait-for-gpu", "check"];
 
 /// One option of a run: its long name, and its value if it takes one.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,9 +49,10 @@ impl Axis {
     }
 
     fn flag(&self, value: &str) -> Flag {
-        match self.is_variable {
-            true => Flag::new("set", Some(&format!("{}={value}", self.name))),
-            false => Flag::new(&self.name, Some(value)),
+        if self.is_variable {
+            Flag::new("set", Some(&format!("{}={value}", self.name)))
+        } else {
+            Flag::new(&self.name, Some(value))
         }
     }
 }
@@ -88,13 +71,14 @@ impl Setting {
     fn of(axes: &[Axis], fixed: &[Flag], values: Vec<&String>, on_cpu: bool) -> Setting {
         let varied: Vec<Flag> =
             axes.iter().zip(&values).map(|(axis, value)| axis.flag(value)).collect();
-        let is_off = |text: &String| MpsChoice::from_str(text, true) == Ok(MpsChoice::Off);
+        let is_off = |text: &String| choice(text.as_ref()) == Ok(MpsChoice::Off);
         let turns_mps_off =
             |flag: &Flag| flag.name == "mps" && flag.value.as_ref().is_some_and(is_off);
         let no_mps = on_cpu || varied.iter().any(turns_mps_off);
-        let applies = |flag: &Flag| {
-            !(no_mps && MPS_LIMITS.contains(&flag.name.as_str())
-                || on_cpu && NEED_A_GPU.contains(&flag.name.as_str()))
+        let applies = |flag: &Flag| match spec_of(&flag.name).map(|spec| spec.needs) {
+            Some(Needs::Mps) => !no_mps,
+            Some(Needs::Gpu) => !on_cpu,
+            Some(Needs::Nothing) | None => true,
         };
         let values = varied
             .iter()
@@ -105,7 +89,7 @@ impl Setting {
             fixed.iter().chain(&varied).filter(|flag| applies(flag)).cloned().collect();
         if on_cpu {
             flags.extend([
-                Flag::new("set", Some("CUDA_VISIBLE_DEVICES=")),
+                Flag::new("set", Some(&format!("{}=", mask::VARIABLE))),
                 Flag::new("cpu-fallback", None),
                 Flag::new("mps", Some("off")),
             ]);
@@ -137,9 +121,12 @@ pub fn settings(axes: &[Axis], fixed: &[Flag], with_cpu: bool) -> Result<Vec<Set
     }
     if with_cpu {
         let values = axes.iter().map(|axis| {
-            let most = axis.values.iter().max_by_key(|value| value.parse().unwrap_or(usize::MAX));
-            most.filter(|_| !axis.is_variable && COUNTS.contains(&axis.name.as_str()))
-                .unwrap_or(&axis.values[0])
+            let counts_ranks =
+                !axis.is_variable && spec_of(&axis.name).is_some_and(|spec| spec.counts_ranks);
+            match axis.values.iter().max_by_key(|value| value.parse().unwrap_or(usize::MAX)) {
+                Some(most) if counts_ranks => most,
+                _ => &axis.values[0],
+            }
         });
         settings.push(Setting::of(axes, fixed, values.collect(), true));
     }

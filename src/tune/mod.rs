@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-pub use grid::{Axis, Flag, SWEPT, Setting, settings};
+pub use grid::{Axis, Flag, Setting, settings};
 pub use metric::Metric;
 pub use ranking::Summary;
 pub use trial::{Trial, log_in};

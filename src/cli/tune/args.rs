@@ -3,40 +3,41 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, value_parser};
+use clap::{ArgMatches, Args, Command, FromArgMatches, value_parser};
 use regex_lite::Regex;
 
-use crate::cli::args::{Common, RunOptions};
+use crate::cli::flags;
+use crate::options::parse::{ValueError, count_or};
 use crate::options::variables::SetVariable;
-use crate::tune::SWEPT;
-use crate::units::{parse_count, parse_time};
+use crate::options::{Common, InTune, OptionSpec, RunOptions};
+use crate::units::parse_time;
 
 #[derive(Args)]
 #[command(next_help_heading = "Tuning")]
 pub struct TuneArgs {
-    /// Try each value in a variable, and as {gpurun:NAME} in the arguments; may be repeated
+    /// Try each value in the variable NAME, and in place of {gpurun:NAME} in the program's arguments. May be repeated
     #[arg(long, value_name = "NAME=A,B,...")]
     pub vary: Vec<SetVariable>,
     /// Add a run with no GPU, to show whether the GPU helps at all
     #[arg(long)]
     pub with_cpu: bool,
-    /// Rank by the last figure in the output that this matches, such as 'Performance: +([0-9.]+)'
+    /// Judge runs by the last number in their output that this pattern matches, where higher is better. For example: 'Performance: +([0-9.]+)'
     #[arg(long, value_name = "REGEX", conflicts_with = "minimize", allow_hyphen_values = true, value_parser = Regex::new)]
     pub maximize: Option<Regex>,
-    /// The same, where lower is better [default: the wall time]
+    /// The same, where lower is better. Without either option, the wall time counts
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true, value_parser = Regex::new)]
     pub minimize: Option<Regex>,
-    /// Measured runs of each setting
-    #[arg(long, value_name = "N", default_value = "3", value_parser = |text: &str| parse_count(text, 1000))]
+    /// How many times to measure each setting
+    #[arg(long, value_name = "N", default_value = "3", value_parser = |text: &str| count_or(text, 1000, ""))]
     pub repeats: usize,
-    /// Runs of each setting before those, which do not count
+    /// How many times to run each setting first, without measuring it
     #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u8).range(..=100))]
     pub warmup: u8,
     /// End a run after this long, and count it as failed
-    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = parse_limit)]
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = time_above_zero)]
     pub timeout: Duration,
-    /// End the sweep after this long, and show what it has
-    #[arg(long, value_name = "TIME", value_parser = parse_limit)]
+    /// Stop tuning after this long, and show the results so far
+    #[arg(long, value_name = "TIME", value_parser = time_above_zero)]
     pub budget: Option<Duration>,
     /// A new folder for the results and each run's output [default: gpurun-tune]
     #[arg(long, value_name = "DIR")]
@@ -50,35 +51,30 @@ pub struct TuneArgs {
     pub common: Common,
 }
 
-fn parse_limit(text: &str) -> Result<Duration, String> {
-    let time = parse_time(text).map_err(|error| error.to_string())?;
-    if time.is_zero() { Err("give more than 0".into()) } else { Ok(time) }
+fn time_above_zero(text: &str) -> Result<Duration, ValueError> {
+    let time = parse_time(text)?;
+    if time.is_zero() { Err(ValueError::Zero) } else { Ok(time) }
 }
 
-/// The options of a run that a sweep hands on to each of its runs.
-pub fn passed_on() -> Vec<Arg> {
-    let run = RunOptions::augment_args(Command::new("gpurun"));
-    let is_ours = |arg: &&Arg| arg.get_help_heading() == Some("Output") || arg.get_id() == "report";
-    run.get_arguments().filter(|arg| !is_ours(arg)).cloned().collect()
-}
-
-/// Declares those options. Their values are taken from the words, and checked for each setting.
+/// Declares the options that a sweep hands on to its runs. Their values are taken from the words,
+/// and checked for each setting.
 struct PassedOn;
 
 impl Args for PassedOn {
     fn augment_args(tune: Command) -> Command {
-        let with_list = |arg: Arg| {
-            if !arg.get_long().is_some_and(|name| SWEPT.contains(&name)) {
-                return arg;
-            }
-            let list = arg
-                .value_parser(value_parser!(String))
-                .require_equals(false)
-                .hide_default_value(true);
-            list.value_name("A,B,...")
-                .help_heading("Options of a run that take a list of values to try")
+        let define = |spec: &'static OptionSpec| match spec.in_tune {
+            InTune::Withheld => None,
+            InTune::PassedOn => Some(flags::define(spec)),
+            InTune::Swept => Some(
+                flags::define(spec)
+                    .value_parser(value_parser!(String))
+                    .require_equals(false)
+                    .hide_default_value(true)
+                    .value_name("A,B,...")
+                    .help_heading("Options of a run that take a list of values to try"),
+            ),
         };
-        tune.args(passed_on().into_iter().map(with_list))
+        tune.args(flags::in_help_order::<RunOptions>().into_iter().filter_map(define))
     }
 
     fn augment_args_for_update(tune: Command) -> Command {

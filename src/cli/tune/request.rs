@@ -2,30 +2,30 @@
 
 use std::ffi::OsString;
 
-use super::args::{TuneArgs, passed_on};
-use crate::cli::args::check_run_options;
+use super::args::TuneArgs;
+use crate::cli::flags::check_run_options;
 use crate::cli::split::{Given, Split};
 use crate::fault::Fault;
 use crate::options::variables::placeholders;
+use crate::options::{InTune, spec_of};
 use crate::sys::Env;
 use crate::sys::command::quote;
-use crate::tune::{self, Axis, Entry, Flag, Metric, SWEPT, Sweep};
+use crate::tune::{self, Axis, Entry, Flag, Metric, Sweep};
 
 /// Those of some options that go on to the runs, and `--config`.
 pub fn flags(given: &[Given]) -> Result<Vec<Flag>, Fault> {
-    let known = passed_on();
-    let goes_on =
-        |name: &str| name == "config" || known.iter().any(|arg| arg.get_long() == Some(name));
-    let flag = |Given { name, value }: &Given| match value
-        .as_ref()
-        .map(|value| value.to_str().ok_or(value))
-        .transpose()
-    {
-        Ok(value) => Ok(Flag::new(name, value)),
-        Err(bytes) => Err(Fault::usage(format!(
-            "--{name} {}: a configuration file could not hold this; use UTF-8 text",
-            quote(bytes)
-        ))),
+    let goes_on = |name: &str| {
+        name == "config" || spec_of(name).is_some_and(|spec| spec.in_tune != InTune::Withheld)
+    };
+    let flag = |Given { name, value }: &Given| {
+        let Some(value) = value else { return Ok(Flag::new(name, None)) };
+        let text = value.to_str().ok_or_else(|| {
+            let value = quote(value);
+            Fault::usage(format!(
+                "--{name} {value}: a configuration file could not hold this; use UTF-8 text"
+            ))
+        })?;
+        Ok(Flag::new(name, Some(text)))
     };
     given.iter().filter(|given| goes_on(&given.name)).map(flag).collect()
 }
@@ -33,13 +33,15 @@ pub fn flags(given: &[Given]) -> Result<Vec<Flag>, Fault> {
 pub fn sweep(env: &Env, args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> {
     let (mut axes, mut fixed) = (Vec::<Axis>::new(), Vec::<Flag>::new());
     for flag in flags(&split.given)? {
-        let is_swept = SWEPT.contains(&flag.name.as_str());
+        let is_swept = spec_of(&flag.name).is_some_and(|spec| spec.in_tune == InTune::Swept);
         // As everywhere, the later of two options wins.
         axes.retain(|axis| axis.name != flag.name);
         fixed.retain(|earlier| !is_swept || earlier.name != flag.name);
-        match flag.value.as_ref().filter(|list| is_swept && list.contains(',')) {
-            Some(list) => axes.push(Axis::new(&flag.name, false, list)),
-            None => fixed.push(flag),
+        match &flag.value {
+            Some(list) if is_swept && list.contains(',') => {
+                axes.push(Axis::new(&flag.name, false, list))
+            }
+            _ => fixed.push(flag),
         }
     }
     for variable in &args.vary {

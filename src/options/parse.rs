@@ -1,0 +1,101 @@
+//! Reading the value of an option.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use strum::{EnumMessage, VariantArray};
+
+use super::spec::ChoiceSpec;
+use crate::units::{Mib, UnitError, parse_time};
+
+/// A value that an option does not take. The message is the fix.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ValueError {
+    #[error("give a whole number from 1 to {most}{alternatives}")]
+    Count { most: usize, alternatives: &'static str },
+    #[error("give one of {}", .0.join(", "))]
+    Choice(Vec<&'static str>),
+    #[error(transparent)]
+    Unit(#[from] UnitError),
+    #[error("give more than 0")]
+    Zero,
+    #[error("give the name of a file or folder")]
+    EmptyPath,
+    #[error("give it as UTF-8 text")]
+    NotText,
+    #[error("give indices or UUIDs, like 0,2-3 or GPU-8932f937, or all")]
+    GpuList,
+    #[error("give one variable's name, like GMX_GPU_ID")]
+    VariableName,
+    #[error("give a variable's name, = and its value, like BATCH=32")]
+    Assignment,
+    #[error("{{gpurun:device}} is the rank's GPU; choose another name")]
+    ReservedName,
+}
+
+/// Reads a count from 1 to `most`. `alternatives` tells of the option's other values, as in ", or auto".
+pub fn count_or(text: &str, most: usize, alternatives: &'static str) -> Result<usize, ValueError> {
+    let count = text.trim().parse().ok().filter(|count| (1..=most).contains(count));
+    count.ok_or(ValueError::Count { most, alternatives })
+}
+
+pub fn text(value: &OsStr) -> Result<&str, ValueError> {
+    value.to_str().ok_or(ValueError::NotText)
+}
+
+/// The value of a switch that is given.
+pub fn on(_: &OsStr) -> Result<bool, ValueError> {
+    Ok(true)
+}
+
+pub fn verbatim(value: &OsStr) -> Result<OsString, ValueError> {
+    Ok(value.to_owned())
+}
+
+pub fn path(value: &OsStr) -> Result<PathBuf, ValueError> {
+    if value.is_empty() { Err(ValueError::EmptyPath) } else { Ok(value.into()) }
+}
+
+pub fn count<const MOST: usize>(value: &OsStr) -> Result<usize, ValueError> {
+    count_or(text(value)?, MOST, "")
+}
+
+pub fn time(value: &OsStr) -> Result<Duration, ValueError> {
+    Ok(parse_time(text(value)?)?)
+}
+
+pub fn size_above_zero(value: &OsStr) -> Result<Mib, ValueError> {
+    let size: Mib = parsed(value)?;
+    if size.0 == 0 { Err(ValueError::Zero) } else { Ok(size) }
+}
+
+/// Reads any type that can read itself.
+pub fn parsed<T: FromStr<Err: Into<ValueError>>>(value: &OsStr) -> Result<T, ValueError> {
+    text(value)?.parse().map_err(Into::into)
+}
+
+/// An enum whose variants are the values of an option. Their comments are the help.
+pub trait Choice: Copy + VariantArray + EnumMessage + Into<&'static str> {}
+
+impl<T: Copy + VariantArray + EnumMessage + Into<&'static str>> Choice for T {}
+
+/// Reads one of those, in any spelling and either case.
+pub fn choice<T: Choice>(value: &OsStr) -> Result<T, ValueError> {
+    let is_it = |variant: &T| {
+        variant.get_serializations().iter().any(|spelling| value.eq_ignore_ascii_case(spelling))
+    };
+    let names = || T::VARIANTS.iter().map(|&variant| variant.into()).collect();
+    T::VARIANTS.iter().copied().find(is_it).ok_or_else(|| ValueError::Choice(names()))
+}
+
+/// Lists them.
+pub fn choices<T: Choice>() -> Vec<ChoiceSpec> {
+    let describe = |&variant: &T| ChoiceSpec {
+        name: variant.into(),
+        spellings: variant.get_serializations(),
+        help: variant.get_documentation().unwrap_or_default(),
+    };
+    T::VARIANTS.iter().map(describe).collect()
+}

@@ -1,0 +1,349 @@
+//! Every option of a run. A new one is one entry here; its comment is its help.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::group::{Field, OptionGroup, option_group};
+use super::parse::{
+    ValueError, choice, choices, count, on, parsed, path, size_above_zero, time, verbatim,
+};
+use super::spec::InTune::{Swept, Withheld};
+use super::spec::Section::{Driver, Launching, Output};
+use super::spec::{Arity, Needs, OptionSpec, ValueKind, option, switch};
+use super::values::{
+    BindChoice, Count, Expose, GpuList, IdForm, LauncherChoice, MAX_JOB, Membind, MpiChoice,
+    MpsChoice, OmpThreads, ShimChoice, ThreadShare, gpus_per_rank, launcher,
+};
+use super::variables::{SetVariable, variable_name};
+use crate::plan::{GpusPerRank, MAX_RANKS, Prefer};
+use crate::sys::MAX_CPUS;
+use crate::units::Mib;
+
+option_group! {
+    /// How many ranks to start, and with what.
+    pub struct LaunchOptions {
+        /// Start this many ranks; auto starts as many as srun would (also -np)
+        ntasks: Option<Count> = None =>
+            option("ntasks", "N|auto").short('n').section(Launching).counts_ranks().in_tune(Swept),
+            parsed::<Count>;
+
+        /// Use this many nodes
+        nodes: Option<usize> = None =>
+            option("nodes", "NODES").short('N').section(Launching).counts_ranks().in_tune(Swept),
+            count::<MAX_JOB>;
+
+        /// Start this many ranks on each node
+        ntasks_per_node: Option<usize> = None =>
+            option("ntasks-per-node", "K").section(Launching).counts_ranks().in_tune(Swept),
+            count::<MAX_RANKS>;
+
+        /// Start this many ranks for each GPU
+        ranks_per_gpu: Option<usize> = None =>
+            option("ranks-per-gpu", "K").section(Launching).counts_ranks().in_tune(Swept)
+                .conflicts_with(&["ntasks", "ntasks-per-node"]),
+            count::<MAX_RANKS>;
+
+        /// What starts the ranks: auto, srun, mpirun, local, or the path of a launcher
+        launcher: LauncherChoice = LauncherChoice::Auto =>
+            option("launcher", "NAME").section(Launching).default("auto")
+                .value_kind(ValueKind::NameOrPath),
+            launcher;
+
+        /// Pass one argument to the launcher; may be repeated
+        launcher_arg: Vec<OsString> = Vec::new() =>
+            option("launcher-arg", "ARG").section(Launching).arity(Arity::Many)
+                .value_kind(ValueKind::Foreign),
+            verbatim;
+    }
+}
+
+option_group! {
+    /// How to place a job's ranks. Each rank sends these to its leader, so a field's name stays.
+    #[derive(Serialize, Deserialize)]
+    #[serde(default)]
+    pub struct Settings includes (driver: DriverSettings) {
+        /// Physical cores per rank [default: the rank's share of the cores near its GPU]
+        cores: Option<usize> = None =>
+            option("cores", "CORES").short('c').node_wide().in_library().in_tune(Swept),
+            count::<{ MAX_CPUS as usize }>;
+
+        /// What to set OMP_NUM_THREADS to. With auto it is the rank's number of cores, unless you
+        /// or the program have chosen a number. With keep, gpurun sets no OpenMP variable
+        omp_threads: OmpThreads = OmpThreads::Auto =>
+            option("omp-threads", "auto|keep|N").default("auto"),
+            parsed::<OmpThreads>;
+
+        /// Use only these GPUs: indices as `gpurun topo` shows them, UUIDs, or all
+        gpu_ids: Option<GpuList> = None =>
+            option("gpu-ids", "LIST").in_library(),
+            parsed::<GpuList>;
+
+        /// GPUs per rank; auto divides all the GPUs among the ranks
+        /// [default: Slurm's --gpus-per-task, or else 1]
+        gpus_per_rank: Option<GpusPerRank> = None =>
+            option("gpus-per-rank", "K|auto").needs(Needs::Gpu).node_wide().in_library()
+                .in_tune(Swept),
+            gpus_per_rank;
+
+        /// The GPU memory that each rank needs, such as 500M or 11G. A job that does not fit is refused
+        gpu_mem: Option<Mib> = None =>
+            option("gpu-mem", "SIZE").needs(Needs::Gpu).node_wide().in_library(),
+            parsed::<Mib>;
+
+        /// Wait until the job fits on the GPUs, for TIME or else 24h. Only for jobs on one node
+        wait_for_gpu: Option<Duration> = None =>
+            option("wait-for-gpu", "TIME").arity(Arity::Optional("24h")).needs(Needs::Gpu)
+                .node_wide().in_library(),
+            time;
+
+        /// Run CUDA MPS for the job, so that ranks which share a GPU can use it at the same time
+        mps: MpsChoice = MpsChoice::Off =>
+            option("mps", "WHEN").arity(Arity::Optional("on")).choices(choices::<MpsChoice>)
+                .default("off").needs(Needs::Gpu).node_wide().in_tune(Swept),
+            choice::<MpsChoice>;
+
+        /// With MPS, the share of a GPU's threads that each rank may use; auto divides them evenly
+        mps_threads: Option<ThreadShare> = None =>
+            option("mps-threads", "PERCENT|auto").needs(Needs::Mps).in_tune(Swept),
+            parsed::<ThreadShare>;
+
+        /// With MPS, the most GPU memory that each rank may allocate
+        mps_mem: Option<Mib> = None =>
+            option("mps-mem", "SIZE").needs(Needs::Mps),
+            size_above_zero;
+
+        /// Test each rank's GPU before the program starts
+        check: bool = false =>
+            switch("check").needs(Needs::Gpu).node_wide(),
+            on;
+
+        /// Record the run, and say afterwards what slowed it down. The files go to DIR, or else
+        /// to gpurun-report
+        report: Option<OsString> = None =>
+            option("report", "DIR").arity(Arity::Optional("")).value_kind(ValueKind::Path)
+                .node_wide().in_tune(Withheld),
+            verbatim;
+
+        /// How to bind the ranks to cores
+        bind: BindChoice = BindChoice::Auto =>
+            option("bind", "HOW").choices(choices::<BindChoice>).default("auto").node_wide()
+                .in_library().in_tune(Swept),
+            choice::<BindChoice>;
+
+        /// What matters most in the choice of a rank's GPU
+        prefer: Prefer = Prefer::Balance =>
+            option("prefer", "WHAT").choices(choices::<Prefer>).default("balance").node_wide()
+                .in_library().in_tune(Swept),
+            choice::<Prefer>;
+
+        /// Take each rank's main memory from the NUMA nodes of its cores
+        membind: Membind = Membind::None =>
+            option("membind", "HOW").choices(choices::<Membind>).default("none").in_library()
+                .in_tune(Swept),
+            choice::<Membind>;
+
+        /// Which GPUs each rank sees in CUDA_VISIBLE_DEVICES [default: own; under torchrun, all of
+        /// them, with the rank's own as number LOCAL_RANK]
+        expose: Option<Expose> = None =>
+            option("expose", "WHAT").choices(choices::<Expose>).in_tune(Swept),
+            choice::<Expose>;
+
+        /// How CUDA_VISIBLE_DEVICES names the GPUs
+        ids: IdForm = IdForm::Auto =>
+            option("ids", "FORM").choices(choices::<IdForm>).default("auto"),
+            choice::<IdForm>;
+
+        /// Set UCX_NET_DEVICES and NCCL_IB_HCA to the network adapter nearest to the rank's GPU
+        nic: bool = false =>
+            switch("nic"),
+            on;
+
+        /// If there is no usable GPU, run on the CPU with device -1 instead of failing
+        cpu_fallback: bool = false =>
+            switch("cpu-fallback").node_wide().in_library(),
+            on;
+
+        /// The program's MPI library, for when gpurun cannot tell it from the executable
+        mpi: Option<MpiChoice> = None =>
+            option("mpi", "NAME").choices(choices::<MpiChoice>),
+            choice::<MpiChoice>;
+
+        /// Plan for a saved node instead of this one: hwloc XML, the output of nvidia-smi topo -m,
+        /// or TOML; - is standard input. A program gets its variables, but is not bound
+        #[serde(skip)]
+        topology: Option<PathBuf> = None =>
+            option("topology", "FILE").value_kind(ValueKind::Path),
+            path;
+
+        /// How long to wait for the node's other ranks
+        meet_timeout: Duration = Duration::from_secs(10) =>
+            option("meet-timeout", "TIME").default("10s").in_library(),
+            time;
+    }
+}
+
+option_group! {
+    /// The options of every command that asks the driver.
+    #[derive(Serialize, Deserialize)]
+    #[serde(default)]
+    pub struct DriverSettings {
+        /// When to repair a mismatch between the driver's libraries and its kernel module
+        shim: ShimChoice = ShimChoice::Auto =>
+            option("shim", "WHEN").section(Driver).choices(choices::<ShimChoice>).default("auto")
+                .in_library(),
+            choice::<ShimChoice>;
+
+        /// A folder, .deb file or .rpm file with libraries that match the kernel module
+        #[serde(skip)]
+        shim_from: Option<PathBuf> = None =>
+            option("shim-from", "PATH").section(Driver).value_kind(ValueKind::Path).in_library(),
+            path;
+
+        /// How long the NVIDIA driver may take to answer
+        driver_timeout: Duration = Duration::from_secs(120) =>
+            option("driver-timeout", "TIME").section(Driver).default("120s").in_library(),
+            time;
+    }
+}
+
+option_group! {
+    /// The options that every command has.
+    pub struct Common {
+        /// Print the placement
+        verbose: bool = false =>
+            switch("verbose").short('v').section(Output).opposite("quiet").in_tune(Withheld),
+            on;
+
+        /// Print no warnings
+        quiet: bool = false =>
+            switch("quiet").short('q').section(Output).opposite("verbose").in_tune(Withheld),
+            on;
+
+        /// Print JSON instead of tables
+        json: bool = false =>
+            switch("json").section(Output).in_tune(Withheld),
+            on;
+
+        /// Also read options from this TOML file
+        config: Option<PathBuf> = None =>
+            option("config", "FILE").section(Output).value_kind(ValueKind::Path).in_tune(Withheld),
+            path;
+    }
+}
+
+option_group! {
+    /// All the options of a run.
+    pub struct RunOptions includes (launch: LaunchOptions, settings: Settings, common: Common) {
+        /// Set a variable for every rank. Its value also replaces {gpurun:NAME} in the program's
+        /// arguments. May be repeated
+        set: Vec<SetVariable> = Vec::new() =>
+            option("set", "NAME=VALUE").section(Launching).arity(Arity::Many),
+            parsed::<SetVariable>;
+
+        /// Remove a variable from the program's environment, even one that gpurun would set.
+        /// May be repeated
+        unset: Vec<String> = Vec::new() =>
+            option("unset", "NAME").section(Launching).arity(Arity::Many),
+            variable_name;
+
+        /// Show what would be run, and run nothing
+        dry_run: bool = false =>
+            switch("dry-run").section(Output).in_tune(Withheld),
+            on;
+    }
+}
+
+/// The option of a run with this long name.
+pub fn spec_of(name: &str) -> Option<&'static OptionSpec> {
+    RunOptions::specs().find(|spec| spec.name == name)
+}
+
+/// The options that make sense for a program that is running already.
+pub fn library_options() -> impl Iterator<Item = &'static OptionSpec> {
+    Settings::specs().filter(|spec| spec.in_library)
+}
+
+/// Tells whether an option would take a value.
+pub fn check_value(name: &str, value: &std::ffi::OsStr) -> Result<(), ValueError> {
+    RunOptions::default().set(name, value).unwrap_or(Ok(()))
+}
+
+impl LaunchOptions {
+    /// Whether they ask for ranks to be started.
+    pub fn launches(&self) -> bool {
+        self.ntasks.is_some()
+            || self.nodes.or(self.ntasks_per_node).or(self.ranks_per_gpu).is_some()
+    }
+}
+
+impl Settings {
+    /// The GPUs that the job is limited to.
+    pub fn gpu_ids(&self) -> Option<&GpuList> {
+        self.gpu_ids.as_ref().filter(|list| !list.is_all())
+    }
+
+    /// How long the driver may take to answer.
+    pub fn driver_timeout(&self) -> Duration {
+        self.driver.driver_timeout
+    }
+}
+
+impl DriverSettings {
+    /// These, with the default for every other setting.
+    pub fn settings(&self) -> Settings {
+        Settings { driver: self.clone(), ..Settings::default() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(name: &str, value: &str) -> RunOptions {
+        let mut options = RunOptions::default();
+        assert_eq!(options.set(name, value.as_ref()), Some(Ok(())), "--{name}={value}");
+        options
+    }
+
+    #[test]
+    fn the_defaults_in_the_help_are_the_real_ones() {
+        for spec in RunOptions::specs() {
+            if let Some(default) = spec.default {
+                assert_eq!(with(spec.name, default), RunOptions::default(), "{spec}");
+            }
+        }
+    }
+
+    #[test]
+    fn every_choice_is_taken_in_each_spelling_and_case() {
+        for spec in RunOptions::specs() {
+            for choice in spec.choices.iter().flat_map(|list| list()) {
+                for spelling in choice.spellings {
+                    assert_eq!(
+                        with(spec.name, &spelling.to_uppercase()),
+                        with(spec.name, choice.name)
+                    );
+                }
+            }
+        }
+        assert_eq!(with("mps", "Yes").settings.mps, MpsChoice::On);
+        assert_eq!(
+            check_value("mps", "2".as_ref()),
+            Err(ValueError::Choice(vec!["off", "on", "auto"]))
+        );
+    }
+
+    #[test]
+    fn ranks_may_differ_only_in_options_that_do_not_shape_the_nodes_plan() {
+        let differs = |name, value| {
+            let spec = Settings::default().disagreement(&with(name, value).settings);
+            spec.map(ToString::to_string)
+        };
+        assert_eq!(differs("cores", "2").as_deref(), Some("-c"));
+        assert_eq!(differs("gpu-mem", "1G").as_deref(), Some("--gpu-mem"));
+        assert_eq!(differs("gpu-ids", "1"), None);
+    }
+}
