@@ -1,9 +1,10 @@
 //! Small helpers for files and folders.
 
-use std::io::{Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::socket::random_name;
 use super::users::uid;
 
 /// The running gpurun, even if its file has been replaced since.
@@ -47,13 +48,11 @@ pub fn list_numbers(path: impl AsRef<Path>) -> Vec<u32> {
 
 /// Replaces a file in one step, so that a reader never sees half of it.
 pub fn replace_file(path: &Path, content: &[u8]) -> std::io::Result<()> {
-    let mut draft = tempfile::Builder::new()
-        .prefix(".gpurun-")
-        .permissions(std::fs::Permissions::from_mode(0o666))
-        .tempfile_in(path.parent().unwrap_or(".".as_ref()))?;
-    draft.as_file_mut().write_all(content)?;
-    draft.persist(path)?;
-    Ok(())
+    // Not `tempfile`, which makes the path absolute. On a compute node, the working folder's own
+    // path may lead nowhere, or to another mount.
+    let draft = path.with_file_name(format!(".gpurun-{}", random_name()));
+    let written = std::fs::write(&draft, content).and_then(|()| std::fs::rename(&draft, path));
+    written.inspect_err(|_| _ = std::fs::remove_file(&draft))
 }
 
 /// The last part of a path, as text.

@@ -173,7 +173,7 @@ pub fn peer(socket: &OwnedFd) -> libc::ucred {
     peer
 }
 
-/// A part for a socket's name that another user cannot guess.
+/// A name that another user cannot guess.
 pub fn random_name() -> String {
     use std::hash::{BuildHasher, RandomState};
     format!("{:016x}", RandomState::new().hash_one(std::process::id()))
