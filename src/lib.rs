@@ -7,6 +7,8 @@
 //!
 //! What is documented here stays compatible. `docs/architecture.md` has a map of the rest.
 
+#![warn(clippy::disallowed_methods)]
+
 mod api;
 mod broker;
 mod check;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -17,41 +17,6 @@ const MAX_OUTPUT: u64 = 256 << 20;
 /// Whether `path` is a file that we may execute.
 pub fn is_executable(path: &Path) -> bool {
     path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok()
-}
-
-/// The folders of a search path variable such as `PATH`. An empty entry is the working folder.
-pub fn search_path(variable: &str) -> Vec<PathBuf> {
-    let value = std::env::var_os(variable).filter(|value| !value.is_empty());
-    let folders = value.iter().flat_map(std::env::split_paths);
-    folders.map(|dir| if dir.as_os_str().is_empty() { ".".into() } else { dir }).collect()
-}
-
-/// The value of a search path variable with `folder` put first.
-pub fn prepended(variable: &str, folder: &Path) -> OsString {
-    let mut value = OsString::from(folder);
-    if let Some(rest) = std::env::var_os(variable).filter(|rest| !rest.is_empty()) {
-        value.extend([":".into(), rest]);
-    }
-    value
-}
-
-/// Every executable called `name` on `PATH`, in order.
-pub fn find_all(name: impl AsRef<OsStr>) -> impl Iterator<Item = PathBuf> {
-    let mut folders = search_path("PATH");
-    if folders.is_empty() {
-        folders = vec!["/usr/bin".into(), "/bin".into()];
-    }
-    folders.into_iter().map(move |dir| dir.join(name.as_ref())).filter(|path| is_executable(path))
-}
-
-/// The executable that a shell would run for `name`.
-pub fn find(name: impl AsRef<OsStr>) -> Option<PathBuf> {
-    let name = name.as_ref();
-    if name.as_bytes().contains(&b'/') {
-        Some(PathBuf::from(name)).filter(|path| is_executable(path))
-    } else {
-        find_all(name).next()
-    }
 }
 
 /// One word, safe to paste into a POSIX shell.

@@ -17,6 +17,7 @@ pub struct Env(Arc<[(OsString, OsString)]>);
 
 impl Env {
     /// The environment of this process.
+    #[allow(clippy::disallowed_methods, reason = "this is the one place that reads it")]
     pub fn capture() -> Env {
         Env(std::env::vars_os().collect())
     }

@@ -29,13 +29,3 @@ pub use hash::stable_hash;
 pub use id_set::{CpuSet, IdSet, IdSetError, MAX_CPUS};
 pub use socket::random_name;
 pub use users::{host_name, uid, user_name};
-
-/// An environment variable, if it is set to some text.
-pub fn var(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// An environment variable that holds a count.
-pub fn number_var(name: &str) -> Option<usize> {
-    var(name)?.trim().parse().ok()
-}
