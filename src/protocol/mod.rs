@@ -2,10 +2,12 @@
 //!
 //! A rank that calls the library may be of another release than its peers. So the serialised name
 //! of every field here stays, and a new field needs a default. The same holds for the types of other
-//! folders that these messages contain, such as the options. `tests/fixtures/protocol` has a sample
-//! of each message.
+//! folders that these messages contain, such as the options. `released.rs` tests that against
+//! messages which a release has sent.
 
 mod placement;
+#[cfg(test)]
+mod released;
 pub mod rendezvous;
 mod request;
 mod reservation;

@@ -36,7 +36,7 @@ pub enum Role {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Ticket {
+pub(super) enum Ticket {
     /// Wait at this socket; a proxy first serves the leader's requests.
     Wait {
         at: String,
@@ -111,7 +111,7 @@ pub fn join(
 }
 
 /// How the names of a rendezvous's sockets start. Ranks of every release must arrive at the same.
-fn socket_stem(identity: &Identity, topic: &str) -> String {
+pub(super) fn socket_stem(identity: &Identity, topic: &str) -> String {
     let size = identity.local_size as u64;
     let launch = [identity.launch.as_bytes(), &[0xff], &size.to_le_bytes()].concat();
     format!("gpurun-{VERSION}/{}/{:016x}/{topic}", sys::uid(), sys::stable_hash(&launch))
