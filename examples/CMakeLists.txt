@@ -1,4 +1,6 @@
-# cmake -S examples -B build -DCMAKE_PREFIX_PATH=PREFIX && cmake --build build
+# Builds the C and Fortran examples against the gpurun that is installed in PREFIX:
+#
+#   cmake -S examples -B build -DCMAKE_PREFIX_PATH=PREFIX && cmake --build build
 cmake_minimum_required(VERSION 3.15)
 project(gpurun_examples LANGUAGES C Fortran)
 

@@ -1,4 +1,4 @@
-/* Each rank asks for its GPU, and rank 0 also lists the node's.
+/* Each rank asks for its GPU, and rank 0 also lists the GPUs of its node.
  *
  *     mpicc device.c $(pkg-config --cflags --libs gpurun) -o device && mpirun -n 4 ./device
  */
@@ -11,7 +11,7 @@ int main(int argc, char **argv) {
     gpurun_gpu gpus[16];
     MPI_Init(&argc, &argv);
 
-    /* gpurun_device() is enough where only the number for cudaSetDevice is needed. */
+    /* If you need only the number for cudaSetDevice, gpurun_device() is enough. */
     if (gpurun_attach(NULL, &place) != 0) {
         fprintf(stderr, "gpurun: %s\n", gpurun_last_error());
         MPI_Abort(MPI_COMM_WORLD, 1);

@@ -1,4 +1,7 @@
-"""Estimates pi on every rank, on its GPU where PyTorch is installed: mpirun -n 4 python estimate_pi.py"""
+"""Estimates pi from random points. Each rank uses its GPU if PyTorch is installed.
+
+Run it with: mpirun -n 4 python estimate_pi.py
+"""
 
 import importlib
 import importlib.util

@@ -1,5 +1,5 @@
-//! A coupled model in which only some ranks need a GPU: rank 0 writes output, and the others are
-//! placed over their own communicator.
+//! A coupled model in which only some ranks need a GPU. Rank 0 only writes output. The other ranks
+//! form a communicator of their own, and gpurun divides the GPUs among them.
 //!
 //!     mpirun -n 5 groups
 

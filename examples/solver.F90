@@ -1,10 +1,12 @@
-! Heat diffusing round a ring that is split over the ranks. With FTorch, a TorchScript model that is
-! named on the command line adds a source term, computed on the rank's GPU or else on its CPU.
+! Solves heat diffusion on a ring that is divided among the ranks. With FTorch, you can name a
+! TorchScript model on the command line. It adds a source term, which each rank computes on its GPU,
+! or on the CPU if it has no GPU.
 !
 !     mpif90 $(pkg-config --variable=fortran_source gpurun) solver.F90 $(pkg-config --libs gpurun) -o solver
 !     mpirun -n 4 ./solver
 !
-! With FTorch installed in the folder $FTORCH, add these to the first line and MODEL.pt to the second:
+! With FTorch installed in the folder $FTORCH, add these options to the first command, and
+! MODEL.pt to the second:
 !
 !     -DHAVE_FTORCH -I$FTORCH/include/ftorch -L$FTORCH/lib -Wl,-rpath,$FTORCH/lib -lftorch
 program solver
@@ -33,14 +35,14 @@ program solver
   call MPI_Comm_rank(MPI_COMM_WORLD, rank, status)
   call MPI_Comm_size(MPI_COMM_WORLD, ranks, status)
 
-  ! This line is all that a solver needs. The next gives the details of the same placement.
+  ! This line is all that a solver needs. The next line gives details of the same placement.
   device_index = gpurun_device()
   call gpurun_attach(place)
   print '(a, i0, 3a, i0)', 'rank ', rank, ': ', place%uuid, ' is device ', device_index
 
   learned = command_argument_count() > 0
 #ifdef HAVE_FTORCH
-  ! FTorch, like gpurun, takes the index -1 to go with the CPU.
+  ! In both FTorch and gpurun, the device index -1 means the CPU.
   device_type = merge(torch_kCPU, torch_kCUDA, device_index == gpurun_cpu)
   if (learned) then
     call get_command_argument(1, model_file)

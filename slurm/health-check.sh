@@ -1,11 +1,16 @@
 #!/bin/bash
 # Tests each GPU of this node. With --drain, a node that fails is taken out of service.
 #
-#   srun --nodes=8 --gres=gpu:4 health-check.sh       as a job
-#   HealthCheckProgram and HealthCheckNodeState=IDLE   in slurm.conf, through a script that adds --drain
+# To test one node in a job:
+#
+#   sbatch --nodelist=NODE --gres=gpu:4 health-check.sh
+#
+# To have Slurm test idle nodes, set HealthCheckNodeState=IDLE in slurm.conf, and set
+# HealthCheckProgram to a script that calls this one with --drain.
 set -uo pipefail
 
-# A mismatch that gpurun could repair still breaks every other program, so it counts as a failure.
+# gpurun could repair a driver/library mismatch for itself, but it would still break every other
+# program. --shim off makes it count as a failure.
 if report=$(gpurun check --shim off --driver-timeout 25s 2>&1); then
     echo "$report"
     exit 0

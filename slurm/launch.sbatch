@@ -1,5 +1,6 @@
 #!/bin/bash
-# gpurun starts the ranks: it picks srun's --mpi for the program, and deals out the job's cores.
+# gpurun starts the ranks. It chooses srun's --mpi for the program, and divides the job's cores
+# among the ranks.
 #
 #   sbatch launch.sbatch ./solver input.nml
 #

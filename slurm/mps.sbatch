@@ -1,6 +1,6 @@
 #!/bin/bash
-# Twenty ranks on each GPU, with their kernels running together under MPS. gpurun starts the
-# daemon, tests that every rank reaches its GPU through it, and stops it with the job.
+# Twenty ranks share each GPU, and MPS lets their kernels run at the same time. gpurun starts the
+# MPS daemon, tests that every rank reaches its GPU through it, and stops it when the job ends.
 #
 #   sbatch mps.sbatch ./solver input.nml
 #

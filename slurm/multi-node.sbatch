@@ -1,5 +1,5 @@
 #!/bin/bash
-# Four ranks for each GPU of the job, however many nodes it has. Each node plans for itself.
+# Starts four ranks per GPU, however many nodes the job has. Each node makes its own plan.
 #
 #   sbatch multi-node.sbatch ./solver input.nml
 #

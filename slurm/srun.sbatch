@@ -1,6 +1,6 @@
 #!/bin/bash
-# srun starts the ranks, and gpurun gives each the GPU next to the cores that srun gave it.
-# --mpi=pmix is for Open MPI; a program built with MPICH needs --mpi=pmi2.
+# srun starts the ranks and binds them to cores. gpurun gives each rank the GPU next to its cores.
+# --mpi=pmix is for Open MPI. A program built with MPICH needs --mpi=pmi2.
 #
 #   sbatch srun.sbatch ./solver input.nml
 #

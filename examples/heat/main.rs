@@ -1,7 +1,7 @@
 //! One implicit time step of the heat equation on a square plate, solved by Jacobi sweeps with
 //! halo exchange. Each rank reports where it runs, and the result is checked against the exact one.
 //!
-//!     gpurun -n 40 heat [CELLS_A_SIDE]
+//!     gpurun -n 40 heat [CELLS_PER_SIDE]
 
 #![allow(clippy::print_stdout, clippy::print_stderr)]
 
@@ -45,7 +45,7 @@ fn solve(world: &SimpleCommunicator) -> Result<bool> {
     let (first, width) = (rank * cells / size, cells + 2);
     let rows = (rank + 1) * cells / size - first;
 
-    // The plate starts in its slowest mode, which a time step only scales, by a known factor.
+    // The plate starts in its slowest mode. A time step only scales that mode, by a known factor.
     let angle = PI / (cells + 1) as f64;
     let start =
         |i: usize| (angle * (first + i / width) as f64).sin() * (angle * (i % width) as f64).sin();
@@ -104,7 +104,8 @@ fn solve(world: &SimpleCommunicator) -> Result<bool> {
     Ok(passed)
 }
 
-/// Ranks form a ring, and the two that meet across the plate's edge keep the cold wall there.
+/// The ranks form a ring. The first and the last rank ignore what they receive from each other,
+/// because their outer halo rows are the plate's cold walls.
 fn exchange_halos(
     world: &SimpleCommunicator,
     strip: &mut dyn Strip,

@@ -10,7 +10,8 @@ use cudarc::nvrtc::Ptx;
 
 pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// A sweep computes `source + weight * (sum of the four neighbours)`. Both are 0 on the walls.
+/// A sweep computes `source + weight * (sum of the four neighbours)`. On the walls, `source` and
+/// `weight` are 0.
 #[derive(Clone)]
 pub struct Equations {
     pub width: usize,
