@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{columns, known, titles};
+use super::text::{columns, known, titles};
 use crate::node::{ComputeMode, Core, Device, Gpu, Node};
 use crate::units::counted;
 

@@ -4,26 +4,13 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{columns, known, titles};
+pub use super::text::brief;
+use super::text::{columns, known, titles};
 use crate::leader::Planned;
 use crate::node::{CpuSet, GpuIndex};
 use crate::plan::{Assignment, Distance, Verdict};
 use crate::sys::IdSet;
 use crate::units::counted;
-
-/// A set in list form, with evenly spaced members cut to `0,2,...,38`.
-pub fn brief(set: &IdSet) -> String {
-    let members: Vec<u32> = set.iter().collect();
-    match members[..] {
-        [] => "N/A".into(),
-        [a, b, _, _, _, .., z]
-            if b > a + 1 && members.windows(2).all(|pair| pair[1] - pair[0] == b - a) =>
-        {
-            format!("{a},{b},...,{z}")
-        }
-        _ => set.to_string(),
-    }
-}
 
 /// `40 ranks on 2 GPUs of n1`.
 pub fn headline(planned: &Planned) -> String {

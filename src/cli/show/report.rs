@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::plan::brief;
-use super::{columns, known, titles};
+use super::text::{brief, columns, known, titles};
 use crate::fault::visible;
 use crate::report::{Gpu, RankFigures, Report};
 use crate::sample::Series;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{clip, columns, known};
+use super::text::{clip, columns, known};
 use crate::fault::visible;
 use crate::sys::command::{quote, quote_all};
 use crate::tune::{Cut, Entry, Flag, Metric, Standing, Summary, Sweep, log_in};

@@ -1,0 +1,55 @@
+//! What all tables share: their layout, and how a value is written in a cell.
+
+use std::fmt::Display;
+
+use crate::sys::IdSet;
+
+/// Lines up cells in columns. A row's last cell may be as long as it likes.
+pub fn columns(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        let padded = rows.iter().filter(|row| row.len() > column + 1);
+        padded.map(|row| row[column].chars().count()).max().unwrap_or(0)
+    };
+    let column_count = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..column_count).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells: String =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// A value, or the mark for one that is unknown.
+pub fn known(value: Option<impl Display>) -> String {
+    value.map_or("N/A".into(), |value| value.to_string())
+}
+
+/// A row of titles.
+pub fn titles<const N: usize>(titles: [&str; N]) -> Vec<String> {
+    titles.map(str::to_owned).to_vec()
+}
+
+/// Text of at most `most` characters.
+pub fn clip(text: &str, most: usize) -> String {
+    if text.chars().count() > most {
+        text.chars().take(most - 1).chain(['…']).collect()
+    } else {
+        text.to_owned()
+    }
+}
+
+/// A set in list form, with evenly spaced members cut to `0,2,...,38`.
+pub fn brief(set: &IdSet) -> String {
+    let members: Vec<u32> = set.iter().collect();
+    let has_steps_of = |step| members.windows(2).all(|pair| pair[1] - pair[0] == step);
+    match members[..] {
+        [] => "N/A".into(),
+        [first, second, _, _, _, .., last]
+            if second > first + 1 && has_steps_of(second - first) =>
+        {
+            format!("{first},{second},...,{last}")
+        }
+        _ => set.to_string(),
+    }
+}
