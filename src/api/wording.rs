@@ -61,10 +61,14 @@ mod tests {
             PlanError::Exclusive { ranks: 4, gpus: 2, fits: 2 }.to_string(),
             DriverError::TimedOut(std::time::Duration::from_secs(1)).to_string(),
             Concern::OnCpu(idle()).to_string(),
-            Concern::Narrow(4, 2, false).to_string(),
-            Concern::Far(2, true).to_string().replace("mpirun --bind-to", ""),
-            Concern::Idle(idle(), 0).to_string(),
-            Concern::Idle(idle(), 2).to_string().replace("srun --ntasks-per-gpu", ""),
+            Concern::Narrow { wanted: 4, cores: 2, pinned: false }.to_string(),
+            Concern::Far { ranks: 2, out_of: 2, pinned: true }
+                .to_string()
+                .replace("mpirun --bind-to", ""),
+            Concern::Idle { gpus: idle(), ranks_elsewhere: 0 }.to_string(),
+            Concern::Idle { gpus: idle(), ranks_elsewhere: 2 }
+                .to_string()
+                .replace("srun --ntasks-per-gpu", ""),
         ] {
             let reworded = reword(&message);
             assert!(!reworded.contains("--") && !reworded.contains("-c "), "{reworded}");

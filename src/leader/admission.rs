@@ -136,7 +136,7 @@ fn reason_to_wait(
     let policy = Policy { cpu_fallback: false, ..policy.clone() };
     let misfit = |planned: Result<Plan, PlanError>| match planned {
         Ok(plan) => plan.concerns.iter().find_map(|concern| match concern {
-            Concern::Tight(gpu, _, free) => Some(format!("GPU {gpu} has only {free} free")),
+            Concern::Tight { gpu, free, .. } => Some(format!("GPU {gpu} has only {free} free")),
             _ => None,
         }),
         Err(error) => Some(error.cause()),

@@ -45,13 +45,42 @@ pub struct Share {
     pub units: usize,
 }
 
-/// Some of a demand, with the number of the demand that it came from.
-type Part = (usize, Demand);
+/// Some of a demand.
+#[derive(Clone)]
+struct Portion {
+    /// The number of the demand that it came from.
+    origin: usize,
+    demand: Demand,
+}
+
+impl Portion {
+    /// `units` of it, which have only `item` to choose from on one side.
+    fn narrowed(&self, side: usize, item: usize, units: usize) -> Portion {
+        let mut demand = Demand { units, ..self.demand.clone() };
+        demand.options[side] = vec![item];
+        Portion { origin: self.origin, demand }
+    }
+
+    /// Its first option on each side.
+    fn share(&self) -> Share {
+        let items = [GPU, PLACE].map(|side| self.demand.options[side][0]);
+        Share { demand: self.origin, items, units: self.demand.units }
+    }
+}
+
+/// An edge whose flow is the units of a portion that take an item.
+struct OptionEdge {
+    portion: usize,
+    side: usize,
+    item: usize,
+    edge: usize,
+}
 
 /// The optimal shares, ordered by demand, GPU and place.
 pub fn solve(demands: &[Demand], prices: &Prices) -> Vec<Share> {
     let mut search = Search { prices, best: None, spent: 0 };
-    search.explore(demands.iter().cloned().enumerate().collect());
+    let whole = demands.iter().cloned().enumerate();
+    search.explore(whole.map(|(origin, demand)| Portion { origin, demand }).collect());
     let mut shares = search.best.map(|(_, shares)| shares).unwrap_or_default();
     shares.sort();
     shares
@@ -64,52 +93,53 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn explore(&mut self, parts: Vec<Part>) {
-        let forced = |side: usize| parts.iter().all(|(_, demand)| demand.options[side].len() == 1);
+    fn explore(&mut self, portions: Vec<Portion>) {
+        let forced =
+            |side: usize| portions.iter().all(|portion| portion.demand.options[side].len() == 1);
         for first in if forced(PLACE) { [PLACE, GPU] } else { [GPU, PLACE] } {
-            let (bound, mut fixed) = self.relax(&parts, first);
+            let (bound, mut fixed) = self.relax(&portions, first);
             let mut cost = bound;
             if !forced(first) {
                 (cost, fixed) = self.relax(&fixed, first);
             }
             if self.best.as_ref().is_none_or(|(best, _)| cost < *best) {
-                let share = |(demand, part): &Part| Share {
-                    demand: *demand,
-                    items: [0, 1].map(|s| part.options[s][0]),
-                    units: part.units,
-                };
-                self.best = Some((cost, fixed.iter().map(share).collect()));
+                self.best = Some((cost, fixed.iter().map(Portion::share).collect()));
             }
             if self.best.as_ref().is_some_and(|(best, _)| *best <= bound) {
                 return;
             }
         }
-        let Some(open) = parts.iter().position(|(_, demand)| demand.options[GPU].len() > 1) else {
+        let Some(open) = portions.iter().position(|portion| portion.demand.options[GPU].len() > 1)
+        else {
             return;
         };
-        for &gpu in &parts[open].1.options[GPU] {
+        for &gpu in &portions[open].demand.options[GPU] {
             if self.spent > SEARCH_BUDGET {
                 return;
             }
-            let mut branch = parts.clone();
-            branch.push(narrowed(&parts[open], GPU, gpu, 1));
-            branch[open].1.units -= 1;
-            branch.retain(|(_, demand)| demand.units > 0);
+            let mut branch = portions.clone();
+            branch.push(portions[open].narrowed(GPU, gpu, 1));
+            branch[open].demand.units -= 1;
+            branch.retain(|portion| portion.demand.units > 0);
             self.explore(branch);
         }
     }
 
-    /// Routes every part through side `first` and then the other. Returns the cost, and the parts
+    /// Routes every portion through side `first` and then the other. Returns the cost, and the portions
     /// split by the item that they took on the earliest side where they had a choice.
-    fn relax(&mut self, parts: &[Part], first: usize) -> (Cost, Vec<Part>) {
+    fn relax(&mut self, portions: &[Portion], first: usize) -> (Cost, Vec<Portion>) {
         let (prices, second) = (self.prices, 1 - first);
         let count = |side: usize| {
-            parts.iter().flat_map(|(_, d)| &d.options[side]).max().map_or(0, |last| last + 1)
+            portions
+                .iter()
+                .flat_map(|portion| &portion.demand.options[side])
+                .max()
+                .map_or(0, |last| last + 1)
         };
         let (firsts, seconds) = (count(first), count(second));
-        let entry = |item| parts.len() + item;
-        let exit = |item| parts.len() + firsts + item;
-        let last = |item| parts.len() + 2 * firsts + item;
+        let entry = |item| portions.len() + item;
+        let exit = |item| portions.len() + firsts + item;
+        let last = |item| portions.len() + 2 * firsts + item;
         let sink = last(seconds);
         let pair = |a, b| if first == GPU { (prices.pair)(a, b) } else { (prices.pair)(b, a) };
 
@@ -117,29 +147,22 @@ impl Search<'_> {
         let mut choices = Vec::new();
         let mut preloaded = vec![0; firsts];
         let mut onward: BTreeMap<usize, BTreeSet<usize>> = BTreeMap::new();
-        for (i, (_, demand)) in parts.iter().enumerate() {
+        for (i, Portion { demand, .. }) in portions.iter().enumerate() {
             let capacity = |side| if side == GPU { demand.most_per_gpu } else { demand.units };
             network.supply(i, sink, demand.units);
             if let [only] = demand.options[first][..] {
                 preloaded[only] += demand.units;
                 for &item in &demand.options[second] {
-                    let edge = network.connect(
-                        i,
-                        last(item),
-                        capacity(second),
-                        Price::Flat(pair(only, item)),
-                    );
-                    choices.push((i, second, item, edge));
+                    let price = Price::Flat(pair(only, item));
+                    let edge = network.connect(i, last(item), capacity(second), price);
+                    choices.push(OptionEdge { portion: i, side: second, item, edge });
                 }
                 continue;
             }
             for &item in &demand.options[first] {
-                choices.push((
-                    i,
-                    first,
-                    item,
-                    network.connect(i, entry(item), capacity(first), Price::Flat(Cost::ZERO)),
-                ));
+                let price = Price::Flat(Cost::ZERO);
+                let edge = network.connect(i, entry(item), capacity(first), price);
+                choices.push(OptionEdge { portion: i, side: first, item, edge });
                 onward.entry(item).or_default().extend(&demand.options[second]);
             }
         }
@@ -149,21 +172,13 @@ impl Search<'_> {
                 Price::Rising(Box::new(move |nth| prices.nth_user[first](item, before + nth)));
             network.connect(entry(item), exit(item), usize::MAX, price);
             for &other in next {
-                network.connect(
-                    exit(item),
-                    last(other),
-                    usize::MAX,
-                    Price::Flat(pair(item, other)),
-                );
+                let price = Price::Flat(pair(item, other));
+                network.connect(exit(item), last(other), usize::MAX, price);
             }
         }
         for item in 0..seconds {
-            network.connect(
-                last(item),
-                sink,
-                usize::MAX,
-                Price::Rising(Box::new(move |nth| prices.nth_user[second](item, nth))),
-            );
+            let price = Price::Rising(Box::new(move |nth| prices.nth_user[second](item, nth)));
+            network.connect(last(item), sink, usize::MAX, price);
         }
         network.minimise();
         self.spent += choices.len();
@@ -174,18 +189,10 @@ impl Search<'_> {
             .flat_map(|(item, &users)| (1..=users).map(move |nth| (item, nth)));
         let cost =
             network.total_cost() + users.map(|(item, nth)| prices.nth_user[first](item, nth)).sum();
-        let taken = choices.into_iter().filter(|&(.., edge)| network.flow(edge) > 0);
-        (
-            cost,
-            taken
-                .map(|(i, side, item, edge)| narrowed(&parts[i], side, item, network.flow(edge)))
-                .collect(),
-        )
+        let taken = choices.into_iter().filter(|choice| network.flow(choice.edge) > 0);
+        let split = taken.map(|OptionEdge { portion, side, item, edge }| {
+            portions[portion].narrowed(side, item, network.flow(edge))
+        });
+        (cost, split.collect())
     }
-}
-
-fn narrowed((origin, demand): &Part, side: usize, item: usize, units: usize) -> Part {
-    let mut part = Demand { units, ..demand.clone() };
-    part.options[side] = vec![item];
-    (*origin, part)
 }

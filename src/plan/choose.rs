@@ -1,12 +1,17 @@
 //! The first stage: which GPUs each rank gets.
 
 use super::assign::{self, Demand, GPU, PLACE, Prices, Share};
-use super::capacity::{GpuCapacity, Obstacle, PlanError};
+use super::capacity::GpuCapacity;
 use super::cost::{Cost, Rule};
+use super::error::PlanError;
+use super::groups::group_by;
+use super::input::{Bind, GpusPerRank, Policy, RankResources};
+use super::linked;
+use super::obstacle::Obstacle;
 use super::pool::{Distance, Pool};
 use super::slots::Tiling;
-use super::{Bind, GpusPerRank, Policy, RankResources, group_by, linked};
 use crate::node::{GpuIndex, Node};
+use crate::units::Mib;
 
 /// Ranks with one mask and one set of usable GPUs.
 struct Class {
@@ -29,13 +34,14 @@ pub fn gpus(
     // A rank with several GPUs is near on the cores of any of them, and has one set of cores for
     // all of them. So its cores are not dealt here; it is enough that its mask reaches each GPU.
     let several = classes.iter().any(|class| class.each > 1);
-    let tiling = match several || policy.bind == Bind::None {
-        true => Tiling::whole_masks(pool),
-        false => Tiling::of_width(pool, policy.cores.unwrap_or(1)),
+    let tiling = if several || policy.bind == Bind::None {
+        Tiling::whole_masks(pool)
+    } else {
+        Tiling::of_width(pool, policy.cores.unwrap_or(1))
     };
-    let distance = |gpu: usize, place: usize| match (&tiling.places[place], [GpuIndex(gpu)]) {
-        (place, gpus) if several => place.reach(pool, &gpus),
-        (place, gpus) => place.distance(pool, &gpus),
+    let distance = |gpu: usize, place: usize| {
+        let (place, gpus) = (&tiling.places[place], [GpuIndex(gpu)]);
+        if several { place.reach(pool, &gpus) } else { place.distance(pool, &gpus) }
     };
     let demand = |class: &Class| Demand {
         units: class.ranks.len() * class.each,
@@ -124,9 +130,8 @@ fn classes(
         if usable.len() < each {
             return Err(shortage(visible, members.len(), each, usable.len(), capacities, policy));
         }
-        for (mask, ranks) in
-            group_by(members.into_iter().map(|rank: usize| (pool.mask_of[rank], rank)))
-        {
+        let by_mask = group_by(members.into_iter().map(|rank: usize| (pool.mask_of[rank], rank)));
+        for (mask, ranks) in by_mask {
             classes.push(Class { ranks, mask, usable: usable.clone(), each });
         }
     }
@@ -177,26 +182,21 @@ fn check_limits(
         return Ok(());
     }
     let ranks: usize = classes.iter().map(|class| class.ranks.len()).sum();
-    let fits = ranks
-        .saturating_sub(excess.div_ceil(classes.iter().map(|class| class.each).max().unwrap_or(1)));
-    let offered = || {
-        capacities
-            .iter()
-            .enumerate()
-            .filter(|(_, capacity)| matches!(capacity.obstacle, None | Some(Obstacle::Full(_))))
+    let most_per_rank = classes.iter().map(|class| class.each).max().unwrap_or(1);
+    let fits = ranks.saturating_sub(excess.div_ceil(most_per_rank));
+    let is_offered =
+        |capacity: &GpuCapacity| matches!(capacity.obstacle, None | Some(Obstacle::Full(_)));
+    let offered = || capacities.iter().enumerate().filter(|(_, capacity)| is_offered(capacity));
+    let memory_is_the_limit = |capacity: &GpuCapacity, need: Mib| {
+        capacity.free.is_some_and(|free| (free.0 / need.0.max(1)) as usize <= capacity.limit)
     };
-    let lacks_memory = |need: crate::units::Mib| {
-        offered().any(|(_, capacity)| {
-            capacity.free.is_some_and(|free| (free.0 / need.0.max(1)) as usize <= capacity.limit)
-        })
-    };
-    Err(match policy.gpu_mem.filter(|&need| lacks_memory(need)) {
-        Some(need) => {
-            let free = offered()
-                .filter_map(|(i, capacity)| Some((GpuIndex(i), Obstacle::Full(capacity.free?))))
-                .collect();
-            PlanError::NoRoom { ranks, need, fits, free }
-        }
-        None => PlanError::Exclusive { ranks, gpus: offered().count(), fits },
-    })
+    if let Some(need) = policy.gpu_mem
+        && offered().any(|(_, capacity)| memory_is_the_limit(capacity, need))
+    {
+        let free = offered()
+            .filter_map(|(i, capacity)| Some((GpuIndex(i), Obstacle::Full(capacity.free?))))
+            .collect();
+        return Err(PlanError::NoRoom { ranks, need, fits, free });
+    }
+    Err(PlanError::Exclusive { ranks, gpus: offered().count(), fits })
 }

@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 
 use super::assign::{self, Demand, GPU, PLACE, Prices};
 use super::cost::{Cost, Rule};
+use super::groups::group_by;
+use super::input::{Bind, Policy, Prefer};
+use super::output::Assignment;
 use super::pool::{Distance, Pool};
 use super::slots::Tiling;
-use super::{Assignment, Bind, Policy, Prefer, group_by};
 use crate::node::{CpuSet, GpuIndex};
 
 pub struct CoreAssignments {
@@ -18,7 +20,7 @@ pub struct CoreAssignments {
 }
 
 /// Each rank's cores at one width.
-struct Layout {
+struct CoreLayout {
     cores: Vec<Vec<usize>>,
     /// The ranks' distances, added up.
     penalty: i64,
@@ -33,19 +35,19 @@ pub fn assign(pool: &Pool, gpus: Vec<Vec<GpuIndex>>, policy: &Policy) -> CoreAss
     };
     let planned_distance =
         cores.iter().zip(&gpus).map(|(cores, gpus)| pool.distance(cores, gpus)).collect();
-    let threads_a_core = pool.cores.iter().map(|core| core.threads).max().unwrap_or(1);
+    let threads_per_core = pool.cores.iter().map(|core| core.threads).max().unwrap_or(1);
     let for_threads =
-        policy.threads.max(policy.cpus_per_task.map(|cpus| cpus.div_ceil(threads_a_core)));
+        policy.threads.max(policy.cpus_per_task.map(|cpus| cpus.div_ceil(threads_per_core)));
     if let Some(width) = policy.cores.or(for_threads) {
         widen(pool, &gpus, &mut cores, width, policy.cores.is_some());
     }
 
     let bound = policy.bind != Bind::None;
     let mut users = vec![Vec::new(); pool.cores.len()];
-    for (rank, cores) in cores.iter().enumerate().filter(|_| bound) {
-        cores.iter().for_each(|&core| users[core].push(rank));
-    }
     let cpus = if bound {
+        for (rank, cores) in cores.iter().enumerate() {
+            cores.iter().for_each(|&core| users[core].push(rank));
+        }
         deal_threads(pool, &users)
     } else {
         (0..gpus.len()).map(|rank| pool.mask(rank).cpus.clone()).collect()
@@ -78,10 +80,9 @@ fn main_node(pool: &Pool, cores: &[usize]) -> Option<u32> {
     if cores.iter().all(|core| numa(core) == first) {
         return first;
     }
-    group_by(cores.iter().map(|core| (numa(core), ())))
-        .into_iter()
-        .min_by_key(|(_, all)| Reverse(all.len()))?
-        .0
+    let by_node = group_by(cores.iter().map(|core| (numa(core), ())));
+    let (fullest, _) = by_node.into_iter().min_by_key(|(_, members)| Reverse(members.len()))?;
+    fullest
 }
 
 /// The widest layout that is as near as the narrowest, with no core shared.
@@ -100,23 +101,19 @@ fn widest(pool: &Pool, gpus: &[Vec<GpuIndex>]) -> Vec<Vec<usize>> {
             fails = width;
         }
     }
-    // A rank whose mask is its alone gains nothing by leaving equally near cores empty.
+    // A rank that has cores of its own keeps all those that are equally close to its GPU.
     for (rank, cores) in best.cores.iter_mut().enumerate() {
         let mask = pool.mask(rank);
         if mask.ranks == 1 && mask.cores.iter().all(|&core| pool.cores[core].masks.len() == 1) {
             let distance = pool.distance(cores, &gpus[rank]);
-            *cores = mask
-                .cores
-                .iter()
-                .copied()
-                .filter(|&core| pool.distance(&[core], &gpus[rank]) <= distance)
-                .collect();
+            let is_as_near = |&core: &usize| pool.distance(&[core], &gpus[rank]) <= distance;
+            *cores = mask.cores.iter().copied().filter(is_as_near).collect();
         }
     }
     best.cores
 }
 
-fn lay_out(pool: &Pool, gpus: &[Vec<GpuIndex>], width: usize) -> Layout {
+fn lay_out(pool: &Pool, gpus: &[Vec<GpuIndex>], width: usize) -> CoreLayout {
     let tiling = Tiling::of_width(pool, width);
     let classes = group_by((0..gpus.len()).map(|rank| ((pool.mask_of[rank], &gpus[rank]), rank)));
     let demand = |(i, ((mask, _), ranks)): (usize, &((usize, _), Vec<usize>))| Demand {
@@ -125,7 +122,8 @@ fn lay_out(pool: &Pool, gpus: &[Vec<GpuIndex>], width: usize) -> Layout {
         options: [vec![i], tiling.inside[*mask].clone()],
     };
     let penalty = |class: usize, place: usize| {
-        tiling.places[place].distance(pool, classes[class].0.1).penalty()
+        let ((_, gpus), _) = classes[class];
+        tiling.places[place].distance(pool, gpus).penalty()
     };
     let prefer = Prefer::default();
     let nth_in_place = |place: usize, nth| tiling.places[place].nth_rank(nth, prefer);
@@ -142,17 +140,17 @@ fn lay_out(pool: &Pool, gpus: &[Vec<GpuIndex>], width: usize) -> Layout {
     );
     shares.sort_by_key(|share| (share.demand, penalty(share.demand, share.items[PLACE])));
 
-    let mut layout = Layout { cores: vec![Vec::new(); gpus.len()], penalty: 0, crowded: false };
-    let mut sitters = vec![Vec::new(); tiling.places.len()];
+    let mut layout = CoreLayout { cores: vec![Vec::new(); gpus.len()], penalty: 0, crowded: false };
+    let mut ranks_in = vec![Vec::new(); tiling.places.len()];
     for ((_, ranks), shares) in classes.iter().zip(shares.chunk_by(|a, b| a.demand == b.demand)) {
         let mut ranks = ranks.iter().copied();
         for share in shares {
-            sitters[share.items[PLACE]].extend(ranks.by_ref().take(share.units));
+            ranks_in[share.items[PLACE]].extend(ranks.by_ref().take(share.units));
             layout.penalty += penalty(share.items[GPU], share.items[PLACE]) * share.units as i64;
         }
     }
     for (place, mut ranks) in
-        tiling.places.iter().zip(sitters).filter(|(_, ranks)| !ranks.is_empty())
+        tiling.places.iter().zip(ranks_in).filter(|(_, ranks)| !ranks.is_empty())
     {
         layout.crowded |= place.nth_rank(ranks.len(), prefer) != Cost::ZERO;
         let mut slots: Vec<&Vec<usize>> = place.slots.iter().take(ranks.len()).collect();
@@ -209,8 +207,9 @@ fn deal_threads(pool: &Pool, users: &[Vec<usize>]) -> Vec<CpuSet> {
             let rank = users[turn % users.len()];
             let least_used =
                 threads.iter_mut().filter(|(_, cpu)| pool.mask(rank).cpus.contains(*cpu)).min();
-            if let Some((count, cpu)) =
-                least_used.filter(|(count, _)| turn < users.len() || *count == 0)
+            let is_first_round = turn < users.len();
+            if let Some((count, cpu)) = least_used
+                && (is_first_round || *count == 0)
             {
                 *count += 1;
                 cpus[rank].push(*cpu);

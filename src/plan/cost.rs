@@ -2,7 +2,7 @@
 
 use std::ops::{Add, Mul, Neg};
 
-use super::Prefer;
+use super::input::Prefer;
 
 /// A placement rule. No amount of a later one makes up for a unit of an earlier one.
 #[derive(Clone, Copy, PartialEq)]

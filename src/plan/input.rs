@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use crate::node::{CpuSet, GpuIndex, Node};
 use crate::units::Mib;
 
+/// The most ranks that one node may have.
+pub const MAX_RANKS: usize = 65_536;
+
 /// What one rank arrived with.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RankResources {
@@ -24,7 +27,7 @@ impl RankResources {
 /// What may be done to the ranks' CPU masks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Bind {
-    /// Deal the union of all masks afresh.
+    /// Ignore which rank has which mask, and divide the CPUs of all masks among the ranks.
     #[default]
     Deal,
     /// Keep each rank inside its own mask.
@@ -82,7 +85,7 @@ pub struct Policy {
     pub bind: Bind,
     /// `--prefer`.
     pub prefer: Prefer,
-    /// `-c`: physical cores a rank.
+    /// `-c`: physical cores per rank.
     pub cores: Option<usize>,
     /// `--gpus-per-rank`.
     pub gpus_per_rank: GpusPerRank,

@@ -39,11 +39,9 @@ pub fn best_connected<T>(
     }
     for &start in usable.iter().take(MAX_STARTS) {
         let (mut chain, mut preference) = (vec![start], vec![0; node.gpus.len()]);
-        while let Some(next) = closest(
-            node,
-            usable.iter().copied().filter(|gpu| !chain.contains(gpu)),
-            &chain[..chain.len().min(count)],
-        ) {
+        loop {
+            let rest = usable.iter().copied().filter(|gpu| !chain.contains(gpu));
+            let Some(next) = closest(node, rest, &chain[..chain.len().min(count)]) else { break };
             preference[next] = chain.len();
             chain.push(next);
         }
@@ -55,7 +53,7 @@ pub fn best_connected<T>(
     best
 }
 
-/// Deals one class's shares to its ranks, `each` different GPUs a rank, connected ones together.
+/// Deals one class's shares to its ranks, `each` different GPUs per rank, connected ones together.
 pub fn bundle(node: &Node, shares: &[Share], ranks: usize, each: usize) -> Vec<Vec<GpuIndex>> {
     let mut left: BTreeMap<usize, usize> = BTreeMap::new();
     shares.iter().for_each(|share| *left.entry(share.items[GPU]).or_default() += share.units);
@@ -65,11 +63,8 @@ pub fn bundle(node: &Node, shares: &[Share], ranks: usize, each: usize) -> Vec<V
         let mut set: Vec<usize> =
             left.iter().filter(|(_, units)| **units == waiting).map(|(gpu, _)| *gpu).collect();
         while set.len() < each {
-            let Some(next) =
-                closest(node, left.keys().copied().filter(|gpu| !set.contains(gpu)), &set)
-            else {
-                break;
-            };
+            let rest = left.keys().copied().filter(|gpu| !set.contains(gpu));
+            let Some(next) = closest(node, rest, &set) else { break };
             set.push(next);
         }
         left.retain(|gpu, units| {

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bind, Neighbours, Policy, RankResources, group_by};
+use super::groups::group_by;
+use super::input::{Bind, Neighbours, Policy, RankResources};
 use crate::node::{Core, CpuSet, Gpu, GpuIndex, Node};
 
 /// How far a core is from a GPU.
@@ -49,7 +50,7 @@ pub struct PoolCore<'a> {
 }
 
 /// The CPUs that some of the ranks may use.
-pub struct Mask {
+pub struct PoolMask {
     pub cpus: CpuSet,
     /// Its entries in [`Pool::cores`].
     pub cores: Vec<usize>,
@@ -60,7 +61,7 @@ pub struct Pool<'a> {
     pub cores: Vec<PoolCore<'a>>,
     /// Cores that lie alike form a zone; this is each zone's distance from each GPU.
     zones: Vec<Vec<Distance>>,
-    pub masks: Vec<Mask>,
+    pub masks: Vec<PoolMask>,
     /// Each rank's entry in `masks`.
     pub mask_of: Vec<usize>,
 }
@@ -84,8 +85,11 @@ impl<'a> Pool<'a> {
         let mut core_of =
             vec![None; all.ranges().last().map_or(0, |range| *range.end() as usize + 1)];
         for core in node.cores.iter().filter(|core| core.cpus.intersects(&all)) {
-            let inside = core.cpus.iter().filter(|&cpu| all.contains(cpu));
-            let threads = inside.inspect(|&cpu| core_of[cpu as usize] = Some(cores.len())).count();
+            let mut threads = 0;
+            for cpu in core.cpus.iter().filter(|&cpu| all.contains(cpu)) {
+                core_of[cpu as usize] = Some(cores.len());
+                threads += 1;
+            }
             cores.push(PoolCore { core, threads, zone: 0, masks: Vec::new(), taken: 0 });
         }
         let cores_in = |cpus: &CpuSet| {
@@ -95,12 +99,16 @@ impl<'a> Pool<'a> {
             found.dedup();
             found
         };
-        for core in neighbours.cpus.iter().filter(|_| policy.cores.is_some()).flat_map(cores_in) {
-            cores[core].taken += 1;
+        if policy.cores.is_some() {
+            neighbours.cpus.iter().flat_map(cores_in).for_each(|core| cores[core].taken += 1);
         }
         let (mut masks, mut mask_of) = (Vec::new(), vec![0; ranks.len()]);
         for (mask, (cpus, members)) in groups.into_iter().enumerate() {
-            masks.push(Mask { cpus: cpus.clone(), cores: cores_in(cpus), ranks: members.len() });
+            masks.push(PoolMask {
+                cpus: cpus.clone(),
+                cores: cores_in(cpus),
+                ranks: members.len(),
+            });
             masks[mask].cores.iter().for_each(|&core| cores[core].masks.push(mask));
             members.into_iter().for_each(|rank: usize| mask_of[rank] = mask);
         }
@@ -130,7 +138,7 @@ impl<'a> Pool<'a> {
             .unwrap_or_default()
     }
 
-    pub fn mask(&self, rank: usize) -> &Mask {
+    pub fn mask(&self, rank: usize) -> &PoolMask {
         &self.masks[self.mask_of[rank]]
     }
 }

@@ -1,8 +1,9 @@
 //! The pool cut into slots, each the cores of one rank, and slots that are alike into places.
 
 use super::cost::{Cost, Rule};
+use super::groups::group_by;
+use super::input::Prefer;
 use super::pool::{Distance, Pool};
-use super::{Prefer, group_by};
 use crate::node::GpuIndex;
 
 /// Slots that no rule can tell apart.
@@ -71,16 +72,14 @@ impl Tiling {
     /// Slots of `width` cores.
     pub fn of_width(pool: &Pool, width: usize) -> Tiling {
         let mut tiling = Tiling { places: Vec::new(), inside: vec![Vec::new(); pool.masks.len()] };
-        for ((masks, taken), cores) in
-            group_by(pool.cores.iter().map(|core| (&core.masks, core.taken)).zip(0..))
-        {
+        let alike = group_by(pool.cores.iter().map(|core| (&core.masks, core.taken)).zip(0..));
+        for ((masks, taken), cores) in alike {
             let kind = |slot: &Vec<usize>| {
                 let threads = slot.iter().map(|&core| pool.cores[core].threads).min().unwrap_or(1);
                 (zones(pool, slot), Crowding { taken, threads, short: slot.len() < width })
             };
-            for ((zones, crowding), slots) in
-                group_by(cut(pool, cores, width).into_iter().map(|slot| (kind(&slot), slot)))
-            {
+            let slots = cut(pool, cores, width).into_iter().map(|slot| (kind(&slot), slot));
+            for ((zones, crowding), slots) in group_by(slots) {
                 masks.iter().for_each(|&mask| tiling.inside[mask].push(tiling.places.len()));
                 tiling.places.push(Place { slots, zones, crowding: Some(crowding) });
             }
@@ -113,6 +112,8 @@ fn cut(pool: &Pool, mut left: Vec<usize>, width: usize) -> Vec<Vec<usize>> {
             slots.extend(whole.map(<[_]>::to_vec));
         }
     }
-    slots.extend((!left.is_empty()).then_some(left));
+    if !left.is_empty() {
+        slots.push(left);
+    }
     slots
 }

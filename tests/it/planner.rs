@@ -76,12 +76,12 @@ fn a_nearly_full_gpu_is_used_only_when_the_others_cannot_hold_the_job() {
     let roomy = dealt(&node, 4, |_| {});
     assert_eq!(
         (loads(&roomy), &roomy.concerns[..]),
-        (vec![0, 4], &[Concern::NearlyFull(GpuIndex(0), Mib(7168))][..])
+        (vec![0, 4], &[Concern::NearlyFull { gpu: GpuIndex(0), free: Mib(7168) }][..])
     );
     let tight = dealt(&node, 6, |_| {});
     assert_eq!(
         (loads(&tight), &tight.concerns[..]),
-        (vec![2, 4], &[Concern::Tight(GpuIndex(0), 2, Mib(7168))][..])
+        (vec![2, 4], &[Concern::Tight { gpu: GpuIndex(0), ranks: 2, free: Mib(7168) }][..])
     );
     assert_eq!(dealt(&node, 1, |_| {}).concerns, []);
 }
@@ -145,7 +145,10 @@ fn ranks_stay_inside_one_l3_cache_where_they_can() {
 fn threads_widen_a_rank_into_unused_cores_and_never_narrow_it() {
     let only_first = |p: &mut Policy| p.only = Some(vec![GpuIndex(0)]);
     let with = |change: fn(&mut Policy)| {
-        assignments(&dealt(&reference(), 1, |p| (only_first(p), change(p)).1))
+        assignments(&dealt(&reference(), 1, |p| {
+            only_first(p);
+            change(p);
+        }))
     };
     assert_eq!(with(|p| p.threads = Some(2)), "0:0-19");
     assert_eq!(with(|p| p.threads = Some(24)), "0:0-23");
@@ -166,7 +169,7 @@ fn more_cores_than_there_are_is_a_warning() {
     );
     assert_eq!(
         dealt(&reference(), 1, |p| p.cores = Some(64)).concerns.last(),
-        Some(&Concern::Narrow(64, 40, false))
+        Some(&Concern::Narrow { wanted: 64, cores: 40, pinned: false })
     );
 }
 

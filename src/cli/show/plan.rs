@@ -8,18 +8,13 @@ pub use super::text::brief;
 use super::text::{columns, known, titles};
 use crate::leader::Planned;
 use crate::node::{CpuSet, GpuIndex};
-use crate::plan::{Assignment, Distance, Verdict};
+use crate::plan::{Assignment, Distance};
 use crate::sys::IdSet;
 use crate::units::counted;
 
 /// `40 ranks on 2 GPUs of n1`.
 pub fn headline(planned: &Planned) -> String {
-    let used = planned
-        .plan
-        .verdicts
-        .iter()
-        .filter(|verdict| matches!(verdict, Verdict::Chosen(..)))
-        .count();
+    let used = planned.node.gpu_indices().filter(|&gpu| planned.plan.load(gpu) > 0).count();
     let place = planned.node.name.as_ref().map_or(String::new(), |name| format!(" of {name}"));
     format!(
         "{} on {}{place}",
@@ -108,16 +103,16 @@ pub fn json(planned: &Planned) -> Value {
             "numa": assignment.numa, "cores": assignment.cores, "distance": assignment.distance, "nic": assignment.nic.map(|nic| &node.nics[nic].name),
         })
     };
-    let gpu = |(index, verdict): (usize, &Verdict)| {
+    let gpu = |(index, verdict): (usize, String)| {
         let ranks = planned.plan.load(GpuIndex(index));
-        json!({"index": index, "uuid": node.gpus[index].uuid, "ranks": ranks, "why": verdict.to_string()})
+        json!({"index": index, "uuid": node.gpus[index].uuid, "ranks": ranks, "why": verdict})
     };
     json!({
         "format": 1,
         "node": node.name,
         "mps": planned.mps,
         "ranks": planned.local_ranks.iter().zip(&planned.plan.assignments).map(rank).collect::<Vec<_>>(),
-        "gpus": planned.plan.verdicts.iter().enumerate().map(gpu).collect::<Vec<_>>(),
+        "gpus": planned.plan.verdicts.iter().map(ToString::to_string).enumerate().map(gpu).collect::<Vec<_>>(),
         "warnings": planned.warnings,
     })
 }

@@ -1,0 +1,55 @@
+//! Why a GPU can take no rank.
+
+use super::groups::group_by;
+use crate::node::GpuIndex;
+use crate::sys::IdSet;
+use crate::units::{Mib, listed};
+
+/// Why a GPU can take no rank at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// `--gpu-ids` leaves it out.
+    NotListed,
+    /// No rank's mask or cgroup shows it.
+    Hidden,
+    /// Its compute mode admits nobody.
+    Prohibited,
+    /// It admits one process, and has one.
+    Held,
+    /// It has only this much free, less than `--gpu-mem`.
+    Full(Mib),
+}
+
+impl Obstacle {
+    /// What is said of one GPU: `is not in --gpu-ids`.
+    pub fn of_one(self) -> String {
+        self.said_of(1)
+    }
+
+    fn said_of(self, gpus: usize) -> String {
+        let is = if gpus == 1 { "is" } else { "are" };
+        match self {
+            Obstacle::NotListed => format!("{is} not in --gpu-ids"),
+            Obstacle::Hidden => format!("{is} hidden by CUDA_VISIBLE_DEVICES or a cgroup"),
+            Obstacle::Prohibited => format!("{is} in compute mode Prohibited"),
+            Obstacle::Held => format!("{is} in exclusive mode and held by another process"),
+            Obstacle::Full(free) if gpus == 1 => format!("has {free} free"),
+            Obstacle::Full(free) => format!("have {free} free each"),
+        }
+    }
+}
+
+/// `GPU 0 has 1 GiB free, GPUs 1-3 are not in --gpu-ids`.
+pub fn describe(obstacles: &[(GpuIndex, Obstacle)]) -> String {
+    if obstacles.is_empty() {
+        return "the node has none".into();
+    }
+    // By their words, since amounts that differ a little are shown alike.
+    let groups = group_by(obstacles.iter().map(|member| (member.1.of_one(), *member)));
+    let clause = |(_, members): (String, Vec<(GpuIndex, Obstacle)>)| {
+        let gpus: IdSet = members.iter().map(|(gpu, _)| gpu.0).collect();
+        let (_, obstacle) = members[0];
+        format!("{} {}", listed("GPU", &gpus), obstacle.said_of(gpus.len()))
+    };
+    groups.into_iter().map(clause).collect::<Vec<_>>().join(", ")
+}
