@@ -25,7 +25,7 @@ pub struct Finding {
     pub title: String,
     /// What was observed.
     pub evidence: Vec<String>,
-    /// What to run or change.
+    /// What to run or change. Its name in JSON is `cure`.
     #[serde(rename = "cure")]
     pub fix: Option<String>,
 }
@@ -52,12 +52,7 @@ impl Finding {
 
 impl std::fmt::Display for Finding {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{} ({}); {}",
-            self.title,
-            self.evidence.join("; "),
-            self.fix.as_deref().unwrap_or_default()
-        )
+        let fix = self.fix.as_deref().unwrap_or_default();
+        write!(f, "{} ({}); {fix}", self.title, self.evidence.join("; "))
     }
 }

@@ -3,11 +3,33 @@
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
+use super::args::Common;
+use super::show::{Document, indented_json, json_line};
 use crate::fault::Fault;
 use crate::sys::command::quote;
 use crate::sys::reason;
 
-/// Prints a result. A reader that has seen enough, such as `head`, is no error.
+/// Prints a command's result: as JSON, or as text with its warnings on standard error.
+pub fn result<D: Document>(document: &D, common: &Common) -> Result<(), Fault> {
+    if common.json {
+        return out(&if D::IS_ONE_LINE { json_line(document) } else { indented_json(document) });
+    }
+    out(&document.text())?;
+    if !common.quiet {
+        warn(document.warnings());
+    }
+    Ok(())
+}
+
+/// Prints a document on standard error, where standard output is the program's. JSON is one line
+/// there, so that a script can pick it out.
+pub fn beside_program(document: &impl Document, common: &Common) {
+    if !common.quiet {
+        aside(&if common.json { json_line(document) } else { document.text_aside() });
+    }
+}
+
+/// Prints to standard output. A reader that has seen enough, such as `head`, is no error.
 pub fn out(text: &str) -> Result<(), Fault> {
     let mut stdout = std::io::stdout();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
@@ -18,11 +40,6 @@ pub fn out(text: &str) -> Result<(), Fault> {
     }
 }
 
-/// Prints a result as JSON.
-pub fn json(value: &serde_json::Value) -> Result<(), Fault> {
-    out(&format!("{value:#}\n"))
-}
-
 /// Prints to standard error in one write, so that ranks do not cut into each other's lines.
 pub fn aside(text: &str) {
     let _ = std::io::stderr().write_all(text.as_bytes());
@@ -30,13 +47,11 @@ pub fn aside(text: &str) {
 
 /// Prints one of gpurun's own messages.
 pub fn say(host: Option<&str>, message: &str) {
-    aside(&format!(
-        "gpurun: {}{message}\n",
-        host.map_or(String::new(), |host| format!("{host}: "))
-    ));
+    let host = host.map_or(String::new(), |host| format!("{host}: "));
+    aside(&format!("gpurun: {host}{message}\n"));
 }
 
-/// Prints warnings, a line each.
+/// Prints warnings, one per line.
 pub fn warn(warnings: &[String]) {
     warnings.iter().for_each(|warning| say(None, &format!("warning: {warning}")));
 }
@@ -48,4 +63,9 @@ pub fn save(option: &str, path: &Path, text: &str) -> Result<(), Fault> {
     }
     std::fs::write(path, text)
         .map_err(|error| Fault::failed(format!("{option} {}: {}", quote(path), reason(&error))))
+}
+
+/// Prints a result as JSON.
+pub fn json(value: &serde_json::Value) -> Result<(), Fault> {
+    out(&indented_json(value))
 }

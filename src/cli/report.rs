@@ -4,9 +4,11 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::args::Common;
-use super::{output, show};
+use super::output;
+use super::show::report::ReportDocument;
+use super::show::{indented_json, page};
 use crate::fault::Fault;
-use crate::report::{self, Report, Run};
+use crate::report::{self, RecordedRun, Report};
 use crate::sample;
 use crate::site::scheduler;
 use crate::sys::command::quote;
@@ -22,24 +24,16 @@ pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> 
         let grant = scheduler::grant(env);
         paths = sample::default_folders(grant.as_ref().map(|grant| grant.job_id()));
     }
-    let run = Run::newest(&paths)?;
+    let run = RecordedRun::newest(&paths)?;
     let report = Report::of(&run);
     let saved = save(&report);
-    if common.json {
-        output::json(&show::report::json(&report))?;
-    } else {
-        output::out(&format!(
-            "{}\n{}",
-            show::report::tables(&report),
-            show::report::verdict(&report)
-        ))?;
-    }
+    output::result(&ReportDocument::new(&report), common)?;
     if run.others > 0 && !common.quiet {
         let files = counted(run.others, "recording");
-        output::say(
-            None,
-            &format!("this is the newest run; to see another, name its files ({files} left out)"),
+        let message = format!(
+            "this is the newest run, with {files} left out; to see another run, name its files"
         );
+        output::say(None, &message);
     }
     let page = saved?;
     if !common.quiet {
@@ -61,8 +55,8 @@ fn save(report: &Report) -> Result<PathBuf, Fault> {
         };
         replace_file(&path, text.as_bytes()).map_err(failed).map(|()| path.clone())
     };
-    write("report.json", format!("{:#}\n", show::report::json(report)))?;
-    write("report.html", show::page::html(report))
+    write("report.json", indented_json(&ReportDocument::new(report)))?;
+    write("report.html", page::html(report))
 }
 
 /// What the rank does that started `sampler`. With `signals` it may wait for the other nodes.
@@ -71,25 +65,24 @@ pub fn conclude(sampler: &Sidecar, common: &Common, signals: Option<&Signals>) {
     if !report::leads(own) && !sampler.is_replacement {
         return;
     }
-    let concluded = Run::around(own).and_then(|mut run| {
-        if let Some(signals) = signals {
-            run.await_end(|time| !signals.next(time).is_some_and(|signal| signal.is_fatal()));
-        }
-        let report = Report::of(&run);
-        let saved = save(&report);
-        if common.json && !common.quiet {
-            output::aside(&format!("{}\n", show::report::json(&report)));
-        } else if !common.quiet {
-            let here = std::env::current_dir().unwrap_or_default();
-            let page = saved.iter().map(|page| {
-                format!("timelines are in {}\n", quote(page.strip_prefix(&here).unwrap_or(page)))
-            });
-            let text = show::report::verdict(&report) + &page.collect::<String>();
-            output::aside(
-                &text.lines().map(|line| format!("gpurun: {line}\n")).collect::<String>(),
-            );
-        }
-        saved
-    });
-    output::warn(concluded.err().map(|fault| format!("--report: {fault}")).as_slice());
+    if let Err(fault) = report_run_around(own, common, signals) {
+        output::warn(&[format!("--report: {fault}")]);
+    }
+}
+
+fn report_run_around(own: &Path, common: &Common, signals: Option<&Signals>) -> Result<(), Fault> {
+    let mut run = RecordedRun::around(own)?;
+    if let Some(signals) = signals {
+        run.await_end(|time| !signals.next(time).is_some_and(|signal| signal.is_fatal()));
+    }
+    let report = Report::of(&run);
+    let saved = save(&report);
+    output::beside_program(&ReportDocument::new(&report), common);
+    let page = saved?;
+    if !common.quiet && !common.json {
+        let here = std::env::current_dir().unwrap_or_default();
+        let page = page.strip_prefix(&here).unwrap_or(&page);
+        output::say(None, &format!("timelines are in {}", quote(page)));
+    }
+    Ok(())
 }

@@ -3,22 +3,46 @@
 use std::collections::HashMap;
 
 use crate::node::GpuIndex;
-use crate::sample::{GpuRecord, Owner, RankRecord, Recording};
+use crate::sample::{GpuRecord, JobRecord, Owner, RankRecord, Recording};
 use crate::sys::IdSet;
 use crate::units::mean;
+
+/// A run of fewer seconds is mostly its start.
+pub const SHORTEST: f64 = 3.0;
 
 /// Fewer samples of a thread than this do not show where it spends its time.
 const ENOUGH_SAMPLES: u64 = 20;
 
+/// The recordings of a run, put together.
+pub struct RunFigures<'a> {
+    pub recordings: Vec<&'a Recording>,
+    pub job: &'a JobRecord,
+    /// When its first node began, in seconds since 1970.
+    pub started: f64,
+    /// The length of the longest recording.
+    pub seconds: f64,
+    pub gpus: Vec<GpuFigures<'a>>,
+    pub ranks: Vec<RankFigures<'a>>,
+}
+
 /// A GPU that the job was given, or used.
-pub struct Gpu<'a> {
+pub struct GpuFigures<'a> {
     pub record: &'a GpuRecord,
     pub recording: &'a Recording,
-    /// `GPU 0`, with the host if the job has several.
-    pub name: String,
-    /// The ranks that were given it, and those that were seen on it.
+    /// Its index, with the host if the job has several: `0 of n1`.
+    pub label: String,
+    /// The ranks that were given it.
     pub given: IdSet,
+    /// The ranks that were seen on it.
     pub seen: IdSet,
+}
+
+/// A GPU whose utilisation is known.
+#[derive(Clone, Copy)]
+pub struct GpuLoad<'a> {
+    pub gpu: &'a GpuFigures<'a>,
+    /// Its mean utilisation in percent.
+    pub busy: f64,
 }
 
 /// A rank that ran long enough to be measured.
@@ -39,64 +63,98 @@ pub struct Spent {
     pub in_cuda: f64,
 }
 
-/// The job's GPUs and ranks. A GPU that two recordings of a host have is taken from the longer.
-pub fn gather<'a>(recordings: &[&'a Recording]) -> (Vec<Gpu<'a>>, Vec<RankFigures<'a>>) {
+impl<'a> RunFigures<'a> {
+    /// There must be at least one recording.
+    pub fn of(recordings: Vec<&'a Recording>) -> RunFigures<'a> {
+        let hosts = by_host(&recordings);
+        let (mut gpus, mut ranks) = (Vec::new(), Vec::new());
+        for of_host in &hosts {
+            let mut here = gpus_of_host(of_host);
+            if hosts.len() > 1 {
+                here.iter_mut().for_each(|gpu| gpu.label += &format!(" of {}", gpu.recording.host));
+            }
+            for recording in of_host {
+                let figures = |record| RankFigures::of(record, &recording.host, &here);
+                ranks.extend(recording.ranks.iter().map(figures));
+            }
+            gpus.extend(here);
+        }
+        ranks.sort_by_key(|rank| rank.record.rank);
+        RunFigures {
+            job: &recordings[0].job,
+            started: recordings.iter().map(|recording| recording.started).fold(f64::MAX, f64::min),
+            seconds: recordings.iter().map(|recording| recording.seconds).fold(0.0, f64::max),
+            recordings,
+            gpus,
+            ranks,
+        }
+    }
+
+    /// The GPUs whose utilisation is known.
+    pub fn loads(&self) -> impl Iterator<Item = GpuLoad<'_>> {
+        self.gpus.iter().filter_map(|gpu| Some(GpuLoad { gpu, busy: gpu.busy()? }))
+    }
+
+    /// The mean utilisation of the job's GPUs, in percent.
+    pub fn busy(&self) -> Option<f64> {
+        mean(self.loads().map(|load| load.busy))
+    }
+
+    /// Whether every rank was recorded to its end.
+    pub fn is_complete(&self) -> bool {
+        self.ranks.len() >= self.job.ranks
+            && self.recordings.iter().all(|recording| recording.finished)
+    }
+}
+
+/// The recordings of each host, in the order in which the hosts first appear.
+fn by_host<'a>(recordings: &[&'a Recording]) -> Vec<Vec<&'a Recording>> {
     let mut hosts: Vec<Vec<&Recording>> = Vec::new();
     let mut places = HashMap::new();
     for &recording in recordings {
         let place = *places.entry(&recording.host).or_insert(hosts.len());
-        hosts.resize_with(hosts.len().max(place + 1), Vec::new);
+        if place == hosts.len() {
+            hosts.push(Vec::new());
+        }
         hosts[place].push(recording);
     }
-    let (mut all_gpus, mut ranks) = (Vec::new(), Vec::new());
-    for views in &hosts {
-        let records = || views.iter().flat_map(|view| &view.ranks);
-        let host = views[0].host.as_str();
-        let gpu = |recording: &'a Recording, record: &'a GpuRecord| Gpu {
-            name: format!(
-                "GPU {}{}",
-                record.index,
-                if hosts.len() > 1 { format!(" of {host}") } else { String::new() }
-            ),
-            given: records()
-                .filter(|rank| rank.gpus.contains(&record.index))
-                .map(|rank| rank.rank)
-                .collect(),
-            seen: record.users.iter().filter_map(|user| user.owner.rank()).collect(),
-            record,
-            recording,
-        };
-        let mut gpus: Vec<Gpu> = views
-            .iter()
-            .flat_map(|&view| view.gpus.iter().map(move |record| (view, record)))
-            .map(|(view, record)| gpu(view, record))
-            .collect();
-        gpus.retain(|gpu| !gpu.given.is_empty() || !gpu.seen.is_empty());
-        let measured = |gpu: &Gpu| {
-            gpu.record.memory_mib.points().count() as f64 * gpu.record.memory_mib.step_s
-        };
-        gpus.sort_by(|a, b| {
-            a.record.index.cmp(&b.record.index).then(measured(b).total_cmp(&measured(a)))
-        });
-        gpus.dedup_by_key(|gpu| gpu.record.index);
-        for record in records() {
-            let seen_on = gpus.iter().filter(|gpu| gpu.seen.contains(record.rank as u32));
-            let own = gpus.iter().filter(|gpu| record.gpus.contains(&gpu.record.index));
-            let gpu_busy = mean(own.filter_map(Gpu::busy)).map(|percent| percent / 100.0);
-            ranks.push(RankFigures {
-                record,
-                host,
-                seen_on: seen_on.map(|gpu| gpu.record.index).collect(),
-                gpu_busy,
-            });
-        }
-        all_gpus.extend(gpus);
-    }
-    ranks.sort_by_key(|rank| rank.record.rank);
-    (all_gpus, ranks)
+    hosts
 }
 
-impl Gpu<'_> {
+/// The job's GPUs on one host. A GPU that two recordings have is taken from the longer.
+fn gpus_of_host<'a>(recordings: &[&'a Recording]) -> Vec<GpuFigures<'a>> {
+    let mut gpus = Vec::new();
+    for &recording in recordings {
+        for record in &recording.gpus {
+            let ranks = recordings.iter().flat_map(|recording| &recording.ranks);
+            let given = ranks.filter(|rank| rank.gpus.contains(&record.index));
+            gpus.push(GpuFigures {
+                record,
+                recording,
+                label: record.index.to_string(),
+                given: given.map(|rank| rank.rank).collect(),
+                seen: record.users.iter().filter_map(|user| user.owner.rank()).collect(),
+            });
+        }
+    }
+    gpus.retain(|gpu| !gpu.given.is_empty() || !gpu.seen.is_empty());
+    let seconds_measured = |gpu: &GpuFigures| {
+        gpu.record.memory_mib.points().count() as f64 * gpu.record.memory_mib.step_s
+    };
+    gpus.sort_by(|a, b| {
+        let longer_first = seconds_measured(b).total_cmp(&seconds_measured(a));
+        a.record.index.cmp(&b.record.index).then(longer_first)
+    });
+    gpus.dedup_by_key(|gpu| gpu.record.index);
+    gpus
+}
+
+impl GpuFigures<'_> {
+    /// `GPU 0`, with the host if the job has several.
+    pub fn name(&self) -> String {
+        format!("GPU {}", self.label)
+    }
+
     /// Its mean utilisation in percent.
     pub fn busy(&self) -> Option<f64> {
         self.record.busy.mean()
@@ -117,16 +175,31 @@ impl Gpu<'_> {
     }
 }
 
-impl RankFigures<'_> {
+impl<'a> RankFigures<'a> {
+    /// `gpus` are those of its host.
+    fn of(record: &'a RankRecord, host: &'a str, gpus: &[GpuFigures]) -> RankFigures<'a> {
+        let seen_on = gpus.iter().filter(|gpu| gpu.seen.contains(record.rank as u32));
+        let own = gpus.iter().filter(|gpu| record.gpus.contains(&gpu.record.index));
+        RankFigures {
+            record,
+            host,
+            seen_on: seen_on.map(|gpu| gpu.record.index).collect(),
+            gpu_busy: mean(own.filter_map(GpuFigures::busy)).map(|percent| percent / 100.0),
+        }
+    }
+
     /// `None` where the kernel did not show which code the thread was in.
     pub fn spent(&self) -> Option<Spent> {
         let (found, running) = (self.record.whereabouts, self.record.busiest.mean()?);
         let [mpi, cuda, libc, own] =
             [found.mpi, found.cuda, found.libc, found.own].map(|count| count as f64);
         let all = mpi + cuda + libc + own;
+        if all < ENOUGH_SAMPLES as f64 {
+            return None;
+        }
         // The C library's time is its callers', unless they were seen too seldom to have made those calls.
         let callers = (mpi + cuda + own).max(all / 3.0);
-        (all >= ENOUGH_SAMPLES as f64).then(|| Spent {
+        Some(Spent {
             working: running * (1.0 - (mpi + cuda) / callers),
             in_mpi: running * mpi / callers,
             in_cuda: running * cuda / callers,

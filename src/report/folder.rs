@@ -1,58 +1,31 @@
 //! Finding the recordings of one run among those of many, and waiting for them to be finished.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use serde::Deserialize;
-
+use super::saved::{SavedRecording, UnreadableRecording};
 use crate::fault::Fault;
-use crate::node::file::read_text;
-use crate::sample::{self, FORMAT, NODES, Recording};
+use crate::sample::{self, NODES, Recording};
+use crate::sys;
 use crate::sys::command::quote;
 use crate::sys::socket::IO_TIMEOUT;
-use crate::sys::{self, reason};
 
-const MAX_BYTES: u64 = 256 << 20;
 const MAX_FILES: usize = 8192;
 /// The nodes of one run start within this many seconds of each other.
 const START_SPREAD: u64 = 600;
 /// How much their clocks may differ, with the end that a killed sampler has not saved.
 const SLACK: f64 = 35.0;
 
-/// The recordings of one run, in the order of their ranks.
-pub struct Run {
-    pub parts: Vec<Part>,
+/// The recordings of one run.
+pub struct RecordedRun {
+    /// In the order of their ranks. There is at least one.
+    pub saved: Vec<SavedRecording>,
     /// How many files are of other runs.
     pub others: usize,
-    /// Why each file that may be of this run cannot be used.
-    pub unreadable: Vec<String>,
-}
-
-pub struct Part {
-    pub path: PathBuf,
-    pub recording: Recording,
-}
-
-fn read(path: &Path) -> Result<Recording, String> {
-    #[derive(Deserialize)]
-    struct Head {
-        format: u32,
-    }
-    let parse = || {
-        let text = File::open(path)
-            .and_then(|file| read_text(file, MAX_BYTES))
-            .map_err(|error| reason(&error))?;
-        let text = text.ok_or("larger than the limit of 256 MiB for a recording")?;
-        let wrong = |error| format!("not a recording of gpurun --report ({error})");
-        match serde_json::from_str::<Head>(&text).map_err(wrong)?.format {
-            FORMAT => serde_json::from_str(&text).map_err(wrong),
-            other => {
-                Err(format!("in format {other}, and this gpurun reads {FORMAT}; use a newer one"))
-            }
-        }
-    };
-    parse().map_err(|cause| format!("{}: {cause}", quote(path)))
+    /// The files that may be of this run and cannot be used.
+    pub unreadable: Vec<UnreadableRecording>,
 }
 
 /// The recordings in a report's folder, or in its `nodes`.
@@ -63,112 +36,106 @@ fn list(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
-fn near(a: &Path, b: &Path) -> bool {
-    sample::parse_name(a)
-        .zip(sample::parse_name(b))
-        .is_none_or(|(a, b)| a.0.abs_diff(b.0) <= START_SPREAD)
+/// The recordings that a user means by the name of a folder or a file.
+fn named_by(path: &Path) -> Result<Vec<PathBuf>, Fault> {
+    let files = if path.is_file() { vec![path.to_owned()] } else { list(path) };
+    if files.is_empty() {
+        let cause = if path.exists() { "holds no recording" } else { "does not exist" };
+        let fix = "name the folder that a run with --report wrote";
+        return Err(Fault::usage(format!("{} {cause}; {fix}", quote(path))));
+    }
+    Ok(files)
+}
+
+/// Whether two files' names allow that they are of one run.
+fn started_together(a: &Path, b: &Path) -> bool {
+    let start = |path| sample::parse_name(path).map(|(started, _)| started);
+    start(a).zip(start(b)).is_none_or(|(a, b)| a.abs_diff(b) <= START_SPREAD)
 }
 
 /// Whether the rank that owns this recording is the one to speak for the run.
 pub fn leads(own: &Path) -> bool {
     let first_rank = |path: &Path| sample::parse_name(path).map_or(usize::MAX, |(_, rank)| rank);
-    let is_ahead = |other: &PathBuf| near(own, other) && first_rank(other) < first_rank(own);
+    let is_ahead =
+        |other: &PathBuf| started_together(own, other) && first_rank(other) < first_rank(own);
     first_rank(own) == 0 || !list(&own.with_file_name("")).iter().any(is_ahead)
 }
 
-impl Run {
+impl RecordedRun {
     /// The newest run in some folders and files.
-    pub fn newest(paths: &[PathBuf]) -> Result<Run, Fault> {
+    pub fn newest(paths: &[PathBuf]) -> Result<RecordedRun, Fault> {
         let mut files = Vec::new();
         for path in paths {
-            let found = if path.is_dir() {
-                list(path)
-            } else {
-                Vec::from_iter(path.is_file().then(|| path.clone()))
-            };
-            if found.is_empty() {
-                let cause = if path.exists() { "holds no recording" } else { "does not exist" };
-                return Err(Fault::usage(format!(
-                    "{} {cause}; name the folder that a run with --report wrote",
-                    quote(path)
-                )));
-            }
-            files.extend(found);
+            files.extend(named_by(path)?);
         }
         files.sort_by_cached_key(|file| (sample::parse_name(file), file.clone()));
         files.dedup();
         let newest = files.last().cloned().unwrap_or_default();
-        Run::pick(files, &newest, |parts| {
-            (0..parts.len())
-                .max_by(|&a, &b| parts[a].recording.started.total_cmp(&parts[b].recording.started))
+        RecordedRun::pick(files, &newest, |found| {
+            let started = |i: usize| found[i].recording.started;
+            (0..found.len()).max_by(|&a, &b| started(a).total_cmp(&started(b)))
         })
     }
 
     /// The run that a recording is part of.
-    pub fn around(own: &Path) -> Result<Run, Fault> {
-        Run::pick(list(&own.with_file_name("")), own, |parts| {
-            parts.iter().position(|part| part.path == own)
+    pub fn around(own: &Path) -> Result<RecordedRun, Fault> {
+        RecordedRun::pick(list(&own.with_file_name("")), own, |found| {
+            found.iter().position(|saved| saved.path == own)
         })
     }
 
-    /// Reads the files from about the time of `like`, and keeps those that go with the one that `anchor` picks.
+    /// Reads the files from about the time of `like`, and keeps those that go with the one that
+    /// `choose` picks.
     fn pick(
         mut files: Vec<PathBuf>,
         like: &Path,
-        anchor: impl Fn(&[Part]) -> Option<usize>,
-    ) -> Result<Run, Fault> {
+        choose: impl Fn(&[SavedRecording]) -> Option<usize>,
+    ) -> Result<RecordedRun, Fault> {
         let count = files.len();
-        files.retain(|file| near(like, file));
+        files.retain(|file| started_together(like, file));
         if files.len() > MAX_FILES {
             return Err(Fault::usage(format!(
-                "{} recordings are more than the limit of {MAX_FILES}; name some of them",
+                "{} recordings are more than the limit of {MAX_FILES}; name only some of them",
                 files.len()
             )));
         }
         let (mut found, mut unreadable) = (Vec::new(), Vec::new());
         for path in files {
-            match read(&path) {
-                Ok(recording) => found.push(Part { path, recording }),
-                Err(cause) => unreadable.push(cause),
+            match SavedRecording::read(path) {
+                Ok(saved) => found.push(saved),
+                Err(error) => unreadable.push(error),
             }
         }
-        let missing = || {
-            Fault::usage(unreadable.first().cloned().unwrap_or(format!("{} is gone", quote(like))))
+        let Some(chosen) = choose(&found) else {
+            return Err(match unreadable.first() {
+                Some(error) => Fault::usage(error),
+                None => Fault::usage(format!("the recording {} is gone", quote(like))),
+            });
         };
-        let mut parts = vec![found.swap_remove(anchor(&found).ok_or_else(missing)?)];
-        let distance = |part: &Part| (part.recording.started - parts[0].recording.started).abs();
-        found.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
-        let ranks_of =
-            |part: &Part| part.recording.ranks.iter().map(|rank| rank.rank).collect::<Vec<_>>();
-        let mut ranks: std::collections::HashSet<usize> = ranks_of(&parts[0]).into_iter().collect();
-        for part in found {
-            if same_run(&parts[0].recording, &part.recording)
-                && ranks_of(&part).iter().all(|rank| !ranks.contains(rank))
-            {
-                ranks.extend(ranks_of(&part));
-                parts.push(part);
-            }
-        }
-        parts.sort_by_cached_key(|part| ranks_of(part).into_iter().min());
-        Ok(Run { others: count - parts.len() - unreadable.len(), parts, unreadable })
+        let saved = of_one_run(found.swap_remove(chosen), found);
+        Ok(RecordedRun { others: count - saved.len() - unreadable.len(), saved, unreadable })
     }
 
-    /// Waits for the other nodes for as long as their samplers keep saving, or until `rest` returns false.
+    pub fn recordings(&self) -> impl Iterator<Item = &Recording> {
+        self.saved.iter().map(|saved| &saved.recording)
+    }
+
+    /// Waits for the other nodes for as long as their samplers keep saving, or until `rest`
+    /// returns false.
     pub fn await_end(&mut self, mut rest: impl FnMut(Duration) -> bool) {
-        let modified =
-            |path: &Path| File::open(path).and_then(|file| file.metadata()?.modified()).ok();
         // Those that are waited for later have been silent since now at least, unless they have changed.
         let start = Instant::now();
-        for Part { path, recording } in &mut self.parts {
-            let (mut version, mut heard) = (None::<SystemTime>, start);
-            while !recording.finished {
-                let now = modified(path);
-                if std::mem::replace(&mut version, now) != now
-                    && let Some(newer) =
-                        read(path).ok().filter(|newer| newer.seconds > recording.seconds)
+        for saved in &mut self.saved {
+            let (mut version, mut heard) = (None, start);
+            while !saved.recording.finished {
+                let seconds = saved.recording.seconds;
+                let earlier = std::mem::replace(&mut version, modified(&saved.path));
+                if version != earlier
+                    && let Ok(newer) = SavedRecording::read(saved.path.clone())
+                    && newer.recording.seconds > seconds
                 {
-                    (*recording, heard) = (newer, Instant::now());
-                } else if heard.elapsed() > sample::save_interval(recording.seconds) + IO_TIMEOUT {
+                    (*saved, heard) = (newer, Instant::now());
+                } else if heard.elapsed() > sample::save_interval(seconds) + IO_TIMEOUT {
                     break;
                 } else if !rest(Duration::from_millis(100)) {
                     return;
@@ -179,9 +146,35 @@ impl Run {
 
     /// The folder that the report belongs in.
     pub fn folder(&self) -> PathBuf {
-        let folder = self.parts[0].path.parent().unwrap_or(Path::new(""));
-        folder.parent().filter(|_| folder.ends_with(NODES)).unwrap_or(folder).to_owned()
+        let folder = self.saved[0].path.parent().unwrap_or(Path::new(""));
+        match folder.parent() {
+            Some(parent) if folder.ends_with(NODES) => parent.to_owned(),
+            _ => folder.to_owned(),
+        }
     }
+}
+
+/// Opening the file makes a network file system fetch its time afresh.
+fn modified(path: &Path) -> Option<SystemTime> {
+    File::open(path).and_then(|file| file.metadata()?.modified()).ok()
+}
+
+/// `first`, with those of `others` that are of its run. Of two that have the same rank, the one
+/// that started nearer to `first` counts.
+fn of_one_run(first: SavedRecording, mut others: Vec<SavedRecording>) -> Vec<SavedRecording> {
+    let gap = |other: &SavedRecording| (other.recording.started - first.recording.started).abs();
+    others.sort_by(|a, b| gap(a).total_cmp(&gap(b)));
+    let mut ranks: HashSet<usize> = first.ranks().collect();
+    let mut run = vec![first];
+    for other in others {
+        let has_new_ranks = other.ranks().all(|rank| !ranks.contains(&rank));
+        if has_new_ranks && same_run(&run[0].recording, &other.recording) {
+            ranks.extend(other.ranks());
+            run.push(other);
+        }
+    }
+    run.sort_by_cached_key(|saved| saved.ranks().min());
+    run
 }
 
 fn same_run(a: &Recording, b: &Recording) -> bool {

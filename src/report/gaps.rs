@@ -1,72 +1,83 @@
 //! What a report lacks, so that nobody takes an unmeasured figure for a good one.
 
-use super::{Gpu, Report, SHORTEST, a_few, named};
+use super::figures::{GpuFigures, RunFigures, SHORTEST};
+use super::phrases::{a_few, named};
+use super::saved::UnreadableRecording;
+use crate::sample::Recording;
 use crate::sys::IdSet;
 use crate::units::elapsed;
 
-/// A figure's name, and whether a GPU has it.
-type Figure = (&'static str, fn(&Gpu) -> bool);
+/// A recording may claim any number of ranks. No more than this many are looked for.
+const MAX_RANKS: usize = 1 << 24;
 
-const FIGURES: [Figure; 7] = [
-    ("utilisation", |gpu| gpu.busy().is_some()),
-    ("memory", |gpu| gpu.record.peak_mib.is_some()),
-    ("power", |gpu| gpu.record.power_w.mean().is_some()),
-    ("clocks", |gpu| gpu.record.clock_mhz.mean().is_some()),
-    ("throttle reasons", |gpu| gpu.record.throttled.mean().is_some()),
-    ("PCIe traffic", |gpu| gpu.traffic().and(gpu.record.link_mbs).is_some()),
-    ("which processes are the job's", |gpu| gpu.lists_ranks()),
-];
-
-pub fn of(report: &Report) -> Vec<String> {
-    let recordings = || report.run.parts.iter().map(|part| &part.recording);
-    let mut gaps = a_few(report.run.unreadable.clone());
-    let present: IdSet = report.ranks.iter().map(|rank| rank.record.rank).collect();
-    let absent: IdSet =
-        (0..report.job.ranks.min(1 << 24) as u32).filter(|&rank| !present.contains(rank)).collect();
-    if !absent.is_empty() {
-        gaps.push(format!("there is no recording of {}; if nodes have folders of their own, name them all to gpurun report", named(&absent)));
-    }
-    let cut = recordings().filter(|recording| !recording.finished);
-    gaps.extend(a_few(
-        cut.map(|cut| {
-            format!(
-                "the recording of {} stops at {}, before its ranks' end",
-                cut.host,
-                elapsed(cut.seconds)
-            )
-        })
-        .collect(),
-    ));
-    let faults = recordings().filter_map(|recording| {
-        Some(format!(
-            "the driver of {} failed: {}",
-            recording.host,
-            recording.driver_fault.as_ref()?
-        ))
-    });
-    gaps.extend(a_few(faults.collect()));
-    if report.seconds < SHORTEST {
-        return gaps;
-    }
-
-    let lacking = |gpu: &Gpu| {
-        let names: Vec<&str> =
-            FIGURES.iter().filter(|(_, has)| !has(gpu)).map(|(name, _)| *name).collect();
-        (!names.is_empty() && gpu.recording.driver_fault.is_none())
-            .then(|| format!("for {} the driver does not give {}", gpu.name, names.join(", ")))
-    };
-    gaps.extend(a_few(report.gpus.iter().filter_map(lacking).collect()));
-    let measured = || {
-        report.ranks.iter().map(|rank| rank.record).filter(|record| record.cores.mean().is_some())
-    };
-    for (figure, is_known) in [
-        (
-            "the time spent waiting for a core",
-            measured().any(|record| record.queued.mean().is_some()),
-        ),
-        ("I/O", measured().any(|record| record.io_mbs.mean().is_some())),
-    ] {
-        gaps.extend((!is_known).then(|| format!("the kernel does not show {figure}")));
+pub fn of(run: &RunFigures, unreadable: &[UnreadableRecording]) -> Vec<String> {
+    let recordings = || run.recordings.iter().copied();
+    let mut gaps = a_few(unreadable.iter().map(ToString::to_string));
+    gaps.extend(absent_ranks(run));
+    gaps.extend(a_few(recordings().filter_map(cut_short)));
+    gaps.extend(a_few(recordings().filter_map(driver_fault)));
+    if run.seconds >= SHORTEST {
+        gaps.extend(a_few(run.gpus.iter().filter_map(hidden_by_driver)));
+        gaps.extend(hidden_by_kernel(run));
     }
     gaps
+}
+
+fn absent_ranks(run: &RunFigures) -> Option<String> {
+    let present: IdSet = run.ranks.iter().map(|rank| rank.record.rank).collect();
+    let expected = 0..run.job.ranks.min(MAX_RANKS) as u32;
+    let absent: IdSet = expected.filter(|&rank| !present.contains(rank)).collect();
+    if absent.is_empty() {
+        return None;
+    }
+    let fix = "if each node wrote to a folder of its own, give all those folders to gpurun report";
+    Some(format!("there is no recording of {}; {fix}", named(&absent)))
+}
+
+fn cut_short(recording: &Recording) -> Option<String> {
+    if recording.finished {
+        return None;
+    }
+    let (host, time) = (&recording.host, elapsed(recording.seconds));
+    Some(format!("the recording of {host} stops after {time}, before its ranks ended"))
+}
+
+fn driver_fault(recording: &Recording) -> Option<String> {
+    let fault = recording.driver_fault.as_ref()?;
+    Some(format!("the driver of {} failed: {fault}", recording.host))
+}
+
+fn hidden_by_driver(gpu: &GpuFigures) -> Option<String> {
+    let record = gpu.record;
+    let missing = unknown([
+        ("utilisation", gpu.busy()),
+        ("memory", record.peak_mib.map(|peak| peak.0 as f64)),
+        ("power", record.power_w.mean()),
+        ("clocks", record.clock_mhz.mean()),
+        ("throttle reasons", record.throttled.mean()),
+        ("PCIe traffic", gpu.traffic().and(record.link_mbs)),
+    ]);
+    let mut names: Vec<&str> = missing.collect();
+    if !gpu.lists_ranks() {
+        names.push("which processes are the job's");
+    }
+    if names.is_empty() || gpu.recording.driver_fault.is_some() {
+        return None;
+    }
+    Some(format!("for {} the driver does not give {}", gpu.name(), names.join(", ")))
+}
+
+fn hidden_by_kernel(run: &RunFigures) -> Vec<String> {
+    let records = run.ranks.iter().map(|rank| rank.record);
+    let measured: Vec<_> = records.filter(|record| record.cores.mean().is_some()).collect();
+    let missing = unknown([
+        ("the time spent waiting for a core", measured.iter().find_map(|rank| rank.queued.mean())),
+        ("I/O", measured.iter().find_map(|rank| rank.io_mbs.mean())),
+    ]);
+    missing.map(|figure| format!("the kernel does not show {figure}")).collect()
+}
+
+/// The names of the figures that have no value.
+fn unknown<const N: usize>(figures: [(&str, Option<f64>); N]) -> impl Iterator<Item = &str> {
+    figures.into_iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name)
 }

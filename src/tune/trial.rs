@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::grid::Flag;
 use super::metric::{self, Metric};
 use crate::fault::visible;
-use crate::report::{Report, Run};
+use crate::report::{RecordedRun, Report};
 use crate::sys::signals::Signals;
 use crate::sys::{self, command};
 use crate::units::elapsed;
@@ -114,14 +114,14 @@ impl Trial {
                     Err(format!("its output cannot be read ({})", sys::reason(&error)))
                 }),
         };
-        let run = Run::newest(&[folder.to_owned()]).ok();
+        let run = RecordedRun::newest(&[folder.to_owned()]).ok();
         let report = run.as_ref().map(Report::of);
         Trial {
             warm_up: false,
             seconds,
             value: value.as_ref().ok().copied(),
             failure: value.err().map(|failure| visible(&failure)),
-            utilization_percent: report.as_ref().and_then(Report::busy),
+            utilization_percent: report.as_ref().and_then(|report| report.figures.busy()),
             verdict: report.map(|report| report.findings[0].id),
             folder: sys::file_name(folder),
         }

@@ -54,7 +54,7 @@ fn the_samplers_failure_does_not_harm_the_job() {
     env.sh("gpurun --report --topology node.toml echo ran").ok().prints(&["ran"]);
     env.script("kills", &format!("{SAMPLER}; kill -KILL $(sampler); echo ran"));
     let output = env.sh("gpurun --report ./kills").ok().prints(&["ran"]);
-    assert!(output.stderr.contains("before its ranks' end"), "{output}");
+    assert!(output.stderr.contains("before its ranks ended"), "{output}");
 
     env.change(|machine| machine.crashes = vec!["nvmlDeviceGetPowerUsage".into()]);
     env.sh("gpurun --report sh -c 'sleep 0.5; echo ran'").ok().prints(&["ran"]);
@@ -90,7 +90,7 @@ fn a_job_that_is_killed_outright_has_a_report_up_to_its_last_seconds() {
     let env = env();
     env.script("job", &format!("{SAMPLER}; load sleep 60 & until grep -qs '\"seconds\":[3-9]' gpurun-report/nodes/*; do sleep 0.1; done; kill -KILL $(sampler) $! $PPID"));
     env.sh("timeout 60 gpurun --gpu-ids 0 --report ./job; ! [ -e gpurun-report/report.html ]").ok();
-    env.sh("gpurun report").ok().prints(&["verdict: the GPU is busy", "before its ranks' end"]);
+    env.sh("gpurun report").ok().prints(&["verdict: the GPU is busy", "before its ranks ended"]);
     assert_eq!(env.read_json("gpurun-report/report.json")["complete"], false);
 }
 

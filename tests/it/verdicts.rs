@@ -144,9 +144,9 @@ mod live {
         run(&env, &format!("-n 2 --mpi none taskset -c {cpu} load spin {TIME}")).finds(
             &["crowded"],
             &[
-                "ranks 0-1 had no core",
-                &format!("could use CPUs {cpu}"),
-                &format!("moved to {cpu}"),
+                "ranks 0-1 waited for a core",
+                &format!("but were bound to 1 (CPU {cpu})"),
+                &format!("moved to CPU {cpu}"),
             ],
         );
     }
@@ -277,6 +277,21 @@ mod stored {
     fn several_threads_are_the_limit() {
         stored("cpu-bound", || run(&env(vec![busy(3)]).alone(), &format!("load threads {TIME}")))
             .finds(&["cpu-bound"], &["more cores"]);
+    }
+
+    #[test]
+    fn one_rank_with_more_threads_than_cores() {
+        let arguments = format!("-c 1 load threads {TIME}");
+        stored("crowded", || run(&env(vec![busy(3)]).alone(), &arguments)).finds(
+            &["crowded"],
+            &["rank 0 needed", "but was bound to 1 (CPU ", "use fewer threads"],
+        );
+    }
+
+    #[test]
+    fn two_busy_gpus() {
+        stored("healthy", || idle_on(vec![busy(90), second_busy(80)], "-n 2"))
+            .finds(&["healthy"], &["the GPUs are busy", "busy 80% to 90%"]);
     }
 
     #[test]

@@ -4,9 +4,9 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::chart::{Curve, chart, sparkline};
 use super::picture::{self, DrawnRank, Scene};
-use super::report::{GPU_TITLES, RANK_TITLES, command, gpu_row, headline, rank_row};
+use super::report_text::{GPU_TITLES, RANK_TITLES, command, gpu_row, headline, rank_row};
 use crate::finding::{Finding, Severity};
-use crate::report::{Gpu, RankFigures, Report};
+use crate::report::{GpuFigures, RankFigures, Report, RunFigures};
 use crate::sample::{GpuRecord, RankRecord, Recording, Series, ThreadRecord};
 use crate::units::{counted, mean};
 
@@ -26,10 +26,10 @@ pub fn html(report: &Report) -> String {
                 meta name="viewport" content="width=device-width";
                 meta http-equiv="Content-Security-Policy"
                     content="default-src 'none'; style-src 'unsafe-inline'";
-                title { "gpurun: " (report.findings[0].title) }
+                title { "gpurun: " (report.verdict().title) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
-            body { (overview(report)) (nodes(report)) }
+            body { (overview(report)) (nodes(&report.figures)) }
         }
         "\n"
     };
@@ -38,17 +38,18 @@ pub fn html(report: &Report) -> String {
 
 /// The findings and the table of GPUs.
 fn overview(report: &Report) -> Markup {
+    let run = &report.figures;
     html! {
         p.quiet { "gpurun report" }
-        h1 { (report.findings[0].title) }
-        p { code { (command(report)) } }
-        p { (headline(report)) }
+        h1 { (report.verdict().title) }
+        p { code { (command(run)) } }
+        p { (headline(run)) }
         @for found in &report.findings { (finding(found)) }
         @if !report.gaps.is_empty() {
             div.finding { h3 { "Missing from this report" } (list(&report.gaps)) }
         }
-        @if !report.gpus.is_empty() {
-            (table(&GPU_TITLES, report.gpus.iter().map(|gpu| cells(&gpu_row(gpu)))))
+        @if !run.gpus.is_empty() {
+            (table(&GPU_TITLES, run.gpus.iter().map(|gpu| cells(&gpu_row(gpu)))))
         }
     }
 }
@@ -63,7 +64,7 @@ fn finding(finding: &Finding) -> Markup {
         div.finding.(class) {
             h3 { (finding.title) }
             (list(&finding.evidence))
-            @if let Some(fix) = &finding.fix { p { b { "Try:" } " " (fix) } }
+            @if let Some(fix) = &finding.fix { p { b { "Fix:" } " " (fix) } }
         }
     }
 }
@@ -84,37 +85,37 @@ fn table(titles: &[&str], rows: impl Iterator<Item = Markup>) -> Markup {
 }
 
 /// A section for each node.
-fn nodes(report: &Report) -> Markup {
+fn nodes(run: &RunFigures) -> Markup {
     let mut nodes: Vec<&Recording> = Vec::new();
-    for part in &report.run.parts {
-        if nodes.iter().all(|known| known.host != part.recording.host) {
-            nodes.push(&part.recording);
+    for &recording in &run.recordings {
+        if nodes.iter().all(|known| known.host != recording.host) {
+            nodes.push(recording);
         }
     }
     html! {
-        @for recording in nodes.iter().take(MAX_NODES) { (node(report, recording)) }
+        @for recording in nodes.iter().take(MAX_NODES) { (node(run, recording)) }
         @if nodes.len() > MAX_NODES {
             p {
                 "For the timelines of " (counted(nodes.len() - MAX_NODES, "more node"))
-                ", name their recordings to " code { "gpurun report" } "."
+                ", give their recordings to " code { "gpurun report" } "."
             }
         }
     }
 }
 
-fn node(report: &Report, recording: &Recording) -> Markup {
-    let gpus: Vec<&Gpu> =
-        report.gpus.iter().filter(|gpu| gpu.recording.host == recording.host).collect();
+fn node(run: &RunFigures, recording: &Recording) -> Markup {
+    let gpus: Vec<&GpuFigures> =
+        run.gpus.iter().filter(|gpu| gpu.recording.host == recording.host).collect();
     let ranks: Vec<&RankFigures> =
-        report.ranks.iter().filter(|rank| rank.host == recording.host).collect();
+        run.ranks.iter().filter(|rank| rank.host == recording.host).collect();
     html! {
         h2 { "Node " (recording.host) }
         div.charts {
-            @if !gpus.is_empty() { (gpu_charts(&gpus, report.seconds)) }
-            (rank_charts(&ranks, report.seconds))
+            @if !gpus.is_empty() { (gpu_charts(&gpus, run.seconds)) }
+            (rank_charts(&ranks, run.seconds))
         }
         (placement(recording, &ranks))
-        (rank_table(&ranks, report.seconds))
+        (rank_table(&ranks, run.seconds))
     }
 }
 
@@ -139,10 +140,10 @@ fn busiest_threads(threads: &[ThreadRecord]) -> String {
     times.join(", ")
 }
 
-fn gpu_charts(gpus: &[&Gpu], seconds: f64) -> Markup {
+fn gpu_charts(gpus: &[&GpuFigures], seconds: f64) -> Markup {
     // `limit` is the most that the figure can be on a GPU, which sets the scale.
     let draw = |title, figure: fn(&GpuRecord) -> &Series, limit: fn(&GpuRecord) -> Option<f64>| {
-        let curve = |Gpu { record, .. }: &&Gpu| Curve {
+        let curve = |GpuFigures { record, .. }: &&GpuFigures| Curve {
             label: format!("GPU {}", record.index),
             colour: COLOURS[record.index.0 % COLOURS.len()],
             series: figure(record).clone(),
@@ -177,12 +178,12 @@ fn rank_charts(ranks: &[&RankFigures], seconds: f64) -> Markup {
         chart(title, &curves, seconds, 1.0)
     };
     html! {
-        (draw("Cores used by a rank", |rank| &rank.cores))
-        (draw("Its busiest thread, share of a core", |rank| &rank.busiest))
-        (draw("Its threads waiting for a core", |rank| &rank.queued))
+        (draw("Cores used per rank", |rank| &rank.cores))
+        (draw("Busiest thread of a rank, share of a core", |rank| &rank.busiest))
+        (draw("Threads waiting for a core, per rank", |rank| &rank.queued))
         (draw("Share of time waiting for storage", |rank| &rank.blocked))
-        (draw("Its I/O, MB/s", |rank| &rank.io_mbs))
-        (draw("Its memory, MiB", |rank| &rank.memory_mib))
+        (draw("I/O per rank, MB/s", |rank| &rank.io_mbs))
+        (draw("Host memory per rank, MiB", |rank| &rank.memory_mib))
     }
 }
 

@@ -10,6 +10,7 @@ use super::text::{brief, clip};
 use crate::leader::Planned;
 use crate::node::{Core, CpuSet, GpuIndex, Node};
 use crate::sys::IdSet;
+use crate::units::listed;
 
 const CELL: usize = 38;
 const CORES_PER_ROW: usize = 16;
@@ -24,7 +25,7 @@ const SOCKET_WIDTH: usize = INNER + 2 * PAD;
 const MIN_WIDTH: usize = 760;
 const IDLE: &str = "#eceff1";
 
-const LEGEND: &str = "A square is a core: its rank in large type, its first CPU in small, \
+const LEGEND: &str = "A square is a core, with its rank (large) and first CPU (small), \
     in the colour of the rank's GPU. Grey is unused.";
 
 /// Light enough for black text; neighbours in the list differ in hue and in lightness.
@@ -164,7 +165,7 @@ impl<'a> Canvas<'a> {
         let names = [
             cores[0].socket.map(|id| format!("Socket {id}")),
             cores[0].numa.map(|id| format!("NUMA node {id}")),
-            Some(format!("CPUs {}", brief(&cpus))),
+            Some(briefly_listed("CPU", &cpus)),
         ];
         let title = names.into_iter().flatten().collect::<Vec<_>>().join(", ");
         self.text(x, top + 16, 13, &clip(&title, 80));
@@ -186,11 +187,11 @@ impl<'a> Canvas<'a> {
             core.cpus.iter().filter_map(|cpu| self.ranks_on.get(&cpu)).flatten().copied().collect();
         let ranks: IdSet = places.iter().map(|place| all[place as usize].number).collect();
         let gpu = places.first().and_then(|place| all[place as usize].gpus.first());
-        let users = if ranks.is_empty() { "unused".into() } else { format!("rank {ranks}") };
+        let users = if ranks.is_empty() { "unused".into() } else { listed("rank", &ranks) };
         self.rectangle(
             Rectangle { x, y, width: CELL - 3, height: CELL - 3 },
             gpu.map_or(IDLE, |&gpu| colour(gpu)),
-            &format!("CPUs {}: {users}", core.cpus),
+            &format!("{}: {users}", listed("CPU", &core.cpus)),
         );
         self.text(x + 3, y + 10, 8, &core.cpus.first().unwrap_or(0).to_string());
         if let Some(first) = ranks.first() {
@@ -217,7 +218,7 @@ impl<'a> Canvas<'a> {
         let (fill, last_line) = if ranks.is_empty() {
             (IDLE, reason.clone())
         } else {
-            (colour(index), format!("ranks {}", brief(&ranks)))
+            (colour(index), briefly_listed("rank", &ranks))
         };
         let outline = Rectangle { x, y, width: CARD_WIDTH - 5, height: CARD_HEIGHT - 6 };
         self.rectangle(outline, fill, &format!("{name} {reason}"));
@@ -226,6 +227,11 @@ impl<'a> Canvas<'a> {
         self.text(x + 6, y + 33, 10, &clip(name, 31));
         self.text(x + 6, y + 48, 10, &clip(&last_line, 33));
     }
+}
+
+/// `rank 3`, `ranks 0,2,...,38`.
+fn briefly_listed(noun: &str, set: &IdSet) -> String {
+    if set.len() == 1 { listed(noun, set) } else { format!("{noun}s {}", brief(set)) }
 }
 
 fn colour(gpu: GpuIndex) -> &'static str {

@@ -1,0 +1,110 @@
+//! A report as a few lines and as tables. The page uses the same rows.
+
+use super::text::{brief, columns, known, titles};
+use crate::fault::visible;
+use crate::report::{GpuFigures, RankFigures, Report, RunFigures};
+use crate::sample::Series;
+use crate::sys::IdSet;
+use crate::sys::command::quote;
+use crate::units::{Mib, counted, elapsed, percent};
+
+/// More rows than this are left to the page and the JSON.
+const MAX_ROWS: usize = 16;
+
+/// The findings, the first of which is the verdict, and what was not measured.
+pub fn verdict_lines(report: &Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (i, finding) in report.findings.iter().enumerate() {
+        lines.push(format!("{} {}", if i == 0 { "verdict:" } else { "also:   " }, finding.title));
+        lines.extend(finding.evidence.iter().map(|line| format!("   seen: {line}")));
+        lines.extend(finding.fix.iter().map(|fix| format!("    fix: {fix}")));
+    }
+    lines.extend(report.gaps.iter().map(|gap| format!("missing: {gap}")));
+    lines.iter().map(|line| visible(line)).collect()
+}
+
+pub fn command(run: &RunFigures) -> String {
+    run.job.command.iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+/// `40 ranks on 2 GPUs for 2 min 20 s`.
+pub fn headline(run: &RunFigures) -> String {
+    let (ranks, gpus) = (counted(run.ranks.len(), "rank"), counted(run.gpus.len(), "GPU"));
+    let id = run.job.id.as_ref().map_or(String::new(), |id| format!(", Slurm job {id}"));
+    format!("{ranks} on {gpus} for {}{id}", elapsed(run.seconds))
+}
+
+fn mean(series: &Series, digits: usize, unit: &str) -> String {
+    known(series.mean().map(|value| format!("{value:.digits$}{unit}")))
+}
+
+pub const GPU_TITLES: [&str; 9] =
+    ["GPU", "Ranks", "Busy", "Peak memory", "Power", "Clock", "Throttled", "To GPU", "From GPU"];
+
+pub fn gpu_row(gpu: &GpuFigures) -> Vec<String> {
+    let record = gpu.record;
+    vec![
+        gpu.label.clone(),
+        brief(&gpu.given),
+        known(gpu.busy().map(|busy| percent(busy / 100.0))),
+        known(record.peak_mib),
+        mean(&record.power_w, 0, " W"),
+        mean(&record.clock_mhz, 0, " MHz"),
+        known(record.throttled.mean().map(percent)),
+        mean(&record.to_gpu_mbs, 0, " MB/s"),
+        mean(&record.from_gpu_mbs, 0, " MB/s"),
+    ]
+}
+
+pub const RANK_TITLES: [&str; 11] = [
+    "Rank",
+    "GPU",
+    "CPUs",
+    "Cores used",
+    "Busiest thread",
+    "In MPI",
+    "In CUDA",
+    "Core wait",
+    "Storage wait",
+    "I/O",
+    "Peak memory",
+];
+
+pub fn rank_row(rank: &RankFigures) -> Vec<String> {
+    let record = rank.record;
+    vec![
+        record.rank.to_string(),
+        brief(&record.gpus.iter().map(|gpu| gpu.0).collect::<IdSet>()),
+        brief(if record.cpus.is_empty() { &record.planned_cpus } else { &record.cpus }),
+        mean(&record.cores, 2, ""),
+        known(record.busiest.mean().map(percent)),
+        known(rank.spent().map(|spent| percent(spent.in_mpi))),
+        known(rank.spent().map(|spent| percent(spent.in_cuda))),
+        known(record.queued.mean().map(percent)),
+        known(record.blocked.mean().map(percent)),
+        mean(&record.io_mbs, 1, " MB/s"),
+        known(record.memory_mib.peak().map(|peak| Mib(peak as u64))),
+    ]
+}
+
+/// The command and the headline, and the tables of GPUs and of ranks.
+pub fn tables(run: &RunFigures) -> String {
+    let mut sections = vec![format!("{}\n{}\n", visible(&command(run)), visible(&headline(run)))];
+    if !run.gpus.is_empty() {
+        sections.push(table(titles(GPU_TITLES), run.gpus.iter().map(gpu_row)));
+    }
+    if !run.ranks.is_empty() {
+        sections.push(table(titles(RANK_TITLES), run.ranks.iter().map(rank_row)));
+    }
+    sections.join("\n")
+}
+
+fn table(head: Vec<String>, body: impl ExactSizeIterator<Item = Vec<String>>) -> String {
+    let left_out = body.len().saturating_sub(MAX_ROWS);
+    let mut rows = vec![head];
+    rows.extend(body.take(MAX_ROWS).map(|row| row.iter().map(|cell| visible(cell)).collect()));
+    if left_out > 0 {
+        rows.push(vec![format!("and {left_out} more")]);
+    }
+    columns(&rows)
+}
