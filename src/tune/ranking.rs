@@ -1,93 +1,74 @@
 //! Which setting is best, and which others cannot be told from it.
 
-use crate::units::mean;
+use serde::Serialize;
 
-/// No difference under this share counts, however steady the runs were.
-const LEAST_DIFFERENCE: f64 = 0.02;
+use super::candidate::Candidate;
+use super::metric::Metric;
+use super::statistics::{Noise, Summary};
 
-/// One setting's figures.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Summary {
-    pub median: f64,
-    pub min: f64,
-    pub max: f64,
-    pub count: usize,
-    /// The standard deviation as a share of the mean, if there are two runs.
-    scatter: Option<f64>,
+/// How a setting did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    Best,
+    /// It cannot be told from the best.
+    Tie,
+    Worse,
+    Failed,
+    NotRun,
 }
 
-fn median(mut values: Vec<f64>) -> Option<f64> {
-    values.sort_by(f64::total_cmp);
-    Some((values.get(values.len() / 2)? + values[(values.len() - 1) / 2]) / 2.0)
+/// A setting, and how it did.
+pub struct Ranked<'a> {
+    pub candidate: &'a Candidate,
+    pub standing: Standing,
 }
 
-impl Summary {
-    pub fn of(values: &[f64]) -> Option<Summary> {
-        let (centre, count) = (mean(values.iter().copied())?, values.len());
-        let squares: f64 = values.iter().map(|value| (value - centre).powi(2)).sum();
-        Some(Summary {
-            median: median(values.to_vec())?,
-            min: values.iter().copied().reduce(f64::min)?,
-            max: values.iter().copied().reduce(f64::max)?,
-            scatter: Some((squares / (count - 1) as f64).sqrt() / centre.abs())
-                .filter(|share| share.is_finite()),
-            count,
-        })
-    }
+/// The settings of a sweep, compared.
+pub struct Ranking<'a> {
+    /// From best to worst.
+    pub places: Vec<Ranked<'a>>,
+    pub noise: Noise,
 }
 
-/// The noise of a whole sweep. Three runs say little of one setting's, so all settings are pooled.
-#[derive(Clone, Copy, Debug)]
-pub struct Noise {
-    /// The typical scatter; `None` if no setting ran twice.
-    pub share: Option<f64>,
-    freedom: usize,
+/// A setting that has failed even once has no figures to compete with.
+fn competing(candidate: &Candidate) -> Option<Summary> {
+    if candidate.failure().is_some() { None } else { candidate.summary() }
 }
 
-impl Noise {
-    pub fn of(summaries: &[Summary]) -> Noise {
-        Noise {
-            share: median(summaries.iter().filter_map(|summary| summary.scatter).collect()),
-            freedom: summaries.iter().map(|summary| summary.count - 1).sum(),
-        }
-    }
+impl<'a> Ranking<'a> {
+    pub fn of(candidates: &'a [Candidate], metric: &Metric) -> Ranking<'a> {
+        let summaries: Vec<Summary> = candidates.iter().filter_map(Candidate::summary).collect();
+        let noise = Noise::of(&summaries);
+        let sign = if metric.higher_is_better() { -1.0 } else { 1.0 };
+        let cost = |candidate| competing(candidate).map_or(f64::INFINITY, |own| own.median * sign);
+        let mut order: Vec<&Candidate> = candidates.iter().collect();
+        order.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
 
-    /// Whether two settings' runs overlap, or their medians are closer than noise would put them.
-    pub fn hides(self, a: &Summary, b: &Summary) -> bool {
-        let error =
-            self.share.unwrap_or(0.0) * (1.0 / a.count as f64 + 1.0 / b.count as f64).sqrt();
-        let margin = (student_99(self.freedom) * error).max(LEAST_DIFFERENCE);
-        (a.min <= b.max && b.min <= a.max)
-            || (a.median - b.median).abs() <= margin * a.median.abs().min(b.median.abs())
-    }
-}
-
-/// The two-sided 99% point of Student's t distribution.
-fn student_99(freedom: usize) -> f64 {
-    const FIRST: [f64; 8] = [63.66, 9.92, 5.84, 4.60, 4.03, 3.71, 3.50, 3.36];
-    FIRST.get(freedom.saturating_sub(1)).copied().unwrap_or(2.58 + 6.0 / freedom as f64)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn is_tie(runs: &[&[f64]]) -> bool {
-        let all: Vec<Summary> = runs.iter().filter_map(|values| Summary::of(values)).collect();
-        Noise::of(&all).hides(&all[0], &all[1])
+        let best = order.first().and_then(|candidate| competing(candidate));
+        let rank = |(place, candidate): (usize, &'a Candidate)| {
+            let standing = match competing(candidate).zip(best) {
+                Some(_) if place == 0 => Standing::Best,
+                Some((own, best)) if noise.hides(&own, &best) => Standing::Tie,
+                Some(_) => Standing::Worse,
+                None if candidate.failure().is_some() => Standing::Failed,
+                None => Standing::NotRun,
+            };
+            Ranked { candidate, standing }
+        };
+        let mut places: Vec<Ranked> = order.into_iter().enumerate().map(rank).collect();
+        places.sort_by_key(|place| place.standing);
+        Ranking { places, noise }
     }
 
-    #[test]
-    fn a_difference_counts_only_beyond_the_noise() {
-        assert!(!is_tie(&[&[10.0, 10.1, 9.9], &[11.0, 11.1, 10.9]]));
-        assert!(is_tie(&[&[10.0, 10.4, 9.0], &[11.0, 12.0, 10.5]]));
-        assert!(is_tie(&[&[100.0; 3], &[101.0; 3]]));
-        assert!(is_tie(&[&[0.0; 3], &[0.0; 3]]));
-        assert!(!is_tie(&[&[0.0], &[-1.0]]));
+    /// The best setting, if any has a result.
+    pub fn best(&self) -> Option<&'a Candidate> {
+        let first = self.places.first().filter(|place| place.standing == Standing::Best)?;
+        Some(first.candidate)
     }
 
-    #[test]
-    fn one_slow_run_hides_no_clear_difference() {
-        assert!(!is_tie(&[&[10.0, 10.1, 9.9], &[15.0, 15.1, 90.0], &[20.0, 20.2, 19.9]]));
+    /// How many other settings cannot be told from the best.
+    pub fn ties(&self) -> usize {
+        self.places.iter().filter(|place| place.standing == Standing::Tie).count()
     }
 }

@@ -1,35 +1,35 @@
-//! One run of one setting: gpurun itself, with `--report` for the GPUs' utilisation.
+//! What became of one run of one setting.
 
-use std::ffi::OsString;
 use std::fs::File;
-use std::io;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use serde::Serialize;
 
-use super::grid::Flag;
-use super::metric::{self, Metric};
+use super::metric::{self, Metric, NoFigure};
+use super::process::log_in;
 use crate::fault::visible;
 use crate::report::{RecordedRun, Report};
-use crate::sys::signals::Signals;
-use crate::sys::{self, command};
+use crate::sys;
 use crate::units::elapsed;
 
-/// How long a launcher gets to clear its ranks away.
-const GRACE: Duration = Duration::from_secs(10);
+/// gpurun fails before the program starts, so its message is within this many bytes of a log's start.
+const MESSAGE_WITHIN: u64 = 1 << 16;
 
-/// What became of a run.
+/// One run, as `gpurun tune --json` shows it.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Trial {
+    /// Whether it was a warm-up, which does not count.
     pub warm_up: bool,
+    /// Its wall time.
     pub seconds: f64,
-    /// Its figure, or else `failure`.
+    /// Its figure, unless it failed.
     pub value: Option<f64>,
+    /// Why it has no figure.
     pub failure: Option<String>,
+    /// The mean utilisation of its GPUs.
     pub utilization_percent: Option<f64>,
     /// The id of its report's verdict.
     pub verdict: Option<&'static str>,
@@ -37,109 +37,68 @@ pub struct Trial {
     pub folder: String,
 }
 
-/// How a run's process came to an end.
-pub enum Ending {
-    Exited(ExitStatus),
-    OutOfTime,
-    Signalled(i32),
+/// Why a run has no figure.
+#[derive(Debug, thiserror::Error)]
+enum TrialFailure {
+    #[error("timed out after {}", elapsed(*seconds))]
+    TimedOut { seconds: f64 },
+    #[error("{}", ending(*status, message.as_deref()))]
+    Unsuccessful {
+        status: ExitStatus,
+        /// What gpurun said, if it was gpurun that failed.
+        message: Option<String>,
+    },
+    #[error("{0}{fix}", fix = .0.fix().map_or(String::new(), |fix| format!("; {fix}")))]
+    Output(#[from] NoFigure),
 }
 
-pub fn log_in(folder: &Path) -> PathBuf {
-    folder.join("output.log")
-}
-
-/// Runs a program under gpurun, for `limit` at most. Returns how it ended and after how long.
-pub fn run(
-    flags: &[Flag],
-    program: &[OsString],
-    folder: &Path,
-    limit: Duration,
-    signals: &Signals,
-    tick: &mut dyn FnMut(Duration),
-) -> io::Result<(Ending, f64)> {
-    std::fs::create_dir_all(folder)?;
-    let log = File::options().create(true).append(true).open(log_in(folder))?;
-    let mut report = OsString::from("--report=");
-    report.push(folder);
-    let mut command = Command::new(sys::OWN_EXECUTABLE);
-    command
-        .arg0("gpurun")
-        .args(flags.iter().map(Flag::word))
-        .arg(report)
-        .args(["--quiet", "--"])
-        .args(program);
-    // In a group of its own, so that all of it can be ended and a Ctrl-C reaches only us.
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
-    let start = Instant::now();
-    let mut child = signals.spawn(&mut command, Signal::TERM)?;
-    let mut cut = None;
-    while cut.is_none() && !has_exited(&child) {
-        tick(start.elapsed());
-        cut = match limit.checked_sub(start.elapsed()) {
-            Some(left) => signals
-                .next(left.min(Duration::from_secs(1)))
-                .filter(|signal| signal.is_fatal())
-                .map(|signal| Ending::Signalled(signal.number)),
-            None => Some(Ending::OutOfTime),
-        };
+fn ending(status: ExitStatus, message: Option<&str>) -> String {
+    let ending = match status.signal() {
+        Some(number) => format!("killed by signal {number}"),
+        None => format!("exit status {}", status.code().unwrap_or(1)),
+    };
+    match message {
+        Some(message) => format!("{ending}: {message}"),
+        None => ending,
     }
-    let seconds = start.elapsed().as_secs_f64();
-    if cut.is_some() {
-        let _ = kill_process_group(Pid::from_child(&child), Signal::TERM);
-        command::poll(GRACE, || has_exited(&child).then_some(()));
-    }
-    // What it left running would slow the next run.
-    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-    let status = command::wait(&mut child, GRACE)?;
-    Ok((cut.or(status.map(Ending::Exited)).unwrap_or(Ending::OutOfTime), seconds))
-}
-
-/// Leaves the child unreaped, so that the id of its group stays its own.
-fn has_exited(child: &Child) -> bool {
-    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    !matches!(waitid(WaitId::Pid(Pid::from_child(child)), options), Ok(None))
 }
 
 impl Trial {
     /// Reads what a run has left in `folder`. `status` is `None` if it was ended at its time limit.
     pub fn read(folder: &Path, status: Option<ExitStatus>, seconds: f64, metric: &Metric) -> Trial {
-        let log = log_in(folder);
-        let value = match (status, metric.pattern()) {
-            (None, _) => Err(format!("timed out after {}", elapsed(seconds))),
-            (Some(status), _) if !status.success() => Err(describe(status, &log)),
-            (_, None) => Ok(seconds),
-            (_, Some(pattern)) => File::open(&log)
-                .and_then(|output| metric::last_figure(pattern, output))
-                .unwrap_or_else(|error| {
-                    Err(format!("its output cannot be read ({})", sys::reason(&error)))
-                }),
-        };
+        let value = figure(&log_in(folder), status, seconds, metric);
         let run = RecordedRun::newest(&[folder.to_owned()]).ok();
         let report = run.as_ref().map(Report::of);
         Trial {
             warm_up: false,
             seconds,
             value: value.as_ref().ok().copied(),
-            failure: value.err().map(|failure| visible(&failure)),
+            failure: value.err().map(|failure| visible(&failure.to_string())),
             utilization_percent: report.as_ref().and_then(|report| report.figures.busy()),
-            verdict: report.map(|report| report.findings[0].id),
+            verdict: report.map(|report| report.verdict().id),
             folder: sys::file_name(folder),
         }
     }
 }
 
-/// The status, with gpurun's own message if it was gpurun that failed.
-fn describe(status: ExitStatus, log: &Path) -> String {
-    use std::io::{BufRead, Read};
-    let ending =
-        status.signal().map_or(format!("exit status {}", status.code().unwrap_or(1)), |number| {
-            format!("killed by signal {number}")
-        });
-    let start = File::open(log)
-        .map(|file| io::BufReader::new(file.take(1 << 16)).lines().map_while(Result::ok));
-    let message = start
-        .into_iter()
-        .flatten()
-        .find_map(|line| Some(line.strip_prefix("gpurun: ")?.to_owned()));
-    message.map_or(ending.clone(), |message| format!("{ending}: {message}"))
+fn figure(
+    log: &Path,
+    status: Option<ExitStatus>,
+    seconds: f64,
+    metric: &Metric,
+) -> Result<f64, TrialFailure> {
+    let status = status.ok_or(TrialFailure::TimedOut { seconds })?;
+    if !status.success() {
+        return Err(TrialFailure::Unsuccessful { status, message: first_message(log) });
+    }
+    let Some(pattern) = metric.pattern() else { return Ok(seconds) };
+    let output = File::open(log).map_err(NoFigure::Unreadable)?;
+    Ok(metric::last_figure(pattern, output)?)
+}
+
+/// The first line that gpurun wrote in a run's log, to be quoted whole.
+fn first_message(log: &Path) -> Option<String> {
+    let start = BufReader::new(File::open(log).ok()?.take(MESSAGE_WITHIN));
+    let mut lines = start.lines().map_while(Result::ok);
+    lines.find_map(|line| Some(line.strip_prefix("gpurun: ")?.to_owned()))
 }

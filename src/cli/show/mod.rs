@@ -11,6 +11,7 @@ pub mod report;
 mod report_text;
 mod text;
 pub mod tune;
+pub mod tune_text;
 
 pub use document::{Document, indented_json, json_line};
 pub use text::{columns, known, titles};

@@ -1,5 +1,7 @@
 //! What all tables share: their layout, and how a value is written in a cell.
 
+use std::borrow::Cow;
+use std::ffi::OsString;
 use std::fmt::Display;
 
 use crate::sys::IdSet;
@@ -52,4 +54,9 @@ pub fn brief(set: &IdSet) -> String {
         }
         _ => set.to_string(),
     }
+}
+
+/// The words of a command for JSON, which can hold only UTF-8.
+pub fn lossy(words: &[OsString]) -> Vec<Cow<'_, str>> {
+    words.iter().map(|word| word.to_string_lossy()).collect()
 }

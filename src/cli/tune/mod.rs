@@ -6,13 +6,17 @@ mod request;
 use std::io::{ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use crate::cli::args::Common;
+use crate::cli::show::indented_json;
+use crate::cli::show::tune::{TuneDocument, TuneDryRun};
+use crate::cli::show::tune_text::{self, BEST};
 use crate::cli::split::Split;
-use crate::cli::{config, output, show};
+use crate::cli::{config, output};
 use crate::fault::Fault;
 use crate::site::Identity;
 use crate::sys::command::quote;
 use crate::sys::{Env, list_dir, reason, replace_file};
-use crate::tune::{Cut, Flag, Progress, Standing, Sweep};
+use crate::tune::{Cut, Flag, Progress, Sweep};
 use args::TuneArgs;
 
 pub fn run(env: &Env, args: &TuneArgs, identity: &Identity, split: &Split) -> Result<u8, Fault> {
@@ -29,40 +33,41 @@ pub fn run(env: &Env, args: &TuneArgs, identity: &Identity, split: &Split) -> Re
         &[&configured[..], &sweep.entries[0].setting.flags].concat(),
     )?;
     if args.dry_run {
-        let commands = sweep.entries.iter().map(|entry| show::tune::command(&sweep, entry) + "\n");
-        return match args.common.json {
-            true => output::json(&show::tune::json(&sweep)),
-            false => output::out(&commands.collect::<String>()),
-        }
-        .map(|()| 0);
+        output::result(&TuneDryRun(TuneDocument::new(&sweep)), &args.common)?;
+        return Ok(0);
     }
     sweep.folder = new_folder(args.output.as_deref())?;
+    run_showing_progress(&mut sweep, &configured, &args.common);
 
-    let has_bar = !args.common.quiet && std::io::stderr().is_terminal();
-    let draw = |bar: &str| _ = has_bar.then(|| output::aside(&format!("\r{bar}\x1b[K")));
+    let saved = save(&sweep, &configured);
+    output::result(&TuneDocument::new(&sweep), &args.common)?;
+    saved?;
+    match &sweep.cut {
+        Some(Cut::Trouble(cause)) => Err(Fault::failed(cause)),
+        Some(Cut::Signal(number)) => Ok(128 + *number as u8),
+        Some(Cut::Budget) | None => Ok(sweep.ranking().best().is_none().into()),
+    }
+}
+
+fn run_showing_progress(sweep: &mut Sweep, configured: &[Flag], common: &Common) {
+    let has_bar = !common.quiet && std::io::stderr().is_terminal();
+    let draw = |bar: &str| {
+        if has_bar {
+            output::aside(&format!("\r{bar}\x1b[K"));
+        }
+    };
     sweep.run(&mut |sweep, progress| match progress {
-        Progress::Running(i, time) => draw(&show::tune::bar(sweep, &sweep.entries[i], time)),
+        Progress::Running(i, time) => draw(&tune_text::bar(sweep, &sweep.entries[i], time)),
         Progress::Finished(i) => {
             // So that a sweep that is killed outright keeps its results. The last save reports a fault.
-            let _ = save(sweep, &configured);
-            if !args.common.quiet && (!has_bar || args.common.verbose) {
+            let _ = save(sweep, configured);
+            if !common.quiet && (!has_bar || common.verbose) {
                 draw("");
-                output::say(None, &show::tune::progress(sweep, &sweep.entries[i]));
+                output::say(None, &tune_text::progress(sweep, &sweep.entries[i]));
             }
         }
     });
     draw("");
-
-    let saved = save(&sweep, &configured);
-    match args.common.json {
-        true => output::json(&show::tune::json(&sweep))?,
-        false => output::out(&show::tune::text(&sweep))?,
-    }
-    match (sweep.cut.as_ref(), saved?) {
-        (Some(Cut::Trouble(cause)), _) => Err(Fault::failed(cause)),
-        (Some(Cut::Signal(number)), _) => Ok(128 + *number as u8),
-        (_, has_best) => Ok((!has_best).into()),
-    }
 }
 
 /// An earlier sweep's results are never replaced.
@@ -94,22 +99,22 @@ fn new_folder(named: Option<&Path>) -> Result<PathBuf, Fault> {
     Ok(path)
 }
 
-/// Writes the results, and the best setting for `--config`. Returns whether there is one.
-fn save(sweep: &Sweep, configured: &[Flag]) -> Result<bool, Fault> {
+/// Writes the results, and the best setting for `--config`.
+fn save(sweep: &Sweep, configured: &[Flag]) -> Result<(), Fault> {
     let write = |name: &str, text: String| {
         let path = sweep.folder.join(name);
         replace_file(&path, text.as_bytes()).map_err(|error| {
             Fault::failed(format!("cannot write {}: {}", quote(&path), reason(&error)))
         })
     };
-    write("results.json", format!("{:#}\n", show::tune::json(sweep)))?;
-    let Some((best, Standing::Best)) = sweep.ranking().first().copied() else {
-        let _ = std::fs::remove_file(sweep.folder.join(show::tune::BEST));
-        return Ok(false);
+    write("results.json", indented_json(&TuneDocument::new(sweep)))?;
+    let Some(best) = sweep.ranking().best() else {
+        let _ = std::fs::remove_file(sweep.folder.join(BEST));
+        return Ok(());
     };
     let options = configured
         .iter()
         .chain(&best.setting.flags)
         .map(|flag| (flag.name.as_str(), flag.value.as_deref()));
-    write(show::tune::BEST, config::to_toml(options)).map(|()| true)
+    write(BEST, config::to_toml(options))
 }

@@ -1,0 +1,199 @@
+//! A sweep's progress, and its results as a table with a conclusion.
+
+use std::time::Duration;
+
+use super::text::{clip, columns, known, titles};
+use crate::fault::visible;
+use crate::sys::command::{quote, quote_all};
+use crate::tune::{Candidate, Cut, Metric, Ranked, Ranking, Standing, Summary, Sweep, log_in};
+use crate::units::{counted, elapsed, percent};
+
+/// The file that holds the best setting.
+pub const BEST: &str = "best.toml";
+
+/// `ranks-per-gpu=4 BATCH=32`.
+fn label(sweep: &Sweep, candidate: &Candidate) -> String {
+    let values = sweep.axes.iter().zip(&candidate.setting.values);
+    let mut words: Vec<String> = values
+        .filter_map(|(axis, value)| Some(format!("{}={}", axis.name, value.as_ref()?)))
+        .collect();
+    if candidate.setting.on_cpu {
+        words.push("without a GPU".into());
+    } else if words.is_empty() {
+        words.push("with a GPU".into());
+    }
+    visible(&words.join(" "))
+}
+
+/// The command that runs a setting.
+pub fn command(sweep: &Sweep, candidate: &Candidate) -> String {
+    let flags: String =
+        candidate.setting.flags.iter().map(|flag| quote(flag.word()) + " ").collect();
+    format!("gpurun {flags}-- {}", quote_all(&sweep.program))
+}
+
+/// A value, to the precision that shows four digits of `like`.
+fn figure(metric: &Metric, value: f64, like: f64) -> String {
+    let size = like.abs();
+    let number = if size == 0.0 {
+        value.to_string()
+    } else if (1e-3..1e9).contains(&size) {
+        let decimals = [1e3, 1e2, 10.0, 1.0, 0.1, 0.01].iter().filter(|&&power| size < power);
+        format!("{value:.*}", decimals.count())
+    } else {
+        format!("{value:.3e}")
+    };
+    if matches!(metric, Metric::WallTime) { number + " s" } else { number }
+}
+
+/// The progress bar, in under 80 columns.
+pub fn bar(sweep: &Sweep, candidate: &Candidate, running: Duration) -> String {
+    const WIDTH: usize = 20;
+    let (done, all) = (sweep.runs_done(), sweep.runs_planned());
+    let filled = "=".repeat(WIDTH * done / all.max(1));
+    let (time, label) = (elapsed(running.as_secs_f64()), label(sweep, candidate));
+    clip(&format!("[{filled:WIDTH$}] {done}/{all} runs, {time} into {label}"), 79)
+}
+
+/// A line on a setting's latest run.
+pub fn progress(sweep: &Sweep, candidate: &Candidate) -> String {
+    let outcome = candidate.trials.last().map_or(String::new(), |trial| match trial.value {
+        Some(value) if trial.warm_up => figure(&sweep.metric, value, value) + " (warm-up)",
+        Some(value) => figure(&sweep.metric, value, value),
+        None => known(trial.failure.as_ref()),
+    });
+    let (done, all) = (sweep.runs_done(), sweep.runs_planned());
+    format!("[{done}/{all}] {}: {outcome}", label(sweep, candidate))
+}
+
+/// The table of settings, and what follows from it.
+pub fn results(sweep: &Sweep) -> String {
+    let ranking = sweep.ranking();
+    let mut lines: Vec<String> =
+        sweep.entries.iter().filter_map(|candidate| failure(sweep, candidate)).collect();
+    lines.extend(early_end(sweep));
+    match ranking.best() {
+        Some(best) => {
+            lines.extend(worth_of_gpu(&sweep.metric, &ranking));
+            lines.extend(advice(sweep, &ranking, best));
+        }
+        None => lines.push("No setting has a result.".into()),
+    }
+    format!("{}\n{}\n", table(sweep, &ranking), lines.join("\n"))
+}
+
+/// How far `own` is behind `best`: `12% slower`, `3.4 times as slow`.
+fn gap(metric: &Metric, own: &Summary, best: &Summary) -> String {
+    let worse = match metric {
+        Metric::WallTime => "slower",
+        Metric::Highest(_) => "lower",
+        Metric::Lowest(_) => "higher",
+    };
+    let ratio = own.median / best.median;
+    if !ratio.is_finite() || best.median < 0.0 || own.median < 0.0 {
+        return worse.into();
+    }
+    match metric {
+        Metric::WallTime if ratio >= 2.0 => format!("{ratio:.1} times as slow"),
+        Metric::Lowest(_) if ratio >= 2.0 => format!("{ratio:.1} times as high"),
+        _ => format!("{} {worse}", percent((ratio - 1.0).abs())),
+    }
+}
+
+fn table(sweep: &Sweep, ranking: &Ranking) -> String {
+    let has_cpu_run = sweep.entries.iter().any(|candidate| candidate.setting.on_cpu);
+    let mut head: Vec<String> = sweep.axes.iter().map(|axis| axis.name.clone()).collect();
+    if has_cpu_run {
+        head.push("On".into());
+    }
+    head.extend(titles(["Median", "Spread", "GPU busy", "Runs", "Result"]));
+    let mut rows = vec![head];
+    for place in &ranking.places {
+        let setting = &place.candidate.setting;
+        let value = |value: &Option<String>| value.as_deref().map_or("-".into(), visible);
+        let mut row: Vec<String> = setting.values.iter().map(value).collect();
+        if has_cpu_run {
+            row.push(if setting.on_cpu { "CPU" } else { "GPU" }.into());
+        }
+        row.extend(figures(&sweep.metric, place.candidate));
+        row.push(result(&sweep.metric, ranking, place));
+        rows.push(row);
+    }
+    columns(&rows)
+}
+
+/// A setting's median, spread, utilisation and number of runs.
+fn figures(metric: &Metric, candidate: &Candidate) -> [String; 4] {
+    let summary = candidate.summary();
+    let repeated = summary.filter(|summary| summary.count > 1);
+    [
+        known(summary.map(|summary| figure(metric, summary.median, summary.median))),
+        known(repeated.map(|summary| figure(metric, summary.max - summary.min, summary.median))),
+        known(candidate.busy().map(|busy| percent(busy / 100.0))),
+        summary.map_or(0, |summary| summary.count).to_string(),
+    ]
+}
+
+fn result(metric: &Metric, ranking: &Ranking, place: &Ranked) -> String {
+    let best = ranking.best().and_then(Candidate::summary);
+    match (place.standing, place.candidate.summary().zip(best)) {
+        (Standing::Best, _) if ranking.ties() == 0 => "best".into(),
+        (Standing::Best | Standing::Tie, _) => "tie".into(),
+        (Standing::Worse, Some((own, best))) => gap(metric, &own, &best),
+        (Standing::Failed, _) => "failed".into(),
+        _ => "not run".into(),
+    }
+}
+
+fn failure(sweep: &Sweep, candidate: &Candidate) -> Option<String> {
+    let trial = candidate.failure()?;
+    let (label, cause) = (label(sweep, candidate), trial.failure.as_ref()?);
+    let log = quote(log_in(&sweep.folder.join(&trial.folder)));
+    Some(format!("Failed: {label}: {cause}; see {log}"))
+}
+
+fn early_end(sweep: &Sweep) -> Option<String> {
+    let runs = format!("{} of {}", sweep.runs_done(), counted(sweep.runs_planned(), "run"));
+    Some(match sweep.cut.as_ref()? {
+        Cut::Budget => {
+            let budget = elapsed(sweep.budget.unwrap_or_default().as_secs_f64());
+            format!("The budget of {budget} allowed {runs}.")
+        }
+        Cut::Signal(_) | Cut::Trouble(_) => format!("Interrupted after {runs}."),
+    })
+}
+
+/// Compares the best run with a GPU and the one without, if both have a result.
+fn worth_of_gpu(metric: &Metric, ranking: &Ranking) -> Option<String> {
+    let with_result = || ranking.places.iter().filter(|place| place.standing <= Standing::Worse);
+    let on_gpu = with_result().find(|place| !place.candidate.setting.on_cpu)?;
+    let on_cpu = with_result().find(|place| place.candidate.setting.on_cpu)?;
+    let (gpu, cpu) = (on_gpu.candidate.summary()?, on_cpu.candidate.summary()?);
+    let subject = if matches!(metric, Metric::WallTime) { "run" } else { "figure" };
+    Some(if ranking.noise.hides(&gpu, &cpu) {
+        "The GPU makes no difference that shows above the noise.".into()
+    } else if on_gpu.standing == Standing::Best {
+        format!("The GPU helps: without it the {subject} is {}.", gap(metric, &cpu, &gpu))
+    } else {
+        let gap = gap(metric, &gpu, &cpu);
+        format!("The GPU does not help: with it the best {subject} is {gap}.")
+    })
+}
+
+/// Which setting to use, and two ways to run it.
+fn advice(sweep: &Sweep, ranking: &Ranking, best: &Candidate) -> [String; 3] {
+    let noise = match ranking.noise.share {
+        Some(share) => format!("runs of one setting vary by about {}", percent(share)),
+        None => "no setting ran twice, so the noise is not known".into(),
+    };
+    let choice = match ranking.ties() {
+        0 => format!("Best: {} ({noise}). Run it", label(sweep, best)),
+        others => format!("A tie between {} settings ({noise}). Run the first", others + 1),
+    };
+    let (file, program) = (quote(sweep.folder.join(BEST)), quote_all(&sweep.program));
+    [
+        format!("{choice} with either command:"),
+        format!("  {}", command(sweep, best)),
+        format!("  gpurun --config {file} -- {program}"),
+    ]
+}
