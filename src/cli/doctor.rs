@@ -2,16 +2,15 @@
 
 use std::ffi::OsString;
 
-use serde_json::json;
-
 use super::args::DoctorArgs;
 use super::output;
+use super::show::doctor::DoctorDocument;
 use crate::doctor::{self, Question};
 use crate::fault::Fault;
-use crate::finding::{Finding, Severity};
+use crate::finding::Severity;
 use crate::launch::locate;
 use crate::site::Identity;
-use crate::sys::Env;
+use crate::sys::{Env, host_name};
 
 pub fn run(
     env: &Env,
@@ -19,7 +18,7 @@ pub fn run(
     identity: &Identity,
     words: &[OsString],
 ) -> Result<u8, Fault> {
-    let program = (!words.is_empty()).then(|| locate(env, words)).transpose()?;
+    let program = if words.is_empty() { None } else { Some(locate(env, words)?) };
     // Under a launcher, one rank speaks for its node.
     if identity.local_rank > 0 {
         return Ok(0);
@@ -32,25 +31,8 @@ pub fn run(
         cuda: args.cuda,
         ranks: args.ntasks,
     });
-    let healthy = findings.iter().all(|finding| finding.severity != Severity::Fault);
-    if args.common.json {
-        output::json(
-            &json!({"format": 1, "host": crate::sys::host_name(), "ok": healthy, "findings": findings}),
-        )?;
-    } else {
-        let shown = findings
-            .iter()
-            .filter(|finding| !args.common.quiet || finding.severity == Severity::Fault);
-        output::out(
-            &(shown.map(text).collect::<String>() + if healthy { "No fault found.\n" } else { "" }),
-        )?;
-    }
-    Ok((!healthy).into())
-}
-
-fn text(finding: &Finding) -> String {
-    let label = format!("{:?}:", finding.severity).to_lowercase();
-    let evidence = finding.evidence.iter().map(|line| format!("         seen: {line}\n"));
-    let fix = finding.fix.iter().map(|fix| format!("         cure: {fix}\n"));
-    format!("{label:8} {}\n{}", finding.title, evidence.chain(fix).collect::<String>())
+    let least_shown = if args.common.quiet { Severity::Fault } else { Severity::Note };
+    let document = DoctorDocument::new(host_name(), findings, least_shown);
+    output::result(&document, &args.common)?;
+    Ok((!document.ok).into())
 }

@@ -2,11 +2,10 @@
 
 use std::ffi::OsString;
 
-use serde_json::json;
-
 use super::args::RunOptions;
 use super::invocation::Run;
-use super::{output, show};
+use super::output;
+use super::show::dry_run::{LaunchDryRun, RankDryRun};
 use crate::fault::Fault;
 use crate::gpu::nvidia::Purpose;
 use crate::launch::Launch;
@@ -14,39 +13,21 @@ use crate::leader::Preview;
 use crate::options::variables::SetVariable;
 use crate::site::scheduler;
 use crate::sys::Env;
-use crate::sys::command::{self, Variable, quote_all};
+use crate::sys::command::Variable;
 
 pub fn of_launch(env: &Env, run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> {
     // In a scheduler's job the ranks may run elsewhere, and on CPUs that this process does not have.
-    let here = scheduler::grant(env).is_none() && run.options.launch.launcher_arg.is_empty();
-    let planned = here
-        .then(|| Preview::of_launch(env, &run.options.settings, Purpose::Look)?.plan(launch.ranks));
-    let (planned, refusal) = match planned.transpose() {
-        Ok(planned) => (planned, None),
-        Err(fault) => (None, Some(format!("a run on this node would fail: {fault}"))),
-    };
-    let warnings: Vec<String> =
-        planned.iter().flat_map(|planned| planned.warnings.clone()).chain(refusal).collect();
-    if run.options.common.json {
-        let command: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-        let ranks = planned.as_ref().map(|planned| show::plan::json(planned)["ranks"].take());
-        return output::json(
-            &json!({"format": 1, "command": command, "ntasks": launch.ranks, "ranks": ranks, "warnings": warnings}),
-        );
+    let runs_here = scheduler::grant(env).is_none() && run.options.launch.launcher_arg.is_empty();
+    let (mut planned, mut warnings) = (None, Vec::new());
+    if runs_here {
+        let preview = Preview::of_launch(env, &run.options.settings, Purpose::Look);
+        match preview.and_then(|preview| preview.plan(launch.ranks)) {
+            Ok(plan) => (warnings, planned) = (plan.warnings.clone(), Some(plan)),
+            Err(fault) => warnings.push(format!("a run on this node would fail: {fault}")),
+        }
     }
-    let copies = if launch.launcher.is_empty() {
-        format!("  # {} local processes", launch.ranks)
-    } else {
-        String::new()
-    };
-    let table = planned.as_ref().map(show::plan::table).unwrap_or_default();
-    output::out(&format!(
-        "{}{}{copies}\n{table}",
-        command::quote_variables(&launch.variables),
-        quote_all(words)
-    ))?;
-    output::warn(if run.options.common.quiet { &[] } else { &warnings });
-    Ok(())
+    let document = LaunchDryRun::new(launch, words, planned.as_ref(), &warnings);
+    output::result(&document, &run.options.common)
 }
 
 pub fn of_rank(
@@ -58,16 +39,5 @@ pub fn of_rank(
     let users = options.set.iter().map(SetVariable::variable);
     let mut changes: Vec<Variable> = users.chain(variables.iter().cloned()).collect();
     changes.retain(|(name, value)| value.is_some() || env.raw(name).is_some());
-    if options.common.json {
-        let command: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
-        let environment: std::collections::BTreeMap<_, _> = changes
-            .iter()
-            .filter_map(|(name, value)| Some((name, value.as_ref()?.to_string_lossy())))
-            .collect();
-        return output::out(&format!(
-            "{}\n",
-            json!({"format": 1, "environment": environment, "command": command})
-        ));
-    }
-    output::out(&format!("{}{}\n", command::quote_variables(&changes), quote_all(words)))
+    output::result(&RankDryRun::new(&changes, words), &options.common)
 }

@@ -64,8 +64,3 @@ pub fn save(option: &str, path: &Path, text: &str) -> Result<(), Fault> {
     std::fs::write(path, text)
         .map_err(|error| Fault::failed(format!("{option} {}: {}", quote(path), reason(&error))))
 }
-
-/// Prints a result as JSON.
-pub fn json(value: &serde_json::Value) -> Result<(), Fault> {
-    out(&indented_json(value))
-}

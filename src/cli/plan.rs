@@ -1,7 +1,9 @@
 //! `gpurun plan`: where N ranks would go on one node.
 
 use super::args::PlanArgs;
-use super::{output, show};
+use super::output;
+use super::show::picture::{self, Scene};
+use super::show::plan::PlanDocument;
 use crate::fault::Fault;
 use crate::leader::Preview;
 use crate::options::Count;
@@ -18,22 +20,22 @@ pub fn run(env: &Env, args: &PlanArgs) -> Result<u8, Fault> {
         Some(Count::Auto) => Some(scheduler::task_shape(env).tasks.ok_or_else(no_count)?),
         None => None,
     };
-    let count =
-        launch.ntasks_per_node.or(total.map(|total| total.div_ceil(launch.nodes.unwrap_or(1))));
-    count.or(launch.ranks_per_gpu).ok_or_else(no_count)?;
+    let per_node = total.map(|total| total.div_ceil(launch.nodes.unwrap_or(1)));
+    let count = launch.ntasks_per_node.or(per_node);
+    if count.is_none() && launch.ranks_per_gpu.is_none() {
+        return Err(no_count());
+    }
     let preview = Preview::of_node(env, &args.settings)?;
     let count = count.unwrap_or(launch.ranks_per_gpu.unwrap_or(1) * preview.usable_gpus()?);
     let planned = preview.plan(count)?;
 
     if let Some(path) = &args.svg {
-        output::save("--svg", path, &show::picture::svg(&(&planned).into()))?;
+        output::save("--svg", path, &picture::svg(&Scene::from(&planned)))?;
     }
-    match args.svg.as_ref().is_some_and(|path| path.as_os_str() == "-") {
-        false if args.common.json => return output::json(&show::plan::json(&planned)).map(|()| 0),
-        false => output::out(&show::plan::table(&planned))?,
-        true => {}
-    }
-    if !args.common.quiet {
+    let picture_is_result = args.svg.as_ref().is_some_and(|path| path.as_os_str() == "-");
+    if !picture_is_result {
+        output::result(&PlanDocument::new(&planned), &args.common)?;
+    } else if !args.common.quiet {
         output::warn(&planned.warnings);
     }
     Ok(0)

@@ -4,7 +4,8 @@ use std::cell::Cell;
 
 use super::args::Common;
 use super::invocation::Run;
-use super::{check, output, show};
+use super::show::plan::PlanDocument;
+use super::{check, output};
 use crate::fault::Fault;
 use crate::leader::{Notice, Planned};
 use crate::site::Identity;
@@ -78,14 +79,8 @@ impl Reporter {
                 "rehearsal on the saved node {file}: the environment is set, and nothing is bound"
             ));
         }
-        match self.common {
-            Common { verbose: true, json: true, .. } => {
-                output::aside(&format!("{}\n", show::plan::json(planned)))
-            }
-            Common { verbose: true, .. } => {
-                output::aside(&format!("gpurun: {}", show::plan::table(planned)))
-            }
-            _ => {}
+        if self.common.verbose {
+            output::beside_program(&PlanDocument::new(planned), &self.common);
         }
         if !planned.warnings.is_empty() {
             self.say(&format!("warning: {}", planned.warnings.join(". Also: ")));

@@ -1,18 +1,16 @@
 //! `gpurun shim`: the driver repair for commands and shells that gpurun does not place.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
-
-use serde_json::json;
 
 use super::args::{Shell, ShimArgs};
 use super::output;
+use super::show::shim::{ShellSyntax, ShimDocument, assignment};
 use crate::fault::Fault;
 use crate::gpu::nvidia::{Attempt, DriverError, Probe, cuda};
 use crate::launch::exec_fault;
 use crate::sys::Env;
-use crate::sys::command::{self, quote};
+use crate::sys::command;
 use crate::sys::process::Process;
 
 pub fn run(env: &Env, args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
@@ -38,63 +36,42 @@ pub fn run(env: &Env, args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> 
             cuda::LIBRARY
         )]);
     }
-    let variables = shim.as_ref().map(|shim| shim.variables(env)).unwrap_or_default();
-    let summary = shim
-        .as_ref()
-        .map_or("the driver's libraries match its kernel module; no shim is needed", |shim| {
-            &shim.summary
-        });
     if is_query {
-        let as_json = json!({"format": 1, "folder": shim.as_ref().map(|shim| shim.folder().to_string_lossy()), "summary": summary});
-        return if args.common.json {
-            output::json(&as_json)
-        } else {
-            output::out(&format!("{summary}\n"))
-        }
-        .map(|()| 0);
+        output::result(&ShimDocument::new(shim.as_ref()), &args.common)?;
+        return Ok(0);
     }
-    if shim.is_some() && !args.common.quiet {
-        output::say(None, summary);
+    if let Some(shim) = &shim
+        && !args.common.quiet
+    {
+        output::say(None, &shim.summary);
     }
+    let variables = shim.as_ref().map(|shim| shim.variables(env)).unwrap_or_default();
     if let Some(shell) = args.env {
-        return output::out(
-            &variables
-                .iter()
-                .map(|(name, value)| assignment(env, shell, name, value))
-                .collect::<Result<String, _>>()?,
-        )
-        .map(|()| 0);
+        let syntax = syntax_of(env, shell);
+        let lines = variables.iter().map(|(name, value)| assignment(syntax, name, value));
+        output::out(&lines.collect::<Result<String, _>>()?)?;
+        return Ok(0);
     }
-    if let Some(warning) =
-        shim.zip(env.find_program(&words[0])).and_then(|(shim, program)| shim.defeated_by(&program))
+    if let Some(shim) = &shim
+        && let Some(program) = env.find_program(&words[0])
+        && let Some(warning) = shim.defeated_by(&program)
     {
         output::warn(&[warning]);
     }
     // The command is looked up on the new PATH, which may hold a matching nvidia-smi.
-    Err(exec_fault(
-        &words[0],
-        &command::exec(Command::new(&words[0]).args(&words[1..]).envs(variables)),
-    ))
+    let error = command::exec(Command::new(&words[0]).args(&words[1..]).envs(variables));
+    Err(exec_fault(&words[0], &error))
 }
 
-fn assignment(env: &Env, shell: Shell, name: &str, value: &OsString) -> Result<String, Fault> {
+fn syntax_of(env: &Env, shell: Shell) -> ShellSyntax {
     // The login shell may not be the one that is asking.
-    let caller = Process::current()
-        .and_then(|me| Process::read(me.parent))
-        .map(|parent| parent.name)
-        .filter(|name| name.ends_with("sh"));
-    let is_csh = shell == Shell::Csh
-        || (shell == Shell::Auto
-            && caller.as_deref().or(env.text("SHELL")).is_some_and(|shell| shell.ends_with("csh")));
-    if value.to_str().is_none() || value.as_bytes().iter().any(u8::is_ascii_control) {
-        let message = format!(
-            "{name} holds characters that not every shell can quote; use gpurun shim -- COMMAND"
-        );
-        return Err(Fault::failed(message));
+    let parent = Process::current().and_then(|me| Process::read(me.parent));
+    let caller = parent.map(|parent| parent.name).filter(|name| name.ends_with("sh"));
+    let looks_like_csh =
+        caller.as_deref().or(env.text("SHELL")).is_some_and(|name| name.ends_with("csh"));
+    if shell == Shell::Csh || (shell == Shell::Auto && looks_like_csh) {
+        ShellSyntax::Csh
+    } else {
+        ShellSyntax::Sh
     }
-    Ok(match is_csh {
-        // csh expands history even inside single quotes.
-        true => format!("setenv {name} {};\n", quote(value).replace('!', "\\!")),
-        false => format!("export {name}={};\n", quote(value)),
-    })
 }

@@ -1,7 +1,9 @@
 //! `gpurun topo`: the node as a table, JSON, a node file or `gres.conf` lines.
 
 use super::args::TopoArgs;
-use super::{output, show};
+use super::output;
+use super::show::gres;
+use super::show::node::NodeDocument;
 use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::node::file;
@@ -21,11 +23,10 @@ pub fn run(env: &Env, args: &TopoArgs) -> Result<u8, Fault> {
     if let Some(path) = &args.save {
         output::save("--save", path, &file::to_toml(node).map_err(Fault::failed)?)?;
     } else if args.gres_conf {
-        output::out(&show::gres::lines(node, &mut warnings)?)?;
-    } else if args.common.json {
-        return output::json(&show::node::json(node, &warnings)).map(|()| 0);
+        output::out(&gres::lines(node, &mut warnings)?)?;
     } else {
-        output::out(&show::node::table(node))?;
+        output::result(&NodeDocument::new(node, &warnings), &args.common)?;
+        return Ok(0);
     }
     if !args.common.quiet {
         output::warn(&warnings);

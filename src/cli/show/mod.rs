@@ -1,7 +1,12 @@
-//! Results as text, JSON and pictures. These functions build strings and print nothing.
+//! Results as text, JSON and pictures. Nothing here prints: `output` does.
+//!
+//! Each command has a file with its [`Document`], whose fields are those of its JSON.
 
 mod chart;
+pub mod check;
+pub mod doctor;
 mod document;
+pub mod dry_run;
 pub mod gres;
 pub mod node;
 pub mod page;
@@ -9,9 +14,10 @@ pub mod picture;
 pub mod plan;
 pub mod report;
 mod report_text;
+pub mod shim;
+pub mod status;
 mod text;
 pub mod tune;
 pub mod tune_text;
 
 pub use document::{Document, indented_json, json_line};
-pub use text::{columns, known, titles};

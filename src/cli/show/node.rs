@@ -1,118 +1,216 @@
-//! A node, in the layout of `nvidia-smi topo -m` and as JSON.
+//! `gpurun topo`: a node, in the layout of `nvidia-smi topo -m` and as JSON.
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
+use super::document::{Document, FORMAT};
 use super::text::{columns, known, titles};
-use crate::node::{ComputeMode, Core, Device, Gpu, Node};
-use crate::units::counted;
+use crate::node::{ComputeMode, CpuSet, Device, DeviceMinor, GpuIndex, Node, PciAddress, Uuid};
+use crate::units::{Mib, counted};
 
-const LEGEND: &str =
-    "X self, NV# that many NVLinks, PIX one PCIe switch, PXB several, PHB one host bridge,
-NODE one NUMA node, SYS (or SOC) across NUMA nodes, N/A unknown
+const LEGEND: &str = "\
+X: the device itself; NV#: that many NVLinks; PIX: one PCIe switch; PXB: several switches;
+PHB: one host bridge; NODE: one NUMA node; SYS or SOC: across NUMA nodes; N/A: unknown
 ";
+
+/// A node.
+#[derive(Serialize)]
+pub struct NodeDocument<'a> {
+    format: u32,
+    /// Its host name.
+    name: Option<&'a str>,
+    /// Its GPUs, by index.
+    gpus: Vec<NodeGpu<'a>>,
+    /// Its network cards.
+    nics: Vec<NodeNic<'a>>,
+    /// For each GPU, its link to each GPU, in the words of `nvidia-smi topo -m`.
+    links: Vec<Vec<Option<String>>>,
+    /// The CPUs of each socket.
+    sockets: Vec<CpuSet>,
+    /// Its NUMA nodes.
+    numa_nodes: Vec<NumaNodeCpus>,
+    /// The CPUs of each core.
+    cores: Vec<&'a CpuSet>,
+    /// What could not be read.
+    warnings: &'a [String],
+    #[serde(skip)]
+    node: &'a Node,
+}
+
+#[derive(Serialize)]
+struct NodeGpu<'a> {
+    /// Its number, as in `nvidia-smi`.
+    index: GpuIndex,
+    /// Its UUID.
+    uuid: Option<&'a Uuid>,
+    /// Its model.
+    name: Option<&'a str>,
+    /// Its PCI address.
+    pci: Option<PciAddress>,
+    /// The N of `/dev/nvidiaN`.
+    minor: Option<DeviceMinor>,
+    /// The CPUs next to it, as its source lists them.
+    cpus: Option<String>,
+    /// The NUMA node next to it.
+    numa: Option<u32>,
+    /// Its free memory.
+    free_mib: Option<Mib>,
+    /// All its memory.
+    total_mib: Option<Mib>,
+    /// Its compute mode.
+    mode: ComputeMode,
+    /// For a MIG slice, the UUID of the whole GPU.
+    mig_parent: Option<&'a Uuid>,
+}
+
+#[derive(Serialize)]
+struct NodeNic<'a> {
+    /// Its name, such as `mlx5_0`.
+    name: &'a str,
+    /// Whether its link is down.
+    down: bool,
+    /// Its link to each GPU.
+    links: Vec<Option<String>>,
+}
+
+#[derive(Serialize)]
+struct NumaNodeCpus {
+    /// Its number.
+    index: u32,
+    /// Its CPUs.
+    cpus: CpuSet,
+}
+
+impl<'a> NodeDocument<'a> {
+    pub fn new(node: &'a Node, warnings: &'a [String]) -> NodeDocument<'a> {
+        let links = |device| {
+            let link = |gpu| node.links.get(device, Device::Gpu(gpu)).map(|link| link.to_string());
+            node.gpu_indices().map(link).collect()
+        };
+        let nics = node.nics.iter().enumerate().map(|(index, nic)| NodeNic {
+            name: &nic.name,
+            down: nic.down,
+            links: links(Device::Nic(index)),
+        });
+        let sockets = node.cpus_by(|core| core.socket).into_iter();
+        let numa_nodes = node.cpus_by(|core| core.numa).into_iter();
+        NodeDocument {
+            format: FORMAT,
+            name: node.name.as_deref(),
+            gpus: node.gpu_indices().map(|index| NodeGpu::new(node, index)).collect(),
+            nics: nics.collect(),
+            links: node.gpu_indices().map(|gpu| links(Device::Gpu(gpu))).collect(),
+            sockets: sockets.map(|(_, cpus)| cpus).collect(),
+            numa_nodes: numa_nodes.map(|(index, cpus)| NumaNodeCpus { index, cpus }).collect(),
+            cores: node.cores.iter().map(|core| &core.cpus).collect(),
+            warnings,
+            node,
+        }
+    }
+
+    /// `n1: 2 sockets, 2 NUMA nodes, 40 cores, 80 CPUs, 2 GPUs`.
+    fn summary(&self) -> String {
+        let counts = [
+            (self.sockets.len(), "socket"),
+            (self.numa_nodes.len(), "NUMA node"),
+            (self.cores.len(), "core"),
+            (self.node.cpus().len(), "CPU"),
+        ];
+        let known_counts = counts.into_iter().filter(|(count, _)| *count > 0);
+        let mut parts: Vec<String> =
+            known_counts.map(|(count, noun)| counted(count, noun)).collect();
+        parts.push(counted(self.gpus.len(), "GPU"));
+        let name = self.name.map_or(String::new(), |name| format!("{name}: "));
+        format!("{name}{}\n", parts.join(", "))
+    }
+
+    fn link_table(&self, devices: &[Device]) -> String {
+        let mut head = vec![String::new()];
+        head.extend(devices.iter().copied().map(label));
+        head.extend(titles(["CPU Affinity", "NUMA Affinity"]));
+        let mut rows = vec![head];
+        for &device in devices {
+            let mut row = vec![label(device)];
+            row.extend(devices.iter().map(|&other| known(self.node.links.get(device, other))));
+            if let Device::Gpu(index) = device {
+                let gpu = &self.gpus[index.0];
+                row.extend([known(gpu.cpus.as_ref()), known(gpu.numa)]);
+            }
+            rows.push(row);
+        }
+        columns(&rows)
+    }
+
+    fn gpu_table(&self) -> String {
+        let mut rows = vec![titles(["GPU", "Name", "Free", "Total", "PCI", "UUID", ""])];
+        rows.extend(self.gpus.iter().map(NodeGpu::row));
+        columns(&rows)
+    }
+
+    fn nic_names(&self) -> String {
+        let line = |(index, nic): (usize, &NodeNic)| {
+            let state = if nic.down { " (down)" } else { "" };
+            format!("{}: {}{state}\n", label(Device::Nic(index)), nic.name)
+        };
+        self.nics.iter().enumerate().map(line).collect()
+    }
+}
+
+impl Document for NodeDocument<'_> {
+    fn text(&self) -> String {
+        let devices = self.node.devices();
+        let mut sections = vec![self.summary()];
+        if !devices.is_empty() {
+            let tables = [self.link_table(&devices), self.gpu_table(), self.nic_names()];
+            sections.extend(tables.into_iter().filter(|table| !table.is_empty()));
+            sections.push(LEGEND.into());
+        }
+        sections.join("\n")
+    }
+
+    fn warnings(&self) -> &[String] {
+        self.warnings
+    }
+}
+
+impl NodeGpu<'_> {
+    fn new(node: &Node, index: GpuIndex) -> NodeGpu<'_> {
+        let gpu = node.gpu(index);
+        NodeGpu {
+            index,
+            uuid: gpu.uuid.as_ref(),
+            name: gpu.name.as_deref(),
+            pci: gpu.pci,
+            minor: gpu.minor,
+            cpus: gpu.cpu_list(),
+            numa: gpu.numa,
+            free_mib: gpu.free,
+            total_mib: gpu.total,
+            mode: gpu.mode,
+            mig_parent: gpu.slice.as_ref().map(|slice| &slice.parent),
+        }
+    }
+
+    fn row(&self) -> Vec<String> {
+        let mode = match self.mode {
+            ComputeMode::Shared => "",
+            ComputeMode::Exclusive => "exclusive",
+            ComputeMode::Prohibited => "prohibited",
+        };
+        vec![
+            self.index.to_string(),
+            known(self.name),
+            known(self.free_mib),
+            known(self.total_mib),
+            known(self.pci),
+            known(self.uuid),
+            mode.into(),
+        ]
+    }
+}
 
 fn label(device: Device) -> String {
     match device {
         Device::Gpu(index) => format!("GPU{index}"),
         Device::Nic(index) => format!("NIC{index}"),
     }
-}
-
-/// `n1: 2 sockets, 2 NUMA nodes, 40 cores, 80 CPUs, 2 GPUs`.
-fn summary(node: &Node) -> String {
-    let counts = [
-        (node.cpus_by(|core| core.socket).len(), "socket"),
-        (node.cpus_by(|core| core.numa).len(), "NUMA node"),
-        (node.cores.len(), "core"),
-        (node.cpus().len(), "CPU"),
-    ];
-    let known_parts =
-        counts.into_iter().filter(|(count, _)| *count > 0).chain([(node.gpus.len(), "GPU")]);
-    let parts: Vec<String> = known_parts.map(|(count, noun)| counted(count, noun)).collect();
-    format!(
-        "{}{}\n",
-        node.name.as_ref().map_or(String::new(), |name| format!("{name}: ")),
-        parts.join(", ")
-    )
-}
-
-pub fn table(node: &Node) -> String {
-    let devices = node.devices();
-    if devices.is_empty() {
-        return summary(node);
-    }
-    let labels = devices.iter().copied().map(label);
-    let mut matrix = vec![
-        [String::new()]
-            .into_iter()
-            .chain(labels)
-            .chain(titles(["CPU Affinity", "NUMA Affinity"]))
-            .collect(),
-    ];
-    let mut details = vec![titles(["GPU", "Name", "Free", "Total", "PCI", "UUID", ""])];
-    let mut nics = String::new();
-    for &device in &devices {
-        let mut row = vec![label(device)];
-        row.extend(devices.iter().map(|&other| known(node.links.get(device, other))));
-        match device {
-            Device::Gpu(index) => {
-                let gpu = node.gpu(index);
-                row.extend([known(gpu.cpu_list()), known(gpu.numa)]);
-                let mode = if gpu.mode == ComputeMode::Shared {
-                    String::new()
-                } else {
-                    format!("{:?}", gpu.mode).to_lowercase()
-                };
-                details.push(vec![
-                    index.to_string(),
-                    known(gpu.name.as_ref()),
-                    known(gpu.free),
-                    known(gpu.total),
-                    known(gpu.pci),
-                    known(gpu.uuid.as_ref()),
-                    mode,
-                ]);
-            }
-            Device::Nic(index) => {
-                let nic = &node.nics[index];
-                nics += &format!(
-                    "{}: {}{}\n",
-                    label(device),
-                    nic.name,
-                    if nic.down { " (down)" } else { "" }
-                );
-            }
-        }
-        matrix.push(row);
-    }
-    let sections = [summary(node), columns(&matrix), columns(&details), nics, LEGEND.into()];
-    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
-}
-
-pub fn json(node: &Node, warnings: &[String]) -> Value {
-    let links = |device| {
-        node.gpu_indices()
-            .map(|gpu| node.links.get(device, Device::Gpu(gpu)).map(|link| link.to_string()))
-            .collect::<Vec<_>>()
-    };
-    let gpu = |(index, gpu): (usize, &Gpu)| {
-        json!({
-            "index": index, "uuid": gpu.uuid, "name": gpu.name, "pci": gpu.pci, "minor": gpu.minor,
-            "cpus": gpu.cpu_list(), "numa": gpu.numa, "free_mib": gpu.free, "total_mib": gpu.total,
-            "mode": gpu.mode, "mig_parent": gpu.slice.as_ref().map(|slice| &slice.parent),
-        })
-    };
-    let nic = |(index, nic): (usize, &crate::node::Nic)| json!({"name": nic.name, "down": nic.down, "links": links(Device::Nic(index))});
-    let parts = |part: fn(&Core) -> Option<u32>| node.cpus_by(part).into_iter();
-    json!({
-        "format": 1,
-        "name": node.name,
-        "gpus": node.gpus.iter().enumerate().map(gpu).collect::<Vec<_>>(),
-        "nics": node.nics.iter().enumerate().map(nic).collect::<Vec<_>>(),
-        "links": node.gpu_indices().map(|gpu| links(Device::Gpu(gpu))).collect::<Vec<_>>(),
-        "sockets": parts(|core| core.socket).map(|(_, cpus)| cpus).collect::<Vec<_>>(),
-        "numa_nodes": parts(|core| core.numa).map(|(id, cpus)| json!({"index": id, "cpus": cpus})).collect::<Vec<_>>(),
-        "cores": node.cores.iter().map(|core| &core.cpus).collect::<Vec<_>>(),
-        "warnings": warnings,
-    })
 }

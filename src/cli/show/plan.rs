@@ -1,88 +1,188 @@
-//! A plan as a table that fits a screen, and as JSON.
+//! `gpurun plan` and `-v`: a plan as a table that fits a screen, and as JSON.
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde::Serialize;
 
-pub use super::text::brief;
-use super::text::{columns, known, titles};
+use super::document::{Document, FORMAT};
+use super::text::{brief, columns, known, titles};
 use crate::leader::Planned;
-use crate::node::{CpuSet, GpuIndex};
+use crate::node::{CpuSet, GpuIndex, Node, Uuid};
 use crate::plan::{Assignment, Distance};
 use crate::sys::IdSet;
 use crate::units::counted;
 
-/// `40 ranks on 2 GPUs of n1`.
-pub fn headline(planned: &Planned) -> String {
-    let used = planned.node.gpu_indices().filter(|&gpu| planned.plan.load(gpu) > 0).count();
-    let place = planned.node.name.as_ref().map_or(String::new(), |name| format!(" of {name}"));
-    format!(
-        "{} on {}{place}",
-        counted(planned.plan.assignments.len(), "rank"),
-        counted(used, "GPU")
-    )
+/// Where the ranks of one node go.
+#[derive(Serialize)]
+pub struct PlanDocument<'a> {
+    format: u32,
+    /// The node's host name.
+    node: Option<&'a str>,
+    /// Whether the ranks are MPS clients.
+    mps: bool,
+    /// Each rank's place.
+    ranks: Vec<PlannedRank<'a>>,
+    /// What became of each GPU of the node.
+    gpus: Vec<PlannedGpu<'a>>,
+    /// What the plan could not achieve.
+    warnings: &'a [String],
+    #[serde(skip)]
+    planned: &'a Planned,
 }
 
-pub fn table(planned: &Planned) -> String {
+/// One rank's place.
+#[derive(Serialize)]
+pub struct PlannedRank<'a> {
+    /// Its number on the node.
+    local_rank: usize,
+    /// The indices of its GPUs; empty if it runs on the CPU.
+    gpus: &'a [GpuIndex],
+    /// Its CPUs, if the node's are known.
+    cpus: Option<&'a CpuSet>,
+    /// The NUMA node that holds most of them.
+    numa: Option<u32>,
+    /// How many cores they are.
+    cores: usize,
+    /// How far the farthest of them is from its GPUs.
+    distance: Distance,
+    /// The name of its network card.
+    nic: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct PlannedGpu<'a> {
+    /// Its number, as in `nvidia-smi`.
+    index: GpuIndex,
+    /// Its UUID.
+    uuid: Option<&'a Uuid>,
+    /// How many ranks it has.
+    ranks: usize,
+    /// Why it was chosen or passed over, for people.
+    why: String,
+}
+
+impl PlannedRank<'_> {
+    pub fn all_of(planned: &Planned) -> Vec<PlannedRank<'_>> {
+        let assignments = planned.local_ranks.iter().zip(&planned.plan.assignments);
+        let ranks = assignments.map(|(&local_rank, assignment)| PlannedRank {
+            local_rank,
+            gpus: &assignment.gpus,
+            cpus: Some(&assignment.cpus).filter(|cpus| !cpus.is_empty()),
+            numa: assignment.numa,
+            cores: assignment.cores,
+            distance: assignment.distance,
+            nic: assignment.nic.map(|nic| planned.node.nics[nic].name.as_str()),
+        });
+        ranks.collect()
+    }
+}
+
+impl PlanDocument<'_> {
+    pub fn new(planned: &Planned) -> PlanDocument<'_> {
+        let (node, plan) = (&planned.node, &planned.plan);
+        let gpus = node.gpu_indices().zip(&plan.verdicts).map(|(index, verdict)| PlannedGpu {
+            index,
+            uuid: node.gpu(index).uuid.as_ref(),
+            ranks: plan.load(index),
+            why: verdict.to_string(),
+        });
+        PlanDocument {
+            format: FORMAT,
+            node: node.name.as_deref(),
+            mps: planned.mps,
+            ranks: PlannedRank::all_of(planned),
+            gpus: gpus.collect(),
+            warnings: &planned.warnings,
+            planned,
+        }
+    }
+
+    fn gpu_table(&self) -> String {
+        let mut rows = vec![titles(["GPU", "Rank count", "Free memory", "Why"])];
+        for gpu in &self.gpus {
+            let free = known(self.planned.node.gpu(gpu.index).free);
+            rows.push(vec![gpu.index.to_string(), gpu.ranks.to_string(), free, gpu.why.clone()]);
+        }
+        columns(&rows)
+    }
+}
+
+impl Document for PlanDocument<'_> {
+    fn text(&self) -> String {
+        let mut sections = vec![headline(self.planned) + "\n", rank_table(self.planned)];
+        if !self.gpus.is_empty() {
+            sections.push(self.gpu_table());
+        }
+        let most = self.planned.plan.most_on_one_gpu();
+        if most > 1 && !self.mps {
+            sections.push(format!(
+                "Up to {most} ranks time-share a GPU; --mps lets their kernels run together.\n"
+            ));
+        }
+        sections.join("\n")
+    }
+
+    fn text_aside(&self) -> String {
+        format!("gpurun: {}", self.text())
+    }
+
+    fn warnings(&self) -> &[String] {
+        self.warnings
+    }
+}
+
+/// `40 ranks on 2 GPUs of n1`.
+pub fn headline(planned: &Planned) -> String {
     let (node, plan) = (&planned.node, &planned.plan);
-    let mut groups: BTreeMap<_, Vec<(usize, &Assignment)>> = BTreeMap::new();
-    for (&rank, assignment) in planned.local_ranks.iter().zip(&plan.assignments) {
-        groups
-            .entry((&assignment.gpus, assignment.distance, assignment.numa, assignment.cores))
-            .or_default()
-            .push((rank, assignment));
-    }
-    let mut groups: Vec<_> = groups.into_iter().collect();
-    groups.sort_by_key(|(_, members)| members[0].0);
+    let ranks = counted(plan.assignments.len(), "rank");
+    let gpus = counted(node.gpu_indices().filter(|&gpu| plan.load(gpu) > 0).count(), "GPU");
+    let place = node.name.as_ref().map_or(String::new(), |name| format!(" of {name}"));
+    format!("{ranks} on {gpus}{place}")
+}
 
-    let mut rows = vec![titles([
-        "Ranks",
-        "GPU",
-        "CPUs",
-        "Cores each",
-        "NUMA",
-        "Near",
-        if node.nics.is_empty() { "" } else { "NIC" },
-    ])];
-    for ((gpus, distance, numa, cores), members) in groups {
-        let nics: IdSet = members.iter().filter_map(|(_, assignment)| assignment.nic).collect();
-        rows.push(vec![
-            brief(&members.iter().map(|(rank, _)| *rank).collect()),
-            if gpus.is_empty() {
-                "none".into()
-            } else {
-                IdSet::from_iter(gpus.iter().map(|gpu| gpu.0)).to_string()
-            },
-            brief(&CpuSet::union(members.iter().map(|(_, assignment)| &assignment.cpus))),
-            known((cores > 0).then_some(cores)),
-            known(numa),
-            nearness(distance).into(),
-            nics.iter()
-                .map(|nic| node.nics[nic as usize].name.as_str())
-                .collect::<Vec<_>>()
-                .join(","),
-        ]);
-    }
+/// Ranks that differ only in their CPUs and NICs, and so share a row.
+#[derive(Default)]
+struct AlikeRanks<'a> {
+    numbers: Vec<usize>,
+    assignments: Vec<&'a Assignment>,
+}
 
-    let mut gpus = vec![titles(["GPU", "Ranks", "Free", "Why"])];
-
-    for (index, verdict) in node.gpu_indices().zip(&plan.verdicts) {
-        let ranks = plan.load(index);
-        gpus.push(vec![
-            index.to_string(),
-            ranks.to_string(),
-            known(node.gpu(index).free),
-            verdict.to_string(),
-        ]);
+fn rank_table(planned: &Planned) -> String {
+    let mut groups: BTreeMap<_, AlikeRanks> = BTreeMap::new();
+    for (&rank, assignment) in planned.local_ranks.iter().zip(&planned.plan.assignments) {
+        let Assignment { gpus, distance, numa, cores, .. } = assignment;
+        let group = groups.entry((gpus, distance, numa, cores)).or_default();
+        group.numbers.push(rank);
+        group.assignments.push(assignment);
     }
-    let gpus = if node.gpus.is_empty() { String::new() } else { format!("\n{}", columns(&gpus)) };
-    let most = plan.most_on_one_gpu();
-    let sharing = if most > 1 && !planned.mps {
-        format!("\nUp to {most} ranks time-share a GPU; --mps lets their kernels run together.\n")
-    } else {
-        String::new()
-    };
-    format!("{}\n\n{}{gpus}{sharing}", headline(planned), columns(&rows))
+    let mut groups: Vec<AlikeRanks> = groups.into_values().collect();
+    groups.sort_by_key(|group| group.numbers[0]);
+
+    let nic = if planned.node.nics.is_empty() { "" } else { "NIC" };
+    let mut rows =
+        vec![titles(["Ranks", "GPU", "CPUs", "Cores per rank", "NUMA", "Near GPU", nic])];
+    rows.extend(groups.iter().map(|group| group.row(&planned.node)));
+    columns(&rows)
+}
+
+impl AlikeRanks<'_> {
+    fn row(&self, node: &Node) -> Vec<String> {
+        let first = self.assignments[0];
+        let gpus: IdSet = first.gpus.iter().map(|gpu| gpu.0).collect();
+        let cpus = CpuSet::union(self.assignments.iter().map(|assignment| &assignment.cpus));
+        let nics: IdSet = self.assignments.iter().filter_map(|assignment| assignment.nic).collect();
+        let nics: Vec<&str> =
+            nics.iter().map(|nic| node.nics[nic as usize].name.as_str()).collect();
+        vec![
+            brief(&self.numbers.iter().copied().collect()),
+            if gpus.is_empty() { "none".into() } else { gpus.to_string() },
+            brief(&cpus),
+            known(std::num::NonZero::new(first.cores)),
+            known(first.numa),
+            nearness(first.distance).into(),
+            nics.join(","),
+        ]
+    }
 }
 
 fn nearness(distance: Distance) -> &'static str {
@@ -93,26 +193,4 @@ fn nearness(distance: Distance) -> &'static str {
         Distance::Unknown => "N/A",
         Distance::Far => "no",
     }
-}
-
-pub fn json(planned: &Planned) -> Value {
-    let node = &planned.node;
-    let rank = |(local_rank, assignment): (&usize, &Assignment)| {
-        json!({
-            "local_rank": local_rank, "gpus": assignment.gpus, "cpus": (!assignment.cpus.is_empty()).then_some(&assignment.cpus),
-            "numa": assignment.numa, "cores": assignment.cores, "distance": assignment.distance, "nic": assignment.nic.map(|nic| &node.nics[nic].name),
-        })
-    };
-    let gpu = |(index, verdict): (usize, String)| {
-        let ranks = planned.plan.load(GpuIndex(index));
-        json!({"index": index, "uuid": node.gpus[index].uuid, "ranks": ranks, "why": verdict})
-    };
-    json!({
-        "format": 1,
-        "node": node.name,
-        "mps": planned.mps,
-        "ranks": planned.local_ranks.iter().zip(&planned.plan.assignments).map(rank).collect::<Vec<_>>(),
-        "gpus": planned.plan.verdicts.iter().map(ToString::to_string).enumerate().map(gpu).collect::<Vec<_>>(),
-        "warnings": planned.warnings,
-    })
 }
