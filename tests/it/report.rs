@@ -9,8 +9,12 @@ fn env() -> TestEnv {
         .with_load()
 }
 
-/// A shell function that prints the pid of the calling rank's sampler, which is its sibling.
-const SAMPLER: &str = r#"sampler() { for pid in $(cat /proc/$PPID/task/*/children); do grep -qs internal=sampler /proc/$pid/cmdline && echo $pid; done; }"#;
+/// An environment with `./signals-sampler`, a rank that sends a signal to its node's sampler.
+fn env_with_signalling_rank() -> TestEnv {
+    let env = env();
+    env.install("rank-that-signals-sampler.sh", "signals-sampler");
+    env
+}
 
 #[test]
 fn one_sampler_serves_a_node_under_every_launcher_and_outlasts_its_own_rank() {
@@ -44,7 +48,7 @@ fn the_programs_status_and_streams_are_its_own() {
 
 #[test]
 fn the_samplers_failure_does_not_harm_the_job() {
-    let mut env = env();
+    let mut env = env_with_signalling_rank();
     env.write("file", "");
     env.sh("gpurun --report=file/out echo ran").ok().prints(&["ran"]).says(&[
         "cannot write in",
@@ -52,8 +56,7 @@ fn the_samplers_failure_does_not_harm_the_job() {
         "without a report",
     ]);
     env.sh("gpurun --report --topology node.toml echo ran").ok().prints(&["ran"]);
-    env.script("kills", &format!("{SAMPLER}; kill -KILL $(sampler); echo ran"));
-    let output = env.sh("gpurun --report ./kills").ok().prints(&["ran"]);
+    let output = env.sh("gpurun --report ./signals-sampler KILL").ok().prints(&["ran"]);
     assert!(output.stderr.contains("before its ranks ended"), "{output}");
 
     env.change(|machine| machine.crashes = vec!["nvmlDeviceGetPowerUsage".into()]);
@@ -69,9 +72,8 @@ fn the_samplers_failure_does_not_harm_the_job() {
 
 #[test]
 fn a_sampler_that_hangs_is_ended_with_the_job() {
-    let env = env();
-    env.script("stops", &format!("{SAMPLER}; kill -STOP $(sampler) && echo ran"));
-    env.sh("timeout 60 gpurun --report ./stops").ok().prints(&["ran"]);
+    let env = env_with_signalling_rank();
+    env.sh("timeout 60 gpurun --report ./signals-sampler STOP").ok().prints(&["ran"]);
     assert_eq!(env.running(), []);
 }
 
@@ -87,9 +89,8 @@ fn a_gpu_that_is_lost_in_the_run_is_named() {
 
 #[test]
 fn a_job_that_is_killed_outright_has_a_report_up_to_its_last_seconds() {
-    let env = env();
-    env.script("job", &format!("{SAMPLER}; load sleep 60 & until grep -qs '\"seconds\":[3-9]' gpurun-report/nodes/*; do sleep 0.1; done; kill -KILL $(sampler) $! $PPID"));
-    env.sh("timeout 60 gpurun --gpu-ids 0 --report ./job; ! [ -e gpurun-report/report.html ]").ok();
+    let env = env_with_signalling_rank();
+    env.sh("timeout 60 gpurun --gpu-ids 0 --report ./signals-sampler KILL all; ! [ -e gpurun-report/report.html ]").ok();
     env.sh("gpurun report").ok().prints(&["verdict: the GPU is busy", "before its ranks ended"]);
     assert_eq!(env.read_json("gpurun-report/report.json")["complete"], false);
 }

@@ -20,11 +20,7 @@ fn results(sweep: &Value) -> Vec<&str> {
 #[test]
 fn it_finds_a_known_optimum_and_both_ways_to_run_it_work() {
     let env = env();
-    env.script(
-        "solver",
-        r#"[ $1 = $BATCH ] || exit 1; [ $GPURUN_RANK = 0 ] || exit 0; n=$GPURUN_LOCAL_SIZE
-           echo "rate: 1"; echo "rate: $((100 - 9 * (n - 2) * (n - 2) + BATCH / 8 + ${CUDA_MPS_PIPE_DIRECTORY:+20} + 0)) steps/s $SITE" >&2"#,
-    );
+    env.install("solver-with-optimum.sh", "solver");
     env.write("base.toml", "mpi = 'none'\nntasks = 7\nset = ['SITE=a b']");
     let options = "--config base.toml --ranks-per-gpu 1,2,4 --mps on,off --vary BATCH=32,128 --repeats 1 --warmup 0";
     let output = env
