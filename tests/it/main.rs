@@ -30,6 +30,7 @@ mod report;
 mod rust_api;
 mod shim;
 mod slurm;
+mod snapshots;
 mod soak;
 mod standins;
 mod structure;
