@@ -21,8 +21,11 @@ ln -s libgpurun.so.1 "$tree/lib/libgpurun.so"
 for file in "$api"/gpurun.{h,f90}; do put "$file" "include/${file##*/}"; done
 for file in "$api"/python/gpurun/*.*; do put "$file" "lib/python/gpurun/${file##*/}"; done
 for file in "$api"/packaging/*.cmake; do put "$file" "lib/cmake/gpurun/${file##*/}"; done
-for file in README.md LICENSE-* docs/* slurm/*; do put "$file" "share/doc/gpurun/$file"; done
-chmod +x "$tree"/share/doc/gpurun/slurm/*.sh
+# The manual, with all that it links to and the saved node that its examples read.
+for file in README.md LICENSE-* docs/* slurm/* examples/*.* examples/heat/*; do
+    put "$file" "share/doc/gpurun/$file"
+done
+chmod +x "$tree"/share/doc/gpurun/{slurm,examples}/*.sh
 put "$api/packaging/gpurun.pc" lib/pkgconfig/gpurun.pc
 put "$api/packaging/modulefile" "share/modulefiles/gpurun/$version"
 "$build/gpurun" --internal=manuals "$tree/share"
