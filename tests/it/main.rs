@@ -9,6 +9,7 @@ mod check;
 mod cli;
 mod corpus;
 mod devices;
+mod docs;
 mod doctor;
 mod endings;
 mod gpu_script;
