@@ -3,9 +3,8 @@
 use std::ffi::CStr;
 
 use super::{Measured, Task};
-use crate::gpu::nvidia::context::Context;
-use crate::gpu::nvidia::cuda::Cuda;
-use crate::gpu::nvidia::{AliasFolder, DriverError, helper};
+use crate::gpu::nvidia::cuda::{AliasFolder, Context, Cuda};
+use crate::gpu::nvidia::{DriverError, helper};
 use crate::sys::socket::Listener;
 use crate::sys::{self, Env, command};
 

@@ -16,11 +16,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::nvidia::helper::Helper;
-use crate::gpu::nvidia::{DriverError, cuda, loader};
+use crate::gpu::nvidia::{DriverError, cuda};
 use crate::node::{Ordinal, Uuid};
 use crate::protocol::PlacedGpu;
 use crate::sys::elf::Linking;
-use crate::sys::{CpuSet, Env};
+use crate::sys::{CpuSet, Env, loader};
 
 pub use compute::perform;
 pub use review::{Review, review};

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::compute::PTX;
 use crate::gpu::nvidia::DriverError;
-use crate::gpu::nvidia::context::Context;
+use crate::gpu::nvidia::cuda::Context;
 use crate::gpu::nvidia::helper::start_cuda;
 use crate::node::Ordinal;
 use crate::sys::{Env, command, list_dir, reason};

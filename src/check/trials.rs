@@ -1,7 +1,7 @@
 //! Two small experiments on the driver, for `gpurun-test-gpu`.
 
 use crate::gpu::nvidia::DriverError;
-use crate::gpu::nvidia::context::Context;
+use crate::gpu::nvidia::cuda::Context;
 use crate::gpu::nvidia::helper::start_cuda;
 use crate::gpu::nvidia::nvml::{self, Nvml};
 use crate::node::Ordinal;

@@ -9,14 +9,14 @@ use rustix::io::Errno;
 use super::Machine;
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
-use crate::gpu::nvidia::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
-use crate::gpu::nvidia::{
-    self, CONTROL_FILE, DeviceView, DriverError, Inventory, MAKE_DEVICE_FILES, Mask, Probe,
-    REINSTALL, START_CONTAINER, devices, loader, nvml,
+use crate::gpu::nvidia::driver::{
+    self, CONTROL_FILE, DriverError, MAKE_DEVICE_FILES, REINSTALL, START_CONTAINER, devices,
 };
+use crate::gpu::nvidia::mps::{NO_MPS, PIPE_VARIABLE};
+use crate::gpu::nvidia::{DeviceView, Inventory, Mask, Probe, nvml};
 use crate::node::{ComputeMode, GpuIndex};
 use crate::sys::command::quote;
-use crate::sys::{Env, IdSet, file_name, list_dir};
+use crate::sys::{Env, IdSet, file_name, list_dir, loader};
 use crate::units::counted;
 
 const READ_KERNEL_LOG: &str = "dmesg | grep NVRM  # for an administrator";
@@ -86,7 +86,7 @@ fn permissions() -> Option<Finding> {
 }
 
 fn no_gpu(env: &Env, error: &DriverError) -> Finding {
-    let (on_bus, module) = (devices::nvidia_cards_on_bus(), nvidia::module_version());
+    let (on_bus, module) = (devices::nvidia_cards_on_bus(), driver::module_version());
     let bus = format!("the PCI bus has {}", counted(on_bus, "NVIDIA GPU"));
     match error {
         DriverError::Unrepaired { trouble, cause, fix } => {
@@ -180,7 +180,7 @@ fn foreign_daemon(why: &str) -> Finding {
     Warning
         .of("mps-foreign", "CUDA programs that gpurun does not start will fail with error 805")
         .seen(why)
-        .fix(format!("export {MPS_PIPE_VARIABLE}={NO_MPS}"))
+        .fix(format!("export {PIPE_VARIABLE}={NO_MPS}"))
 }
 
 fn mask(view: DeviceView, own_mask: &Mask) -> Option<Finding> {

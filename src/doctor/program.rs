@@ -5,13 +5,13 @@ use std::path::Path;
 use super::{Machine, Question};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
-use crate::gpu::nvidia::{CudaVersion, cuda, loader};
+use crate::gpu::nvidia::{CudaVersion, cuda, driver};
 use crate::launch;
 use crate::site::scheduler;
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;
 use crate::sys::libraries::Library;
-use crate::sys::{Env, file_name};
+use crate::sys::{Env, file_name, loader};
 
 pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Finding> {
     let Some(linking) = Linking::read(path) else { return Vec::new() };
@@ -55,11 +55,11 @@ pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Findi
         .find(|file| loader::is_loadable(file))
         .and_then(|file| file.canonicalize().ok());
     if let Some(file) = own_driver.filter(|file| {
-        loader::is_stub(file)
+        driver::is_stub(file)
             || machine
                 .driver
                 .as_ref()
-                .is_some_and(|module| loader::version_of(file).is_some_and(|own| own != *module))
+                .is_some_and(|module| driver::version_of(file).is_some_and(|own| own != *module))
     }) {
         let finding = Fault
             .of(

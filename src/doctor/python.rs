@@ -20,7 +20,7 @@ const FRAMEWORKS: [(&str, &str); 4] =
 /// What `probe.py` prints.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Report {
+struct FrameworkReport {
     installed: bool,
     version: Option<String>,
     cuda: Option<String>,
@@ -30,12 +30,12 @@ struct Report {
     installer: Option<String>,
     /// The folder of the Python environment.
     prefix: Option<String>,
-    devices: Vec<Device>,
+    devices: Vec<FrameworkDevice>,
     error: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Device {
+struct FrameworkDevice {
     name: String,
     capability: Option<String>,
     memory_bytes: Option<u64>,
@@ -62,15 +62,18 @@ pub fn examine(python: &Path, question: &Question, machine: &Machine) -> Vec<Fin
     }
 }
 
-fn ask(python: &Path, module: &str, question: &Question) -> Report {
+fn ask(python: &Path, module: &str, question: &Question) -> FrameworkReport {
     let mut probe = Command::new(python);
     helper::isolate(question.env, &mut probe, None);
     // Left alone, JAX would take most of each GPU's memory from the jobs on it.
     probe
         .args(["-c", include_str!("probe.py"), module])
         .env("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
-    let broken =
-        |error: String| Report { installed: true, error: Some(error), ..Report::default() };
+    let broken = |error: String| FrameworkReport {
+        installed: true,
+        error: Some(error),
+        ..FrameworkReport::default()
+    };
     match command::run(&mut probe, "", question.settings.driver_timeout()) {
         Err(error) => broken(reason(&error)),
         Ok(output) => output
@@ -90,7 +93,7 @@ fn ask(python: &Path, module: &str, question: &Question) -> Report {
 
 /// The command that installs a build for this driver, with the tool that installed the present one.
 /// pip would leave a conda package's libraries in place, beside its own.
-fn reinstall(python: &Path, module: &str, report: &Report, machine: &Machine) -> String {
+fn reinstall(python: &Path, module: &str, report: &FrameworkReport, machine: &Machine) -> String {
     let major = machine.cuda.map_or(12, |version| version.major);
     if let Some(prefix) =
         report.prefix.as_ref().filter(|_| report.installer.as_deref() == Some("conda"))
@@ -117,7 +120,7 @@ fn reinstall(python: &Path, module: &str, report: &Report, machine: &Machine) ->
     format!("{} -m pip install --force-reinstall {package}", quote(python))
 }
 
-fn judge(report: &Report, name: &str, reinstall: &str, machine: &Machine) -> Finding {
+fn judge(report: &FrameworkReport, name: &str, reinstall: &str, machine: &Machine) -> Finding {
     let title = format!(
         "{name}{}",
         report.version.as_ref().map_or(String::new(), |version| format!(" {version}"))
@@ -152,7 +155,7 @@ fn judge(report: &Report, name: &str, reinstall: &str, machine: &Machine) -> Fin
         finding.evidence.push(report.error.clone().unwrap_or("it lists no device".into()));
         return finding;
     }
-    let device = |device: &Device| {
+    let device = |device: &FrameworkDevice| {
         let capability =
             device.capability.as_ref().map(|capability| format!("capability {capability}"));
         let parts = [

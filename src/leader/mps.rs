@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use super::proxies::{SidecarOrder, ViewError, ViewProxies, check_one_namespace};
 use crate::discover::NodeView;
 use crate::fault::Fault;
-use crate::gpu::nvidia::mps::{self, KeeperTask, Kind, MpsClient};
+use crate::gpu::nvidia::mps::{self, GpuKind, KeeperTask, MpsClient};
 use crate::node::{ComputeMode, GpuIndex};
 use crate::options::MpsChoice;
 use crate::protocol::{PlacedGpu, RankPlacement, RankRequest};
 use crate::site::Job;
 
 /// Starts the daemons, and returns warnings. A daemon serves only GPUs that it can open, and of
-/// one [`Kind`], so there is one for each kind in each device view.
+/// one [`GpuKind`], so there is one for each kind in each device view.
 pub fn start(
     job: &Job,
     node_view: &NodeView,
@@ -22,11 +22,11 @@ pub fn start(
     placements: &mut BTreeMap<usize, RankPlacement>,
     proxies: &mut ViewProxies,
 ) -> Result<Vec<String>, Fault> {
-    let mut groups: BTreeMap<(&str, Kind), Vec<&RankRequest>> = BTreeMap::new();
+    let mut groups: BTreeMap<(&str, GpuKind), Vec<&RankRequest>> = BTreeMap::new();
     for request in requests {
         if let Some(gpu) = placements[&request.local_rank].gpus.first() {
             groups
-                .entry((&request.view, Kind::of(&node_view.node, gpu.index)))
+                .entry((&request.view, GpuKind::of(&node_view.node, gpu.index)))
                 .or_default()
                 .push(request);
         }

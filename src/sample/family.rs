@@ -18,7 +18,7 @@ pub enum Kin {
 
 /// The node's ranks. Its clones are one list, which grows when a rank comes late.
 #[derive(Clone, Default)]
-pub struct Family(Arc<Mutex<Members>>);
+pub struct RankFamily(Arc<Mutex<Members>>);
 
 #[derive(Default)]
 struct Members {
@@ -27,9 +27,9 @@ struct Members {
     eldest: u64,
 }
 
-impl Family {
-    pub fn of(ranks: &[(usize, ProcessId)]) -> Family {
-        let family = Family::default();
+impl RankFamily {
+    pub fn of(ranks: &[(usize, ProcessId)]) -> RankFamily {
+        let family = RankFamily::default();
         family.add(ranks);
         family
     }

@@ -9,7 +9,7 @@ use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, PcieUtilCounter};
 use nvml_wrapper::error::NvmlError;
 
-use super::family::{Family, Kin};
+use super::family::{Kin, RankFamily};
 use super::pace::Pace;
 use super::series::Span;
 use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording, TICK};
@@ -32,7 +32,7 @@ const THROTTLES: [(ThrottleReasons, &str); 5] = [
     (ThrottleReasons::HW_SLOWDOWN, "a hardware slowdown"),
 ];
 
-pub struct Watch(Arc<Mutex<Shared>>);
+pub struct GpuWatch(Arc<Mutex<Shared>>);
 
 struct Shared {
     records: Vec<GpuRecord>,
@@ -47,8 +47,8 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Watch {
-    pub fn start(recording: &Recording, family: Family, start: Instant) -> Watch {
+impl GpuWatch {
+    pub fn start(recording: &Recording, family: RankFamily, start: Instant) -> GpuWatch {
         let records = recording.gpus.clone();
         let given = recording.ranks.iter().flat_map(|rank| rank.gpus.clone()).collect();
         let shared = Arc::new(Mutex::new(Shared { records, given, fault: None, asking: None }));
@@ -58,7 +58,7 @@ impl Watch {
         {
             lock(&shared).fault = Some(format!("no thread could be started to ask it: {error}"));
         }
-        Watch(shared)
+        GpuWatch(shared)
     }
 
     /// Counts the GPUs of ranks that have come late as ours.
@@ -78,7 +78,7 @@ impl Watch {
 
 struct Watcher {
     shared: Arc<Mutex<Shared>>,
-    family: Family,
+    family: RankFamily,
     /// The owner of each pid that is on a GPU now; `None` for one that is to be left out.
     owners: HashMap<u32, Option<Owner>>,
 }
@@ -131,7 +131,7 @@ impl Watcher {
             let drawing = nvml::graphics_processes(device).unwrap_or_default();
             let mut counted = Vec::new();
             for (graphics, holders) in [(false, computing), (true, drawing)] {
-                for (pid, used) in holders {
+                for crate::node::GpuProcess { pid, used } in holders {
                     let trace =
                         || earlier.remove(&pid).unwrap_or_else(|| owner_of(pid, &self.family));
                     let Some(owner) = self.owners.entry(pid).or_insert_with(trace).clone() else {
@@ -184,7 +184,7 @@ impl Watcher {
     }
 }
 
-fn owner_of(pid: u32, family: &Family) -> Option<Owner> {
+fn owner_of(pid: u32, family: &RankFamily) -> Option<Owner> {
     let Some(process) = Process::read(pid) else {
         let is_hidden = ProcessId { pid, start: 0 }.is_alive();
         return match process::in_first_namespace() {

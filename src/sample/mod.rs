@@ -80,7 +80,7 @@ struct Sampler {
     recording: Recording,
     path: PathBuf,
     start: Instant,
-    gpus: gpus::Watch,
+    gpus: gpus::GpuWatch,
 }
 
 impl Sampler {
@@ -104,9 +104,9 @@ pub fn record() -> io::Result<()> {
     let host = recording.host.replace('/', "_");
     let name = format!("{}-rank{first}-{host}-{}.json", now.as_secs(), std::process::id());
     let nodes = Path::new(&folder).join(NODES);
-    let family = family::Family::of(&processes);
-    let gpus = gpus::Watch::start(&recording, family.clone(), start);
-    let mut ranks = ranks::Watch::new(&recording.ranks, family.clone());
+    let family = family::RankFamily::of(&processes);
+    let gpus = gpus::GpuWatch::start(&recording, family.clone(), start);
+    let mut ranks = ranks::RankWatch::new(&recording.ranks, family.clone());
     let mut sampler = Sampler { recording, path: nodes.join(name), start, gpus };
 
     let begun = std::fs::create_dir_all(&nodes).and_then(|()| sampler.save(false));

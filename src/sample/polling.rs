@@ -52,7 +52,7 @@ impl Code {
 }
 
 /// Samples one thread.
-pub struct Probe {
+pub struct ThreadProbe {
     pub thread: u32,
     pid: u32,
     /// `None` if the kernel refuses.
@@ -62,12 +62,12 @@ pub struct Probe {
     mapped: Option<Instant>,
 }
 
-impl Probe {
-    pub fn attach(pid: u32, thread: u32) -> Probe {
+impl ThreadProbe {
+    pub fn attach(pid: u32, thread: u32) -> ThreadProbe {
         let mut builder = Builder::new(Software::CPU_CLOCK);
         builder.observe_pid(thread as i32).sample_period(PERIOD_NANOSECONDS).sample(SampleFlag::IP);
         let sampler = builder.enabled(true).build().and_then(|counter| counter.sampled(4096)).ok();
-        Probe { thread, pid, sampler, map: Vec::new(), mapped: None }
+        ThreadProbe { thread, pid, sampler, map: Vec::new(), mapped: None }
     }
 
     /// Counts the samples since the last call.

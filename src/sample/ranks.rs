@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::family::{Family, Kin};
-use super::polling::Probe;
+use super::family::{Kin, RankFamily};
+use super::polling::ThreadProbe;
 use super::recording::{RankRecord, ThreadRecord};
 use super::series::Span;
 use crate::sys::process::Process;
@@ -13,8 +13,8 @@ const THREADS_KEPT: usize = 8;
 /// Each probe takes a descriptor, and ranks beyond this many tell nothing new.
 const MAX_PROBES: usize = 128;
 
-pub struct Watch {
-    family: Family,
+pub struct RankWatch {
+    family: RankFamily,
     /// Every process of the machine, so that each is traced to its ancestors only once.
     known: HashMap<u32, Kin>,
     /// In the order of the records.
@@ -28,7 +28,7 @@ pub struct Watch {
 struct Tracker {
     totals: Totals,
     threads: HashMap<u32, ThreadRecord>,
-    probe: Option<Probe>,
+    probe: Option<ThreadProbe>,
 }
 
 /// Sums over a rank's processes. Those of a child pass to its parent when it is waited for.
@@ -39,10 +39,10 @@ struct Totals {
     io_bytes: Option<f64>,
 }
 
-impl Watch {
-    pub fn new(records: &[RankRecord], family: Family) -> Watch {
+impl RankWatch {
+    pub fn new(records: &[RankRecord], family: RankFamily) -> RankWatch {
         let parent = Process::current().and_then(|me| Process::read(me.parent));
-        Watch {
+        RankWatch {
             resident: parent.and_then(|parent| family.rank_of(parent.id)),
             trackers: records.iter().map(|_| Tracker::default()).collect(),
             known: HashMap::new(),
@@ -137,7 +137,7 @@ impl Tracker {
             && rate(seconds) > 0.1
             && self.probe.as_ref().is_none_or(|probe| probe.thread != thread)
         {
-            self.probe = Some(Probe::attach(pid, thread));
+            self.probe = Some(ThreadProbe::attach(pid, thread));
         }
     }
 

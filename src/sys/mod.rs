@@ -12,6 +12,7 @@ mod id_set;
 pub mod inheritance;
 pub mod interrupt;
 pub mod libraries;
+pub mod loader;
 pub mod process;
 pub mod quota;
 pub mod relay;

@@ -12,11 +12,13 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::cuda::{Cuda, CudaDevice, CudaFreeMemory, MPS_PIPE_VARIABLE, NO_MPS};
+use super::cuda::{AliasFolder, Cuda, CudaDevice, CudaFreeMemory, free_memory_of_each};
+use super::driver::{CudaVersion, DriverError};
+use super::mps::{NO_MPS, PIPE_VARIABLE};
 use super::nvml::Nvml;
 use super::shim::Shim;
-use super::{AliasFolder, CudaVersion, DriverError, loader};
-use crate::sys::{self, Env, command};
+use super::visibility::mask;
+use crate::sys::{self, Env, command, loader};
 
 static EXECUTABLE: OnceLock<Option<PathBuf>> = OnceLock::new();
 
@@ -51,9 +53,11 @@ pub fn answer(env: &Env, question: &str) -> Option<String> {
     }
     match question {
         "cuda-devices" => Some(reply(&start_cuda(env).and_then(|cuda| cuda.devices()))),
-        "cuda-rooms" => Some(reply(&start_cuda(env).and_then(|cuda| cuda.free_memory(true)))),
+        "cuda-rooms" => {
+            Some(reply(&start_cuda(env).and_then(|cuda| free_memory_of_each(&cuda, true))))
+        }
         "cuda-shared-rooms" => {
-            Some(reply(&start_cuda(env).and_then(|cuda| cuda.free_memory(false))))
+            Some(reply(&start_cuda(env).and_then(|cuda| free_memory_of_each(&cuda, false))))
         }
         "cuda-version" => Some(reply(&AliasFolder::enter(env).and_then(Cuda::version))),
         "start-nvml" => Some(reply(&Nvml::open(None).map(drop))),
@@ -79,9 +83,7 @@ pub fn reply<T: Serialize>(answer: &Result<T, DriverError>) -> String {
 /// Gives a child the shim, and keeps it from any MPS daemon. As a client it would start a server
 /// for this user, or wait for another user's to end.
 pub fn isolate<'a>(env: &Env, child: &'a mut Command, shim: Option<&Shim>) -> &'a mut Command {
-    child
-        .env(MPS_PIPE_VARIABLE, NO_MPS)
-        .envs(shim.map(|shim| shim.variables(env)).unwrap_or_default())
+    child.env(PIPE_VARIABLE, NO_MPS).envs(shim.map(|shim| shim.variables(env)).unwrap_or_default())
 }
 
 impl Helper {
@@ -97,7 +99,7 @@ impl Helper {
         variables: &[(&str, OsString)],
     ) -> Result<Vec<CudaDevice>, DriverError> {
         self.ask("cuda-devices", "", |child| {
-            child.env_remove("CUDA_VISIBLE_DEVICES").env_remove("CUDA_DEVICE_ORDER");
+            child.env_remove(mask::VARIABLE).env_remove(mask::ORDER_VARIABLE);
             isolate(&self.env, child, shim).envs(variables.iter().cloned());
         })
     }

@@ -1,58 +1,26 @@
-//! NVIDIA's driver libraries, found and loaded at run time: NVML for what the GPUs are and hold,
-//! CUDA for what a program will see. One binary serves machines with any driver, or none.
+//! All that is particular to NVIDIA. Its libraries are found and loaded at run time, so one binary
+//! serves machines with any driver, or none.
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `scan` | List the GPUs that a process can open |
+//! | `visibility` | Read and write `CUDA_VISIBLE_DEVICES` |
+//! | `mps` | Let ranks share a GPU through an MPS daemon |
+//! | `shim` | Repair a driver whose libraries do not match its kernel module |
+//! | `helper` | Ask the driver in a child process |
+//! | `cuda`, `nvml` | Call the driver's two libraries |
+//! | `driver` | The driver's versions, files and errors |
 
-mod alias;
-pub mod context;
 pub mod cuda;
-mod describe;
-pub mod devices;
-mod error;
-mod exposure;
-mod failure;
+pub mod driver;
 pub mod helper;
-mod inventory;
-pub mod loader;
-pub mod mask;
-pub mod mig;
 pub mod mps;
 pub mod nvml;
-mod probe;
 mod scan;
 pub mod shim;
-mod version;
-mod view;
+mod visibility;
 
-use std::sync::mpsc;
-use std::time::Duration;
-
-pub use alias::AliasFolder;
-pub use error::{CONTROL_FILE, DriverError, MAKE_DEVICE_FILES, REINSTALL, START_CONTAINER};
-pub use exposure::Exposure;
-pub use failure::StartFailure;
-pub use inventory::{Inventory, MpsCaveat};
-pub use mask::Mask;
+pub use driver::{CudaVersion, DriverError, devices};
 pub use nvml::Health;
-pub use probe::{Attempt, Probe};
-pub use scan::{GpuScan, Purpose, read_gpus};
-pub use version::{CudaVersion, branch, module_version};
-pub use view::{DeviceView, NoGpu, Suspicion};
-
-/// Runs driver calls on a thread of their own, which is abandoned if they hang.
-pub fn within<T: Send + 'static>(
-    limit: Duration,
-    calls: impl FnOnce() -> Result<T, DriverError> + Send + 'static,
-) -> Result<T, DriverError> {
-    let (sender, receiver) = mpsc::channel();
-    let thread = std::thread::Builder::new()
-        .spawn(move || sender.send(calls()).is_ok())
-        .map_err(|error| DriverError::Other(format!("cannot start a thread: {error}")))?;
-    match receiver.recv_timeout(limit) {
-        Ok(result) => {
-            // Joined, so that the caller is single-threaded again.
-            let _ = thread.join();
-            result
-        }
-        Err(mpsc::RecvTimeoutError::Timeout) => Err(DriverError::TimedOut(limit)),
-        Err(_) => Err(DriverError::Other("the NVIDIA library gave an impossible answer".into())),
-    }
-}
+pub use scan::{Attempt, GpuScan, Inventory, MpsCaveat, Probe, Purpose, read_gpus};
+pub use visibility::{DeviceView, Exposure, Mask, NoGpu, Suspicion, mask, mig};

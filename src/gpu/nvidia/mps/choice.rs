@@ -1,6 +1,7 @@
 //! Whether a job uses MPS, and whose daemon.
 
-use super::{CONTROL, Kind, client_limit};
+use super::control::CONTROL;
+use super::kind::{GpuKind, client_limit};
 use crate::fault::Fault;
 use crate::gpu::nvidia::{DeviceView, MpsCaveat};
 use crate::node::{ComputeMode, GpuIndex, Node};
@@ -93,7 +94,7 @@ fn misfit(source: MpsSource, node: &Node, driver: Option<&str>, plan: &Plan) -> 
         }
     }
     let is_mixed = |gpus: &&Vec<GpuIndex>| {
-        gpus.iter().any(|&gpu| Kind::of(node, gpu) != Kind::of(node, gpus[0]))
+        gpus.iter().any(|&gpu| GpuKind::of(node, gpu) != GpuKind::of(node, gpus[0]))
     };
     let mixed = plan.assignments.iter().map(|assignment| &assignment.gpus).find(is_mixed)?;
     let limit = if mixed.iter().any(|&gpu| node.gpu(gpu).slice.is_some()) {
@@ -112,12 +113,14 @@ fn misfit(source: MpsSource, node: &Node, driver: Option<&str>, plan: &Plan) -> 
 
 /// Keeps the GPUs that can share a daemon with a rank's own, and gives a warning if that hides one.
 pub fn keep_servable(node: &Node, own: &[GpuIndex], allowed: &mut Vec<GpuIndex>) -> Option<String> {
-    let own_kind = Kind::of(node, *own.first()?);
-    let is_whole = |kind| !matches!(kind, Kind::Slice(_));
+    let own_kind = GpuKind::of(node, *own.first()?);
+    let is_whole = |kind| !matches!(kind, GpuKind::Slice(_));
     let before = allowed.len();
     // Slices are hidden from each other with or without MPS.
     allowed.retain(|&gpu| {
-        Kind::of(node, gpu) == own_kind || !is_whole(Kind::of(node, gpu)) || !is_whole(own_kind)
+        GpuKind::of(node, gpu) == own_kind
+            || !is_whole(GpuKind::of(node, gpu))
+            || !is_whole(own_kind)
     });
     (allowed.len() < before).then(|| {
         "GPUs from before and after Volta need separate MPS daemons, so a rank sees only those of its own kind".into()

@@ -4,8 +4,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MEMORY_VARIABLE, MpsSource, PROTOCOL_VARIABLE, THREADS_VARIABLE, thread_ceiling};
-use crate::gpu::nvidia::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
+use super::choice::MpsSource;
+use super::control::thread_ceiling;
+use super::variables::{
+    MEMORY_VARIABLE, NO_MPS, PIPE_VARIABLE, PROTOCOL_VARIABLE, THREADS_VARIABLE,
+};
 use crate::options::{Settings, ThreadShare};
 use crate::plan::Plan;
 use crate::sys::Env;
@@ -39,7 +42,7 @@ impl MpsClient {
     ) -> Vec<Variable> {
         let mut variables = Vec::new();
         if let Some(folder) = &self.folder {
-            variables.extend([(MPS_PIPE_VARIABLE, Some(folder.into())), (PROTOCOL_VARIABLE, None)]);
+            variables.extend([(PIPE_VARIABLE, Some(folder.into())), (PROTOCOL_VARIABLE, None)]);
         }
         if let Some(share) = settings.mps_threads {
             let mut percent = share.percent(sharers);
@@ -59,7 +62,7 @@ impl MpsClient {
 
 /// The variable that keeps CUDA from any daemon.
 pub fn bypass() -> Variable {
-    (MPS_PIPE_VARIABLE.into(), Some(NO_MPS.into()))
+    (PIPE_VARIABLE.into(), Some(NO_MPS.into()))
 }
 
 /// The share that the owner of a running daemon has granted this job, as Slurm's gres/mps does.

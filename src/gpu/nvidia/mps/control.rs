@@ -4,8 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use super::PROTOCOL_VARIABLE;
-use crate::gpu::nvidia::cuda::MPS_PIPE_VARIABLE;
+use super::variables::{LOG_VARIABLE, PIPE_VARIABLE, PROTOCOL_VARIABLE};
 use crate::sys::{Env, command};
 
 /// The program that starts and commands the daemon.
@@ -32,7 +31,7 @@ impl Control<'_> {
     pub fn command(self) -> Command {
         let mut command = Command::new(self.env.find_program(CONTROL).unwrap_or(CONTROL.into()));
         if let Some(folder) = self.folder {
-            command.env(MPS_PIPE_VARIABLE, folder).env("CUDA_MPS_LOG_DIRECTORY", folder);
+            command.env(PIPE_VARIABLE, folder).env(LOG_VARIABLE, folder);
             command.env_remove(PROTOCOL_VARIABLE);
         }
         command

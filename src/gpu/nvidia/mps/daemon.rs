@@ -7,10 +7,14 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
+use serde::{Deserialize, Serialize};
 
 use super::control::{CONTROL, Control};
 use super::folder::Folder;
-use super::{KeeperTask, MEMORY_VARIABLE, THREADS_VARIABLE, server};
+use super::server;
+use super::variables::{MEMORY_VARIABLE, THREADS_VARIABLE};
+use crate::gpu::nvidia::mask;
+use crate::node::Uuid;
 use crate::sys::process::{Process, to_pid};
 use crate::sys::sidecar::any_alive;
 use crate::sys::signals::Signals;
@@ -20,18 +24,27 @@ const ANSWER_LIMIT: Duration = Duration::from_secs(2);
 /// How long a server that has served gets to release its GPUs, before it is killed.
 const END_LIMIT: Duration = Duration::from_secs(30);
 
+/// What a daemon is to serve.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeeperTask {
+    /// Its GPUs. By index, its clients would have to count within this list.
+    pub gpus: Vec<Uuid>,
+    /// How long it may take to start, and how long it waits for clients that outlive the ranks.
+    pub limit: Duration,
+}
+
 /// The daemon is stopped when this is dropped.
 pub struct Daemon {
     env: Env,
     process: Child,
-    stage: Stage,
+    stage: StartStage,
     /// How long it may take to quit.
     grace: Duration,
     pub folder: Folder,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum StartStage {
     /// The daemon has not answered yet.
     Silent,
     /// It has been told to start its server.
@@ -57,13 +70,14 @@ impl Daemon {
         let process = spawn(env, task, &folder, signals)
             .map_err(|error| format!("{CONTROL} cannot be run ({})", reason(&error)))?;
         let grace = Duration::from_secs(1);
-        let mut daemon = Daemon { env: env.clone(), process, stage: Stage::Silent, grace, folder };
+        let mut daemon =
+            Daemon { env: env.clone(), process, stage: StartStage::Silent, grace, folder };
         command::poll(task.limit, || {
             daemon.stage = daemon.advance();
-            let is_settled = matches!(daemon.stage, Stage::Active | Stage::ServerFailed);
+            let is_settled = matches!(daemon.stage, StartStage::Active | StartStage::ServerFailed);
             (is_settled || abandoned() || daemon.has_ended()).then_some(())
         });
-        if daemon.stage != Stage::Active {
+        if daemon.stage != StartStage::Active {
             return Err(daemon.explain_failure(task));
         }
         daemon.grace = task.limit.min(END_LIMIT);
@@ -80,18 +94,18 @@ impl Daemon {
 
     /// Takes the start one step further, if the daemon is ready for that. A daemon answers
     /// whether or not a server can run, so only the server's own state shows that MPS works.
-    fn advance(&self) -> Stage {
-        if self.stage == Stage::Silent {
+    fn advance(&self) -> StartStage {
+        if self.stage == StartStage::Silent {
             let request = format!("start_server -uid {}", sys::uid());
             let listens = self.folder.path.join("control").exists();
             if !listens || self.control().ask(&request).is_none() {
-                return Stage::Silent;
+                return StartStage::Silent;
             }
         }
         match self.control().servers().as_deref() {
-            Some([]) => Stage::ServerFailed,
-            Some(&[server, ..]) if self.is_active(server) => Stage::Active,
-            _ => Stage::ServerStarting,
+            Some([]) => StartStage::ServerFailed,
+            Some(&[server, ..]) if self.is_active(server) => StartStage::Active,
+            _ => StartStage::ServerStarting,
         }
     }
 
@@ -107,14 +121,14 @@ impl Daemon {
         let last_words = last_words.map_or(String::new(), |line| format!(": {line}"));
         let limit = task.limit;
         match (self.stage, self.process.try_wait()) {
-            (Stage::ServerFailed, _) => {
+            (StartStage::ServerFailed, _) => {
                 // The server's lines reach the log through the daemon.
                 self.quit();
                 let cause = server::why_it_ended(&self.env, &self.folder.path, task.gpus.len());
                 format!("its server failed: {cause}")
             }
             (_, Ok(Some(status))) => format!("it ended at once ({status}){last_words}"),
-            (Stage::Silent, _) => {
+            (StartStage::Silent, _) => {
                 format!("it did not answer in {limit:?} (--driver-timeout){last_words}")
             }
             _ => format!("its server was not ready in {limit:?} (--driver-timeout)"),
@@ -129,7 +143,7 @@ impl Daemon {
     }
 
     fn quit(&mut self) {
-        if self.stage == Stage::Silent || self.has_ended() {
+        if self.stage == StartStage::Silent || self.has_ended() {
             return;
         }
         // The answer comes when the server has ended. It is a failure if any server has ever failed.
@@ -142,9 +156,9 @@ impl Daemon {
 fn spawn(env: &Env, task: &KeeperTask, folder: &Folder, signals: &Signals) -> io::Result<Child> {
     server::raise_file_limit(task.gpus.len());
     let log = File::create(folder.path.join("output.log"))?;
-    let mask: Vec<String> = task.gpus.iter().map(ToString::to_string).collect();
+    let uuids: Vec<String> = task.gpus.iter().map(ToString::to_string).collect();
     let mut command = Control { env, folder: Some(&folder.path), limit: ANSWER_LIMIT }.command();
-    command.arg("-f").env("CUDA_VISIBLE_DEVICES", mask.join(",")).process_group(0);
+    command.arg("-f").env(mask::VARIABLE, uuids.join(",")).process_group(0);
     command.envs(server::search_path(env).map(|path| ("PATH", path)));
     // The daemon would make these the ceiling of every rank's own.
     command.env_remove(THREADS_VARIABLE).env_remove(MEMORY_VARIABLE);

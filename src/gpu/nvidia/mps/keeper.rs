@@ -3,10 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::daemon::Daemon;
-use crate::node::Uuid;
+use super::daemon::{Daemon, KeeperTask};
 use crate::sys::Env;
 use crate::sys::sidecar::SidecarServer;
 
@@ -14,15 +11,6 @@ use crate::sys::sidecar::SidecarServer;
 pub const KEEPER: &str = "mps-keeper";
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-
-/// What a daemon is to serve.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct KeeperTask {
-    /// Its GPUs. By index, its clients would have to count within this list.
-    pub gpus: Vec<Uuid>,
-    /// How long it may take to start, and how long it waits for clients that outlive the ranks.
-    pub limit: Duration,
-}
 
 /// The keeper's work.
 pub fn keep(env: &Env) -> io::Result<()> {

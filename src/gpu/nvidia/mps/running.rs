@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use crate::gpu::nvidia::cuda::MPS_PIPE_VARIABLE;
+use super::variables::PIPE_VARIABLE;
+use crate::gpu::nvidia::mask;
 use crate::sys::process::Process;
 use crate::sys::{self, Env, socket};
 
@@ -24,7 +25,7 @@ pub struct Running {
 impl Running {
     /// Looks where CUDA would. This connects and hangs up, which makes no client.
     pub fn find(env: &Env) -> Option<Running> {
-        let folder = env.path(MPS_PIPE_VARIABLE).map_or("/tmp/nvidia-mps".into(), PathBuf::from);
+        let folder = env.path(PIPE_VARIABLE).map_or("/tmp/nvidia-mps".into(), PathBuf::from);
         let control = folder.join("control");
         let owner = control.metadata().ok()?.uid();
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -47,7 +48,7 @@ impl Running {
     /// The variables that chose its GPUs; `None` if this user may not read them.
     pub fn device_variables(&self) -> Option<Vec<(&'static str, OsString)>> {
         let mut variables = Vec::new();
-        for name in ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"] {
+        for name in [mask::VARIABLE, mask::ORDER_VARIABLE] {
             let value = self.process.as_ref()?.look_up(name).ok()?;
             variables.extend(value.map(|value| (name, value.into())));
         }

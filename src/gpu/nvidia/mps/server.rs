@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::CONTROL;
+use super::control::CONTROL;
 use crate::sys::{Env, command};
 
 const SERVER: &str = "nvidia-cuda-mps-server";

@@ -2,27 +2,31 @@
 
 /// One library or program.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Part {
+pub struct DriverPart {
     /// A program's name, or a library's up to `.so`.
     pub name: &'static str,
     /// The packages that hold it in Debian, in Ubuntu, and in NVIDIA's RPM repositories.
     pub packages: &'static str,
 }
 
-pub const CUDA: Part =
-    Part { name: "libcuda", packages: "libcuda1, libnvidia-compute or nvidia-driver-cuda-libs" };
-pub const NVML: Part =
-    Part { name: "libnvidia-ml", packages: "libnvidia-ml1, libnvidia-compute or libnvidia-ml" };
+pub const CUDA: DriverPart = DriverPart {
+    name: "libcuda",
+    packages: "libcuda1, libnvidia-compute or nvidia-driver-cuda-libs",
+};
+pub const NVML: DriverPart = DriverPart {
+    name: "libnvidia-ml",
+    packages: "libnvidia-ml1, libnvidia-compute or libnvidia-ml",
+};
 /// It compiles PTX, as for `gpurun check`.
-pub const COMPILER: Part = Part {
+pub const COMPILER: DriverPart = DriverPart {
     name: "libnvidia-ptxjitcompiler",
     packages: "libnvidia-ptxjitcompiler1, libnvidia-compute or nvidia-driver-cuda-libs",
 };
-pub const SMI: Part =
-    Part { name: "nvidia-smi", packages: "nvidia-smi, nvidia-utils or nvidia-driver-cuda" };
-pub const MPS: Part = Part {
+pub const SMI: DriverPart =
+    DriverPart { name: "nvidia-smi", packages: "nvidia-smi, nvidia-utils or nvidia-driver-cuda" };
+pub const MPS: DriverPart = DriverPart {
     name: "nvidia-cuda-mps-control",
     packages: "nvidia-cuda-mps, nvidia-compute-utils or nvidia-driver-cuda",
 };
 
-pub const ALL: [Part; 5] = [CUDA, NVML, COMPILER, SMI, MPS];
+pub const ALL: [DriverPart; 5] = [CUDA, NVML, COMPILER, SMI, MPS];

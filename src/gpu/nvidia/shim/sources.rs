@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::cache::Cache;
 use super::packages::{self, Unpacking, unpack};
-use super::parts::{self, Part};
-use crate::gpu::nvidia::{cuda, loader, nvml};
-use crate::sys::{Env, command, file_name, list_dir};
+use super::parts::{self, DriverPart};
+use crate::gpu::nvidia::{cuda, driver, nvml};
+use crate::sys::{Env, command, file_name, list_dir, loader};
 
 const PACKAGE_CACHE: &str = "/var/cache/apt/archives";
 /// These check the library's version too, so they are taken along where a source has them.
@@ -110,7 +110,7 @@ fn with_siblings(package: &Path, version: &str) -> Vec<PathBuf> {
 
 impl Found {
     /// Whether a library or a program is among the files.
-    pub fn has(&self, part: Part) -> bool {
+    pub fn has(&self, part: DriverPart) -> bool {
         let stem = format!("{}.so.", part.name);
         self.programs.contains_key(part.name)
             || self.libraries.keys().any(|name| name.starts_with(&stem))
@@ -134,8 +134,8 @@ impl Found {
             let mut files =
                 loader::candidates(env, soname).filter_map(|link| link.canonicalize().ok());
             let suits = |file: &PathBuf| {
-                let own = loader::version_of(file);
-                !loader::is_stub(file) && (own.is_none() || version.is_none())
+                let own = driver::version_of(file);
+                !driver::is_stub(file) && (own.is_none() || version.is_none())
             };
             if !self.has(part)
                 && let Some(file) = files.find(suits)

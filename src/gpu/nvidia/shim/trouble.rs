@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use super::cache::Cache;
-use super::parts::{self, Part};
+use super::parts::{self, DriverPart};
 use super::sources::{self, Found};
 use super::{Shim, packages};
+use crate::gpu::nvidia::driver::{self, DriverError, START_CONTAINER};
 use crate::gpu::nvidia::helper::Helper;
-use crate::gpu::nvidia::{DriverError, START_CONTAINER, cuda, loader, nvml};
-use crate::sys::Env;
+use crate::gpu::nvidia::{cuda, nvml};
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;
+use crate::sys::{Env, loader};
 
 /// The library that keeps the driver from working.
 #[derive(Clone, Debug)]
@@ -40,13 +41,13 @@ impl fmt::Display for Trouble {
             return write!(f, "{} is not on the search path", nvml::LIBRARY);
         };
         let path = quote(library);
-        if loader::is_stub(library) {
+        if driver::is_stub(library) {
             return write!(f, "the toolkit's stub {path} is loaded in place of the driver");
         }
         if loader::is_truncated(library) {
             return write!(f, "the file {path} is cut short");
         }
-        match loader::version_of(library) {
+        match driver::version_of(library) {
             Some(version) if Some(&version) != self.module.as_ref() => {
                 write!(f, "the libraries are {version} ({path})")
             }
@@ -65,7 +66,7 @@ impl Trouble {
         // Some programs open the library by its shorter name, which is the stub's.
         let folders = helper.env.search_path("LD_LIBRARY_PATH");
         let short = folders.iter().find_map(|folder| folder.join("libcuda.so").canonicalize().ok());
-        if let Some(stub) = short.into_iter().chain([library.clone()]).find(|f| loader::is_stub(f))
+        if let Some(stub) = short.into_iter().chain([library.clone()]).find(|f| driver::is_stub(f))
         {
             return Some(trouble(stub));
         }
@@ -74,7 +75,7 @@ impl Trouble {
         }
         let fails =
             || matches!(helper.cuda_devices(None), Err(DriverError::Mismatch | DriverError::Stub));
-        (loader::version_of(&library).as_deref() != Some(module) && fails())
+        (driver::version_of(&library).as_deref() != Some(module) && fails())
             .then(|| trouble(library))
     }
 
@@ -134,7 +135,7 @@ impl Trouble {
             Some(origin) if found.has(parts::CUDA) || found.has(parts::NVML) => origin,
             _ => return Err(self.nothing_found(found)),
         };
-        let is_stub = self.library.as_deref().is_some_and(loader::is_stub);
+        let is_stub = self.library.as_deref().is_some_and(driver::is_stub);
         if !found.has(parts::NVML) && found.is_loaded_anyway(env, cuda::LIBRARY) && !is_stub {
             return Err(self.lacking(parts::NVML, origin));
         }
@@ -144,7 +145,7 @@ impl Trouble {
     /// Fails unless a library's start under the shim shows it to be the right one.
     fn prove(
         &self,
-        part: Part,
+        part: DriverPart,
         started: Result<(), DriverError>,
         found: &Found,
         origin: &Path,
@@ -178,7 +179,7 @@ impl Trouble {
                 self.unrepaired(unpacking.cause, fix)
             })?;
         }
-        if self.library.as_deref().is_some_and(loader::is_stub) {
+        if self.library.as_deref().is_some_and(driver::is_stub) {
             found.take_behind_stubs(env, self.module.as_deref());
         }
         Ok(found)
@@ -195,7 +196,7 @@ impl Trouble {
         summary
     }
 
-    fn lacking(&self, part: Part, origin: &Path) -> DriverError {
+    fn lacking(&self, part: DriverPart, origin: &Path) -> DriverError {
         let version = self.module.as_deref().unwrap_or("1");
         self.unrepaired(
             format!("no {}.so.{version} is with the libraries from {}", part.name, quote(origin)),
@@ -228,7 +229,7 @@ impl Trouble {
              and add `--shim-from ~/nvidia-{version}`"
         );
         // A reboot helps only where an upgrade has installed libraries of another version.
-        match self.library.as_deref().and_then(loader::version_of) {
+        match self.library.as_deref().and_then(driver::version_of) {
             Some(_) => format!("{obtain}, or have an administrator reboot"),
             None => format!("{START_CONTAINER}, and elsewhere {obtain}"),
         }

@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::DriverError;
+use crate::gpu::nvidia::DriverError;
 use crate::sys::{self, Env, command, reason};
 
 /// The name that cudarc tries first.

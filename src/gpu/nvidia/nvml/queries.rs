@@ -1,66 +1,14 @@
-//! Opening NVML, and the calls that `nvml-wrapper` lacks or gets wrong.
-
-use std::mem::ManuallyDrop;
-use std::ops::Deref;
-use std::path::Path;
+//! The calls that `nvml-wrapper` lacks or gets wrong.
 
 use nvml_wrapper::Device;
-use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings as raw;
 
-use super::{DriverError, StartFailure};
+use crate::node::GpuProcess;
 use crate::units::Mib;
-
-/// The library's soname.
-pub const LIBRARY: &str = "libnvidia-ml.so.1";
-
-/// An initialised NVML.
-pub struct Nvml(ManuallyDrop<nvml_wrapper::Nvml>);
-
-impl Nvml {
-    /// Loads the library in `folder`, or else the one that the dynamic loader finds.
-    pub fn open(folder: Option<&Path>) -> Result<Nvml, DriverError> {
-        let path = folder.map_or(LIBRARY.into(), |folder| folder.join(LIBRARY));
-        let failure = |code| DriverError::Start(StartFailure::Nvml(code));
-        match nvml_wrapper::Nvml::builder().lib_path(path.as_os_str()).init() {
-            Ok(nvml) => Ok(Nvml(ManuallyDrop::new(nvml))),
-            Err(NvmlError::LibloadingError(_)) => Err(DriverError::NoLibrary(LIBRARY.into())),
-            Err(NvmlError::DriverNotLoaded) => Err(DriverError::NotLoaded),
-            Err(NvmlError::LibRmVersionMismatch) => Err(DriverError::Mismatch),
-            Err(NvmlError::NoPermission | NvmlError::OperatingSystem) => {
-                Err(DriverError::NoPermission)
-            }
-            Err(NvmlError::UnexpectedVariant(GPU_NOT_FOUND)) => Err(DriverError::NoDevice),
-            Err(NvmlError::FailedToLoadSymbol(_)) => Err(failure(FUNCTION_NOT_FOUND)),
-            Err(error) => Err(failure(error.into())),
-        }
-    }
-}
-
-const FUNCTION_NOT_FOUND: u32 = 13;
-const GPU_NOT_FOUND: u32 = 28;
-
-impl Deref for Nvml {
-    type Target = nvml_wrapper::Nvml;
-
-    fn deref(&self) -> &nvml_wrapper::Nvml {
-        &self.0
-    }
-}
-
-impl Drop for Nvml {
-    fn drop(&mut self) {
-        // The wrapper's own drop panics when this symbol is missing.
-        if self.lib().nvmlShutdown.is_ok() {
-            // SAFETY: this is the only drop, and nothing uses the value after it.
-            unsafe { ManuallyDrop::drop(&mut self.0) }
-        }
-    }
-}
 
 /// A GPU's memory. The driver keeps some for itself, which is neither free nor used.
 #[derive(Clone, Copy, Debug)]
-pub struct Memory {
+pub struct GpuMemory {
     /// All of it.
     pub total: Mib,
     /// What can be allocated.
@@ -70,7 +18,7 @@ pub struct Memory {
 }
 
 /// Asks a device. Drivers before 510 have only the first version of the call.
-pub fn memory(device: &Device) -> Option<Memory> {
+pub fn memory(device: &Device) -> Option<GpuMemory> {
     let first_version = || {
         let call = device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref().ok()?;
         let mut memory = raw::nvmlMemory_t { total: 0, free: 0, used: 0 };
@@ -80,7 +28,7 @@ pub fn memory(device: &Device) -> Option<Memory> {
     };
     let bytes = device.memory_info().ok().map(|m| [m.total, m.free, m.used]);
     let [total, free, used] = bytes.or_else(first_version)?.map(Mib::from_bytes);
-    (total > Mib(0)).then_some(Memory { total, free, used })
+    (total > Mib(0)).then_some(GpuMemory { total, free, used })
 }
 
 /// Whether an NVLink ends at an NVSwitch. The wrapper's call loses the answer.
@@ -93,9 +41,6 @@ pub fn ends_at_switch(device: &Device, link: u32) -> Option<bool> {
         .then_some(kind == raw::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH)
 }
 
-/// Each pid with the GPU memory that it holds.
-pub type Holders = Vec<(u32, Option<Mib>)>;
-
 /// One of the `_v2` process lists. The wrapper calls `_v3`, with which drivers 535.43 to 535.86
 /// write past the end of the buffer.
 type ProcessList = unsafe extern "C" fn(
@@ -104,7 +49,7 @@ type ProcessList = unsafe extern "C" fn(
     *mut raw::nvmlProcessInfo_v2_t,
 ) -> raw::nvmlReturn_t;
 
-fn holders(device: &Device, list: ProcessList) -> Option<Holders> {
+fn holders(device: &Device, list: ProcessList) -> Option<Vec<GpuProcess>> {
     const SPARE_RECORDS: usize = 64;
     const UNKNOWN_SIZE: u64 = u64::MAX;
     let blank = raw::nvmlProcessInfo_v2_t {
@@ -124,7 +69,8 @@ fn holders(device: &Device, list: ProcessList) -> Option<Holders> {
             raw::nvmlReturn_enum_NVML_SUCCESS => {
                 let holder = |record: &raw::nvmlProcessInfo_v2_t| {
                     let bytes = record.usedGpuMemory;
-                    (record.pid, (bytes != UNKNOWN_SIZE).then(|| Mib::from_bytes(bytes)))
+                    let used = (bytes != UNKNOWN_SIZE).then(|| Mib::from_bytes(bytes));
+                    GpuProcess { pid: record.pid, used }
                 };
                 return Some(records.iter().take(count as usize).map(holder).collect());
             }
@@ -135,20 +81,20 @@ fn holders(device: &Device, list: ProcessList) -> Option<Holders> {
     None
 }
 
-fn each_once(mut holders: Holders) -> Holders {
-    holders.sort_by_key(|(pid, _)| *pid);
-    holders.dedup_by_key(|(pid, _)| *pid);
+fn each_once(mut holders: Vec<GpuProcess>) -> Vec<GpuProcess> {
+    holders.sort_by_key(|process| process.pid);
+    holders.dedup_by_key(|process| process.pid);
     holders
 }
 
 /// The processes that hold a graphics context; `None` if the driver does not say.
-pub fn graphics_processes(device: &Device) -> Option<Holders> {
+pub fn graphics_processes(device: &Device) -> Option<Vec<GpuProcess>> {
     let list = device.nvml().lib().nvmlDeviceGetGraphicsRunningProcesses_v2.as_ref().ok()?;
     holders(device, *list).map(each_once)
 }
 
 /// The processes that hold a compute context, MPS clients included; `None` if the driver does not say.
-pub fn compute_processes(device: &Device) -> Option<Holders> {
+pub fn compute_processes(device: &Device) -> Option<Vec<GpuProcess>> {
     let lib = device.nvml().lib();
     let mut all = holders(device, *lib.nvmlDeviceGetComputeRunningProcesses_v2.as_ref().ok()?)?;
     // Before Volta there is no list of clients, and their server stands for them.
@@ -168,41 +114,4 @@ pub fn mig_instances(slice: &Device) -> Option<(u32, u32)> {
             (unsafe { call.as_ref().ok()?(slice.handle(), &mut id) } == 0).then_some(id)
         });
     gpu.zip(compute)
-}
-
-/// Signs of wear or of a bad set-up.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Health {
-    /// The PCIe lanes in use, and those possible. The generation says nothing: it drops at idle.
-    pub lanes: Option<(u32, u32)>,
-    /// Uncorrected memory errors since the driver was loaded.
-    pub ecc_errors: Option<u64>,
-    /// Whether the driver stays initialised between jobs.
-    pub persistent: Option<bool>,
-}
-
-impl Health {
-    /// Asks a device.
-    pub fn of(device: &Device) -> Health {
-        use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
-        Health {
-            lanes: device.current_pcie_link_width().ok().zip(device.max_pcie_link_width().ok()),
-            ecc_errors: device
-                .total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)
-                .ok(),
-            persistent: device.is_in_persistent_mode().ok(),
-        }
-    }
-
-    /// What is wrong, each as the rest of a sentence about the GPU.
-    pub fn complaints(&self) -> Vec<String> {
-        let narrow = self.lanes.filter(|&(used, possible)| used < possible && used > 0);
-        let link = narrow
-            .map(|(used, possible)| format!("has a degraded PCIe link: x{used} of x{possible}"));
-        let memory = self
-            .ecc_errors
-            .filter(|&count| count > 0)
-            .map(|count| format!("has had uncorrected ECC errors: {count}"));
-        link.into_iter().chain(memory).collect()
-    }
 }

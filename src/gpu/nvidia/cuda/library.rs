@@ -1,5 +1,4 @@
-//! The CUDA driver API, through cudarc, from the library that the program would load.
-//! Only helper processes use this.
+//! Loading the `libcuda` that the program would load, and listing its devices through cudarc.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::path::Path;
@@ -9,17 +8,13 @@ use libloading::Library;
 use serde::{Deserialize, Serialize};
 
 use super::alias::{self, AliasFolder};
-use super::context::Context;
-use super::{CudaVersion, DriverError, StartFailure, loader};
+use crate::gpu::nvidia::driver::{CudaVersion, DriverError, StartFailure};
 use crate::node::{Ordinal, PciAddress, Uuid};
+use crate::sys::loader;
 use crate::units::Mib;
 
 /// The library's soname.
 pub const LIBRARY: &str = "libcuda.so.1";
-/// The variable that leads CUDA to an MPS daemon.
-pub const MPS_PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
-/// A value for it at which no daemon can ever listen.
-pub const NO_MPS: &str = "/dev/null";
 /// The compute mode in which a device admits no process.
 pub const PROHIBITED_MODE: u32 = 2;
 /// The compute mode in which it admits one.
@@ -57,15 +52,6 @@ pub struct CudaDevice {
     /// Its compute mode, as `cuda.h` numbers them.
     #[serde(default)]
     pub mode: Option<u32>,
-}
-
-/// A device's free memory.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CudaFreeMemory {
-    /// The device.
-    pub uuid: Uuid,
-    /// What a new process would find free. It is zero where the device admits none.
-    pub free: Option<Mib>,
 }
 
 impl Cuda {
@@ -151,20 +137,6 @@ impl Cuda {
         // SAFETY: `count` outlives the call.
         unsafe { call!(self, cuDeviceGetCount(&mut count)) }?;
         (0..count).map(|ordinal| self.device(Ordinal(ordinal as u32))).collect()
-    }
-
-    /// The free memory of each device. CUDA tells that only to a context, so this opens one on each in turn.
-    pub fn free_memory(&self, with_exclusive: bool) -> Result<Vec<CudaFreeMemory>, DriverError> {
-        let memory = |(device, ordinal): (CudaDevice, u32)| {
-            let free = match Context::open(self, Ordinal(ordinal)) {
-                Ok(context) => context.free_memory().ok(),
-                Err(_) => Some(Mib(0)),
-            };
-            CudaFreeMemory { uuid: device.uuid, free }
-        };
-        let may_open =
-            |(device, _): &(CudaDevice, u32)| with_exclusive || device.mode != Some(EXCLUSIVE_MODE);
-        Ok(self.devices()?.into_iter().zip(0..).filter(may_open).map(memory).collect())
     }
 
     pub(super) fn handle(&self, ordinal: Ordinal) -> Result<CUdevice, DriverError> {

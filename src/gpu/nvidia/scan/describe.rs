@@ -5,11 +5,10 @@ use nvml_wrapper::enum_wrappers::device::{ComputeMode as NvmlMode, TopologyLevel
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::PciInfo;
 
-use super::nvml::{self, Nvml};
-use super::{DriverError, Health, Inventory, devices};
-use crate::node::{
-    ComputeMode, DeviceMinor, Gpu, GpuProcess, Link, MAX_GPUS, PciAddress, Slice, Uuid,
-};
+use super::Inventory;
+use crate::gpu::nvidia::driver::{DriverError, devices};
+use crate::gpu::nvidia::nvml::{self, Health, Nvml};
+use crate::node::{ComputeMode, DeviceMinor, Gpu, Link, MAX_GPUS, PciAddress, Slice, Uuid};
 use crate::sys::{IdSet, MAX_CPUS};
 
 const MASK_WORDS: usize = (MAX_CPUS / libc::c_ulong::BITS) as usize;
@@ -112,14 +111,14 @@ fn with_load(device: &Device, gpu: Gpu) -> Gpu {
     // as no longer free, and as still to be taken from its claim.
     let holders = nvml::compute_processes(device);
     let memory = nvml::memory(device);
-    let processes = holders.iter().flatten().map(|&(pid, used)| GpuProcess { pid, used });
+    let used = memory.map(|memory| memory.used).unwrap_or_default();
     Gpu {
         name: device.name().ok(),
         free: memory.map(|memory| memory.free),
         total: memory.map(|memory| memory.total),
         busy: device.utilization_rates().ok().map(|rates| rates.gpu),
-        processes: processes.collect(),
-        unlisted: holders.is_none().then(|| memory.map(|memory| memory.used).unwrap_or_default()),
+        unlisted: holders.is_none().then_some(used),
+        processes: holders.unwrap_or_default(),
         ..gpu
     }
 }

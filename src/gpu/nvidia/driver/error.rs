@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{StartFailure, nvml};
+use super::StartFailure;
+use crate::gpu::nvidia::nvml;
 
 /// The device file through which the libraries reach the kernel module.
 pub const CONTROL_FILE: &str = "/dev/nvidiactl";

@@ -1,6 +1,6 @@
 //! Which MIG slices CUDA can show to one process together.
 
-use super::branch;
+use crate::gpu::nvidia::driver::branch;
 use crate::node::{GpuIndex, Node};
 use crate::plan::Plan;
 

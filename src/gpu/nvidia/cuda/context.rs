@@ -4,10 +4,11 @@ use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction};
+use serde::{Deserialize, Serialize};
 
-use super::DriverError;
-use super::cuda::{Cuda, call};
-use crate::node::Ordinal;
+use super::library::{Cuda, EXCLUSIVE_MODE, call};
+use crate::gpu::nvidia::DriverError;
+use crate::node::{Ordinal, Uuid};
 use crate::units::Mib;
 
 type Result<T> = std::result::Result<T, DriverError>;
@@ -161,4 +162,29 @@ impl Drop for Context<'_> {
         // SAFETY: this undoes the retain in `open`.
         let _ = unsafe { call!(self.cuda, cuDevicePrimaryCtxRelease_v2(self.device)) };
     }
+}
+
+/// A device's free memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CudaFreeMemory {
+    /// The device.
+    pub uuid: Uuid,
+    /// What a new process would find free. It is zero where the device admits none.
+    pub free: Option<Mib>,
+}
+
+/// The free memory of each device. CUDA tells that only to a context, so this opens one on each in turn.
+pub fn free_memory_of_each(cuda: &Cuda, with_exclusive: bool) -> Result<Vec<CudaFreeMemory>> {
+    let mut all = Vec::new();
+    for (device, ordinal) in cuda.devices()?.into_iter().zip(0..) {
+        if device.mode == Some(EXCLUSIVE_MODE) && !with_exclusive {
+            continue;
+        }
+        let free = match Context::open(cuda, Ordinal(ordinal)) {
+            Ok(context) => context.free_memory().ok(),
+            Err(_) => Some(Mib(0)),
+        };
+        all.push(CudaFreeMemory { uuid: device.uuid, free });
+    }
+    Ok(all)
 }

@@ -1,12 +1,11 @@
 //! The GPUs of a node as one process sees them. A device cgroup can show each rank others.
 
-use super::cuda::{MPS_PIPE_VARIABLE, NO_MPS};
-use super::error::DriverError;
-use super::inventory::{Inventory, MpsCaveat};
 use super::mask::{self, Mask};
-use super::nvml::Health;
-use super::scan::GpuScan;
-use super::shim::Shim;
+use crate::gpu::nvidia::driver::DriverError;
+use crate::gpu::nvidia::mps::{NO_MPS, PIPE_VARIABLE};
+use crate::gpu::nvidia::nvml::Health;
+use crate::gpu::nvidia::scan::{GpuScan, Inventory, MpsCaveat};
+use crate::gpu::nvidia::shim::Shim;
 use crate::node::{Gpu, GpuIndex, Node, Uuid};
 use crate::sys::IdSet;
 use crate::units::listed;
@@ -157,7 +156,7 @@ impl<'a> DeviceView<'a> {
         let openable = self.openable().len();
         let message = match (&mask.value, self.unusable_daemon(), self.served_part()) {
             (_, Some(why), _) if mask.is_fixed => format!(
-                "{why}; start the program with the gpurun command, or set {MPS_PIPE_VARIABLE}={NO_MPS}"
+                "{why}; start the program with the gpurun command, or set {PIPE_VARIABLE}={NO_MPS}"
             ),
             (Some(value), _, Some(part)) => {
                 format!("{part}; correct or unset CUDA_VISIBLE_DEVICES='{value}'")

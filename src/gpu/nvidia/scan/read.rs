@@ -2,16 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cuda::{CudaDevice, MPS_PIPE_VARIABLE, NO_MPS};
-use super::mps::Running;
-use super::{DriverError, Inventory, MpsCaveat, Probe};
+use super::{GpuScan, Inventory, MpsCaveat, Probe};
+use crate::gpu::nvidia::DriverError;
+use crate::gpu::nvidia::cuda::CudaDevice;
+use crate::gpu::nvidia::mps::{NO_MPS, PIPE_VARIABLE, Running};
 use crate::node::Uuid;
 use crate::options::{MpsChoice, Settings};
 use crate::sys::command::quote;
 use crate::sys::{Env, user_name};
-
-/// The GPUs of one device view, or why there are none.
-pub type GpuScan = Result<Inventory, DriverError>;
 
 /// Why the GPUs are read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,7 +66,7 @@ fn add_daemon(
         }
         return Ok(());
     }
-    match helper.cuda_devices_with(shim, &[(MPS_PIPE_VARIABLE, daemon.folder.clone().into())]) {
+    match helper.cuda_devices_with(shim, &[(PIPE_VARIABLE, daemon.folder.clone().into())]) {
         Ok(devices) => inventory.served = Some(uuids(devices)),
         Err(DriverError::TimedOut(limit)) if daemon.owner != crate::sys::uid() => {
             let why = format!(
@@ -81,7 +79,7 @@ fn add_daemon(
             let why = format!("CUDA cannot use {name} ({})", error.cause());
             if settings.mps == MpsChoice::Off {
                 return Err(DriverError::Other(format!(
-                    "{why}; add --mps to start MPS inside the job, or set {MPS_PIPE_VARIABLE}={NO_MPS} to run without it"
+                    "{why}; add --mps to start MPS inside the job, or set {PIPE_VARIABLE}={NO_MPS} to run without it"
                 )));
             }
             inventory.mps_caveat = Some(MpsCaveat::Unusable(why));

@@ -1,15 +1,18 @@
 //! Asking for the GPUs: of NVML, through a shim if need be, or else of CUDA.
 
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
 
-use super::helper::Helper;
-use super::nvml::{self, Nvml};
-use super::shim::{Repair, Shim, Trouble};
-use super::{CONTROL_FILE, DriverError, Inventory, cuda, loader};
-use crate::gpu::nvidia;
+use super::{Inventory, describe};
+use crate::gpu::nvidia::cuda;
+use crate::gpu::nvidia::driver::{self, CONTROL_FILE, DriverError};
+use crate::gpu::nvidia::helper::Helper;
+use crate::gpu::nvidia::nvml::{self, Nvml};
+use crate::gpu::nvidia::shim::{Repair, Shim, Trouble};
 use crate::options::{Settings, ShimChoice};
-use crate::sys::Env;
 use crate::sys::command::quote;
+use crate::sys::{Env, loader};
 
 /// How to ask the driver.
 #[derive(Clone, Debug)]
@@ -84,7 +87,7 @@ impl Probe {
         let library = loader::resolve(&self.helper.env, nvml::LIBRARY);
         // NVML's stub would print a banner on the program's standard output.
         let listed = match library.as_deref() {
-            Some(file) if loader::is_stub(file) => Err(DriverError::Stub),
+            Some(file) if driver::is_stub(file) => Err(DriverError::Stub),
             Some(file) if loader::is_truncated(file) => Err(DriverError::Truncated(quote(file))),
             _ => self.read_nvml(None),
         };
@@ -116,7 +119,7 @@ impl Probe {
 
     fn mend_nvml(&self, error: DriverError, library: Option<PathBuf>) -> Attempt {
         let failed = |error| Attempt { listed: Err(error), shim: None };
-        let module = nvidia::module_version();
+        let module = driver::module_version();
         let no_device_file = module.clone().filter(|_| !Path::new(CONTROL_FILE).exists());
         let no_device_file = no_device_file.map(DriverError::NoDeviceFile);
         let is_wrong_library = match &error {
@@ -126,7 +129,7 @@ impl Probe {
             }
             // A stub that is not known by its folder says this too, and its name has no version.
             DriverError::NotLoaded => {
-                module.is_some() && library.as_deref().and_then(loader::version_of).is_none()
+                module.is_some() && library.as_deref().and_then(driver::version_of).is_none()
             }
             _ => return failed(error),
         };
@@ -156,9 +159,7 @@ impl Probe {
 
     fn read_nvml(&self, folder: Option<&Path>) -> Result<Inventory, DriverError> {
         let (folder, health) = (folder.map(Path::to_owned), self.health);
-        nvidia::within(self.helper.limit, move || {
-            super::describe::read(&Nvml::open(folder.as_deref())?, health)
-        })
+        within(self.helper.limit, move || describe::read(&Nvml::open(folder.as_deref())?, health))
     }
 
     /// Learns CUDA's default order, if it can differ from the PCI order.
@@ -187,5 +188,25 @@ impl Probe {
             }
             _ => Ok(()),
         }
+    }
+}
+
+/// Runs driver calls on a thread of their own, which is abandoned if they hang.
+fn within<T: Send + 'static>(
+    limit: Duration,
+    calls: impl FnOnce() -> Result<T, DriverError> + Send + 'static,
+) -> Result<T, DriverError> {
+    let (sender, receiver) = mpsc::channel();
+    let thread = std::thread::Builder::new()
+        .spawn(move || sender.send(calls()).is_ok())
+        .map_err(|error| DriverError::Other(format!("cannot start a thread: {error}")))?;
+    match receiver.recv_timeout(limit) {
+        Ok(result) => {
+            // Joined, so that the caller is single-threaded again.
+            let _ = thread.join();
+            result
+        }
+        Err(mpsc::RecvTimeoutError::Timeout) => Err(DriverError::TimedOut(limit)),
+        Err(_) => Err(DriverError::Other("the NVIDIA library gave an impossible answer".into())),
     }
 }

@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use crate::sys::{Env, file_name};
+use super::{Env, OWN_EXECUTABLE};
 
 /// The loader's own folders.
 pub fn system_folders() -> Vec<PathBuf> {
@@ -20,8 +20,7 @@ pub fn is_loadable(path: &Path) -> bool {
         // The magic number, word size and byte order; then the processor.
         Some([&bytes[..6], &bytes[18..]].concat())
     };
-    path.is_file()
-        && header(path).is_some_and(|own| Some(own) == header(crate::sys::OWN_EXECUTABLE.as_ref()))
+    path.is_file() && header(path).is_some_and(|own| Some(own) == header(OWN_EXECUTABLE.as_ref()))
 }
 
 /// Whether a library has been cut short, as by a full disk. Loading it would crash the process.
@@ -85,18 +84,6 @@ pub fn file_holding(address: *const std::ffi::c_void) -> Option<PathBuf> {
     Some(<std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(name.to_bytes()).into())
 }
 
-/// The 570.172.08 of `libcuda.so.570.172.08`.
-pub fn version_of(library: &Path) -> Option<String> {
-    let name = file_name(library);
-    let version = name.split_once(".so.")?.1;
-    (version.contains('.') && super::branch(version)? >= 100).then(|| version.to_owned())
-}
-
-/// Whether a file is one of the toolkit's stubs, which serve only for linking.
-pub fn is_stub(library: &Path) -> bool {
-    library.parent().is_some_and(|folder| folder.ends_with("stubs"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -104,11 +91,5 @@ mod tests {
     #[test]
     fn the_loaders_cache_is_read() {
         assert!(cached("libc.so.6").unwrap().iter().any(|path| is_loadable(path)));
-    }
-
-    #[test]
-    fn versions_keep_their_leading_zeros() {
-        assert_eq!(version_of("/x/libcuda.so.570.172.08".as_ref()).as_deref(), Some("570.172.08"));
-        assert_eq!(version_of("/x/libcuda.so.1.1".as_ref()), None);
     }
 }

@@ -2,11 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cuda::{CudaDevice, CudaFreeMemory, EXCLUSIVE_MODE, PROHIBITED_MODE};
-use super::shim::Shim;
-use super::{DriverError, Health};
+use crate::gpu::nvidia::cuda::{CudaDevice, CudaFreeMemory, EXCLUSIVE_MODE, PROHIBITED_MODE};
+use crate::gpu::nvidia::driver::{DriverError, module_version};
+use crate::gpu::nvidia::nvml::Health;
+use crate::gpu::nvidia::shim::Shim;
 use crate::node::{ComputeMode, Gpu, GpuIndex, Link, Node, Uuid};
 use crate::units::Mib;
+
+/// The GPUs of one device view, or why there are none.
+pub type GpuScan = Result<Inventory, DriverError>;
 
 /// The GPUs of one device view.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -98,7 +102,7 @@ impl Inventory {
         let warning = format!(
             "NVML fails, so the GPUs are listed by CUDA and their {unknown} unknown: {cause}"
         );
-        let driver = crate::gpu::nvidia::module_version();
+        let driver = module_version();
         Inventory {
             gpus,
             driver,

@@ -1,0 +1,9 @@
+//! The CUDA driver API. Only helper processes load it.
+
+mod alias;
+mod context;
+mod library;
+
+pub use alias::AliasFolder;
+pub use context::{Context, CudaFreeMemory, free_memory_of_each};
+pub use library::{Cuda, CudaDevice, EXCLUSIVE_MODE, LIBRARY, PROHIBITED_MODE};

@@ -1,0 +1,101 @@
+//! A shim that has been made, and the ways to put it to use.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::gpu::nvidia::{cuda, nvml};
+use crate::sys::command::quote;
+use crate::sys::elf::Linking;
+use crate::sys::{Env, loader};
+
+/// A folder of libraries that have been shown to work with the loaded module.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shim {
+    /// The folder, as a string that may hold any bytes.
+    pub(super) folder: OsString,
+    /// What was wrong, and what is used instead.
+    pub summary: String,
+}
+
+impl Shim {
+    /// The folder of links.
+    pub fn folder(&self) -> &Path {
+        Path::new(&self.folder)
+    }
+
+    /// The folder to load NVML from, if the shim has one.
+    pub fn nvml_folder(&self) -> Option<&Path> {
+        Some(self.folder()).filter(|folder| folder.join(nvml::LIBRARY).exists())
+    }
+
+    /// The search paths of the calling process, with the shim put first.
+    pub fn variables(&self, env: &Env) -> Vec<(&'static str, OsString)> {
+        let folders =
+            [("LD_LIBRARY_PATH", self.folder().to_owned()), ("PATH", self.folder().join("bin"))];
+        let prepend = |(name, folder): (_, PathBuf)| (name, env.prepended(name, &folder));
+        folders.into_iter().filter(|(_, folder)| folder.is_dir()).map(prepend).collect()
+    }
+
+    /// Loads the libraries into this process, where a change to the search path would come too
+    /// late. Whatever asks for one by its soname afterwards gets these.
+    pub fn load(&self) -> Result<(), String> {
+        use libloading::os::unix::{Library, RTLD_LAZY};
+        // Those that libcuda loads come before it.
+        let stems = [
+            "libnvidia-gpucomp",
+            "libnvidia-ptxjitcompiler",
+            "libnvidia-nvvm",
+            "libnvidia-nvvm70",
+            "libnvidia-ml",
+            "libcuda",
+        ];
+        for path in stems
+            .iter()
+            .map(|stem| self.folder().join(format!("{stem}.so")))
+            .filter(|path| path.exists())
+        {
+            // SAFETY: these are the driver's libraries, and another process has loaded them unharmed.
+            let library = unsafe { Library::open(Some(&path), RTLD_LAZY) };
+            library
+                .map_err(|error| format!("{}; but they cannot be loaded ({error})", self.summary))?
+                .into_raw();
+        }
+        // SAFETY: nothing new is loaded, and the function is only looked up.
+        let in_use = unsafe {
+            Library::open(Some(cuda::LIBRARY), RTLD_LAZY | libc::RTLD_NOLOAD)
+                .and_then(|cuda| cuda.get::<*const ()>(b"cuInit"))
+        };
+        let in_use = in_use
+            .ok()
+            .and_then(|function| loader::file_holding(function.into_raw())?.canonicalize().ok());
+        match in_use
+            .zip(self.folder().join(cuda::LIBRARY).canonicalize().ok())
+            .filter(|(theirs, ours)| theirs != ours)
+        {
+            Some((theirs, _)) => Err(format!(
+                "this process has loaded {} already, which does not suit the kernel module; start it under gpurun",
+                quote(theirs)
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// A warning if the program's `DT_RPATH`, which outranks the search path, leads to other driver libraries.
+    pub fn defeated_by(&self, program: &Path) -> Option<String> {
+        let rpath = Linking::read(program)?.rpath;
+        let mut theirs = rpath.iter().flat_map(|folder| {
+            [cuda::LIBRARY, nvml::LIBRARY].map(|name| (folder.join(name), self.folder().join(name)))
+        });
+        let (other, ours) = theirs.find(|(other, ours)| {
+            loader::is_loadable(other) && other.canonicalize().ok() != ours.canonicalize().ok()
+        })?;
+        Some(format!(
+            "the DT_RPATH of {} loads {} in spite of the shim; set LD_PRELOAD={}, or link with -Wl,--enable-new-dtags",
+            quote(program),
+            quote(other),
+            quote(ours)
+        ))
+    }
+}
