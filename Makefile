@@ -76,7 +76,7 @@ lint: $(TOOLS)/installed
 	cargo clippy --locked --all-targets --features mpi -- -D warnings
 	shellcheck .ci/run .ci/packages examples/*.sh slurm/*.sh slurm/*.sbatch src/api/packaging/*.sh tests/*.sh tests/*/*.sh benches/*.sh
 	$(TOOLS)/bin/ruff check --no-cache src tests examples
-	PYTHONPATH=$(TOOLS) python3 -m mypy --strict --cache-dir target/mypy src/doctor/probe.py \
+	PYTHONPATH=$(TOOLS) python3 -m mypy --strict --cache-dir target/mypy src/gpu/nvidia/diagnosis/probe.py \
 		src/api/python/gpurun src/api/packaging/wheel_backend.py
 
 # BENCH=plan, launch, sampler or near runs one.

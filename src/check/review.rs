@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::{Measured, Record};
 use crate::protocol::PlacedGpu;
 use crate::sys::IdSet;
+use crate::units::listed;
 
 /// A GPU is called slow when its peers are this many times faster.
 const SLOW: f64 = 3.0;
@@ -39,23 +40,14 @@ impl Tested<'_> {
     }
 
     fn failures(&self) -> Vec<String> {
-        let failed: Vec<(usize, &String)> =
-            self.records.iter().filter_map(|r| Some((r.rank, r.outcome.as_ref().err()?))).collect();
-        // The details differ from rank to rank; what comes before them is the kind of failure.
-        let same_kind = |a: &(usize, &String), b: &(usize, &String)| {
-            a.1.split(':').next() == b.1.split(':').next()
+        let failed: Vec<&Record> =
+            self.records.iter().copied().filter(|record| record.outcome.is_err()).collect();
+        let line = |alike: &[&Record]| {
+            let ranks: IdSet = alike.iter().map(|record| record.rank).collect();
+            let message = alike[0].outcome.as_ref().err()?;
+            Some(format!("{}: {}, {}: {message}", self.host, listed("rank", &ranks), self.label()))
         };
-        let line = |alike: &[(usize, &String)]| {
-            let ranks: Vec<usize> = alike.iter().map(|(rank, _)| *rank).collect();
-            format!(
-                "{}: rank {}, {}: {}",
-                self.host,
-                IdSet::from_iter(ranks),
-                self.label(),
-                alike[0].1
-            )
-        };
-        failed.chunk_by(same_kind).map(line).collect()
+        failed.chunk_by(|a, b| a.fails_like(b)).filter_map(line).collect()
     }
 
     fn flags(&self, all: &[Tested]) -> Vec<String> {
@@ -71,7 +63,8 @@ impl Tested<'_> {
             Some((figure(self.best.as_ref()?), *values.get(values.len() / 2)?))
         };
         if let Some((own, usual)) = median(|m| m.kernel_ms)
-            .filter(|&(own, usual)| own > usual * SLOW && own > usual + KERNEL_NOISE_MS)
+            && own > usual * SLOW
+            && own > usual + KERNEL_NOISE_MS
         {
             flags.push(format!(
                 "is far slower than its peers: the kernel took {own:.3} ms against {usual:.3}"
@@ -113,5 +106,41 @@ pub fn review(records: &[Record]) -> Review<'_> {
         failures: gpus.iter().flat_map(Tested::failures).collect(),
         flags: gpus.iter().flat_map(|gpu| gpu.flags(&gpus)).collect(),
         gpus,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::check::SelfTestError;
+
+    #[test]
+    fn ranks_that_fail_in_the_same_way_share_a_line() {
+        let wrong =
+            |index| SelfTestError::WrongValues { count: 1, total: 8, index, found: 0, expected: 1 };
+        let errors = [wrong(3), wrong(5), SelfTestError::NotMpsClient];
+        let record = |(rank, error)| Record {
+            host: "n1".into(),
+            ..Record::new(rank, &IdSet::default(), None, Err(error))
+        };
+        let records: Vec<Record> = errors.into_iter().enumerate().map(record).collect();
+        assert_eq!(
+            review(&records).failures,
+            [
+                "n1: ranks 0-1, no GPU: wrong values: 1 of 8; value 3 is 0x00000000, not 0x00000001",
+                "n1: rank 2, no GPU: CUDA did not join the MPS daemon",
+            ]
+        );
+    }
+
+    #[test]
+    fn the_first_releases_records_are_read() {
+        let record = |rank| {
+            let text = format!(
+                r#"{{"host":"n1","rank":{rank},"cpus":"0","gpu":null,"outcome":{{"Err":"it hung"}}}}"#
+            );
+            serde_json::from_str(&text).unwrap()
+        };
+        assert_eq!(review(&[0, 1].map(record)).failures, ["n1: ranks 0-1, no GPU: it hung"]);
     }
 }

@@ -3,12 +3,12 @@
 use std::ffi::OsString;
 
 use super::{manuals, output};
-use crate::check::trials;
 use crate::fault::Fault;
-use crate::gpu::nvidia::{DriverError, helper, mps};
+use crate::gpu::nvidia::{DriverError, helper, mps, self_test};
 use crate::leader::reservations;
 use crate::sample;
 use crate::sys::{Env, relay};
+use crate::units::parse_time;
 
 /// Does the work of one of gpurun's own child processes, if `role` is one.
 pub fn play(env: &Env, role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
@@ -23,12 +23,14 @@ pub fn play(env: &Env, role: &str, words: &[OsString]) -> Option<Result<u8, Faul
         relay::WITNESS => return done(relay::witness()),
         "manuals" => return done(manuals::write(words.first()?.as_ref())),
         "small-kernels" => {
-            let time = crate::units::parse_time(words.get(1)?.to_str()?).ok()?;
-            return print(crate::check::small_kernels(env, words[0].as_ref(), time));
+            let time = parse_time(words.get(1)?.to_str()?).ok()?;
+            return print(self_test::small_kernels(env, words[0].as_ref(), time));
         }
-        "allocate" => return print(trials::allocate(env, words.first()?.to_str()?.parse().ok()?)),
-        "nvml-footprint" => return print(trials::nvml_footprint()),
-        "check" => helper::reply(&crate::check::perform(env)),
+        "allocate" => {
+            return print(self_test::allocate(env, words.first()?.to_str()?.parse().ok()?));
+        }
+        "nvml-footprint" => return print(self_test::nvml_footprint()),
+        self_test::ROLE => self_test::answer(env),
         question => helper::answer(env, question)?,
     };
     Some(output::out(&answer).map(|()| 0))

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
-use super::Machine;
 use crate::broker::{self, Store};
 use crate::finding::Finding;
 use crate::finding::Severity::Warning;
@@ -15,14 +14,14 @@ use crate::site::scheduler::{self, GpuAccess};
 use crate::sys::command::quote;
 use crate::sys::{Env, read_value};
 
-pub fn examine(env: &Env, identity: &Identity, machine: &Machine) -> Vec<Finding> {
+pub fn examine(env: &Env, identity: &Identity, usable_gpus: usize) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(grant) = scheduler::grant(env) {
         let is_denied = |file: &PathBuf| access(file, Access::READ_OK) == Err(Errno::PERM);
         let (denied, allowed): (Vec<_>, Vec<_>) =
             devices::gpu_files().into_iter().partition(is_denied);
         findings = grant.findings(&GpuAccess {
-            usable: machine.gpus.len(),
+            usable: usable_gpus,
             allowed: allowed.len(),
             denied: denied.first().map(PathBuf::as_path),
             local_size: identity.local_size,

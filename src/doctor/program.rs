@@ -1,145 +1,48 @@
-//! The program: its libraries, its CUDA runtime and its MPI.
+//! The program: whether its libraries are found, and whether it can be launched as planned.
 
 use std::path::Path;
 
-use super::{Machine, Question};
+use super::Question;
 use crate::finding::Finding;
-use crate::finding::Severity::{Fault, Note, Warning};
-use crate::gpu::nvidia::{CudaVersion, cuda, driver};
+use crate::finding::Severity::{Fault, Note};
+use crate::gpu::nvidia::diagnosis::{self, Machine};
 use crate::launch;
 use crate::site::scheduler;
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;
 use crate::sys::libraries::Library;
-use crate::sys::{Env, file_name, loader};
+use crate::sys::{Env, loader};
 
 pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Finding> {
     let Some(linking) = Linking::read(path) else { return Vec::new() };
     let (name, libraries) = (quote(path), linking.libraries(question.env, path));
-    let linked = |stem: &str| libraries.iter().find(|library| library.name.starts_with(stem));
-    let mut findings = Vec::new();
-
-    let missing: Vec<&str> = libraries
-        .iter()
-        .filter(|library| library.path.is_none())
-        .map(|library| library.name.as_str())
-        .collect();
-    if !missing.is_empty() {
-        let finding = Fault
-            .of(
-                "missing-libraries",
-                format!("{name} cannot start, for lack of {}", missing.join(", ")),
-            )
-            .seen("the dynamic loader does not find them");
-        findings.push(finding.fix(where_to_find(question.env, missing[0])));
-    }
-    if let Some((library, version)) =
-        linked("libcudart.so.").and_then(|library| Some((library, runtime_version(library)?)))
+    let mut findings = Vec::from_iter(missing_libraries(question.env, &name, &libraries));
+    findings.extend(diagnosis::program::examine(&name, &linking, &libraries, machine));
+    findings.extend(launchers(question.env, path));
+    let gpus = machine.gpus.len();
+    if let Some(ranks) = ranks_on_these_gpus(question)
+        && gpus > 0
+        && ranks > gpus
     {
-        let rebuild = format!(
-            "rebuild with CUDA {}, or ask an administrator for a newer driver",
-            machine.cuda.map_or(0, |limit| limit.major)
-        );
-        let too_new = machine
-            .too_old_for("runtime-newer", &name, version)
-            .map(|finding| finding.seen(format!("it links {}", library.name)).fix(rebuild));
-        findings.push(too_new.unwrap_or_else(|| {
-            Note.of("runtime", format!("{name} uses the CUDA {version} runtime"))
-        }));
-    }
-    findings.extend(libtorch(&name, &libraries));
-    let own_driver = linking
-        .rpath
-        .iter()
-        .map(|folder| folder.join(cuda::LIBRARY))
-        .find(|file| loader::is_loadable(file))
-        .and_then(|file| file.canonicalize().ok());
-    if let Some(file) = own_driver.filter(|file| {
-        driver::is_stub(file)
-            || machine
-                .driver
-                .as_ref()
-                .is_some_and(|module| driver::version_of(file).is_some_and(|own| own != *module))
-    }) {
-        let finding = Fault
-            .of(
-                "rpath-driver",
-                format!("the DT_RPATH of {name} leads to a libcuda that is not the driver's"),
-            )
-            .seen(quote(file));
-        findings.push(
-            finding.fix(format!(
-                "patchelf --remove-rpath {name}  # or link with -Wl,--enable-new-dtags"
-            )),
-        );
-    }
-    findings.extend(launch::launchers_for(question.env, path).map(|(mpi, launchers)| match launchers.is_empty() {
-        true => {
-            let finding = Fault.of("no-launcher", format!("{name} uses {mpi}, and no launcher here speaks it"));
-            finding.seen("no mpirun of that MPI is beside its library or on PATH, and srun does not offer its PMI").fix("module load THE_MPI_IT_WAS_BUILT_WITH")
-        }
-        false => Note.of("mpi", format!("{name} uses {mpi}; start it with gpurun -n, or {}", launchers.join(" or "))),
-    }));
-    let shape = scheduler::task_shape(question.env);
-    let ranks = question
-        .ranks
-        .or(Some(question.identity.local_size).filter(|&size| size > 1))
-        .or(shape.most_on_a_node);
-    // Under per-task binding a rank sees only its own GPU, which says nothing about sharing.
-    let gpus = Some(machine.gpus.len())
-        .filter(|&gpus| gpus > 0 && (question.ranks.is_some() || shape.gpus_per_task.is_none()));
-    if let (Some(library), Some((ranks, gpus))) =
-        (linked("libnccl."), ranks.zip(gpus).filter(|(ranks, gpus)| ranks > gpus))
-    {
-        let finding = Warning
-            .of("nccl-shared", format!("{name} links NCCL, which fails when ranks share a GPU"));
-        findings.push(
-            finding
-                .seen(format!("{}, and {ranks} ranks for {gpus} GPUs", library.name))
-                .fix(format!("gpurun --ranks-per-gpu 1 {name}")),
-        );
+        findings.extend(diagnosis::program::cannot_share(&name, &libraries, ranks, gpus));
     }
     findings
 }
 
-/// libtorch has a GPU only if its CUDA half is loaded, which nothing but the link makes happen.
-fn libtorch(program: &str, libraries: &[Library]) -> Option<Finding> {
-    let linked = |name: &str| libraries.iter().find(|library| library.name.starts_with(name));
-    let cpu_half = linked("libtorch_cpu.so")?.path.as_ref()?;
-    if linked("libtorch_cuda").is_some() {
-        return None;
-    }
-    let finding = Fault
-        .of("libtorch-cpu", format!("{program} is linked only to the CPU part of libtorch"))
-        .seen(format!("it loads {}, and no libtorch_cuda.so", quote(cpu_half)));
-    Some(if cpu_half.with_file_name("libtorch_cuda.so").exists() {
-        finding
-            .seen("libtorch_cuda.so is in that folder, so the linker has dropped it")
-            .fix("link again with -Wl,--no-as-needed -ltorch_cuda")
-    } else {
-        finding.fix("build it, and FTorch if it uses that, against a CUDA build of libtorch")
-    })
-}
-
-/// From the real file's name where there is one, `libcudart.so.12.9.79`, else from the soname.
-fn runtime_version(library: &Library) -> Option<CudaVersion> {
-    let real = library
-        .path
-        .as_ref()
-        .and_then(|path| path.canonicalize().ok())
-        .map(|path| file_name(&path));
-    real.iter()
-        .chain([&library.name])
-        .find_map(|name| name.strip_prefix("libcudart.so.")?.parse().ok())
+fn missing_libraries(env: &Env, name: &str, libraries: &[Library]) -> Option<Finding> {
+    let missing = libraries.iter().filter(|library| library.path.is_none());
+    let missing: Vec<&str> = missing.map(|library| library.name.as_str()).collect();
+    let fix = where_to_find(env, missing.first()?);
+    let title = format!("{name} cannot start, for lack of {}", missing.join(", "));
+    let them = if missing.len() == 1 { "it" } else { "them" };
+    let evidence = format!("the dynamic loader does not find {them}");
+    Some(Fault.of("missing-libraries", title).seen(evidence).fix(fix))
 }
 
 fn where_to_find(env: &Env, soname: &str) -> String {
-    let prefixes = ["CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH"]
-        .into_iter()
-        .filter_map(|name| env.raw(name))
-        .chain(["/usr/local/cuda".as_ref()]);
-    let mut folders =
-        prefixes.flat_map(|prefix| ["lib", "lib64"].map(|name| Path::new(prefix).join(name)));
+    let conda = env.path("CONDA_PREFIX").map(Path::to_owned);
+    let roots = conda.into_iter().chain(diagnosis::program::toolkit_roots(env));
+    let mut folders = roots.flat_map(|root| [root.join("lib"), root.join("lib64")]);
     match folders.find(|folder| loader::is_loadable(&folder.join(soname))) {
         Some(folder) => format!(
             "export LD_LIBRARY_PATH={}${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}",
@@ -147,4 +50,31 @@ fn where_to_find(env: &Env, soname: &str) -> String {
         ),
         None => "load the modules or activate the environment that it was built with".into(),
     }
+}
+
+fn launchers(env: &Env, program: &Path) -> Option<Finding> {
+    let (mpi, launchers) = launch::launchers_for(env, program)?;
+    let name = quote(program);
+    if launchers.is_empty() {
+        let finding = Fault
+            .of("no-launcher", format!("{name} uses {mpi}, and no launcher here can start it"))
+            .seen("no mpirun of that MPI is beside its library or on PATH, and srun does not offer its PMI");
+        return Some(finding.fix("module load THE_MPI_IT_WAS_BUILT_WITH"));
+    }
+    let launchers = launchers.join(" or ");
+    Some(Note.of("mpi", format!("{name} uses {mpi}; start it with gpurun -n, or {launchers}")))
+}
+
+/// How many ranks will use the GPUs that this process sees, if that is known.
+fn ranks_on_these_gpus(question: &Question) -> Option<usize> {
+    if question.ranks.is_some() {
+        return question.ranks;
+    }
+    let shape = scheduler::task_shape(question.env);
+    // Under per-task binding a rank sees only its own GPU, which says nothing about sharing.
+    if shape.gpus_per_task.is_some() {
+        return None;
+    }
+    let local_size = question.identity.local_size;
+    if local_size > 1 { Some(local_size) } else { shape.most_on_a_node }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::variables::for_any_program;
-use crate::check::{self, Record, Task};
+use crate::check::{self, Record, SelfTestError, Task};
 use crate::fault::Fault;
 use crate::gpu::nvidia::mask;
 use crate::leader::{Notice, Notify};
@@ -14,8 +14,8 @@ use crate::options::Settings;
 use crate::protocol::rendezvous::{self, Reception, Role};
 use crate::protocol::{PlacedGpu, RankPlacement};
 use crate::site::Job;
+use crate::sys::command;
 use crate::sys::socket::IO_TIMEOUT;
-use crate::sys::{command, host_name};
 use rendezvous::LeaderEnd;
 
 /// Tests this rank's GPUs. Call it after binding.
@@ -25,18 +25,11 @@ pub fn test(
     settings: &Settings,
     program: Option<&Path>,
 ) -> Vec<Record> {
-    let record = |gpu: Option<&PlacedGpu>, outcome| Record {
-        host: host_name(),
-        rank: job.identity.rank,
-        cpus: placement.cpus.clone(),
-        gpu: gpu.cloned(),
-        outcome,
+    let record = |gpu: Option<&PlacedGpu>, outcome| {
+        Record::new(job.identity.rank, &placement.cpus, gpu, outcome)
     };
     if placement.gpus.is_empty() {
-        return vec![record(
-            None,
-            Err("there is nothing to test, since the rank falls back to the CPU".into()),
-        )];
+        return vec![record(None, Err(SelfTestError::NoGpu))];
     }
     let variables = for_any_program(job, placement, settings);
     let is_slice = |gpu: &PlacedGpu| gpu.uuid.as_ref().is_some_and(|uuid| uuid.starts_with("MIG-"));

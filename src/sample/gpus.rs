@@ -1,20 +1,16 @@
-//! Watching GPUs through NVML, on a thread of its own because a driver can hang.
+//! Watching GPUs through their driver, on a thread of its own because that can hang.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use nvml_wrapper::Device;
-use nvml_wrapper::bitmasks::device::ThrottleReasons;
-use nvml_wrapper::enum_wrappers::device::{Clock, PcieUtilCounter};
-use nvml_wrapper::error::NvmlError;
-
 use super::family::{Kin, RankFamily};
-use super::pace::Pace;
+use super::pace::{Pace, TICK};
 use super::series::Span;
-use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording, TICK};
-use crate::gpu::nvidia::nvml::{self, Nvml};
-use crate::node::GpuIndex;
+use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording};
+use crate::gpu::nvidia::monitor::{self, Monitor, MonitoredGpu};
+use crate::gpu::readings::{GpuLoad, GpuProcesses};
+use crate::node::{GpuIndex, GpuProcess};
 use crate::sys::process::{self, Process, ProcessId};
 
 /// Past this many kinds of other processes on one GPU, more are not listed.
@@ -23,14 +19,6 @@ const MAX_OTHERS: usize = 32;
 const TRAFFIC_READINGS_PER_LOOK: usize = 2;
 /// A driver that takes longer than this over one call has hung.
 const SILENCE: Duration = Duration::from_secs(3);
-
-const THROTTLES: [(ThrottleReasons, &str); 5] = [
-    (ThrottleReasons::SW_POWER_CAP, "its power limit"),
-    (ThrottleReasons::SW_THERMAL_SLOWDOWN, "heat"),
-    (ThrottleReasons::HW_THERMAL_SLOWDOWN, "heat"),
-    (ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN, "the power supply"),
-    (ThrottleReasons::HW_SLOWDOWN, "a hardware slowdown"),
-];
 
 pub struct GpuWatch(Arc<Mutex<Shared>>);
 
@@ -76,18 +64,20 @@ impl GpuWatch {
     }
 }
 
+/// The owner of each pid that is on a GPU; `None` for one that is to be left out.
+type Owners = HashMap<u32, Option<Owner>>;
+
 struct Watcher {
     shared: Arc<Mutex<Shared>>,
     family: RankFamily,
-    /// The owner of each pid that is on a GPU now; `None` for one that is to be left out.
-    owners: HashMap<u32, Option<Owner>>,
+    owners: Owners,
 }
 
 impl Watcher {
     fn run(mut self, start: Instant) {
         lock(&self.shared).asking = Some(Instant::now());
-        let nvml = match Nvml::open(None) {
-            Ok(nvml) => nvml,
+        let monitor = match Monitor::open() {
+            Ok(monitor) => monitor,
             Err(error) => {
                 let mut shared = lock(&self.shared);
                 (shared.fault, shared.asking) = (Some(error.to_string()), None);
@@ -96,11 +86,14 @@ impl Watcher {
         };
         let mut records = lock(&self.shared).records.clone();
         let open = |record: &mut GpuRecord| {
-            nvml.device_by_uuid(record.uuid.to_string())
-                .ok()
-                .inspect(|device| read_limits(device, record))
+            let device = monitor.gpu(&record.uuid)?;
+            let limits = device.limits();
+            record.link_mbs = limits.link_mbs;
+            record.power_limit_w = limits.power_w;
+            record.max_clock_mhz = limits.clock_mhz;
+            Some(device)
         };
-        let devices: Vec<Option<Device>> = records.iter_mut().map(open).collect();
+        let devices: Vec<Option<MonitoredGpu>> = records.iter_mut().map(open).collect();
         let mut traffic_read_until = vec![0.0; records.len()];
         let mut pace = Pace::new(0.003, start);
         loop {
@@ -108,7 +101,9 @@ impl Watcher {
                 let mut earlier = std::mem::take(&mut self.owners);
                 for (device, record) in devices.iter().zip(&mut records) {
                     lock(&self.shared).asking = Some(Instant::now());
-                    device.iter().for_each(|device| self.look(span, device, record, &mut earlier));
+                    if let Some(device) = device {
+                        self.look(span, device, record, &mut earlier);
+                    }
                 }
                 self.read_traffic(span.to, &devices, &mut records, &mut traffic_read_until);
                 let mut shared = lock(&self.shared);
@@ -122,38 +117,49 @@ impl Watcher {
     fn look(
         &mut self,
         span: Span,
-        device: &Device,
+        device: &MonitoredGpu,
         record: &mut GpuRecord,
-        earlier: &mut HashMap<u32, Option<Owner>>,
+        earlier: &mut Owners,
     ) {
-        if let Some(computing) = nvml::compute_processes(device) {
-            record.listed_s += span.seconds();
-            let drawing = nvml::graphics_processes(device).unwrap_or_default();
-            let mut counted = Vec::new();
-            for (graphics, holders) in [(false, computing), (true, drawing)] {
-                for crate::node::GpuProcess { pid, used } in holders {
-                    let trace =
-                        || earlier.remove(&pid).unwrap_or_else(|| owner_of(pid, &self.family));
-                    let Some(owner) = self.owners.entry(pid).or_insert_with(trace).clone() else {
-                        continue;
-                    };
-                    let is_first = !counted.contains(&(owner.clone(), graphics));
-                    counted.push((owner.clone(), graphics));
-                    let seconds = if is_first { span.seconds() } else { 0.0 };
-                    note_user(
-                        &mut record.users,
-                        GpuUser { owner, pid, graphics, seconds, peak_mib: used },
-                    );
-                }
-            }
+        if let Some(processes) = device.processes() {
+            self.note_processes(span, processes, record, earlier);
         }
         // Of other GPUs it is enough to know that no rank is on them.
-        if self.is_ours(record)
-            && let Err(NvmlError::GpuLost) = read_load(span, device, record)
-        {
+        if !self.is_ours(record) {
+            return;
+        }
+        let load = device.load();
+        if load.is_lost {
             let lost = format!("GPU {} fell off the bus after {:.0} s", record.index, span.from);
             lock(&self.shared).fault.get_or_insert(lost);
         }
+        note_load(span, load, record);
+    }
+
+    fn note_processes(
+        &mut self,
+        span: Span,
+        processes: GpuProcesses,
+        record: &mut GpuRecord,
+        earlier: &mut Owners,
+    ) {
+        record.listed_s += span.seconds();
+        let mut note = |list: Vec<GpuProcess>, graphics| {
+            let mut counted = Vec::new();
+            for GpuProcess { pid, used } in list {
+                let trace = || earlier.remove(&pid).unwrap_or_else(|| owner_of(pid, &self.family));
+                let Some(owner) = self.owners.entry(pid).or_insert_with(trace).clone() else {
+                    continue;
+                };
+                // An owner's time counts once, however many processes it has.
+                let seconds = if counted.contains(&owner) { 0.0 } else { span.seconds() };
+                counted.push(owner.clone());
+                let user = GpuUser { owner, pid, graphics, seconds, peak_mib: used };
+                note_user(&mut record.users, user);
+            }
+        };
+        note(processes.computing, false);
+        note(processes.drawing, true);
     }
 
     fn is_ours(&self, record: &GpuRecord) -> bool {
@@ -165,7 +171,7 @@ impl Watcher {
     fn read_traffic(
         &self,
         now: f64,
-        devices: &[Option<Device>],
+        devices: &[Option<MonitoredGpu>],
         records: &mut [GpuRecord],
         read_until: &mut [f64],
     ) {
@@ -176,9 +182,9 @@ impl Watcher {
             let span = Span { from: read_until[i], to: now };
             read_until[i] = now;
             if let Some(device) = &devices[i] {
-                let mbs = |direction| thousandths(device.pcie_throughput(direction));
-                records[i].to_gpu_mbs.add(span, mbs(PcieUtilCounter::Receive));
-                records[i].from_gpu_mbs.add(span, mbs(PcieUtilCounter::Send));
+                let traffic = device.traffic();
+                records[i].to_gpu_mbs.add(span, traffic.to_gpu_mbs);
+                records[i].from_gpu_mbs.add(span, traffic.from_gpu_mbs);
             }
         }
     }
@@ -186,14 +192,13 @@ impl Watcher {
 
 fn owner_of(pid: u32, family: &RankFamily) -> Option<Owner> {
     let Some(process) = Process::read(pid) else {
+        if !process::in_first_namespace() {
+            return Some(Owner::Unknown);
+        }
         let is_hidden = ProcessId { pid, start: 0 }.is_alive();
-        return match process::in_first_namespace() {
-            true => is_hidden.then_some(Owner::Other { user: None, program: None }),
-            false => Some(Owner::Unknown),
-        };
+        return is_hidden.then_some(Owner::Other { user: None, program: None });
     };
-    // The kernel cuts the name of nvidia-cuda-mps-server short.
-    if process.name == "nvidia-cuda-mps" {
+    if process.name == monitor::MPS_SERVER_NAME {
         return Some(Owner::MpsServer);
     }
     match family.kin(process.clone()) {
@@ -215,37 +220,14 @@ fn note_user(users: &mut Vec<GpuUser>, seen: GpuUser) {
     }
 }
 
-fn read_limits(device: &Device, record: &mut GpuRecord) {
-    /// What one lane carries in each generation, in MB/s.
-    const LANE: [f64; 7] = [250.0, 500.0, 985.0, 1969.0, 3938.0, 7563.0, 15125.0];
-    let lane = device
-        .max_pcie_link_gen()
-        .ok()
-        .and_then(|generation| LANE.get((generation as usize).checked_sub(1)?));
-    record.link_mbs = lane
-        .zip(device.current_pcie_link_width().ok())
-        .map(|(lane, lanes)| lane * f64::from(lanes));
-    record.power_limit_w =
-        device.enforced_power_limit().ok().map(|milliwatts| f64::from(milliwatts) / 1e3);
-    record.max_clock_mhz = device.max_clock_info(Clock::SM).ok().map(f64::from);
-}
-
-fn thousandths(reading: Result<u32, NvmlError>) -> Option<f64> {
-    reading.ok().map(|value| f64::from(value) / 1e3)
-}
-
-/// The error is that of the utilisation, which tells of a lost GPU as well as any.
-fn read_load(span: Span, device: &Device, record: &mut GpuRecord) -> Result<(), NvmlError> {
-    let used = nvml::memory(device).map(|memory| memory.used);
-    record.peak_mib = record.peak_mib.max(used);
-    record.memory_mib.add(span, used.map(|used| used.0 as f64));
-    record.power_w.add(span, thousandths(device.power_usage()));
-    record.clock_mhz.add(span, device.clock_info(Clock::SM).ok().map(f64::from));
-    if let Ok(reasons) = device.current_throttle_reasons() {
-        let causes: Vec<_> = THROTTLES.iter().filter(|(bit, _)| reasons.contains(*bit)).collect();
-        record.throttled.add(span, f64::from(u8::from(!causes.is_empty())));
-        record.throttled_by.extend(causes.into_iter().map(|(_, cause)| cause.to_string()));
+fn note_load(span: Span, load: GpuLoad, record: &mut GpuRecord) {
+    record.peak_mib = record.peak_mib.max(load.used_memory);
+    record.memory_mib.add(span, load.used_memory.map(|used| used.0 as f64));
+    record.power_w.add(span, load.power_w);
+    record.clock_mhz.add(span, load.clock_mhz);
+    record.busy.add(span, load.busy);
+    if let Some(causes) = load.throttled_by {
+        record.throttled.add(span, if causes.is_empty() { 0.0 } else { 1.0 });
+        record.throttled_by.extend(causes.into_iter().map(String::from));
     }
-    record.busy.add(span, f64::from(device.utilization_rates()?.gpu));
-    Ok(())
 }

@@ -27,7 +27,7 @@ use crate::sys::command::quote;
 use crate::sys::process::ProcessId;
 use crate::sys::sidecar::SidecarServer;
 use crate::sys::{self, reason};
-use pace::{Pace, cpu_time};
+use pace::{Pace, TICK, cpu_time};
 
 /// Its role's name.
 pub const SAMPLER: &str = "sampler";
@@ -35,7 +35,6 @@ pub const SAMPLER: &str = "sampler";
 pub const NODES: &str = "nodes";
 
 const FOLDER: &str = "gpurun-report";
-const TICK: Duration = Duration::from_millis(250);
 
 /// What a sampler is to record.
 #[derive(Serialize, Deserialize)]

@@ -4,6 +4,9 @@ use std::time::{Duration, Instant};
 
 use super::series::Span;
 
+/// The shortest time between two looks at the ranks or the GPUs.
+pub const TICK: Duration = Duration::from_millis(250);
+
 /// The CPU time that some work may take beyond its share, in a whole run. Without it, one turn
 /// of 10 ms would be followed by a rest of 3 s, and a short run would hardly be seen.
 const ALLOWANCE: Duration = Duration::from_millis(25);

@@ -11,6 +11,7 @@ use perf_event::events::Software;
 use perf_event::{Builder, SampleFlag, Sampler};
 
 use super::recording::Whereabouts;
+use crate::gpu::nvidia::monitor;
 
 const PERIOD_NANOSECONDS: u64 = 20_000_000;
 const REREAD_INTERVAL: Duration = Duration::from_secs(5);
@@ -42,11 +43,11 @@ impl Code {
             "libmlx",
             "libibverbs",
         ];
-        const CUDA: [&str; 3] = ["libcuda.", "libcudart", "libnvidia-"];
         const LIBC: [&str; 5] = ["libc.", "libc-", "libpthread", "ld-", "[vdso]"];
         let name = path.rsplit('/').next().unwrap_or(path);
         let is = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
-        let kinds = [(&MPI[..], Code::Mpi), (&CUDA, Code::Cuda), (&LIBC, Code::Libc)];
+        let kinds =
+            [(&MPI[..], Code::Mpi), (&monitor::LIBRARY_PREFIXES, Code::Cuda), (&LIBC, Code::Libc)];
         kinds.into_iter().find(|(prefixes, _)| is(prefixes)).map_or(Code::Own, |(_, code)| code)
     }
 }

@@ -56,7 +56,7 @@ fn ptxas_assembles_the_kernels_for_every_architecture() {
     }
 }
 
-const KERNELS: [&str; 2] = ["examples/heat/jacobi.ptx", "src/check/kernel.ptx"];
+const KERNELS: [&str; 2] = ["examples/heat/jacobi.ptx", "src/gpu/nvidia/self_test/kernel.ptx"];
 
 #[test]
 fn the_solver_runs_its_kernel_on_each_ranks_device() {

@@ -76,8 +76,13 @@ pub fn start_cuda(env: &Env) -> Result<Cuda, DriverError> {
 }
 
 /// A child's answer. It has a line of its own, since a stub library prints a banner first.
-pub fn reply<T: Serialize>(answer: &Result<T, DriverError>) -> String {
+pub fn reply(answer: &impl Serialize) -> String {
     format!("\n{}\n", serde_json::to_string(answer).unwrap_or_default())
+}
+
+/// The last line of a child's output that is an answer.
+pub(super) fn read_reply<T: DeserializeOwned>(output: &str) -> Option<T> {
+    output.lines().rev().find_map(|line| serde_json::from_str(line).ok())
 }
 
 /// Gives a child the shim, and keeps it from any MPS daemon. As a client it would start a server
@@ -125,21 +130,18 @@ impl Helper {
     }
 
     /// Runs `gpurun --internal=QUESTION` with `input`, in the environment that `prepare` gives it.
-    pub fn ask<T: DeserializeOwned>(
+    pub fn ask<T: DeserializeOwned, E: DeserializeOwned + From<DriverError>>(
         &self,
         question: &str,
         input: &str,
         prepare: impl FnOnce(&mut Command),
-    ) -> Result<T, DriverError> {
-        let missing = || {
-            DriverError::Other(
-                "this needs the gpurun command, which is neither beside the library nor on PATH"
-                    .into(),
-            )
+    ) -> Result<T, E> {
+        let Some(executable) = EXECUTABLE.get_or_init(|| find_executable(&self.env)) else {
+            let cause =
+                "this needs the gpurun command, which is neither beside the library nor on PATH";
+            return Err(DriverError::Other(cause.into()).into());
         };
-        let mut child = Command::new(
-            EXECUTABLE.get_or_init(|| find_executable(&self.env)).as_ref().ok_or_else(missing)?,
-        );
+        let mut child = Command::new(executable);
         prepare(child.arg0("gpurun").arg(format!("--internal={question}")));
         let output =
             command::run(&mut child, input, self.limit).map_err(|error| match error.kind() {
@@ -149,7 +151,7 @@ impl Helper {
                     sys::reason(&error)
                 )),
             })?;
-        let answer = output.stdout.lines().rev().find_map(|line| serde_json::from_str(line).ok());
-        answer.unwrap_or_else(|| Err(DriverError::Crashed(output.status.to_string())))
+        let crashed = || Err(DriverError::Crashed(output.status.to_string()).into());
+        read_reply(&output.stdout).unwrap_or_else(crashed)
     }
 }

@@ -5,6 +5,9 @@
 //! |---|---|
 //! | `scan` | List the GPUs that a process can open |
 //! | `visibility` | Read and write `CUDA_VISIBLE_DEVICES` |
+//! | `monitor` | Read the GPUs' load and processes, for a report |
+//! | `self_test` | Run a kernel, for `gpurun check` |
+//! | `diagnosis` | Say why CUDA does not work, for `gpurun doctor` |
 //! | `mps` | Let ranks share a GPU through an MPS daemon |
 //! | `shim` | Repair a driver whose libraries do not match its kernel module |
 //! | `helper` | Ask the driver in a child process |
@@ -12,11 +15,14 @@
 //! | `driver` | The driver's versions, files and errors |
 
 pub mod cuda;
-pub mod driver;
+pub mod diagnosis;
+mod driver;
 pub mod helper;
+pub mod monitor;
 pub mod mps;
-pub mod nvml;
+mod nvml;
 mod scan;
+pub mod self_test;
 pub mod shim;
 mod visibility;
 

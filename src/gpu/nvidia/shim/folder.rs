@@ -14,12 +14,23 @@ use crate::sys::{Env, loader};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shim {
     /// The folder, as a string that may hold any bytes.
-    pub(super) folder: OsString,
+    folder: OsString,
     /// What was wrong, and what is used instead.
     pub summary: String,
+    /// What was wrong, alone. Release 0.1 sends only the summary.
+    #[serde(default)]
+    pub trouble: String,
+    /// What is used instead, alone.
+    #[serde(default)]
+    pub repair: String,
 }
 
 impl Shim {
+    /// The shim in `folder`, which makes `repair` for `trouble`.
+    pub fn new(folder: PathBuf, trouble: String, repair: String) -> Shim {
+        Shim { folder: folder.into(), summary: format!("{trouble}; {repair}"), trouble, repair }
+    }
+
     /// The folder of links.
     pub fn folder(&self) -> &Path {
         Path::new(&self.folder)

@@ -104,7 +104,8 @@ impl Trouble {
         // Beside libraries that were only shadowed, the system has the other parts.
         let is_apart =
             from.is_some() || packages::is_package(origin) || origin.starts_with(&cache.root);
-        let shim = Shim { folder: folder.into(), summary: self.summary(&found, origin, is_apart) };
+        let shim =
+            Shim::new(folder, self.to_string(), self.describe_repair(&found, origin, is_apart));
 
         self.prove(parts::CUDA, helper.cuda_devices(Some(&shim)).map(drop), &found, origin)?;
         if !found.has(parts::NVML) {
@@ -185,15 +186,15 @@ impl Trouble {
         Ok(found)
     }
 
-    fn summary(&self, found: &Found, origin: &Path, is_apart: bool) -> String {
+    fn describe_repair(&self, found: &Found, origin: &Path, is_apart: bool) -> String {
         let version = self.module.as_deref().unwrap_or("driver's");
-        let mut summary = format!("{self}; using the {version} libraries from {}", quote(origin));
+        let mut text = format!("using the {version} libraries from {}", quote(origin));
         let missing: Vec<&str> =
             parts::ALL.iter().filter(|part| !found.has(**part)).map(|part| part.name).collect();
         if is_apart && !missing.is_empty() {
-            summary += &format!(", but found no {} of that version", missing.join(" or "));
+            text += &format!(", but found no {} of that version", missing.join(" or "));
         }
-        summary
+        text
     }
 
     fn lacking(&self, part: DriverPart, origin: &Path) -> DriverError {

@@ -1,4 +1,4 @@
-//! The driver and its GPUs.
+//! Whether the driver works, and why not.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
-use super::Machine;
+use super::{Machine, gpus};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
 use crate::gpu::nvidia::driver::{
@@ -14,13 +14,13 @@ use crate::gpu::nvidia::driver::{
 };
 use crate::gpu::nvidia::mps::{NO_MPS, PIPE_VARIABLE};
 use crate::gpu::nvidia::{DeviceView, Inventory, Mask, Probe, nvml};
-use crate::node::{ComputeMode, GpuIndex};
 use crate::sys::command::quote;
-use crate::sys::{Env, IdSet, file_name, list_dir, loader};
+use crate::sys::{Env, file_name, list_dir, loader, uid, user_name};
 use crate::units::counted;
 
 const READ_KERNEL_LOG: &str = "dmesg | grep NVRM  # for an administrator";
 
+/// The findings on what the driver showed this process.
 pub fn examine(
     probe: &Probe,
     view: DeviceView,
@@ -34,11 +34,10 @@ pub fn examine(
             findings.extend(cuda(inventory, probe));
             findings.extend(view.unusable_daemon().map(foreign_daemon));
             findings.extend(view.served_part().map(|text| Note.of("mps-running", text)));
-            findings.extend(mask(view, own_mask));
-            findings.extend(gpus(view, machine));
+            findings.extend(gpus::examine(view, own_mask, machine));
         }
         Some(Err(DriverError::NoPermission | DriverError::NoDevice)) if !findings.is_empty() => {}
-        Some(Err(error)) => findings.push(no_gpu(&probe.helper.env, error)),
+        Some(Err(error)) => findings.push(no_gpu(error, &Clues::read(&probe.helper.env))),
         None => {}
     }
     findings
@@ -48,9 +47,10 @@ pub fn examine(
 pub fn crash(probe: &Probe) -> Option<Finding> {
     let library = loader::resolve(&probe.helper.env, nvml::LIBRARY)
         .filter(|file| !loader::is_truncated(file))?;
-    let error @ DriverError::Crashed(_) = probe.helper.start_nvml(None).err()? else {
+    let error = probe.helper.start_nvml(None).err()?;
+    if !matches!(error, DriverError::Crashed(_)) {
         return None;
-    };
+    }
     let finding = Fault.of("driver-fails", "NVML crashes, and so will nvidia-smi and gpurun");
     Some(finding.seen(error).seen(quote(library)).fix(REINSTALL))
 }
@@ -66,28 +66,44 @@ fn permissions() -> Option<Finding> {
         .find(|path| access(path, Access::READ_OK | Access::WRITE_OK) == Err(Errno::ACCESS))?;
     let metadata = denied.metadata().ok()?;
     let (mode, group) = (metadata.mode() & 0o777, metadata.gid());
-    let fix = match mode & 0o060 == 0o060 && group != 0 {
-        true => format!(
-            "ask an administrator for: usermod -aG {group} {}",
-            quote(crate::sys::user_name(crate::sys::uid()))
-        ),
-        false => format!("ask an administrator for: chmod a+rw {}", denied.display()),
+    let group_may_use_it = mode & 0o060 == 0o060 && group != 0;
+    let command = if group_may_use_it {
+        format!("usermod -aG {group} {}", quote(user_name(uid())))
+    } else {
+        format!("chmod a+rw {}", denied.display())
     };
+    let evidence = format!(
+        "{} has mode {mode:o}, owner {} and group {group}",
+        denied.display(),
+        metadata.uid()
+    );
     let finding = Fault.of("device-permissions", "this user may not open the GPU's device files");
-    Some(
-        finding
-            .seen(format!(
-                "{} has mode {mode:o}, owner {} and group {group}",
-                denied.display(),
-                metadata.uid()
-            ))
-            .fix(fix),
-    )
+    Some(finding.seen(evidence).fix(format!("ask an administrator for: {command}")))
 }
 
-fn no_gpu(env: &Env, error: &DriverError) -> Finding {
-    let (on_bus, module) = (devices::nvidia_cards_on_bus(), driver::module_version());
-    let bus = format!("the PCI bus has {}", counted(on_bus, "NVIDIA GPU"));
+/// What the machine shows without the driver's help.
+#[derive(Default)]
+struct Clues {
+    gpus_on_bus: usize,
+    is_module_loaded: bool,
+    has_modprobe: bool,
+    has_srun: bool,
+}
+
+impl Clues {
+    fn read(env: &Env) -> Clues {
+        Clues {
+            gpus_on_bus: devices::nvidia_cards_on_bus(),
+            is_module_loaded: driver::module_version().is_some(),
+            has_modprobe: env.find_program("nvidia-modprobe").is_some(),
+            has_srun: env.find_program("srun").is_some(),
+        }
+    }
+}
+
+fn no_gpu(error: &DriverError, clues: &Clues) -> Finding {
+    let lacks_module = clues.gpus_on_bus > 0 && !clues.is_module_loaded;
+    let bus = format!("the PCI bus has {}", counted(clues.gpus_on_bus, "NVIDIA GPU"));
     match error {
         DriverError::Unrepaired { trouble, cause, fix } => {
             Fault.of("driver-mismatch", trouble).seen(cause).fix(fix)
@@ -100,9 +116,8 @@ fn no_gpu(env: &Env, error: &DriverError) -> Finding {
             .of("driver-fails", "the system does not let this process use the NVIDIA driver")
             .seen(error)
             .fix("ask the scheduler or the container for a GPU, and see that ls -l /dev/nvidiactl shows device 195, 255"),
-        DriverError::NotLoaded | DriverError::NoLibrary(_) if module.is_none() && on_bus > 0 => {
-            let installed = env.find_program("nvidia-modprobe").is_some();
-            let fix = if installed {
+        DriverError::NotLoaded | DriverError::NoLibrary(_) if lacks_module => {
+            let fix = if clues.has_modprobe {
                 "nvidia-modprobe -u -c 0"
             } else {
                 "ask an administrator to install the driver and run: modprobe nvidia"
@@ -114,8 +129,7 @@ fn no_gpu(env: &Env, error: &DriverError) -> Finding {
                 .fix(fix)
         }
         DriverError::NotLoaded | DriverError::NoLibrary(_) | DriverError::NoDevice => {
-            let has_slurm = env.find_program("srun").is_some();
-            let fix = if has_slurm {
+            let fix = if clues.has_srun {
                 "srun --gres=gpu:1 gpurun doctor  # on a GPU node"
             } else {
                 "gpurun --cpu-fallback PROGRAM  # or use a GPU machine"
@@ -133,10 +147,9 @@ fn no_gpu(env: &Env, error: &DriverError) -> Finding {
 fn libraries(inventory: &Inventory) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(shim) = &inventory.shim {
-        let (trouble, repair) = shim.summary.rsplit_once("; ").unwrap_or((&shim.summary, ""));
         let finding = Fault
-            .of("driver-mismatch", trouble)
-            .seen(format!("gpurun repairs this for its own jobs, {repair}"));
+            .of("driver-mismatch", &shim.trouble)
+            .seen(format!("gpurun repairs this for its own jobs, {}", shim.repair));
         findings.push(finding.fix(r#"eval "$(gpurun shim --env)""#));
     }
     if let Some(error) = &inventory.nvml_error {
@@ -181,84 +194,4 @@ fn foreign_daemon(why: &str) -> Finding {
         .of("mps-foreign", "CUDA programs that gpurun does not start will fail with error 805")
         .seen(why)
         .fix(format!("export {PIPE_VARIABLE}={NO_MPS}"))
-}
-
-fn mask(view: DeviceView, own_mask: &Mask) -> Option<Finding> {
-    let mask = own_mask.value.as_ref()?;
-    let (visible, all) = (view.visible(own_mask).len(), view.openable().len());
-    let finding = match visible {
-        0 => Fault.of("mask-hides-all", "CUDA_VISIBLE_DEVICES hides every GPU"),
-        _ if visible < mask.split(',').count() => Warning.of(
-            "mask-cut-short",
-            "an entry of CUDA_VISIBLE_DEVICES names no GPU, and CUDA ignores it and all after it",
-        ),
-        _ => return None,
-    };
-    Some(
-        finding
-            .seen(format!(
-                "it is {}, and the GPUs here are {}",
-                quote(mask),
-                IdSet::from_iter(0..all)
-            ))
-            .fix("unset CUDA_VISIBLE_DEVICES"),
-    )
-}
-
-fn gpus(view: DeviceView, machine: &Machine) -> Vec<Finding> {
-    let node = view.node;
-    let those = |test: &dyn Fn(GpuIndex) -> bool| {
-        Some(node.gpu_indices().filter(|&gpu| test(gpu)).map(|gpu| gpu.0).collect::<IdSet>())
-            .filter(|set| !set.is_empty())
-    };
-    let versions = format!(
-        "driver {}, CUDA {}",
-        machine.driver.as_deref().unwrap_or("unknown"),
-        machine.cuda.map_or("unknown".into(), |v| v.to_string())
-    );
-    let mut findings =
-        vec![Note.of("gpus", format!("{}, {versions}", counted(node.gpus.len(), "GPU")))];
-    if let Some(set) = those(&|gpu| node.gpu(gpu).mode == ComputeMode::Prohibited) {
-        let severity = if set.len() == node.gpus.len() { Fault } else { Warning };
-        let finding = severity
-            .of("compute-prohibited", format!("GPU {set} admits no process"))
-            .seen("its compute mode is Prohibited");
-        findings.push(finding.fix("ask an administrator for: nvidia-smi -c DEFAULT"));
-    }
-    if let Some(set) = those(&|gpu| node.gpu(gpu).mode == ComputeMode::Exclusive) {
-        let finding = Warning
-            .of("compute-exclusive", format!("GPU {set} admits one process at a time"))
-            .seen("its compute mode is Exclusive_Process");
-        findings.push(finding.fix("gpurun --mps ...  # for several ranks a GPU"));
-    }
-    if let Some(set) = those(&|gpu| view.health(node.gpu(gpu)).persistent == Some(false)) {
-        let finding = Warning
-            .of(
-                "persistence-off",
-                format!("GPU {set} is initialised anew for each job, which takes seconds"),
-            )
-            .seen("persistence mode is off");
-        findings.push(
-            finding.fix("ask an administrator for: systemctl enable --now nvidia-persistenced"),
-        );
-    }
-    if let Some(set) = those(&|gpu| node.gpu(gpu).slice.is_some()) {
-        let finding = Note.of(
-            "mig",
-            format!(
-                "GPU {set} is a MIG slice, which only its UUID names, and a process can use one"
-            ),
-        );
-        findings.push(finding.seen("MIG mode is on").fix("gpurun PROGRAM  # sets the UUID"));
-    }
-    for gpu in node.gpu_indices() {
-        let complaint = |text| {
-            Warning
-                .of("gpu-health", format!("GPU {gpu} is in poor health"))
-                .seen(format!("it {text}"))
-                .fix("gpurun check  # and tell an administrator")
-        };
-        findings.extend(view.health(node.gpu(gpu)).complaints().into_iter().map(complaint));
-    }
-    findings
 }

@@ -2,15 +2,16 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use serde::Deserialize;
 
-use super::{Machine, Question};
+use super::Machine;
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note};
 use crate::gpu::nvidia::helper;
 use crate::sys::command::{self, quote};
-use crate::sys::reason;
+use crate::sys::{Env, reason};
 use crate::units::{Mib, counted};
 
 /// Each framework's module and name.
@@ -41,62 +42,49 @@ struct FrameworkDevice {
     memory_bytes: Option<u64>,
 }
 
-pub fn examine(python: &Path, question: &Question, machine: &Machine) -> Vec<Finding> {
-    if !crate::programs::is_python(python) {
-        return Vec::new();
-    }
-    let finding = |(module, name)| {
-        let report = ask(python, module, question);
-        let fix = reinstall(python, module, &report, machine);
-        report.installed.then(|| judge(&report, name, &fix, machine))
-    };
-    let findings: Vec<Finding> = FRAMEWORKS.into_iter().filter_map(finding).collect();
-    match findings.is_empty() {
-        true => {
-            vec![Note.of(
-                "python",
-                format!("{} has none of PyTorch, JAX, CuPy and PyCUDA", quote(python)),
-            )]
+/// One finding for each framework that `python` has. Each may take `limit` to answer.
+pub fn examine(env: &Env, python: &Path, limit: Duration, machine: &Machine) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (module, name) in FRAMEWORKS {
+        let report = ask(env, python, module, limit);
+        if report.installed {
+            let fix = reinstall(python, module, &report, machine);
+            findings.push(judge(&report, name, &fix, machine));
         }
-        false => findings,
     }
+    if findings.is_empty() {
+        let title = format!("{} has none of PyTorch, JAX, CuPy and PyCUDA", quote(python));
+        findings.push(Note.of("python", title));
+    }
+    findings
 }
 
-fn ask(python: &Path, module: &str, question: &Question) -> FrameworkReport {
+fn ask(env: &Env, python: &Path, module: &str, limit: Duration) -> FrameworkReport {
     let mut probe = Command::new(python);
-    helper::isolate(question.env, &mut probe, None);
+    helper::isolate(env, &mut probe, None).args(["-c", include_str!("probe.py"), module]);
     // Left alone, JAX would take most of each GPU's memory from the jobs on it.
-    probe
-        .args(["-c", include_str!("probe.py"), module])
-        .env("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
-    let broken = |error: String| FrameworkReport {
+    probe.env("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
+    let broken = |error| FrameworkReport {
         installed: true,
         error: Some(error),
         ..FrameworkReport::default()
     };
-    match command::run(&mut probe, "", question.settings.driver_timeout()) {
-        Err(error) => broken(reason(&error)),
-        Ok(output) => output
-            .stdout
-            .lines()
-            .rev()
-            .find_map(|line| serde_json::from_str(line).ok())
-            .unwrap_or_else(|| {
-                broken(format!(
-                    "Python ended with {}: {}",
-                    output.status,
-                    output.stderr.lines().last().unwrap_or_default()
-                ))
-            }),
-    }
+    let output = match command::run(&mut probe, "", limit) {
+        Ok(output) => output,
+        Err(error) => return broken(reason(&error)),
+    };
+    helper::read_reply(&output.stdout).unwrap_or_else(|| {
+        let last_words = output.stderr.lines().last().unwrap_or_default();
+        broken(format!("Python ended with {}: {last_words}", output.status))
+    })
 }
 
 /// The command that installs a build for this driver, with the tool that installed the present one.
 /// pip would leave a conda package's libraries in place, beside its own.
 fn reinstall(python: &Path, module: &str, report: &FrameworkReport, machine: &Machine) -> String {
     let major = machine.cuda.map_or(12, |version| version.major);
-    if let Some(prefix) =
-        report.prefix.as_ref().filter(|_| report.installer.as_deref() == Some("conda"))
+    if let Some(prefix) = &report.prefix
+        && report.installer.as_deref() == Some("conda")
     {
         let package = match module {
             "torch" => format!("'pytorch=*=cuda{major}*'"),
@@ -121,10 +109,10 @@ fn reinstall(python: &Path, module: &str, report: &FrameworkReport, machine: &Ma
 }
 
 fn judge(report: &FrameworkReport, name: &str, reinstall: &str, machine: &Machine) -> Finding {
-    let title = format!(
-        "{name}{}",
-        report.version.as_ref().map_or(String::new(), |version| format!(" {version}"))
-    );
+    let title = match &report.version {
+        Some(version) => format!("{name} {version}"),
+        None => name.to_owned(),
+    };
     if report.cpu_only {
         return Fault
             .of("python-cpu-build", format!("{title} is a CPU-only build"))
@@ -147,7 +135,7 @@ fn judge(report: &FrameworkReport, name: &str, reinstall: &str, machine: &Machin
             }
             None if machine.gpus.is_empty() => Fault
                 .of("python-no-gpu", format!("{described} sees no GPU"))
-                .fix("first cure the faults above"),
+                .fix("first fix the faults above"),
             None => Fault
                 .of("python-no-gpu", format!("{described} sees no GPU, though gpurun does"))
                 .fix(format!("gpurun python ...  # or {reinstall}")),

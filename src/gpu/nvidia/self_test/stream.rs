@@ -16,17 +16,14 @@ const BATCH: u32 = 16;
 const START_LIMIT: Duration = Duration::from_secs(120);
 
 /// Runs on this rank's GPU for `time`, from when all the node's ranks have signed in to `folder`.
-/// Returns a line with the UUID that gpurun planned, the one that CUDA has, and the kernels a second.
+/// Returns a line with the UUID that gpurun planned, the one that CUDA has, and the kernels per second.
 pub fn small_kernels(env: &Env, folder: &Path, time: Duration) -> Result<String, DriverError> {
     let number = |name| {
-        env.number(name)
-            .ok_or(DriverError::Other(format!("{name} names nothing; run this under gpurun")))
+        let unset = || DriverError::Other(format!("{name} is not set; run this under gpurun"));
+        env.number(name).ok_or_else(unset)
     };
-    let (ordinal, rank, size) = (
-        Ordinal(number("GPURUN_DEVICE")? as u32),
-        number("GPURUN_LOCAL_RANK")?,
-        number("GPURUN_LOCAL_SIZE")?,
-    );
+    let ordinal = Ordinal(number("GPURUN_DEVICE")? as u32);
+    let (rank, size) = (number("GPURUN_LOCAL_RANK")?, number("GPURUN_LOCAL_SIZE")?);
     let cuda = start_cuda(env)?;
     let context = Context::open(&cuda, ordinal)?;
     let kernel = context.load(PTX, c"scramble")?;
@@ -47,7 +44,7 @@ pub fn small_kernels(env: &Env, folder: &Path, time: Duration) -> Result<String,
         batch()?;
         count += f64::from(BATCH);
     }
-    let (planned, rate) =
-        (env.text("GPURUN_GPU_UUID").unwrap_or_default(), count / start.elapsed().as_secs_f64());
+    let rate = count / start.elapsed().as_secs_f64();
+    let planned = env.text("GPURUN_GPU_UUID").unwrap_or_default();
     Ok(format!("{planned} {} {rate:.0}\n", cuda.device(ordinal)?.uuid))
 }

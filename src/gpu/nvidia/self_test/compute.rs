@@ -1,12 +1,14 @@
 //! The test itself, which runs in the child.
 
 use std::ffi::CStr;
+use std::path::{Path, PathBuf};
 
-use super::{Measured, Task};
-use crate::gpu::nvidia::cuda::{AliasFolder, Context, Cuda};
-use crate::gpu::nvidia::{DriverError, helper};
+use crate::gpu::nvidia::cuda::{self, AliasFolder, Context, Cuda};
+use crate::gpu::nvidia::mps;
+use crate::gpu::self_test::{Measured, SelfTestError, Task};
+use crate::sys::elf::Linking;
 use crate::sys::socket::Listener;
-use crate::sys::{self, Env, command};
+use crate::sys::{self, Env, command, loader};
 
 pub const PTX: &CStr =
     match CStr::from_bytes_with_nul(concat!(include_str!("kernel.ptx"), "\0").as_bytes()) {
@@ -24,39 +26,40 @@ fn scramble(index: usize, value: u32) -> u32 {
     (0..32).fold(value, |value, _| value.wrapping_mul(1_664_525).wrapping_add(index as u32))
 }
 
-fn failure(text: String) -> DriverError {
-    DriverError::Other(text)
-}
-
-/// Takes a task from standard input. Opens its device, confirms which that is, and checks and
-/// times a kernel and two copies.
-pub fn perform(env: &Env) -> Result<Measured, DriverError> {
-    helper::end_with_parent();
-    let alias = AliasFolder::enter(env)?;
-    let task: Task =
-        serde_json::from_reader(std::io::stdin()).map_err(|error| failure(error.to_string()))?;
-    let cuda = Cuda::open(alias, task.library_folder(env).as_deref())?;
+/// Opens the task's device, and confirms that it is the planned one and computes correctly.
+pub fn test(env: &Env, alias: AliasFolder, task: &Task) -> Result<Measured, SelfTestError> {
+    let folder = task.program.as_ref().and_then(|program| library_folder(env, program.as_ref()));
+    let cuda = Cuda::open(alias, folder.as_deref())?;
     let found = cuda.device(task.ordinal)?.uuid;
     if !found.same_device(&task.uuid) {
-        return Err(failure(format!(
-            "wrong device: CUDA's device {} is {found}, not {}",
-            task.ordinal, task.uuid
-        )));
+        let (ordinal, planned) = (task.ordinal, task.uuid.clone());
+        return Err(SelfTestError::WrongDevice { ordinal, found, planned });
     }
     let context = Context::open(&cuda, task.ordinal)?;
-    if task.mps
-        && !context
-            .is_mps_client()
-            .unwrap_or_else(|| crate::gpu::nvidia::mps::has_client(env, std::process::id()))
-    {
-        return Err(failure("CUDA did not join the MPS daemon".into()));
+    let daemon_lists_us = || mps::has_client(env, std::process::id());
+    if task.mps && !context.is_mps_client().unwrap_or_else(daemon_lists_us) {
+        return Err(SelfTestError::NotMpsClient);
     }
+    measure(&context, task)
+}
+
+/// The folder from which a program would load `libcuda`, where its own paths decide that.
+fn library_folder(env: &Env, program: &Path) -> Option<PathBuf> {
+    // A library that is preloaded outranks them all, and is found by its soname.
+    if env.text("LD_PRELOAD").is_some_and(|list| list.contains("libcuda.so")) {
+        return None;
+    }
+    let Linking { rpath, runpath, .. } = Linking::read(program)?;
+    let folders = [rpath, env.search_path("LD_LIBRARY_PATH"), runpath].concat();
+    folders.into_iter().find(|folder| loader::is_loadable(&folder.join(cuda::LIBRARY)))
+}
+
+/// Checks and times a kernel and two copies.
+fn measure(context: &Context, task: &Task) -> Result<Measured, SelfTestError> {
     let kernel = context.load(PTX, c"scramble")?;
-    let (pinned, input, output) = (
-        context.allocate_pinned(COPY_WORDS)?,
-        context.allocate(COPY_WORDS)?,
-        context.allocate(VALUES)?,
-    );
+    let pinned = context.allocate_pinned(COPY_WORDS)?;
+    let input = context.allocate(COPY_WORDS)?;
+    let output = context.allocate(VALUES)?;
     let seeded: Vec<u32> = (0..VALUES)
         .map(|i| scramble(i, task.seed.wrapping_add(1).wrapping_mul(0x9e37_79b9)))
         .collect();
@@ -78,18 +81,18 @@ pub fn perform(env: &Env) -> Result<Measured, DriverError> {
     drop(turn);
 
     if pinned.chunks(VALUES).any(|chunk| chunk != seeded) {
-        return Err(failure("wrong values: data came back from the GPU changed".into()));
+        return Err(SelfTestError::ChangedData);
     }
     context.download(pinned, &output)?;
     let wrong: Vec<usize> = (0..VALUES).filter(|&i| pinned[i] != scramble(i, seeded[i])).collect();
     match wrong.first() {
         None => Ok(Measured { kernel_ms, to_device_gbs, to_host_gbs }),
-        Some(&i) => {
-            let (count, expected) = (wrong.len(), scramble(i, seeded[i]));
-            Err(failure(format!(
-                "wrong values: {count} of {VALUES}; value {i} is {:#010x}, not {expected:#010x}",
-                pinned[i]
-            )))
-        }
+        Some(&index) => Err(SelfTestError::WrongValues {
+            count: wrong.len(),
+            total: VALUES,
+            index,
+            found: pinned[index],
+            expected: scramble(index, seeded[index]),
+        }),
     }
 }

@@ -1,0 +1,95 @@
+//! The GPUs that the driver lists: their modes, their health, and the mask that hides them.
+
+use super::Machine;
+use crate::finding::Finding;
+use crate::finding::Severity::{Fault, Note, Warning};
+use crate::gpu::nvidia::{DeviceView, Mask};
+use crate::node::{ComputeMode, Gpu};
+use crate::sys::IdSet;
+use crate::sys::command::quote;
+use crate::units::{counted, listed};
+
+pub fn examine(view: DeviceView, own_mask: &Mask, machine: &Machine) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(mask(view, own_mask));
+    findings.push(summary(view, machine));
+    findings.extend(modes(view));
+    for gpu in view.node.gpu_indices() {
+        for complaint in view.health(view.node.gpu(gpu)).complaints() {
+            let finding = Warning.of("gpu-health", format!("GPU {gpu} is in poor health"));
+            findings.push(
+                finding
+                    .seen(format!("it {complaint}"))
+                    .fix("gpurun check  # and tell an administrator"),
+            );
+        }
+    }
+    findings
+}
+
+fn mask(view: DeviceView, own_mask: &Mask) -> Option<Finding> {
+    let value = own_mask.value.as_ref()?;
+    let visible = view.visible(own_mask).len();
+    let finding = if visible == 0 {
+        Fault.of("mask-hides-all", "CUDA_VISIBLE_DEVICES hides every GPU")
+    } else if visible < value.split(',').count() {
+        Warning.of(
+            "mask-cut-short",
+            "an entry of CUDA_VISIBLE_DEVICES names no GPU, so CUDA ignores it and all that follow",
+        )
+    } else {
+        return None;
+    };
+    let openable = listed("GPU", &IdSet::from_iter(0..view.openable().len()));
+    let evidence = format!("it is {}, and this process can open {openable}", quote(value));
+    Some(finding.seen(evidence).fix("unset CUDA_VISIBLE_DEVICES"))
+}
+
+fn summary(view: DeviceView, machine: &Machine) -> Finding {
+    let gpus = counted(view.node.gpus.len(), "GPU");
+    let driver = machine.driver.as_deref().unwrap_or("unknown");
+    let cuda = machine.cuda.map_or("unknown".into(), |version| version.to_string());
+    Note.of("gpus", format!("{gpus}, driver {driver}, CUDA {cuda}"))
+}
+
+fn modes(view: DeviceView) -> Vec<Finding> {
+    let node = view.node;
+    let those = |test: &dyn Fn(&Gpu) -> bool| {
+        let matching = node.gpu_indices().filter(|&gpu| test(node.gpu(gpu)));
+        Some(matching.map(|gpu| gpu.0).collect::<IdSet>()).filter(|set| !set.is_empty())
+    };
+    let mut findings = Vec::new();
+    if let Some(set) = those(&|gpu| gpu.mode == ComputeMode::Prohibited) {
+        let severity = if set.len() == node.gpus.len() { Fault } else { Warning };
+        let title = format!("no process may use {}", listed("GPU", &set));
+        let finding =
+            severity.of("compute-prohibited", title).seen("the compute mode is Prohibited");
+        findings.push(finding.fix("ask an administrator for: nvidia-smi -c DEFAULT"));
+    }
+    if let Some(set) = those(&|gpu| gpu.mode == ComputeMode::Exclusive) {
+        let title =
+            sentence(&set, "admits one process at a time", "each admit one process at a time");
+        let finding =
+            Warning.of("compute-exclusive", title).seen("the compute mode is Exclusive_Process");
+        findings.push(finding.fix("gpurun --mps ...  # for several ranks per GPU"));
+    }
+    if let Some(set) = those(&|gpu| view.health(gpu).persistent == Some(false)) {
+        let title =
+            sentence(&set, "is", "are") + " initialised again for each job, which takes seconds";
+        let finding = Warning.of("persistence-off", title).seen("persistence mode is off");
+        findings.push(
+            finding.fix("ask an administrator for: systemctl enable --now nvidia-persistenced"),
+        );
+    }
+    if let Some(set) = those(&|gpu| gpu.slice.is_some()) {
+        let title = sentence(&set, "is a MIG slice", "are MIG slices")
+            + "; only its UUID names a slice, and a process can use one";
+        let finding = Note.of("mig", title).seen("MIG mode is on");
+        findings.push(finding.fix("gpurun PROGRAM  # sets the UUID"));
+    }
+    findings
+}
+
+/// `GPU 3 is`, `GPUs 0-7 are`.
+fn sentence(gpus: &IdSet, of_one: &str, of_several: &str) -> String {
+    format!("{} {}", listed("GPU", gpus), if gpus.len() == 1 { of_one } else { of_several })
+}
