@@ -101,7 +101,10 @@ fn is_current(path: &Path, expected: &str) -> bool {
     if std::env::var_os("WRITE_DOCS").is_none() {
         return false;
     }
-    fs::write(path, expected).unwrap();
+    // Replaced in one step, because the other tests read it meanwhile.
+    let draft = path.with_file_name(format!(".{}.new", file_name(path)));
+    fs::write(&draft, expected).unwrap();
+    fs::rename(draft, path).unwrap();
     true
 }
 
