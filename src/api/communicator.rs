@@ -2,7 +2,8 @@
 
 use mpi::traits::{Communicator, CommunicatorCollectives};
 
-use super::{Attach, Placement, attach_as};
+use super::attach::Attach;
+use super::placement::{Placement, attach_as};
 use crate::fault::Fault;
 use crate::site::Identity;
 use crate::sys::{self, Env};

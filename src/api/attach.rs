@@ -1,16 +1,30 @@
-//! The builder. Its options are the command's, and are read by the same code.
+//! The call and its builder. The options are the command's, and are read by the same code.
 
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::{Placement, attach_as};
+use super::placement::{Placement, attach_as};
 use crate::fault::Fault;
 use crate::options::OptionGroup;
 use crate::options::{Arity, Settings, library_options};
 use crate::site::Identity;
 use crate::sys::Env;
 
-/// Options for [`attach`](crate::attach). They have no effect on a placement that gpurun has made already.
+/// Places this process with the default options; see [`Attach`] for others.
+///
+/// Call it in every rank, before CUDA is first used, and before or after `MPI_Init`. It binds
+/// every thread of the process. Once it has succeeded, later calls from any thread give the same
+/// answer.
+///
+/// ```no_run
+/// let device = gpurun::attach()?.device;
+/// # Ok::<(), gpurun::Fault>(())
+/// ```
+pub fn attach() -> Result<Placement, Fault> {
+    Attach::new().attach()
+}
+
+/// Options for [`attach`]. They have no effect on a placement that gpurun has made already.
 ///
 /// ```no_run
 /// let placement = gpurun::Attach::new().gpu_mem("10G").cpu_fallback(true).attach()?;
