@@ -1,46 +1,20 @@
 //! Making one node of the cores, the GPUs of every device view, and what sysfs says of them.
 
-use super::sysfs;
+use super::sysfs::{self, PciPlace};
 use crate::gpu::nvidia::Inventory;
-use crate::node::{Core, Device, GpuIndex, Node};
+use crate::node::{Core, Device, Gpu, GpuIndex, Node};
+use crate::sys::host_name;
 
 /// Joins the cores with every view of the GPUs.
 pub fn assemble(cores: Vec<Core>, inventories: &[&Inventory]) -> Node {
-    let mut node = Node { name: Some(crate::sys::host_name()), cores, ..Node::default() };
-    for inventory in inventories {
-        let new = inventory
-            .gpus
-            .iter()
-            .filter(|gpu| node.gpus.iter().all(|known| known.uuid != gpu.uuid));
-        node.gpus.extend(new.cloned().collect::<Vec<_>>());
-        node.warnings.extend(inventory.warnings.iter().cloned());
-    }
-    node.gpus.sort_by_key(|gpu| gpu.pci);
-    node.warnings.dedup();
+    let mut node = Node { name: Some(host_name()), cores, ..Node::default() };
+    add_gpus(&mut node, inventories);
 
-    for inventory in inventories {
-        let indices = inventory.indices_in(&node);
-        for &(a, b, link) in &inventory.links {
-            node.links.set(Device::Gpu(indices[a]), Device::Gpu(indices[b]), link);
-        }
-    }
     let mut routes = Vec::new();
-    for i in 0..node.gpus.len() {
-        let place = node.gpus[i].pci.and_then(sysfs::locate_pci);
-        if let Some((cpus, route)) =
-            place.as_ref().filter(|(cpus, route)| route.numa.is_some() && !cpus.is_empty())
-        {
-            (node.gpus[i].cpus, node.gpus[i].numa) = (Some(cpus.clone()), route.numa);
-        } else if let Some(cpus) = &node.gpus[i].cpus {
-            node.gpus[i].numa = node.numa_of(cpus);
-        } else if let Some((_, cpus)) = node
-            .cpus_by(|core| core.numa)
-            .into_iter()
-            .find(|(id, _)| Some(*id) == node.gpus[i].numa)
-        {
-            node.gpus[i].cpus = Some(cpus);
-        }
-        routes.extend(place.map(|(_, route)| (Device::Gpu(GpuIndex(i)), route)));
+    for index in node.gpu_indices() {
+        let place = node.gpu(index).pci.and_then(sysfs::locate_pci);
+        set_locality(&mut node, index, place.as_ref());
+        routes.extend(place.map(|place| (Device::Gpu(index), place.route)));
     }
     for (i, (nic, route)) in sysfs::nics().into_iter().enumerate() {
         node.nics.push(nic);
@@ -52,4 +26,40 @@ pub fn assemble(cores: Vec<Core>, inventories: &[&Inventory]) -> Node {
     }
     node.links.complete(&routes);
     node
+}
+
+/// Adds each GPU once, in PCI order, with the links that the driver knows of.
+fn add_gpus(node: &mut Node, inventories: &[&Inventory]) {
+    for inventory in inventories {
+        let is_new = |gpu: &&Gpu| node.gpus.iter().all(|known| known.uuid != gpu.uuid);
+        let new: Vec<Gpu> = inventory.gpus.iter().filter(is_new).cloned().collect();
+        node.gpus.extend(new);
+        node.warnings.extend(inventory.warnings.iter().cloned());
+    }
+    node.gpus.sort_by_key(|gpu| gpu.pci);
+    node.warnings.dedup();
+    for inventory in inventories {
+        let indices = inventory.indices_in(node);
+        for &(a, b, link) in &inventory.links {
+            node.links.set(Device::Gpu(indices[a]), Device::Gpu(indices[b]), link);
+        }
+    }
+}
+
+/// Gives a GPU its near CPUs and its NUMA node: those of sysfs if it has both, or else whichever
+/// the driver gave, with the other worked out from that.
+fn set_locality(node: &mut Node, index: GpuIndex, place: Option<&PciPlace>) {
+    let gpu = node.gpu(index);
+    let (cpus, numa) = match (place, &gpu.cpus) {
+        (Some(place), _) if place.route.numa.is_some() && !place.cpus.is_empty() => {
+            (Some(place.cpus.clone()), place.route.numa)
+        }
+        (_, Some(cpus)) => (Some(cpus.clone()), node.numa_of(cpus)),
+        (_, None) => {
+            let mut numa_nodes = node.cpus_by(|core| core.numa).into_iter();
+            (numa_nodes.find(|(id, _)| Some(*id) == gpu.numa).map(|(_, cpus)| cpus), gpu.numa)
+        }
+    };
+    node.gpus[index.0].cpus = cpus;
+    node.gpus[index.0].numa = numa;
 }

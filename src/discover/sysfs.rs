@@ -5,13 +5,20 @@ use std::path::Path;
 use crate::node::{CpuSet, MAX_GPUS, Nic, PciAddress, PciRoute};
 use crate::sys::{file_name, list_dir, read_value};
 
-/// A display device's near CPUs and its route. In a sandbox the address that NVML reports may
+/// Where a PCI device is.
+pub struct PciPlace {
+    /// The CPUs next to it.
+    pub cpus: CpuSet,
+    pub route: PciRoute,
+}
+
+/// Where a display device is. In a sandbox the address that NVML reports may
 /// belong to another device, whose locality would mislead.
-pub fn locate_pci(address: PciAddress) -> Option<(CpuSet, PciRoute)> {
+pub fn locate_pci(address: PciAddress) -> Option<PciPlace> {
     let folder = address.sysfs_folder();
     read_value(folder.join("class")).filter(|class| class.starts_with("0x03"))?;
     let cpus = read_value(folder.join("local_cpulist")).and_then(|list| list.parse().ok());
-    Some((cpus.unwrap_or_default(), route(&folder)?))
+    Some(PciPlace { cpus: cpus.unwrap_or_default(), route: route(&folder)? })
 }
 
 /// A device's real path is its route: `/sys/devices/pci0000:3a/0000:3a:00.0/0000:3b:00.0`.
