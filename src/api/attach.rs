@@ -74,7 +74,9 @@ impl Attach {
     /// `--cpu-fallback`: with no usable GPU, succeed with device -1.
     pub fn cpu_fallback(mut self, allowed: bool) -> Attach {
         self.options.retain(|(name, _)| name != "cpu-fallback");
-        self.options.extend(allowed.then(|| ("cpu-fallback".into(), None)));
+        if allowed {
+            self.options.push(("cpu-fallback".into(), None));
+        }
         self
     }
 

@@ -29,7 +29,7 @@ pub struct gpurun_options {
     pub size: usize,
     /// Use only these GPUs, such as "1" or "0,2", or UUIDs.
     pub gpu_ids: *const c_char,
-    /// What a rank needs, such as "10G".
+    /// The GPU memory that each rank needs, such as "10G".
     pub gpu_mem: *const c_char,
     /// "auto", "deal" or "none".
     pub bind: *const c_char,
@@ -41,7 +41,7 @@ pub struct gpurun_options {
     pub wait_for_gpu: *const c_char,
     /// How long to wait for the node's other ranks, such as "60s".
     pub meet_timeout: *const c_char,
-    /// Physical cores a rank.
+    /// Physical cores per rank.
     pub cores: c_int,
     /// If not zero, succeed with GPURUN_CPU where there is no usable GPU.
     pub cpu_fallback: c_int,
@@ -77,7 +77,7 @@ pub struct gpurun_placement {
     pub cpus: *const c_char,
     /// The nearest RDMA adapter.
     pub nic: *const c_char,
-    /// What the command would have printed, a line each. One rank of each node gets these.
+    /// What the command would have printed, one per line. One rank of each node gets these.
     pub warnings: *const c_char,
 }
 

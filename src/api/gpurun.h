@@ -36,7 +36,7 @@ typedef struct gpurun_options {
    */
   const char *gpu_ids;
   /**
-   * What a rank needs, such as "10G".
+   * The GPU memory that each rank needs, such as "10G".
    */
   const char *gpu_mem;
   /**
@@ -60,7 +60,7 @@ typedef struct gpurun_options {
    */
   const char *meet_timeout;
   /**
-   * Physical cores a rank.
+   * Physical cores per rank.
    */
   int cores;
   /**
@@ -127,7 +127,7 @@ typedef struct gpurun_placement {
    */
   const char *nic;
   /**
-   * What the command would have printed, a line each. One rank of each node gets these.
+   * What the command would have printed, one per line. One rank of each node gets these.
    */
   const char *warnings;
 } gpurun_placement;

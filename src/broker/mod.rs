@@ -58,9 +58,10 @@ pub fn neighbours(node: &Node, users: &Users, claims: &[Held]) -> Neighbours {
         neighbours.cpus.extend(claim.cpus.clone());
         for index in (0..node.gpus.len()).filter(|&index| claim.is_on(&node.gpus[index])) {
             let (used, sum) = (users.used(index, claim), &mut neighbours.gpus[index]);
-            let (ranks, reserved) = match trusted {
-                true => (&mut sum.own_ranks, &mut sum.own_reserved),
-                false => (&mut sum.other_ranks, &mut sum.other_reserved),
+            let (ranks, reserved) = if *trusted {
+                (&mut sum.own_ranks, &mut sum.own_reserved)
+            } else {
+                (&mut sum.other_ranks, &mut sum.other_reserved)
             };
             *ranks += 1;
             reserved.0 = reserved.0.saturating_add(

@@ -154,11 +154,9 @@ impl Store {
 
     /// Records a job's claims, and releases the lock.
     pub fn record(mut self, claims: Vec<Claim>) -> Vec<String> {
-        if let Some(Err(error)) = self
-            .folder
-            .as_ref()
-            .filter(|_| !claims.is_empty())
-            .map(|folder| write_file(folder, claims))
+        if let Some(folder) = &self.folder
+            && !claims.is_empty()
+            && let Err(error) = write_file(folder, claims)
         {
             self.warn(&format!(
                 "takes no claim ({}), so other jobs will not know of this one",

@@ -43,15 +43,18 @@ pub fn advice(name: &str) -> Option<&'static str> {
     FOREIGN.iter().find(|(names, _)| is_it(names)).map(|(_, advice)| *advice)
 }
 
-/// The long option that `name` is a slip of the fingers for, or the only one that it starts.
+/// The long option that `name` is a misspelling of, or the only one that starts with it.
 pub fn nearest<'a>(name: &str, definition: &'a Command) -> Option<&'a str> {
     let name = name.to_ascii_lowercase().replace('_', "-");
     let known = || definition.get_arguments().filter_map(Arg::get_long).chain(["help", "version"]);
-    let slips = if name.len() > 7 { 2 } else { usize::from(name.len() > 2) };
+    let typos = if name.len() > 7 { 2 } else { usize::from(name.len() > 2) };
     let distance = |long: &&str| strsim::damerau_levenshtein(&name, long);
     let mut longer = known().filter(|long| name.len() > 2 && long.starts_with(&name));
-    let only_longer = longer.next().filter(|_| longer.next().is_none());
-    known().min_by_key(distance).filter(|long| distance(long) <= slips).or(only_longer)
+    let only_longer = match (longer.next(), longer.next()) {
+        (only, None) => only,
+        _ => None,
+    };
+    known().min_by_key(distance).filter(|long| distance(long) <= typos).or(only_longer)
 }
 
 /// The message for a word that starts with a dash and is no option of `definition`.
@@ -83,7 +86,7 @@ pub fn sruns_mpi(value: &str) -> Option<String> {
     })
 }
 
-/// The command that a program's name is a slip of the fingers for.
+/// The command that a program's name is a misspelling of.
 pub fn nearest_command<'a>(name: &str, definition: &'a Command) -> Option<&'a str> {
     let mut commands = definition.get_subcommands().map(Command::get_name);
     commands.find(|command| strsim::damerau_levenshtein(name, command) == 1)

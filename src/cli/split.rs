@@ -62,7 +62,8 @@ impl Split {
         let mut split = Split { env: env.clone(), ..Split::default() };
         let (mut definition, mut rest) = (top, words);
         while let Some(word) = rest.split_off_first() {
-            let subcommand = top.find_subcommand(word).filter(|_| split.subcommand.is_none());
+            let subcommand =
+                if split.subcommand.is_none() { top.find_subcommand(word) } else { None };
             if word == "--" {
                 break;
             } else if is_option(word) {
@@ -84,7 +85,9 @@ impl Split {
         // An option may stand before the subcommand that defines it.
         let unknown =
             split.unknown.iter().find(|word| options_in(word.as_ref(), definition).is_none());
-        if let Some(word) = unknown.filter(|_| !split.asks_for_help()) {
+        if let Some(word) = unknown
+            && !split.asks_for_help()
+        {
             split.mistake = Some(Fault::usage(foreign::unknown_option(word, definition)));
         }
         split

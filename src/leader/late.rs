@@ -1,8 +1,7 @@
 //! Planning for a late rank. It is its own leader, within the place that was kept for it.
 
 use crate::node::{GpuIndex, Node};
-use crate::options::MpsChoice;
-use crate::options::OptionGroup;
+use crate::options::{MpsChoice, OptionGroup};
 use crate::plan::{Bind, Neighbours, Policy, RankResources, plan};
 use crate::protocol::{RankPlacement, RankRequest, Reservation};
 

@@ -45,15 +45,12 @@ impl std::str::FromStr for SetVariable {
 
 /// The placeholder that `text` starts with: its name and its length.
 fn placeholder(text: &[u8]) -> Option<(&str, usize)> {
-    let name = text
-        .strip_prefix(OPENING)?
-        .split_inclusive(|&byte| byte == b'}')
-        .next()?
-        .strip_suffix(b"}")?;
-    Some((
-        std::str::from_utf8(name).ok().filter(|_| is_variable_name(name))?,
-        OPENING.len() + name.len() + 1,
-    ))
+    let rest = text.strip_prefix(OPENING)?;
+    let name = &rest[..rest.iter().position(|&byte| byte == b'}')?];
+    if !is_variable_name(name) {
+        return None;
+    }
+    Some((std::str::from_utf8(name).ok()?, OPENING.len() + name.len() + 1))
 }
 
 /// The names of a word's placeholders.

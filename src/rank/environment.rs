@@ -48,7 +48,7 @@ impl ProgramEnvironment<'_> {
     pub fn inform(&self, request: &mut RankRequest) {
         if self.is_fixed(THREADS) {
             request.threads =
-                self.set.contains(&THREADS).then(|| users_thread_count(self.env)).flatten();
+                if self.set.contains(&THREADS) { users_thread_count(self.env) } else { None };
         } else if let ThreadChoice::Option(Some(count)) = self.command.thread_choice() {
             request.threads = Some(count);
         }
@@ -85,7 +85,7 @@ impl ProgramEnvironment<'_> {
         let commands = self.command.main_script.as_ref()?.shell_commands()?;
         let launcher =
             commands.iter().map(|path| file_name(path.as_ref())).find(|name| is_launcher(name));
-        launcher.filter(|_| self.command.names().all(|name| name != "gpurun"))
+        if self.command.names().any(|name| name == "gpurun") { None } else { launcher }
     }
 
     fn is_fixed(&self, name: &str) -> bool {
