@@ -75,6 +75,17 @@ pub fn parse_name(path: &Path) -> Option<(u64, usize)> {
     Some((started.parse().ok()?, rest.split('-').next()?.parse().ok()?))
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot write in {} ({}); name another folder with --report=DIR",
+    quote(folder),
+    reason(error)
+)]
+struct UnwritableFolder {
+    folder: OsString,
+    error: io::Error,
+}
+
 struct Sampler {
     recording: Recording,
     path: PathBuf,
@@ -109,13 +120,7 @@ pub fn record() -> io::Result<()> {
     let mut sampler = Sampler { recording, path: nodes.join(name), start, gpus };
 
     let begun = std::fs::create_dir_all(&nodes).and_then(|()| sampler.save(false));
-    let begun = begun.map_err(|error| {
-        format!(
-            "cannot write in {} ({}); name another folder with --report=DIR",
-            quote(&folder),
-            reason(&error)
-        )
-    });
+    let begun = begun.map_err(|error| UnwritableFolder { folder, error });
     sidecar.answer(begun.as_ref().map(|()| sampler.path.as_path()))?;
 
     let (mut looking, mut saving) = (Pace::new(0.004, start), Pace::new(0.001, start));

@@ -46,14 +46,19 @@ impl CudaVersion {
     }
 }
 
+/// Text that is not a CUDA version.
+#[derive(Debug, thiserror::Error)]
+#[error("give a CUDA version like 11 or 12.8")]
+pub struct CudaVersionError;
+
 impl FromStr for CudaVersion {
-    type Err = &'static str;
+    type Err = CudaVersionError;
 
     fn from_str(text: &str) -> Result<CudaVersion, Self::Err> {
         let mut parts = text.trim().split('.').map(str::parse);
         match (parts.next(), parts.next().transpose()) {
             (Some(Ok(major @ 1..100)), Ok(minor)) => Ok(CudaVersion { major, minor }),
-            _ => Err("give a CUDA version like 11 or 12.8"),
+            _ => Err(CudaVersionError),
         }
     }
 }

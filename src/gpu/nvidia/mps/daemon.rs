@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::process::{Child, ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::control::{CONTROL, Control};
 use super::folder::Folder;
-use super::server;
+use super::server::{self, ServerError};
 use super::variables::{MEMORY_VARIABLE, THREADS_VARIABLE};
 use crate::gpu::nvidia::mask;
 use crate::node::Uuid;
@@ -31,6 +31,27 @@ pub struct KeeperTask {
     pub gpus: Vec<Uuid>,
     /// How long it may take to start, and how long it waits for clients that outlive the ranks.
     pub limit: Duration,
+}
+
+/// Why a daemon did not start. Each message is the end of a sentence about it.
+#[derive(Debug, thiserror::Error)]
+pub enum DaemonError {
+    #[error("no folder for it can be made in /dev/shm or /tmp ({})", reason(.0))]
+    NoFolder(io::Error),
+    #[error("{CONTROL} cannot be run ({})", reason(.0))]
+    NotRun(io::Error),
+    #[error("it ended at once ({status}){}", after_colon(last_logged))]
+    Ended { status: ExitStatus, last_logged: Option<String> },
+    #[error("it did not answer in {limit:?} (--driver-timeout){}", after_colon(last_logged))]
+    Silent { limit: Duration, last_logged: Option<String> },
+    #[error("its server failed: {0}")]
+    ServerFailed(ServerError),
+    #[error("its server was not ready in {0:?} (--driver-timeout)")]
+    ServerNotReady(Duration),
+}
+
+fn after_colon(line: &Option<String>) -> String {
+    line.as_ref().map_or(String::new(), |line| format!(": {line}"))
 }
 
 /// The daemon is stopped when this is dropped.
@@ -63,12 +84,9 @@ impl Daemon {
         task: &KeeperTask,
         signals: &Signals,
         abandoned: impl Fn() -> bool,
-    ) -> Result<Daemon, String> {
-        let folder = Folder::create().map_err(|error| {
-            format!("no folder for it can be made in /dev/shm or /tmp ({})", reason(&error))
-        })?;
-        let process = spawn(env, task, &folder, signals)
-            .map_err(|error| format!("{CONTROL} cannot be run ({})", reason(&error)))?;
+    ) -> Result<Daemon, DaemonError> {
+        let folder = Folder::create().map_err(DaemonError::NoFolder)?;
+        let process = spawn(env, task, &folder, signals).map_err(DaemonError::NotRun)?;
         let grace = Duration::from_secs(1);
         let mut daemon =
             Daemon { env: env.clone(), process, stage: StartStage::Silent, grace, folder };
@@ -115,23 +133,22 @@ impl Daemon {
             || server::logs(&self.folder.path).contains(&format!("NEW SERVER {server}: Ready"))
     }
 
-    fn explain_failure(mut self, task: &KeeperTask) -> String {
+    fn explain_failure(mut self, task: &KeeperTask) -> DaemonError {
         let logs = server::logs(&self.folder.path);
-        let last_words = logs.lines().rfind(|line| !line.is_empty());
-        let last_words = last_words.map_or(String::new(), |line| format!(": {line}"));
-        let limit = task.limit;
+        let last_logged = logs.lines().rfind(|line| !line.is_empty()).map(str::to_owned);
         match (self.stage, self.process.try_wait()) {
             (StartStage::ServerFailed, _) => {
                 // The server's lines reach the log through the daemon.
                 self.quit();
-                let cause = server::why_it_ended(&self.env, &self.folder.path, task.gpus.len());
-                format!("its server failed: {cause}")
+                DaemonError::ServerFailed(server::why_it_ended(
+                    &self.env,
+                    &self.folder.path,
+                    task.gpus.len(),
+                ))
             }
-            (_, Ok(Some(status))) => format!("it ended at once ({status}){last_words}"),
-            (StartStage::Silent, _) => {
-                format!("it did not answer in {limit:?} (--driver-timeout){last_words}")
-            }
-            _ => format!("its server was not ready in {limit:?} (--driver-timeout)"),
+            (_, Ok(Some(status))) => DaemonError::Ended { status, last_logged },
+            (StartStage::Silent, _) => DaemonError::Silent { limit: task.limit, last_logged },
+            _ => DaemonError::ServerNotReady(task.limit),
         }
     }
 

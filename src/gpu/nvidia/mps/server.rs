@@ -41,18 +41,28 @@ pub fn raise_file_limit(gpus: usize) {
     }
 }
 
+/// Why a server has ended.
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error("{SERVER} is neither on PATH nor in /usr/sbin")]
+    NotInstalled,
+    #[error("{logged} (ulimit -Hn is {limit}, and for {gpus} GPUs it needs {})", files_needed(*gpus))]
+    TooFewFiles { logged: String, limit: u64, gpus: usize },
+    #[error("{logged}")]
+    Other { logged: String },
+}
+
 /// Why a server for so many GPUs has ended, from the logs in a folder.
-pub fn why_it_ended(env: &Env, folder: &Path, gpus: usize) -> String {
+pub fn why_it_ended(env: &Env, folder: &Path, gpus: usize) -> ServerError {
     if find(env).is_none() {
-        return format!("{SERVER} is neither on PATH nor in /usr/sbin");
+        return ServerError::NotInstalled;
     }
-    let cause = complaint(&logs(folder)).unwrap_or("its log gives no reason".into());
+    let logged = complaint(&logs(folder)).unwrap_or("its log gives no reason".into());
     match getrlimit(Resource::Nofile).maximum {
-        Some(limit) if gpus > 1 && limit < files_needed(gpus) => format!(
-            "{cause} (ulimit -Hn is {limit}, and for {gpus} GPUs it needs {})",
-            files_needed(gpus)
-        ),
-        _ => cause,
+        Some(limit) if gpus > 1 && limit < files_needed(gpus) => {
+            ServerError::TooFewFiles { logged, limit, gpus }
+        }
+        _ => ServerError::Other { logged },
     }
 }
 

@@ -3,12 +3,37 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use libloading::os::unix::{Library, RTLD_LAZY};
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::nvidia::{cuda, nvml};
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;
 use crate::sys::{Env, loader};
+
+/// Those that libcuda loads come before it.
+const LOAD_ORDER: [&str; 6] = [
+    "libnvidia-gpucomp",
+    "libnvidia-ptxjitcompiler",
+    "libnvidia-nvvm",
+    "libnvidia-nvvm70",
+    "libnvidia-ml",
+    "libcuda",
+];
+
+/// Why a shim cannot serve a process that is running already.
+#[derive(Debug, thiserror::Error)]
+pub enum ShimLoadError {
+    /// The dynamic loader refuses one of its libraries.
+    #[error("{summary}; but they cannot be loaded ({error})")]
+    Unloadable { summary: String, error: libloading::Error },
+    /// The process has another `libcuda`.
+    #[error(
+        "this process has loaded {} already, which does not suit the kernel module; start it under gpurun",
+        quote(loaded)
+    )]
+    TooLate { loaded: PathBuf },
+}
 
 /// A folder of libraries that have been shown to work with the loaded module.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,45 +76,19 @@ impl Shim {
 
     /// Loads the libraries into this process, where a change to the search path would come too
     /// late. Whatever asks for one by its soname afterwards gets these.
-    pub fn load(&self) -> Result<(), String> {
-        use libloading::os::unix::{Library, RTLD_LAZY};
-        // Those that libcuda loads come before it.
-        let stems = [
-            "libnvidia-gpucomp",
-            "libnvidia-ptxjitcompiler",
-            "libnvidia-nvvm",
-            "libnvidia-nvvm70",
-            "libnvidia-ml",
-            "libcuda",
-        ];
-        for path in stems
-            .iter()
-            .map(|stem| self.folder().join(format!("{stem}.so")))
-            .filter(|path| path.exists())
-        {
+    pub fn load(&self) -> Result<(), ShimLoadError> {
+        let files = LOAD_ORDER.map(|stem| self.folder().join(format!("{stem}.so")));
+        for file in files.iter().filter(|file| file.exists()) {
             // SAFETY: these are the driver's libraries, and another process has loaded them unharmed.
-            let library = unsafe { Library::open(Some(&path), RTLD_LAZY) };
-            library
-                .map_err(|error| format!("{}; but they cannot be loaded ({error})", self.summary))?
-                .into_raw();
+            let library = unsafe { Library::open(Some(file), RTLD_LAZY) };
+            let unloadable =
+                |error| ShimLoadError::Unloadable { summary: self.summary.clone(), error };
+            library.map_err(unloadable)?.into_raw();
         }
-        // SAFETY: nothing new is loaded, and the function is only looked up.
-        let in_use = unsafe {
-            Library::open(Some(cuda::LIBRARY), RTLD_LAZY | libc::RTLD_NOLOAD)
-                .and_then(|cuda| cuda.get::<*const ()>(b"cuInit"))
-        };
-        let in_use = in_use
-            .ok()
-            .and_then(|function| loader::file_holding(function.into_raw())?.canonicalize().ok());
-        match in_use
-            .zip(self.folder().join(cuda::LIBRARY).canonicalize().ok())
-            .filter(|(theirs, ours)| theirs != ours)
-        {
-            Some((theirs, _)) => Err(format!(
-                "this process has loaded {} already, which does not suit the kernel module; start it under gpurun",
-                quote(theirs)
-            )),
-            None => Ok(()),
+        let ours = self.folder().join(cuda::LIBRARY).canonicalize();
+        match (loaded_cuda(), ours) {
+            (Some(loaded), Ok(ours)) if loaded != ours => Err(ShimLoadError::TooLate { loaded }),
+            _ => Ok(()),
         }
     }
 
@@ -109,4 +108,14 @@ impl Shim {
             quote(ours)
         ))
     }
+}
+
+/// The file of the `libcuda` that this process has loaded.
+fn loaded_cuda() -> Option<PathBuf> {
+    // SAFETY: nothing new is loaded, and the function is only looked up.
+    let function = unsafe {
+        Library::open(Some(cuda::LIBRARY), RTLD_LAZY | libc::RTLD_NOLOAD)
+            .and_then(|cuda| cuda.get::<*const ()>(b"cuInit"))
+    };
+    loader::file_holding(function.ok()?.into_raw())?.canonicalize().ok()
 }

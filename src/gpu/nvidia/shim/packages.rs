@@ -33,28 +33,41 @@ fn is_wanted(name: &str, version: &str) -> bool {
     name.contains(&format!("{version}-")) && WANTED.iter().any(has) && !UNWANTED.iter().any(has)
 }
 
-/// Why a package cannot be unpacked, and the command with which the user may do it.
-pub struct Unpacking {
-    pub cause: String,
-    pub tool: &'static str,
+/// Why a package cannot be unpacked.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot unpack {} ({})", quote(package), reason(error))]
+pub struct UnpackError {
+    package: PathBuf,
+    error: io::Error,
+}
+
+impl UnpackError {
+    pub fn fix(&self) -> String {
+        let tool = if is_rpm(&self.package) { "bsdtar xf" } else { "ar x and tar xf" };
+        format!(
+            "see that it is whole and readable, or unpack it with {tool} and give --shim-from that folder"
+        )
+    }
+}
+
+fn is_rpm(package: &Path) -> bool {
+    package.extension().is_some_and(|ending| ending == "rpm")
 }
 
 /// The folder in the cache that holds a package's files.
-pub fn unpack(package: &Path, cache: &Cache) -> Result<PathBuf, Unpacking> {
-    let is_rpm = package.extension().is_some_and(|ending| ending == "rpm");
+pub fn unpack(package: &Path, cache: &Cache) -> Result<PathBuf, UnpackError> {
     let size = package.metadata().map_or(0, |metadata| metadata.len());
     let extract = |folder: &Path| {
         let package = std::path::absolute(package)?;
-        if is_rpm {
+        if is_rpm(&package) {
             extract_rpm(&package, folder)
         } else {
             run(Command::new("dpkg-deb").arg("-x").arg(package).arg(folder))
         }
     };
-    cache.entry("package", &(file_name(package), size), extract).map_err(|error| Unpacking {
-        cause: format!("cannot unpack {} ({})", quote(package), reason(&error)),
-        tool: if is_rpm { "bsdtar xf" } else { "ar x and tar xf" },
-    })
+    cache
+        .entry("package", &(file_name(package), size), extract)
+        .map_err(|error| UnpackError { package: package.to_owned(), error })
 }
 
 /// `rpm2archive` comes with `rpm` itself, which `cpio` does not. Given `-`, every version of it

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::cache::Cache;
-use super::packages::{self, Unpacking, unpack};
+use super::packages::{self, UnpackError, unpack};
 use super::parts::{self, DriverPart};
 use crate::gpu::nvidia::{cuda, driver, nvml};
 use crate::sys::{Env, command, file_name, list_dir, loader};
@@ -32,7 +32,7 @@ pub fn search(
     version: &str,
     from: Option<&Path>,
     cache: &Cache,
-) -> Result<Found, Unpacking> {
+) -> Result<Found, UnpackError> {
     let mut found = Found::default();
     if let Some(source) = from {
         let packages = if source.is_dir() {

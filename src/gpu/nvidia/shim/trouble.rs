@@ -172,13 +172,8 @@ impl Trouble {
     fn search(&self, env: &Env, from: Option<&Path>, cache: &Cache) -> Result<Found, DriverError> {
         let mut found = Found::default();
         if let Some(version) = &self.module {
-            found = sources::search(env, version, from, cache).map_err(|unpacking| {
-                let fix = format!(
-                    "see that it is whole and readable, or unpack it with {} and give --shim-from that folder",
-                    unpacking.tool
-                );
-                self.unrepaired(unpacking.cause, fix)
-            })?;
+            found = sources::search(env, version, from, cache)
+                .map_err(|error| self.unrepaired(error.to_string(), error.fix()))?;
         }
         if self.library.as_deref().is_some_and(driver::is_stub) {
             found.take_behind_stubs(env, self.module.as_deref());
