@@ -4,8 +4,8 @@
 //! and takes no path. So a helper process puts a private folder first on its search path, and
 //! links that name there to the library that it has loaded as a program would.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -44,11 +44,11 @@ impl AliasFolder {
 
     fn create() -> Result<AliasFolder, DriverError> {
         const PREFIX: &str = "gpurun-cuda-";
-        let name = format!("{PREFIX}{}", sys::random_name());
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(PREFIX).permissions(Permissions::from_mode(0o700));
         let create_in = |parent: &str| {
             sys::remove_abandoned(parent.as_ref(), PREFIX);
-            let path = Path::new(parent).join(&name);
-            DirBuilder::new().mode(0o700).create(&path).map(|()| AliasFolder(path))
+            builder.tempdir_in(parent).map(|folder| AliasFolder(folder.keep()))
         };
         create_in("/dev/shm").or_else(|_| create_in("/tmp")).map_err(|error| {
             DriverError::Other(format!(

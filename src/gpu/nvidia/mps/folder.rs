@@ -4,10 +4,10 @@
 //! whose name is too long for a socket. A folder is locked while its keeper lives, so one that is
 //! not locked was left by a hard kill.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::PathBuf;
 
 use rustix::fs::{FlockOperation, Mode, OFlags};
 
@@ -28,11 +28,9 @@ fn prefix() -> String {
 impl Folder {
     pub fn create() -> io::Result<Folder> {
         sweep_in(PARENTS[1]);
-        let create_in = |parent: &str| {
-            let path = Path::new(parent).join(prefix() + &sys::random_name());
-            DirBuilder::new().mode(0o700).create(&path)?;
-            Folder::lock(path)
-        };
+        let (prefix, mut builder) = (prefix(), tempfile::Builder::new());
+        builder.prefix(&prefix).permissions(Permissions::from_mode(0o700));
+        let create_in = |parent: &str| Folder::lock(builder.tempdir_in(parent)?.keep());
         // Another job's sweep can take a folder in the moment before it is locked, hence the retries.
         let mut parents = PARENTS.into_iter().flat_map(|parent| [parent; 3]);
         parents.find_map(|parent| create_in(parent).ok()).map_or_else(|| create_in(PARENTS[1]), Ok)
@@ -42,10 +40,10 @@ impl Folder {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let lock = File::from(rustix::fs::open(&path, flags, Mode::empty())?);
         rustix::fs::flock(&lock, FlockOperation::NonBlockingLockExclusive)?;
-        match fs::symlink_metadata(&path)?.uid() == sys::uid() {
-            true => Ok(Folder { path, _lock: lock }),
-            false => Err(io::ErrorKind::PermissionDenied.into()),
+        if fs::symlink_metadata(&path)?.uid() != sys::uid() {
+            return Err(io::ErrorKind::PermissionDenied.into());
         }
+        Ok(Folder { path, _lock: lock })
     }
 }
 

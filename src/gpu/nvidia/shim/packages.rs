@@ -57,6 +57,7 @@ fn is_rpm(package: &Path) -> bool {
 /// The folder in the cache that holds a package's files.
 pub fn unpack(package: &Path, cache: &Cache) -> Result<PathBuf, UnpackError> {
     let size = package.metadata().map_or(0, |metadata| metadata.len());
+    let key = format!("{}\0{size}", file_name(package));
     let extract = |folder: &Path| {
         let package = std::path::absolute(package)?;
         if is_rpm(&package) {
@@ -66,7 +67,7 @@ pub fn unpack(package: &Path, cache: &Cache) -> Result<PathBuf, UnpackError> {
         }
     };
     cache
-        .entry("package", &(file_name(package), size), extract)
+        .entry("package", key.as_bytes(), extract)
         .map_err(|error| UnpackError { package: package.to_owned(), error })
 }
 

@@ -1,6 +1,7 @@
 //! Where the libraries of one driver version may be lying about.
 
 use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::cache::Cache;
@@ -114,6 +115,13 @@ impl Found {
         let stem = format!("{}.so.", part.name);
         self.programs.contains_key(part.name)
             || self.libraries.keys().any(|name| name.starts_with(&stem))
+    }
+
+    /// Bytes that tell this set of files from any other.
+    pub fn cache_key(&self) -> Vec<u8> {
+        let files = self.libraries.iter().chain(&self.programs);
+        let words = files.flat_map(|(name, path)| [name.as_bytes(), path.as_os_str().as_bytes()]);
+        words.collect::<Vec<_>>().join(&0)
     }
 
     /// Whether both NVML and CUDA are.

@@ -13,7 +13,7 @@ use crate::gpu::nvidia::helper::Helper;
 use crate::gpu::nvidia::{cuda, nvml};
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;
-use crate::sys::{Env, loader};
+use crate::sys::{Env, loader, reason};
 
 /// The library that keeps the driver from working.
 #[derive(Clone, Debug)]
@@ -97,9 +97,13 @@ impl Trouble {
         let origin = self.judge(&helper.env, &found, &cache)?;
         let label = self.module.as_deref().unwrap_or("unversioned");
         let folder = cache
-            .entry(label, &(&found.libraries, &found.programs), |folder| link(&found, folder))
+            .entry(label, &found.cache_key(), |folder| link(&found, folder))
             .map_err(|error| {
-                self.no_cache(&format!("no shim can be made in {} ({error})", quote(&cache.root)))
+                self.no_cache(&format!(
+                    "no shim can be made in {} ({})",
+                    quote(&cache.root),
+                    reason(&error)
+                ))
             })?;
         // Beside libraries that were only shadowed, the system has the other parts.
         let is_apart =
