@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, access};
-use rustix::io::Errno;
+use procfs_core::process::MountInfo;
 
 use crate::broker::{self, Store};
 use crate::finding::Finding;
@@ -17,9 +16,8 @@ use crate::sys::{Env, read_value};
 pub fn examine(env: &Env, identity: &Identity, usable_gpus: usize) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(grant) = scheduler::grant(env) {
-        let is_denied = |file: &PathBuf| access(file, Access::READ_OK) == Err(Errno::PERM);
         let (denied, allowed): (Vec<_>, Vec<_>) =
-            devices::gpu_files().into_iter().partition(is_denied);
+            devices::gpu_files().into_iter().partition(|file| devices::is_denied_by_cgroup(file));
         findings = grant.findings(&GpuAccess {
             usable: usable_gpus,
             allowed: allowed.len(),
@@ -32,32 +30,29 @@ pub fn examine(env: &Env, identity: &Identity, usable_gpus: usize) -> Vec<Findin
     findings
 }
 
-/// The device and inner path of the mount that holds `path`, as a process sees it.
-fn mount_of(path: &Path, pid: &str) -> Option<(String, String)> {
+/// The mount that holds `path`, as a process sees it.
+fn mount_of(path: &Path, pid: &str) -> Option<MountInfo> {
     let table = read_value(format!("/proc/{pid}/mountinfo"))?;
-    let mounts = table
-        .lines()
-        .map(|line| line.split(' ').collect::<Vec<_>>())
-        .filter(|fields| fields.len() > 4 && path.starts_with(fields[4]));
+    let mounts = table.lines().filter_map(|line| MountInfo::from_line(line).ok());
     // Of equally deep mounts the last one covers the others.
     mounts
-        .max_by_key(|fields| fields[4].len())
-        .map(|fields| (fields[2].to_owned(), fields[3].to_owned()))
+        .filter(|mount| path.starts_with(&mount.mount_point))
+        .max_by_key(|mount| mount.mount_point.as_os_str().len())
 }
 
 fn private_claims(env: &Env) -> Option<Finding> {
     let folder = broker::folder(env);
     let (ours, systems) = (mount_of(folder, "self")?, mount_of(folder, "1")?);
+    if ours.majmin == systems.majmin && ours.root == systems.root {
+        return None;
+    }
     let finding = Warning.of(
         "claims-private",
         "the claims folder is private to this job, so other jobs on the node do not see its claims",
     );
     let evidence = format!("{} is on another mount here than for process 1", quote(folder));
-    (ours != systems).then(|| {
-        finding
-            .seen(evidence)
-            .fix("export GPURUN_STATE_DIR=FOLDER  # local to the node and shared by its jobs")
-    })
+    let fix = "export GPURUN_STATE_DIR=FOLDER  # local to the node and shared by its jobs";
+    Some(finding.seen(evidence).fix(fix))
 }
 
 fn broken_claims(env: &Env) -> Vec<Finding> {

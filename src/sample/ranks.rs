@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use procfs_core::FromRead;
+use procfs_core::process::Schedstat;
+
 use super::family::{Kin, RankFamily};
 use super::polling::ThreadProbe;
 use super::recording::{RankRecord, ThreadRecord};
@@ -156,7 +159,9 @@ impl Tracker {
                 let Some(thread) = alone.or_else(|| Process::read_thread(pid, id)) else {
                     continue;
                 };
-                let (cpu_s, queued_s) = scheduled_seconds(pid, id).unzip();
+                let times = scheduled(pid, id);
+                let cpu_s = times.as_ref().map(|times| times.sum_exec_runtime as f64 / 1e9);
+                let queued_s = times.map(|times| times.run_delay as f64 / 1e9);
                 let now = ThreadRecord {
                     id,
                     name: thread.name,
@@ -197,11 +202,9 @@ struct ThreadActivity {
 }
 
 /// How long a thread has run, and waited for a core. Some kernels do not count.
-fn scheduled_seconds(pid: u32, thread: u32) -> Option<(f64, f64)> {
+fn scheduled(pid: u32, thread: u32) -> Option<Schedstat> {
     let text = read_value(format!("/proc/{pid}/task/{thread}/schedstat"))?;
-    let mut seconds =
-        text.split(' ').map(|nanoseconds| Some(nanoseconds.parse::<f64>().ok()? / 1e9));
-    Some((seconds.next()??, seconds.next()??))
+    Schedstat::from_read(text.as_bytes()).ok()
 }
 
 /// Calls to read and write miss mapped files, and the disks' own counts miss file servers.

@@ -1,12 +1,14 @@
 //! NVIDIA's devices as `/sys` and `/dev` show them, whatever the state of the driver.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, RawDir};
+use rustix::io::Errno;
 
 use crate::node::PciAddress;
 use crate::sys::{file_name, list_dir, read_value};
 
+/// Whether the device at an address is an NVSwitch.
 pub fn is_nvswitch(address: PciAddress) -> bool {
     is_nvidia(&address.sysfs_folder(), "0x0680")
 }
@@ -22,7 +24,7 @@ fn is_nvidia(folder: &Path, class: &str) -> bool {
 }
 
 /// `/dev/nvidia0` and its kind.
-pub fn gpu_files() -> Vec<std::path::PathBuf> {
+pub fn gpu_files() -> Vec<PathBuf> {
     // Every rank lists /dev, so this allocates nothing for its hundreds of other entries.
     let Ok(dev) = std::fs::File::open("/dev") else { return Vec::new() };
     let (mut buffer, mut files) = ([std::mem::MaybeUninit::uninit(); 4096], Vec::new());
@@ -37,8 +39,13 @@ pub fn gpu_files() -> Vec<std::path::PathBuf> {
 }
 
 /// How many of those this process may open.
-pub fn count_openable(files: &[std::path::PathBuf]) -> usize {
+pub fn count_openable(files: &[PathBuf]) -> usize {
     files.iter().filter(|file| rustix::fs::access(*file, Access::READ_OK).is_ok()).count()
+}
+
+/// Whether a device cgroup keeps this process from one. A file's mode would give `EACCES`.
+pub fn is_denied_by_cgroup(file: &Path) -> bool {
+    rustix::fs::access(file, Access::READ_OK) == Err(Errno::PERM)
 }
 
 /// Text that is equal for two processes that can open the same GPUs.
