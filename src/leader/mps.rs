@@ -7,9 +7,9 @@ use super::proxies::{SidecarOrder, ViewError, ViewProxies, check_one_namespace};
 use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mps::{self, GpuKind, KeeperTask, MpsClient};
-use crate::node::{ComputeMode, GpuIndex};
+use crate::node::GpuIndex;
 use crate::options::MpsChoice;
-use crate::protocol::{PlacedGpu, RankPlacement, RankRequest};
+use crate::protocol::{RankPlacement, RankRequest};
 use crate::site::Job;
 
 /// Starts the daemons, and returns warnings. A daemon serves only GPUs that it can open, and of
@@ -38,10 +38,11 @@ pub fn start(
             clients.iter().map(|client| &placements[&client.local_rank]).collect();
         let started = check_one_namespace(own, requests)
             .and_then(|()| start_one(job, node_view, own, &clients, &theirs, proxies));
-        let is_exclusive =
-            |gpu: &PlacedGpu| node_view.node.gpu(gpu.index).mode == ComputeMode::Exclusive;
-        let needs_mps =
-            theirs.iter().any(|rank| rank.sharers > 1 && rank.gpus.iter().any(is_exclusive));
+        let needs_mps = theirs.iter().any(|rank| {
+            rank.gpus
+                .iter()
+                .any(|gpu| mps::is_required(node_view.node.gpu(gpu.index), rank.sharers))
+        });
         let client = match started {
             Ok(folder) => Some(MpsClient { folder: Some(folder) }),
             Err(cause) if is_optional && !needs_mps => {

@@ -4,7 +4,7 @@ use super::control::CONTROL;
 use super::kind::{GpuKind, client_limit};
 use crate::fault::Fault;
 use crate::gpu::nvidia::{DeviceView, MpsCaveat};
-use crate::node::{ComputeMode, GpuIndex, Node};
+use crate::node::{ComputeMode, Gpu, GpuIndex, Node};
 use crate::options::{MpsChoice, Settings};
 use crate::plan::Plan;
 use crate::sys::{Env, IdSet};
@@ -50,6 +50,11 @@ pub fn about_running_daemon(view: DeviceView, in_program: bool) -> Option<String
     }
 }
 
+/// Whether so many ranks can share a GPU only through MPS.
+pub fn is_required(gpu: &Gpu, ranks: usize) -> bool {
+    gpu.mode == ComputeMode::Exclusive && ranks > 1
+}
+
 /// The MPS that a plan is to use.
 pub fn needed(
     source: MpsSource,
@@ -67,7 +72,7 @@ pub fn needed(
     let Some(Misfit { cause, fix }) = misfit(source, node, view.driver(), plan) else {
         return Ok(source);
     };
-    let needs_mps = |gpu| node.gpu(gpu).mode == ComputeMode::Exclusive && plan.load(gpu) > 1;
+    let needs_mps = |gpu| is_required(node.gpu(gpu), plan.load(gpu));
     if is_optional && !node.gpu_indices().any(needs_mps) {
         warnings.push(format!("{cause}, so the job runs without it; {fix}"));
         return Ok(MpsSource::Nowhere);
