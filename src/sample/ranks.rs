@@ -23,7 +23,7 @@ pub struct RankWatch {
     /// In the order of the records.
     trackers: Vec<Tracker>,
     /// The rank that started us. It outlives its program.
-    resident: Option<usize>,
+    supervisor: Option<usize>,
 }
 
 /// One rank's counters at the last look.
@@ -46,7 +46,7 @@ impl RankWatch {
     pub fn new(records: &[RankRecord], family: RankFamily) -> RankWatch {
         let parent = Process::current().and_then(|me| Process::read(me.parent));
         RankWatch {
-            resident: parent.and_then(|parent| family.rank_of(parent.id)),
+            supervisor: parent.and_then(|parent| family.rank_of(parent.id)),
             trackers: records.iter().map(|_| Tracker::default()).collect(),
             known: HashMap::new(),
             family,
@@ -65,7 +65,7 @@ impl RankWatch {
     }
 
     /// Adds what each rank has done in `span`.
-    pub fn look(&mut self, span: Span, records: &mut [RankRecord], resident_is_done: bool) {
+    pub fn look(&mut self, span: Span, records: &mut [RankRecord], supervisor_is_done: bool) {
         let before = std::mem::take(&mut self.known);
         let mut members: BTreeMap<usize, Vec<Process>> = BTreeMap::new();
         for pid in list_numbers("/proc") {
@@ -80,7 +80,7 @@ impl RankWatch {
             }
         }
         members.retain(|&rank, processes| {
-            !(processes.is_empty() || resident_is_done && self.resident == Some(rank))
+            !(processes.is_empty() || supervisor_is_done && self.supervisor == Some(rank))
         });
         for (i, (record, tracker)) in records.iter_mut().zip(&mut self.trackers).enumerate() {
             match members.get(&record.rank) {
@@ -128,7 +128,7 @@ impl Tracker {
         record.queued.add(span, threads.queued_s.map(rate));
         self.note_busiest_threads(&mut record.threads);
 
-        let Some((seconds, pid, thread)) = threads.busiest else { return };
+        let Some(BusiestThread { seconds, pid, thread }) = threads.busiest else { return };
         record.busiest.add(span, rate(seconds).min(1.0));
         if let Ok(cpus) = affinity::cpus_of(thread) {
             record.cpus = cpus;
@@ -155,10 +155,12 @@ impl Tracker {
                 list_numbers(format!("/proc/{pid}/task"))
             };
             for id in ids {
-                let alone = (process.threads == 1).then(|| process.clone());
-                let Some(thread) = alone.or_else(|| Process::read_thread(pid, id)) else {
-                    continue;
+                let thread = if process.threads == 1 {
+                    Some(process.clone())
+                } else {
+                    Process::read_thread(pid, id)
                 };
+                let Some(thread) = thread else { continue };
                 let times = scheduled(pid, id);
                 let cpu_s = times.as_ref().map(|times| times.sum_exec_runtime as f64 / 1e9);
                 let queued_s = times.map(|times| times.run_delay as f64 / 1e9);
@@ -173,8 +175,9 @@ impl Tracker {
                 if queued_s.is_some() {
                     *activity.queued_s.get_or_insert(0.0) += now.queued_s - then.queued_s;
                 }
-                if activity.busiest.is_none_or(|(most, ..)| now.cpu_s - then.cpu_s > most) {
-                    activity.busiest = Some((now.cpu_s - then.cpu_s, pid, id));
+                let seconds = now.cpu_s - then.cpu_s;
+                if activity.busiest.is_none_or(|busiest| seconds > busiest.seconds) {
+                    activity.busiest = Some(BusiestThread { seconds, pid, thread: id });
                 }
                 self.threads.insert(id, now);
             }
@@ -192,11 +195,18 @@ impl Tracker {
     }
 }
 
+/// The thread that ran longest between two looks.
+#[derive(Clone, Copy)]
+struct BusiestThread {
+    seconds: f64,
+    pid: u32,
+    thread: u32,
+}
+
 /// What a rank's threads did between two looks.
 #[derive(Default)]
 struct ThreadActivity {
-    /// The most seconds that one ran for, with its process and its own id.
-    busiest: Option<(f64, u32, u32)>,
+    busiest: Option<BusiestThread>,
     queued_s: Option<f64>,
     is_blocked: bool,
 }

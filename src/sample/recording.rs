@@ -41,7 +41,7 @@ pub struct Recording {
 /// What all recordings of a run have in common.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct JobRecord {
-    /// Slurm's name for the job or step.
+    /// The scheduler's name for the job or step.
     pub id: Option<String>,
     pub command: Vec<String>,
     /// The ranks on all nodes.

@@ -10,7 +10,7 @@ const FIRST_STEP: f64 = 0.25;
 pub struct Series {
     /// The length of a step in seconds. It doubles whenever there would be too many.
     pub step_s: f64,
-    /// One mean a step; `None` where nothing was measured.
+    /// One mean per step; `None` where nothing was measured.
     #[serde(serialize_with = "rounded")]
     pub values: Vec<Option<f32>>,
     /// For how many seconds of each step the figure was measured.

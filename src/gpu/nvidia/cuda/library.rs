@@ -83,9 +83,12 @@ impl Cuda {
         let cuda = Cuda(library.map_err(|_| DriverError::NoLibrary(LIBRARY.into()))?);
         let start = cuda.address("cuInit")?;
         let is_linked = loader::file_holding(start).is_some_and(|file| alias.link(&file).is_ok());
-        // SAFETY: through the link, the name leads to the library that is loaded already.
-        let by_alias = is_linked.then(|| unsafe { Library::new(alias::NAME) }.ok()).flatten();
-        if by_alias.map(|library| Cuda(library).address("cuInit")) != Some(Ok(start)) {
+        let leads_here = || {
+            // SAFETY: through the link, the name leads to the library that is loaded already.
+            let by_alias = unsafe { Library::new(alias::NAME) };
+            by_alias.is_ok_and(|library| Cuda(library).address("cuInit") == Ok(start))
+        };
+        if !is_linked || !leads_here() {
             return Err(DriverError::Other(format!(
                 "{} leads to another library than {LIBRARY}; take it out of LD_PRELOAD",
                 alias::NAME

@@ -19,7 +19,7 @@ pub const MAKE_DEVICE_FILES: &str = "in a container, start it with GPU support (
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum DriverError {
     /// The library is not installed.
-    #[error("{0} cannot be loaded{meaning}", meaning = if .0 == nvml::LIBRARY { ", so this machine has no NVIDIA driver" } else { "" })]
+    #[error("{0} cannot be loaded{meaning}", meaning = meaning_of_lack(.0))]
     NoLibrary(String),
     /// The library in this file would crash the process that loads it.
     #[error("the file {0} is cut short; {REINSTALL}")]
@@ -68,6 +68,10 @@ pub enum DriverError {
     /// Anything else, in the driver's words.
     #[error("{0}")]
     Other(String),
+}
+
+fn meaning_of_lack(library: &str) -> &'static str {
+    if library == nvml::LIBRARY { ", so this machine has no NVIDIA driver" } else { "" }
 }
 
 impl DriverError {

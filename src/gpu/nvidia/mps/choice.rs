@@ -8,6 +8,7 @@ use crate::node::{ComputeMode, Gpu, GpuIndex, Node};
 use crate::options::{MpsChoice, Settings};
 use crate::plan::Plan;
 use crate::sys::{Env, IdSet};
+use crate::units::listed;
 
 /// Where a job's MPS comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,10 +26,10 @@ pub fn available(env: &Env, view: DeviceView, settings: &Settings) -> Result<Mps
     let in_shim =
         || view.shim().is_some_and(|shim| shim.folder().join("bin").join(CONTROL).exists());
     let installed = || view.is_saved() || in_shim() || env.find_program(CONTROL).is_some();
+    if view.inventory().is_some_and(|inventory| inventory.served.is_some()) {
+        return Ok(MpsSource::Existing);
+    }
     match settings.mps {
-        _ if matches!(view.scan, Some(Ok(inventory)) if inventory.served.is_some()) => {
-            Ok(MpsSource::Existing)
-        }
         MpsChoice::Off if settings.mps_threads.is_some() || settings.mps_mem.is_some() => {
             Err(Fault::usage("--mps-threads and --mps-mem limit MPS clients; add --mps"))
         }
@@ -98,6 +99,9 @@ fn misfit(source: MpsSource, node: &Node, driver: Option<&str>, plan: &Plan) -> 
             });
         }
     }
+    if source != MpsSource::Own {
+        return None;
+    }
     let is_mixed = |gpus: &&Vec<GpuIndex>| {
         gpus.iter().any(|&gpu| GpuKind::of(node, gpu) != GpuKind::of(node, gpus[0]))
     };
@@ -107,11 +111,9 @@ fn misfit(source: MpsSource, node: &Node, driver: Option<&str>, plan: &Plan) -> 
     } else {
         "an MPS daemon cannot serve GPUs older than Volta together with newer ones"
     };
-    (source == MpsSource::Own).then(|| Misfit {
-        cause: format!(
-            "a rank would have GPUs {}, and {limit}",
-            mixed.iter().map(|gpu| gpu.0).collect::<IdSet>()
-        ),
+    let gpus: IdSet = mixed.iter().map(|gpu| gpu.0).collect();
+    Some(Misfit {
+        cause: format!("a rank would have {}, and {limit}", listed("GPU", &gpus)),
         fix: "give each rank one GPU, or choose GPUs with --gpu-ids",
     })
 }
@@ -127,7 +129,8 @@ pub fn keep_servable(node: &Node, own: &[GpuIndex], allowed: &mut Vec<GpuIndex>)
             || !is_whole(GpuKind::of(node, gpu))
             || !is_whole(own_kind)
     });
-    (allowed.len() < before).then(|| {
-        "GPUs from before and after Volta need separate MPS daemons, so a rank sees only those of its own kind".into()
-    })
+    if allowed.len() == before {
+        return None;
+    }
+    Some("GPUs from before and after Volta need separate MPS daemons, so a rank sees only those of its own kind".into())
 }

@@ -95,7 +95,7 @@ pub fn about_limits(env: &Env, settings: &Settings, source: MpsSource, plan: &Pl
     if let (Some(cap), Some(need)) = (settings.mps_mem, settings.gpu_mem)
         && cap < need
     {
-        warnings.push(format!("--mps-mem limits a rank to {cap}, and --gpu-mem says that it needs {need}; raise --mps-mem"));
+        warnings.push(format!("--mps-mem limits each rank to {cap}, and --gpu-mem says that it needs {need}; raise --mps-mem"));
     }
     warnings
 }

@@ -56,7 +56,7 @@ pub fn read(nvml: &Nvml, with_health: bool) -> Result<Inventory, DriverError> {
         let gpus = slices(&device, &whole).unwrap_or_else(|| vec![whole]);
         if gpus.is_empty() {
             inventory.lose(format!(
-                "the GPU that nvidia-smi numbers {index} is in MIG mode and has no slice for us"
+                "the GPU that nvidia-smi numbers {index} is in MIG mode and has no slice that this process may use"
             ));
         }
         board_of.extend(gpus.iter().map(|_| boards.len()));
@@ -65,11 +65,8 @@ pub fn read(nvml: &Nvml, with_health: bool) -> Result<Inventory, DriverError> {
     }
     for a in 0..boards.len() {
         for b in 0..=a {
-            let Some(link) =
-                (if a == b { Some(Link::Same) } else { boards[a].link_to(&boards[b]) })
-            else {
-                continue;
-            };
+            let link = if a == b { Some(Link::Same) } else { boards[a].link_to(&boards[b]) };
+            let Some(link) = link else { continue };
             let on = |board| {
                 board_of.iter().enumerate().filter(move |(_, of)| **of == board).map(|(gpu, _)| gpu)
             };
@@ -141,7 +138,8 @@ fn slices(device: &Device, whole: &Gpu) -> Option<Vec<Gpu>> {
 impl<'a> Board<'a> {
     fn new(device: Device<'a>, pci: Option<PciAddress>, has_peers: bool) -> Board<'a> {
         let (mut peers, mut switch_links) = (Vec::new(), 0);
-        for number in (0..MAX_NVLINKS).filter(|_| has_peers) {
+        let links_to_ask = if has_peers { MAX_NVLINKS } else { 0 };
+        for number in 0..links_to_ask {
             let link = device.link_wrapper_for(number);
             match link.is_active() {
                 Ok(true) => {}
@@ -162,22 +160,17 @@ impl<'a> Board<'a> {
 
     fn link_to(&self, other: &Board) -> Option<Link> {
         let direct = self.peers.iter().filter(|&&peer| Some(peer) == other.pci).count();
-        match direct + self.switch_links.min(other.switch_links) {
-            0 => Some(
-                match self
-                    .device
-                    .nvml()
-                    .topology_common_ancestor(&self.device, &other.device)
-                    .ok()?
-                {
-                    TopologyLevel::Internal | TopologyLevel::Single => Link::Pix,
-                    TopologyLevel::Multiple => Link::Pxb,
-                    TopologyLevel::HostBridge => Link::Phb,
-                    TopologyLevel::Node => Link::Node,
-                    TopologyLevel::System => Link::Sys,
-                },
-            ),
-            count => Some(Link::NvLink(count as u8)),
+        let nvlinks = direct + self.switch_links.min(other.switch_links);
+        if nvlinks > 0 {
+            return Some(Link::NvLink(nvlinks as u8));
         }
+        let level = self.device.nvml().topology_common_ancestor(&self.device, &other.device);
+        Some(match level.ok()? {
+            TopologyLevel::Internal | TopologyLevel::Single => Link::Pix,
+            TopologyLevel::Multiple => Link::Pxb,
+            TopologyLevel::HostBridge => Link::Phb,
+            TopologyLevel::Node => Link::Node,
+            TopologyLevel::System => Link::Sys,
+        })
     }
 }

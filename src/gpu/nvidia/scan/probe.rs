@@ -59,11 +59,10 @@ impl Probe {
         let Attempt { listed, shim } = self.through_nvml()?;
         let listed = listed.or_else(|error| self.through_cuda(shim.as_ref(), error))?;
         let inventory = Inventory { shim, ..listed };
-        match (inventory.gpus.is_empty(), inventory.warnings.first()) {
-            (false, _) => Ok(inventory),
-            (true, Some(cause)) => Err(DriverError::Other(cause.clone())),
-            (true, None) => Err(DriverError::NoDevice),
+        if !inventory.gpus.is_empty() {
+            return Ok(inventory);
         }
+        Err(inventory.warnings.first().cloned().map_or(DriverError::NoDevice, DriverError::Other))
     }
 
     fn through_cuda(
@@ -71,8 +70,9 @@ impl Probe {
         shim: Option<&Shim>,
         nvml_error: DriverError,
     ) -> Result<Inventory, DriverError> {
-        if let Some(file) = loader::resolve(&self.helper.env, cuda::LIBRARY)
-            .filter(|file| shim.is_none() && loader::is_truncated(file))
+        if shim.is_none()
+            && let Some(file) = loader::resolve(&self.helper.env, cuda::LIBRARY)
+            && loader::is_truncated(&file)
         {
             return Err(DriverError::Truncated(quote(file)));
         }
@@ -100,8 +100,10 @@ impl Probe {
 
     /// NVML works, and `libcuda` may still be the wrong one.
     fn mend_cuda(&self, mut inventory: Inventory) -> Result<Attempt, DriverError> {
-        let module = inventory.driver.as_deref().filter(|_| self.repair);
-        let trouble = module.and_then(|module| Trouble::with_cuda(module, &self.helper));
+        let trouble = match &inventory.driver {
+            Some(module) if self.repair => Trouble::with_cuda(module, &self.helper),
+            _ => None,
+        };
         let shim = match trouble.map(|trouble| self.repair(&trouble)) {
             None => None,
             Some(Ok(repair)) => Some(repair.shim),
@@ -120,8 +122,12 @@ impl Probe {
     fn mend_nvml(&self, error: DriverError, library: Option<PathBuf>) -> Attempt {
         let failed = |error| Attempt { listed: Err(error), shim: None };
         let module = driver::module_version();
-        let no_device_file = module.clone().filter(|_| !Path::new(CONTROL_FILE).exists());
-        let no_device_file = no_device_file.map(DriverError::NoDeviceFile);
+        let no_device_file = match &module {
+            Some(version) if !Path::new(CONTROL_FILE).exists() => {
+                Some(DriverError::NoDeviceFile(version.clone()))
+            }
+            _ => None,
+        };
         let is_wrong_library = match &error {
             DriverError::Stub => true,
             DriverError::Mismatch | DriverError::NoLibrary(_) | DriverError::Truncated(_) => {

@@ -47,7 +47,7 @@ pub fn search(
         }
     }
     for folder in usual_folders(env, version) {
-        found.take_folder(&folder, &folder, version, false);
+        found.take_libraries(&folder, &folder, version);
     }
     for earlier in cache.entries() {
         found.take_tree(&earlier, &earlier, version);
@@ -168,44 +168,44 @@ impl Found {
                 .filter(|path| path.is_dir() && !path.is_symlink())
                 .collect();
         }
-        all.iter().for_each(|folder| self.take_folder(folder, origin, version, false));
+        all.iter().for_each(|folder| self.take_libraries(folder, origin, version));
         // A program's name does not tell its version, so it counts only beside such libraries, or in such a package.
         if self.libraries.len() > before || file_name(origin).contains(version) {
-            all.iter().for_each(|folder| self.take_folder(folder, origin, version, true));
+            all.iter().for_each(|folder| self.take_programs(folder));
         }
     }
 
-    fn take_folder(&mut self, folder: &Path, origin: &Path, version: &str, with_programs: bool) {
+    fn take_libraries(&mut self, folder: &Path, origin: &Path, version: &str) {
         if folder.is_dir() && !self.looked_in.iter().any(|known| known == origin) {
             self.looked_in.push(origin.to_owned());
         }
-        let files = list_dir(folder);
         let ending = format!(".so.{version}");
         let has_cuda = folder.join(format!("libcuda{ending}")).exists();
-        for path in files {
+        for path in list_dir(folder) {
             let name = file_name(&path);
             // libcuda loads this one by a name that has no driver version in it.
-            let is_library =
-                name.ends_with(&ending) || (has_cuda && name.starts_with("libnvidia-nvvm70.so."));
-            if is_library && loader::is_truncated(&path) {
-                self.damaged.push(path);
+            let is_nvvm70 = has_cuda && name.starts_with("libnvidia-nvvm70.so.");
+            if !name.ends_with(&ending) && !is_nvvm70 {
                 continue;
             }
-            let kind = match () {
-                () if is_library && loader::is_loadable(&path) => &mut self.libraries,
-                () if with_programs
-                    && PROGRAMS.contains(&name.as_str())
-                    && command::is_executable(&path) =>
-                {
-                    &mut self.programs
-                }
-                () => continue,
-            };
-            if let Ok(real) = path.canonicalize() {
-                kind.entry(name).or_insert(real);
-                if is_library {
-                    self.origin.get_or_insert_with(|| origin.to_owned());
-                }
+            if loader::is_truncated(&path) {
+                self.damaged.push(path);
+            } else if loader::is_loadable(&path)
+                && let Ok(real) = path.canonicalize()
+            {
+                self.libraries.entry(name).or_insert(real);
+                self.origin.get_or_insert_with(|| origin.to_owned());
+            }
+        }
+    }
+
+    fn take_programs(&mut self, folder: &Path) {
+        for name in PROGRAMS {
+            let path = folder.join(name);
+            if command::is_executable(&path)
+                && let Ok(real) = path.canonicalize()
+            {
+                self.programs.entry(name.to_owned()).or_insert(real);
             }
         }
     }

@@ -75,8 +75,8 @@ impl Trouble {
         }
         let fails =
             || matches!(helper.cuda_devices(None), Err(DriverError::Mismatch | DriverError::Stub));
-        (driver::version_of(&library).as_deref() != Some(module) && fails())
-            .then(|| trouble(library))
+        let is_other_version = driver::version_of(&library).as_deref() != Some(module);
+        if is_other_version && fails() { Some(trouble(library)) } else { None }
     }
 
     /// The error that this is not repaired.
@@ -87,7 +87,7 @@ impl Trouble {
     /// Finds matching libraries, links them, and proves them by loading them.
     pub fn repair(&self, from: Option<&Path>, helper: &Helper) -> Result<Repair, DriverError> {
         if let Some(source) = from.filter(|path| !path.is_dir() && !packages::is_package(path)) {
-            let cause = format!("--shim-from {} is no folder or package", quote(source));
+            let cause = format!("--shim-from {} is neither a folder nor a package", quote(source));
             let fix = "name a .deb file, an .rpm file or a folder, such as the one that `sh FILE.run -x` makes";
             return Err(self.unrepaired(cause, fix));
         }

@@ -85,33 +85,20 @@ pub fn by_uuid(node: &Node, among: &[GpuIndex], entry: &str) -> Vec<GpuIndex> {
     };
     let on_board =
         |gpu: &Gpu, prefix: &str| gpu.board().is_some_and(|uuid| uuid.starts_with(prefix));
-    let (found, unique) = if entry.starts_with("GPU-") {
+    if entry.starts_with("GPU-") {
         let found = matching(&|gpu| on_board(gpu, entry));
-        let unique = boards(node, &found).len() == 1;
-        (found, unique)
-    } else {
-        let found = match entry
-            .strip_prefix("MIG-")
-            .map(|rest| rest.split('/').collect::<Vec<_>>())
-            .as_deref()
-        {
-            Some([board, gi, ci]) => {
-                let instances = gi.parse().ok().zip(ci.parse().ok());
-                let is_it = |gpu: &Gpu| {
-                    instances.is_some()
-                        && gpu.slice.as_ref().is_some_and(|s| s.instances == instances)
-                };
-                matching(&|gpu| on_board(gpu, board) && is_it(gpu))
-            }
-            Some(_) => {
-                matching(&|gpu| gpu.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(entry)))
-            }
-            None => Vec::new(),
-        };
-        let unique = found.len() == 1;
-        (found, unique)
+        return if boards(node, &found).len() == 1 { found } else { Vec::new() };
+    }
+    let Some(slice_name) = entry.strip_prefix("MIG-") else { return Vec::new() };
+    let found = match slice_name.split('/').collect::<Vec<_>>()[..] {
+        [board, gpu_instance, compute_instance] => {
+            let wanted = gpu_instance.parse().ok().zip(compute_instance.parse().ok());
+            let instances = |gpu: &Gpu| gpu.slice.as_ref()?.instances;
+            matching(&|gpu| wanted.is_some() && on_board(gpu, board) && instances(gpu) == wanted)
+        }
+        _ => matching(&|gpu| gpu.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(entry))),
     };
-    if unique { found } else { Vec::new() }
+    if found.len() == 1 { found } else { Vec::new() }
 }
 
 #[cfg(test)]

@@ -16,7 +16,9 @@ pub fn hidden(node: &Node, driver: Option<&str>, plan: &Plan) -> Option<String> 
     let old_driver = driver.filter(|driver| branch(driver) < Some(SEVERAL_SLICES));
     for assignment in plan.assignments.iter().filter(|assignment| assignment.gpus.len() > 1) {
         let mut instances: Vec<_> = assignment.gpus.iter().filter_map(instance).collect();
-        if let Some(driver) = old_driver.filter(|_| !instances.is_empty()) {
+        if let Some(driver) = old_driver
+            && !instances.is_empty()
+        {
             return Some(format!(
                 "under driver {driver}, CUDA shows a process one MIG slice and no other GPU (drivers from {SEVERAL_SLICES} on show more)"
             ));

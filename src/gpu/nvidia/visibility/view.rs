@@ -161,8 +161,11 @@ impl<'a> DeviceView<'a> {
             (Some(value), _, Some(part)) => {
                 format!("{part}; correct or unset CUDA_VISIBLE_DEVICES='{value}'")
             }
-            (Some(value), ..) if openable > 0 => format!(
-                "CUDA_VISIBLE_DEVICES='{value}' hides all {openable}, which are numbered from 0 here; unset or correct it"
+            (Some(value), ..) if openable == 1 => format!(
+                "CUDA_VISIBLE_DEVICES='{value}' hides the only GPU, which is number 0 here; unset or correct it"
+            ),
+            (Some(value), ..) if openable > 1 => format!(
+                "CUDA_VISIBLE_DEVICES='{value}' hides all {openable} GPUs, which are numbered from 0 here; unset or correct it"
             ),
             _ => "the node file lists none".into(),
         };
