@@ -24,6 +24,8 @@ mod nvml;
 mod scan;
 pub mod self_test;
 pub mod shim;
+#[cfg(test)]
+mod test_node;
 mod visibility;
 
 pub use driver::{CudaVersion, DriverError, devices};

@@ -195,3 +195,80 @@ fn foreign_daemon(why: &str) -> Finding {
         .seen(why)
         .fix(format!("export {PIPE_VARIABLE}={NO_MPS}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpu::nvidia::shim::Shim;
+
+    /// The finding for an error as a helper process sends it.
+    fn on_error(json: &str, clues: Clues) -> String {
+        let finding = no_gpu(&serde_json::from_str(json).unwrap(), &clues);
+        format!("{}: {finding}", finding.id)
+    }
+
+    fn on_inventory(inventory: Inventory) -> Vec<String> {
+        libraries(&inventory).iter().map(|finding| format!("{}: {finding}", finding.id)).collect()
+    }
+
+    #[test]
+    fn the_pci_bus_tells_a_missing_module_from_a_missing_gpu() {
+        assert_eq!(
+            on_error(
+                r#""NotLoaded""#,
+                Clues { gpus_on_bus: 2, has_modprobe: true, ..Clues::default() }
+            ),
+            "module-not-loaded: the NVIDIA kernel module is not loaded \
+             (the PCI bus has 2 NVIDIA GPUs; the NVIDIA kernel module is not loaded); nvidia-modprobe -u -c 0"
+        );
+        assert_eq!(
+            on_error(r#""NotLoaded""#, Clues { has_srun: true, ..Clues::default() }),
+            "no-gpu: there is no NVIDIA GPU here \
+             (the PCI bus has 0 NVIDIA GPUs; the NVIDIA kernel module is not loaded); \
+             srun --gres=gpu:1 gpurun doctor  # on a GPU node"
+        );
+    }
+
+    #[test]
+    fn an_errors_cause_is_the_evidence_and_its_fix_is_the_fix() {
+        assert_eq!(
+            on_error(
+                r#"{"Unrepaired": {"trouble": "A", "cause": "B", "cure": "C"}}"#,
+                Clues::default()
+            ),
+            "driver-mismatch: A (B); C"
+        );
+        assert_eq!(
+            on_error(r#"{"Start": {"Nvml": 16}}"#, Clues { gpus_on_bus: 1, ..Clues::default() }),
+            "driver-fails: the NVIDIA driver does not work \
+             (nvmlInit gives error 16: a GPU needs a reset; the PCI bus has 1 NVIDIA GPU); \
+             ask an administrator for: nvidia-smi -r"
+        );
+    }
+
+    #[test]
+    fn a_shims_trouble_and_repair_stay_apart_whatever_their_punctuation() {
+        let shim = Shim::new("/shim".into(), "they differ".into(), "using 'a; b'".into());
+        assert_eq!(
+            on_inventory(Inventory { shim: Some(shim), ..Inventory::default() }),
+            [
+                r#"driver-mismatch: they differ (gpurun repairs this for its own jobs, using 'a; b'); eval "$(gpurun shim --env)""#
+            ]
+        );
+    }
+
+    #[test]
+    fn a_list_from_cuda_is_one_finding_and_not_also_a_warning() {
+        let nvml_error = Some(DriverError::Stub);
+        assert_eq!(
+            on_inventory(Inventory {
+                nvml_error,
+                warnings: vec!["NVML fails".into()],
+                ..Inventory::default()
+            }),
+            ["driver-partial: CUDA works, but NVML does not \
+              (the toolkit's stub libcuda was loaded in place of the driver's); \
+              dmesg | grep NVRM  # for an administrator"]
+        );
+    }
+}

@@ -93,3 +93,56 @@ fn modes(view: DeviceView) -> Vec<Finding> {
 fn sentence(gpus: &IdSet, of_one: &str, of_several: &str) -> String {
     format!("{} {}", listed("GPU", gpus), if gpus.len() == 1 { of_one } else { of_several })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpu::nvidia::Health;
+    use crate::gpu::nvidia::test_node::{THREE_GPUS, TWO_SLICES, TestNode, mask_of, uuids};
+
+    fn titles(node: &TestNode) -> Vec<String> {
+        let findings = examine(node.view(), &Mask::default(), &Machine::default());
+        findings
+            .iter()
+            .map(|finding| format!("{:?}: {}", finding.severity, finding.title))
+            .collect()
+    }
+
+    #[test]
+    fn each_mode_names_its_gpus() {
+        let mut node = TestNode::new(THREE_GPUS);
+        node.node.gpus[0].mode = ComputeMode::Prohibited;
+        node.node.gpus[1].mode = ComputeMode::Exclusive;
+        node.node.gpus[2].mode = ComputeMode::Exclusive;
+        let health = Health { lanes: Some((8, 16)), ecc_errors: Some(0), persistent: Some(false) };
+        node.inventory().health = vec![(uuids(&["GPU-cc"]).remove(0), health)];
+        assert_eq!(
+            titles(&node),
+            [
+                "Note: 3 GPUs, driver unknown, CUDA unknown",
+                "Warning: no process may use GPU 0",
+                "Warning: GPUs 1-2 each admit one process at a time",
+                "Warning: GPU 2 is initialised again for each job, which takes seconds",
+                "Warning: GPU 2 is in poor health",
+            ]
+        );
+        node.node.gpus.iter_mut().for_each(|gpu| gpu.mode = ComputeMode::Prohibited);
+        assert_eq!(titles(&node)[1], "Fault: no process may use GPUs 0-2");
+        assert_eq!(
+            titles(&TestNode::new(TWO_SLICES))[1],
+            "Note: GPUs 0-1 are MIG slices; only its UUID names a slice, and a process can use one"
+        );
+    }
+
+    #[test]
+    fn a_mask_is_a_finding_only_if_an_entry_is_lost() {
+        let node = TestNode::new(THREE_GPUS);
+        let finding = |value| mask(node.view(), &mask_of(value));
+        assert!(finding("2,0").is_none());
+        assert_eq!(finding("0,7,1").unwrap().id, "mask-cut-short");
+        assert_eq!(
+            finding("3").unwrap().to_string(),
+            "CUDA_VISIBLE_DEVICES hides every GPU (it is 3, and this process can open GPUs 0-2); unset CUDA_VISIBLE_DEVICES"
+        );
+    }
+}

@@ -134,3 +134,75 @@ pub fn keep_servable(node: &Node, own: &[GpuIndex], allowed: &mut Vec<GpuIndex>)
     }
     Some("GPUs from before and after Volta need separate MPS daemons, so a rank sees only those of its own kind".into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpu::nvidia::test_node::{THREE_GPUS, TestNode, indices, uuids};
+    use crate::plan::{Neighbours, Policy, RankResources};
+
+    fn with(mps: MpsChoice) -> Settings {
+        Settings { mps, ..Settings::default() }
+    }
+
+    /// What `needed` makes of so many ranks, when the job could start a daemon.
+    fn choose(
+        node: &TestNode,
+        mps: MpsChoice,
+        ranks: usize,
+        warnings: &mut Vec<String>,
+    ) -> Result<MpsSource, Fault> {
+        let ranks = vec![RankResources::anywhere(&node.node); ranks];
+        let policy = Policy { mps: true, ..Policy::default() };
+        let plan = crate::plan::plan(&node.node, &ranks, &policy, &Neighbours::default()).unwrap();
+        needed(MpsSource::Own, node.view(), &with(mps), &plan, warnings)
+    }
+
+    #[test]
+    fn without_the_control_program_only_a_running_daemon_is_available() {
+        let (env, mut node) = (Env::of(&[("PATH", "/absent")]), TestNode::new(THREE_GPUS));
+        let source = |node: &TestNode, mps| available(&env, node.view(), &with(mps));
+        assert_eq!(source(&node, MpsChoice::Auto).unwrap(), MpsSource::Nowhere);
+        assert_eq!(
+            source(&node, MpsChoice::On).unwrap_err().message,
+            "--mps: nvidia-cuda-mps-control is not on PATH; it comes with the NVIDIA driver, and --mps=auto runs without it"
+        );
+        node.inventory().served = Some(uuids(&["GPU-aa"]));
+        assert_eq!(source(&node, MpsChoice::Off).unwrap(), MpsSource::Existing);
+        let saved = DeviceView { node: &node.node, scan: None };
+        assert_eq!(available(&env, saved, &with(MpsChoice::On)).unwrap(), MpsSource::Own);
+    }
+
+    #[test]
+    fn auto_starts_a_daemon_only_for_ranks_that_share() {
+        let (node, warnings) = (TestNode::new(THREE_GPUS), &mut Vec::new());
+        assert_eq!(choose(&node, MpsChoice::Auto, 3, warnings).unwrap(), MpsSource::Nowhere);
+        assert_eq!(choose(&node, MpsChoice::Auto, 4, warnings).unwrap(), MpsSource::Own);
+        assert_eq!(choose(&node, MpsChoice::On, 3, warnings).unwrap(), MpsSource::Own);
+        assert!(warnings.is_empty());
+    }
+
+    #[test]
+    fn auto_gives_up_on_too_many_clients_unless_the_gpu_is_exclusive() {
+        let (mut node, warnings) =
+            (TestNode::new(r#"gpu = [{ uuid = "GPU-aa" }]"#), &mut Vec::new());
+        let cause = "GPU 0 would have 49 ranks, and MPS takes 48 clients per GPU here";
+        let fix = "use fewer ranks or more GPUs";
+        assert_eq!(choose(&node, MpsChoice::Auto, 49, warnings).unwrap(), MpsSource::Nowhere);
+        assert_eq!(*warnings, [format!("{cause}, so the job runs without it; {fix}")]);
+        node.node.gpus[0].mode = ComputeMode::Exclusive;
+        let refusal = choose(&node, MpsChoice::Auto, 49, warnings).unwrap_err();
+        assert_eq!(refusal.message, format!("{cause}; {fix}"));
+        node.inventory().driver = Some("590.44".into());
+        assert_eq!(choose(&node, MpsChoice::Auto, 49, warnings).unwrap(), MpsSource::Own);
+    }
+
+    #[test]
+    fn a_client_sees_only_the_gpus_on_its_side_of_volta() {
+        let (mut node, mut allowed) = (TestNode::new(THREE_GPUS).node, indices(&[0, 1, 2]));
+        assert_eq!(keep_servable(&node, &indices(&[0]), &mut allowed), None);
+        node.gpus[1].capability = Some((6, 1));
+        assert!(keep_servable(&node, &indices(&[0]), &mut allowed).is_some());
+        assert_eq!(allowed, indices(&[0, 2]));
+    }
+}

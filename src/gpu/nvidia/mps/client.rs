@@ -99,3 +99,46 @@ pub fn about_limits(env: &Env, settings: &Settings, source: MpsSource, plan: &Pl
     }
     warnings
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::command::quote_variables;
+    use crate::units::Mib;
+
+    /// The variables of one of three ranks on two GPUs, where the environment grants 20%.
+    fn shell_words(folder: Option<&str>, settings: &Settings) -> String {
+        let client = MpsClient { folder: folder.map(PathBuf::from) };
+        let env = Env::of(&[(THREADS_VARIABLE, "20.0")]);
+        let variables = client.variables(&env, settings, &["GPU-aa".into(), "GPU-bb".into()], 3);
+        quote_variables(&variables).trim().to_owned()
+    }
+
+    #[test]
+    fn only_the_jobs_own_daemon_has_to_be_named() {
+        assert_eq!(shell_words(None, &Settings::default()), "");
+        assert_eq!(
+            shell_words(Some("/mps"), &Settings::default()),
+            "env -u CUDA_MPS_PROTOCOL_VERSION CUDA_MPS_PIPE_DIRECTORY=/mps"
+        );
+    }
+
+    #[test]
+    fn a_share_of_threads_is_rounded_up_and_stays_within_a_running_daemons_grant() {
+        let settings = Settings { mps_threads: Some(ThreadShare::Auto), ..Settings::default() };
+        assert_eq!(
+            shell_words(Some("/mps"), &settings),
+            "env -u CUDA_MPS_PROTOCOL_VERSION CUDA_MPS_PIPE_DIRECTORY=/mps CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=34"
+        );
+        assert_eq!(shell_words(None, &settings), "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=20");
+    }
+
+    #[test]
+    fn the_memory_limit_names_each_gpu() {
+        let settings = Settings { mps_mem: Some(Mib(2048)), ..Settings::default() };
+        assert_eq!(
+            shell_words(None, &settings),
+            "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=GPU-aa=2048MB,GPU-bb=2048MB"
+        );
+    }
+}

@@ -119,3 +119,16 @@ fn loaded_cuda() -> Option<PathBuf> {
     };
     loader::file_holding(function.ok()?.into_raw())?.canonicalize().ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_releases_form_is_read_and_sent() {
+        let first = serde_json::json!({"folder": {"Unix": [47]}, "summary": "A; B"});
+        assert_eq!(serde_json::from_value::<Shim>(first.clone()).unwrap().summary, "A; B");
+        let sent = serde_json::json!(Shim::new("/".into(), "A".into(), "B".into()));
+        assert_eq!((&sent["folder"], &sent["summary"]), (&first["folder"], &first["summary"]));
+    }
+}

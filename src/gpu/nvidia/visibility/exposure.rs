@@ -107,3 +107,70 @@ fn are_indices_unsure(view: DeviceView) -> bool {
     let is_mixed = gpus.iter().any(|gpu| gpu.slice.is_some() || gpu.name != gpus[0].name);
     is_mixed || view.inventory().is_some_and(|inventory| inventory.incomplete)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpu::nvidia::test_node::{THREE_GPUS, TWO_SLICES, TestNode, indices, mask_of};
+    use crate::sys::command::quote_variables;
+
+    /// The variables that show a rank GPU 1 alone, or the refusal.
+    fn shell_words(node: &TestNode, form: IdForm, with_mps: bool) -> String {
+        let own = indices(&[1]);
+        match Exposure::new(node.view(), form, &own, &own, with_mps) {
+            Ok(exposure) => quote_variables(&exposure.variables()).trim().to_owned(),
+            Err(fault) => fault.message,
+        }
+    }
+
+    #[test]
+    fn indices_count_the_gpus_that_a_rank_can_open() {
+        let mut node = TestNode::new(THREE_GPUS);
+        assert_eq!(
+            shell_words(&node, IdForm::Auto, false),
+            "CUDA_VISIBLE_DEVICES=1 CUDA_DEVICE_ORDER=PCI_BUS_ID"
+        );
+        node.inventory().gpus.remove(0);
+        assert_eq!(
+            shell_words(&node, IdForm::Auto, false),
+            "CUDA_VISIBLE_DEVICES=0 CUDA_DEVICE_ORDER=PCI_BUS_ID"
+        );
+    }
+
+    #[test]
+    fn uuids_are_used_wherever_an_index_is_unsure() {
+        let mut node = TestNode::new(THREE_GPUS);
+        assert_eq!(shell_words(&node, IdForm::Auto, true), "CUDA_VISIBLE_DEVICES=GPU-bb");
+        node.inventory().incomplete = true;
+        assert_eq!(shell_words(&node, IdForm::Auto, false), "CUDA_VISIBLE_DEVICES=GPU-bb");
+        let mut mixed = TestNode::new(THREE_GPUS);
+        mixed.node.gpus[2].name = Some("Tesla T4".into());
+        assert_eq!(shell_words(&mixed, IdForm::Auto, false), "CUDA_VISIBLE_DEVICES=GPU-bb");
+        let slices = TestNode::new(TWO_SLICES);
+        assert_eq!(shell_words(&slices, IdForm::Auto, false), "CUDA_VISIBLE_DEVICES=MIG-bb");
+    }
+
+    #[test]
+    fn an_index_that_cannot_work_is_refused() {
+        assert_eq!(
+            shell_words(&TestNode::new(THREE_GPUS), IdForm::Index, true),
+            "--ids index: MPS renumbers its clients' GPUs; use --ids uuid"
+        );
+        assert_eq!(
+            shell_words(&TestNode::new(TWO_SLICES), IdForm::Index, false),
+            "--ids index: an index cannot name one of several MIG slices; use --ids uuid"
+        );
+    }
+
+    #[test]
+    fn ordinals_are_places_in_the_mask() {
+        let (node, own) = (TestNode::new(THREE_GPUS), indices(&[0]));
+        let written =
+            Exposure::new(node.view(), IdForm::Auto, &own, &indices(&[2, 0]), false).unwrap();
+        assert_eq!((written.mask.as_str(), &written.devices[..]), ("2,0", &[Ordinal(1)][..]));
+        assert!(written.is_in_force(&Env::of(&[(mask::VARIABLE, "2,0")])));
+        assert!(!written.is_in_force(&Env::default()));
+        let kept = Exposure::unchanged(node.view(), &mask_of("1,2,0"), &own);
+        assert_eq!(kept.devices, [Ordinal(2)]);
+    }
+}

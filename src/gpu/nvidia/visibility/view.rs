@@ -193,3 +193,86 @@ impl From<&DriverError> for NoGpu {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gpu::nvidia::test_node::{
+        THREE_GPUS, TWO_SLICES, TestNode, indices, mask_of, uuids,
+    };
+
+    fn why(node: &TestNode, mask: &Mask) -> String {
+        node.view().why_no_gpu(mask).unwrap().message
+    }
+
+    #[test]
+    fn numbers_count_the_gpus_that_a_cgroup_leaves() {
+        let mut node = TestNode::new(THREE_GPUS);
+        node.inventory().gpus.remove(0);
+        assert_eq!(node.view().visible(&Mask::default()), indices(&[1, 2]));
+        assert_eq!(node.view().visible(&mask_of("1")), indices(&[2]));
+        assert!(node.view().why_no_gpu(&mask_of("1")).is_none());
+        assert_eq!(
+            why(&node, &mask_of("2")),
+            "CUDA_VISIBLE_DEVICES='2' hides all 2 GPUs, which are numbered from 0 here; unset or correct it"
+        );
+        node.inventory().gpus.remove(0);
+        assert_eq!(
+            why(&node, &mask_of("2")),
+            "CUDA_VISIBLE_DEVICES='2' hides the only GPU, which is number 0 here; unset or correct it"
+        );
+    }
+
+    #[test]
+    fn numbers_count_the_fastest_first_unless_the_pci_order_is_set() {
+        let mut node = TestNode::new(THREE_GPUS);
+        node.inventory().fastest_first = Some(uuids(&["GPU-cc", "GPU-aa", "GPU-bb"]));
+        assert_eq!(node.view().visible(&mask_of("0,1")), indices(&[2, 0]));
+        assert_eq!(
+            node.view().visible(&Mask { pci_order: true, ..mask_of("0,1") }),
+            indices(&[0, 1])
+        );
+    }
+
+    #[test]
+    fn a_running_program_sees_only_its_first_slice() {
+        let node = TestNode::new(TWO_SLICES);
+        assert_eq!(node.view().visible(&mask_of("0")), indices(&[0, 1]));
+        assert_eq!(node.view().visible(&Mask { is_fixed: true, ..mask_of("0") }), indices(&[0]));
+    }
+
+    #[test]
+    fn numbers_count_within_a_running_daemons_gpus() {
+        let mut node = TestNode::new(THREE_GPUS);
+        node.inventory().served = Some(uuids(&["GPU-cc", "GPU-bb"]));
+        assert_eq!(node.view().visible(&mask_of("0")), indices(&[2]));
+        assert_eq!(
+            why(&node, &mask_of("2")),
+            "the running MPS daemon serves only GPUs 1-2, and CUDA_VISIBLE_DEVICES counts those from 0; \
+             correct or unset CUDA_VISIBLE_DEVICES='2'"
+        );
+    }
+
+    #[test]
+    fn an_unusable_daemon_hides_the_gpus_only_from_a_running_program() {
+        let mut node = TestNode::new(THREE_GPUS);
+        node.inventory().mps_caveat = Some(MpsCaveat::Unusable("it is Ann's".into()));
+        assert_eq!(node.view().visible(&Mask::default()), indices(&[0, 1, 2]));
+        assert_eq!(
+            why(&node, &Mask { is_fixed: true, ..Mask::default() }),
+            "it is Ann's; start the program with the gpurun command, or set CUDA_MPS_PIPE_DIRECTORY=/dev/null"
+        );
+    }
+
+    #[test]
+    fn a_drivers_error_without_a_fix_points_to_the_doctor() {
+        let node = TestNode::failing(DriverError::NoDevice);
+        let NoGpu { message, suspicion } = node.view().why_no_gpu(&Mask::default()).unwrap();
+        assert_eq!(message, "the NVIDIA driver shows no GPU; gpurun doctor says more");
+        assert!(matches!(suspicion, Some(Suspicion::NotGranted(_))));
+        assert_eq!(
+            why(&TestNode::failing(DriverError::Truncated("/x".into())), &Mask::default()),
+            "the file /x is cut short; ask an administrator to install the driver's packages again"
+        );
+    }
+}
