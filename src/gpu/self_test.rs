@@ -59,7 +59,7 @@ pub enum SelfTestError {
     /// The test did not end in this time.
     #[error("the test hung, and was ended after {0:?} (--driver-timeout)")]
     Hung(Duration),
-    /// The driver failed. Release 0.1 sends every failure in this form.
+    /// The driver failed. The first release sends every failure in this form.
     #[error(transparent)]
     #[serde(untagged)]
     Driver(DriverError),

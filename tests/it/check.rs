@@ -162,7 +162,7 @@ fn under_mps_it_confirms_that_the_rank_is_a_client() {
         env.install("mps-control-without-socket.sh", "bin/nvidia-cuda-mps-control");
         env.sh("gpurun check -q -n 2 --mps")
             .exits(1)
-            .says(&["rank 0-1", "did not join the MPS daemon"]);
+            .says(&["ranks 0-1", "did not join the MPS daemon"]);
     }
 }
 

@@ -60,7 +60,7 @@ fn modes(view: DeviceView) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(set) = those(&|gpu| gpu.mode == ComputeMode::Prohibited) {
         let severity = if set.len() == node.gpus.len() { Fault } else { Warning };
-        let title = format!("no process may use {}", listed("GPU", &set));
+        let title = sentence(&set, "admits no process", "admit no process");
         let finding =
             severity.of("compute-prohibited", title).seen("the compute mode is Prohibited");
         findings.push(finding.fix("ask an administrator for: nvidia-smi -c DEFAULT"));
@@ -120,14 +120,14 @@ mod tests {
             titles(&node),
             [
                 "Note: 3 GPUs, driver unknown, CUDA unknown",
-                "Warning: no process may use GPU 0",
+                "Warning: GPU 0 admits no process",
                 "Warning: GPUs 1-2 each admit one process at a time",
                 "Warning: GPU 2 is initialised again for each job, which takes seconds",
                 "Warning: GPU 2 is in poor health",
             ]
         );
         node.node.gpus.iter_mut().for_each(|gpu| gpu.mode = ComputeMode::Prohibited);
-        assert_eq!(titles(&node)[1], "Fault: no process may use GPUs 0-2");
+        assert_eq!(titles(&node)[1], "Fault: GPUs 0-2 admit no process");
         assert_eq!(
             titles(&TestNode::new(TWO_SLICES))[1],
             "Note: GPUs 0-1 are MIG slices; only its UUID names a slice, and a process can use one"

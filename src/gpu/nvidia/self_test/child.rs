@@ -32,7 +32,7 @@ fn perform(env: &Env) -> Outcome {
     compute::test(env, alias, &task)
 }
 
-/// A parent takes the last line that it can read, and release 0.1 reads only the driver's errors.
+/// A parent takes the last line that it can read, and the first release reads only the driver's errors.
 fn reply(outcome: &Outcome) -> String {
     let in_words = outcome.clone().map_err(|error| DriverError::Other(error.to_string()));
     helper::reply(&in_words) + &helper::reply(outcome)

@@ -42,7 +42,7 @@ pub struct Shim {
     folder: OsString,
     /// What was wrong, and what is used instead.
     pub summary: String,
-    /// What was wrong, alone. Release 0.1 sends only the summary.
+    /// What was wrong, alone. The first release sends only the summary.
     #[serde(default)]
     pub trouble: String,
     /// What is used instead, alone.
