@@ -8,7 +8,7 @@ use super::output;
 use super::show::report::ReportDocument;
 use super::show::{indented_json, page};
 use crate::fault::Fault;
-use crate::report::{self, RecordedRun, Report};
+use crate::report::{self, RecordedRun, RunReport};
 use crate::sample;
 use crate::site::scheduler;
 use crate::sys::command::quote;
@@ -25,7 +25,7 @@ pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> 
         paths = sample::default_folders(grant.as_ref().map(|grant| grant.job_id()));
     }
     let run = RecordedRun::newest(&paths)?;
-    let report = Report::of(&run);
+    let report = RunReport::of(&run);
     let saved = save(&report);
     output::result(&ReportDocument::new(&report), common)?;
     if run.others > 0 && !common.quiet {
@@ -43,7 +43,7 @@ pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> 
 }
 
 /// Writes the JSON and the page beside the recordings, and returns the page's path.
-fn save(report: &Report) -> Result<PathBuf, Fault> {
+fn save(report: &RunReport) -> Result<PathBuf, Fault> {
     let write = |name: &str, text: String| {
         let path = report.run.folder().join(name);
         let failed = |error| {
@@ -75,7 +75,7 @@ fn report_run_around(own: &Path, common: &Common, signals: Option<&Signals>) -> 
     if let Some(signals) = signals {
         run.await_end(|time| !signals.next(time).is_some_and(|signal| signal.is_fatal()));
     }
-    let report = Report::of(&run);
+    let report = RunReport::of(&run);
     let saved = save(&report);
     output::beside_program(&ReportDocument::new(&report), common);
     let page = saved?;

@@ -9,7 +9,7 @@ use crate::finding::Severity::Note;
 use crate::units::elapsed;
 
 /// A run, judged.
-pub struct Report<'a> {
+pub struct RunReport<'a> {
     pub run: &'a RecordedRun,
     pub figures: RunFigures<'a>,
     /// There is at least one, and the first is the verdict.
@@ -18,11 +18,11 @@ pub struct Report<'a> {
     pub gaps: Vec<String>,
 }
 
-impl Report<'_> {
-    pub fn of(run: &RecordedRun) -> Report<'_> {
+impl RunReport<'_> {
+    pub fn of(run: &RecordedRun) -> RunReport<'_> {
         let figures = RunFigures::of(run.recordings().collect());
         let gaps = gaps::of(&figures, &run.unreadable);
-        Report { run, findings: findings(&figures), gaps, figures }
+        RunReport { run, findings: findings(&figures), gaps, figures }
     }
 
     /// The finding that matters most.

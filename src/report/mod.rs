@@ -14,4 +14,4 @@ mod saved;
 
 pub use figures::{GpuFigures, RankFigures, RunFigures};
 pub use folder::{RecordedRun, leads};
-pub use judge::Report;
+pub use judge::RunReport;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::metric::{self, Metric, NoFigure};
 use super::process::log_in;
 use crate::fault::visible;
-use crate::report::{RecordedRun, Report};
+use crate::report::{RecordedRun, RunReport};
 use crate::sys;
 use crate::units::elapsed;
 
@@ -68,7 +68,7 @@ impl Trial {
     pub fn read(folder: &Path, status: Option<ExitStatus>, seconds: f64, metric: &Metric) -> Trial {
         let value = figure(&log_in(folder), status, seconds, metric);
         let run = RecordedRun::newest(&[folder.to_owned()]).ok();
-        let report = run.as_ref().map(Report::of);
+        let report = run.as_ref().map(RunReport::of);
         Trial {
             warm_up: false,
             seconds,

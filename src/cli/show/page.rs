@@ -6,7 +6,7 @@ use super::chart::{Curve, chart, sparkline};
 use super::picture::{self, DrawnRank, Scene};
 use super::report_text::{GPU_TITLES, RANK_TITLES, command, gpu_row, headline, rank_row};
 use crate::finding::{Finding, Severity};
-use crate::report::{GpuFigures, RankFigures, Report, RunFigures};
+use crate::report::{GpuFigures, RankFigures, RunFigures, RunReport};
 use crate::sample::{GpuRecord, RankRecord, Recording, Series, ThreadRecord};
 use crate::units::{counted, mean};
 
@@ -17,7 +17,7 @@ const MAX_NODES: usize = 32;
 const COLOURS: [&str; 8] =
     ["#1f6fb2", "#d9730d", "#1f9468", "#c2458f", "#9c9310", "#6f52bd", "#c9452a", "#2a9db0"];
 
-pub fn html(report: &Report) -> String {
+pub fn html(report: &RunReport) -> String {
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -37,7 +37,7 @@ pub fn html(report: &Report) -> String {
 }
 
 /// The findings and the table of GPUs.
-fn overview(report: &Report) -> Markup {
+fn overview(report: &RunReport) -> Markup {
     let run = &report.figures;
     html! {
         p.quiet { "gpurun report" }

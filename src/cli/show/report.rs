@@ -6,7 +6,7 @@ use super::document::{Document, FORMAT};
 use super::report_text::{tables, verdict_lines};
 use crate::finding::Finding;
 use crate::node::{CpuSet, GpuIndex, Uuid};
-use crate::report::{GpuFigures, RankFigures, Report};
+use crate::report::{GpuFigures, RankFigures, RunReport};
 use crate::sample::{GpuUser, JobRecord, Series, ThreadRecord};
 use crate::sys::file_name;
 use crate::units::Mib;
@@ -39,7 +39,7 @@ pub struct ReportDocument<'a> {
     /// The names of the files that this was made from.
     recordings: Vec<String>,
     #[serde(skip)]
-    report: &'a Report<'a>,
+    report: &'a RunReport<'a>,
 }
 
 #[derive(Serialize)]
@@ -117,7 +117,7 @@ fn mean(series: &Series) -> Option<f64> {
 }
 
 impl<'a> ReportDocument<'a> {
-    pub fn new(report: &'a Report) -> ReportDocument<'a> {
+    pub fn new(report: &'a RunReport) -> ReportDocument<'a> {
         let run = &report.figures;
         ReportDocument {
             format: FORMAT,

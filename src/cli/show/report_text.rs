@@ -2,7 +2,7 @@
 
 use super::text::{brief, columns, known, titles};
 use crate::fault::visible;
-use crate::report::{GpuFigures, RankFigures, Report, RunFigures};
+use crate::report::{GpuFigures, RankFigures, RunFigures, RunReport};
 use crate::sample::Series;
 use crate::sys::IdSet;
 use crate::sys::command::quote;
@@ -12,7 +12,7 @@ use crate::units::{Mib, counted, elapsed, percent};
 const MAX_ROWS: usize = 16;
 
 /// The findings, the first of which is the verdict, and what was not measured.
-pub fn verdict_lines(report: &Report) -> Vec<String> {
+pub fn verdict_lines(report: &RunReport) -> Vec<String> {
     let mut lines = Vec::new();
     for (i, finding) in report.findings.iter().enumerate() {
         lines.push(format!("{} {}", if i == 0 { "verdict:" } else { "also:   " }, finding.title));
