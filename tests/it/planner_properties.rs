@@ -79,36 +79,27 @@ fn cases() -> impl Strategy<Value = Case> {
 
 impl Case {
     fn mask(&self, rank: usize) -> CpuSet {
-        CpuSet::union(
-            self.ranks
-                .iter()
-                .enumerate()
-                .filter(|(i, _)| *i == rank || self.policy.bind == Bind::Deal)
-                .map(|(_, r)| &r.cpus),
-        )
+        if self.policy.bind == Bind::Deal {
+            CpuSet::union(self.ranks.iter().map(|rank| &rank.cpus))
+        } else {
+            self.ranks[rank].cpus.clone()
+        }
     }
 
     /// Rules 2 to 4 in their order, lower being better; `None` if rule 1 is broken.
     fn score(&self, assignments: &[(usize, CpuSet)]) -> Option<[usize; 5]> {
         let node = &self.node;
         let load = |gpu| assignments.iter().filter(|assignment| assignment.0 == gpu).count();
-        (0..node.gpus.len())
-            .all(|gpu| Mib(load(gpu) as u64 * NEED) <= node.gpus[gpu].free.unwrap())
-            .then_some(())?;
+        let is_overfull = |gpu: usize| Mib(load(gpu) as u64 * NEED) > node.gpus[gpu].free.unwrap();
+        if (0..node.gpus.len()).any(is_overfull) {
+            return None;
+        }
         let uneven = (0..node.gpus.len()).map(|gpu| load(gpu).pow(2)).sum();
         let pairs = |users: usize| users * users.saturating_sub(1);
-        let shared = node
-            .cores
-            .iter()
-            .map(|core| {
-                pairs(
-                    assignments
-                        .iter()
-                        .filter(|assignment| assignment.1.intersects(&core.cpus))
-                        .count(),
-                )
-            })
-            .sum();
+        let users = |core: &Core| {
+            assignments.iter().filter(|(_, cpus)| cpus.intersects(&core.cpus)).count()
+        };
+        let shared = node.cores.iter().map(|core| pairs(users(core))).sum();
         let outside = |inside: &dyn Fn(&Gpu, &Core) -> bool| {
             assignments
                 .iter()
@@ -118,10 +109,8 @@ impl Case {
                 .count()
         };
         let not_own = outside(&|gpu, core| core.cpus.is_subset(gpu.cpus.as_ref().unwrap()));
-        let (off_node, off_socket) = (
-            outside(&|gpu, core| gpu.numa == core.numa),
-            outside(&|gpu, core| gpu.numa.map(|n| n / 2) == core.socket),
-        );
+        let off_node = outside(&|gpu, core| gpu.numa == core.numa);
+        let off_socket = outside(&|gpu, core| gpu.numa.map(|numa| numa / 2) == core.socket);
         Some(match self.policy.prefer {
             Prefer::Locality => [shared, not_own, off_node, off_socket, uneven],
             _ => [uneven, shared, not_own, off_node, off_socket],
@@ -152,11 +141,14 @@ proptest! {
     fn no_placement_is_better(case in cases()) {
         let planned = plan(&case.node, &case.ranks, &case.policy, &Neighbours::default());
         prop_assert_eq!(&planned, &plan(&case.node, &case.ranks, &case.policy, &Neighbours::default()));
-        let assignments = planned.ok().map(|plan| plan.assignments.into_iter().map(|assignment| (assignment.gpus[0].0, assignment.cpus)).collect::<Vec<_>>());
+        let assignments: Option<Vec<_>> = planned.ok().map(|plan| {
+            plan.assignments.into_iter().map(|one| (one.gpus[0].0, one.cpus)).collect()
+        });
         for (rank, (gpu, cpus)) in assignments.iter().flatten().enumerate() {
             prop_assert!(case.ranks[rank].gpus.contains(&GpuIndex(*gpu)) && !cpus.is_empty() && cpus.is_subset(&case.mask(rank)));
         }
-        prop_assert_eq!(assignments.map(|assignments| case.score(&assignments).expect("the plan fits")), case.best(&mut Vec::new()));
+        let score = assignments.map(|assignments| case.score(&assignments).expect("the plan fits"));
+        prop_assert_eq!(score, case.best(&mut Vec::new()));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The sampler's life, and the files of a report.
 
+use regex_lite::Regex;
 use serde_json::json;
 
 use crate::support::*;
@@ -165,6 +166,7 @@ fn the_newest_run_is_reported_and_what_is_missing_is_named() {
 fn no_number_in_a_recording_makes_the_report_panic() {
     let env = TestEnv::new(0);
     stored(&env);
+    let recording = env.sh("cat out/nodes/*rank0*").ok().stdout;
     for number in ["0", "-1", "4294967295", "18446744073709551615", "1e300"] {
         for field in [
             "seconds",
@@ -178,10 +180,11 @@ fn no_number_in_a_recording_makes_the_report_panic() {
             "total_mib",
             "link_mbs",
         ] {
-            let script = format!(
-                r#"sed -E 's/"{field}": ?[0-9.]+/"{field}":{number}/g' out/nodes/*rank0* >odd.json && grep -q '"{field}":{number}' odd.json && gpurun report odd.json"#
-            );
-            let output = env.sh(&script);
+            let pattern = Regex::new(&format!(r#""{field}": ?[0-9.]+"#)).unwrap();
+            assert!(pattern.is_match(&recording), "the recording has no {field}");
+            let odd = pattern.replace_all(&recording, format!(r#""{field}":{number}"#));
+            env.write("odd.json", odd.as_bytes());
+            let output = env.sh("gpurun report odd.json");
             assert!(
                 output.status == 0 || output.stderr.contains("not a recording"),
                 "{field} {number}: {output}"
