@@ -12,7 +12,7 @@ pub struct GpuLimits {
 }
 
 /// How hard it works at one moment.
-pub struct GpuLoad {
+pub struct LoadReading {
     /// The percentage of time in which a kernel was running.
     pub busy: Option<f64>,
     pub used_memory: Option<Mib>,

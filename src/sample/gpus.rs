@@ -9,7 +9,7 @@ use super::pace::{Pace, TICK};
 use super::series::Span;
 use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording};
 use crate::gpu::nvidia::monitor::{self, Monitor, MonitoredGpu};
-use crate::gpu::readings::{GpuLoad, GpuProcesses};
+use crate::gpu::readings::{GpuProcesses, LoadReading};
 use crate::node::{GpuIndex, GpuProcess};
 use crate::sys::process::{self, Process, ProcessId};
 
@@ -220,7 +220,7 @@ fn note_user(users: &mut Vec<GpuUser>, seen: GpuUser) {
     }
 }
 
-fn note_load(span: Span, load: GpuLoad, record: &mut GpuRecord) {
+fn note_load(span: Span, load: LoadReading, record: &mut GpuRecord) {
     record.peak_mib = record.peak_mib.max(load.used_memory);
     record.memory_mib.add(span, load.used_memory.map(|used| used.0 as f64));
     record.power_w.add(span, load.power_w);

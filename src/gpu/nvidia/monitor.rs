@@ -7,7 +7,7 @@ use nvml_wrapper::error::NvmlError;
 
 use super::DriverError;
 use super::nvml::{self, Nvml};
-use crate::gpu::readings::{GpuLimits, GpuLoad, GpuProcesses, PcieTraffic};
+use crate::gpu::readings::{GpuLimits, GpuProcesses, LoadReading, PcieTraffic};
 use crate::node::Uuid;
 
 /// The MPS server's name in `/proc`, which cuts `nvidia-cuda-mps-server` short.
@@ -59,7 +59,7 @@ impl MonitoredGpu<'_> {
     }
 
     /// How hard it works.
-    pub fn load(&self) -> GpuLoad {
+    pub fn load(&self) -> LoadReading {
         let used_memory = nvml::memory(&self.0).map(|memory| memory.used);
         let power_w = thousandths(self.0.power_usage());
         let clock_mhz = self.0.clock_info(Clock::SM).ok().map(f64::from);
@@ -68,7 +68,7 @@ impl MonitoredGpu<'_> {
         // This call tells of a lost GPU as well as any.
         let is_lost = matches!(rates, Err(NvmlError::GpuLost));
         let busy = rates.ok().map(|rates| f64::from(rates.gpu));
-        GpuLoad { busy, used_memory, power_w, clock_mhz, throttled_by, is_lost }
+        LoadReading { busy, used_memory, power_w, clock_mhz, throttled_by, is_lost }
     }
 
     /// Its PCIe traffic. The driver counts for 20 ms in each direction.
