@@ -7,10 +7,8 @@ use clap::{Args, Parser};
 use super::tune::args::TuneArgs;
 use crate::gpu::nvidia::CudaVersion;
 use crate::options::parse::count_or;
-use crate::options::{DriverSettings, LaunchOptions, Settings};
+use crate::options::{Common, DriverSettings, LaunchOptions, RunOptions, Settings};
 use crate::plan::MAX_RANKS;
-
-pub use crate::options::{Common, RunOptions};
 
 const USAGE: &str = "gpurun [OPTIONS] -n N [--] PROGRAM [ARG...]    launch N ranks
        srun gpurun [OPTIONS] PROGRAM [ARG...]         wrap a rank (also mpirun, torchrun --no-python)

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::process::Stdio;
 
-use super::args::Common;
 use super::invocation::Run;
 use super::output;
 use super::show::check::CheckDocument;
@@ -12,6 +11,7 @@ use super::show::json_line;
 use crate::check::{Record, Review, review};
 use crate::fault::Fault;
 use crate::launch::Launch;
+use crate::options::Common;
 use crate::site::launcher::local;
 use crate::sys::{IdSet, command, reason};
 use crate::units::listed;

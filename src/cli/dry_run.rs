@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 
-use super::args::RunOptions;
 use super::invocation::Run;
 use super::output;
 use super::show::dry_run::{LaunchDryRun, RankDryRun};
@@ -10,6 +9,7 @@ use crate::fault::Fault;
 use crate::gpu::nvidia::Purpose;
 use crate::launch::Launch;
 use crate::leader::Preview;
+use crate::options::RunOptions;
 use crate::options::variables::SetVariable;
 use crate::site::scheduler;
 use crate::sys::Env;

@@ -3,9 +3,9 @@
 use std::io::{ErrorKind, Write};
 use std::path::Path;
 
-use super::args::Common;
 use super::show::{Document, indented_json, json_line};
 use crate::fault::Fault;
+use crate::options::Common;
 use crate::sys::command::quote;
 use crate::sys::reason;
 

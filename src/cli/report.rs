@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::args::Common;
 use super::output;
 use super::show::report::ReportDocument;
 use super::show::{indented_json, page};
 use crate::fault::Fault;
+use crate::options::Common;
 use crate::report::{self, RecordedRun, RunReport};
 use crate::sample;
 use crate::site::scheduler;

@@ -2,12 +2,12 @@
 
 use std::cell::Cell;
 
-use super::args::Common;
 use super::invocation::Run;
 use super::show::plan::PlanDocument;
 use super::{check, output};
 use crate::fault::Fault;
 use crate::leader::{Notice, Planned};
+use crate::options::Common;
 use crate::site::Identity;
 use crate::sys::command::quote;
 use crate::sys::host_name;

@@ -9,7 +9,7 @@ mod statistics;
 mod sweep;
 mod trial;
 
-pub use candidate::{Candidate, Candidate as Entry};
+pub use candidate::Candidate;
 pub use grid::{Axis, Flag, settings};
 pub use metric::Metric;
 pub use process::log_in;

@@ -6,13 +6,13 @@ mod request;
 use std::io::{ErrorKind, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use crate::cli::args::Common;
 use crate::cli::show::indented_json;
 use crate::cli::show::tune::{TuneDocument, TuneDryRun};
 use crate::cli::show::tune_text::{self, BEST};
 use crate::cli::split::Split;
 use crate::cli::{config, output};
 use crate::fault::Fault;
+use crate::options::Common;
 use crate::site::Identity;
 use crate::sys::command::quote;
 use crate::sys::{Env, list_dir, reason, replace_file};

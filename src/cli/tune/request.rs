@@ -10,7 +10,7 @@ use crate::options::variables::placeholders;
 use crate::options::{InTune, spec_of};
 use crate::sys::Env;
 use crate::sys::command::quote;
-use crate::tune::{self, Axis, Entry, Flag, Metric, Sweep};
+use crate::tune::{self, Axis, Candidate, Flag, Metric, Sweep};
 
 /// Those of some options that go on to the runs, and `--config`.
 pub fn flags(given: &[Given]) -> Result<Vec<Flag>, Fault> {
@@ -66,7 +66,7 @@ pub fn sweep(env: &Env, args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> 
     let sweep = Sweep {
         entries: settings
             .into_iter()
-            .map(|setting| Entry { setting, trials: Vec::new() })
+            .map(|setting| Candidate { setting, trials: Vec::new() })
             .collect(),
         program: split.command.clone(),
         metric: args
