@@ -83,7 +83,7 @@ fn verdicts(capacities: &[GpuCapacity], loads: &[usize], pool: &Pool) -> Vec<Ver
         } else if let Some(spare) = first_spare {
             advantage(capacities, pool, gpu, spare).of_winner
         } else if used().count() == 1 {
-            "the only one with room"
+            "the only one that can take ranks"
         } else if is_even {
             "an even share of the ranks"
         } else {
