@@ -24,7 +24,7 @@ pub fn of_plan(
     let present = requests.iter().filter(|request| !request.is_absent).count();
     let mut placements = BTreeMap::new();
     for (i, request) in requests.iter().enumerate() {
-        let rank = PlannedRank {
+        let rank = RankInPlan {
             admitted,
             request,
             resources: &admitted.ranks[i],
@@ -40,16 +40,16 @@ pub fn of_plan(
 }
 
 /// One rank within the plan.
-struct PlannedRank<'a> {
+struct RankInPlan<'a> {
     admitted: &'a Admitted,
     request: &'a RankRequest,
     resources: &'a RankResources,
     assignment: &'a Assignment,
 }
 
-impl PlannedRank<'_> {
+impl RankInPlan<'_> {
     fn placement(&self, job: &Job, warnings: &mut Vec<String>) -> Result<RankPlacement, Fault> {
-        let PlannedRank { admitted, request, assignment, .. } = *self;
+        let RankInPlan { admitted, request, assignment, .. } = *self;
         let (settings, view) = (&request.settings, admitted.node_view.seen_by(&request.view));
         let shown = self.shown_gpus(job, warnings);
         if settings.nic && assignment.nic.is_none() {
