@@ -5,7 +5,7 @@ use crate::discover::NodeView;
 use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
-use crate::gpu::nvidia::{Mask, Probe, Purpose};
+use crate::gpu::{Mask, Probe, Purpose};
 use crate::options::Settings;
 use crate::site::Identity;
 use crate::sys::Env;

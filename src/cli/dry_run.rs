@@ -6,7 +6,7 @@ use super::invocation::Run;
 use super::output;
 use super::show::dry_run::{LaunchDryRun, RankDryRun};
 use crate::fault::Fault;
-use crate::gpu::nvidia::Purpose;
+use crate::gpu::Purpose;
 use crate::launch::Launch;
 use crate::leader::Preview;
 use crate::options::RunOptions;

@@ -1,7 +1,7 @@
 //! Making one node of the cores, the GPUs of every device view, and what sysfs says of them.
 
 use super::sysfs::{self, PciPlace};
-use crate::gpu::nvidia::Inventory;
+use crate::gpu::Inventory;
 use crate::node::{Core, Device, Gpu, GpuIndex, Node};
 use crate::sys::host_name;
 

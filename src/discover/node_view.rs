@@ -5,7 +5,7 @@ use std::path::Path;
 use super::assemble::assemble;
 use super::cores;
 use crate::fault::Fault;
-use crate::gpu::nvidia::{DeviceView, GpuScan, Inventory, Mask, Purpose, read_gpus};
+use crate::gpu::{DeviceView, GpuScan, Inventory, Mask, Purpose, read_gpus};
 use crate::node::{Node, file};
 use crate::options::Settings;
 use crate::sys::Env;

@@ -7,7 +7,7 @@ use procfs_core::process::MountInfo;
 use crate::broker::{self, Store};
 use crate::finding::Finding;
 use crate::finding::Severity::Warning;
-use crate::gpu::nvidia::devices;
+use crate::gpu::devices;
 use crate::site::Identity;
 use crate::site::scheduler::{self, GpuAccess};
 use crate::sys::command::quote;

@@ -9,8 +9,8 @@ pub use question::Question;
 
 use crate::discover::NodeView;
 use crate::finding::{Finding, Severity};
-use crate::gpu::nvidia::diagnosis::{Machine, driver, python, toolkit};
-use crate::gpu::nvidia::{Mask, Probe, Purpose};
+use crate::gpu::diagnosis::{Machine, driver, python, toolkit};
+use crate::gpu::{Mask, Probe, Purpose};
 use crate::options::Settings;
 use crate::programs::is_python;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Question;
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note};
-use crate::gpu::nvidia::diagnosis::{self, Machine};
+use crate::gpu::diagnosis::{self, Machine};
 use crate::launch;
 use crate::site::scheduler;
 use crate::sys::command::quote;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::gpu::nvidia::mask;
+use crate::gpu::mask;
 use crate::node::GpuIndex;
 use crate::plan::{Assignment, RankResources};
 use crate::protocol::RankRequest;

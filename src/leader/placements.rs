@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::admission::Admitted;
 use crate::fault::Fault;
-use crate::gpu::nvidia::Exposure;
+use crate::gpu::Exposure;
 use crate::gpu::nvidia::mps::{self, MpsClient, MpsSource};
 use crate::node::GpuIndex;
 use crate::options::{BindChoice, Expose, Membind};

@@ -2,10 +2,9 @@
 
 use crate::discover::NodeView;
 use crate::fault::Fault;
-use crate::gpu::nvidia::{NoGpu, Suspicion, devices, mask};
+use crate::gpu::{NoGpu, Suspicion, devices, mask};
 use crate::node::{GpuIndex, Node};
-use crate::options::OptionGroup;
-use crate::options::{BindChoice, GpuList, Settings};
+use crate::options::{BindChoice, GpuList, OptionGroup, Settings};
 use crate::plan::{Bind, GpusPerRank, Policy, RankResources};
 use crate::protocol::RankRequest;
 use crate::site::Job;

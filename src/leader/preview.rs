@@ -5,7 +5,7 @@ use super::notice::Planned;
 use super::planner_input::PlannerInput;
 use crate::discover::NodeView;
 use crate::fault::Fault;
-use crate::gpu::nvidia::Purpose;
+use crate::gpu::Purpose;
 use crate::options::Settings;
 use crate::plan::{MAX_RANKS, PlanError};
 use crate::protocol::RankRequest;

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::discover::{NodeView, Scans};
 use crate::fault::Fault;
-use crate::gpu::nvidia::{DeviceView, Purpose, read_gpus};
+use crate::gpu::{DeviceView, Purpose, read_gpus};
 use crate::protocol::{RankRequest, SidecarReply, ViewRequest, scan_time_limit};
 use crate::site::Job;
 use crate::sys::sidecar::{Sidecar, SidecarAddress, SidecarError, SidecarSpec};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gpu::nvidia::mps::MpsClient;
 use crate::gpu::nvidia::shim::Shim;
-use crate::gpu::nvidia::{Exposure, Health};
+use crate::gpu::{Exposure, Health};
 use crate::node::{GpuIndex, Nic, Uuid};
 use crate::sys::{CpuSet, IdSet};
 use crate::units::Mib;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::reservation::Reservation;
 use crate::fault::Fault;
-use crate::gpu::nvidia::{Mask, devices};
+use crate::gpu::{Mask, devices};
 use crate::options::{Membind, OmpThreads, Settings};
 use crate::programs::openmp::{self, Pinning};
 use crate::site::Identity;

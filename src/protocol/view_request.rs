@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu::nvidia::Purpose;
+use crate::gpu::Purpose;
 use crate::options::Settings;
 use crate::sys::sidecar::{SidecarAddress, SidecarSpec};
 use crate::sys::socket::IO_TIMEOUT;

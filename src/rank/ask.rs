@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use crate::fault::Fault;
-use crate::gpu::nvidia::read_gpus;
+use crate::gpu::read_gpus;
 use crate::leader::{Answer, Audience, Notice, Notify, lead};
 use crate::options::Settings;
 use crate::plan::{MAX_RANKS, PlanError};

@@ -4,10 +4,12 @@
 use std::path::Path;
 use std::time::Duration;
 
+use rendezvous::LeaderEnd;
+
 use super::variables::for_any_program;
 use crate::check::{self, Record, SelfTestError, Task};
 use crate::fault::Fault;
-use crate::gpu::nvidia::mask;
+use crate::gpu::{mask, run_self_test};
 use crate::leader::{Notice, Notify};
 use crate::node::Ordinal;
 use crate::options::Settings;
@@ -16,7 +18,6 @@ use crate::protocol::{PlacedGpu, RankPlacement};
 use crate::site::Job;
 use crate::sys::command;
 use crate::sys::socket::IO_TIMEOUT;
-use rendezvous::LeaderEnd;
 
 /// Tests this rank's GPUs. Call it after binding.
 pub fn test(
@@ -51,7 +52,10 @@ pub fn test(
             program,
             limit: settings.driver_timeout(),
         };
-        record(Some(gpu), task.run(&job.env, |child| command::set_variables(child, &variables)))
+        record(
+            Some(gpu),
+            run_self_test(&job.env, &task, |child| command::set_variables(child, &variables)),
+        )
     };
     placement.gpus.iter().zip(&placement.exposure.devices).map(test).collect()
 }

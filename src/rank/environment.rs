@@ -2,7 +2,7 @@
 //! variables that its program gets.
 
 use super::variables::for_any_program;
-use crate::gpu::nvidia::mask;
+use crate::gpu::mask;
 use crate::options::variables::SetVariable;
 use crate::options::{Expose, OmpThreads, Settings};
 use crate::plan::GpusPerRank;

@@ -8,7 +8,7 @@ use super::family::{Kin, RankFamily};
 use super::pace::{Pace, TICK};
 use super::series::Span;
 use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording};
-use crate::gpu::nvidia::monitor::{self, Monitor, MonitoredGpu};
+use crate::gpu::monitor::{self, Monitor, MonitoredGpu};
 use crate::gpu::readings::{GpuProcesses, LoadReading};
 use crate::node::{GpuIndex, GpuProcess};
 use crate::sys::process::{self, Process, ProcessId};

@@ -11,7 +11,7 @@ use perf_event::events::Software;
 use perf_event::{Builder, SampleFlag, Sampler};
 
 use super::recording::Whereabouts;
-use crate::gpu::nvidia::monitor;
+use crate::gpu::monitor;
 
 const PERIOD_NANOSECONDS: u64 = 20_000_000;
 const REREAD_INTERVAL: Duration = Duration::from_secs(5);

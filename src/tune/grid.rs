@@ -1,7 +1,7 @@
 //! The combinations that a sweep tries.
 
 use crate::fault::Fault;
-use crate::gpu::nvidia::mask;
+use crate::gpu::mask;
 use crate::options::parse::choice;
 use crate::options::{MpsChoice, Needs, spec_of};
 
