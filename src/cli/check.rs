@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::process::Stdio;
 
 use super::invocation::Run;
 use super::output;
@@ -10,9 +9,9 @@ use super::show::check::CheckDocument;
 use super::show::json_line;
 use crate::check::{Record, Review, review};
 use crate::fault::Fault;
-use crate::launch::Launch;
+use crate::launch;
 use crate::options::Common;
-use crate::site::launcher::local;
+use crate::site::start::Launch;
 use crate::sys::{IdSet, command, reason};
 use crate::units::listed;
 
@@ -28,13 +27,7 @@ pub fn send(records: &[Record]) -> Result<(), Fault> {
 pub fn job(run: &Run, launch: &Launch, words: &[OsString]) -> Result<u8, Fault> {
     let broken = |error| Fault::failed(format!("cannot run the test: {}", reason(&error)));
     let collected = command::memory_file().map_err(broken)?;
-    let status = if launch.launcher.is_empty() {
-        local::run(words, launch.ranks, Some(&collected))?
-    } else {
-        let mut launcher = launch.command(words);
-        launcher.stdin(Stdio::null()).stdout(collected.try_clone().map_err(broken)?);
-        launch.attend(&mut launcher).map_err(broken)?
-    };
+    let status = launch::run_into(launch, words, &collected)?;
     let text = command::read_back(collected).map_err(broken)?;
     let records: Vec<Record> = text
         .lines()

@@ -7,11 +7,11 @@ use super::output;
 use super::show::dry_run::{LaunchDryRun, RankDryRun};
 use crate::fault::Fault;
 use crate::gpu::Purpose;
-use crate::launch::Launch;
 use crate::leader::Preview;
 use crate::options::RunOptions;
 use crate::options::variables::SetVariable;
 use crate::site::scheduler;
+use crate::site::start::Launch;
 use crate::sys::Env;
 use crate::sys::command::Variable;
 

@@ -8,12 +8,13 @@ use super::invocation::{LAUNCHED, Run};
 use super::{check, dry_run, output};
 use crate::discover::NodeView;
 use crate::fault::Fault;
-use crate::gpu::nvidia::Purpose;
-use crate::launch::{self, Launch, Target, argv};
+use crate::gpu::Purpose;
+use crate::launch::{self, Target, argv};
 use crate::leader::Preview;
 use crate::options::MpiChoice;
-use crate::site::launcher::{local, srun};
-use crate::sys::command::{self, quote, quote_all};
+use crate::site::launcher::srun;
+use crate::site::start::Launch;
+use crate::sys::command::{quote, quote_all};
 use crate::sys::{Env, reason};
 
 pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
@@ -59,16 +60,7 @@ pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
     {
         return Ok(crate::fault::FaultKind::Failed as u8);
     }
-    if launch.launcher.is_empty() {
-        return local::run(&words, launch.ranks, None);
-    }
-    let mut launcher = launch.command(&words);
-    let status = if launch.needs_parent() {
-        launch.attend(&mut launcher)
-    } else {
-        Err(command::exec(&mut launcher))
-    };
-    status.map_err(|error| Fault::failed(launch::exec_fault(&words[0], &error)))
+    launch::run(&launch, &words)
 }
 
 /// The program's file, as the ranks will find it.

@@ -1,24 +1,46 @@
 //! The MPI of a command whose executable does not show one: a script, or Python.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::flavour::Flavour;
+use super::target::Target;
 use crate::programs::{Language, Mentions, is_python};
 use crate::site::launcher::mpirun::Mpirun;
-use crate::site::mpi::Mpi;
+use crate::site::mpi::{Flavour, Guess, Mpi};
 use crate::sys::command::quote;
 use crate::sys::{Env, file_name, list_dir, read_value};
 
-/// An MPI that a command probably uses. It chooses the launcher, and never refuses a job.
-#[derive(Clone, Debug)]
-pub struct Guess {
-    pub mpi: Mpi,
-    /// What it rests on; `None` if it was read from the library that the program would load.
-    pub basis: Option<String>,
+/// Commands that run the program after them, from the same folder and the same files.
+const WRAPPERS: &str = "env time timeout nice nohup stdbuf taskset numactl hwloc-bind perf gdb \
+    valgrind strace nsys ncu compute-sanitizer";
+
+/// The first program in a command that is none of those.
+fn wrapped_program(env: &Env, command: &[OsString]) -> Option<PathBuf> {
+    let changes_lookup =
+        |word: &str| word == "-C" || word.starts_with("--chdir") || word.contains("PATH=");
+    let words = command.iter().take(32).take_while(|word| !changes_lookup(&word.to_string_lossy()));
+    let is_wrapper =
+        |path: &PathBuf| WRAPPERS.split_whitespace().any(|name| name == file_name(path));
+    words.filter_map(|word| env.find_program(word)).find(|path| !is_wrapper(path))
+}
+
+/// The MPI of a whole command, which may be `time ./solver` or a script.
+pub fn flavour_of(env: &Env, target: &Target) -> Flavour {
+    let own = Flavour::of(env, target.program);
+    if !matches!(own, Flavour::Unknown) {
+        return own;
+    }
+    match wrapped_program(env, target.command).map(|program| Flavour::of(env, &program)) {
+        Some(known @ Flavour::Known(_)) if !target.changes_paths => known,
+        _ => {
+            let command = Mentions::of(env, target.program, target.command);
+            guess(env, &command, target.changes_paths).map_or(own, Flavour::Guessed)
+        }
+    }
 }
 
 /// With `changes_paths`, the ranks may find other programs and libraries than we do.
-pub fn guess(env: &Env, command: &Mentions, changes_paths: bool) -> Option<Guess> {
+fn guess(env: &Env, command: &Mentions, changes_paths: bool) -> Option<Guess> {
     let programs: Vec<PathBuf> = command.executables().collect();
     let python = programs.iter().find(|program| is_python(program));
     let imports_mpi4py = command.main_script.as_ref().is_some_and(|script| {

@@ -16,39 +16,7 @@ pub fn locate(env: &Env, command: &[OsString]) -> Result<PathBuf, Fault> {
         Fault::usage("no program to run; try gpurun -n 4 ./solver, or gpurun --help")
     })?;
     let shown = quote(name);
-    let path = env.find_program(name).ok_or_else(|| {
-        let (here, has_folder) = (Path::new(name), name.as_bytes().contains(&b'/'));
-        match () {
-            () if is_assignment(name) && !here.is_file() => Fault::new(
-                FaultKind::NotFound,
-                format!("{shown} is not a program; to set a variable, write --set {shown}"),
-            ),
-            () if has_folder && here.is_dir() => {
-                Fault::new(FaultKind::NotExecutable, format!("{shown} is a folder, not a program"))
-            }
-            () if has_folder && here.exists() => Fault::new(
-                FaultKind::NotExecutable,
-                format!("{shown} is not executable; chmod +x it"),
-            ),
-            () if has_folder
-                && here
-                    .try_exists()
-                    .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied) =>
-            {
-                let cause =
-                    "a folder on the way to it, or to the file that it links to, is closed to you";
-                Fault::new(FaultKind::NotExecutable, format!("{shown}: permission denied; {cause}"))
-            }
-            () if has_folder => {
-                Fault::new(FaultKind::NotFound, format!("{shown}: no such program"))
-            }
-            () if here.is_file() => Fault::new(
-                FaultKind::NotFound,
-                format!("{shown} is not on PATH; write ./{shown} for the one here"),
-            ),
-            () => Fault::new(FaultKind::NotFound, format!("{shown}: no such program on PATH")),
-        }
-    })?;
+    let path = env.find_program(name).ok_or_else(|| why_not_found(name))?;
     if let Some(interpreter) =
         interpreter(&path).filter(|interpreter| !command::is_executable(interpreter))
     {
@@ -69,6 +37,33 @@ pub fn locate(env: &Env, command: &[OsString]) -> Result<PathBuf, Fault> {
         )));
     }
     Ok(path)
+}
+
+fn why_not_found(name: &OsStr) -> Fault {
+    let (shown, path) = (quote(name), Path::new(name));
+    let not_found = |message: String| Fault::new(FaultKind::NotFound, message);
+    let not_executable = |message: String| Fault::new(FaultKind::NotExecutable, message);
+    if is_assignment(name) && !path.is_file() {
+        return not_found(format!(
+            "{shown} is not a program; to set a variable, write --set {shown}"
+        ));
+    }
+    if !name.as_bytes().contains(&b'/') {
+        if path.is_file() {
+            return not_found(format!("{shown} is not on PATH; write ./{shown} for the one here"));
+        }
+        return not_found(format!("{shown}: no such program on PATH"));
+    }
+    match path.metadata() {
+        Ok(file) if file.is_dir() => not_executable(format!("{shown} is a folder, not a program")),
+        Ok(_) => not_executable(format!("{shown} is not executable; chmod +x it")),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            let cause =
+                "a folder on the way to it, or to the file that it links to, is closed to you";
+            not_executable(format!("{shown}: permission denied; {cause}"))
+        }
+        Err(_) => not_found(format!("{shown}: no such program")),
+    }
 }
 
 fn is_assignment(word: &OsStr) -> bool {

@@ -9,15 +9,13 @@ pub mod openmp;
 mod script;
 mod table;
 
-use std::path::Path;
-
 use crate::node::Ordinal;
 use crate::sys::command::Variable;
 use crate::sys::file_name;
 use table::{Build, Devices, Form, PROGRAMS, Program, Threads};
 
 pub use mentions::Mentions;
-pub use script::Language;
+pub use script::{Language, is_python};
 
 /// Who decides how many threads a program runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,13 +34,6 @@ pub struct DeviceChoice {
     pub option: String,
     /// The highest device number that it names, plus one.
     pub gpus: usize,
-}
-
-/// Whether a file is named like Python itself (`python3.13t`), unlike a user's `python_job.sh`.
-pub fn is_python(path: &Path) -> bool {
-    let name = file_name(path);
-    let version = name.strip_prefix("python").map(|rest| rest.trim_end_matches(['t', 'd', 'm']));
-    version.is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
 }
 
 impl Devices {

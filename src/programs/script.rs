@@ -3,7 +3,6 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::is_python;
 use crate::sys::file_name;
 
 /// This much of a file is read.
@@ -19,6 +18,13 @@ const BUILTINS: &str =
 pub enum Language {
     Shell,
     Python,
+}
+
+/// Whether a file is named like Python itself (`python3.13t`), unlike a user's `python_job.sh`.
+pub fn is_python(path: &Path) -> bool {
+    let name = file_name(path);
+    let version = name.strip_prefix("python").map(|rest| rest.trim_end_matches(['t', 'd', 'm']));
+    version.is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
 }
 
 impl Language {

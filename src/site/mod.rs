@@ -6,6 +6,7 @@ mod job;
 pub mod launcher;
 pub mod mpi;
 pub mod scheduler;
+pub mod start;
 
 pub use identity::Identity;
 pub use job::Job;

@@ -295,19 +295,16 @@ fn paths_are_followed_through_re_exports_to_the_defining_file() {
 }
 
 #[test]
-#[ignore = "not every folder passes yet"]
 fn no_files_import_each_other() {
     assert_no_cycle(&Library::read().graph(|file| file));
 }
 
 #[test]
-#[ignore = "not every folder passes yet"]
 fn no_top_level_folders_import_each_other() {
     assert_no_cycle(&Library::read().graph(|file| file.split('/').next().unwrap()));
 }
 
 #[test]
-#[ignore = "not every folder passes yet"]
 fn no_two_types_share_a_name() {
     let library = Library::read();
     let mut files: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
@@ -321,7 +318,6 @@ fn no_two_types_share_a_name() {
 }
 
 #[test]
-#[ignore = "not every folder passes yet"]
 fn only_slurms_folders_spell_its_variables() {
     assert_only_in(&["site/scheduler/slurm", "site/launcher/srun"], |module| {
         module.strings.iter().filter(|text| text.contains("SLURM_")).collect()
@@ -329,13 +325,11 @@ fn only_slurms_folders_spell_its_variables() {
 }
 
 #[test]
-#[ignore = "not every folder passes yet"]
 fn only_the_command_line_names_clap() {
     assert_only_in(&["cli/"], |module| crates_named(module, &["clap"]));
 }
 
 #[test]
-#[ignore = "not every folder passes yet"]
 fn only_nvidias_folder_names_its_libraries_and_variables() {
     let variable = regex_lite::Regex::new("^CUDA_[A-Z0-9_]+$").unwrap();
     assert_only_in(&["gpu/nvidia/"], |module| {

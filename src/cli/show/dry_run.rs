@@ -9,8 +9,8 @@ use serde::Serialize;
 use super::document::{Document, FORMAT};
 use super::plan::{PlanDocument, PlannedRank};
 use super::text::lossy;
-use crate::launch::Launch;
 use crate::leader::Planned;
+use crate::site::start::Launch;
 use crate::sys::command::{Variable, quote_all, quote_variables};
 
 /// What `gpurun -n` would start.

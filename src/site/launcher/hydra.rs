@@ -2,8 +2,9 @@
 
 use super::interface::{Launcher, Lineage, RankNumbers};
 use super::pmi;
-use crate::site::mpi::Family;
+use crate::site::mpi::MpiFamily;
 use crate::site::scheduler::slurm;
+use crate::site::start::{Launch, Layout};
 use crate::sys::Env;
 use crate::sys::process::Process;
 
@@ -14,7 +15,7 @@ pub const LAUNCHER: Launcher = Launcher {
     local_rank_variable: "MPI_LOCALRANKID",
     read_numbers,
     launch_variables: &slurm::STEP_VARIABLES,
-    serves: |_, mpi, _| mpi.family() == Family::Mpich,
+    serves: |_, mpi, _| mpi.family() == MpiFamily::Mpich,
     abort: pmi::abort,
     ..Launcher::USUAL
 };
@@ -33,4 +34,22 @@ fn uses_pmi_port(env: &Env, proxy: Option<&Process>) -> bool {
     let Some(port) = env.text("PMI_PORT") else { return false };
     let is_stale = proxy.and_then(|proxy| proxy.was_given("PMI_PORT", port));
     !env.has("PMI_RANK") || is_stale == Some(false)
+}
+
+/// The variable that names a file of hosts for it.
+pub const HOST_FILE: &str = "HYDRA_HOST_FILE";
+
+/// Whether this is what its `mpiexec --version` prints.
+pub fn is_its_version(text: &str) -> bool {
+    text.contains("HYDRA") || text.contains("Intel(R) MPI")
+}
+
+/// Adds the options that its mpiexec needs, besides `-n`.
+pub fn add_options(launch: &mut Launch, layout: &Layout) {
+    if let Some(count) = layout.most_per_node() {
+        launch.add(["-ppn", &count.to_string()]);
+    }
+    if let Some(hosts) = layout.host_list() {
+        launch.add(["-hosts", &hosts]);
+    }
 }

@@ -1,7 +1,7 @@
 //! Launchers: how each tells a rank who it is, and how gpurun starts it and aborts its job.
 
 mod flux;
-mod hydra;
+pub mod hydra;
 mod interface;
 pub mod local;
 pub mod mpirun;

@@ -1,94 +1,79 @@
-//! Finding the mpirun that belongs to a program's MPI, and its options.
+//! Finding the mpirun that belongs to a program's MPI. Several launchers go by that name.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::search_paths;
+use super::hydra;
+use super::open_mpi::{self, Runtime};
 use crate::fault::Fault;
-use crate::launch::flavour::Flavour;
-use crate::launch::{Launch, Layout, has_hosts, words};
-use crate::site::mpi::{Implementation, Mpi};
+use crate::site::mpi::{self, Flavour, Mpi, MpiLibrary, cray, intel, mpich};
+use crate::site::start::{Launch, LaunchRequest};
 use crate::sys::command::{self, quote};
-use crate::sys::{self, Env, file_name};
+use crate::sys::{Env, file_name};
 
 /// Debian installs both families side by side under the longer names.
 const NAMES: [&str; 5] = ["mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.mpich", "mpiexec.hydra"];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    /// Open MPI up to version 4.
-    Orte,
-    /// Open MPI from version 5.
-    Prrte,
+enum MpirunKind {
+    OpenMpi(Runtime),
     Hydra,
     /// Anything else, of which only `-n` is assumed.
     Other,
 }
 
+/// An mpirun that is installed here.
 pub struct Mpirun {
     pub path: PathBuf,
-    kind: Kind,
+    kind: MpirunKind,
 }
 
-pub fn missing(flavour: &Flavour) -> Fault {
-    let wanted = if let Some(mpi) = flavour.mpi() {
-        format!("the mpirun of {}", mpi.implementation)
-    } else {
-        "mpirun".into()
-    };
-    Fault::failed(format!(
-        "{wanted} is not on PATH; load the module that the program was built with, or give --launcher PATH"
-    ))
+impl MpirunKind {
+    /// Running the program takes time, so its real name is tried first.
+    fn of(path: &Path) -> MpirunKind {
+        match file_name(&path.canonicalize().unwrap_or_default()).as_str() {
+            "orterun" => return MpirunKind::OpenMpi(Runtime::Orte),
+            "mpiexec.hydra" => return MpirunKind::Hydra,
+            _ => {}
+        }
+        let version = command::stdout(Command::new(path).arg("--version"), Duration::from_secs(20));
+        let version = version.unwrap_or_default();
+        match Runtime::of_version(&version) {
+            Some(runtime) => MpirunKind::OpenMpi(runtime),
+            None if hydra::is_its_version(&version) => MpirunKind::Hydra,
+            None => MpirunKind::Other,
+        }
+    }
 }
 
 impl Mpirun {
     fn identify(path: PathBuf) -> Mpirun {
-        let by_version = || {
-            let version =
-                command::stdout(Command::new(&path).arg("--version"), Duration::from_secs(20))
-                    .unwrap_or_default();
-            match version.split_once("(Open MPI) ").or(version.split_once("(OpenRTE) ")) {
-                Some((_, number))
-                    if number.starts_with(['1', '2', '3', '4']) && number[1..].starts_with('.') =>
-                {
-                    Kind::Orte
-                }
-                Some(_) => Kind::Prrte,
-                None if version.contains("HYDRA") || version.contains("Intel(R) MPI") => {
-                    Kind::Hydra
-                }
-                None => Kind::Other,
-            }
-        };
-        let kind = match file_name(&path.canonicalize().unwrap_or_default()).as_str() {
-            "orterun" => Kind::Orte,
-            "mpiexec.hydra" => Kind::Hydra,
-            _ => by_version(),
-        };
-        Mpirun { path, kind }
+        Mpirun { kind: MpirunKind::of(&path), path }
     }
 
-    pub fn implementation(&self) -> Option<Implementation> {
+    /// The MPI that it came with.
+    pub fn implementation(&self) -> Option<&'static MpiLibrary> {
         match self.kind {
-            Kind::Orte | Kind::Prrte => Some(Implementation::OpenMpi),
-            Kind::Hydra => {
+            MpirunKind::OpenMpi(_) => Some(&mpi::open_mpi::LIBRARY),
+            MpirunKind::Hydra => {
                 let file = self.path.canonicalize().unwrap_or_default();
-                file.parent().and_then(Implementation::relative_in).or(Some(Implementation::Mpich))
+                file.parent().and_then(mpi::relative_in).or(Some(&mpich::LIBRARY))
             }
-            Kind::Other => None,
+            MpirunKind::Other => None,
         }
     }
 
     /// Whether it is the very launcher of that MPI. Cray's comes with PALS, and has no mark.
     fn belongs_to(&self, mpi: &Mpi) -> bool {
-        self.implementation().unwrap_or(Implementation::Cray) == mpi.implementation
+        self.implementation().unwrap_or(&cray::LIBRARY) == mpi.implementation
     }
 
     fn serves(&self, mpi: &Mpi) -> bool {
-        let is_of_family = self.implementation().is_some_and(|own| own.family() == mpi.family());
-        (is_of_family || self.belongs_to(mpi)) && !(self.kind == Kind::Prrte && mpi.uses_orte)
+        let is_of_family = self.implementation().is_some_and(|own| own.family == mpi.family());
+        let is_too_new = self.kind == MpirunKind::OpenMpi(Runtime::Prrte) && mpi.uses_orte;
+        (is_of_family || self.belongs_to(mpi)) && !is_too_new
     }
 
     fn all_in(bin: &Path) -> impl Iterator<Item = Mpirun> {
@@ -105,107 +90,143 @@ impl Mpirun {
     pub fn find(env: &Env, flavour: &Flavour) -> Option<Mpirun> {
         let on_path =
             || NAMES.iter().flat_map(|name| env.find_programs(name)).map(Mpirun::identify);
-        let Some(mpi) = flavour.mpi() else {
-            return on_path().next().map(|found| found.without_script(env));
-        };
+        let Some(mpi) = flavour.mpi() else { return on_path().next() };
         let mut beside = mpi.bins.iter().flat_map(|bin| Mpirun::all_in(bin));
         // `--mpi mpich` stands for the whole family.
         let is_own =
-            |mpirun: &Mpirun| mpi.implementation == Implementation::Mpich || mpirun.belongs_to(mpi);
+            |mpirun: &Mpirun| *mpi.implementation == mpich::LIBRARY || mpirun.belongs_to(mpi);
         beside
             .find(|mpirun| mpirun.serves(mpi))
             .or_else(|| on_path().find(|mpirun| mpirun.serves(mpi) && is_own(mpirun)))
             .or_else(|| on_path().find(|mpirun| mpirun.serves(mpi)))
-            .map(|found| found.without_script(env))
     }
 
     /// Intel's mpirun is a script that passes on no signal, and runs whichever `mpiexec.hydra` is
     /// on `PATH`. It is needed only for the list of hosts that it takes from a scheduler.
-    fn without_script(self, env: &Env) -> Mpirun {
+    pub fn without_script(self, env: &Env, has_host_list: bool) -> Mpirun {
         let hydra = self.path.with_file_name("mpiexec.hydra");
-        let is_needed =
-            has_hosts(env, &[]) && env.find_program("mpiexec.hydra").as_ref() == Some(&hydra);
-        let is_intels = self.implementation() == Some(Implementation::Intel);
+        let is_needed = has_host_list && env.find_program("mpiexec.hydra").as_ref() == Some(&hydra);
+        let is_intels = self.implementation() == Some(&intel::LIBRARY);
         if is_intels && !is_needed && command::is_executable(&hydra) {
             return Mpirun { path: hydra, ..self };
         }
         self
     }
 
-    pub fn required(env: &Env, flavour: &Flavour) -> Result<Mpirun, Fault> {
-        Mpirun::find(env, flavour).ok_or_else(|| missing(flavour))
-    }
-
     /// The one that the user named, unless it is certainly the wrong one.
     pub fn named(env: &Env, path: PathBuf, flavour: &Flavour) -> Result<Mpirun, Fault> {
         let mpirun = Mpirun::identify(path);
-        match flavour {
-            Flavour::Known(mpi)
-                if mpirun.kind != Kind::Other
-                    && !mpirun.serves(mpi)
-                    && !mpi.has_foreign_client(env) =>
-            {
-                Err(Fault::failed(format!(
-                    "--launcher {} is not of the program's {}, so the ranks would not form one job; drop the option",
-                    quote(&mpirun.path),
-                    mpi.implementation
-                )))
-            }
-            _ => Ok(mpirun),
+        if let Flavour::Known(mpi) = flavour
+            && mpirun.kind != MpirunKind::Other
+            && !mpirun.serves(mpi)
+            && !mpi.has_foreign_client(env)
+        {
+            return Err(Fault::failed(format!(
+                "--launcher {} is not of the program's {}, so the ranks would not form one job; drop the option",
+                quote(&mpirun.path),
+                mpi.implementation
+            )));
         }
+        Ok(mpirun)
     }
 
-    pub fn command(self, env: &Env, layout: &Layout, extra: &[OsString]) -> Result<Launch, Fault> {
-        if let Some(nodes) = layout.nodes.filter(|&nodes| nodes > 1 && !has_hosts(env, extra)) {
+    /// Its command for some ranks.
+    pub fn launch(&self, request: &LaunchRequest) -> Result<Launch, Fault> {
+        let layout = request.layout;
+        if let Some(nodes @ 2..) = layout.nodes
+            && !request.has_other_hosts
+        {
             return Err(Fault::usage(format!(
                 "-N {nodes}: mpirun knows no other host; name them with --launcher-arg"
             )));
         }
-        // Called by its full path, Open MPI adds its own folders to the ranks' search paths.
-        let name = self.path.file_name().filter(|name| {
-            env.find_program(name).and_then(|found| found.canonicalize().ok())
-                == self.path.canonicalize().ok()
-        });
-        let mut args = vec![name.unwrap_or(self.path.as_os_str()).to_owned()];
-        let mut variables = Vec::new();
-        args.extend(words([&"-n", &layout.ranks]));
-        let per_node = layout.per_node.or(layout.nodes.map(|nodes| layout.ranks.div_ceil(nodes)));
-        let hosts: Vec<String> =
-            layout.hosts.iter().map(|(host, ranks)| format!("{host}:{ranks}")).collect();
-        let hosts = Some(hosts.join(",")).filter(|hosts| !hosts.is_empty());
+        let name = self.shortest_name(request.env);
+        let mut launch = Launch {
+            launcher: vec![name.into()],
+            serves: self.implementation(),
+            ..Launch::default()
+        };
+        launch.add(["-n", &layout.ranks.to_string()]);
         match self.kind {
-            Kind::Orte | Kind::Prrte => {
-                // Open MPI's own binding would escape the CPU mask that we were given.
-                args.extend(words([&"--bind-to", &"none"]));
-                match per_node {
-                    Some(count) => args
-                        .extend(words([&"--map-by", &format!("ppr:{count}:node:oversubscribe")])),
-                    None => args.push("--oversubscribe".into()),
-                }
-                // Its threaded start of many ranks can hang when they all exit at once.
-                let setting = if self.kind == Kind::Orte { "--mca" } else { "--prtemca" };
-                args.extend(words([&setting, &"odls_base_cutoff", &(crate::plan::MAX_RANKS + 1)]));
-                args.extend(hosts.iter().flat_map(|hosts| words([&"--host", hosts])));
-                args.extend((sys::uid() == 0).then(|| "--allow-run-as-root".into()));
-                // Over ssh it passes on only the variables that it is told to.
-                let passed =
-                    ["OMP_NUM_THREADS", "GPURUN_THREADS"].into_iter().filter(|name| env.has(name));
-                args.extend(passed.flat_map(|name| words([&"-x", &name])));
-                variables = search_paths::saved(env, extra);
-                args.extend(variables.iter().flat_map(|(name, _)| words([&"-x", name])));
-            }
-            Kind::Hydra => {
-                args.extend(per_node.iter().flat_map(|count| words([&"-ppn", count])));
-                args.extend(hosts.iter().flat_map(|hosts| words([&"-hosts", hosts])));
-            }
-            Kind::Other if per_node.is_some() || hosts.is_some() => {
+            MpirunKind::OpenMpi(runtime) => open_mpi::add_options(&mut launch, request, runtime),
+            MpirunKind::Hydra => hydra::add_options(&mut launch, layout),
+            MpirunKind::Other if layout.most_per_node().is_some() || !layout.hosts.is_empty() => {
                 return Err(Fault::usage(format!(
                     "{} is unknown to gpurun, so give only -n, and the layout with --launcher-arg",
-                    quote(&args[0])
+                    quote(name)
                 )));
             }
-            Kind::Other => {}
+            MpirunKind::Other => {}
         }
-        Ok(Launch { launcher: args, variables, serves: self.implementation(), ..Launch::default() })
+        Ok(launch)
+    }
+
+    /// Called by its full path, Open MPI adds its own folders to the ranks' search paths.
+    fn shortest_name(&self, env: &Env) -> &OsStr {
+        let leads_here = |name: &&OsStr| {
+            env.find_program(name).and_then(|found| found.canonicalize().ok())
+                == self.path.canonicalize().ok()
+        };
+        self.path.file_name().filter(leads_here).unwrap_or(self.path.as_os_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::site::start::{HostRanks, Layout};
+
+    /// The launcher's words, without the one that only root gets.
+    fn command(kind: MpirunKind, layout: Layout, variables: &[(&str, &str)]) -> String {
+        let env = &Env::of(variables);
+        let request = LaunchRequest {
+            env,
+            layout: &layout,
+            flavour: &Flavour::Unknown,
+            extra: &[],
+            has_other_hosts: true,
+        };
+        match (Mpirun { path: "/absent/run".into(), kind }).launch(&request) {
+            Ok(launch) => command::quote_all(&launch.launcher).replace(" --allow-run-as-root", ""),
+            Err(fault) => fault.message,
+        }
+    }
+
+    fn on_two_nodes() -> Layout {
+        Layout { ranks: 5, nodes: Some(2), ..Layout::default() }
+    }
+
+    #[test]
+    fn open_mpi_binds_nothing_and_passes_on_the_users_threads_and_paths() {
+        let variables = [("OMP_NUM_THREADS", "2"), ("PATH", "/absent")];
+        assert_eq!(
+            command(
+                MpirunKind::OpenMpi(Runtime::Orte),
+                Layout { ranks: 3, ..Layout::default() },
+                &variables
+            ),
+            "run -n 3 --bind-to none --oversubscribe --mca odls_base_cutoff 65537 -x OMP_NUM_THREADS -x GPURUN_LAUNCH_PATH"
+        );
+        assert_eq!(
+            command(MpirunKind::OpenMpi(Runtime::Prrte), on_two_nodes(), &[]),
+            "run -n 5 --bind-to none --map-by ppr:3:node:oversubscribe --prtemca odls_base_cutoff 65537"
+        );
+    }
+
+    #[test]
+    fn hydra_gets_the_layout_and_an_unknown_launcher_cannot() {
+        let host = |name: &str, ranks| HostRanks { name: name.into(), ranks };
+        let uneven =
+            Layout { ranks: 6, hosts: vec![host("n1", 4), host("n2", 2)], ..Layout::default() };
+        assert_eq!(command(MpirunKind::Hydra, on_two_nodes(), &[]), "run -n 5 -ppn 3");
+        assert_eq!(command(MpirunKind::Hydra, uneven, &[]), "run -n 6 -hosts n1:4,n2:2");
+        assert!(command(MpirunKind::Other, on_two_nodes(), &[]).contains("give only -n"));
+    }
+
+    #[test]
+    fn open_mpis_generation_is_read_from_its_version() {
+        assert_eq!(Runtime::of_version("mpirun (Open MPI) 4.1.4"), Some(Runtime::Orte));
+        assert_eq!(Runtime::of_version("mpirun (Open MPI) 10.0.1"), Some(Runtime::Prrte));
+        assert_eq!(Runtime::of_version("HYDRA build details:"), None);
     }
 }

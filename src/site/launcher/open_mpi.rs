@@ -1,7 +1,11 @@
 //! Open MPI's mpirun.
 
 use super::interface::{Launcher, Lineage, RankNumbers};
-use crate::site::mpi::{Family, Mpi};
+use super::search_paths;
+use crate::plan::MAX_RANKS;
+use crate::programs::openmp::{THREADS, THREADS_SET};
+use crate::site::mpi::{Mpi, MpiFamily};
+use crate::site::start::{Launch, LaunchRequest};
 use crate::sys::Env;
 use crate::sys::process::Process;
 
@@ -33,12 +37,59 @@ fn read_numbers(env: &Env, _: &Lineage) -> Option<RankNumbers> {
 
 fn serves(env: &Env, mpi: &Mpi, process: Option<&Process>) -> bool {
     match mpi.family() {
-        Family::OpenMpi => !is_too_new_for(mpi, process),
-        Family::Mpich => mpi.has_foreign_client(env),
+        MpiFamily::OpenMpi => !is_too_new_for(mpi, process),
+        MpiFamily::Mpich => mpi.has_foreign_client(env),
     }
 }
 
 /// Whether the launcher is that of Open MPI 5, and the library from before it.
 pub fn is_too_new_for(mpi: &Mpi, process: Option<&Process>) -> bool {
     mpi.uses_orte && process.is_some_and(|process| process.name.starts_with("prte"))
+}
+
+/// The two generations of its mpirun.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Runtime {
+    /// Up to version 4.
+    Orte,
+    /// From version 5.
+    Prrte,
+}
+
+impl Runtime {
+    /// Reads what `mpirun --version` prints; `None` if that is not Open MPI's.
+    pub fn of_version(text: &str) -> Option<Runtime> {
+        let (_, number) = text.split_once("(Open MPI) ").or(text.split_once("(OpenRTE) "))?;
+        let is_old = matches!(number.split_once('.'), Some(("1" | "2" | "3" | "4", _)));
+        Some(if is_old { Runtime::Orte } else { Runtime::Prrte })
+    }
+}
+
+/// Adds the options and variables that its mpirun needs, besides `-n`.
+pub fn add_options(launch: &mut Launch, request: &LaunchRequest, runtime: Runtime) {
+    // Open MPI's own binding would escape the CPU mask that we were given.
+    launch.add(["--bind-to", "none"]);
+    match request.layout.most_per_node() {
+        Some(count) => launch.add(["--map-by", &format!("ppr:{count}:node:oversubscribe")]),
+        None => launch.add(["--oversubscribe"]),
+    }
+    // Its threaded start of many ranks can hang when they all exit at once.
+    let setting = if runtime == Runtime::Orte { "--mca" } else { "--prtemca" };
+    launch.add([setting, "odls_base_cutoff", &(MAX_RANKS + 1).to_string()]);
+    if let Some(hosts) = request.layout.host_list() {
+        launch.add(["--host", &hosts]);
+    }
+    if crate::sys::uid() == 0 {
+        launch.add(["--allow-run-as-root"]);
+    }
+    // Over ssh it passes on only the variables that it is told to.
+    for name in [THREADS, THREADS_SET] {
+        if request.env.has(name) {
+            launch.add(["-x", name]);
+        }
+    }
+    for (name, value) in search_paths::saved(request.env, request.extra) {
+        launch.add(["-x", &name]);
+        launch.variables.push((name, value));
+    }
 }

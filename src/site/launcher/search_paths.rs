@@ -31,7 +31,8 @@ pub fn restored(env: &Env) -> Vec<Variable> {
     let mut variables = Vec::new();
     for (name, carrier) in CARRIERS {
         let Some(saved) = env.raw(carrier) else { continue };
-        let mut folders: Vec<_> = split_paths(saved).filter(|_| !saved.is_empty()).collect();
+        let mut folders: Vec<_> =
+            if saved.is_empty() { Vec::new() } else { split_paths(saved).collect() };
         for folder in split_paths(env.raw(name).unwrap_or_default()) {
             if !folders.contains(&folder) && !folder.as_os_str().is_empty() {
                 folders.push(folder);

@@ -2,15 +2,63 @@
 
 use std::path::Path;
 
+use crate::fault::Fault;
 use crate::finding::Finding;
+use crate::site::start::{Launch, LaunchRequest};
 use crate::sys::Env;
+use crate::sys::command::Variable;
 
 /// A batch system. Each has a file or a folder here that fills this in.
 pub struct Scheduler {
     /// Reads what the job has asked for.
     pub task_shape: fn(&Env) -> Option<TaskShape>,
-    /// The job that this process is in, if it is one of this scheduler's.
+    /// What a rank's job was given, if the job is one of this scheduler's.
     pub grant: fn(&Env) -> Option<Box<dyn Grant>>,
+    /// The same job as `gpurun -n` sees it, to start ranks in.
+    pub allocation: fn(&Env) -> Option<Box<dyn Allocation>>,
+    /// Variables from which an mpirun learns the job's hosts.
+    pub host_variables: &'static [&'static str],
+}
+
+impl Scheduler {
+    /// One that gpurun knows nothing about.
+    pub const UNKNOWN: Scheduler = Scheduler {
+        task_shape: |_| None,
+        grant: |_| None,
+        allocation: |_| None,
+        host_variables: &[],
+    };
+}
+
+/// A scheduler's job, in which `gpurun -n` starts ranks.
+pub trait Allocation {
+    /// What messages call the scheduler.
+    fn scheduler_name(&self) -> &'static str;
+
+    /// How many nodes it has.
+    fn node_count(&self) -> usize;
+
+    /// The number of ranks for `-n auto`.
+    fn task_count(&self) -> Result<usize, Fault>;
+
+    /// Each of its nodes that has GPUs, for `--ranks-per-gpu`.
+    fn gpu_hosts(&self) -> Result<Vec<HostGpus>, Fault>;
+
+    /// The command of the scheduler's own launcher.
+    fn launcher_name(&self) -> &'static str;
+
+    /// Starts ranks with that launcher, which is the file `launcher`.
+    fn launch(&self, launcher: &Path, request: &LaunchRequest) -> Result<Launch, Fault>;
+
+    /// The changes that an mpirun needs in this job.
+    fn variables_for_mpirun(&self) -> Vec<Variable>;
+}
+
+/// A node of a job, with the number of GPUs that the job has there.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostGpus {
+    pub name: String,
+    pub gpus: usize,
 }
 
 /// The tasks that a job has asked for.

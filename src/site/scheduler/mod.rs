@@ -1,8 +1,11 @@
 //! Schedulers: what the job was given.
 
+mod grid_engine;
 mod interface;
+mod lsf;
+mod pbs;
 pub mod slurm;
 mod table;
 
-pub use interface::{GpuAccess, GpuCounts, Grant, TaskShape};
-pub use table::{grant, task_shape};
+pub use interface::{Allocation, GpuAccess, GpuCounts, Grant, HostGpus, TaskShape};
+pub use table::{allocation, grant, lists_hosts, task_shape};

@@ -1,10 +1,11 @@
 //! All the schedulers that gpurun knows.
 
-use super::interface::{Grant, Scheduler, TaskShape};
-use super::slurm;
+use super::interface::{Allocation, Grant, Scheduler, TaskShape};
+use super::{grid_engine, lsf, pbs, slurm};
 use crate::sys::Env;
 
-const SCHEDULERS: [Scheduler; 1] = [slurm::SCHEDULER];
+const SCHEDULERS: [Scheduler; 4] =
+    [slurm::SCHEDULER, pbs::SCHEDULER, lsf::SCHEDULER, grid_engine::SCHEDULER];
 
 /// What the job has asked for, under whichever scheduler says so.
 pub fn task_shape(env: &Env) -> TaskShape {
@@ -14,4 +15,14 @@ pub fn task_shape(env: &Env) -> TaskShape {
 /// The scheduler's job that this process is in.
 pub fn grant(env: &Env) -> Option<Box<dyn Grant>> {
     SCHEDULERS.iter().find_map(|scheduler| (scheduler.grant)(env))
+}
+
+/// The same job, to start ranks in.
+pub fn allocation(env: &Env) -> Option<Box<dyn Allocation>> {
+    SCHEDULERS.iter().find_map(|scheduler| (scheduler.allocation)(env))
+}
+
+/// Whether an mpirun would learn of a job's hosts from any scheduler.
+pub fn lists_hosts(env: &Env) -> bool {
+    SCHEDULERS.iter().flat_map(|scheduler| scheduler.host_variables).any(|name| env.has(name))
 }

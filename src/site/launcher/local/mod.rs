@@ -9,17 +9,20 @@ use std::process::{Command, Stdio};
 use rustix::process::Signal;
 
 use crate::fault::{Fault, FaultKind};
-use crate::launch::flavour::Flavour;
-use crate::launch::{Launch, Layout};
+use crate::site::mpi::Flavour;
+use crate::site::start::{Launch, LaunchRequest};
 use crate::sys::descendants::Descendants;
 use crate::sys::process::ProcessId;
 use crate::sys::reason;
 use crate::sys::signals::Signals;
-pub use ranks::LAUNCHER;
 use ranks::{PARENT, RANK, SIZE};
 use supervisor::Supervisor;
 
-pub fn launch(layout: &Layout, flavour: &Flavour, extra: &[OsString]) -> Result<Launch, Fault> {
+pub use ranks::LAUNCHER;
+
+/// Refuses a request that plain processes cannot meet.
+pub fn launch(request: &LaunchRequest) -> Result<Launch, Fault> {
+    let LaunchRequest { layout, flavour, extra, .. } = *request;
     match flavour {
         Flavour::Known(mpi) if layout.ranks > 1 => Err(Fault::failed(format!(
             "--launcher local: the program uses {}, so its ranks would not form one job; drop the option, or add --mpi none",
@@ -56,9 +59,13 @@ pub fn run(
         if rank > 0 || collected.is_some() {
             process.stdin(Stdio::null());
         }
-        let redirected =
-            collected.map_or(Ok(()), |file| file.try_clone().map(|file| _ = process.stdout(file)));
-        match redirected.and_then(|()| signals.spawn(&mut process, Signal::KILL)) {
+        let mut spawn = || {
+            if let Some(file) = collected {
+                process.stdout(file.try_clone()?);
+            }
+            signals.spawn(&mut process, Signal::KILL)
+        };
+        match spawn() {
             Ok(child) => running.push(child.id()),
             Err(error) => {
                 Supervisor::new(running, descendants, FaultKind::Failed as u8).run(&signals);

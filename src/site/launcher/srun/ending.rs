@@ -14,11 +14,12 @@ use libc::{SIGKILL, SIGTERM};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
 
-use super::Step;
 use super::messages::{self, News};
 use crate::site::scheduler::slurm::scontrol;
+use crate::site::start::LauncherParent;
 use crate::sys::relay::Relay;
 use crate::sys::signals::{self, Received, SAVING_TIME, Signals};
+use crate::sys::socket::Listener;
 use crate::sys::{Env, command};
 
 /// How long the other ranks get to fail by themselves, and the news of a signal gets to arrive.
@@ -55,8 +56,23 @@ struct Watch {
     is_asked_to_end: bool,
 }
 
+/// What gpurun keeps while srun runs.
+pub struct Step {
+    pub env: Env,
+    /// Whether gpurun, and not srun or the user's option, ends the step when a rank fails.
+    pub is_watched: bool,
+    /// See [`super::occupancy`].
+    pub _occupancy: Vec<Listener>,
+}
+
+impl LauncherParent for Step {
+    fn run(&self, srun: &mut Command) -> io::Result<u8> {
+        run(self, srun)
+    }
+}
+
 /// Runs srun to its end, and returns the job's status.
-pub fn run(step: &Step, srun: &mut Command) -> io::Result<u8> {
+fn run(step: &Step, srun: &mut Command) -> io::Result<u8> {
     let signals = Signals::hold();
     if step.is_watched {
         srun.arg0(messages::SRUN);

@@ -1,13 +1,13 @@
 //! Asking for all of the job's GPUs on a step's nodes.
 //!
 //! A step inherits its job's request, and with `--overlap` Slurm meets that badly. Before 26.05.3 it
-//! can give the same GPU twice in place of two, it gives `--gpus` one GPU a node, and a request for
+//! can give the same GPU twice in place of two, it gives `--gpus` one GPU per node, and a request for
 //! each task is wrong for another number of tasks. So the step makes a request of its own.
 
 use std::ffi::OsString;
 
-use crate::gpu::nvidia::mask;
-use crate::site::scheduler::slurm::Allocation;
+use crate::gpu::mask;
+use crate::site::scheduler::slurm::SlurmAllocation;
 use crate::site::scheduler::slurm::scontrol::SlurmJob;
 use crate::site::scheduler::slurm::variables::{
     Changes, gpus_per_task, has_gpu_binding, is_for_gpus,
@@ -57,7 +57,7 @@ pub fn request_all(env: &Env, job: &SlurmJob, gpus: &[usize], changes: &mut Chan
 
 /// The variables for an mpirun in a Slurm job. It starts a daemon on each node through srun, and
 /// each daemon needs all of its node's GPUs.
-pub fn for_mpirun(allocation: &Allocation) -> Vec<Variable> {
+pub fn for_mpirun(allocation: &SlurmAllocation) -> Vec<Variable> {
     // That srun would wait for the step that we are in.
     let mut changes = Changes::to(&allocation.env);
     changes.variables.push(("SLURM_OVERLAP".into(), Some("1".into())));
@@ -70,8 +70,10 @@ pub fn for_mpirun(allocation: &Allocation) -> Vec<Variable> {
 
 /// The binding that `--gpus-per-task` implies, where the job's variables do not state it.
 pub fn implied_binding(env: &Env) -> Option<String> {
-    let each = gpus_per_task(env).filter(|_| !has_gpu_binding(env))?;
-    Some(format!("--gpu-bind=per_task:{each}"))
+    if has_gpu_binding(env) {
+        return None;
+    }
+    Some(format!("--gpu-bind=per_task:{}", gpus_per_task(env)?))
 }
 
 /// srun overwrites `CUDA_VISIBLE_DEVICES`. If the user narrowed it, that wish has to travel as an

@@ -1,8 +1,8 @@
 //! Slurm's srun.
 
-pub mod ending;
+mod ending;
 mod gpus;
-pub mod messages;
+mod messages;
 mod occupancy;
 mod pmi;
 mod shape;
@@ -13,6 +13,6 @@ mod users_options;
 
 pub use gpus::for_mpirun;
 pub use pmi::{choose_plugin, plugin};
-pub use step::{Step, command};
-pub use task::LAUNCHER;
+pub use step::launch;
+pub use task::{COMMAND, LAUNCHER};
 pub use users_options::working_folder;

@@ -4,20 +4,19 @@ use std::path::Path;
 use std::process::Command;
 
 use crate::fault::Fault;
-use crate::launch::Launch;
-use crate::launch::flavour::Flavour;
 use crate::site::launcher::mpirun::Mpirun;
-use crate::site::mpi::{Family, Implementation};
+use crate::site::mpi::{Flavour, MpiFamily, MpiLibrary};
 use crate::site::scheduler::slurm::scontrol::{self, LIMIT};
+use crate::site::start::Launch;
 use crate::sys::{Env, command};
 
 /// The `--mpi` plugin that a family speaks.
-pub fn plugin(family: Family) -> &'static str {
-    if family == Family::OpenMpi { "pmix" } else { "pmi2" }
+pub fn plugin(family: MpiFamily) -> &'static str {
+    if family == MpiFamily::OpenMpi { "pmix" } else { "pmi2" }
 }
 
 /// The MPI that a step is to serve.
-fn mpi_to_serve(env: &Env, flavour: &Flavour) -> Option<Implementation> {
+fn mpi_to_serve(env: &Env, flavour: &Flavour) -> Option<&'static MpiLibrary> {
     match flavour {
         Flavour::Unknown => Mpirun::find(env, flavour)?.implementation(),
         _ => flavour.mpi().map(|mpi| mpi.implementation),
@@ -30,7 +29,7 @@ pub fn choose_plugin(
     srun: &Path,
     flavour: &Flavour,
 ) -> Result<Option<&'static str>, Fault> {
-    let Some(mpi) = mpi_to_serve(env, flavour).filter(|&mpi| mpi != Implementation::Cray) else {
+    let Some(mpi) = mpi_to_serve(env, flavour).filter(|mpi| !mpi.uses_sites_plugin) else {
         return Ok(None);
     };
     let listing = command::run(Command::new(srun).arg("--mpi=list"), "", LIMIT)
@@ -38,7 +37,7 @@ pub fn choose_plugin(
     let offers = |name: &str| {
         listing.as_ref().is_ok_and(|listing| listing.split_whitespace().any(|word| word == name))
     };
-    match plugin(mpi.family()) {
+    match plugin(mpi.family) {
         name if offers(name) => Ok(Some(name)),
         _ if flavour.mpi().is_some_and(|mpi| mpi.has_slurm_client(env)) => {
             Ok(offers("pmi2").then_some("pmi2"))
@@ -59,12 +58,12 @@ fn default_plugin(env: &Env) -> Option<String> {
 }
 
 /// Whether the site's plugin is known not to suit an MPI.
-fn fails(env: &Env, default: &str, mpi: Implementation, flavour: &Flavour) -> bool {
-    match mpi.family() {
+fn fails(env: &Env, default: &str, mpi: &'static MpiLibrary, flavour: &Flavour) -> bool {
+    match mpi.family {
         // Which Open MPI a script will start is unknown, so there a vendor's plugin is trusted.
-        Family::OpenMpi if flavour.mpi().is_none() => default == "pmi2",
-        Family::OpenMpi => !default.starts_with("pmix"),
-        Family::Mpich => {
+        MpiFamily::OpenMpi if flavour.mpi().is_none() => default == "pmi2",
+        MpiFamily::OpenMpi => !default.starts_with("pmix"),
+        MpiFamily::Mpich => {
             default.starts_with("pmix")
                 && !flavour.mpi().is_some_and(|mpi| mpi.has_pmix_client(env))
         }
@@ -82,15 +81,8 @@ pub fn serve(
 ) -> Result<(), Fault> {
     launch.serves = mpi_to_serve(env, flavour);
     let Some(mpi) = launch.serves else { return Ok(()) };
-    // Under Slurm, Intel MPI by default works out the ranks' nodes itself, and gets uneven layouts wrong.
-    const NODE_MAP: &str = "I_MPI_NODEMAP_ALGORITHM";
-    if mpi == Implementation::Intel
-        && env.text(NODE_MAP).or(env.text("I_MPI_PMI_LIBRARY")).is_none()
-    {
-        launch.variables.push((NODE_MAP.into(), Some("pmi_process_mapping".into())));
-    }
-    // Cray's MPI is built for whichever plugin its site has.
-    if is_named || mpi == Implementation::Cray {
+    launch.variables.extend(mpi.variables_for_srun(env));
+    if is_named || mpi.uses_sites_plugin {
         return Ok(());
     }
     let Some(default) = default_plugin(env).filter(|default| !fails(env, default, mpi, flavour))
@@ -99,7 +91,7 @@ pub fn serve(
         launch.launcher.extend(chosen.map(|name| format!("--mpi={name}").into()));
         return Ok(());
     };
-    let usual = plugin(mpi.family());
+    let usual = plugin(mpi.family);
     if !default.starts_with(usual)
         && matches!(flavour, Flavour::Known(own) if !own.has_slurm_client(env))
     {

@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 
-use super::spread::{Node, gpus_used, spread};
-use crate::launch::Layout;
-use crate::site::scheduler::slurm::allocation::Allocation;
+use super::spread::{NodeCapacity, gpus_used, spread};
+use crate::site::scheduler::HostGpus;
+use crate::site::scheduler::slurm::allocation::SlurmAllocation;
 use crate::site::scheduler::slurm::scontrol::SlurmJob;
 use crate::site::scheduler::slurm::variables::{
     Changes, counts_in, gpus_per_task, inherited_cpus_per_task,
 };
+use crate::site::start::Layout;
 use crate::sys::Env;
 
 /// Linux limits one argument to 128 KiB.
@@ -38,7 +39,7 @@ pub struct Shape {
 impl Shape {
     /// `taken` are the ranks of other launches on each node.
     pub fn choose(
-        allocation: &Allocation,
+        allocation: &SlurmAllocation,
         job: &SlurmJob,
         layout: &Layout,
         taken: &[usize],
@@ -49,10 +50,10 @@ impl Shape {
         let cpus = cpus.unwrap_or_else(|| vec![1; job.nodes.len()]);
         let tasks = counts_in(env, "SLURM_TASKS_PER_NODE").filter(for_each_node);
         let has_jobs_count = layout.ranks == allocation.tasks();
-        let cpus_per_task = env.number("SLURM_CPUS_PER_TASK").filter(|_| has_jobs_count);
-        let nodes: Vec<Node> = (0..job.nodes.len())
-            .map(|i| Node {
-                gpus: job.nodes[i].1,
+        let cpus_per_task = if has_jobs_count { env.number("SLURM_CPUS_PER_TASK") } else { None };
+        let nodes: Vec<NodeCapacity> = (0..job.nodes.len())
+            .map(|i| NodeCapacity {
+                gpus: job.nodes[i].gpus,
                 slots: cpus[i] / cpus_per_task.unwrap_or(1).max(1),
                 taken: taken[i],
             })
@@ -68,8 +69,11 @@ impl Shape {
             Some(own) if is_free => improve(env, own, &nodes, &cpus, layout),
             _ if layout.hosts.is_empty() => spread(&nodes, layout),
             _ => {
-                let ranks_on = |name| layout.hosts.iter().find(|(host, _)| host == name);
-                job.nodes.iter().map(|(name, _)| ranks_on(name).map_or(0, |host| host.1)).collect()
+                let ranks_on = |name: &str| layout.hosts.iter().find(|host| host.name == name);
+                job.nodes
+                    .iter()
+                    .map(|node| ranks_on(&node.name).map_or(0, |host| host.ranks))
+                    .collect()
             }
         };
 
@@ -79,7 +83,7 @@ impl Shape {
         let has_distribution = env.has("SLURM_DISTRIBUTION") && !env.has("SLURM_STEP_ID");
         let allowed = |i: usize| tasks.as_ref().map_or(cpus[i], |tasks| tasks[i].min(cpus[i]));
         let host = |i: usize| {
-            let (name, gpus) = job.nodes[i].clone();
+            let HostGpus { name, gpus } = job.nodes[i].clone();
             StepNode { name, cpus: cpus[i], gpus, ranks: counts[i] }
         };
         Shape {
@@ -136,7 +140,7 @@ impl Shape {
 fn improve(
     env: &Env,
     own: &[usize],
-    nodes: &[Node],
+    nodes: &[NodeCapacity],
     cpus: &[usize],
     layout: &Layout,
 ) -> Vec<usize> {
@@ -151,8 +155,8 @@ fn improve(
     let mut layouts = vec![own.to_vec(), by_gpus];
     if inherited_cpus_per_task(env).is_none() {
         // What a plain srun does, since it does not know of the CPUs for each task.
-        let alike: Vec<Node> =
-            cpus.iter().map(|&slots| Node { gpus: 1, slots, taken: 0 }).collect();
+        let alike: Vec<NodeCapacity> =
+            cpus.iter().map(|&slots| NodeCapacity { gpus: 1, slots, taken: 0 }).collect();
         layouts.push(spread(&alike, layout));
     }
     let each = gpus_per_task(env).unwrap_or(1);
@@ -165,7 +169,7 @@ fn all_equal(counts: &[usize]) -> bool {
 }
 
 /// The options that leave the choice of nodes to srun.
-pub fn as_given(layout: &Layout, allocation: Option<&Allocation>) -> Vec<String> {
+pub fn as_given(layout: &Layout, allocation: Option<&SlurmAllocation>) -> Vec<String> {
     let mut options = Vec::new();
     let mut nodes = layout.nodes;
     if let Some(allocation) = allocation {

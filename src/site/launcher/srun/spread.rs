@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::launch::Layout;
+use crate::site::start::Layout;
 
 /// One node of the job.
 #[derive(Clone, Copy, Debug)]
-pub struct Node {
+pub struct NodeCapacity {
     pub gpus: usize,
     /// How many ranks its CPUs have room for.
     pub slots: usize,
@@ -25,7 +25,7 @@ struct Burden {
     index: usize,
 }
 
-fn burden(nodes: &[Node], index: usize, ranks: usize, is_alone: bool) -> Burden {
+fn burden(nodes: &[NodeCapacity], index: usize, ranks: usize, is_alone: bool) -> Burden {
     let node = nodes[index];
     // Launches side by side do not wait for each other, so there a free GPU counts for more than a CPU.
     let room = if is_alone { node.slots } else { node.slots.max(node.gpus) };
@@ -39,7 +39,7 @@ fn burden(nodes: &[Node], index: usize, ranks: usize, is_alone: bool) -> Burden 
 }
 
 /// Gives each rank to the node with the fewest ranks for its GPUs, among those with a CPU left.
-pub fn spread(nodes: &[Node], layout: &Layout) -> Vec<usize> {
+pub fn spread(nodes: &[NodeCapacity], layout: &Layout) -> Vec<usize> {
     let is_alone = nodes.iter().all(|node| node.taken == 0);
     let mut counts = vec![0; nodes.len()];
     let mut chosen: Vec<usize> = (0..nodes.len()).collect();
@@ -65,7 +65,7 @@ pub fn spread(nodes: &[Node], layout: &Layout) -> Vec<usize> {
 }
 
 /// How many GPUs get a rank, if each rank takes `each`.
-pub fn gpus_used(nodes: &[Node], counts: &[usize], each: usize) -> usize {
+pub fn gpus_used(nodes: &[NodeCapacity], counts: &[usize], each: usize) -> usize {
     nodes.iter().zip(counts).map(|(node, ranks)| node.gpus.min(ranks * each)).sum()
 }
 
@@ -74,7 +74,7 @@ mod tests {
     use super::*;
 
     fn counts(nodes: &[(usize, usize, usize)], layout: Layout) -> Vec<usize> {
-        let node = |&(gpus, slots, taken)| Node { gpus, slots, taken };
+        let node = |&(gpus, slots, taken)| NodeCapacity { gpus, slots, taken };
         spread(&nodes.iter().map(node).collect::<Vec<_>>(), &layout)
     }
 

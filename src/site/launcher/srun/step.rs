@@ -6,8 +6,9 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::ending::Step;
 use super::occupancy::Turn;
 use super::shape::{self, Shape};
 use super::users_options::{
@@ -15,10 +16,10 @@ use super::users_options::{
 };
 use super::{gpus, pmi};
 use crate::fault::Fault;
-use crate::launch::{Flavour, Launch, Layout};
-use crate::site::scheduler::slurm::allocation::{Allocation, in_all_components};
+use crate::site::scheduler::slurm::allocation::{SlurmAllocation, in_all_components};
 use crate::site::scheduler::slurm::scontrol::SlurmJob;
 use crate::site::scheduler::slurm::variables::{Changes, gpus_per_task};
+use crate::site::start::{Launch, LaunchRequest, Layout};
 use crate::sys::elf::Linking;
 use crate::sys::socket::Listener;
 use crate::sys::{Env, reason};
@@ -42,15 +43,6 @@ const OF_JOBS_TASKS: [&str; 7] = [
     "SLURM_TRES_BIND",
 ];
 
-/// What gpurun keeps while srun runs.
-pub struct Step {
-    pub(super) env: Env,
-    /// Whether gpurun, and not srun or the user's option, ends the step when a rank fails.
-    pub is_watched: bool,
-    /// See [`super::occupancy`].
-    _occupancy: Vec<Listener>,
-}
-
 /// Whether this is Slurm's own program, whose messages we can tell from the ranks', and not a site's script.
 fn is_slurms_own(srun: &Path) -> bool {
     Linking::read(srun)
@@ -65,25 +57,23 @@ struct StepOptions {
     occupancy: Vec<Listener>,
 }
 
-/// `extra` are the user's own options for srun, which will follow ours.
-pub fn command(
-    env: &Env,
-    srun: PathBuf,
-    allocation: Option<&Allocation>,
-    layout: &Layout,
-    flavour: &Flavour,
-    extra: &[OsString],
+/// The srun command for some ranks, in the job that we are in, or else in a new one.
+pub fn launch(
+    srun: &Path,
+    allocation: Option<&SlurmAllocation>,
+    request: &LaunchRequest,
 ) -> Result<Launch, Fault> {
-    let is_watched = is_slurms_own(&srun) && !names_any(extra, CHOOSES_ENDING);
-    let mut launch = Launch { launcher: vec![srun.clone().into()], ..Launch::default() };
-    pmi::serve(env, &srun, flavour, names_any(extra, "--mpi"), &mut launch)?;
-    let mut request = StepOptions {
+    let LaunchRequest { env, layout, flavour, extra, .. } = *request;
+    let is_watched = is_slurms_own(srun) && !names_any(extra, CHOOSES_ENDING);
+    let mut launch = Launch { launcher: vec![srun.into()], ..Launch::default() };
+    pmi::serve(env, srun, flavour, names_any(extra, "--mpi"), &mut launch)?;
+    let mut step = StepOptions {
         options: Vec::new(),
         changes: Changes::to(env),
         warnings: Vec::new(),
         occupancy: Vec::new(),
     };
-    request.options.extend([
+    step.options.extend([
         format!("--kill-on-bad-exit={}", u8::from(!is_watched)),
         // A job submitted with --export=NONE would pass that on, and lose its script's modules.
         "--export=ALL".into(),
@@ -91,24 +81,25 @@ pub fn command(
     ]);
     if names_any(extra, "--bcast") {
         let warning = "srun --bcast copies gpurun, not the program; copy that with sbcast first";
-        request.warnings.push(warning.into());
+        step.warnings.push(warning.into());
     }
     match allocation {
         Some(allocation) => {
-            request.fit_into(allocation, layout, extra);
+            step.fit_into(allocation, layout, extra);
             launch.rank_options.extend(gpus::narrowed_mask(env));
         }
-        None => request.options.extend(shape::as_given(layout, None)),
+        None => step.options.extend(shape::as_given(layout, None)),
     }
-    launch.launcher.extend(request.options.into_iter().map(OsString::from));
-    launch.variables.extend(request.changes.variables);
-    launch.warnings.extend(request.warnings);
-    launch.step = Some(Step { env: env.clone(), is_watched, _occupancy: request.occupancy });
+    launch.launcher.extend(step.options.into_iter().map(OsString::from));
+    launch.variables.extend(step.changes.variables);
+    launch.warnings.extend(step.warnings);
+    launch.parent =
+        Some(Box::new(Step { env: env.clone(), is_watched, _occupancy: step.occupancy }));
     Ok(launch)
 }
 
 impl StepOptions {
-    fn fit_into(&mut self, allocation: &Allocation, layout: &Layout, extra: &[OsString]) {
+    fn fit_into(&mut self, allocation: &SlurmAllocation, layout: &Layout, extra: &[OsString]) {
         let env = &allocation.env;
         if !names_any(extra, "--exclusive") {
             self.options.push("--overlap".into());
@@ -116,7 +107,9 @@ impl StepOptions {
         if env.has("SLURM_STEP_ID") {
             self.changes.remove(&OF_OUTER_STEP);
         }
-        if let Some(count) = allocation.components().filter(|_| !names_any(extra, "--het-group")) {
+        if let Some(count) = allocation.components()
+            && !names_any(extra, "--het-group")
+        {
             self.warnings.push(format!(
                 "the ranks run in only the first of the job's {count} components; for all, use {}",
                 in_all_components(count)
@@ -132,8 +125,10 @@ impl StepOptions {
 
         let users_nodes = names_any(extra, CHOOSES_NODES) || env.has("SLURM_HOSTFILE");
         let chooses_nodes = !users_nodes || !layout.hosts.is_empty();
-        let shape =
-            job.filter(|_| chooses_nodes).map(|job| self.choose_shape(allocation, job, layout));
+        let shape = match job {
+            Some(job) if chooses_nodes => Some(self.choose_shape(allocation, job, layout)),
+            _ => None,
+        };
         let is_jobs_own = match &shape {
             Some(shape) => shape.is_jobs_own,
             None => layout.ranks == allocation.tasks(),
@@ -144,8 +139,24 @@ impl StepOptions {
         let named = shape.as_ref().and_then(|shape| shape.options(&mut self.changes));
         self.options.extend(named.unwrap_or_else(|| shape::as_given(layout, Some(allocation))));
 
-        let Some(job) = job.filter(|_| !names_any(extra, CHOOSES_GPUS)) else { return };
-        let gpus: Vec<usize> = match &shape {
+        if let Some(job) = job
+            && !names_any(extra, CHOOSES_GPUS)
+        {
+            self.request_gpus(env, job, shape.as_ref(), layout, is_jobs_own, extra);
+        }
+    }
+
+    /// Takes all of the job's GPUs on the step's nodes. `is_jobs_own` is as in [`Shape`].
+    fn request_gpus(
+        &mut self,
+        env: &Env,
+        job: &SlurmJob,
+        shape: Option<&Shape>,
+        layout: &Layout,
+        is_jobs_own: bool,
+        extra: &[OsString],
+    ) {
+        let gpus: Vec<usize> = match shape {
             Some(shape) => shape.hosts.iter().map(|host| host.gpus).collect(),
             None => job.gpus(),
         };
@@ -156,7 +167,8 @@ impl StepOptions {
             self.options.extend(gpus::implied_binding(env));
         }
         // Other ranks than the job's tasks still get as many GPUs each, if there are enough.
-        if let Some((shape, each)) = shape.zip(gpus_per_task(env)).filter(|_| !is_jobs_own)
+        if !is_jobs_own
+            && let (Some(shape), Some(each)) = (shape, gpus_per_task(env))
             && shape.hosts.iter().all(|host| host.ranks * each <= host.gpus)
         {
             self.changes.set_for_ranks("SLURM_GPUS_PER_TASK", &each.to_string());
@@ -164,7 +176,12 @@ impl StepOptions {
     }
 
     /// Chooses among the job's other launches, and lets later ones know.
-    fn choose_shape(&mut self, allocation: &Allocation, job: &SlurmJob, layout: &Layout) -> Shape {
+    fn choose_shape(
+        &mut self,
+        allocation: &SlurmAllocation,
+        job: &SlurmJob,
+        layout: &Layout,
+    ) -> Shape {
         let among_others = || {
             let turn = Turn::wait(&allocation.id)?;
             let shape = Shape::choose(allocation, job, layout, &turn.taken(job.nodes.len())?);

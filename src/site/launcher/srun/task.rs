@@ -4,14 +4,17 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::site::launcher::interface::{Abort, Launcher, Lineage, RankNumbers, Visibility};
-use crate::site::mpi::{Family, Mpi};
+use crate::site::mpi::{Mpi, MpiFamily};
 use crate::site::scheduler::slurm;
 use crate::sys::process::Process;
 use crate::sys::{Env, command};
 
+/// The name of its command.
+pub const COMMAND: &str = "srun";
+
 pub const LAUNCHER: Launcher = Launcher {
     key: "Srun",
-    commands: &["srun"],
+    commands: &[COMMAND],
     is_process: |_, process| process.name == "slurmstepd",
     visibility: Visibility::Daemon,
     local_rank_variable: "SLURM_LOCALID",
@@ -48,8 +51,8 @@ fn is_task(env: &Env, lineage: &Lineage) -> bool {
 
 fn serves(env: &Env, mpi: &Mpi, _: Option<&Process>) -> bool {
     let has_plugin = match mpi.family() {
-        Family::OpenMpi => env.has("PMIX_RANK"),
-        Family::Mpich => env.has("PMI_FD") || env.has("PMI_PORT"),
+        MpiFamily::OpenMpi => env.has("PMIX_RANK"),
+        MpiFamily::Mpich => env.has("PMI_FD") || env.has("PMI_PORT"),
     };
     has_plugin || mpi.has_slurm_client(env)
 }

@@ -5,9 +5,10 @@ use std::cell::OnceCell;
 use super::scontrol::{self, SlurmJob};
 use super::variables::{counts_in, inherited_cpus_per_task};
 use crate::fault::Fault;
+use crate::site::scheduler::HostGpus;
 use crate::sys::Env;
 
-pub struct Allocation {
+pub struct SlurmAllocation {
     pub env: Env,
     pub id: String,
     /// The CPUs on each node.
@@ -15,14 +16,20 @@ pub struct Allocation {
     job: OnceCell<Option<SlurmJob>>,
 }
 
-impl Allocation {
-    pub fn current(env: &Env) -> Option<Allocation> {
-        Some(Allocation {
+impl SlurmAllocation {
+    pub fn current(env: &Env) -> Option<SlurmAllocation> {
+        Some(SlurmAllocation {
             env: env.clone(),
             id: env.text("SLURM_JOB_ID")?.to_owned(),
             cpus: counts_in(env, "SLURM_JOB_CPUS_PER_NODE").unwrap_or_default(),
             job: OnceCell::new(),
         })
+    }
+
+    /// The same, with the controller's answer known already.
+    #[cfg(test)]
+    pub fn with_record(env: &Env, job: SlurmJob) -> SlurmAllocation {
+        SlurmAllocation { job: Some(job).into(), ..SlurmAllocation::current(env).unwrap() }
     }
 
     /// The controller's record, which is asked for once.
@@ -66,14 +73,14 @@ impl Allocation {
     }
 
     /// Each node that has GPUs, with their number. The node that we are on may have none.
-    pub fn gpus_by_host(&self) -> Result<Vec<(String, usize)>, Fault> {
+    pub fn gpus_by_host(&self) -> Result<Vec<HostGpus>, Fault> {
         let job = self.job().ok_or_else(|| {
             let id = &self.id;
             Fault::failed(format!(
                 "--ranks-per-gpu: scontrol show job {id} failed; give -n instead"
             ))
         })?;
-        let hosts: Vec<_> = job.nodes.iter().filter(|(_, gpus)| *gpus > 0).cloned().collect();
+        let hosts: Vec<_> = job.nodes.iter().filter(|host| host.gpus > 0).cloned().collect();
         if hosts.is_empty() {
             return Err(Fault::failed(
                 "--ranks-per-gpu: the Slurm job has no GPU; ask for some with --gres=gpu:2",

@@ -4,14 +4,12 @@ use std::cell::OnceCell;
 use std::time::Duration;
 
 use super::scontrol::{self, SlurmJob};
-use super::variables::{gpus_in, gpus_per_task, most_tasks_on_a_node, step_id, task_shape};
+use super::variables::{gpus_in, gpus_per_task, most_tasks_on_a_node, step_id};
 use crate::finding::{Finding, Severity};
-use crate::gpu::nvidia::mask;
-use crate::site::scheduler::interface::{GpuAccess, GpuCounts, Grant, Scheduler};
+use crate::gpu::mask;
+use crate::site::scheduler::interface::{GpuAccess, GpuCounts, Grant};
 use crate::sys::{Env, host_name};
 use crate::units::counted;
-
-pub const SCHEDULER: Scheduler = Scheduler { task_shape, grant };
 
 /// A rank waits no longer than this for the controller, and then goes by what it sees.
 const LIMIT: Duration = Duration::from_secs(10);
@@ -32,7 +30,7 @@ struct SlurmGrant {
     gpus_per_task: OnceCell<Option<usize>>,
 }
 
-fn grant(env: &Env) -> Option<Box<dyn Grant>> {
+pub fn grant(env: &Env) -> Option<Box<dyn Grant>> {
     let id = env.text("SLURM_JOB_ID")?.to_owned();
     Some(Box::new(SlurmGrant { env: env.clone(), id, ..SlurmGrant::default() }))
 }

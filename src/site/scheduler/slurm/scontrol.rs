@@ -4,6 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::hostlist;
+use crate::site::scheduler::HostGpus;
 use crate::sys::{IdSet, command, host_name};
 
 /// For an answer that the launch depends on. A busy controller can be slow.
@@ -26,7 +27,7 @@ fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 #[derive(Debug, Default, PartialEq)]
 pub struct SlurmJob {
     /// Each node in order, with the number of GPUs that the job has all or a part of.
-    pub nodes: Vec<(String, usize)>,
+    pub nodes: Vec<HostGpus>,
     /// Whether these are whole GPUs, not shards or MPS shares.
     pub has_whole_gpus: bool,
     /// Whether it has its nodes to itself.
@@ -55,7 +56,8 @@ impl SlurmJob {
             let whole = whole_gpus(gres);
             job.has_whole_gpus |= whole > 0;
             let gpus = whole.max(shared_gpus(gres));
-            job.nodes.extend(hostlist::expand(nodes)?.into_iter().map(|name| (name, gpus)));
+            job.nodes
+                .extend(hostlist::expand(nodes)?.into_iter().map(|name| HostGpus { name, gpus }));
         }
         for request in field(record, "TresPerNode=").into_iter().flat_map(hostlist::split) {
             let request = request.trim_start_matches("gres/").trim_start_matches("gres:");
@@ -68,11 +70,11 @@ impl SlurmJob {
 
     /// The GPUs on each node.
     pub fn gpus(&self) -> Vec<usize> {
-        self.nodes.iter().map(|&(_, gpus)| gpus).collect()
+        self.nodes.iter().map(|host| host.gpus).collect()
     }
 
     pub fn gpus_on(&self, node: &str) -> usize {
-        self.nodes.iter().find(|(name, _)| name == node).map_or(0, |&(_, gpus)| gpus)
+        self.nodes.iter().find(|host| host.name == node).map_or(0, |host| host.gpus)
     }
 }
 
@@ -148,7 +150,9 @@ JobId=1 ArrayJobId=1 JobName=b Nodes=x CPU_IDs=0 GRES=gpu:9
    TresPerNode=gres/gpu:3,gres/nic:1
 ";
         let expected = SlurmJob {
-            nodes: vec![("n1".into(), 3), ("n2".into(), 3), ("n3".into(), 0)],
+            nodes: [("n1", 3), ("n2", 3), ("n3", 0)]
+                .map(|(name, gpus)| HostGpus { name: name.into(), gpus })
+                .to_vec(),
             has_whole_gpus: true,
             is_exclusive: true,
             other_gres: vec!["nic:1".into()],

@@ -62,7 +62,8 @@ pub fn most_tasks_on_a_node(env: &Env) -> Option<usize> {
 pub fn inherited_cpus_per_task(env: &Env) -> Option<usize> {
     let is_inherited =
         env.text("SLURM_TRES_PER_TASK").is_some_and(|request| request.contains("cpu"));
-    env.number("SRUN_CPUS_PER_TASK").or(env.number("SLURM_CPUS_PER_TASK").filter(|_| is_inherited))
+    let inherited = if is_inherited { env.number("SLURM_CPUS_PER_TASK") } else { None };
+    env.number("SRUN_CPUS_PER_TASK").or(inherited)
 }
 
 /// `--gpus-per-task`. From Slurm 23.11 it is one item of `SLURM_TRES_PER_TASK`.

@@ -1,0 +1,150 @@
+//! From `-n` and the options like it to a number of ranks, and their nodes.
+
+use super::target::Target;
+use crate::fault::Fault;
+use crate::options::{Count, LaunchOptions};
+use crate::plan::MAX_RANKS;
+use crate::site::scheduler::{Allocation, HostGpus};
+use crate::site::start::{HostRanks, Layout};
+use crate::sys::host_name;
+use crate::units::counted;
+
+/// `has_other_hosts` says that an mpirun may spread the ranks over hosts that we do not know of.
+pub fn layout(
+    options: &LaunchOptions,
+    allocation: Option<&dyn Allocation>,
+    target: &Target,
+    has_other_hosts: bool,
+) -> Result<Layout, Fault> {
+    let known_nodes = options.nodes.or(allocation.map(|job| job.node_count()));
+    let nodes = known_nodes.unwrap_or(1);
+    if let Some(job) = allocation
+        && nodes > job.node_count()
+    {
+        let (scheduler, count) = (job.scheduler_name(), job.node_count());
+        return Err(Fault::usage(format!(
+            "-N {nodes}: the {scheduler} job has only {count}; lower it"
+        )));
+    }
+    let given =
+        Layout { nodes: options.nodes, per_node: options.ntasks_per_node, ..Layout::default() };
+    let layout = match (options.ntasks, options.ntasks_per_node, options.ranks_per_gpu) {
+        (Some(Count::Exactly(ranks)), ..) => Layout { ranks, ..given },
+        (_, Some(per_node), _) => Layout { ranks: per_node * nodes, ..given },
+        (_, _, Some(per_gpu)) => {
+            let hosts = match allocation {
+                Some(job) => job.gpu_hosts()?,
+                None => vec![HostGpus { name: host_name(), gpus: (target.count_gpus)()? }; nodes],
+            };
+            by_gpu(given, hosts, nodes, per_gpu, target.gpus_listed)
+        }
+        (Some(Count::Auto), ..) => {
+            let no_job = "-n auto takes its count from a Slurm job, and there is none; give a number or --ranks-per-gpu";
+            Layout { ranks: allocation.ok_or_else(|| Fault::usage(no_job))?.task_count()?, ..given }
+        }
+        (None, None, None) => Layout { ranks: nodes, ..given },
+    };
+
+    let (ranks, per_node) = (layout.ranks, layout.per_node.unwrap_or(MAX_RANKS));
+    let may_use_more_nodes = known_nodes.is_none() && has_other_hosts;
+    if ranks > per_node.saturating_mul(nodes) && !may_use_more_nodes {
+        let nodes = counted(nodes, "node");
+        return Err(Fault::usage(format!(
+            "{ranks} ranks are more than fit on {nodes}, at {per_node} per node; lower -n"
+        )));
+    }
+    if ranks < options.nodes.unwrap_or(1) {
+        let ranks = counted(ranks, "rank");
+        return Err(Fault::usage(format!("{ranks} cannot use {nodes} nodes; lower -N")));
+    }
+    Ok(layout)
+}
+
+/// `--ranks-per-gpu`, on the first `nodes` of `hosts`, with at most `gpus_listed` GPUs of each.
+fn by_gpu(
+    given: Layout,
+    hosts: Vec<HostGpus>,
+    nodes: usize,
+    per_gpu: usize,
+    gpus_listed: Option<usize>,
+) -> Layout {
+    let are_alike = hosts.iter().all(|host| host.gpus == hosts[0].gpus);
+    let with_ranks = |host: HostGpus| HostRanks {
+        name: host.name,
+        ranks: per_gpu * host.gpus.min(gpus_listed.unwrap_or(usize::MAX)),
+    };
+    let hosts: Vec<HostRanks> = hosts.into_iter().take(nodes).map(with_ranks).collect();
+    let layout =
+        Layout { ranks: hosts.iter().map(|host| host.ranks).sum(), is_by_gpu: true, ..given };
+    // Where all nodes are alike, any of them will do.
+    if are_alike {
+        Layout { nodes: Some(hosts.len()), per_node: Some(hosts[0].ranks), ..layout }
+    } else {
+        Layout { hosts, ..layout }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::options::OptionGroup;
+    use crate::site::scheduler::slurm::SlurmAllocation;
+    use crate::site::scheduler::slurm::scontrol::SlurmJob;
+    use crate::sys::Env;
+
+    /// The layout for `NAME=VALUE` options, on a node with 2 GPUs or in a job.
+    fn of(words: &str, job: Option<&SlurmAllocation>) -> Result<Layout, Fault> {
+        let mut options = LaunchOptions::default();
+        for (name, value) in words.split(' ').filter_map(|word| word.split_once('=')) {
+            options.set(name, value.as_ref()).unwrap().unwrap();
+        }
+        let target = Target {
+            program: "solver".as_ref(),
+            command: &[],
+            changes_paths: false,
+            mpi: None,
+            gpus_listed: None,
+            count_gpus: &|| Ok(2),
+        };
+        layout(&options, job.map(|job| job as &dyn Allocation), &target, false)
+    }
+
+    /// A job of 6 tasks on two nodes, with 3 GPUs and 1.
+    fn uneven_job() -> SlurmAllocation {
+        let env =
+            Env::of(&[("SLURM_JOB_ID", "7"), ("SLURM_JOB_NUM_NODES", "2"), ("SLURM_NTASKS", "6")]);
+        let host = |name: &str, gpus| HostGpus { name: name.into(), gpus };
+        let nodes = vec![host("n1", 3), host("n2", 1)];
+        SlurmAllocation::with_record(&env, SlurmJob { nodes, ..SlurmJob::default() })
+    }
+
+    #[test]
+    fn each_way_of_counting_gives_its_ranks() {
+        let ranks = |words, job| of(words, job).unwrap().ranks;
+        assert_eq!(ranks("ntasks=5", None), 5);
+        assert_eq!(ranks("nodes=3", None), 3);
+        assert_eq!(ranks("nodes=2 ntasks-per-node=4", None), 8);
+        assert_eq!(ranks("ranks-per-gpu=3", None), 6);
+        let job = uneven_job();
+        assert_eq!(ranks("ntasks=auto", Some(&job)), 6);
+        assert_eq!(ranks("ntasks-per-node=2", Some(&job)), 4);
+    }
+
+    #[test]
+    fn uneven_nodes_get_ranks_by_their_own_gpus() {
+        let layout = of("ranks-per-gpu=2", Some(&uneven_job())).unwrap();
+        assert_eq!((layout.ranks, layout.host_list().as_deref()), (8, Some("n1:6,n2:2")));
+    }
+
+    #[test]
+    fn counts_that_cannot_be_met_are_refused() {
+        let refusal = |words, job| of(words, job).unwrap_err().message;
+        assert_eq!(refusal("ntasks=1 nodes=2", None), "1 rank cannot use 2 nodes; lower -N");
+        assert_eq!(
+            refusal("ntasks=5 nodes=2 ntasks-per-node=2", None),
+            "5 ranks are more than fit on 2 nodes, at 2 per node; lower -n"
+        );
+        let job = uneven_job();
+        assert_eq!(refusal("nodes=3", Some(&job)), "-N 3: the Slurm job has only 2; lower it");
+    }
+}

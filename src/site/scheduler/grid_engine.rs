@@ -1,0 +1,6 @@
+//! Grid Engine. gpurun leaves its jobs to mpirun, which reads their hosts itself.
+
+use super::interface::Scheduler;
+
+pub const SCHEDULER: Scheduler =
+    Scheduler { host_variables: &["PE_HOSTFILE"], ..Scheduler::UNKNOWN };

@@ -1,0 +1,6 @@
+//! LSF. gpurun leaves its jobs to mpirun, which reads their hosts itself.
+
+use super::interface::Scheduler;
+
+pub const SCHEDULER: Scheduler =
+    Scheduler { host_variables: &["LSB_HOSTS", "LSB_MCPU_HOSTS"], ..Scheduler::UNKNOWN };
