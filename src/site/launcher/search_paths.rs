@@ -43,3 +43,22 @@ pub fn restored(env: &Env) -> Vec<Variable> {
     }
     variables
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_users_path_comes_first_again_and_the_launchers_folders_stay() {
+        let env = Env::of(&[("PATH", "/mpi:/venv:/bin"), ("GPURUN_LAUNCH_PATH", "/venv:/bin")]);
+        let expected =
+            [("PATH".into(), Some("/venv:/bin:/mpi".into())), ("GPURUN_LAUNCH_PATH".into(), None)];
+        assert_eq!(restored(&env), expected);
+    }
+
+    #[test]
+    fn a_path_that_the_user_gives_mpirun_is_not_carried() {
+        let env = Env::of(&[("PATH", "/bin")]);
+        assert_eq!(saved(&env, &["-x".into(), "PATH=/other".into()]), []);
+    }
+}

@@ -33,3 +33,17 @@ pub fn is_launcher(name: &str) -> bool {
 pub fn carried_variables(env: &Env) -> Vec<Variable> {
     [search_paths::restored(env), slurm::restored(env)].concat()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_slurm_plugin_leaves_every_launcher_alone() {
+        let plugin = include_str!("../../../slurm/gpurun-spank.c");
+        let commands = LAUNCHERS.iter().flat_map(|launcher| launcher.commands);
+        for command in commands.chain(&OTHER_COMMANDS) {
+            assert!(plugin.contains(&format!("\"{command}\",")), "its LAUNCHERS lacks {command}");
+        }
+    }
+}

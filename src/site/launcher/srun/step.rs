@@ -202,3 +202,58 @@ impl StepOptions {
         Shape::choose(allocation, job, layout, &vec![0; job.nodes.len()])
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::site::mpi::Flavour;
+    use crate::site::scheduler::HostGpus;
+    use crate::sys::command::{quote_all, quote_variables};
+
+    /// The command for some ranks without MPI, in a job of one node with 4 CPUs and 2 GPUs.
+    fn command(ranks: usize, variables: &[(&str, &str)], extra: &[&str]) -> String {
+        let of_job = [("SLURM_JOB_ID", "7"), ("SLURM_JOB_CPUS_PER_NODE", "4")];
+        let env = &Env::of(&[&of_job, variables].concat());
+        let nodes = vec![HostGpus { name: "n1".into(), gpus: 2 }];
+        let job =
+            SlurmJob { nodes, has_whole_gpus: true, is_exclusive: true, ..SlurmJob::default() };
+        let request = LaunchRequest {
+            env,
+            layout: &Layout { ranks, ..Layout::default() },
+            flavour: &Flavour::None,
+            extra: &Vec::from_iter(extra.iter().map(OsString::from)),
+            has_other_hosts: true,
+        };
+        let allocation = SlurmAllocation::with_record(env, job);
+        let launch = launch("/absent/srun".as_ref(), Some(&allocation), &request).unwrap();
+        let words = quote_all(&launch.launcher)
+            .replace("/absent/srun --kill-on-bad-exit=1 --export=ALL", "srun");
+        quote_variables(&launch.variables) + &words
+    }
+
+    const OF_TASKS: [(&str, &str); 3] =
+        [("SLURM_NTASKS", "2"), ("SLURM_TASKS_PER_NODE", "2"), ("SLURM_GPUS_PER_TASK", "1")];
+
+    #[test]
+    fn the_jobs_own_tasks_keep_their_binding_and_the_step_takes_all_gpus() {
+        assert_eq!(
+            command(2, &OF_TASKS, &[]),
+            "env -u SLURM_GPUS_PER_TASK SLURM_GPUS_PER_NODE=2 GPURUN_LAUNCH_SLURM_GPUS_PER_NODE='' \
+             GPURUN_LAUNCH_SLURM_GPUS_PER_TASK=1 srun --ntasks=2 --overlap --gpu-bind=per_task:1"
+        );
+    }
+
+    #[test]
+    fn other_ranks_lose_the_options_of_the_jobs_tasks() {
+        assert_eq!(
+            command(6, &OF_TASKS, &[]),
+            "env -u SLURM_GPUS_PER_TASK SLURM_GPUS_PER_NODE=2 GPURUN_LAUNCH_SLURM_GPUS_PER_NODE='' \
+             srun --ntasks=6 --overlap --overcommit --nodes=1 --ntasks-per-node=6"
+        );
+    }
+
+    #[test]
+    fn the_users_own_options_take_decisions_out_of_our_hands() {
+        assert_eq!(command(2, &[], &["--gres=gpu:1", "--exclusive", "-wn1"]), "srun --ntasks=2");
+    }
+}
