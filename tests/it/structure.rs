@@ -305,6 +305,25 @@ fn no_top_level_folders_import_each_other() {
 }
 
 #[test]
+fn a_folder_uses_only_those_above_it_in_the_architectures_table() {
+    let page = std::fs::read_to_string(crate::support::repo("docs/architecture.md")).unwrap();
+    let table = page.split_once("| In `src/` |").unwrap().1;
+    let rows = table.lines().take_while(|line| !line.is_empty());
+    let cells = rows.filter_map(|row| row.split('|').nth(1));
+    let names = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
+    let order: Vec<&str> = names.map(|name| name.trim_end_matches('/')).collect();
+    let row = |name: &str| {
+        order.iter().position(|known| *known == name).unwrap_or_else(|| panic!("no row for {name}"))
+    };
+    let library = Library::read();
+    for (user, uses) in library.graph(|file| file.split('/').next().unwrap()) {
+        for (used, items) in uses {
+            assert!(row(&used) <= row(&user), "{user} uses {used}: {items:?}");
+        }
+    }
+}
+
+#[test]
 fn no_two_types_share_a_name() {
     let library = Library::read();
     let mut files: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
