@@ -11,7 +11,7 @@ set -uo pipefail
 
 # gpurun could repair a driver/library mismatch for itself, but it would still break every other
 # program. --shim off makes it count as a failure.
-if report=$(gpurun check --shim off --driver-timeout 25s 2>&1); then
+if report=$(gpurun check --gpus-per-rank auto --shim off --driver-timeout 25s 2>&1); then
     echo "$report"
     exit 0
 fi

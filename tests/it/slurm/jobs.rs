@@ -192,6 +192,8 @@ fn the_mps_multi_node_and_health_scripts(slurm: Slurm) {
     cluster.env.change_on("n2", |machine| machine.gpus[1].miscomputes = true);
     let health = format!("{:?} --drain", repo("slurm/health-check.sh"));
     cluster.on("n1", &health).ok();
+    let as_task = format!("srun -w n2 --gres=gpu:2 {:?}", repo("slurm/health-check.sh"));
+    cluster.sh(&as_task).exits(1).says(&["check failed", "GPU 1"]);
     cluster.on("n2", &health).exits(1);
     cluster.sh("sinfo -h -R -o '%N %E'").prints(&["n2 gpurun: check failed", "GPU 1"]);
 }
