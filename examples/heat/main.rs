@@ -41,7 +41,7 @@ fn solve(world: &SimpleCommunicator) -> Result<bool> {
     let cells = cells
         .ok()
         .filter(|cells| (size..=20_000).contains(cells))
-        .ok_or("give from one cell per rank to 20000 cells a side")?;
+        .ok_or("give from one cell per rank to 20000 cells per side")?;
     let (first, width) = (rank * cells / size, cells + 2);
     let rows = (rank + 1) * cells / size - first;
 

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use super::placement::{Placement, attach_as};
 use crate::fault::Fault;
-use crate::options::OptionGroup;
-use crate::options::{Arity, Settings, library_options};
+use crate::options::{Arity, OptionGroup, Settings, library_options};
 use crate::site::Identity;
 use crate::sys::Env;
 

@@ -9,9 +9,8 @@ use super::show::shim::{ShellSyntax, ShimDocument, assignment};
 use crate::fault::Fault;
 use crate::gpu::nvidia::{Attempt, DriverError, Probe, cuda};
 use crate::launch::exec_fault;
-use crate::sys::Env;
-use crate::sys::command;
 use crate::sys::process::Process;
+use crate::sys::{Env, command};
 
 pub fn run(env: &Env, args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
     if args.env.is_some() && !words.is_empty() {
