@@ -86,13 +86,16 @@ fn place(
         Notice::Note(text) | Notice::Warning(text) => warnings.push(text.to_owned()),
         Notice::Failed(_) | Notice::Checked(_) | Notice::Tested(_) => {}
     };
-    let describe = || {
-        // A rank with a wrong option still comes, so that the others do not wait for it.
-        let request = request(env, identity, &settings.clone().unwrap_or_default());
-        RankRequest { fault: settings.err().or(request.fault), ..request }
+    let placed = match rank::Placed::by_outer_gpurun(env, launch) {
+        Some(placed) => placed,
+        None => {
+            // A rank with a wrong option still comes, so that the others do not wait for it.
+            let mut request = request(env, identity, &settings.clone().unwrap_or_default());
+            request.fault = settings.err().or(request.fault);
+            rank::place(&Job::new(env, identity), request, &mut collect)?
+        }
     };
-    let made =
-        rank::place(&Job::new(env, identity), Some(launch), describe, &mut collect)?.placement;
+    let made = placed.placement;
     let gpu = made.gpus.first();
     let placement = Placement {
         device: made.device(),

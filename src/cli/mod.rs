@@ -1,5 +1,5 @@
 //! The command line: arguments, configuration files, tables, JSON and pictures. This is the only
-//! code that prints.
+//! code that prints for the user.
 
 mod args;
 mod check;
@@ -40,7 +40,8 @@ pub fn main() -> u8 {
     helper::run_in_own_executable();
     let env = &Env::capture();
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let role = words.first().and_then(|word| word.to_str()?.strip_prefix("--internal="));
+    let first = words.first().filter(|word| *word != invocation::LAUNCHED);
+    let role = first.and_then(|word| word.to_str()?.strip_prefix("--internal="));
     let outcome = match role.and_then(|role| roles::play(env, role, &words[1..])) {
         Some(outcome) => outcome,
         None => dispatch(env, words),

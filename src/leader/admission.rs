@@ -1,5 +1,6 @@
 //! Planning among other jobs: count their claims, wait for room if asked to, and claim.
 
+use super::node_source::NodeSource;
 use super::planner_input::PlannerInput;
 use super::wait::Wait;
 use super::{Notify, Planned, absent};
@@ -42,18 +43,18 @@ impl Admitted {
     }
 }
 
-/// Plans for `requests` on the node that `read_node` gives, which is read again while the job waits.
+/// Plans for `requests` on the node, which is read again while the job waits.
 /// A preview ([`Job::preview`]) neither waits nor claims.
 pub fn admit(
     job: &Job,
     own: &RankRequest,
     requests: &[RankRequest],
-    read_node: &mut dyn FnMut() -> Result<NodeView, Fault>,
+    node_source: &mut NodeSource,
     notify: Notify,
 ) -> Result<Admitted, Fault> {
     let mut wait = Wait::new(job, &own.settings)?;
     loop {
-        let node_view = read_node()?;
+        let node_view = node_source.read(job, own)?;
         let (node, view) = (&node_view.node, node_view.own());
         let PlannerInput { mut ranks, mut policy, mut warnings } =
             PlannerInput::new(job, &node_view, requests)?;

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::admission::{Admitted, admit};
+use super::node_source::NodeSource;
 use super::notice::{Notice, Notify};
 use super::proxies::ViewProxies;
 use super::{mps, placements, report, threads};
-use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mps::{MpsSource, sweep};
 use crate::launch;
@@ -38,22 +38,19 @@ pub fn decide(
     }
     sweep();
 
-    let mut read_node = || match &own.settings.topology {
-        Some(path) => NodeView::saved(path),
-        None => NodeView::live(&job.env, || proxies.scan_all_views(job, own, present)),
-    };
+    let mut source = NodeSource::Ranks { present, proxies };
     let mut everyone = Vec::new();
     let mut with_absent = None;
     if !absent.is_empty() {
         everyone = [present, &absent].concat();
         everyone.sort_by_key(|request| request.local_rank);
-        with_absent = Some(admit(job, own, &everyone, &mut read_node, notify));
+        with_absent = Some(admit(job, own, &everyone, &mut source, notify));
     }
     let (requests, mut admitted) = match with_absent {
         Some(Ok(admitted)) => (&everyone[..], admitted),
         Some(Err(fault)) if own.settings.wait_for_gpu.is_some() => return Err(fault),
         // The absent ranks may need no GPU, so the job does not fail for lack of room for them.
-        Some(Err(_)) | None => (present, admit(job, own, present, &mut read_node, notify)?),
+        Some(Err(_)) | None => (present, admit(job, own, present, &mut source, notify)?),
     };
 
     let mut warnings: Vec<String> =

@@ -7,6 +7,7 @@ mod decide;
 mod late;
 mod lead;
 mod mps;
+mod node_source;
 mod notice;
 mod placements;
 mod planner_input;

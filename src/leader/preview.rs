@@ -1,6 +1,7 @@
 //! The plan that `gpurun -n` would get here and now. It takes the leader's own way to it.
 
 use super::admission::admit;
+use super::node_source::NodeSource;
 use super::notice::Planned;
 use super::planner_input::PlannerInput;
 use crate::discover::NodeView;
@@ -53,8 +54,8 @@ impl Preview {
         }
         let request = |rank| RankRequest { rank, local_rank: rank, ..self.request.clone() };
         let requests: Vec<RankRequest> = (0..count).map(request).collect();
-        let mut read_node = || Ok(self.node_view.clone());
-        let admitted = admit(&self.job, &self.request, &requests, &mut read_node, &mut |_| {})?;
+        let mut source = NodeSource::Known(&self.node_view);
+        let admitted = admit(&self.job, &self.request, &requests, &mut source, &mut |_| {})?;
         Ok(admitted.into_planned(&requests))
     }
 }

@@ -63,9 +63,11 @@ pub fn run(job: &Job, command: &RankCommand, notify: Notify) -> Result<Outcome, 
     };
     // A gpurun in a shell that gpurun started is a new job, inside what it inherited.
     let may_inherit = job.identity.launcher.is_some() && !command.checks_only;
-    let outer = may_inherit.then_some(&job.identity);
-    let Placed { placement, mut sidecars, is_inherited } =
-        place(job, outer, || describe(job, command, &environment), notify)?;
+    let outer = if may_inherit { Placed::by_outer_gpurun(&job.env, &job.identity) } else { None };
+    let Placed { placement, mut sidecars, is_inherited } = match outer {
+        Some(placed) => placed,
+        None => place(job, describe(job, command, &environment), notify)?,
+    };
     if is_inherited && command.has_flags && job.identity.local_rank == 0 {
         notify(Notice::Warning(
             "an outer gpurun has placed this rank already; give the options to that one",
@@ -108,8 +110,8 @@ pub fn run(job: &Job, command: &RankCommand, notify: Notify) -> Result<Outcome, 
 /// Ends a job whose arguments are wrong, with one message per node.
 pub fn fail_together(job: &Job, fault: Fault, notify: Notify) -> Fault {
     let request = RankRequest::new(&job.env, &job.identity, &Settings::default());
-    let describe = || RankRequest { fault: Some(fault.clone()), ..request };
-    place(job, None, describe, notify).err().unwrap_or(fault)
+    let request = RankRequest { fault: Some(fault.clone()), ..request };
+    place(job, request, notify).err().unwrap_or(fault)
 }
 
 fn describe(job: &Job, command: &RankCommand, environment: &ProgramEnvironment) -> RankRequest {

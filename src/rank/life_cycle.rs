@@ -8,7 +8,7 @@ use crate::options::Membind;
 use crate::protocol::{RankPlacement, RankRequest};
 use crate::site::{Identity, Job};
 use crate::sys::sidecar::Sidecar;
-use crate::sys::{affinity, reason};
+use crate::sys::{Env, affinity, reason};
 use crate::units::listed;
 
 /// A rank that has its place.
@@ -21,20 +21,18 @@ pub struct Placed {
     pub is_inherited: bool,
 }
 
-/// Places the calling process. If an outer gpurun has placed `outer` already, that stands.
-/// Otherwise the rank sends the request that `describe` makes, and applies the answer.
+impl Placed {
+    /// The place that an outer gpurun has given this rank already. There is then nothing to ask for.
+    pub fn by_outer_gpurun(env: &Env, identity: &Identity) -> Option<Placed> {
+        let placement = inherited(env, identity)?;
+        Some(Placed { placement, sidecars: Vec::new(), is_inherited: true })
+    }
+}
+
+/// Places the calling process: it sends its request, and applies the answer.
 ///
 /// A fault has been told to the user by the time that it is returned, by this rank or another.
-pub fn place(
-    job: &Job,
-    outer: Option<&Identity>,
-    describe: impl FnOnce() -> RankRequest,
-    notify: Notify,
-) -> Result<Placed, Fault> {
-    if let Some(placement) = outer.and_then(|identity| inherited(&job.env, identity)) {
-        return Ok(Placed { placement, sidecars: Vec::new(), is_inherited: true });
-    }
-    let request = describe();
+pub fn place(job: &Job, request: RankRequest, notify: Notify) -> Result<Placed, Fault> {
     let (in_program, membind) = (request.in_program, request.settings.membind);
     let Answer { placement, sidecars } = ask(job, request, notify)?;
 

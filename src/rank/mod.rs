@@ -13,4 +13,4 @@ mod variables;
 
 pub use command::{Outcome, RankCommand, fail_together, run};
 pub use environment::restore_environment;
-pub use life_cycle::place;
+pub use life_cycle::{Placed, place};
