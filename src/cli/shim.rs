@@ -14,7 +14,7 @@ use crate::sys::{Env, command};
 
 pub fn run(env: &Env, args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> {
     if args.env.is_some() && !words.is_empty() {
-        return Err(Fault::usage("give shim either --env or a command"));
+        return Err(Fault::usage("gpurun shim takes either --env or a command; drop one of them"));
     }
     let probe = Probe::new(env, &args.driver.settings());
     let Attempt { listed, shim } = probe.through_nvml().map_err(Fault::failed)?;

@@ -16,7 +16,7 @@ use crate::sys::Env;
 pub struct NodeView {
     /// The node.
     pub node: Node,
-    /// What the process saw that read the node. A saved node has no scan.
+    /// The scan of the process that read the node. A saved node has no scan.
     own: Option<GpuScan>,
     /// What other processes saw, by the key of their device view.
     others: Vec<(String, GpuScan)>,
@@ -74,12 +74,12 @@ impl NodeView {
         self.own.is_none()
     }
 
-    /// The GPUs as the process sees them that read the node.
+    /// The device view of the process that read the node.
     pub fn own(&self) -> DeviceView<'_> {
         DeviceView { node: &self.node, scan: self.own.as_ref() }
     }
 
-    /// The GPUs as the processes see them whose device view has this key.
+    /// The device view that has this key.
     pub fn seen_by(&self, key: &str) -> DeviceView<'_> {
         match self.others.iter().find(|(other, _)| other == key) {
             Some((_, scan)) => DeviceView { node: &self.node, scan: Some(scan) },

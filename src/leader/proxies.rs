@@ -1,4 +1,4 @@
-//! Acting in every device view. The leader acts in its own, and asks one follower of each other.
+//! Acting in every device view. The leader acts in its own view, and has a proxy in every other.
 
 use std::ffi::OsString;
 use std::path::Path;

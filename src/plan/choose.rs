@@ -32,7 +32,7 @@ pub fn gpus(
 ) -> Result<Vec<Vec<GpuIndex>>, PlanError> {
     let classes = classes(ranks, policy, capacities, pool)?;
     // A rank with several GPUs is near on the cores of any of them, and has one set of cores for
-    // all of them. So its cores are not dealt here; it is enough that its mask reaches each GPU.
+    // all of them. So its cores are not handed out here; it is enough that its mask reaches each GPU.
     let several = classes.iter().any(|class| class.each > 1);
     let tiling = if several || policy.bind == Bind::None {
         Tiling::whole_masks(pool)

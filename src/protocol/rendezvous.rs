@@ -110,7 +110,7 @@ pub fn join(
     Err(io::Error::other("another user holds all its socket names"))
 }
 
-/// How the names of a rendezvous's sockets start. Ranks of every release must arrive at the same.
+/// How the names of a rendezvous's sockets start. Every release must compute the same.
 pub(super) fn socket_stem(identity: &Identity, topic: &str) -> String {
     let size = identity.local_size as u64;
     let launch = [identity.launch.as_bytes(), &[0xff], &size.to_le_bytes()].concat();

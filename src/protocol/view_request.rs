@@ -1,4 +1,4 @@
-//! What the leader asks of a follower that a device cgroup shows other GPUs than its own.
+//! What the leader asks of a proxy: a follower that sees other GPUs than the leader does.
 
 use std::time::Duration;
 

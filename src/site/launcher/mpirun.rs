@@ -122,7 +122,7 @@ impl Mpirun {
             && !mpi.has_foreign_client(env)
         {
             return Err(Fault::failed(format!(
-                "--launcher {} is not of the program's {}, so the ranks would not form one job; drop the option",
+                "--launcher {} does not belong to the program's MPI ({}), so the ranks would not form one job; drop the option",
                 quote(&mpirun.path),
                 mpi.implementation
             )));

@@ -18,7 +18,7 @@ _MOST_GPUS = 256
 
 
 class Error(RuntimeError):
-    """What went wrong, with the cure."""
+    """What went wrong, with the fix."""
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ pub struct Inventory {
     /// What the user should know about such a daemon.
     #[serde(default)]
     pub mps_caveat: Option<MpsCaveat>,
-    /// How each GPU is, if that was asked for.
+    /// Each GPU's health, if that was asked for.
     pub health: Vec<(Uuid, Health)>,
     /// Whether a GPU was left out or has no PCI address, so that CUDA's numbers may not be ours.
     pub incomplete: bool,

@@ -97,7 +97,7 @@ impl<'a> DeviceView<'a> {
         ))
     }
 
-    /// How a GPU is; all unknown unless the scan was for a check.
+    /// A GPU's health; all unknown unless the scan was for a check.
     pub fn health(self, gpu: &Gpu) -> Health {
         let mut known = self.inventory().into_iter().flat_map(|inventory| &inventory.health);
         let found = known.find(|(board, _)| Some(board) == gpu.board());
