@@ -3,8 +3,8 @@
 use std::io::Read;
 
 /// What [`read`] puts in place of a byte that is not UTF-8. It does no harm in a comment, so each
-/// reader looks for it in the parts that it uses.
-pub const STRAY_BYTE: char = char::REPLACEMENT_CHARACTER;
+/// reader looks for it in the parts that it uses. It is not U+FFFD, which a valid file may hold.
+pub const STRAY_BYTE: char = '\u{ffff}';
 
 /// A fault at one place in a file.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,6 +41,8 @@ pub enum BadCharacter {
     NonBreakingSpace,
     #[error("a special space (U+{:04X}) stands outside quotes; replace it with a plain space", u32::from(*.0))]
     SpecialSpace(char),
+    #[error("{0} is a word processor's quotation mark; replace it with a plain \" or '")]
+    CurlyQuote(char),
     #[error("an invisible character (U+{:04X}) stands outside quotes; delete it", u32::from(*.0))]
     Invisible(char),
 }
@@ -59,6 +61,7 @@ impl BadCharacter {
     pub fn outside_quotes(c: char) -> Option<BadCharacter> {
         match c {
             '\u{a0}' => Some(BadCharacter::NonBreakingSpace),
+            '\u{2018}' | '\u{2019}' | '\u{201c}'..='\u{201e}' => Some(BadCharacter::CurlyQuote(c)),
             _ if c.is_whitespace() && !c.is_ascii() => Some(BadCharacter::SpecialSpace(c)),
             _ if is_invisible(c) => Some(BadCharacter::Invisible(c)),
             _ => BadCharacter::inside_quotes(c),
@@ -85,6 +88,9 @@ pub fn read(source: impl Read, limit: u64) -> std::io::Result<Option<String>> {
     if bytes.len() as u64 > limit {
         return Ok(None);
     }
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let (mut text, _, has_stray_bytes) = encoding_rs::UTF_8.decode(&bytes);
+    if has_stray_bytes {
+        text = text.replace(char::REPLACEMENT_CHARACTER, &STRAY_BYTE.to_string()).into();
+    }
     Ok(Some(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n")))
 }

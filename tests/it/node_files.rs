@@ -389,3 +389,12 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_replacement_character_in_a_valid_file_is_text_and_curly_quotes_are_named() {
+    let env = TestEnv::new(1);
+    env.write("valid.toml", "set = [\"D=\u{fffd}\"]\n");
+    assert_eq!(env.sh("gpurun --config valid.toml printenv D").silent().stdout, "\u{fffd}\n");
+    env.write("curly.toml", "\nset = [\u{201c}D=1\u{201d}]\n");
+    env.sh("gpurun --config curly.toml true").refuses(2, &["line 2", "quotation mark"]);
+}
