@@ -74,9 +74,9 @@ pub fn exists(env: &Env) -> bool {
 pub fn words(env: &Env, split: &Split, top: &Command) -> Result<Vec<OsString>, Fault> {
     let mut files = standing_files(env);
     for given in split.given.iter().filter(|given| given.name == "config") {
-        files.extend(
-            given.value.iter().map(|path| ConfigFile { path: path.into(), is_named: true }),
-        );
+        // The parser refuses an empty one.
+        let paths = given.value.iter().filter(|path| !path.is_empty());
+        files.extend(paths.map(|path| ConfigFile { path: path.into(), is_named: true }));
     }
     let mut entries: Vec<ConfigEntry> = Vec::new();
     for file in files {

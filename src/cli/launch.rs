@@ -21,7 +21,7 @@ pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
     let (settings, common) = (&run.options.settings, &run.options.common);
     let program = program(env, run)?;
     if let Some(path) = &settings.topology {
-        if path.as_os_str() == "-" || (path.exists() && !path.is_file()) {
+        if path.as_os_str() == "-" || (path.exists() && !path.is_file() && !path.is_dir()) {
             return Err(Fault::usage(format!(
                 "--topology {}: the ranks cannot read a pipe again; save it to a file",
                 quote(path)

@@ -76,7 +76,7 @@ option_group! {
             option("omp-threads", "auto|keep|N").default("auto"),
             parsed::<OmpThreads>;
 
-        /// Use only these GPUs: indices as `gpurun topo` shows them, UUIDs, or all
+        /// Use only these GPUs: indices as `gpurun topo` shows them, such as 0,2-3, or UUIDs, or all
         gpu_ids: Option<GpuList> = None =>
             option("gpu-ids", "LIST").in_library(),
             parsed::<GpuList>;
@@ -212,7 +212,7 @@ option_group! {
 option_group! {
     /// The options that every command has.
     pub struct Common {
-        /// Print the placement
+        /// Print more: for a run, the placement and the launcher's command
         verbose: bool = false =>
             switch("verbose").short('v').section(Output).opposite("quiet").in_tune(Withheld),
             on;

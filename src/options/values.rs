@@ -271,7 +271,7 @@ pub enum IdForm {
 pub enum MpiChoice {
     /// Open MPI
     Openmpi,
-    /// MPICH, or any of its three relatives below
+    /// MPICH, or an MPI that is based on it
     Mpich,
     /// Intel MPI
     Intel,

@@ -53,7 +53,10 @@ impl PlanError {
                 format!("no usable GPU: {}", obstacle::describe(obstacles))
             }
             PlanError::TooFewGpus { wanted, usable } => {
-                format!("--gpus-per-rank {wanted}: a rank can use only {}", counted(*usable, "GPU"))
+                format!(
+                    "--gpus-per-rank {wanted}: a rank can use only {} here",
+                    counted(*usable, "GPU")
+                )
             }
             PlanError::NoRoom { ranks, need, fits, free } => {
                 let demand = match ranks {

@@ -84,6 +84,8 @@ fn verdicts(capacities: &[GpuCapacity], loads: &[usize], pool: &Pool) -> Vec<Ver
             advantage(capacities, pool, gpu, spare).of_winner
         } else if used().count() == 1 {
             "the only one that can take ranks"
+        } else if is_even && used().any(|other| loads[other] + 1 < load) {
+            "its share, and the ranks that fit nowhere else"
         } else if is_even {
             "an even share of the ranks"
         } else {
