@@ -89,7 +89,7 @@ impl Pinning {
     /// Returns the variable that gives each thread a core.
     pub fn missing_places(&self) -> Option<(&'static str, &'static str)> {
         let has_places = [PLACES, GCC_CPUS, INTEL].iter().any(|name| self.get(name).is_some());
-        (self.cause().is_some() && !has_places).then_some((PLACES, "cores"))
+        if has_places || self.cause().is_none() { None } else { Some((PLACES, "cores")) }
     }
 
     /// Whether the user asked for threads on every hardware thread in turn. One thread per core

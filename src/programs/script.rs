@@ -54,7 +54,10 @@ pub struct Script {
 impl Script {
     /// Reads the start of a file. Its `#!` line says which language it is, if it has one.
     pub fn read(path: &Path, language: Language) -> Option<Script> {
-        let mut file = std::fs::File::open(path.is_file().then_some(path)?).ok()?;
+        if !path.is_file() {
+            return None;
+        }
+        let mut file = std::fs::File::open(path).ok()?;
         let mut bytes = Vec::new();
         file.by_ref().take(4).read_to_end(&mut bytes).ok()?;
         if bytes == b"\x7fELF" {
