@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::fault::{Fault, FaultKind};
-use crate::site::launcher::is_launcher;
+use crate::site::launcher::wrap_usage;
 use crate::sys::command::{self, quote};
 use crate::sys::{Env, file_name, reason};
 
@@ -30,8 +30,8 @@ pub fn locate(env: &Env, command: &[OsString]) -> Result<PathBuf, Fault> {
             format!("{shown}: no interpreter {}; {fix}", quote(&interpreter)),
         ));
     }
-    if is_launcher(&file_name(&path)) {
-        let order = format!("{shown} [its options] gpurun PROGRAM");
+    if let Some(usage) = wrap_usage(&file_name(&path)) {
+        let order = format!("{shown} [its options] {usage}");
         return Err(Fault::usage(format!(
             "{shown} is a launcher, and gpurun goes after it: {order}"
         )));

@@ -13,6 +13,8 @@ pub struct Launcher {
     pub key: &'static str,
     /// The commands with which users start it.
     pub commands: &'static [&'static str],
+    /// What users write after such a command and its options, to wrap each rank.
+    pub wrap_usage: &'static str,
     /// Whether an ancestor of a rank is this launcher's process on the node.
     pub is_process: fn(&Env, &Process) -> bool,
     /// Whether a rank can see that process.
@@ -40,6 +42,7 @@ impl Launcher {
     pub const USUAL: Launcher = Launcher {
         key: "",
         commands: &[],
+        wrap_usage: "gpurun PROGRAM",
         is_process: |_, _| false,
         visibility: Visibility::UsersOwn,
         local_rank_variable: "",

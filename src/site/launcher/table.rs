@@ -23,10 +23,19 @@ const OTHER_COMMANDS: [&str; 3] = ["sbatch", "salloc", "jsrun"];
 
 /// Whether a program of this name starts ranks or jobs.
 pub fn is_launcher(name: &str) -> bool {
+    wrap_usage(name).is_some()
+}
+
+/// How to use gpurun under a program of this name; `None` if it starts no ranks or jobs.
+pub fn wrap_usage(name: &str) -> Option<&'static str> {
     let (stem, suffix) = name.split_once('.').unwrap_or((name, ""));
-    let is_known = LAUNCHERS.iter().any(|launcher| launcher.commands.contains(&stem));
-    (is_known || OTHER_COMMANDS.contains(&stem))
-        && ["", "openmpi", "mpich", "hydra"].contains(&suffix)
+    if !["", "openmpi", "mpich", "hydra"].contains(&suffix) {
+        return None;
+    }
+    match LAUNCHERS.iter().find(|launcher| launcher.commands.contains(&stem)) {
+        Some(launcher) => Some(launcher.wrap_usage),
+        None => OTHER_COMMANDS.contains(&stem).then_some(Launcher::USUAL.wrap_usage),
+    }
 }
 
 /// The variables that `gpurun -n` has carried past the launcher, as changes for the rank to make.

@@ -7,6 +7,7 @@ use crate::sys::process::Process;
 pub const LAUNCHER: Launcher = Launcher {
     key: "Torchrun",
     commands: &["torchrun"],
+    wrap_usage: "--no-python gpurun python SCRIPT",
     is_process,
     local_rank_variable: "LOCAL_RANK",
     read_numbers,
