@@ -64,7 +64,8 @@ fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
             (Tool::Doctor(args), _) => doctor::run(env, &args, &identity, &split.command),
             (Tool::Report(common), _) => report::run(env, &common, &split.command),
             (_, Some(extra)) => Err(Fault::usage(format!(
-                "unexpected argument {}; a node file goes after --topology, and an optional value after =",
+                "unexpected argument {}: this command takes no program; \
+                 a node file goes after --topology, and an optional value after =",
                 crate::sys::command::quote(extra)
             ))),
             (Tool::Topo(args), None) => topo::run(env, &args),

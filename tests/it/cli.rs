@@ -94,6 +94,7 @@ fn bad_input_gets_one_line_and_starts_nothing() {
         ("--config absent.toml echo", 2, &["absent.toml"]),
         ("mpirun -n 2 echo", 2, &["mpirun [its options] gpurun PROGRAM"]),
         ("torchrun t.py", 2, &["torchrun [its options] --no-python gpurun python SCRIPT"]),
+        ("plan -n 2 ./solver", 2, &["./solver", "takes no program"]),
         ("plan", 2, &["-n N"]),
         ("plan -n 65537", 2, &["65536"]),
         ("topo extra", 2, &["extra"]),
