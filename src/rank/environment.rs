@@ -10,7 +10,7 @@ use crate::programs::openmp::{THREADS, THREADS_SET, users_thread_count, users_th
 use crate::programs::{Mentions, ThreadChoice};
 use crate::protocol::{RankPlacement, RankRequest};
 use crate::site::Job;
-use crate::site::launcher::{self, is_launcher};
+use crate::site::launcher::{self, wrap_usage};
 use crate::sys::command::Variable;
 use crate::sys::{Env, file_name};
 
@@ -56,10 +56,10 @@ impl ProgramEnvironment<'_> {
         request.fixed = self.set.iter().map(|&name| name.to_owned()).collect();
         request.pin_option = self.command.pin_option().map(str::to_owned);
 
-        if let Some(launcher) = self.inner_launcher() {
+        if let Some((launcher, usage)) = self.inner_launcher() {
             request.warnings.push(format!(
                 "the script runs {launcher}, whose ranks will all get this one placement; \
-                 put gpurun inside the script instead: {launcher} [its options] gpurun PROGRAM"
+                 put gpurun inside the script instead: {launcher} [its options] {usage}"
             ));
         }
 
@@ -80,11 +80,11 @@ impl ProgramEnvironment<'_> {
         }
     }
 
-    /// A launcher that the command's shell script runs without gpurun.
-    fn inner_launcher(&self) -> Option<String> {
+    /// A launcher that the command's shell script runs without gpurun, and how to use gpurun under it.
+    fn inner_launcher(&self) -> Option<(String, &'static str)> {
         let commands = self.command.main_script.as_ref()?.shell_commands()?;
-        let launcher =
-            commands.iter().map(|path| file_name(path.as_ref())).find(|name| is_launcher(name));
+        let mut names = commands.iter().map(|path| file_name(path.as_ref()));
+        let launcher = names.find_map(|name| wrap_usage(&name).map(|usage| (name, usage)));
         if self.command.names().any(|name| name == "gpurun") { None } else { launcher }
     }
 

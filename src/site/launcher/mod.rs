@@ -15,4 +15,4 @@ mod table;
 mod torchrun;
 
 pub use interface::{Abort, Launcher, Lineage, Visibility};
-pub use table::{LAUNCHERS, carried_variables, is_launcher, wrap_usage};
+pub use table::{LAUNCHERS, carried_variables, wrap_usage};

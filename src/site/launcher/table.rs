@@ -21,11 +21,6 @@ pub static LAUNCHERS: [Launcher; 8] = [
 /// Commands that start ranks or jobs, and that are no launcher of the table.
 const OTHER_COMMANDS: [&str; 3] = ["sbatch", "salloc", "jsrun"];
 
-/// Whether a program of this name starts ranks or jobs.
-pub fn is_launcher(name: &str) -> bool {
-    wrap_usage(name).is_some()
-}
-
 /// How to use gpurun under a program of this name; `None` if it starts no ranks or jobs.
 pub fn wrap_usage(name: &str) -> Option<&'static str> {
     let (stem, suffix) = name.split_once('.').unwrap_or((name, ""));
