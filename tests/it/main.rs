@@ -14,6 +14,7 @@ mod doctor;
 mod endings;
 mod gpu_script;
 mod guest;
+mod harness;
 mod inheritance;
 mod install;
 mod late;

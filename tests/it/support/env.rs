@@ -225,8 +225,10 @@ impl TestEnv {
     }
 
     pub fn command(&self, script: &str) -> Command {
-        let mut command = Command::new("/bin/bash");
-        command.args(["-c", script]).current_dir(self.folder.path()).env_clear();
+        // Ignored signals are inherited, and nohup or a script's `&` may have started the suite.
+        let mut command = Command::new("/usr/bin/env");
+        command.args(["--default-signal", "/bin/bash", "-c", script]);
+        command.current_dir(self.folder.path()).env_clear();
         command
             .env("PATH", format!("{}:/usr/bin:/bin:/usr/sbin:/sbin", self.path("bin").display()));
         for (name, file) in [
