@@ -8,8 +8,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use gpurun::internal::sys::command::poll;
-use gpurun::internal::sys::process::Process;
+use gpurun::internal::sys::process::{Process, to_pid};
 use rustix::fs::{FlockOperation, flock};
+use rustix::process::{Signal, kill_process};
 
 use super::run::Output;
 use super::{FakeGpu, GPURUN, Machine, compiled, example, made_once, repo};
@@ -113,13 +114,18 @@ impl TestEnv {
         let mut control = self.command("echo; read");
         let mut control = control.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         control.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
-        let machine = self.path("machine").display().to_string();
-        let (controls, others): (Vec<_>, Vec<_>) = Process::all()
-            .filter(|process| process.was_given("STANDIN_MACHINE", &machine) == Some(true))
-            .partition(|process| process.id.pid == control.id());
+        let (controls, others): (Vec<_>, Vec<_>) =
+            self.processes().partition(|process| process.id.pid == control.id());
         control.wait().unwrap();
         assert_eq!(controls.len(), 1, "the search for leftover processes cannot see the test's");
         others.iter().map(|process| (process.id.pid, process.command_line())).collect()
+    }
+
+    /// Only what this test started has the path of this test's machine in its environment.
+    fn processes(&self) -> impl Iterator<Item = Process> {
+        let machine = self.path("machine").display().to_string();
+        Process::all()
+            .filter(move |process| process.was_given("STANDIN_MACHINE", &machine) == Some(true))
     }
 
     #[track_caller]
@@ -254,5 +260,16 @@ impl TestEnv {
     #[track_caller]
     pub fn sh(&self, script: &str) -> Output {
         Output::of(&mut self.command(script))
+    }
+}
+
+/// A test that fails does not reach its own clean-up.
+impl Drop for TestEnv {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            for pid in self.processes().filter_map(|process| to_pid(process.id.pid)) {
+                let _ = kill_process(pid, Signal::KILL);
+            }
+        }
     }
 }
