@@ -8,9 +8,9 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use gpurun::internal::sys::command::poll;
-use gpurun::internal::sys::process::{Process, to_pid};
+use gpurun::internal::sys::process::Process;
+use gpurun::internal::sys::signals;
 use rustix::fs::{FlockOperation, flock};
-use rustix::process::{Signal, kill_process};
 
 use super::run::Output;
 use super::{FakeGpu, GPURUN, Machine, compiled, example, made_once, repo};
@@ -267,8 +267,8 @@ impl TestEnv {
 impl Drop for TestEnv {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            for pid in self.processes().filter_map(|process| to_pid(process.id.pid)) {
-                let _ = kill_process(pid, Signal::KILL);
+            for process in self.processes() {
+                signals::send(process.id.pid, libc::SIGKILL);
             }
         }
     }
