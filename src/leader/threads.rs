@@ -40,6 +40,7 @@ pub fn settle(
         }
         if is_bound(request, placement) && placement.cpus != request.cpus {
             warnings.extend(self_pinning(request));
+            warnings.extend(too_many_threads(request, placement));
         }
         if !request.in_program {
             warnings.extend(correct(node, request, placement, &escaping));
@@ -59,6 +60,16 @@ fn self_pinning(request: &RankRequest) -> Option<String> {
     }
     let option = request.pin_option.as_ref()?;
     Some(format!("the program's {option} can move its threads off the rank's cores; drop it"))
+}
+
+/// A warning about a thread count that no variable can correct.
+fn too_many_threads(request: &RankRequest, placement: &RankPlacement) -> Option<String> {
+    let option = request.missing_thread_option.as_ref()?;
+    Some(format!(
+        "the program starts threads for CPUs outside the rank's cores too, which can make it many \
+         times slower; give it {option} with at most {}, or give gpurun --bind none",
+        placement.cpus.len()
+    ))
 }
 
 fn correct(

@@ -12,7 +12,7 @@ use crate::sys::file_name;
 pub enum ThreadChoice {
     /// `OMP_NUM_THREADS`.
     Variable,
-    /// The program, from its CPU mask, unless the user gives a number.
+    /// The program, unless the user gives a number.
     Automatic,
     /// An option of the program, which asks for this many where that can be read.
     Option(Option<usize>),
@@ -87,13 +87,34 @@ impl Mentions {
         if given.iter().any(|(_, value)| value.contains(openmp::THREADS)) {
             ThreadChoice::Variable
         } else if !given.is_empty() {
-            let product = numbers(Threads::Factor).reduce(usize::saturating_mul);
+            let factors = numbers(Threads::Ranks).chain(numbers(Threads::PerRank));
+            let product = factors.reduce(usize::saturating_mul);
             ThreadChoice::Option(numbers(Threads::Total).next().or(product))
         } else if automatic.any(|own| self.names().any(|name| name == *own)) {
             ThreadChoice::Automatic
         } else {
             ThreadChoice::Variable
         }
+    }
+
+    /// The option that a program lacks, if without it the program starts threads for CPUs outside
+    /// its mask. `has_variable` tells whether it gets `OMP_NUM_THREADS`.
+    pub fn missing_thread_option(&self, has_variable: bool) -> Option<&'static str> {
+        let program = self.programs().find(|program| {
+            program.ignores_mask_in.is_some_and(|subcommand| self.has(subcommand))
+                && self.names().any(|name| program.counts_threads_itself.contains(&name))
+        })?;
+        // A count of 0 leaves the choice to the program.
+        let is_given = |option: &str| self.values(option).any(|value| value != "0");
+        let (total, _) =
+            program.thread_options.iter().find(|(_, meaning)| *meaning == Threads::Total)?;
+        let has_all_factors =
+            program.thread_options.iter().all(|&(option, meaning)| match meaning {
+                Threads::Ranks => is_given(option),
+                Threads::PerRank => is_given(option) || has_variable,
+                Threads::Total | Threads::Part => true,
+            });
+        if is_given(total) || has_all_factors { None } else { Some(total) }
     }
 
     /// The option that needs the most GPUs.

@@ -14,6 +14,8 @@ pub struct Program {
     pub thread_options: &'static [(&'static str, Threads)],
     /// Commands under which `OMP_NUM_THREADS` does harm even without such an option.
     pub counts_threads_itself: &'static [&'static str],
+    /// The subcommand in which those count the machine's CPUs, and not the ones in their mask.
+    pub ignores_mask_in: Option<&'static str>,
     /// An option with which it pins its threads, whatever its CPU mask.
     pub pin_option: Option<&'static str>,
 }
@@ -62,8 +64,10 @@ pub enum Devices {
 pub enum Threads {
     /// All the threads of the process.
     Total,
-    /// One of several numbers whose product that is.
-    Factor,
+    /// The ranks that the program runs as threads of one process.
+    Ranks,
+    /// The threads of each of its ranks, like `OMP_NUM_THREADS`.
+    PerRank,
     /// Only some of them.
     Part,
 }
@@ -75,6 +79,7 @@ const ANY: Program = Program {
     device_options: &[],
     thread_options: &[],
     counts_threads_itself: &[],
+    ignores_mask_in: None,
     pin_option: None,
 };
 
@@ -95,11 +100,12 @@ pub const PROGRAMS: [Program; 7] = [
         ],
         thread_options: &[
             ("-nt", Threads::Total),
-            ("-ntmpi", Threads::Factor),
-            ("-ntomp", Threads::Factor),
+            ("-ntmpi", Threads::Ranks),
+            ("-ntomp", Threads::PerRank),
             ("-ntomp_pme", Threads::Part),
         ],
         counts_threads_itself: &["gmx", "gmx_d"],
+        ignores_mask_in: Some("mdrun"),
         pin_option: Some("-pin on"),
         ..ANY
     },

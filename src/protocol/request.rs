@@ -49,6 +49,9 @@ pub struct RankRequest {
     /// An option with which its program pins threads itself.
     #[serde(default)]
     pub pin_option: Option<String>,
+    /// An option for lack of which its program starts threads for CPUs outside its mask.
+    #[serde(default)]
+    pub missing_thread_option: Option<String>,
     /// The variables that `--set` gave it, which are not to be corrected.
     #[serde(default)]
     pub fixed: Vec<String>,
@@ -98,6 +101,7 @@ impl RankRequest {
             },
             pinning: Pinning::of(env),
             pin_option: None,
+            missing_thread_option: None,
             fixed: Vec::new(),
             quotas: quota::quotas(),
             warnings: Vec::new(),

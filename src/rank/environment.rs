@@ -46,6 +46,10 @@ pub struct ProgramEnvironment<'a> {
 impl ProgramEnvironment<'_> {
     /// Adds to a rank's request what its program's own options mean for the plan.
     pub fn inform(&self, request: &mut RankRequest) {
+        let has_variable =
+            users_threads(self.env).is_some() && !self.unset.iter().any(|name| name == THREADS);
+        request.missing_thread_option =
+            self.command.missing_thread_option(has_variable).map(str::to_owned);
         if self.is_fixed(THREADS) {
             request.threads =
                 if self.set.contains(&THREADS) { users_thread_count(self.env) } else { None };

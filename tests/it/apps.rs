@@ -83,6 +83,19 @@ fn gromacs_with_thread_mpi() {
     let found = same_outcome(&|script| env.sh(script), "", &starts, "./run.sh", WATER_RESULTS);
     assert!(found.starts_with("status 0\nUsing"), "{found}");
 
+    // On one core of several, it starts more than one thread unless it gets the warning's option.
+    let on_one_core = |options: &str| {
+        let output = env.sh(&format!("gpurun -c 1 {gmx} {MDRUN} -nsteps 2 {options}")).ok();
+        let has_one_thread = ["1 MPI thread", "1 OpenMP thread"]
+            .iter()
+            .all(|count| env.read("out.log").contains(&format!("Using {count}")));
+        (output.stderr.contains("-nt with at most"), has_one_thread)
+    };
+    for options in ["", "-ntmpi 1", "-ntomp 1"] {
+        assert_eq!(on_one_core(options), (true, false), "{options}");
+    }
+    assert_eq!(on_one_core("-nt 1"), (false, true));
+
     // There is no real GPU, so these fail either way, but for GROMACS's own reason.
     for options in ["-gpu_id 1", "-ntmpi 1 -nb gpu -gputasks 0"] {
         let command = format!("{gmx} {MDRUN} {options} 2>out.err");

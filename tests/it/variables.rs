@@ -99,6 +99,38 @@ fn the_thread_count_is_the_users_or_the_programs_before_it_is_gpuruns() {
 }
 
 #[test]
+fn a_program_that_counts_cpus_outside_its_mask_is_warned_of() {
+    let env = env_with_programs();
+    let run = |command: &str| env.sh(&format!("gpurun --topology node.toml {command}")).ok();
+    let warning = "threads for CPUs outside the rank's cores";
+    for command in [
+        "gmx mdrun",
+        "gmx mdrun -nt 0",
+        "gmx mdrun -ntmpi 1",
+        "gmx mdrun -ntomp 1",
+        "--omp-threads 1 gmx mdrun",
+        "--omp-threads 2 gmx mdrun -ntmpi 2",
+        "sh -c 'gmx mdrun'",
+    ] {
+        let output = run(command);
+        assert!(output.stderr.contains(warning), "{command}: {output}");
+        assert!(output.stderr.contains("-nt with at most 20"), "{command}: {output}");
+    }
+    for command in [
+        "gmx mdrun -nt 4",
+        "sh -c 'gmx mdrun -nt $N'",
+        "gmx mdrun -ntmpi 2 -ntomp 2",
+        "--set OMP_NUM_THREADS=2 gmx mdrun -ntmpi 2",
+        "--bind none gmx mdrun",
+        "gmx grompp",
+        "gmx_mpi mdrun",
+    ] {
+        let output = run(command);
+        assert!(!output.stderr.contains(warning), "{command}: {output}");
+    }
+}
+
+#[test]
 fn set_and_unset_win_over_gpurun_and_the_later_over_the_earlier() {
     let env = TestEnv::reference();
     env.write("job.toml", "unset = ['KOKKOS_DEVICE_ID', 'A']\nset = ['B=1']");
