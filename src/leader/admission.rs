@@ -78,8 +78,9 @@ pub fn admit(
             continue;
         }
 
-        let mut plan =
-            plan::plan(node, &ranks, &policy, &neighbours).map_err(|error| wait.explain(error))?;
+        let mut plan = plan::plan(node, &ranks, &policy, &neighbours).map_err(|error| {
+            wait.explain(error, reason_to_wait(node, &ranks, &policy, &neighbours).is_some())
+        })?;
         if !tests_each_gpu(own, &policy)
             && let Some(cause) = mig::hidden(node, view.driver(), &plan)
         {

@@ -17,6 +17,10 @@ pub struct Wait {
     start: Instant,
     /// `None` for a job that does not wait.
     limit: Option<Duration>,
+    /// Whether the user gave `--wait-for-gpu`, which a preview or a rehearsal does not act on.
+    is_asked_for: bool,
+    /// Whether the job is on one node, as a job that waits must be.
+    is_on_one_node: bool,
     /// The last reason that the user was given, and when.
     last_note: Option<(String, Instant)>,
 }
@@ -25,12 +29,14 @@ impl Wait {
     pub fn new(job: &Job, settings: &Settings) -> Result<Wait, Fault> {
         let is_real = !job.preview && settings.topology.is_none();
         let limit = if is_real { settings.wait_for_gpu } else { None };
-        if limit.is_some() && job.identity.size > job.identity.local_size {
+        let is_on_one_node = job.identity.size <= job.identity.local_size;
+        if limit.is_some() && !is_on_one_node {
             return Err(Fault::usage(
                 "--wait-for-gpu is for jobs on one node, as the others would hold their GPUs meanwhile; drop it",
             ));
         }
-        Ok(Wait { start: Instant::now(), limit, last_note: None })
+        let is_asked_for = settings.wait_for_gpu.is_some();
+        Ok(Wait { start: Instant::now(), limit, is_asked_for, is_on_one_node, last_note: None })
     }
 
     pub fn time_left(&self) -> Option<Duration> {
@@ -59,18 +65,25 @@ impl Wait {
         interrupt::sleep(interval.min(time_left)).map_err(Fault::failed)
     }
 
-    /// The planner's refusal, with the fix that suits a job which was told to wait.
-    pub fn explain(&self, error: PlanError) -> Fault {
+    /// The planner's refusal, which advises waiting only where that would work.
+    pub fn explain(&self, error: PlanError, fits_empty_node: bool) -> Fault {
         let cause = error.cause();
-        match self.limit {
-            Some(limit) if self.last_note.is_some() => Fault::failed(format!(
-                "gave up after {}: {cause}; give --wait-for-gpu more time",
-                rough_time(limit)
-            )),
-            Some(_) if matches!(error, PlanError::NoRoom { .. }) => {
-                Fault::failed(format!("{cause}, and waiting cannot help; ask for less"))
-            }
-            _ => Fault::failed(error),
+        if let (Some(limit), Some(_)) = (self.limit, &self.last_note) {
+            let time = rough_time(limit);
+            return Fault::failed(format!(
+                "gave up after {time}: {cause}; give --wait-for-gpu more time"
+            ));
+        }
+        if !matches!(error, PlanError::NoRoom { .. }) {
+            Fault::failed(error)
+        } else if !fits_empty_node {
+            Fault::failed(format!("{cause}, and waiting cannot help; ask for less"))
+        } else if !self.is_on_one_node {
+            Fault::failed(format!("{cause}; lower --gpu-mem"))
+        } else if self.is_asked_for {
+            Fault::failed(format!("{cause}; a real run would wait, or you can lower --gpu-mem"))
+        } else {
+            Fault::failed(error)
         }
     }
 }

@@ -74,6 +74,14 @@ fn waiting_has_limits() {
         "{timed_out}"
     );
     env.sh("gpurun --gpu-mem 100G --wait-for-gpu echo").refuses(125, &["waiting cannot help"]);
+    env.sh("gpurun --gpu-mem 100G echo").refuses(125, &["waiting cannot help"]);
+    for preview in ["--dry-run echo", "--topology node.toml echo"] {
+        env.sh(&format!("gpurun --gpu-mem 30G --wait-for-gpu {preview}"))
+            .refuses(125, &["a real run would wait"]);
+    }
+    let on_two_nodes =
+        env.sh("PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=1 PMI_SIZE=2 gpurun --gpu-mem 30G echo");
+    assert!(on_two_nodes.exits(125).stderr.ends_with("; lower --gpu-mem\n"));
     env.sh("PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=1 PMI_SIZE=2 gpurun --wait-for-gpu echo")
         .refuses(2, &["one node"]);
 }
