@@ -66,7 +66,11 @@ impl PlannerInput {
             if groups.iter().any(|group| group.is_hung) {
                 return Err(Fault::failed(format!("no GPU: {cause}")));
             } else if !settings.cpu_fallback {
-                return Err(Fault::failed(format!("no GPU: {cause}, or add --cpu-fallback")));
+                let mut message = format!("no GPU: {cause}, or add --cpu-fallback");
+                if job.preview && !node_view.is_saved() {
+                    message += "; to plan for another node, give --topology FILE";
+                }
+                return Err(Fault::failed(message));
             }
             warnings.push(format!("no GPU: {cause}"));
         }

@@ -143,6 +143,10 @@ fn without_a_gpu_the_cause_is_named() {
         env.sh("LD_LIBRARY_PATH= gpurun echo")
             .refuses(125, &["no NVIDIA driver", "--cpu-fallback"]);
     }
+    TestEnv::new(0).sh("gpurun plan -n 2").refuses(125, &["no GPU", "--topology FILE"]);
+    env.sh("lstopo-no-graphics -i 'core:2 pu:1' bare.xml").ok();
+    env.sh("gpurun plan -n 2 --topology bare.xml")
+        .refuses(125, &["lists none; give a file that lists the GPUs, or add --cpu-fallback"]);
     env.sh("CUDA_VISIBLE_DEVICES=7 gpurun echo").refuses(125, &["CUDA_VISIBLE_DEVICES='7'"]);
     env.sh("CUDA_VISIBLE_DEVICES=0 gpurun --gpu-ids 1 echo").refuses(125, &["GPU 1 is hidden"]);
     assert_eq!(

@@ -167,7 +167,7 @@ impl<'a> DeviceView<'a> {
             (Some(value), ..) if openable > 1 => format!(
                 "CUDA_VISIBLE_DEVICES='{value}' hides all {openable} GPUs, which are numbered from 0 here; unset or correct it"
             ),
-            _ => "the node file lists none".into(),
+            _ => "the node file lists none; give a file that lists the GPUs".into(),
         };
         Some(NoGpu { message, suspicion: None })
     }
