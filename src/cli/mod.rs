@@ -25,7 +25,7 @@ mod topo;
 mod tune;
 mod wrap;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use crate::fault::Fault;
 use crate::gpu::nvidia::helper;
@@ -52,6 +52,19 @@ pub fn main() -> u8 {
     })
 }
 
+fn unexpected_argument(tool: &Tool, word: &OsStr) -> Fault {
+    let word = crate::sys::command::quote(word);
+    let fix = match tool {
+        Tool::Topo(_) => format!("if it is a node file, write --topology {word}"),
+        Tool::Plan(_) => format!(
+            "if it is a node file, write --topology {word}, \
+             and if it is an option's value, join the two as in --mps=on"
+        ),
+        _ => "remove it".into(),
+    };
+    Fault::usage(format!("unexpected argument {word}: this command takes no program; {fix}"))
+}
+
 fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
     let identity = Identity::detect(env);
     match invocation::parse(env, words, &identity) {
@@ -63,11 +76,7 @@ fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
             (Tool::Shim(args), _) => shim::run(env, &args, &split.command),
             (Tool::Doctor(args), _) => doctor::run(env, &args, &identity, &split.command),
             (Tool::Report(common), _) => report::run(env, &common, &split.command),
-            (_, Some(extra)) => Err(Fault::usage(format!(
-                "unexpected argument {}: this command takes no program; \
-                 a node file goes after --topology, and an optional value after =",
-                crate::sys::command::quote(extra)
-            ))),
+            (tool, Some(extra)) => Err(unexpected_argument(&tool, extra)),
             (Tool::Topo(args), None) => topo::run(env, &args),
             (Tool::Plan(args), None) => plan::run(env, &args),
             (Tool::Status(args), None) => status::run(env, &args),

@@ -97,7 +97,9 @@ fn bad_input_gets_one_line_and_starts_nothing() {
         ("plan -n 2 ./solver", 2, &["./solver", "takes no program"]),
         ("plan", 2, &["-n N"]),
         ("plan -n 65537", 2, &["65536"]),
-        ("topo extra", 2, &["extra"]),
+        ("plan -n 2 --mps yes", 2, &["yes", "--mps=on"]),
+        ("topo extra", 2, &["extra", "--topology extra"]),
+        ("status 0", 2, &["takes no program; remove it"]),
     ];
     for (arguments, status, parts) in cases {
         env.sh(&format!("gpurun {arguments}")).refuses(*status, parts);
