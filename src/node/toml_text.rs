@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
-use super::text::{BadCharacter, ParseError, line_at};
+use super::text::{BadCharacter, ParseError, STRAY_BYTE, line_at};
 
 /// Parses `text`. An error names the line and quotes it, since the cause may not name the key.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
@@ -19,7 +19,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
             .message()
             .trim()
             .replace("expected u32", "expected a whole number without quotes");
-        let start: String = line.trim().chars().take(60).collect();
+        let start: String = line.trim().replace(STRAY_BYTE, "\u{fffd}").chars().take(60).collect();
         ParseError::new(number, format!("{start}: {cause}"))
     })
 }
@@ -40,4 +40,15 @@ fn check_characters(text: &str) -> Result<(), ParseError> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stray_byte_in_a_quoted_line_is_shown_as_the_replacement_character() {
+        let error = parse::<toml::Table>(&format!("mps = on # caf{STRAY_BYTE}")).unwrap_err();
+        assert!(error.cause.starts_with("mps = on # caf\u{fffd}: "), "{error}");
+    }
 }
