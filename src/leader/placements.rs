@@ -52,7 +52,7 @@ impl RankInPlan<'_> {
         let RankInPlan { admitted, request, assignment, .. } = *self;
         let (settings, view) = (&request.settings, admitted.node_view.seen_by(&request.view));
         let shown = self.shown_gpus(job, warnings);
-        if settings.nic && assignment.nic.is_none() {
+        if settings.nic && assignment.nics.is_empty() {
             let warning = "--nic: the node has no working RDMA adapter, so UCX and NCCL choose for themselves";
             warnings.push(warning.into());
         }
@@ -78,7 +78,7 @@ impl RankInPlan<'_> {
             cpus: assignment.cpus.clone(),
             threads: assignment.threads,
             numa: assignment.numa,
-            nic: assignment.nic.map(|nic| view.node.nics[nic].clone()),
+            nic: assignment.nics.first().map(|&nic| view.node.nics[nic].clone()),
             bind: settings.bind != BindChoice::None
                 && !view.is_saved()
                 && !assignment.cpus.is_empty(),

@@ -68,7 +68,7 @@ pub fn assign(pool: &Pool, gpus: Vec<Vec<GpuIndex>>, policy: &Policy) -> CoreAss
             cores: own.len(),
             threads,
             numa: main_node(pool, own),
-            nic: None,
+            nics: Vec::new(),
         }
     });
     CoreAssignments { assignments: assignments.collect(), planned_distance, shares_core }

@@ -103,6 +103,8 @@ pub struct Policy {
     pub threads: Option<usize>,
     /// `SLURM_CPUS_PER_TASK`, in hardware threads.
     pub cpus_per_task: Option<usize>,
+    /// The NICs that the user's variables rule out, by their places in the node's list.
+    pub excluded_nics: Vec<usize>,
     /// Whether a scheduler gave the job its GPUs, so that an idle one is wasted.
     pub allocated: bool,
     /// How many of the job's ranks run on other nodes.

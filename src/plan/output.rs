@@ -45,6 +45,6 @@ pub struct Assignment {
     pub numa: Option<u32>,
     /// How far the farthest of them is from its GPUs.
     pub distance: Distance,
-    /// Its NIC, by its place in the node's list.
-    pub nic: Option<usize>,
+    /// Its NICs, by their places in the node's list.
+    pub nics: Vec<usize>,
 }

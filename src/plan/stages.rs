@@ -21,7 +21,7 @@ pub fn plan(
     let pool = Pool::new(node, ranks, policy, neighbours);
     let gpus = choose::gpus(node, ranks, policy, &capacities, &pool)?;
     let mut assigned = cores::assign(&pool, gpus, policy);
-    nics::assign(node, &mut assigned.assignments);
+    nics::assign(node, &policy.excluded_nics, &mut assigned.assignments);
     let (verdicts, concerns) = explain::review(policy, &capacities, &pool, &assigned);
     Ok(Plan { assignments: assigned.assignments, verdicts, concerns })
 }

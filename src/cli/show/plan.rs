@@ -71,7 +71,7 @@ impl PlannedRank<'_> {
             numa: assignment.numa,
             cores: assignment.cores,
             distance: assignment.distance,
-            nic: assignment.nic.map(|nic| planned.node.nics[nic].name.as_str()),
+            nic: assignment.nics.first().map(|&nic| planned.node.nics[nic].name.as_str()),
         });
         ranks.collect()
     }
@@ -170,7 +170,8 @@ impl AlikeRanks<'_> {
         let first = self.assignments[0];
         let gpus: IdSet = first.gpus.iter().map(|gpu| gpu.0).collect();
         let cpus = CpuSet::union(self.assignments.iter().map(|assignment| &assignment.cpus));
-        let nics: IdSet = self.assignments.iter().filter_map(|assignment| assignment.nic).collect();
+        let nics: IdSet =
+            self.assignments.iter().flat_map(|assignment| assignment.nics.clone()).collect();
         let nics: Vec<&str> =
             nics.iter().map(|nic| node.nics[nic as usize].name.as_str()).collect();
         vec![
