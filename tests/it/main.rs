@@ -21,6 +21,7 @@ mod late;
 mod launch;
 mod mps;
 mod mps_running;
+mod nics;
 mod node_files;
 mod nvml;
 mod planner;

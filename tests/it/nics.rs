@@ -1,0 +1,1 @@
+//! Which network adapter a rank gets, and the variables that say so.
