@@ -7,6 +7,7 @@ mod decide;
 mod late;
 mod lead;
 mod mps;
+mod network;
 mod node_source;
 mod notice;
 mod placements;

@@ -78,6 +78,7 @@ impl PlannerInput {
         let policy = Policy {
             only: listed.map(|lists| lists.concat()),
             threads: requests.iter().filter_map(|request| request.threads).max(),
+            excluded_nics: super::network::excluded_nics(&node_view.node, requests),
             ..policy(job, grant, settings)
         };
         if let Some(grant) = grant {

@@ -49,6 +49,18 @@ pub struct Nic {
     pub down: bool,
 }
 
+impl Nic {
+    /// Its active port, or port 1 if the source does not say.
+    pub fn port_or_first(&self) -> u32 {
+        self.port.unwrap_or(1)
+    }
+
+    /// `mlx5_0:1`, as UCX and NCCL name a port.
+    pub fn name_and_port(&self) -> String {
+        format!("{}:{}", self.name, self.port_or_first())
+    }
+}
+
 impl Node {
     /// All its CPUs.
     pub fn cpus(&self) -> CpuSet {

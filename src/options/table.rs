@@ -156,7 +156,7 @@ option_group! {
             option("ids", "FORM").choices(choices::<IdForm>).default("auto"),
             choice::<IdForm>;
 
-        /// Set UCX_NET_DEVICES and NCCL_IB_HCA to the network adapter nearest to the rank's GPU
+        /// Make UCX, Cray MPICH or libfabric use the rank's nearest network adapters, all on one fabric
         nic: bool = false =>
             switch("nic"),
             on;

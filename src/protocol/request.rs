@@ -10,6 +10,7 @@ use crate::gpu::{Mask, devices};
 use crate::options::{Membind, OmpThreads, Settings};
 use crate::programs::openmp::{self, Pinning};
 use crate::site::Identity;
+use crate::site::network::NetworkSettings;
 use crate::sys::process::ProcessId;
 use crate::sys::quota::{self, Quota};
 use crate::sys::{CpuSet, Env, IdSet, affinity};
@@ -58,6 +59,9 @@ pub struct RankRequest {
     /// The limits on its CPU time.
     #[serde(default)]
     pub quotas: Vec<Quota>,
+    /// What its variables say about network adapters.
+    #[serde(default)]
+    pub network: NetworkSettings,
     /// What the user should know about it.
     #[serde(default)]
     pub warnings: Vec<String>,
@@ -104,6 +108,7 @@ impl RankRequest {
             missing_thread_option: None,
             fixed: Vec::new(),
             quotas: quota::quotas(),
+            network: NetworkSettings::of(env, settings.nic),
             warnings: Vec::new(),
             is_absent: false,
             reservation: None,

@@ -5,6 +5,7 @@ mod identity;
 mod job;
 pub mod launcher;
 pub mod mpi;
+pub mod network;
 pub mod scheduler;
 pub mod start;
 
