@@ -1,5 +1,6 @@
 //! Making one node of the cores, the GPUs of every device view, and what sysfs says of them.
 
+use super::nics;
 use super::sysfs::{self, PciPlace};
 use crate::gpu::Inventory;
 use crate::node::{Core, Device, Gpu, GpuIndex, Node};
@@ -16,7 +17,7 @@ pub fn assemble(cores: Vec<Core>, inventories: &[&Inventory]) -> Node {
         set_locality(&mut node, index, place.as_ref());
         routes.extend(place.map(|place| (Device::Gpu(index), place.route)));
     }
-    for (i, (nic, route)) in sysfs::nics().into_iter().enumerate() {
+    for (i, (nic, route)) in nics::read().into_iter().enumerate() {
         node.nics.push(nic);
         routes.push((Device::Nic(i), route));
     }

@@ -4,6 +4,7 @@
 mod assemble;
 mod cores;
 mod hwloc;
+mod nics;
 mod node_view;
 mod sysfs;
 

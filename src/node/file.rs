@@ -109,8 +109,11 @@ fn drop_control_characters(node: &mut Node) {
         .gpus
         .iter_mut()
         .flat_map(|gpu| [gpu.name.as_mut(), gpu.uuid.as_mut().map(|uuid| &mut uuid.0)]);
-    let nics = node.nics.iter_mut().map(|nic| &mut nic.name);
-    for name in gpus.flatten().chain(nics).chain(&mut node.name).chain(&mut node.warnings) {
+    let nics = node
+        .nics
+        .iter_mut()
+        .flat_map(|nic| [Some(&mut nic.name), nic.subnet.as_mut(), nic.named_after.as_mut()]);
+    for name in gpus.chain(nics).flatten().chain(&mut node.name).chain(&mut node.warnings) {
         name.retain(|c| !c.is_control() && !matches!(c, '\u{fffe}' | '\u{ffff}'));
     }
 }

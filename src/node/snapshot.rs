@@ -1,8 +1,8 @@
-//! A node, its cores and its NICs.
+//! A node and its cores.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Device, Gpu, GpuIndex, Links};
+use super::{Device, Gpu, GpuIndex, Links, Nic};
 use crate::sys::CpuSet;
 
 /// The most GPUs, and the most NICs, that a node may have.
@@ -36,29 +36,6 @@ pub struct Core {
     pub numa: Option<u32>,
     /// Which L3 cache it uses.
     pub l3: Option<u32>,
-}
-
-/// An RDMA network adapter.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Nic {
-    /// Its device name, such as `mlx5_0`.
-    pub name: String,
-    /// Its first active port.
-    pub port: Option<u32>,
-    /// Whether it is known to have no active port.
-    pub down: bool,
-}
-
-impl Nic {
-    /// Its active port, or port 1 if the source does not say.
-    pub fn port_or_first(&self) -> u32 {
-        self.port.unwrap_or(1)
-    }
-
-    /// `mlx5_0:1`, as UCX and NCCL name a port.
-    pub fn name_and_port(&self) -> String {
-        format!("{}:{}", self.name, self.port_or_first())
-    }
 }
 
 impl Node {

@@ -1,5 +1,7 @@
 //! gpurun's own node format: short enough to type, and complete enough to save any node.
 
+use std::num::NonZeroU32;
+
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
@@ -7,8 +9,8 @@ use super::checks::{RepeatedCpu, check_count, first_repeat};
 use super::link::LinkError;
 use super::text::{ParseError, line_at};
 use super::{
-    ComputeMode, Core, CpuSet, Device, DeviceMinor, Gpu, GpuProcess, Link, Nic, Node, PciAddress,
-    Slice, Uuid, Vendor, inferred, toml_text,
+    ComputeMode, Core, CpuSet, Device, DeviceMinor, Fabric, Gpu, GpuProcess, Link, Nic, Node,
+    PciAddress, Slice, Uuid, Vendor, inferred, toml_text,
 };
 use crate::units::Mib;
 
@@ -73,6 +75,13 @@ struct NicTable {
     name: String,
     port: Option<u32>,
     down: Option<bool>,
+    denied: Option<bool>,
+    fabric: Option<Fabric>,
+    subnet: Option<String>,
+    port_gbps: Option<NonZeroU32>,
+    pcie_gbps: Option<NonZeroU32>,
+    cpus: Option<CpuSet>,
+    named_after: Option<String>,
     links: Option<Spanned<Vec<String>>>,
 }
 
@@ -128,11 +137,6 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
         }
         node.gpus.push(gpu);
     }
-    let nic = |table: &NicTable| Nic {
-        name: table.name.clone(),
-        port: table.port,
-        down: table.down == Some(true),
-    };
     node.nics = file.nic.iter().map(|table| nic(table.get_ref())).collect();
     let gpu_rows = file.gpu.iter().map(|table| &table.get_ref().links);
     let nic_rows = file.nic.iter().map(|table| &table.get_ref().links);
@@ -228,6 +232,21 @@ fn gpu(text: &str, spanned: &Spanned<GpuTable>, listed: &CpuSet) -> Result<Gpu, 
     Ok(gpu)
 }
 
+fn nic(table: &NicTable) -> Nic {
+    Nic {
+        name: table.name.clone(),
+        port: table.port,
+        down: table.down == Some(true),
+        denied: table.denied == Some(true),
+        fabric: table.fabric.or(Fabric::by_name(&table.name)),
+        subnet: table.subnet.clone(),
+        port_gbps: table.port_gbps.map(NonZeroU32::get),
+        pcie_gbps: table.pcie_gbps.map(NonZeroU32::get),
+        cpus: table.cpus.clone().filter(|cpus| !cpus.is_empty()),
+        named_after: table.named_after.clone(),
+    }
+}
+
 /// What can be wrong with the `links` of a GPU or a NIC.
 #[derive(Debug, thiserror::Error)]
 enum LinksError {
@@ -305,11 +324,17 @@ pub fn write(node: &Node) -> Result<String, toml::ser::Error> {
         })
     };
     let nic = |(i, nic): (usize, &Nic)| {
-        let down = nic.down.then_some(true);
         unplaced(NicTable {
             name: nic.name.clone(),
             port: nic.port,
-            down,
+            down: nic.down.then_some(true),
+            denied: nic.denied.then_some(true),
+            fabric: nic.fabric,
+            subnet: nic.subnet.clone(),
+            port_gbps: nic.port_gbps.and_then(NonZeroU32::new),
+            pcie_gbps: nic.pcie_gbps.and_then(NonZeroU32::new),
+            cpus: nic.cpus.clone(),
+            named_after: nic.named_after.clone(),
             links: links(Device::Nic(i)),
         })
     };

@@ -4,7 +4,9 @@ use serde::Serialize;
 
 use super::document::{Document, FORMAT};
 use super::text::{columns, known, titles};
-use crate::node::{ComputeMode, CpuSet, Device, DeviceMinor, GpuIndex, Node, PciAddress, Uuid};
+use crate::node::{
+    ComputeMode, CpuSet, Device, DeviceMinor, Fabric, GpuIndex, Node, PciAddress, Uuid,
+};
 use crate::units::{Mib, counted};
 
 const LEGEND: &str = "\
@@ -68,6 +70,20 @@ struct NodeNic<'a> {
     name: &'a str,
     /// Whether its link is down.
     down: bool,
+    /// Whether its device file cannot be opened.
+    denied: bool,
+    /// The kind of network that it is on.
+    fabric: Option<Fabric>,
+    /// The prefix of its InfiniBand subnet.
+    subnet: Option<&'a str>,
+    /// The speed of its port.
+    port_gbps: Option<u32>,
+    /// The speed of its PCIe link.
+    pcie_gbps: Option<u32>,
+    /// The CPUs next to it.
+    cpus: Option<&'a CpuSet>,
+    /// What its name was inferred from.
+    named_after: Option<&'a str>,
     /// Its link to each GPU.
     links: Vec<Option<String>>,
 }
@@ -89,6 +105,13 @@ impl<'a> NodeDocument<'a> {
         let nics = node.nics.iter().enumerate().map(|(index, nic)| NodeNic {
             name: &nic.name,
             down: nic.down,
+            denied: nic.denied,
+            fabric: nic.fabric,
+            subnet: nic.subnet.as_deref(),
+            port_gbps: nic.port_gbps,
+            pcie_gbps: nic.pcie_gbps,
+            cpus: nic.cpus.as_ref(),
+            named_after: nic.named_after.as_deref(),
             links: links(Device::Nic(index)),
         });
         let sockets = node.cpus_by(|core| core.socket).into_iter();
@@ -146,12 +169,13 @@ impl<'a> NodeDocument<'a> {
         columns(&rows)
     }
 
-    fn nic_names(&self) -> String {
-        let line = |(index, nic): (usize, &NodeNic)| {
-            let state = if nic.down { " (down)" } else { "" };
-            format!("{}: {}{state}\n", label(Device::Nic(index)), nic.name)
-        };
-        self.nics.iter().enumerate().map(line).collect()
+    fn nic_table(&self) -> String {
+        if self.nics.is_empty() {
+            return String::new();
+        }
+        let mut rows = vec![titles(["NIC", "Name", "Fabric", "Port speed", "PCIe speed", ""])];
+        rows.extend(self.nics.iter().enumerate().map(|(index, nic)| nic.row(index)));
+        columns(&rows)
     }
 }
 
@@ -160,7 +184,7 @@ impl Document for NodeDocument<'_> {
         let devices = self.node.devices();
         let mut sections = vec![self.summary()];
         if !devices.is_empty() {
-            let tables = [self.link_table(&devices), self.gpu_table(), self.nic_names()];
+            let tables = [self.link_table(&devices), self.gpu_table(), self.nic_table()];
             sections.extend(tables.into_iter().filter(|table| !table.is_empty()));
             sections.push(LEGEND.into());
         }
@@ -204,6 +228,26 @@ impl NodeGpu<'_> {
             known(self.pci),
             known(self.uuid),
             mode.into(),
+        ]
+    }
+}
+
+impl NodeNic<'_> {
+    fn row(&self, index: usize) -> Vec<String> {
+        let speed = |gbps: Option<u32>| known(gbps.map(|gbps| format!("{gbps} Gb/s")));
+        let note = match self.named_after {
+            _ if self.down => "down".into(),
+            _ if self.denied => "no access".into(),
+            Some(source) => format!("name inferred from {source}"),
+            None => String::new(),
+        };
+        vec![
+            index.to_string(),
+            self.name.into(),
+            known(self.fabric),
+            speed(self.port_gbps),
+            speed(self.pcie_gbps),
+            note,
         ]
     }
 }

@@ -101,7 +101,7 @@ fn table(header: &Header, lines: &[PastedLine]) -> Result<Node, ParseError> {
     }
     let after = &lines[rows.len()..];
     for label in &header.devices[gpu_count..] {
-        node.nics.push(Nic { name: nic_name(label, after)?, ..Nic::default() });
+        node.nics.push(Nic::named(nic_name(label, after)?));
     }
     link(&mut node, header, &rows)?;
     inferred::cores_from_gpus(&mut node);

@@ -1,8 +1,9 @@
 //! The GPUs and NICs in an hwloc file's PCI tree.
 
 use super::fabric;
+use super::nics::{self, FoundNic};
 use super::pci::PciType;
-use super::tree::{Tree, XmlObject};
+use super::tree::Tree;
 use crate::node::checks::check_count;
 use crate::node::text::ParseError;
 use crate::node::{CpuSet, Device, Gpu, GpuIndex, Nic, Node, PciAddress, PciRoute, Uuid, Vendor};
@@ -48,13 +49,10 @@ pub(super) fn read(tree: &Tree, node: &mut Node) -> Result<(), ParseError> {
         });
         routes.push((Device::Gpu(GpuIndex(i)), route));
     }
-    let mut adapters: Vec<_> =
-        tree.of_kind("OSDev").filter(|(_, object)| is_rdma(object)).collect();
-    adapters.sort_by_key(|(_, object)| object.get("name").map(|name| (name.len(), name)));
-    for (i, (index, object)) in adapters.into_iter().enumerate() {
-        check_count(i + 1, "NICs", object.line)?;
-        node.nics.push(nic(object));
-        routes.push((Device::Nic(i), locality(tree, index, node)?.1));
+    for (i, FoundNic { nic, index }) in nics::find(tree)?.into_iter().enumerate() {
+        let (cpus, route) = locality(tree, index, node)?;
+        node.nics.push(Nic { cpus, ..nic });
+        routes.push((Device::Nic(i), route));
     }
 
     let objects: Vec<usize> = found.iter().map(|gpu| gpu.index).collect();
@@ -70,7 +68,7 @@ pub(super) fn read(tree: &Tree, node: &mut Node) -> Result<(), ParseError> {
 
 /// What the operating system's devices below a PCI device say about it.
 fn described(tree: &Tree, index: usize) -> Gpu {
-    let below = tree.objects[index + 1..].iter().take_while(|object| object.parent == Some(index));
+    let below = tree.children(index);
     let info = |name: &str| below.clone().find_map(|object| object.get(name));
     let sizes =
         ["CUDAGlobalMemorySize", "RSMIVRAMSize", "LevelZeroHBMSize", "OpenCLGlobalMemorySize"];
@@ -105,23 +103,4 @@ fn locality(
         home.bitmap("nodeset")?.filter(|nodes| nodes.len() == 1).and_then(|nodes| nodes.first());
     route.numa = node.numa_of(&cpus).or(only_node);
     Ok(((!cpus.is_empty()).then_some(cpus), route))
-}
-
-/// The code for OpenFabrics is 3 up to version 2, and a bit in version 3.
-fn is_rdma(object: &XmlObject) -> bool {
-    let kind = object.number("osdev_type").unwrap_or(0);
-    object.get("NodeGUID").is_some()
-        || kind & 32 != 0
-        || (kind == 3 && object.get("Size").is_none())
-}
-
-fn nic(object: &XmlObject) -> Nic {
-    const ACTIVE: u32 = 4;
-    let state = |port: u32| object.number(&format!("Port{port}State"));
-    let port = (1..=4).find(|&port| state(port) == Some(ACTIVE));
-    Nic {
-        name: object.get("name").unwrap_or("unnamed").to_owned(),
-        port,
-        down: port.is_none() && state(1).is_some(),
-    }
 }

@@ -5,6 +5,7 @@
 
 mod devices;
 mod fabric;
+mod nics;
 mod pci;
 mod tree;
 

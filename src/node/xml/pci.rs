@@ -1,11 +1,13 @@
 //! What a PCI device is, by its class and its vendor.
 
 use super::tree::XmlObject;
-use crate::node::{PciAddress, Vendor};
+use crate::node::{Fabric, PciAddress, Vendor};
 
 const NVIDIA: u16 = 0x10de;
 const AMD: u16 = 0x1002;
 const INTEL: u16 = 0x8086;
+const CRAY: u16 = 0x17db;
+const HPE: u16 = 0x1590;
 
 /// The high byte of the class of every display controller.
 const DISPLAY: u16 = 0x03;
@@ -13,6 +15,11 @@ const DISPLAY: u16 = 0x03;
 const PROCESSING_ACCELERATOR: u16 = 0x1200;
 /// The class of an NVSwitch.
 const OTHER_BRIDGE: u16 = 0x0680;
+
+/// The class of an Ethernet controller.
+const ETHERNET: u16 = 0x0200;
+/// The two classes of an InfiniBand controller.
+const INFINIBAND: [u16; 2] = [0x0207, 0x0c06];
 
 /// ATI chips that serve as a board's console: Rage XL, Radeon 7000 and ES1000.
 const CONSOLE_CHIPS: [u16; 4] = [0x4752, 0x5159, 0x515e, 0x5969];
@@ -44,6 +51,25 @@ impl PciType {
             AMD if display && !CONSOLE_CHIPS.contains(&self.device) => Some(Vendor::Amd),
             AMD if self.class == PROCESSING_ACCELERATOR => Some(Vendor::Amd),
             INTEL if display && !address.is_integrated() => Some(Vendor::Intel),
+            _ => None,
+        }
+    }
+
+    /// Whether it is a Cassini chip, of the first or the second generation.
+    pub fn is_slingshot(&self) -> bool {
+        matches!((self.vendor, self.device), (CRAY, 0x0501) | (HPE, 0x0371))
+    }
+
+    /// See [`Fabric::by_pci`].
+    pub fn special_fabric(&self) -> Option<Fabric> {
+        Fabric::by_pci(self.vendor, self.class)
+    }
+
+    /// The link layer that an adapter has been set up for.
+    pub fn link_layer(&self) -> Option<Fabric> {
+        match self.class {
+            ETHERNET => Some(Fabric::Ethernet),
+            class if INFINIBAND.contains(&class) => Some(Fabric::InfiniBand),
             _ => None,
         }
     }

@@ -88,6 +88,11 @@ impl Tree {
             .map(|i| (i, &self.objects[i]))
     }
 
+    /// The objects below a PCI device, none of which has children itself.
+    pub fn children(&self, index: usize) -> impl Iterator<Item = &XmlObject> + Clone {
+        self.objects[index + 1..].iter().take_while(move |object| object.parent == Some(index))
+    }
+
     pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl Iterator<Item = (usize, &'a XmlObject)> {
         self.objects.iter().enumerate().filter(move |(_, object)| object.kind() == kind)
     }
