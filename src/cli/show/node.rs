@@ -242,7 +242,8 @@ impl NodeNic<'_> {
             None => String::new(),
         };
         vec![
-            index.to_string(),
+            // As in nvidia-smi's legend, so that the output can be read back as a table.
+            format!("{}:", label(Device::Nic(index))),
             self.name.into(),
             known(self.fabric),
             speed(self.port_gbps),
