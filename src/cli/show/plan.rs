@@ -1,6 +1,6 @@
 //! `gpurun plan` and `-v`: a plan as a table that fits a screen, and as JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -47,6 +47,8 @@ pub struct PlannedRank<'a> {
     distance: Distance,
     /// The name of its network card.
     nic: Option<&'a str>,
+    /// The names of all its network cards, that one first.
+    nics: Vec<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -72,6 +74,7 @@ impl PlannedRank<'_> {
             cores: assignment.cores,
             distance: assignment.distance,
             nic: assignment.nics.first().map(|&nic| planned.node.nics[nic].name.as_str()),
+            nics: assignment.nics.iter().map(|&nic| planned.node.nics[nic].name.as_str()).collect(),
         });
         ranks.collect()
     }
@@ -170,10 +173,10 @@ impl AlikeRanks<'_> {
         let first = self.assignments[0];
         let gpus: IdSet = first.gpus.iter().map(|gpu| gpu.0).collect();
         let cpus = CpuSet::union(self.assignments.iter().map(|assignment| &assignment.cpus));
-        let nics: IdSet =
-            self.assignments.iter().flat_map(|assignment| assignment.nics.clone()).collect();
+        let mut nics = BTreeSet::new();
+        self.assignments.iter().for_each(|assignment| nics.extend(&assignment.nics));
         let nics: Vec<&str> =
-            nics.iter().map(|nic| node.nics[nic as usize].name.as_str()).collect();
+            nics.into_iter().map(|nic: usize| node.nics[nic].name.as_str()).collect();
         vec![
             brief(&self.numbers.iter().copied().collect()),
             if gpus.is_empty() { "none".into() } else { gpus.to_string() },
