@@ -8,12 +8,17 @@ use super::sysfs::route;
 use crate::node::{CpuSet, Fabric, MAX_GPUS, Nic, PciRoute, subnet_of};
 use crate::sys::{file_name, list_dir, read_value};
 
+const SLINGSHOT: &str = "/sys/class/cxi";
+
 /// The adapters in the order of their names, each with its place in the PCI tree.
 pub fn read() -> Vec<(Nic, PciRoute)> {
     let mut nics = Vec::new();
     let mut add_class = |class: &str, describe: fn(&Path) -> Nic| {
         for folder in list_dir(class).iter().take(MAX_GPUS) {
             let device = folder.join("device");
+            if class != SLINGSHOT && device.join("cxi").exists() {
+                continue; // A second driver of a Slingshot adapter.
+            }
             let cpus: Option<CpuSet> = number(device.join("local_cpulist"));
             let nic = Nic {
                 pcie_gbps: pcie_gbps(&device),
@@ -24,7 +29,7 @@ pub fn read() -> Vec<(Nic, PciRoute)> {
         }
     };
     add_class("/sys/class/infiniband", rdma_adapter);
-    add_class("/sys/class/cxi", slingshot_adapter);
+    add_class(SLINGSHOT, slingshot_adapter);
     nics.sort_by_cached_key(|(nic, _)| (nic.name.len(), nic.name.clone()));
     nics.truncate(MAX_GPUS);
     nics

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::admission::Admitted;
+use super::network;
 use crate::fault::Fault;
 use crate::gpu::Exposure;
 use crate::gpu::nvidia::mps::{self, MpsClient, MpsSource};
 use crate::node::GpuIndex;
 use crate::options::{BindChoice, Expose, Membind};
 use crate::plan::{Assignment, RankResources};
-use crate::protocol::{PlacedGpu, RankPlacement, RankRequest};
+use crate::protocol::{PlacedGpu, PlacedNic, RankPlacement, RankRequest};
 use crate::site::Job;
 use crate::sys::IdSet;
 use crate::units::listed;
@@ -36,6 +37,8 @@ pub fn of_plan(
         }
         placements.insert(request.local_rank, placement);
     }
+    let (node, assignments) = (&admitted.node_view.node, &admitted.plan.assignments);
+    warnings.extend(network::settle(job, node, requests, assignments, &mut placements));
     Ok(placements)
 }
 
@@ -52,10 +55,6 @@ impl RankInPlan<'_> {
         let RankInPlan { admitted, request, assignment, .. } = *self;
         let (settings, view) = (&request.settings, admitted.node_view.seen_by(&request.view));
         let shown = self.shown_gpus(job, warnings);
-        if settings.nic && assignment.nics.is_empty() {
-            let warning = "--nic: the node has no working RDMA adapter, so UCX and NCCL choose for themselves";
-            warnings.push(warning.into());
-        }
         let with_mps = admitted.mps != MpsSource::Nowhere && !assignment.gpus.is_empty();
         let exposure = if request.in_program {
             Exposure::unchanged(view, &request.mask(), &assignment.gpus)
@@ -71,6 +70,7 @@ impl RankInPlan<'_> {
                 health: view.health(gpu),
             }
         };
+        let nics = assignment.nics.iter().map(|&nic| &view.node.nics[nic]);
         Ok(RankPlacement {
             gpus: assignment.gpus.iter().map(placed).collect(),
             exposure,
@@ -78,7 +78,12 @@ impl RankInPlan<'_> {
             cpus: assignment.cpus.clone(),
             threads: assignment.threads,
             numa: assignment.numa,
-            nic: assignment.nics.first().map(|&nic| view.node.nics[nic].clone()),
+            nic: nics.clone().next().map(|nic| PlacedNic {
+                name: nic.name.clone(),
+                port: nic.port,
+                down: nic.down,
+            }),
+            nics: nics.map(|nic| nic.name.clone()).collect(),
             bind: settings.bind != BindChoice::None
                 && !view.is_saved()
                 && !assignment.cpus.is_empty(),

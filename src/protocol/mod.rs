@@ -13,7 +13,7 @@ mod request;
 mod reservation;
 mod view_request;
 
-pub use placement::{PlacedGpu, RankPlacement};
+pub use placement::{PlacedGpu, PlacedNic, RankPlacement};
 pub use request::RankRequest;
 pub use reservation::Reservation;
 pub use view_request::{SidecarReply, ViewRequest, scan_time_limit};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::gpu::nvidia::mps::MpsClient;
 use crate::gpu::nvidia::shim::Shim;
 use crate::gpu::{Exposure, Health};
-use crate::node::{GpuIndex, Nic, Uuid};
+use crate::node::{GpuIndex, Uuid};
 use crate::sys::{CpuSet, IdSet};
 use crate::units::Mib;
 
@@ -28,7 +28,13 @@ pub struct RankPlacement {
     /// Its NUMA node.
     pub numa: Option<u32>,
     /// Its nearest NIC.
-    pub nic: Option<Nic>,
+    pub nic: Option<PlacedNic>,
+    /// The names of all its NICs, that one first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nics: Vec<String>,
+    /// With `--nic`, the variables that make its libraries use them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub network: Vec<(String, String)>,
     /// Whether to bind to `cpus`; not in a rehearsal or under `--bind none`.
     pub bind: bool,
     /// The NUMA nodes to take memory from; none to leave that alone.
@@ -57,6 +63,17 @@ pub struct PlacedGpu {
     pub name: Option<String>,
     /// What the driver says of it.
     pub health: Health,
+}
+
+/// A NIC that a rank was given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PlacedNic {
+    /// Its device name.
+    pub name: String,
+    /// Its active port.
+    pub port: Option<u32>,
+    /// Always false. Older releases need the field.
+    pub down: bool,
 }
 
 impl RankPlacement {

@@ -35,14 +35,8 @@ pub fn for_any_program(job: &Job, placement: &RankPlacement, settings: &Settings
     if placement.avoids_mps && placement.mps.is_none() {
         variables.push(mps::bypass());
     }
-    if settings.nic
-        && let Some(nic) = &placement.nic
-    {
-        let device = format!("{}:{}", nic.name, nic.port.unwrap_or(1));
-        // Without the "=", NCCL takes mlx5_1 to mean mlx5_10 too.
-        variables.push(("NCCL_IB_HCA".into(), Some(format!("={device}").into())));
-        variables.push(("UCX_NET_DEVICES".into(), Some(device.into())));
-    }
+    let network = placement.network.iter();
+    variables.extend(network.map(|(name, value)| (name.clone(), Some(value.into()))));
     if let Some(shim) = &placement.shim {
         let paths = shim.variables(&job.env).into_iter();
         variables.extend(paths.map(|(name, value)| (name.into(), Some(value))));
@@ -59,8 +53,9 @@ pub fn for_any_program(job: &Job, placement: &RankPlacement, settings: &Settings
     variables
 }
 
-fn own_variables(identity: &Identity, placement: &RankPlacement) -> [Variable; 10] {
-    let record = (identity.token(), RankPlacement { shim: None, ..placement.clone() });
+fn own_variables(identity: &Identity, placement: &RankPlacement) -> [Variable; 11] {
+    let record =
+        (identity.token(), RankPlacement { shim: None, network: Vec::new(), ..placement.clone() });
     let values = [
         ("GPURUN_RANK", list([identity.rank])),
         ("GPURUN_LOCAL_RANK", list([identity.local_rank])),
@@ -71,6 +66,7 @@ fn own_variables(identity: &Identity, placement: &RankPlacement) -> [Variable; 1
         ("GPURUN_CPUS", list([&placement.cpus])),
         ("GPURUN_NUMA", list(placement.numa)),
         ("GPURUN_NIC", list(placement.nic.iter().map(|nic| &nic.name))),
+        ("GPURUN_NICS", list(&placement.nics)),
         (RECORD, list(serde_json::to_string(&record))),
     ];
     values.map(|(name, value)| (name.into(), value))

@@ -205,7 +205,7 @@ fn the_nearest_nic_is_exported() {
         env.sh(&format!("gpurun -q -n 4 {flag} --topology {table:?} sh -c 'echo $GPURUN_RANK $GPURUN_NIC $UCX_NET_DEVICES $NCCL_IB_HCA'"))
     };
     assert_eq!(run("").lines(), ["0 mlx5_0", "1 mlx5_1", "2 mlx5_2", "3 mlx5_2"]);
-    assert_eq!(run("--nic").lines()[1], "1 mlx5_1 mlx5_1:1 =mlx5_1:1");
+    assert_eq!(run("--nic").lines()[1], "1 mlx5_1 mlx5_1:1");
 }
 
 #[test]

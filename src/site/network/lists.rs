@@ -58,6 +58,11 @@ pub fn verbs_allows(list: &str, nic: &Nic) -> bool {
     list.to_ascii_lowercase().split(',').any(|entry| name.starts_with(entry))
 }
 
+/// The lists of libfabric's other providers: whole names, or `all`.
+pub fn names_allow(list: &str, nic: &Nic) -> bool {
+    list == "all" || list.split(',').any(|entry| entry == nic.name)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

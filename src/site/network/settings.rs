@@ -6,23 +6,53 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::lists;
-use crate::node::Nic;
+use crate::node::{Fabric, Nic};
 use crate::sys::{Env, read_value};
 
 pub const UCX_DEVICES: &str = "UCX_NET_DEVICES";
 pub const NCCL_DEVICES: &str = "NCCL_IB_HCA";
+pub const CXI_DEVICES: &str = "FI_CXI_DEVICE_NAME";
+pub const EFA_DEVICES: &str = "FI_EFA_IFACE";
+pub const UCX_TRANSPORTS: &str = "UCX_TLS";
+pub const LINKED_PROVIDERS: &str = "FI_LNX_PROV_LINKS";
+pub const CRAY_POLICY: &str = "MPICH_OFI_NIC_POLICY";
+pub const CRAY_MAPPING: &str = "MPICH_OFI_NIC_MAPPING";
+pub const CRAY_NIC_COUNT: &str = "MPICH_OFI_NUM_NICS";
+pub const CRAY_GPU_SUPPORT: &str = "MPICH_GPU_SUPPORT_ENABLED";
 
 /// A variable that limits a library to some adapters.
 struct DeviceList {
     variable: &'static str,
+    /// Whether the library drives an adapter. The list says nothing of the others.
+    covers: fn(&Nic) -> bool,
     allows: fn(&str, &Nic) -> bool,
 }
 
-const DEVICE_LISTS: [DeviceList; 3] = [
-    DeviceList { variable: UCX_DEVICES, allows: lists::ucx_allows },
-    DeviceList { variable: NCCL_DEVICES, allows: lists::nccl_allows },
-    DeviceList { variable: "FI_VERBS_DEVICE_NAME", allows: lists::verbs_allows },
+const DEVICE_LISTS: [DeviceList; 6] = [
+    DeviceList { variable: UCX_DEVICES, covers: Nic::is_verbs, allows: lists::ucx_allows },
+    DeviceList { variable: NCCL_DEVICES, covers: Nic::is_verbs, allows: lists::nccl_allows },
+    DeviceList {
+        variable: "FI_VERBS_DEVICE_NAME",
+        covers: Nic::is_verbs,
+        allows: lists::verbs_allows,
+    },
+    DeviceList { variable: EFA_DEVICES, covers: is_efa, allows: lists::names_allow },
+    DeviceList { variable: CXI_DEVICES, covers: is_slingshot, allows: lists::names_allow },
+    // The launcher sets this to the adapters on which the job has a service.
+    DeviceList { variable: "SLINGSHOT_DEVICES", covers: is_slingshot, allows: lists::names_allow },
 ];
+
+/// The other variables that decide what gpurun may set.
+const CONDITIONS: [&str; 6] =
+    [UCX_TRANSPORTS, LINKED_PROVIDERS, CRAY_POLICY, CRAY_MAPPING, CRAY_NIC_COUNT, CRAY_GPU_SUPPORT];
+
+fn is_efa(nic: &Nic) -> bool {
+    nic.fabric == Some(Fabric::Efa)
+}
+
+fn is_slingshot(nic: &Nic) -> bool {
+    nic.fabric == Some(Fabric::Slingshot)
+}
 
 /// One rank's values of the variables that bear on its adapter.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,7 +62,7 @@ impl NetworkSettings {
     /// Those in the environment. With `reads_files`, also those in the configuration files of UCX
     /// and NCCL, which a variable from gpurun would override.
     pub fn of(env: &Env, reads_files: bool) -> NetworkSettings {
-        let names = DEVICE_LISTS.iter().map(|list| list.variable);
+        let names = DEVICE_LISTS.iter().map(|list| list.variable).chain(CONDITIONS);
         let mut values = BTreeMap::new();
         for file in if reads_files { configuration_files(env) } else { Vec::new() } {
             let text = read_value(&file.path).unwrap_or_default();
@@ -57,7 +87,8 @@ impl NetworkSettings {
     /// The variables that rule an adapter out.
     pub fn against(&self, nic: &Nic) -> impl Iterator<Item = &'static str> {
         let excludes = |list: &&DeviceList| {
-            self.get(list.variable).is_some_and(|value| !(list.allows)(value, nic))
+            (list.covers)(nic)
+                && self.get(list.variable).is_some_and(|value| !(list.allows)(value, nic))
         };
         DEVICE_LISTS.iter().filter(excludes).map(|list| list.variable)
     }
