@@ -186,8 +186,10 @@ fn cray_mpich_gets_a_mapping_on_one_node_and_a_policy_on_several() {
     assert_eq!(narrowed.lines(), ["0 cxi1", "1 cxi1"]);
 
     let on_one_of_two_nodes = |variables: &str, options: &str| {
+        let gpus = if options.contains("--gpus-per-rank 2") { "0,1" } else { "0" };
         let rank = "OMPI_COMM_WORLD_RANK=0 OMPI_COMM_WORLD_SIZE=2 \
             OMPI_COMM_WORLD_LOCAL_RANK=0 OMPI_COMM_WORLD_LOCAL_SIZE=1";
+        let rank = format!("{rank} CUDA_VISIBLE_DEVICES={gpus}");
         env.write("shown", format!("echo {CRAY}"));
         rehearse(
             &env,
