@@ -14,6 +14,18 @@ pub fn check_count(count: usize, kind: &str, line: usize) -> Result<(), ParseErr
     Ok(())
 }
 
+/// Refuses a key or a value that is longer than a list of every single CPU.
+pub fn check_length(value: &str, line: usize) -> Result<(), ParseError> {
+    const MAX_KIB: usize = 48;
+    if value.len() > MAX_KIB << 10 {
+        return Err(ParseError::new(
+            line,
+            format!("a value is longer than the limit of {MAX_KIB} KiB"),
+        ));
+    }
+    Ok(())
+}
+
 /// A CPU that two cores claim.
 pub struct RepeatedCpu {
     pub cpu: u32,

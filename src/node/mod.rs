@@ -14,6 +14,7 @@ mod smi;
 mod snapshot;
 mod text;
 mod toml_format;
+mod toml_limits;
 mod toml_text;
 mod xml;
 

@@ -92,5 +92,10 @@ pub fn read(source: impl Read, limit: u64) -> std::io::Result<Option<String>> {
     if has_stray_bytes {
         text = text.replace(char::REPLACEMENT_CHARACTER, &STRAY_BYTE.to_string()).into();
     }
-    Ok(Some(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n")))
+    for line_end in ["\r\r\n", "\r\n", "\r"] {
+        if text.contains(line_end) {
+            text = text.replace(line_end, "\n").into();
+        }
+    }
+    Ok(Some(text.into_owned()))
 }

@@ -20,7 +20,7 @@ const UNKNOWN_LINK: &str = "?";
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct NodeFile {
-    format: Option<u32>,
+    format: Option<Spanned<u32>>,
     name: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
@@ -30,6 +30,11 @@ struct NodeFile {
     gpu: Vec<Spanned<GpuTable>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     nic: Vec<Spanned<NicTable>>,
+}
+
+#[derive(Deserialize)]
+struct FormatKey {
+    format: Option<Spanned<u32>>,
 }
 
 /// Cores that share a socket, NUMA node and L3 cache.
@@ -109,8 +114,9 @@ fn is_toml(text: &str) -> bool {
     let is_spacing = |c: char| !c.is_ascii_graphic() && c != '\0';
     let lines = text.lines().map(|line| line.trim_start_matches(is_spacing));
     lines.filter(|line| line.starts_with(['[', 'g', 'f'])).any(|line| {
-        let bare = line.replace(|c| is_spacing(c) || c == '"', "").to_ascii_lowercase();
-        STARTS.iter().any(|start| bare.starts_with(start))
+        let bare =
+            line.chars().filter(|&c| !is_spacing(c) && c != '"').map(|c| c.to_ascii_lowercase());
+        STARTS.iter().any(|start| bare.clone().take(start.len()).eq(start.chars()))
     })
 }
 
@@ -119,8 +125,12 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
     if !is_toml(text) {
         return Ok(None);
     }
-    check_format(text)?;
-    let file: NodeFile = toml_text::parse(text)?;
+    let file: NodeFile = toml_text::parse(text).or_else(|error| {
+        // A newer file is not to be blamed for its newer keys.
+        check_format(text, toml_text::parse::<FormatKey>(text)?.format)?;
+        Err(error)
+    })?;
+    check_format(text, file.format)?;
     check_count(file.gpu.len(), "GPUs", line_of_last(text, &file.gpu))?;
     check_count(file.nic.len(), "NICs", line_of_last(text, &file.nic))?;
 
@@ -155,13 +165,8 @@ fn line_of_last<T>(text: &str, tables: &[Spanned<T>]) -> usize {
     line_at(text, tables.last().map_or(0, |table| table.span().start))
 }
 
-/// Comes before the keys are checked, so that a newer file is not blamed for its newer keys.
-fn check_format(text: &str) -> Result<(), ParseError> {
-    #[derive(Deserialize)]
-    struct FormatKey {
-        format: Option<Spanned<u32>>,
-    }
-    match toml_text::parse::<FormatKey>(text)?.format {
+fn check_format(text: &str, format: Option<Spanned<u32>>) -> Result<(), ParseError> {
+    match format {
         Some(format) if *format.get_ref() != FORMAT => {
             let cause = format!(
                 "format {format} is unknown to this gpurun, which reads format {FORMAT}; use a newer gpurun"
@@ -339,7 +344,7 @@ pub fn write(node: &Node) -> Result<String, toml::ser::Error> {
         })
     };
     toml::to_string(&NodeFile {
-        format: Some(FORMAT),
+        format: Some(unplaced(FORMAT)),
         name: node.name.clone(),
         warnings: node.warnings.clone(),
         cpu: node

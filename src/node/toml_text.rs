@@ -5,11 +5,13 @@ use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
 use super::text::{BadCharacter, ParseError, STRAY_BYTE, line_at};
+use super::toml_limits;
 
 /// Parses `text`. An error names the line and quotes it, since the cause may not name the key.
 pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
+    let compact = toml_limits::checked(text)?;
     check_characters(text)?;
-    toml::from_str(text).map_err(|error| {
+    toml::from_str(&compact).map_err(|error| {
         let number = line_at(text, error.span().map_or(0, |span| span.start));
         let line = text.lines().nth(number - 1).unwrap_or_default();
         if line.trim_start().starts_with("```") {
