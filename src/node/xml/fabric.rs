@@ -7,6 +7,9 @@ use super::tree::{Matrix, Tree};
 use crate::node::text::ParseError;
 use crate::node::{Device, Gpu, GpuIndex, Link, Node};
 
+/// A matrix has a row for each GPU, and for each switch port or CPU that one is linked to.
+const MAX_SIDE: usize = 1024;
+
 #[derive(Clone, Copy, PartialEq)]
 enum End {
     Gpu(usize),
@@ -20,10 +23,15 @@ pub(super) fn read(tree: &Tree, gpus: &[usize], node: &mut Node) -> Result<(), P
         let Some(matrix) = tree.matrices.iter().find(|matrix| matrix.name == name) else {
             continue;
         };
+        let side = matrix.indexes.split_whitespace().count();
+        if side > MAX_SIDE {
+            let cause = format!("{name} has more than the limit of {MAX_SIDE} rows");
+            return Err(ParseError::new(matrix.line, cause));
+        }
         let ends = ends(tree, matrix, gpus);
-        let values: Option<Vec<u64>> =
-            matrix.values.split_whitespace().map(|value| value.parse().ok()).collect();
-        let values = values.filter(|values| values.len() == ends.len().pow(2));
+        let values = matrix.values.split_whitespace().take(side * side + 1);
+        let values: Option<Vec<u64>> = values.map(|value| value.parse().ok()).collect();
+        let values = values.filter(|values| values.len() == side * side);
         let values = values.ok_or_else(|| {
             ParseError::new(
                 matrix.line,

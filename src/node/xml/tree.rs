@@ -5,11 +5,16 @@ use std::collections::HashMap;
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
+use crate::node::checks::check_length;
 use crate::node::text::{BadCharacter, ParseError, line_at};
 use crate::sys::{IdSet, MAX_CPUS};
 
 /// Real machines nest about 20 deep.
 const MAX_DEPTH: usize = 128;
+/// Objects and matrices. A machine has fewer than eight for each CPU, beside its PCI devices.
+const MAX_OBJECTS: usize = 100_000;
+/// More than a real export of 16 MiB has.
+const MAX_ATTRIBUTES: usize = 750_000;
 
 #[derive(Debug, thiserror::Error)]
 enum XmlDamage {
@@ -19,6 +24,12 @@ enum XmlDamage {
     Unfinished,
     #[error("it nests more than {MAX_DEPTH} deep")]
     TooDeep,
+    #[error("it has more than the limit of {MAX_OBJECTS} objects")]
+    TooManyObjects,
+    #[error("it has more than the limit of {MAX_ATTRIBUTES} attributes")]
+    TooManyAttributes,
+    #[error("{}", .0.cause)]
+    TooLong(#[from] ParseError),
 }
 
 #[derive(Default)]
@@ -58,8 +69,14 @@ impl XmlObject {
         self.get(name)?.parse().ok()
     }
 
-    /// A bitmap such as `0x0000ffff,,0xffffffff`: 32-bit words, the most significant first.
+    /// The set of [`XmlObject::bits`].
     pub fn bitmap(&self, name: &str) -> Result<Option<IdSet>, ParseError> {
+        Ok(self.bits(name)?.map(IdSet::from_iter))
+    }
+
+    /// The members of a bitmap such as `0x0000ffff,,0xffffffff`: 32-bit words, the most
+    /// significant first.
+    pub fn bits(&self, name: &str) -> Result<Option<Vec<usize>>, ParseError> {
         // `0xf...f` means "and all higher bits", which says nothing about what exists.
         let Some(text) = self.get(name).filter(|text| !text.starts_with("0xf...f")) else {
             return Ok(None);
@@ -77,7 +94,7 @@ impl XmlObject {
             }
             ids.extend((0..32).filter(|bit| bits >> bit & 1 == 1).map(|bit| position * 32 + bit));
         }
-        Ok(Some(ids.into_iter().collect()))
+        Ok(Some(ids))
     }
 }
 
@@ -173,6 +190,7 @@ enum Open {
 struct Builder {
     tree: Tree,
     open: Vec<Open>,
+    attributes: usize,
 }
 
 impl Builder {
@@ -180,11 +198,19 @@ impl Builder {
         if self.open.len() >= MAX_DEPTH {
             return Err(XmlDamage::TooDeep);
         }
+        if self.tree.objects.len() + self.tree.matrices.len() > MAX_OBJECTS {
+            return Err(XmlDamage::TooManyObjects);
+        }
         let mut values = HashMap::new();
         // The library's own check for repeated attributes takes quadratic time.
         for attribute in element.attributes().with_checks(false) {
             let attribute = attribute.map_err(quick_xml::Error::from)?;
+            self.attributes += 1;
+            if self.attributes > MAX_ATTRIBUTES {
+                return Err(XmlDamage::TooManyAttributes);
+            }
             let value = attribute.unescape_value()?;
+            check_length(&value, line)?;
             values.insert(
                 String::from_utf8_lossy(attribute.key.as_ref()).into_owned(),
                 value.into_owned(),
