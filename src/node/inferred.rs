@@ -51,7 +51,10 @@ fn sibling_offset(lists: &[&CpuSet]) -> Option<u32> {
         widest.len().is_multiple_of(widest.iter().filter(|&cpu| cpu < offset).count().max(1))
     };
     let offsets = widest.ranges().skip(1).map(|range| range.start() - first);
-    let fits = |offset| whole_repeats(offset) && lists.iter().all(|list| repeats(list, offset));
+    // The widest list goes first, since it rules out nearly every distance.
+    let fits = |offset| {
+        whole_repeats(offset) && [widest].into_iter().chain(lists).all(|list| repeats(list, offset))
+    };
     // The widest distance that fits: with sub-NUMA clusters, a list has several ranges per thread.
     offsets.filter(|&offset| fits(offset)).max()
 }

@@ -398,3 +398,76 @@ fn a_replacement_character_in_a_valid_file_is_text_and_curly_quotes_are_named() 
     env.write("curly.toml", "\nset = [\u{201c}D=1\u{201d}]\n");
     env.sh("gpurun --config curly.toml true").refuses(2, &["line 2", "quotation mark"]);
 }
+
+#[test]
+fn an_oversized_file_is_refused_where_it_passes_a_named_limit() {
+    let in_xml =
+        |inside: String| format!("<topology><object cpuset='0x1'>{inside}</object></topology>");
+    let matrix = |rows: usize| {
+        format!(
+            "<distances2 name='NVLinkBandwidth'><indexes>{}</indexes></distances2>",
+            "1 ".repeat(rows)
+        )
+    };
+    let keys: String = (0..340_000).map(|i| format!("k{i}=1\n")).collect();
+    for (text, message) in [
+        ("[[gpu]]\n".repeat(100_000), "line 257: more than the limit of 256 GPUs"),
+        (
+            "[[ 'nic' ]]\n".repeat(100_000).replacen('\'', "", 2),
+            "line 257: more than the limit of 256 NICs",
+        ),
+        ("[[cpu]]\n".repeat(100_000), "line 8193: more [[cpu]] tables than the limit of 8192"),
+        (format!("gpu = [{}]", "{},".repeat(300)), "line 1: more than the limit of 256 GPUs"),
+        (
+            format!("gpu = [{}]", "{},".repeat(100_000)),
+            "line 1: more than the limit of 32768 tables",
+        ),
+        (format!("format = 1\n{}", "a.b.c = 1\n".repeat(20_000)), "limit of 32768 tables"),
+        (
+            format!("[[gpu]]\nlinks = [{}]", "'',".repeat(500_000)),
+            "line 2: more than the limit of 1000000",
+        ),
+        (format!("[[gpu]]\n{keys}"), "limit of 1000000 keys"),
+        (
+            format!("[[gpu]]\nname = '{}'", "x".repeat(70_000)),
+            "line 2: a value is longer than the limit",
+        ),
+        (in_xml("<object/>".repeat(100_001)), "limit of 100000 objects"),
+        (in_xml(format!("<a {}/>", "b='' ".repeat(750_000))), "limit of 750000 attributes"),
+        (in_xml(format!("<info value='{}'/>", "x".repeat(70_000))), "limit of 48 KiB"),
+        (in_xml(matrix(1025)), "limit of 1024 rows"),
+        (
+            format!("GPU0 X {}\n", "1 ".repeat(1000)).repeat(500),
+            "400000 words; keep only the table",
+        ),
+    ] {
+        let error = read(&text).unwrap_err();
+        assert!(error.contains(message), "{error:.200?} lacks {message:?}");
+    }
+}
+
+#[test]
+fn comments_and_logs_count_only_towards_the_size() {
+    let comments = "\n  # [[gpu]]\n".repeat(300_000);
+    assert_eq!(read(format!("{comments}{TOML}{comments}")), read(TOML));
+    let error = read(format!("{comments}[[gpu]]\nfre = 1")).unwrap_err();
+    assert!(error.starts_with("line 600002: fre = 1"), "{error}");
+    let log = "step 5 of the run on 8 GPUs took 1 s\n".repeat(100_000);
+    assert_eq!(read(format!("{log}{TABLE}{log}")), read(TABLE));
+}
+
+#[test]
+fn the_largest_node_is_saved_and_read_back() {
+    let links = |own: usize| {
+        let label = |other| if other == own { "'X'" } else { "'SYS'" };
+        (0..512).map(label).collect::<Vec<_>>().join(",")
+    };
+    let cpu = |i| format!("[[cpu]]\nsocket = 0\nnuma = 0\nl3 = {i}\ncores = ['{i}']\n");
+    let process = "[[gpu.process]]\npid = 1\nused_mib = 1\n".repeat(48);
+    let gpu = |i| format!("[[gpu]]\nlinks = [{}]\n{process}", links(i));
+    let nic = |i: usize| format!("[[nic]]\nname = 'mlx5_{i}'\nlinks = [{}]\n", links(256 + i));
+    let tables = (0..8192).map(cpu).chain((0..256).map(gpu)).chain((0..256).map(nic));
+    let node = read(tables.collect::<String>()).unwrap();
+    assert_eq!((node.cores.len(), node.gpus.len(), node.nics.len()), (8192, 256, 256));
+    assert!(read(file::to_toml(&node).unwrap()) == Ok(node));
+}

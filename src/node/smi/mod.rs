@@ -4,6 +4,7 @@
 //! Spacing is consulted only to find out which cell of a short row is the blank one.
 
 mod header;
+mod legend;
 mod line;
 mod row;
 
@@ -13,12 +14,14 @@ use super::{CpuSet, Device, Gpu, Nic, Node, inferred};
 use crate::sys::IdSet;
 use crate::units::listed;
 use header::{Affinity, Header};
+use legend::Legend;
 use line::PastedLine;
 use row::Row;
 
 /// Reads the table in `text`; `None` if there is no sign of one.
 pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
-    let lines = line::split(text);
+    let lines = line::split(text, |line| row::is_row(line, "GPU0"))?;
+    let legend = Legend::of(&lines);
     let mut found: Option<Node> = None;
     let mut lone_header = None;
     for (i, line) in lines.iter().enumerate() {
@@ -32,7 +35,7 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
             continue;
         }
         header.check_bytes(line)?;
-        let node = table(&header, rest)?;
+        let node = table(&header, rest, &legend)?;
         if found.as_ref().is_some_and(|first| *first != node) {
             return Err(ParseError::new(
                 line.number,
@@ -41,8 +44,10 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
         }
         found = Some(node);
     }
-    if found.is_some() {
-        return Ok(found);
+    if let Some(mut node) = found {
+        inferred::cores_from_gpus(&mut node);
+        warn_of_doubtful_cpu_lists(&mut node);
+        return Ok(Some(node));
     }
     if let Some(i) = lone_header {
         lines[i..].iter().take(2).try_for_each(PastedLine::check_bytes)?;
@@ -62,7 +67,7 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
     Ok(None)
 }
 
-fn table(header: &Header, lines: &[PastedLine]) -> Result<Node, ParseError> {
+fn table(header: &Header, lines: &[PastedLine], legend: &Legend) -> Result<Node, ParseError> {
     let (gpu_count, nic_count) = (header.gpu_count, header.devices.len() - header.gpu_count);
     check_count(gpu_count, "GPUs", header.line)?;
     check_count(nic_count, "NICs", header.line)?;
@@ -101,11 +106,9 @@ fn table(header: &Header, lines: &[PastedLine]) -> Result<Node, ParseError> {
     }
     let after = &lines[rows.len()..];
     for label in &header.devices[gpu_count..] {
-        node.nics.push(Nic::named(nic_name(label, after)?));
+        node.nics.push(Nic::named(legend.name(label, after)?));
     }
     link(&mut node, header, &rows)?;
-    inferred::cores_from_gpus(&mut node);
-    warn_of_doubtful_cpu_lists(&mut node);
     Ok(node)
 }
 
@@ -160,18 +163,6 @@ fn host_node(nodes: &IdSet, own_node: Option<u32>) -> Option<u32> {
     let first = nodes.first()?;
     let has_own_node_later = own_node.is_some_and(|own| own > first);
     if matches!(sizes[..], [1] | [1, (4..)]) || has_own_node_later { Some(first) } else { None }
-}
-
-/// Newer drivers head the columns NIC0, NIC1 and give the names in a legend.
-fn nic_name(label: &str, after: &[PastedLine]) -> Result<String, ParseError> {
-    let key = format!("{label}:");
-    for line in after.iter().take(2 * super::MAX_GPUS) {
-        if let Some(at) = line.cells.windows(2).position(|pair| pair[0].text == key) {
-            line.check_bytes_from(at)?;
-            return Ok(line.cells[at + 1].text.clone());
-        }
-    }
-    Ok(label.to_owned())
 }
 
 /// Some versions of nvidia-smi cut the cell at 12 characters, which is six single CPUs.
