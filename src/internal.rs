@@ -12,8 +12,8 @@ pub mod node {
 /// The planner.
 pub mod plan {
     pub use crate::plan::{
-        Bind, Concern, GpusPerRank, MAX_RANKS, Neighbours, Plan, Policy, Prefer, RankResources,
-        plan,
+        Assignment, Bind, Concern, GpusPerRank, MAX_RANKS, Neighbours, Plan, Policy, Prefer,
+        RankResources, assign_nics, plan,
     };
 }
 

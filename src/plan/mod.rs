@@ -27,7 +27,7 @@ mod verdict;
 pub use concern::Concern;
 pub use error::PlanError;
 pub use input::{Bind, Claimed, GpusPerRank, MAX_RANKS, Neighbours, Policy, Prefer, RankResources};
-pub use nics::one_network;
+pub use nics::{assign as assign_nics, one_network};
 pub use output::{Assignment, Plan};
 pub use pool::Distance;
 pub use stages::plan;
