@@ -1,53 +1,174 @@
-//! The planner against hwloc's load of a large machine file, and against itself at ten times the size.
+//! The planner: usual jobs, against hwloc's load of a large machine file, and then the hardest
+//! inputs that are known, each at two sizes.
 
-#![allow(missing_docs)]
+#![allow(missing_docs, clippy::print_stdout)]
 
 use std::hint::black_box;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
-use criterion::{Criterion, criterion_group, criterion_main};
 use gpurun::CpuSet;
-use gpurun::internal::node::{Node, file};
-use gpurun::internal::plan::{Bind, Neighbours, Policy, RankResources, plan};
+use gpurun::internal::Mib;
+use gpurun::internal::node::{Core, Gpu, GpuIndex, Node};
+use gpurun::internal::plan::{Bind, GpusPerRank, Neighbours, Policy, RankResources, plan};
 
-/// Eight GPUs, each next to an eighth of the cores.
-fn node(cores: usize) -> Node {
-    let gpu = |i| {
-        format!(
-            "[[gpu]]\ncpus = '{}-{}'\nnuma = {i}\nfree = '{}G'\n",
-            i * cores / 8,
-            (i + 1) * cores / 8 - 1,
-            400 + 40 * i
-        )
-    };
-    file::parse(&(0..8).map(gpu).collect::<String>()).unwrap()
+struct Job {
+    node: Node,
+    ranks: Vec<RankResources>,
+    policy: Policy,
+    neighbours: Neighbours,
 }
 
-fn planning(c: &mut Criterion) {
-    for count in [288, 2880] {
-        let node = node(count);
-        let ranks = vec![RankResources::anywhere(&node); count];
-        c.bench_function(&format!("plan {count} ranks"), |b| {
-            b.iter(|| {
-                plan(&node, black_box(&ranks), &Policy::default(), &Neighbours::default()).unwrap()
-            });
-        });
-    }
-    let node = node(288);
-    let pinned: Vec<RankResources> = (0..288u32)
-        .map(|cpu| RankResources {
+/// The same number for the same seed, without a pattern.
+fn scatter(seed: usize) -> usize {
+    let mixed = (seed as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 33) as usize
+}
+
+impl Job {
+    /// Two sockets, caches of 8 cores, and a NUMA node for each GPU. The GPUs are linked in pairs,
+    /// and differ in free memory.
+    fn new(cores: usize, gpus: usize, ranks: usize) -> Job {
+        let core = |cpu: usize| Core {
             cpus: CpuSet::from_iter([cpu]),
-            ..RankResources::anywhere(&node)
+            socket: Some((2 * cpu / cores) as u32),
+            numa: Some((gpus * cpu / cores) as u32),
+            l3: Some(cpu as u32 / 8),
+        };
+        let gpu = |i: usize| Gpu {
+            cpus: Some((0..cores).filter(|cpu| gpus * cpu / cores == i).collect()),
+            numa: Some(i as u32),
+            free: Some(Mib((400 + scatter(i) as u64 % 400) << 10)),
+            ..Gpu::default()
+        };
+        let mut node = Node {
+            cores: (0..cores).map(core).collect(),
+            gpus: (0..gpus).map(gpu).collect(),
+            ..Node::default()
+        };
+        let devices = node.devices();
+        for a in 0..gpus {
+            for b in 0..a {
+                let link = if a / 2 == b / 2 { "NV4" } else { "SYS" };
+                node.links.set(devices[a], devices[b], link.parse().unwrap());
+            }
+        }
+        let ranks = vec![RankResources::anywhere(&node); ranks];
+        Job { node, ranks, policy: Policy::default(), neighbours: Neighbours::default() }
+    }
+
+    fn each(mut self, change: impl Fn(usize, &mut RankResources)) -> Job {
+        self.ranks.iter_mut().enumerate().for_each(|(number, rank)| change(number, rank));
+        self
+    }
+
+    /// Binds each rank to some CPUs, given by the first and their number.
+    fn bound(mut self, mask: impl Fn(usize) -> (usize, usize)) -> Job {
+        self.policy.bind = Bind::Narrow;
+        let last_cpu = self.node.cores.len() - 1;
+        self.each(|number, rank| {
+            let (first, count) = mask(number);
+            rank.cpus = format!("{first}-{}", last_cpu.min(first + count - 1)).parse().unwrap();
         })
-        .collect();
-    let narrow = Policy { bind: Bind::Narrow, ..Policy::default() };
-    c.bench_function("plan 288 pinned ranks", |b| {
-        b.iter(|| plan(&node, black_box(&pinned), &narrow, &Neighbours::default()).unwrap())
+    }
+
+    fn wide(self, cores: usize) -> Job {
+        self.each(|_, rank| rank.needs.cores = Some(cores))
+    }
+
+    fn with_gpus(self, each: usize) -> Job {
+        self.each(|_, rank| rank.needs.gpus = GpusPerRank::Exactly(each))
+    }
+
+    fn time(&self) -> Duration {
+        median(|| {
+            _ = black_box(
+                plan(&self.node, black_box(&self.ranks), &self.policy, &self.neighbours).unwrap(),
+            )
+        })
+    }
+}
+
+/// Of the runs that fit in half a second, and at least three.
+fn median(work: impl Fn()) -> Duration {
+    let (mut times, start) = (Vec::new(), Instant::now());
+    while times.len() < 3 || start.elapsed() < Duration::from_millis(500) {
+        let before = Instant::now();
+        work();
+        times.push(before.elapsed());
+    }
+    times.sort();
+    times[times.len() / 2]
+}
+
+fn milliseconds(time: Duration) -> String {
+    format!("{:9.2} ms", time.as_secs_f64() * 1e3)
+}
+
+/// Times a job of some size, and of ten times that.
+fn compare(title: &str, size: usize, job: impl Fn(usize) -> Job) {
+    let (small, large) = (job(size).time(), job(10 * size).time());
+    let ratio = large.as_secs_f64() / small.as_secs_f64();
+    println!("{title:62} {size:5} {} {} {ratio:5.1}x", milliseconds(small), milliseconds(large));
+}
+
+fn on_eight_gpus() {
+    let full = |ranks| Job::new(ranks, 8, ranks);
+    compare("N ranks on N cores and 8 GPUs", 288, full);
+    compare("  pinned to a core each", 288, |n| full(n).bound(|rank| (rank, 1)));
+    compare("  in masks of 4 cores that overlap", 288, |n| full(n).bound(|rank| (rank, 4)));
+    compare("  in masks of 16 cores that overlap", 288, |n| full(n).bound(|rank| (rank, 16)));
+    compare("  in masks of half the node that overlap", 288, |n| {
+        full(n).bound(|rank| (rank / 2, n / 2))
+    });
+    compare("  in nested masks", 288, |n| full(n).bound(|rank| (0, rank + 1)));
+    compare("  in scattered masks", 288, |n| {
+        full(n).bound(|rank| (scatter(rank) % n, 1 + scatter(rank + n) % 12))
+    });
+    compare("  half pinned, and half unbound", 288, |n| {
+        full(n).bound(|rank| if rank % 2 == 0 { (rank, 1) } else { (0, n) })
+    });
+    compare("8 ranks of 5/48 of N cores", 288, |n| Job::new(n, 8, 8).wide(5 * n / 48));
+    compare("N/6 ranks of 5 cores", 288, |n| Job::new(n, 8, n / 6).wide(5));
+}
+
+/// The larger size is at or near the limits: 8,192 CPUs, 256 GPUs and 65,536 ranks.
+fn at_the_limits() {
+    let large = |gpus: usize, ranks: usize| Job::new(32 * gpus, gpus, ranks);
+    let crowded = |gpus: usize| large(gpus, 256 * gpus);
+    let core_of = |gpus: usize, rank: usize| rank % (32 * gpus);
+    compare("N GPUs with 32 cores each; N/2 ranks", 25, |n| large(n, n / 2));
+    compare("  N/2 ranks, pinned to one socket", 25, |n| large(n, n / 2).bound(|rank| (rank, 1)));
+    compare("  N/2 ranks of 48 cores", 25, |n| large(n, n / 2).wide(48));
+    compare("  N/4 ranks with 2 GPUs", 25, |n| large(n, n / 4).with_gpus(2));
+    compare("  3 ranks with N/2 GPUs", 25, |n| large(n, 3).with_gpus(n / 2));
+    compare("  31N ranks, pinned", 25, |n| large(n, 31 * n).bound(|rank| (rank, 1)));
+    compare("  8N ranks, beside another job", 25, |n| {
+        let cpus = (0..8 * n).map(|rank| CpuSet::from_iter([scatter(rank) % (32 * n)])).collect();
+        Job { neighbours: Neighbours { cpus, ..Neighbours::default() }, ..large(n, 8 * n) }
+    });
+    compare("  256N ranks", 25, crowded);
+    compare("    of 32 cores", 25, |n| crowded(n).wide(32));
+    compare("    with 8 GPUs", 25, |n| crowded(n).with_gpus(8));
+    compare("    pinned", 25, |n| crowded(n).bound(|rank| (core_of(n, rank), 1)));
+    compare("    in scattered masks", 25, |n| {
+        crowded(n).bound(|rank| (core_of(n, scatter(rank)), 1 + scatter(rank + n) % (32 * n)))
+    });
+    compare("    with 4N different memory needs", 25, |n| {
+        crowded(n)
+            .each(|number, rank| rank.needs.gpu_mem = Some(Mib(1 + (number % (4 * n)) as u64)))
+    });
+    compare("    pinned, with 4N different sets of visible GPUs", 25, |n| {
+        let is_visible =
+            |number: usize, gpu: &GpuIndex| scatter(number % (4 * n) * n + gpu.0) % 4 > 0;
+        crowded(n)
+            .bound(|rank| (core_of(n, scatter(rank)), 1))
+            .each(|number, rank| rank.gpus.retain(|gpu| is_visible(number, gpu)))
     });
 }
 
 /// Runs where `GPURUN_CORPUS` has the file.
-fn hwloc_load(c: &mut Criterion) {
+fn hwloc_load() {
     use hwlocality::topology::builder::TypeFilter;
     let Some(corpus) = std::env::var_os("GPURUN_CORPUS") else { return };
     let path = Path::new(&corpus).join("hwloc/prrte-turin-4gpu-nvml.xml");
@@ -55,10 +176,13 @@ fn hwloc_load(c: &mut Criterion) {
     let _plugins = hwlocality::Topology::builder();
     let builder =
         || hwlocality::Topology::builder().with_io_type_filter(TypeFilter::KeepImportant).unwrap();
-    c.bench_function("hwloc loads the Turin file", |b| {
-        b.iter(|| builder().from_xml_file(&path).unwrap().build().unwrap())
-    });
+    let time = median(|| _ = black_box(builder().from_xml_file(&path).unwrap().build().unwrap()));
+    println!("{:68} {}", "hwloc loads the Turin file", milliseconds(time));
 }
 
-criterion_group!(benches, planning, hwloc_load);
-criterion_main!(benches);
+fn main() {
+    println!("{:62} {:>5} {:>12} {:>12}", "Job", "N", "At N", "At 10 N");
+    on_eight_gpus();
+    at_the_limits();
+    hwloc_load();
+}

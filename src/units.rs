@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::sys::IdSet;
 
 /// An amount of memory in mebibytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct Mib(pub u64);
 
 impl Mib {

@@ -1,89 +1,137 @@
 //! How many ranks each GPU can take, and how attractive its free memory is.
 
-use super::cost::{Cost, Rule};
-use super::input::{Claimed, Neighbours, Policy, Prefer, RankResources};
+use super::input::{Claimed, Neighbours, Policy, RankResources};
 use super::obstacle::Obstacle;
 use crate::node::{ComputeMode, Gpu, GpuIndex, Node};
 use crate::units::Mib;
 
 /// What a rank is taken to need without `--gpu-mem`: about one CUDA context.
-pub const ASSUMED_NEED: Mib = Mib(512);
+const ASSUMED_NEED: Mib = Mib(512);
 
 /// Free memory within this many percent of the most counts as a tie.
 const NEAR_TIE_PERCENT: u64 = 5;
 
-/// More free memory than this counts as this much, which keeps sums of costs from overflowing.
+/// More memory than this counts as this much, which keeps sums of costs from overflowing.
 const MOST_COMPARED: Mib = Mib(16 << 20);
 
-/// One GPU as rules 1, 2 and 5 see it.
+/// One GPU, as the rules about memory see it.
 pub struct GpuCapacity {
     pub obstacle: Option<Obstacle>,
-    /// The most ranks that it may take; more refuse the job.
-    pub limit: usize,
-    /// The most that it should take; more are placed only as a last resort.
-    pub comfortable: usize,
-    /// Under 10% free.
+    /// Whether it takes only one rank.
+    pub is_exclusive: bool,
+    /// Under 10% free, which matters to ranks that have not said what they need.
     pub nearly_full: bool,
     /// Free memory less what this user's other jobs are about to take.
     pub free: Option<Mib>,
+    /// The same, less what other users have claimed too. More is used only as a last resort.
+    advised: Option<u64>,
     /// What the first rank could expect for itself, with near ties made equal.
     pub share: u64,
     pending: usize,
+    /// Whether another job has a rank on it.
+    pub is_claimed: bool,
     /// Higher when more is running on it.
     pub busy: i64,
 }
 
+/// What the job's ranks put on one GPU.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GpuLoad {
+    pub ranks: usize,
+    /// The sum of their `--gpu-mem`.
+    pub stated: u64,
+    /// The same, with what the others are assumed to need.
+    expected: u64,
+}
+
+impl GpuLoad {
+    /// The load with more ranks that each need this much.
+    pub fn with(self, ranks: usize, need: Option<Mib>) -> GpuLoad {
+        let memory = |each: Mib| each.0.max(1).saturating_mul(ranks as u64);
+        GpuLoad {
+            ranks: self.ranks + ranks,
+            stated: self.stated.saturating_add(need.map_or(0, memory)),
+            expected: self.expected.saturating_add(memory(need.unwrap_or(ASSUMED_NEED))),
+        }
+    }
+}
+
 impl GpuCapacity {
-    fn new(gpu: &Gpu, claimed: Claimed, policy: &Policy) -> GpuCapacity {
+    /// `least_need` is the smallest `--gpu-mem`, if every rank has one.
+    fn new(gpu: &Gpu, claimed: Claimed, policy: &Policy, least_need: Option<Mib>) -> GpuCapacity {
         let free = gpu.free.map(|free| Mib(free.0.saturating_sub(claimed.own_reserved.0)));
         let advised = free.map(|free| free.0.saturating_sub(claimed.other_reserved.0));
-        let need = policy.gpu_mem.unwrap_or(ASSUMED_NEED).0.max(1);
-        let fit = |free: Option<u64>| free.map_or(usize::MAX, |free| (free / need) as usize);
-        let by_memory =
-            if policy.gpu_mem.is_some() { fit(free.map(|free| free.0)) } else { usize::MAX };
         let exclusive = gpu.mode == ComputeMode::Exclusive;
         let is_taken = gpu.has_process() || claimed.own_ranks > 0;
-        let obstacle = if gpu.mode == ComputeMode::Prohibited {
-            Some(Obstacle::Prohibited)
-        } else if exclusive && is_taken && !policy.shares_server {
-            Some(Obstacle::Held)
-        } else if by_memory == 0 {
-            free.map(Obstacle::Full)
-        } else {
-            None
-        };
-        let limit = if exclusive && !policy.mps { 1 } else { by_memory };
-        GpuCapacity {
-            obstacle,
-            limit,
-            comfortable: if exclusive && claimed.other_ranks > 0 { 0 } else { fit(advised) },
-            nearly_full: policy.gpu_mem.is_none()
+        let mut capacity = GpuCapacity {
+            obstacle: None,
+            is_exclusive: exclusive && !policy.mps,
+            nearly_full: least_need.is_none()
                 && advised.zip(gpu.total).is_some_and(|(free, total)| free * 10 < total.0),
             free,
+            advised: if exclusive && claimed.other_ranks > 0 { Some(0) } else { advised },
             // In KiB, so that dividing among many ranks still tells GPUs apart.
             share: advised.unwrap_or(0).min(MOST_COMPARED.0) * 1024 / (claimed.pending as u64 + 1),
             pending: claimed.pending,
+            is_claimed: claimed.own_ranks + claimed.other_ranks > 0,
             busy: (claimed.own_ranks + claimed.other_ranks) as i64 * 16
                 + i64::from(gpu.busy.unwrap_or(0).min(100) / 10),
+        };
+        if gpu.mode == ComputeMode::Prohibited {
+            capacity.obstacle = Some(Obstacle::Prohibited);
+        } else if exclusive && is_taken && !policy.shares_server {
+            capacity.obstacle = Some(Obstacle::Held);
+        } else if !capacity.has_room_for(least_need) {
+            capacity.obstacle = free.map(Obstacle::Full);
+        }
+        capacity
+    }
+
+    pub fn has_room_for(&self, need: Option<Mib>) -> bool {
+        self.missing_memory(GpuLoad::default().with(1, need)) == 0
+    }
+
+    /// By how many MiB a load's stated needs exceed the free memory.
+    pub fn missing_memory(&self, load: GpuLoad) -> u64 {
+        self.free.map_or(0, |free| load.stated.saturating_sub(free.0))
+    }
+
+    /// Whether a load is so large that the job is refused.
+    pub fn is_overfull(&self, load: GpuLoad) -> bool {
+        (self.is_exclusive && load.ranks > 1) || self.missing_memory(load) > 0
+    }
+
+    /// Whether a load is more than the GPU should take.
+    pub fn is_tight(&self, load: GpuLoad) -> bool {
+        self.is_overfull(load) || self.advised.is_some_and(|free| load.expected > free)
+    }
+
+    /// How badly the last rank of a load fits, if that rank needs `need`; 0 if it fits well.
+    pub fn misfit(&self, load: GpuLoad, need: Option<Mib>) -> i64 {
+        const REFUSED: i64 = 1 << 20;
+        if self.is_overfull(load) {
+            // A smaller excess is a step towards a packing that fits.
+            let own_excess = self.missing_memory(load).min(need.unwrap_or_default().0);
+            let is_second = self.is_exclusive && load.ranks > 1;
+            let excess = own_excess.min(MOST_COMPARED.0) as i64 + i64::from(is_second);
+            2 + REFUSED * excess
+        } else if self.is_tight(load) {
+            2
+        } else {
+            i64::from(self.nearly_full && need.is_none())
         }
     }
 
-    /// The cost of putting the job's n-th rank here.
-    pub fn nth_rank(&self, nth: usize, prefer: Prefer) -> Cost {
-        let misfit = if nth > self.limit {
-            1 << 20
-        } else if nth > self.comfortable {
-            2
-        } else {
-            i64::from(self.nearly_full)
-        };
+    /// Lower where the job's n-th rank on the GPU can expect more memory, or else a less busy GPU.
+    pub fn scarcity(&self, nth: usize) -> i64 {
         let share = self.share * (self.pending as u64 + 1) / (self.pending + nth) as u64;
-        // `busy` is a tie-break inside the rule, so it takes the low bits.
-        let freest = -((share as i64) << 8) + self.busy.min(255);
-        Cost::of(Rule::Fits, misfit, prefer)
-            + Cost::of(Rule::Even, nth as i64, prefer)
-            + Cost::of(Rule::Freest, freest, prefer)
+        -((share as i64) << 8) + self.busy.min(255)
     }
+}
+
+/// The smallest `--gpu-mem` of the ranks with a GPU, if each of them has one.
+pub fn least_need(ranks: &[RankResources]) -> Option<Mib> {
+    ranks.iter().filter(|rank| rank.needs.wants_gpu()).map(|rank| rank.needs.gpu_mem).min()?
 }
 
 /// The room on each GPU of the node.
@@ -97,12 +145,10 @@ pub fn of_node(
     for alike in ranks.chunk_by(|a, b| a.gpus == b.gpus) {
         alike[0].gpus.iter().for_each(|gpu| seen[gpu.0] = true);
     }
+    let least_need = least_need(ranks);
     let capacity = |index: GpuIndex| {
-        let mut capacity = GpuCapacity::new(
-            node.gpu(index),
-            neighbours.gpus.get(index.0).copied().unwrap_or_default(),
-            policy,
-        );
+        let claimed = neighbours.gpus.get(index.0).copied().unwrap_or_default();
+        let mut capacity = GpuCapacity::new(node.gpu(index), claimed, policy, least_need);
         if policy.only.as_ref().is_some_and(|only| !only.contains(&index)) {
             capacity.obstacle = Some(Obstacle::NotListed);
         } else if !seen[index.0] {

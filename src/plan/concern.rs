@@ -7,6 +7,43 @@ use crate::node::GpuIndex;
 use crate::sys::IdSet;
 use crate::units::{Mib, counted, listed};
 
+/// What keeps ranks from better cores.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Hindrance {
+    /// The job has no better ones.
+    Scarcity,
+    /// The launcher's binding.
+    Binding,
+    /// `--map-cpu` or `--map-gpu`.
+    Map,
+    /// Other jobs have claimed them.
+    OtherJobs,
+}
+
+/// A GPU as a warning describes it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct GpuState {
+    /// Which one.
+    pub gpu: GpuIndex,
+    /// Its free memory.
+    pub free: Option<Mib>,
+    /// Its utilisation in percent.
+    pub busy: Option<u32>,
+    /// Whether another job has claimed it.
+    pub is_claimed: bool,
+}
+
+impl fmt::Display for GpuState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let free = self.free.map(|free| format!("{free} free"));
+        let busy = self.busy.map(|busy| format!("{busy}% busy"));
+        let claimed = self.is_claimed.then(|| "claimed by another job".to_owned());
+        let facts: Vec<String> = [free, busy, claimed].into_iter().flatten().collect();
+        write!(f, "GPU {}", self.gpu)?;
+        if facts.is_empty() { Ok(()) } else { write!(f, " ({})", facts.join(", ")) }
+    }
+}
+
 /// Something that the user would want to change. Its text names the fix.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Concern {
@@ -18,6 +55,47 @@ pub enum Concern {
         ranks: usize,
         /// How many ranks the node has.
         out_of: usize,
+        /// Whether each of them has some cores that are near.
+        partly: bool,
+        /// What keeps them from nearer cores.
+        hindrance: Hindrance,
+    },
+    /// Ranks have cores in several NUMA nodes.
+    SpansNodes {
+        /// How many ranks.
+        ranks: usize,
+        /// The most NUMA nodes that one of them has.
+        nodes: usize,
+    },
+    /// Many of the job's cores have no rank.
+    IdleCores {
+        /// How many.
+        idle: usize,
+        /// How many the job has.
+        cores: usize,
+        /// A `-c` that would use more of them, if there is one.
+        wider: Option<usize>,
+    },
+    /// Ranks share cores with another job's.
+    BesideOthers {
+        /// How many ranks.
+        ranks: usize,
+    },
+    /// Other jobs leave the ranks far fewer cores than they would have alone.
+    Squeezed {
+        /// What a rank has.
+        cores: usize,
+        /// What it would have.
+        alone: usize,
+    },
+    /// A rank's GPU is much fuller or busier than one that the job leaves unused.
+    BetterSpare {
+        /// The rank's GPU.
+        chosen: GpuState,
+        /// The other.
+        spare: GpuState,
+        /// Whether the other has more memory to give.
+        is_freer: bool,
         /// Whether the launcher's binding is in the way.
         pinned: bool,
     },
@@ -27,8 +105,8 @@ pub enum Concern {
         ranks: usize,
         /// How many cores the job has on the node.
         cores: usize,
-        /// Whether the launcher's binding is in the way.
-        pinned: bool,
+        /// What keeps them from cores of their own.
+        hindrance: Hindrance,
     },
     /// A rank has fewer cores than `-c`.
     Narrow {
@@ -95,6 +173,29 @@ impl Concern {
                 let ranks = listed("local rank", ranks);
                 format!("no usable GPU for {ranks}, so {they_run} on the CPU (--cpu-fallback)")
             }
+            Concern::Far { ranks: 1, partly: true, .. } => {
+                "the job has 1 rank with some cores far from its GPU".into()
+            }
+            Concern::Far { ranks, partly: true, .. } => {
+                format!("the job has {ranks} ranks with some cores far from their GPUs")
+            }
+            Concern::SpansNodes { ranks: 1, nodes } => {
+                format!("1 rank has cores in {nodes} NUMA nodes")
+            }
+            Concern::SpansNodes { ranks, nodes } => {
+                format!("{ranks} ranks have cores in up to {nodes} NUMA nodes each")
+            }
+            Concern::IdleCores { idle, cores, .. } => {
+                format!("{idle} of the job's {cores} cores on this node are idle")
+            }
+            Concern::BesideOthers { ranks: 1 } => "1 rank shares cores with another job".into(),
+            Concern::BesideOthers { ranks } => {
+                format!("{ranks} ranks share cores with another job")
+            }
+            Concern::Squeezed { cores, alone } => {
+                format!("other jobs leave a rank {} instead of {alone}", counted(*cores, "core"))
+            }
+            Concern::BetterSpare { chosen, spare, .. } => format!("chose {chosen} over {spare}"),
             Concern::Far { ranks: 1, .. } => "the job has 1 rank on CPUs far from its GPU".into(),
             Concern::Far { ranks, .. } => {
                 format!("the job has {ranks} ranks on CPUs far from their GPUs")
@@ -133,19 +234,48 @@ impl Concern {
         }
     }
 
-    fn fix(&self) -> Option<&'static str> {
-        Some(match self {
+    fn fix(&self) -> Option<String> {
+        let fix = match self {
             Concern::OnCpu(_) => return None,
-            Concern::Far { pinned: true, .. }
-            | Concern::SharedCores { pinned: true, .. }
+            Concern::IdleCores { wider: Some(cores), .. } => {
+                return Some(format!("to use them, run more ranks or give -c {cores}"));
+            }
+            Concern::BetterSpare { spare, is_freer: false, .. } => {
+                return Some(format!("to take the idle one, give --gpu-ids {}", spare.gpu));
+            }
+            Concern::BetterSpare { pinned: true, .. } => {
+                "the launcher bound the rank next to the first, so add --bind deal or --prefer memory"
+            }
+            Concern::BetterSpare { .. } => {
+                "the first is nearer or better linked, so add --prefer memory to take the second"
+            }
+            Concern::Far { hindrance: Hindrance::Binding, .. }
+            | Concern::SharedCores { hindrance: Hindrance::Binding, .. }
             | Concern::Narrow { pinned: true, .. }
             | Concern::Threads { pinned: true, .. } => {
                 "launch with gpurun -n, add --bind deal, \
                  or turn off the launcher's binding (mpirun --bind-to none)"
             }
+            Concern::Far { hindrance: Hindrance::Map, .. } => {
+                "compare --map-cpu and --map-gpu with gpurun topo"
+            }
+            Concern::SharedCores { hindrance: Hindrance::Map, .. } => {
+                "give each rank cores of its own in --map-cpu"
+            }
+            Concern::Far { hindrance: Hindrance::OtherJobs, .. } => {
+                "other jobs have the near ones, so give each job a smaller -c"
+            }
+            Concern::BesideOthers { .. } => "give each job fewer ranks or a smaller -c",
+            Concern::Squeezed { .. } => "to share cores with them, ask for more with -c",
+            Concern::SpansNodes { .. } => {
+                "give a rank fewer cores with -c, or spread its memory with --membind interleave"
+            }
+            Concern::IdleCores { .. } => "to use them, run more ranks",
             Concern::Far { out_of: 1, .. } => "use fewer cores, or ask for CPUs next to the GPU",
             Concern::Far { .. } => "use fewer ranks or cores, or ask for CPUs next to the GPUs",
-            Concern::SharedCores { .. } => "use fewer ranks or ask for more cores",
+            Concern::SharedCores { .. } => {
+                "use fewer ranks or cores per rank, or ask for more cores"
+            }
             Concern::Narrow { .. } => "lower -c",
             Concern::Threads { .. } => {
                 "lower OMP_NUM_THREADS or the program's thread count, or give each rank more cores"
@@ -164,7 +294,8 @@ impl Concern {
                 "spread the ranks by GPU with gpurun --ranks-per-gpu or srun --ntasks-per-gpu, \
                  or add --gpus-per-rank auto"
             }
-        })
+        };
+        Some(fix.into())
     }
 }
 

@@ -1,51 +1,58 @@
 //! Least-cost flow where each further unit on an edge may cost more than the one before.
 //!
-//! A feasible flow is improved by pushing units round cycles of negative cost until none is
-//! left, which proves it optimal. Units move in large steps first and single ones last, so the
-//! work grows with the logarithm of the number of ranks.
+//! The caller gives a feasible flow. It is improved by pushing units round cycles of negative cost
+//! until none is left, which proves it optimal. Units move in large steps first and single ones
+//! last, so the work grows with the logarithm of their number.
 
-use super::cost::Cost;
+use std::collections::VecDeque;
+use std::ops::{Add, Neg};
+
+/// What a flow's cost must be able to do. Its default is zero.
+pub trait FlowCost: Copy + Default + Ord + Add<Output = Self> + Neg<Output = Self> {}
+
+impl<C: Copy + Default + Ord + Add<Output = C> + Neg<Output = C>> FlowCost for C {}
 
 /// What the units on an edge cost.
-pub enum Price<'a> {
+pub enum Price<'a, C> {
     /// Each the same.
-    Flat(Cost),
+    Flat(C),
     /// The cost of the n-th, from 1. It must never fall as n grows.
-    Rising(Box<dyn Fn(usize) -> Cost + 'a>),
+    Rising(Box<dyn Fn(usize) -> C + 'a>),
 }
 
-struct Edge<'a> {
+struct Edge<'a, C> {
     from: usize,
     to: usize,
     capacity: usize,
     flow: usize,
-    price: Price<'a>,
+    price: Price<'a, C>,
 }
 
 /// A way to move one step of units: along edge `i` at index `2 * i`, or back at `2 * i + 1`.
 #[derive(Clone, Copy)]
-struct Move {
+struct Move<C> {
     from: usize,
     to: usize,
-    cost: Option<Cost>,
+    cost: Option<C>,
 }
 
 #[derive(Default)]
-pub struct Network<'a> {
-    edges: Vec<Edge<'a>>,
-    nodes: usize,
+pub struct Network<'a, C> {
+    edges: Vec<Edge<'a, C>>,
+    /// For each vertex, the moves that start there.
+    leaving: Vec<Vec<usize>>,
 }
 
-impl Edge<'_> {
+impl<C: FlowCost> Edge<'_, C> {
     /// The cost of the unit in the middle of the step above `base`; exact for a step of one.
-    fn step_cost(&self, base: usize, step: usize) -> Cost {
+    fn step_cost(&self, base: usize, step: usize) -> C {
         match &self.price {
             Price::Flat(cost) => *cost,
             Price::Rising(nth) => nth(base + step.div_ceil(2)),
         }
     }
 
-    fn moves(&self, step: usize) -> [Move; 2] {
+    fn moves(&self, step: usize) -> [Move<C>; 2] {
         let along = (step <= self.capacity - self.flow).then(|| self.step_cost(self.flow, step));
         let back = (step <= self.flow).then(|| -self.step_cost(self.flow - step, step));
         [
@@ -55,87 +62,124 @@ impl Edge<'_> {
     }
 }
 
-impl<'a> Network<'a> {
-    /// Adds an empty edge and returns its number.
-    pub fn connect(&mut self, from: usize, to: usize, capacity: usize, price: Price<'a>) -> usize {
-        self.nodes = self.nodes.max(from.max(to) + 1);
-        self.edges.push(Edge { from, to, capacity, flow: 0, price });
-        self.edges.len() - 1
+impl<'a, C: FlowCost> Network<'a, C> {
+    /// Adds a vertex and returns its number.
+    pub fn vertex(&mut self) -> usize {
+        self.leaving.push(Vec::new());
+        self.leaving.len() - 1
     }
 
-    /// Starts `units` at `from`, on an edge to `sink` that is dearer than any real path.
-    pub fn supply(&mut self, from: usize, sink: usize, units: usize) {
-        let edge = self.connect(from, sink, units, Price::Flat(Cost::UNPLACED));
-        self.edges[edge].flow = units;
+    /// Adds an empty edge and returns its number.
+    pub fn connect(
+        &mut self,
+        from: usize,
+        to: usize,
+        capacity: usize,
+        price: Price<'a, C>,
+    ) -> usize {
+        let edge = self.edges.len();
+        self.leaving[from].push(2 * edge);
+        self.leaving[to].push(2 * edge + 1);
+        self.edges.push(Edge { from, to, capacity, flow: 0, price });
+        edge
+    }
+
+    /// Puts more units on an edge, as part of the flow to start from.
+    pub fn carry(&mut self, edge: usize, units: usize) {
+        self.edges[edge].flow += units;
     }
 
     pub fn flow(&self, edge: usize) -> usize {
         self.edges[edge].flow
     }
 
-    pub fn total_cost(&self) -> Cost {
-        let total = |edge: &Edge| match &edge.price {
-            Price::Flat(cost) => *cost * edge.flow,
-            Price::Rising(nth) => (1..=edge.flow).map(nth).sum(),
-        };
-        self.edges.iter().map(total).sum()
-    }
-
-    /// Moves the flow to where it costs least.
-    pub fn minimise(&mut self) {
-        let most = self.edges.iter().map(|edge| edge.flow).max().unwrap_or(0);
-        for shift in (0..=most.max(1).ilog2()).rev() {
-            self.cancel_cycles(1 << shift);
+    /// Moves the flow to where it costs least, or as far as it gets after looking at `budget`
+    /// moves. Returns how many it has looked at.
+    pub fn minimise(&mut self, budget: usize) -> usize {
+        let has_price = |edge: &&Edge<C>| matches!(edge.price, Price::Rising(_));
+        let most = self.edges.iter().filter(has_price).map(|edge| edge.flow).max().unwrap_or(0);
+        let mut spent = 0;
+        // Steps of 1, 8, 64 and so on. The last needs most of the work, so half is kept for it.
+        for shift in (1..=most.max(1).ilog(8)).rev() {
+            spent += self.cancel_cycles(1 << (3 * shift), (budget / 2).saturating_sub(spent));
         }
+        spent + self.cancel_cycles(1, budget.saturating_sub(spent))
     }
 
-    /// Bellman-Ford from all nodes at once. A cycle among its parent pointers has negative cost.
-    fn cancel_cycles(&mut self, step: usize) {
-        let mut moves: Vec<Move> = self.edges.iter().flat_map(|edge| edge.moves(step)).collect();
-        let mut distance = vec![Cost::ZERO; self.nodes];
-        let mut parent: Vec<Option<usize>> = vec![None; self.nodes];
-        loop {
-            let mut settled = true;
-            // Edges are added from the sources towards the sink, so a pass follows them that way
-            // and then back, and finds most cycles at once.
-            for i in (0..moves.len()).step_by(2).chain((1..moves.len()).rev().step_by(2)) {
-                let Move { from, to, cost: Some(cost) } = moves[i] else { continue };
-                if distance[from] + cost < distance[to] {
-                    (distance[to], parent[to], settled) = (distance[from] + cost, Some(i), false);
+    /// Bellman-Ford from all vertices at once. A cycle among its parent pointers has negative cost.
+    fn cancel_cycles(&mut self, step: usize, budget: usize) -> usize {
+        let vertices = self.leaving.len();
+        let mut moves: Vec<Move<C>> = self.edges.iter().flat_map(|edge| edge.moves(step)).collect();
+        let mut distance = vec![C::default(); vertices];
+        let mut parent: Vec<Option<usize>> = vec![None; vertices];
+        let mut queue = WorkList::of_all(vertices);
+        let (mut spent, mut next_look) = (0, vertices);
+        while spent < budget
+            && let Some(vertex) = queue.pop()
+        {
+            for &i in &self.leaving[vertex] {
+                let Move { to, cost: Some(cost), .. } = moves[i] else { continue };
+                if distance[vertex] + cost < distance[to] {
+                    (distance[to], parent[to]) = (distance[vertex] + cost, Some(i));
+                    queue.push(to);
                 }
             }
-            if settled {
-                return;
+            spent += self.leaving[vertex].len() + 1;
+            if spent < next_look {
+                continue;
             }
-            let cycles = cycles(&parent, &moves);
-            for &i in &cycles {
+            next_look = spent + vertices;
+            for i in cycles(&parent, &moves) {
+                let Move { from, to, .. } = moves[i];
                 let edge = &mut self.edges[i / 2];
                 edge.flow = if i % 2 == 0 { edge.flow + step } else { edge.flow - step };
                 moves[i & !1..=i | 1].copy_from_slice(&edge.moves(step));
-            }
-            if !cycles.is_empty() {
-                parent.fill(None);
+                parent[to] = None;
+                queue.push(from);
             }
         }
+        spent
     }
 }
 
-/// The moves of every cycle among the parent pointers. No two such cycles share a node.
-fn cycles(parent: &[Option<usize>], moves: &[Move]) -> Vec<usize> {
+/// A queue that holds each vertex at most once.
+struct WorkList {
+    queue: VecDeque<usize>,
+    is_queued: Vec<bool>,
+}
+
+impl WorkList {
+    fn of_all(vertices: usize) -> WorkList {
+        WorkList { queue: (0..vertices).collect(), is_queued: vec![true; vertices] }
+    }
+
+    fn push(&mut self, vertex: usize) {
+        if !std::mem::replace(&mut self.is_queued[vertex], true) {
+            self.queue.push_back(vertex);
+        }
+    }
+
+    fn pop(&mut self) -> Option<usize> {
+        self.queue.pop_front().inspect(|&vertex| self.is_queued[vertex] = false)
+    }
+}
+
+/// The moves of every cycle among the parent pointers. No two such cycles share a vertex.
+fn cycles<C>(parent: &[Option<usize>], moves: &[Move<C>]) -> Vec<usize> {
     let mut found = Vec::new();
     let mut reached_from = vec![None; parent.len()];
     for start in 0..parent.len() {
-        let mut node = start;
-        while let (None, Some(i)) = (reached_from[node], parent[node]) {
-            reached_from[node] = Some(start);
-            node = moves[i].from;
+        let mut vertex = start;
+        while let (None, Some(i)) = (reached_from[vertex], parent[vertex]) {
+            reached_from[vertex] = Some(start);
+            vertex = moves[i].from;
         }
-        if reached_from[node] == Some(start) {
-            let first = node;
-            while let Some(i) = parent[node] {
+        if reached_from[vertex] == Some(start) {
+            let first = vertex;
+            while let Some(i) = parent[vertex] {
                 found.push(i);
-                node = moves[i].from;
-                if node == first {
+                vertex = moves[i].from;
+                if vertex == first {
                     break;
                 }
             }

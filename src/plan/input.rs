@@ -8,6 +8,12 @@ use crate::units::Mib;
 /// The most ranks that one node may have.
 pub const MAX_RANKS: usize = 65_536;
 
+/// The most different combinations of visible GPUs, cores, GPU count and GPU memory among them.
+pub const MAX_KINDS: usize = 1024;
+
+/// The most cores that they may have together, counting a shared core once for each of its ranks.
+pub const MAX_CORE_USES: usize = 1 << 21;
+
 /// What one rank arrived with.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RankResources {
@@ -15,12 +21,48 @@ pub struct RankResources {
     pub cpus: CpuSet,
     /// The GPUs that it could use already.
     pub gpus: Vec<GpuIndex>,
+    /// Those of them that `--map-gpu` gives it.
+    pub mapped_gpus: Option<Vec<GpuIndex>>,
+    /// What it asks for.
+    pub needs: RankNeeds,
 }
 
 impl RankResources {
     /// A rank that may use the whole node.
     pub fn anywhere(node: &Node) -> RankResources {
-        RankResources { cpus: node.cpus(), gpus: node.gpu_indices().collect() }
+        let gpus = node.gpu_indices().collect();
+        RankResources { cpus: node.cpus(), gpus, mapped_gpus: None, needs: RankNeeds::default() }
+    }
+
+    /// The GPUs that the planner may choose from.
+    pub(super) fn choices(&self) -> &Vec<GpuIndex> {
+        self.mapped_gpus.as_ref().unwrap_or(&self.gpus)
+    }
+}
+
+/// What one rank asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RankNeeds {
+    /// `-c`: physical cores.
+    pub cores: Option<usize>,
+    /// Its number of threads, if the user gave one.
+    pub threads: Option<usize>,
+    /// `--gpus-per-rank`.
+    pub gpus: GpusPerRank,
+    /// `--gpu-mem`: what it needs on each of its GPUs.
+    pub gpu_mem: Option<Mib>,
+    /// Whether it has `--membind interleave`, which is for ranks that span NUMA nodes.
+    pub interleaves: bool,
+    /// Whether the user named its GPUs, so that it may have a weak one.
+    pub has_named_gpus: bool,
+    /// Any number that is the same for the ranks of one component of a coupled job.
+    pub component: u64,
+}
+
+impl RankNeeds {
+    /// Whether it wants a GPU at all.
+    pub fn wants_gpu(&self) -> bool {
+        self.gpus != GpusPerRank::Exactly(0)
     }
 }
 
@@ -32,8 +74,17 @@ pub enum Bind {
     Deal,
     /// Keep each rank inside its own mask.
     Narrow,
+    /// Give each rank exactly its mask, which is its entry in `--map-cpu`.
+    Mapped,
     /// Leave them alone.
     None,
+}
+
+impl Bind {
+    /// Whether the planner chooses the ranks' cores.
+    pub fn chooses_cores(self) -> bool {
+        matches!(self, Bind::Deal | Bind::Narrow)
+    }
 }
 
 /// Which rule gives way when they conflict.
@@ -62,9 +113,9 @@ pub enum Prefer {
 }
 
 /// How many GPUs each rank gets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum GpusPerRank {
-    /// This many, or the job is refused.
+    /// This many, which may be none, or the job is refused.
     Exactly(usize),
     /// This many, or all that the rank may use.
     UpTo(usize),
@@ -85,26 +136,24 @@ pub struct Policy {
     pub bind: Bind,
     /// `--prefer`.
     pub prefer: Prefer,
-    /// `-c`: physical cores per rank.
-    pub cores: Option<usize>,
-    /// `--gpus-per-rank`.
-    pub gpus_per_rank: GpusPerRank,
+    /// `--reserve-cpus`: no rank gets the core of any of these.
+    pub reserved: CpuSet,
+    /// `--smt off`.
+    pub one_thread_per_core: bool,
     /// `--gpu-ids`.
     pub only: Option<Vec<GpuIndex>>,
-    /// `--gpu-mem`: what a rank needs on each of its GPUs.
-    pub gpu_mem: Option<Mib>,
     /// `--cpu-fallback`.
     pub cpu_fallback: bool,
     /// Whether the ranks will be MPS clients, so that an exclusive GPU takes several.
     pub mps: bool,
     /// Whether that MPS daemon is the site's, whose server may hold an exclusive GPU already.
     pub shares_server: bool,
-    /// The user's `OMP_NUM_THREADS`.
-    pub threads: Option<usize>,
     /// `SLURM_CPUS_PER_TASK`, in hardware threads.
     pub cpus_per_task: Option<usize>,
     /// The NICs that the user's variables rule out, by their places in the node's list.
     pub excluded_nics: Vec<usize>,
+    /// Whether a launcher started the ranks, and so may have bound them.
+    pub has_launcher: bool,
     /// Whether a scheduler gave the job its GPUs, so that an idle one is wasted.
     pub allocated: bool,
     /// How many of the job's ranks run on other nodes.
@@ -116,7 +165,7 @@ pub struct Policy {
 pub struct Neighbours {
     /// By GPU index; a missing entry means no claim.
     pub gpus: Vec<Claimed>,
-    /// The CPUs of each rank that asked for a number of cores.
+    /// The CPUs of each rank that is bound.
     pub cpus: Vec<CpuSet>,
 }
 

@@ -1,33 +1,35 @@
 //! The planner: a pure function from a node, its ranks and a policy to one assignment per rank.
 //!
-//! It works in two stages, each a least-cost flow whose costs are the placement rules in order
-//! (`docs/placement.md`): `choose` gives every rank its GPUs, and `cores` then gives it the
-//! widest set of cores that keeps it as near. Nothing here reads a file, a clock or a variable.
+//! `stages.rs` has the order of work: `gpus/` gives every rank its GPUs, `cores/` then gives it
+//! cores, and `review/` says what fell short. The rules are in `docs/placement.md`. Nothing here
+//! reads a file, a clock or a variable, and every search stops after a fixed amount of work.
 
-mod assign;
 mod capacity;
-mod choose;
 mod concern;
 mod cores;
-mod cost;
+mod distance;
 mod error;
-mod explain;
 mod flow;
+mod gpus;
 mod groups;
 mod input;
-mod linked;
 mod nics;
 mod obstacle;
 mod output;
 mod pool;
-mod slots;
+mod review;
 mod stages;
+mod untangle;
 mod verdict;
+mod weak;
 
 pub use concern::Concern;
+pub use distance::Distance;
 pub use error::PlanError;
-pub use input::{Bind, Claimed, GpusPerRank, MAX_RANKS, Neighbours, Policy, Prefer, RankResources};
+pub use input::{
+    Bind, Claimed, GpusPerRank, MAX_RANKS, Neighbours, Policy, Prefer, RankNeeds, RankResources,
+};
 pub use nics::{assign as assign_nics, one_network};
 pub use output::{Assignment, Plan};
-pub use pool::Distance;
 pub use stages::plan;
+pub use weak::weak_gpus;

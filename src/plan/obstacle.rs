@@ -18,6 +18,8 @@ pub enum Obstacle {
     Held,
     /// It has only this much free, less than `--gpu-mem`.
     Full(Mib),
+    /// It has only this much memory in all, far less than the others.
+    Weak(Mib),
 }
 
 impl Obstacle {
@@ -33,6 +35,7 @@ impl Obstacle {
             Obstacle::Hidden => format!("{is} hidden by CUDA_VISIBLE_DEVICES or a cgroup"),
             Obstacle::Prohibited => format!("{is} in compute mode Prohibited"),
             Obstacle::Held => format!("{is} in exclusive mode and held by another process"),
+            Obstacle::Weak(total) => format!("{is} far smaller than the others ({total})"),
             Obstacle::Full(free) if gpus == 1 => format!("has {free} free"),
             Obstacle::Full(free) => format!("have {free} free each"),
         }

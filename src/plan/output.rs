@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::concern::Concern;
-use super::pool::Distance;
+use super::distance::Distance;
 use super::verdict::Verdict;
 use crate::node::{CpuSet, GpuIndex};
 

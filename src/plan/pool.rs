@@ -1,170 +1,188 @@
-//! The cores that the job may use, and how far each is from each GPU.
+//! The cores that the job may use, and which ranks may use which.
 
-use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 
-use super::groups::group_by;
-use super::input::{Bind, Neighbours, Policy, RankResources};
-use crate::node::{Core, CpuSet, Gpu, GpuIndex, Node};
+use super::distance::Distances;
+use super::error::PlanError;
+use super::groups::{group_by, number_alike};
+use super::input::{Bind, MAX_CORE_USES, Policy, RankResources};
+use super::untangle;
+use crate::node::{Core, CpuSet, Node};
 
-/// How far a core is from a GPU.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Distance {
-    /// One of the GPU's own.
-    Near,
-    /// On its NUMA node.
-    Numa,
-    /// On its socket.
-    Socket,
-    /// The node does not say.
-    #[default]
-    Unknown,
-    /// Anywhere else.
-    Far,
-}
-
-impl Distance {
-    /// Each step outweighs any number of later ones on a cycle of the flow.
-    pub(super) fn penalty(self) -> i64 {
-        match self {
-            Distance::Near => 0,
-            Distance::Numa => 1 << 24,
-            Distance::Socket => (1 << 24) + (1 << 12),
-            Distance::Unknown | Distance::Far => (1 << 24) + (1 << 12) + 1,
-        }
-    }
-}
-
+#[derive(Clone)]
 pub struct PoolCore<'a> {
     pub core: &'a Core,
     /// How many of its hardware threads are in the pool.
     pub threads: usize,
-    /// Its entry in [`Pool::zones`].
+    /// Its zone, as in [`Distances`].
     pub zone: usize,
-    /// The masks that reach it.
-    pub masks: Vec<usize>,
     /// How many ranks of other jobs have claimed it.
     pub taken: usize,
 }
 
-/// The CPUs that some of the ranks may use.
-pub struct PoolMask {
-    pub cpus: CpuSet,
-    /// Its entries in [`Pool::cores`].
+/// Cores that the same ranks may use, in one zone, and with as many threads and claims each.
+#[derive(Clone)]
+pub struct Place {
     pub cores: Vec<usize>,
-    pub ranks: usize,
+    pub zone: usize,
+    pub threads: usize,
+    pub taken: usize,
 }
 
+/// The cores that some of the ranks may use.
+#[derive(Clone)]
+pub struct PoolMask {
+    /// Its entries in [`Pool::cores`].
+    pub cores: Vec<usize>,
+    /// The same cores, as entries in [`Pool::places`].
+    pub places: Vec<usize>,
+    pub ranks: Vec<usize>,
+    /// Whether any other mask has one of its cores.
+    pub overlaps: bool,
+}
+
+#[derive(Clone)]
 pub struct Pool<'a> {
+    pub distances: &'a Distances,
     pub cores: Vec<PoolCore<'a>>,
-    /// Cores that lie alike form a zone; this is each zone's distance from each GPU.
-    zones: Vec<Vec<Distance>>,
+    pub places: Vec<Place>,
     pub masks: Vec<PoolMask>,
     /// Each rank's entry in `masks`.
     pub mask_of: Vec<usize>,
+    /// The different CPU masks. Those with other threads of the same cores are one entry in `masks`.
+    cpu_sets: Vec<Cow<'a, CpuSet>>,
+    cpu_set_of: Vec<usize>,
+    /// For each CPU, its entry in `cores`.
+    core_of: Vec<Option<usize>>,
 }
 
 impl<'a> Pool<'a> {
+    /// The pool as if no other job were on the node.
     pub fn new(
         node: &'a Node,
-        ranks: &[RankResources],
+        distances: &'a Distances,
+        ranks: &'a [RankResources],
         policy: &Policy,
-        neighbours: &Neighbours,
-    ) -> Pool<'a> {
-        let arrived = group_by(ranks.iter().map(|rank| &rank.cpus).zip(0..));
-        let all = CpuSet::union(arrived.iter().map(|(cpus, _)| *cpus));
-        let groups = if policy.bind == Bind::Deal {
-            vec![(&all, (0..ranks.len()).collect())]
-        } else {
-            arrived
-        };
-
+    ) -> Result<Pool<'a>, PlanError> {
+        let (mut cpu_set_of, mut cpu_sets) =
+            number_alike(ranks.iter().map(|rank| Cow::Borrowed(&rank.cpus)));
+        let all = CpuSet::union(cpu_sets.iter().map(Cow::as_ref));
         let mut cores = Vec::new();
-        let mut core_of =
-            vec![None; all.ranges().last().map_or(0, |range| *range.end() as usize + 1)];
-        for core in node.cores.iter().filter(|core| core.cpus.intersects(&all)) {
+        let mut core_of = vec![None; all.iter().last().map_or(0, |cpu| cpu as usize + 1)];
+        for (core, &zone) in node.cores.iter().zip(&distances.zone_of) {
+            if !core.cpus.intersects(&all) || core.cpus.intersects(&policy.reserved) {
+                continue;
+            }
             let mut threads = 0;
             for cpu in core.cpus.iter().filter(|&cpu| all.contains(cpu)) {
                 core_of[cpu as usize] = Some(cores.len());
                 threads += 1;
             }
-            cores.push(PoolCore { core, threads, zone: 0, masks: Vec::new(), taken: 0 });
-        }
-        let cores_in = |cpus: &CpuSet| {
-            let mut found: Vec<usize> =
-                cpus.iter().filter_map(|cpu| *core_of.get(cpu as usize)?).collect();
-            found.sort_unstable();
-            found.dedup();
-            found
-        };
-        if policy.cores.is_some() {
-            neighbours.cpus.iter().flat_map(cores_in).for_each(|core| cores[core].taken += 1);
-        }
-        let (mut masks, mut mask_of) = (Vec::new(), vec![0; ranks.len()]);
-        for (mask, (cpus, members)) in groups.into_iter().enumerate() {
-            masks.push(PoolMask {
-                cpus: cpus.clone(),
-                cores: cores_in(cpus),
-                ranks: members.len(),
-            });
-            masks[mask].cores.iter().for_each(|&core| cores[core].masks.push(mask));
-            members.into_iter().for_each(|rank: usize| mask_of[rank] = mask);
+            cores.push(PoolCore { core, threads, zone, taken: 0 });
         }
 
-        let homes: Vec<Home> = node.gpus.iter().map(|gpu| Home::of(gpu, node)).collect();
-        let distances =
-            |core: &PoolCore| homes.iter().map(|home| home.distance(core.core)).collect::<Vec<_>>();
-        let (zones, members): (Vec<_>, Vec<_>) =
-            group_by(cores.iter().map(distances).zip(0..)).into_iter().unzip();
-        for (zone, members) in members.into_iter().enumerate() {
-            members.into_iter().for_each(|core: usize| cores[core].zone = zone);
+        let size: usize = cpu_sets.iter().map(|cpus| cpus.len()).sum();
+        if policy.bind == Bind::Deal {
+            (cpu_set_of, cpu_sets) = (vec![0; ranks.len()], vec![Cow::Owned(all)]);
+        } else if policy.bind == Bind::Narrow && untangle::is_needed(size, all.len()) {
+            let whole_cores: Vec<&Core> = cores.iter().map(|core| core.core).collect();
+            let narrowed = untangle::masks(&whole_cores, ranks, policy)?;
+            (cpu_set_of, cpu_sets) = number_alike(narrowed.into_iter().map(Cow::Owned));
+        } else if size > MAX_CORE_USES {
+            return Err(PlanError::TooManyCores(size));
         }
-        Pool { cores, zones, masks, mask_of }
+
+        let (places, masks, mask_of) = (Vec::new(), Vec::new(), Vec::new());
+        let mut pool =
+            Pool { distances, cores, places, masks, mask_of, cpu_sets, cpu_set_of, core_of };
+        pool.find_masks();
+        pool.find_places();
+        let bare = pool.masks.iter().find(|mask| mask.cores.is_empty());
+        match bare {
+            Some(mask) if !policy.reserved.is_empty() => Err(PlanError::AllReserved {
+                cpus: pool.cpus(mask.ranks[0]).clone(),
+                is_pinned: !pool.cores.is_empty(),
+            }),
+            _ => Ok(pool),
+        }
     }
 
-    /// The distance of a zone from the nearest of `gpus`.
-    pub fn zone_distance(&self, zone: usize, gpus: &[GpuIndex]) -> Distance {
-        gpus.iter().map(|gpu| self.zones[zone][gpu.0]).min().unwrap_or_default()
+    /// The same pool with other jobs' ranks on these CPUs; `None` if they have none of ours.
+    pub fn among(&self, claims: &[CpuSet]) -> Option<Pool<'a>> {
+        let mut taken = vec![0; self.cores.len()];
+        for (cpus, ranks) in group_by(claims.iter().map(|cpus| (cpus, ()))) {
+            self.cores_in(cpus).into_iter().for_each(|core| taken[core] += ranks.len());
+        }
+        if taken.iter().all(|&ranks| ranks == 0) {
+            return None;
+        }
+        let mut pool = self.clone();
+        pool.cores.iter_mut().zip(taken).for_each(|(core, taken)| core.taken = taken);
+        pool.find_places();
+        Some(pool)
     }
 
-    /// The distance of the farthest of `cores`.
-    pub fn distance(&self, cores: &[usize], gpus: &[GpuIndex]) -> Distance {
-        cores
-            .iter()
-            .map(|&core| self.zone_distance(self.cores[core].zone, gpus))
-            .max()
-            .unwrap_or_default()
+    fn cores_in(&self, cpus: &CpuSet) -> Vec<usize> {
+        let mut found: Vec<usize> =
+            cpus.iter().filter_map(|cpu| *self.core_of.get(cpu as usize)?).collect();
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+
+    fn find_masks(&mut self) {
+        let (mask_of_set, masks) =
+            number_alike(self.cpu_sets.iter().map(|cpus| self.cores_in(cpus)));
+        self.mask_of = self.cpu_set_of.iter().map(|&set| mask_of_set[set]).collect();
+        let mask =
+            |cores| PoolMask { cores, places: Vec::new(), ranks: Vec::new(), overlaps: false };
+        self.masks = masks.into_iter().map(mask).collect();
+        for (rank, &mask) in self.mask_of.iter().enumerate() {
+            self.masks[mask].ranks.push(rank);
+        }
+    }
+
+    fn find_places(&mut self) {
+        let mut masks_of = vec![Vec::new(); self.cores.len()];
+        for (i, mask) in self.masks.iter_mut().enumerate() {
+            mask.cores.iter().for_each(|&core| masks_of[core].push(i));
+            mask.places.clear();
+        }
+        let keys = self.cores.iter().zip(&masks_of);
+        let keys = keys.map(|(core, masks)| (masks, core.zone, core.threads, core.taken));
+        self.places.clear();
+        for ((masks, zone, threads, taken), cores) in group_by(keys.zip(0..)) {
+            for &mask in masks {
+                self.masks[mask].places.push(self.places.len());
+                self.masks[mask].overlaps |= masks.len() > 1;
+            }
+            self.places.push(Place { cores, zone, threads, taken });
+        }
     }
 
     pub fn mask(&self, rank: usize) -> &PoolMask {
         &self.masks[self.mask_of[rank]]
     }
-}
 
-/// Where a GPU is attached.
-struct Home<'a> {
-    gpu: &'a Gpu,
-    socket: Option<u32>,
-}
-
-impl<'a> Home<'a> {
-    fn of(gpu: &'a Gpu, node: &Node) -> Home<'a> {
-        let home = Home { gpu, socket: None };
-        let own = node.cores.iter().find(|core| home.distance(core) == Distance::Near);
-        Home { gpu, socket: own.and_then(|core| core.socket) }
+    /// The CPUs that a rank may use.
+    pub fn cpus(&self, rank: usize) -> &CpuSet {
+        &self.cpu_sets[self.cpu_set_of[rank]]
     }
 
-    fn distance(&self, core: &Core) -> Distance {
-        let same = |a: Option<u32>, b: Option<u32>| a.zip(b).map(|(a, b)| a == b);
-        match (&self.gpu.cpus, same(self.gpu.numa, core.numa)) {
-            (Some(own), _) if core.cpus.intersects(own) => Distance::Near,
-            (Some(_), Some(true)) => Distance::Numa,
-            (None, Some(true)) => Distance::Near,
-            (None, None) => Distance::Unknown,
-            _ if same(self.socket, core.socket) == Some(true) => Distance::Socket,
-            _ => Distance::Far,
+    /// How many of these cores are in each zone, in the order of the zones.
+    pub fn by_zone(&self, cores: impl IntoIterator<Item = usize>) -> Vec<(usize, usize)> {
+        let mut counts = BTreeMap::new();
+        for core in cores {
+            *counts.entry(self.cores[core].zone).or_default() += 1;
         }
+        counts.into_iter().collect()
+    }
+}
+
+impl PoolMask {
+    /// Whether it is one rank's, and no other rank may use any of its cores.
+    pub fn is_private(&self) -> bool {
+        self.ranks.len() == 1 && !self.overlaps
     }
 }

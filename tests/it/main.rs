@@ -25,7 +25,6 @@ mod nics;
 mod node_files;
 mod nvml;
 mod planner;
-mod planner_properties;
 mod real_driver;
 mod releases;
 mod rendezvous;

@@ -4,7 +4,7 @@ use gpurun::internal::node::{Node, file};
 use proptest::prelude::*;
 use serde_json::json;
 
-use crate::planner_properties::seeded;
+use crate::planner::seeded;
 use crate::support::*;
 
 const TABLE: &str = include_str!("../fixtures/two-sockets.txt");
@@ -383,7 +383,7 @@ proptest! {
         match read(bytes) {
             Err(message) => prop_assert!(message.starts_with("line "), "{message}"),
             Ok(node) => {
-                let planned = crate::planner::dealt(&node, 3, |policy| policy.cpu_fallback = true);
+                let planned = crate::planner::dealt(&node, 3, |job| job.policy.cpu_fallback = true);
                 prop_assert_eq!(planned.assignments.len(), 3);
             }
         }

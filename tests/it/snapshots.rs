@@ -6,12 +6,11 @@
 
 use gpurun::internal::Mib;
 use gpurun::internal::node::{GpuIndex, file};
-use gpurun::internal::plan::{
-    Bind, GpusPerRank, MAX_RANKS, Neighbours, Policy, RankResources, plan,
-};
+use gpurun::internal::plan::{GpusPerRank, MAX_RANKS};
 use gpurun::internal::sys::{file_name, list_dir};
 use regex_lite::Regex;
 
+use crate::planner::PlannerJob;
 use crate::support::*;
 
 const MASK: &str = "[...]";
@@ -195,25 +194,18 @@ fn tune() {
     snapshot("tune-dry-run", &tune("--vary BATCH=16,32 --with-cpu --dry-run"));
 }
 
-/// A case for the planner, to be changed and then planned.
-struct PlannerCase {
-    ranks: Vec<RankResources>,
-    policy: Policy,
-}
-
 /// All that the planner says of some ranks on a node, under a title.
 fn planner_says(
     title: &str,
     node: &str,
     ranks: usize,
-    change: impl FnOnce(&mut PlannerCase),
+    change: impl FnOnce(&mut PlannerJob),
 ) -> String {
     let node = file::parse(node).unwrap();
-    let ranks = vec![RankResources::anywhere(&node); ranks];
-    let mut case = PlannerCase { ranks, policy: Policy::default() };
+    let mut case = PlannerJob::anywhere(&node, ranks);
     change(&mut case);
     let mut text = format!("# {title}\n");
-    match plan(&node, &case.ranks, &case.policy, &Neighbours::default()) {
+    match case.plan(&node) {
         Ok(plan) => {
             let verdicts = plan.verdicts.iter().enumerate();
             text.extend(verdicts.map(|(gpu, verdict)| format!("GPU {gpu}: {verdict}\n")));
@@ -236,13 +228,13 @@ fn the_planners_errors() {
         planner_says("too many ranks", THREE_EQUAL, MAX_RANKS + 1, |_| {}),
         planner_says("no usable GPU", prohibited, 1, |case| _ = case.ranks[0].gpus.pop()),
         planner_says("too few GPUs", REFERENCE, 1, |case| {
-            case.policy.gpus_per_rank = GpusPerRank::Exactly(3);
+            case.each(|rank| rank.gpus = GpusPerRank::Exactly(3));
         }),
         planner_says("no room for one rank", THREE_EQUAL, 1, |case| {
-            case.policy.gpu_mem = Some(Mib(5120));
+            case.each(|rank| rank.gpu_mem = Some(Mib(5120)));
         }),
         planner_says("no room for all ranks", REFERENCE, 8, |case| {
-            case.policy.gpu_mem = Some(Mib(5120));
+            case.each(|rank| rank.gpu_mem = Some(Mib(5120)));
         }),
         planner_says("an exclusive GPU", exclusive, 2, |_| {}),
     ];
@@ -251,8 +243,9 @@ fn the_planners_errors() {
 
 #[test]
 fn the_planners_warnings_about_gpus() {
-    let fall_back = |case: &mut PlannerCase| {
-        (case.policy.cpu_fallback, case.policy.gpu_mem) = (true, Some(Mib(5120)));
+    let fall_back = |case: &mut PlannerJob| {
+        case.policy.cpu_fallback = true;
+        case.each(|rank| rank.gpu_mem = Some(Mib(5120)));
     };
     let one_nearly_full = "gpu = [{ free = '1G', total = '80G' }, { free = '40G' }]";
     let warnings = [
@@ -265,6 +258,16 @@ fn the_planners_warnings_about_gpus() {
         planner_says("masks force uneven loads", REFERENCE, 4, |case| {
             case.ranks[..3].iter_mut().for_each(|rank| rank.gpus = vec![GpuIndex(0)]);
         }),
+        planner_says("the launcher bound the rank next to a full GPU", REFERENCE, 1, |case| {
+            case.pin(&["0"])
+        }),
+        planner_says(
+            "the freest GPU is busy",
+            "gpu = [{ free = '60G', busy = 95 }, { free = '40G' }]",
+            1,
+            |_| {},
+        ),
+        planner_says("a display card", "gpu = [{ total = '2G' }, { total = '16G' }]", 1, |_| {}),
         planner_says("idle GPUs", THREE_EQUAL, 1, |case| case.policy.allocated = true),
         planner_says("an idle GPU, and ranks elsewhere", THREE_EQUAL, 2, |case| {
             (case.policy.allocated, case.policy.ranks_elsewhere) = (true, 4);
@@ -275,27 +278,33 @@ fn the_planners_warnings_about_gpus() {
 
 #[test]
 fn the_planners_warnings_about_cores() {
-    let bind_to = |case: &mut PlannerCase, masks: &[&str]| {
-        case.policy.bind = Bind::Narrow;
-        case.ranks.iter_mut().zip(masks).for_each(|(rank, mask)| rank.cpus = mask.parse().unwrap());
-    };
     let warnings = [
         planner_says("the only rank is far", REFERENCE, 1, |case| {
-            bind_to(case, &["0-19"]);
+            case.pin(&["0-19"]);
             case.policy.only = Some(vec![GpuIndex(1)]);
         }),
         planner_says("ranks are far", REFERENCE, 22, |case| {
             case.policy.only = Some(vec![GpuIndex(1)]);
         }),
         planner_says("the launcher bound a rank far away", REFERENCE, 2, |case| {
-            bind_to(case, &["0", "1"]);
+            case.pin(&["0", "1"]);
         }),
         planner_says("ranks share cores", "gpu = [{ cpus = '0' }]", 2, |_| {}),
+        planner_says("a rank is wider than its GPU's NUMA node", REFERENCE, 1, |case| {
+            case.each(|rank| rank.cores = Some(24));
+        }),
+        planner_says("many cores are idle", REFERENCE, 22, |_| {}),
+        planner_says("another job has most cores", REFERENCE, 2, |case| {
+            case.neighbours.cpus = vec!["0-15,20-35".parse().unwrap()];
+        }),
+        planner_says("another job has all cores", REFERENCE, 2, |case| {
+            case.neighbours.cpus = vec!["0-39".parse().unwrap()];
+        }),
         planner_says("too few cores", "gpu = [{ cpus = '0-3' }]", 1, |case| {
-            case.policy.cores = Some(8);
+            case.each(|rank| rank.cores = Some(8));
         }),
         planner_says("too many threads", "gpu = [{ cpus = '0-3' }]", 1, |case| {
-            case.policy.threads = Some(8);
+            case.each(|rank| rank.threads = Some(8));
         }),
     ];
     snapshot("planner-warnings-about-cores", &warnings.concat());

@@ -1,71 +1,21 @@
 //! The placement rules, one at a time.
 
 use gpurun::internal::Mib;
-use gpurun::internal::node::{GpuIndex, Node, file};
-use gpurun::internal::plan::{
-    Bind, Concern, GpusPerRank, Neighbours, Plan, Policy, Prefer, RankResources, plan,
-};
+use gpurun::internal::node::GpuIndex;
+use gpurun::internal::plan::{Concern, GpusPerRank, Prefer};
 
-fn node(text: &str) -> Node {
-    file::parse(text).unwrap()
-}
-
-fn reference() -> Node {
-    node(include_str!("../../examples/reference-node.toml"))
-}
-
-fn policy(change: impl FnOnce(&mut Policy)) -> Policy {
-    let mut policy = Policy::default();
-    change(&mut policy);
-    policy
-}
-
-pub fn dealt(node: &Node, count: usize, change: impl FnOnce(&mut Policy)) -> Plan {
-    plan(node, &vec![RankResources::anywhere(node); count], &policy(change), &Neighbours::default())
-        .unwrap()
-}
-
-pub fn pinned(node: &Node, masks: &[&str], change: impl FnOnce(&mut Policy)) -> Plan {
-    let ranks: Vec<RankResources> = masks
-        .iter()
-        .map(|mask| RankResources { cpus: mask.parse().unwrap(), ..RankResources::anywhere(node) })
-        .collect();
-    plan(node, &ranks, &Policy { bind: Bind::Narrow, ..policy(change) }, &Neighbours::default())
-        .unwrap()
-}
-
-/// The assignments as `GPUS:CPUS`, separated by spaces.
-pub fn assignments(plan: &Plan) -> String {
-    let gpus =
-        |gpus: &[GpuIndex]| gpus.iter().map(ToString::to_string).collect::<Vec<_>>().join("+");
-    plan.assignments
-        .iter()
-        .map(|assignment| format!("{}:{}", gpus(&assignment.gpus), assignment.cpus))
-        .collect::<Vec<_>>()
-        .join(" ")
-}
-
-fn loads(plan: &Plan) -> Vec<usize> {
-    (0..plan.verdicts.len())
-        .map(|gpu| {
-            plan.assignments
-                .iter()
-                .filter(|assignment| assignment.gpus.contains(&GpuIndex(gpu)))
-                .count()
-        })
-        .collect()
-}
+use super::jobs::*;
 
 #[test]
 fn gpu_mem_is_met_or_refused_with_the_figures() {
     let node = reference();
-    assert_eq!(loads(&dealt(&node, 7, |p| p.gpu_mem = Some(Mib(5120)))), [2, 5]);
-    let refusal = plan(
-        &node,
-        &vec![RankResources::anywhere(&node); 8],
-        &policy(|p| p.gpu_mem = Some(Mib(5120))),
-        &Neighbours::default(),
+    assert_eq!(
+        loads(&dealt(&node, 7, |job| job.each(|rank| rank.gpu_mem = Some(Mib(5120))))),
+        [2, 5]
     );
+    let mut job = PlannerJob::anywhere(&node, 8);
+    job.each(|rank| rank.gpu_mem = Some(Mib(5120)));
+    let refusal = job.plan(&node);
     let message = "8 ranks need 5 GiB each, and there is room for 7: GPU 0 has 11 GiB free, GPU 1 has 27 GiB free";
     assert!(refusal.unwrap_err().to_string().starts_with(message));
 }
@@ -103,11 +53,11 @@ fn the_odd_rank_goes_to_the_freest_gpu_and_a_near_tie_to_the_less_busy() {
 fn prefer_reorders_the_rules() {
     assert_eq!(assignments(&pinned(&reference(), &["0-19"], |_| {})), "0:0-19");
     assert_eq!(
-        assignments(&pinned(&reference(), &["0-19"], |p| p.prefer = Prefer::Memory)),
+        assignments(&pinned(&reference(), &["0-19"], |job| job.policy.prefer = Prefer::Memory)),
         "1:0-19"
     );
     assert_eq!(
-        assignments(&pinned(&reference(), &["0", "1"], |p| p.prefer = Prefer::Locality)),
+        assignments(&pinned(&reference(), &["0", "1"], |job| job.policy.prefer = Prefer::Locality)),
         "0:0 0:1"
     );
 }
@@ -120,7 +70,7 @@ const LOPSIDED: &str = "
 fn ranks_spill_to_the_numa_node_then_the_socket_before_they_share_a_core() {
     assert_eq!(assignments(&dealt(&node(LOPSIDED), 3, |_| {})), "0:0 0:1 0:2");
     assert_eq!(
-        assignments(&dealt(&node(LOPSIDED), 5, |p| p.prefer = Prefer::Locality)),
+        assignments(&dealt(&node(LOPSIDED), 5, |job| job.policy.prefer = Prefer::Locality)),
         "0:0 0:1 0:2 0:3 0:4"
     );
 }
@@ -137,28 +87,34 @@ fn ranks_stay_inside_one_l3_cache_where_they_can() {
     let node = node(
         "cpu = [{ l3 = 0, cpus = '0-7' }, { l3 = 1, cpus = '8-15' }]\ngpu = [{ cpus = '0-15' }]",
     );
-    assert_eq!(assignments(&dealt(&node, 2, |p| p.cores = Some(5))), "0:0-4 0:8-12");
-    assert_eq!(assignments(&dealt(&node, 3, |_| {})), "0:0-4 0:5-7,13-14 0:8-12");
+    assert_eq!(
+        assignments(&dealt(&node, 2, |job| job.each(|rank| rank.cores = Some(5)))),
+        "0:0-4 0:8-12"
+    );
+    assert_eq!(assignments(&dealt(&node, 3, |_| {})), "0:0-4 0:5-9 0:10-14");
 }
 
 #[test]
 fn threads_widen_a_rank_into_unused_cores_and_never_narrow_it() {
-    let only_first = |p: &mut Policy| p.only = Some(vec![GpuIndex(0)]);
-    let with = |change: fn(&mut Policy)| {
-        assignments(&dealt(&reference(), 1, |p| {
-            only_first(p);
-            change(p);
+    let only_first = |job: &mut PlannerJob| job.policy.only = Some(vec![GpuIndex(0)]);
+    let with = |change: fn(&mut PlannerJob)| {
+        assignments(&dealt(&reference(), 1, |job| {
+            only_first(job);
+            change(job);
         }))
     };
-    assert_eq!(with(|p| p.threads = Some(2)), "0:0-19");
-    assert_eq!(with(|p| p.threads = Some(24)), "0:0-23");
-    assert_eq!(with(|p| p.cpus_per_task = Some(40)), "0:0-39");
-    assert_eq!(with(|p| (p.cores, p.threads) = (Some(2), Some(24))), "0:0-1");
+    assert_eq!(with(|job| job.each(|rank| rank.threads = Some(2))), "0:0-19");
+    assert_eq!(with(|job| job.each(|rank| rank.threads = Some(24))), "0:0-23");
+    assert_eq!(with(|job| job.policy.cpus_per_task = Some(40)), "0:0-39");
+    assert_eq!(
+        with(|job| job.each(|rank| (rank.cores, rank.threads) = (Some(2), Some(24)))),
+        "0:0-1"
+    );
 }
 
 #[test]
 fn more_cores_than_there_are_is_a_warning() {
-    let crowded = dealt(&reference(), 3, |p| p.cores = Some(16));
+    let crowded = dealt(&reference(), 3, |job| job.each(|rank| rank.cores = Some(16)));
     assert_eq!(
         crowded.assignments.iter().map(|assignment| assignment.cores).collect::<Vec<_>>(),
         [16; 3]
@@ -168,7 +124,7 @@ fn more_cores_than_there_are_is_a_warning() {
         40
     );
     assert_eq!(
-        dealt(&reference(), 1, |p| p.cores = Some(64)).concerns.last(),
+        dealt(&reference(), 1, |job| job.each(|rank| rank.cores = Some(64))).concerns.last(),
         Some(&Concern::Narrow { wanted: 64, cores: 40, pinned: false })
     );
 }
@@ -180,12 +136,12 @@ fn the_better_connected_gpus_are_taken() {
     );
     assert_eq!(loads(&dealt(&node, 2, |_| {})), [0, 1, 1, 0]);
     assert_eq!(
-        assignments(&dealt(&node, 2, |p| p.gpus_per_rank = GpusPerRank::Exactly(2))),
+        assignments(&dealt(&node, 2, |job| job.each(|rank| rank.gpus = GpusPerRank::Exactly(2)))),
         "0+3: 1+2:"
     );
     assert_eq!(
-        loads(&dealt(&node, 3, |p| p.gpus_per_rank = GpusPerRank::Exactly(3))),
-        [3, 2, 2, 2]
+        loads(&dealt(&node, 3, |job| job.each(|rank| rank.gpus = GpusPerRank::Exactly(3)))),
+        [2, 3, 2, 2]
     );
 }
 
