@@ -7,7 +7,7 @@ use super::output;
 use super::show::dry_run::{LaunchDryRun, RankDryRun};
 use crate::fault::Fault;
 use crate::gpu::Purpose;
-use crate::leader::Preview;
+use crate::leader::{ComponentRanks, Preview};
 use crate::options::RunOptions;
 use crate::options::variables::SetVariable;
 use crate::site::scheduler;
@@ -21,7 +21,9 @@ pub fn of_launch(env: &Env, run: &Run, launch: &Launch, words: &[OsString]) -> R
     let (mut planned, mut warnings) = (None, Vec::new());
     if runs_here {
         let preview = Preview::of_launch(env, &run.options.settings, Purpose::Look);
-        match preview.and_then(|preview| preview.plan(launch.ranks)) {
+        match preview.and_then(|preview| {
+            preview.plan(&[ComponentRanks { settings: &run.options.settings, count: launch.ranks }])
+        }) {
             Ok(plan) => (warnings, planned) = (plan.warnings.clone(), Some(plan)),
             Err(fault) => warnings.push(format!("a run on this node would fail: {fault}")),
         }

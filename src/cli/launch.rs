@@ -36,7 +36,7 @@ pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
         changes_paths: run.options.set.iter().any(|set| set.name.ends_with("PATH")),
         mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
         gpus_listed: settings.gpu_ids().map(|list| list.count()),
-        count_gpus: &|| Preview::of_launch(env, settings, purpose)?.usable_gpus(),
+        count_gpus: &|| Preview::of_launch(env, settings, purpose)?.usable_gpus(settings),
     };
     let launch = launch::prepare(env, &run.options.launch, &target)?;
     if !common.quiet {

@@ -5,7 +5,7 @@ use super::output;
 use super::show::picture::{self, Scene};
 use super::show::plan::PlanDocument;
 use crate::fault::Fault;
-use crate::leader::Preview;
+use crate::leader::{ComponentRanks, Preview};
 use crate::options::Count;
 use crate::site::scheduler;
 use crate::sys::Env;
@@ -26,8 +26,9 @@ pub fn run(env: &Env, args: &PlanArgs) -> Result<u8, Fault> {
         return Err(no_count());
     }
     let preview = Preview::of_node(env, &args.settings)?;
-    let count = count.unwrap_or(launch.ranks_per_gpu.unwrap_or(1) * preview.usable_gpus()?);
-    let planned = preview.plan(count)?;
+    let count =
+        count.unwrap_or(launch.ranks_per_gpu.unwrap_or(1) * preview.usable_gpus(&args.settings)?);
+    let planned = preview.plan(&[ComponentRanks { settings: &args.settings, count }])?;
 
     if let Some(path) = &args.svg {
         output::save("--svg", path, &picture::svg(&Scene::from(&planned)))?;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::gpu::mask;
 use crate::node::GpuIndex;
-use crate::plan::{Assignment, RankResources};
+use crate::plan::{Assignment, GpusPerRank, RankResources};
 use crate::protocol::RankRequest;
 use crate::site::Job;
 use crate::sys::affinity;
@@ -21,6 +21,7 @@ pub fn placeholders(
     if absent.is_empty() || job.shape.gpus_per_task.is_some() || !present.iter().all(is_alike) {
         return Vec::new();
     }
+    let model = model(own, present);
     // The launcher has usually started the rank's process already, and bound it.
     let processes = job.identity.local_processes();
     let placeholder = |&local_rank: &usize| {
@@ -32,10 +33,17 @@ pub fn placeholders(
             is_absent: true,
             cpus: cpus.unwrap_or(own.cpus.clone()),
             mask: mask.or(own.mask.clone()),
-            ..own.clone()
+            ..model.clone()
         }
     };
     absent.iter().map(placeholder).collect()
+}
+
+/// The rank that absent ones are taken to be like: one that may want a GPU, if there is one.
+pub fn model<'a>(own: &'a RankRequest, present: &'a [RankRequest]) -> &'a RankRequest {
+    let may_want_gpu =
+        |request: &&RankRequest| request.settings.gpus_per_rank != Some(GpusPerRank::Exactly(0));
+    std::iter::once(own).chain(present).find(may_want_gpu).unwrap_or(own)
 }
 
 /// Swaps assignments so that the ranks that are here are spread evenly too. The others may never come.

@@ -81,10 +81,10 @@ pub fn admit(
         let mut plan = plan::plan(node, &ranks, &policy, &neighbours).map_err(|error| {
             wait.explain(error, reason_to_wait(node, &ranks, &policy, &neighbours).is_some())
         })?;
-        if !tests_each_gpu(own, &policy)
+        if !own.tests_each_gpu()
             && let Some(cause) = mig::hidden(node, view.driver(), &plan)
         {
-            warnings.push(settle_for_one_slice(&cause, &mut policy)?);
+            warnings.push(settle_for_one_slice(&cause, &mut ranks)?);
             plan = plan::plan(node, &ranks, &policy, &neighbours).map_err(Fault::failed)?;
         }
         absent::favour_present(&mut plan.assignments, &ranks, requests);
@@ -113,18 +113,15 @@ fn open_claims(job: &Job, node_view: &NodeView) -> Option<Store> {
     }
 }
 
-/// A plain `gpurun check` takes every GPU, and tests each slice under a mask of its own.
-fn tests_each_gpu(own: &RankRequest, policy: &Policy) -> bool {
-    own.settings.check && own.program.is_none() && policy.gpus_per_rank == GpusPerRank::Auto
-}
-
-/// Gives each rank one GPU, with a warning, unless the user has asked for an exact number.
-fn settle_for_one_slice(cause: &str, policy: &mut Policy) -> Result<String, Fault> {
-    if let GpusPerRank::Exactly(count) = policy.gpus_per_rank {
-        let fix = "start a rank for each slice, or choose other GPUs with --gpu-ids";
-        return Err(Fault::failed(format!("--gpus-per-rank {count}: {cause}; {fix}")));
+/// Gives each rank one GPU at most, with a warning, unless the user has asked for an exact number.
+fn settle_for_one_slice(cause: &str, ranks: &mut [RankResources]) -> Result<String, Fault> {
+    for rank in ranks.iter_mut().filter(|rank| rank.needs.wants_gpu()) {
+        if let GpusPerRank::Exactly(count @ 2..) = rank.needs.gpus {
+            let fix = "start a rank for each slice, or choose other GPUs with --gpu-ids";
+            return Err(Fault::failed(format!("--gpus-per-rank {count}: {cause}; {fix}")));
+        }
+        rank.needs.gpus = GpusPerRank::Exactly(1);
     }
-    policy.gpus_per_rank = GpusPerRank::Exactly(1);
     Ok(format!("{cause}, so each rank gets one; start a rank for each slice"))
 }
 
@@ -155,7 +152,7 @@ fn claims(node: &Node, requests: &[RankRequest], plan: &Plan) -> Vec<Claim> {
     let mut claims = Vec::new();
     for (request, assignment) in requests.iter().zip(&plan.assignments) {
         let settings = &request.settings;
-        let claims_cpus = settings.cores.is_some() && settings.bind != BindChoice::None;
+        let claims_cpus = settings.bind != BindChoice::None && !assignment.cpus.is_empty();
         if !request.is_absent {
             claims.push(Claim {
                 process: request.process,

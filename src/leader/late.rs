@@ -11,6 +11,10 @@ impl Reservation {
         if self.settings.disagreement(&request.settings).is_some() {
             return;
         }
+        // It is of another component than was expected, so only the job's sidecars are of use to it.
+        if !self.settings.has_shape_of(&request.settings) {
+            self.placement = None;
+        }
         if self.namespace != request.namespace && !self.sidecars.is_empty() {
             self.sidecars.clear();
             request.warnings.push(
@@ -52,7 +56,7 @@ impl Reservation {
         let cpus = match policy.bind {
             Bind::Deal => kept.cpus.clone(),
             Bind::Narrow => kept.cpus.intersection(&rank.cpus),
-            Bind::None => return,
+            Bind::Mapped | Bind::None => return,
         };
         if !cpus.is_empty() {
             rank.cpus = cpus;

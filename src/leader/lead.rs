@@ -162,7 +162,7 @@ fn reserve(
     Reservations {
         placements: absent.iter().map(|&rank| (rank, placements.get(&rank).cloned())).collect(),
         sidecars: proxies.addresses.clone(),
-        settings: own.settings.clone(),
+        settings: absent::model(own, present).settings.clone(),
         namespace: own.namespace,
         present: present.iter().map(|request| request.process).collect(),
         launcher: Process::read(launcher).map(|process| process.id),

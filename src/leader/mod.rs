@@ -3,6 +3,7 @@
 
 mod absent;
 mod admission;
+mod by_hand;
 mod decide;
 mod late;
 mod lead;
@@ -21,4 +22,4 @@ mod wait;
 
 pub use lead::{Answer, Audience, lead};
 pub use notice::{Notice, Notify, Planned};
-pub use preview::Preview;
+pub use preview::{ComponentRanks, Preview};

@@ -1,11 +1,12 @@
 //! From the node and its ranks' requests to what the planner is told.
 
+use super::by_hand;
 use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::{NoGpu, Suspicion, devices, mask};
 use crate::node::{GpuIndex, Node};
-use crate::options::{BindChoice, GpuList, OptionGroup, Settings};
-use crate::plan::{Bind, GpusPerRank, Policy, RankResources};
+use crate::options::{BindChoice, GpuList, Membind, OptionGroup, Settings, Smt};
+use crate::plan::{Bind, GpusPerRank, Policy, RankNeeds, RankResources};
 use crate::protocol::RankRequest;
 use crate::site::Job;
 use crate::site::scheduler::{GpuCounts, Grant};
@@ -23,6 +24,7 @@ pub struct PlannerInput {
 }
 
 /// The GPUs that some ranks may use.
+#[derive(Default)]
 struct UsableGpus {
     gpus: Vec<GpuIndex>,
     /// Those that `--gpu-ids` names, if it applies.
@@ -45,17 +47,28 @@ impl PlannerInput {
         }
 
         let all_cpus = node_view.node.cpus();
+        let gpus_by_default = gpus_per_task(job, grant).map(GpusPerRank::UpTo).unwrap_or_default();
         let (mut ranks, mut groups) = (Vec::new(), Vec::new());
         for alike in requests.chunk_by(RankRequest::sees_gpus_like) {
             check_agreement(first, &alike[0])?;
-            let usable = usable_gpus(node_view, &alike[0], grant, not_ours)?;
+            let wants_gpu =
+                alike.iter().any(|request| request.settings.gives_gpu_to(request.local_rank));
+            let usable = match usable_gpus(node_view, &alike[0], grant, not_ours) {
+                Err(_) if !wants_gpu => UsableGpus::default(),
+                usable => usable?,
+            };
             ranks.extend(alike.iter().map(|request| RankResources {
                 cpus: if node_view.is_saved() { all_cpus.clone() } else { request.cpus.clone() },
                 gpus: usable.gpus.clone(),
+                mapped_gpus: None,
+                needs: needs(request, gpus_by_default, grant),
             }));
-            groups.push(usable);
+            if wants_gpu {
+                groups.push(usable);
+            }
         }
-        if settings.bind == BindChoice::Deal && job.grant.is_none() && !node_view.is_saved() {
+        let ignores_binding = settings.bind == BindChoice::Deal || settings.map_cpu.is_given();
+        if ignores_binding && job.grant.is_none() && !node_view.is_saved() {
             // The pool is the union of the masks, so one rank can bring the launcher's along.
             let launchers = job.identity.launcher_pid.and_then(|pid| affinity::cpus_of(pid).ok());
             ranks[0].cpus = CpuSet::union([&ranks[0].cpus, &launchers.unwrap_or_default()]);
@@ -75,12 +88,12 @@ impl PlannerInput {
             warnings.push(format!("no GPU: {cause}"));
         }
         let listed: Option<Vec<_>> = groups.into_iter().map(|group| group.listed).collect();
-        let policy = Policy {
-            only: listed.map(|lists| lists.concat()),
-            threads: requests.iter().filter_map(|request| request.threads).max(),
+        let mut policy = Policy {
+            only: listed.filter(|lists| !lists.is_empty()).map(|lists| lists.concat()),
             excluded_nics: super::network::excluded_nics(&node_view.node, requests),
-            ..policy(job, grant, settings)
+            ..policy(job, settings)
         };
+        warnings.extend(by_hand::apply(job, &node_view.node, requests, &mut ranks, &mut policy)?);
         if let Some(grant) = grant {
             warnings.extend(grant.warnings(&count_gpus(&node_view.node), job.identity.is_task()));
         }
@@ -166,14 +179,41 @@ fn resolve(list: &GpuList, node: &Node) -> Result<Vec<GpuIndex>, Fault> {
     Ok(gpus)
 }
 
-fn policy(job: &Job, grant: Option<&dyn Grant>, settings: &Settings) -> Policy {
-    let identity = &job.identity;
-    let gpus_per_task = || match job.shape.gpus_per_task {
-        None if identity.is_task() && !job.launched => {
-            grant?.unstated_gpus_per_task(identity.local_size)
+/// The scheduler's number of GPUs for each rank.
+fn gpus_per_task(job: &Job, grant: Option<&dyn Grant>) -> Option<usize> {
+    match job.shape.gpus_per_task {
+        None if job.identity.is_task() && !job.launched => {
+            grant?.unstated_gpus_per_task(job.identity.local_size)
         }
         stated => stated,
-    };
+    }
+}
+
+fn needs(
+    request: &RankRequest,
+    gpus_by_default: GpusPerRank,
+    grant: Option<&dyn Grant>,
+) -> RankNeeds {
+    let settings = &request.settings;
+    let mut gpus = settings.gpus_per_rank.unwrap_or(gpus_by_default);
+    if !settings.gives_gpu_to(request.local_rank) {
+        gpus = GpusPerRank::Exactly(0);
+    }
+    // Inside a scheduler's job, the mask is the scheduler's and not the user's.
+    let has_own_mask = request.mask.is_some() && grant.is_none();
+    RankNeeds {
+        cores: settings.cores,
+        threads: request.threads,
+        gpus,
+        gpu_mem: settings.gpu_mem,
+        interleaves: settings.membind == Membind::Interleave,
+        has_named_gpus: settings.gpu_ids().is_some() || has_own_mask || request.tests_each_gpu(),
+        component: request.component,
+    }
+}
+
+fn policy(job: &Job, settings: &Settings) -> Policy {
+    let identity = &job.identity;
     let spans_nodes = identity.size > identity.local_size;
     Policy {
         bind: match settings.bind {
@@ -182,12 +222,8 @@ fn policy(job: &Job, grant: Option<&dyn Grant>, settings: &Settings) -> Policy {
             BindChoice::Auto | BindChoice::Deal => Bind::Deal,
         },
         prefer: settings.prefer,
-        cores: settings.cores,
-        gpus_per_rank: settings
-            .gpus_per_rank
-            .or_else(|| gpus_per_task().map(GpusPerRank::UpTo))
-            .unwrap_or_default(),
-        gpu_mem: settings.gpu_mem,
+        one_thread_per_core: settings.smt == Smt::Off,
+        has_launcher: identity.launcher.is_some(),
         cpu_fallback: settings.cpu_fallback,
         cpus_per_task: job.shape.cpus_per_task,
         allocated: identity.launcher.is_some() && (job.grant.is_some() || spans_nodes),

@@ -7,12 +7,20 @@ use super::planner_input::PlannerInput;
 use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::Purpose;
-use crate::options::Settings;
-use crate::plan::{MAX_RANKS, PlanError};
+use crate::options::{GpuRanks, RankMap, Settings};
+use crate::plan::{MAX_RANKS, PlanError, weak_gpus};
 use crate::protocol::RankRequest;
 use crate::site::scheduler::TaskShape;
 use crate::site::{Identity, Job};
 use crate::sys::Env;
+
+/// The ranks that one component of a job has on the node.
+pub struct ComponentRanks<'a> {
+    /// Their options.
+    pub settings: &'a Settings,
+    /// How many they are.
+    pub count: usize,
+}
 
 /// A node, and the request that any one rank of a launch would make on it.
 pub struct Preview {
@@ -40,20 +48,46 @@ impl Preview {
         Ok(preview)
     }
 
-    /// Under `--cpu-fallback` with no GPU, the node counts as one.
-    pub fn usable_gpus(&self) -> Result<usize, Fault> {
-        let requests = std::slice::from_ref(&self.request);
-        let input = PlannerInput::new(&self.job, &self.node_view, requests)?;
-        Ok(input.ranks[0].gpus.len().max(1))
+    /// How many GPUs ranks with these options would use. Under `--cpu-fallback` with no GPU, the node counts as one.
+    pub fn usable_gpus(&self, settings: &Settings) -> Result<usize, Fault> {
+        // Whatever the options say about single ranks, it is the node's GPUs that are counted.
+        let settings = Settings {
+            gpus_per_rank: None,
+            gpu_ranks: GpuRanks::All,
+            map_gpu: RankMap::default(),
+            ..settings.clone()
+        };
+        let input = PlannerInput::new(&self.job, &self.node_view, &[self.request_with(&settings)])?;
+        let rank = &input.ranks[0];
+        let weak = if rank.needs.has_named_gpus {
+            0
+        } else {
+            weak_gpus(&self.node_view.node, &rank.gpus).len()
+        };
+        Ok((rank.gpus.len() - weak).max(1))
     }
 
-    /// Plans for `count` ranks.
-    pub fn plan(self, count: usize) -> Result<Planned, Fault> {
+    fn request_with(&self, settings: &Settings) -> RankRequest {
+        let request = RankRequest::new(&self.job.env, &self.job.identity, settings);
+        RankRequest { mask: self.request.mask.clone(), ..request }
+    }
+
+    /// Plans for the ranks of a job's components, in order.
+    pub fn plan(self, components: &[ComponentRanks]) -> Result<Planned, Fault> {
+        let count = components.iter().map(|component| component.count).sum();
         if count > MAX_RANKS {
             return Err(Fault::usage(PlanError::TooManyRanks(count)));
         }
-        let request = |rank| RankRequest { rank, local_rank: rank, ..self.request.clone() };
-        let requests: Vec<RankRequest> = (0..count).map(request).collect();
+        let mut requests = Vec::new();
+        for (component, ranks) in (0..).zip(components) {
+            let model = RankRequest { component, ..self.request_with(ranks.settings) };
+            let numbers = requests.len()..requests.len() + ranks.count;
+            requests.extend(numbers.map(|rank| RankRequest {
+                rank,
+                local_rank: rank,
+                ..model.clone()
+            }));
+        }
         let mut source = NodeSource::Known(&self.node_view);
         let admitted = admit(&self.job, &self.request, &requests, &mut source, &mut |_| {})?;
         Ok(admitted.into_planned(&requests))

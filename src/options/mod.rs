@@ -4,6 +4,7 @@
 //! `table.rs` declares each option once, with all that the rest of gpurun needs to know about it.
 
 mod group;
+mod maps;
 pub mod parse;
 mod spec;
 mod table;
@@ -11,6 +12,7 @@ mod values;
 pub mod variables;
 
 pub use group::OptionGroup;
+pub use maps::{GpuRanks, RankMap, Reserve};
 pub use spec::{Arity, InTune, Needs, OptionSpec, ValueKind};
 pub use table::{
     Common, DriverSettings, LaunchOptions, RunOptions, Settings, check_value, library_options,
@@ -18,5 +20,5 @@ pub use table::{
 };
 pub use values::{
     BindChoice, Count, Expose, GpuList, IdForm, LauncherChoice, Membind, MpiChoice, MpsChoice,
-    OmpThreads, ShimChoice, ThreadShare,
+    OmpThreads, ShimChoice, Smt, ThreadShare,
 };

@@ -27,6 +27,18 @@ pub enum ValueError {
     NotText,
     #[error("give indices or UUIDs, like 0,2-3 or GPU-8932f937, or all")]
     GpuList,
+    #[error("give a whole number from 0 to {0}, or auto")]
+    GpuCount(usize),
+    #[error("give local ranks below 8192, like 0,4-5, or all")]
+    RankList,
+    #[error("give CPUs like 0,64-65, or first-of-l3, first-of-socket or none")]
+    Reserve,
+    #[error("give each local rank's GPU, like 3,2,1,0, or 0+1,2+3 for two each, or none")]
+    GpuMap,
+    #[error("give each local rank's CPUs with colons between ranks, like 0-7:8-15, or none")]
+    CpuMap,
+    #[error("give entries for at most {0} ranks")]
+    LongMap(usize),
     #[error("give one variable's name, like GMX_GPU_ID")]
     VariableName,
     #[error("give a variable's name, = and its value, like BATCH=32")]

@@ -32,6 +32,8 @@ pub struct OptionSpec {
     pub counts_ranks: bool,
     /// Whether a node's ranks must all have the same value.
     pub is_node_wide: bool,
+    /// Whether, in a launch with several components, it holds only for the one that it is given in.
+    pub is_per_component: bool,
     /// Whether the library has it too.
     pub in_library: bool,
     /// What `gpurun tune` does with it.
@@ -124,6 +126,7 @@ pub const fn option(name: &'static str, value_name: &'static str) -> OptionSpec 
         needs: Needs::Nothing,
         counts_ranks: false,
         is_node_wide: false,
+        is_per_component: false,
         in_library: false,
         in_tune: InTune::PassedOn,
     }
@@ -173,6 +176,10 @@ impl OptionSpec {
 
     pub const fn node_wide(self) -> OptionSpec {
         OptionSpec { is_node_wide: true, ..self }
+    }
+
+    pub const fn per_component(self) -> OptionSpec {
+        OptionSpec { is_per_component: true, ..self }
     }
 
     pub const fn in_library(self) -> OptionSpec {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::group::{Field, OptionGroup, option_group};
+use super::maps::{GpuRanks, RankMap, Reserve, cpu_map, gpu_map};
 use super::parse::{
     ValueError, choice, choices, count, on, parsed, path, size_above_zero, time, verbatim,
 };
@@ -15,7 +16,7 @@ use super::spec::Section::{Driver, Launching, Output};
 use super::spec::{Arity, Needs, OptionSpec, ValueKind, option, switch};
 use super::values::{
     BindChoice, Count, Expose, GpuList, IdForm, LauncherChoice, MAX_JOB, Membind, MpiChoice,
-    MpsChoice, OmpThreads, ShimChoice, ThreadShare, gpus_per_rank, launcher,
+    MpsChoice, OmpThreads, ShimChoice, Smt, ThreadShare, gpus_per_rank, launcher,
 };
 use super::variables::{SetVariable, variable_name};
 use crate::plan::{GpusPerRank, MAX_RANKS, Prefer};
@@ -27,7 +28,8 @@ option_group! {
     pub struct LaunchOptions {
         /// Start this many ranks; auto starts as many as srun would (also -np)
         ntasks: Option<Count> = None =>
-            option("ntasks", "N|auto").short('n').section(Launching).counts_ranks().in_tune(Swept),
+            option("ntasks", "N|auto").short('n').section(Launching).counts_ranks()
+                .per_component().in_tune(Swept),
             parsed::<Count>;
 
         /// Use this many nodes
@@ -37,12 +39,14 @@ option_group! {
 
         /// Start this many ranks on each node
         ntasks_per_node: Option<usize> = None =>
-            option("ntasks-per-node", "K").section(Launching).counts_ranks().in_tune(Swept),
+            option("ntasks-per-node", "K").section(Launching).counts_ranks()
+                .per_component().in_tune(Swept),
             count::<MAX_RANKS>;
 
         /// Start this many ranks for each GPU
         ranks_per_gpu: Option<usize> = None =>
-            option("ranks-per-gpu", "K").section(Launching).counts_ranks().in_tune(Swept)
+            option("ranks-per-gpu", "K").section(Launching).counts_ranks()
+                .per_component().in_tune(Swept)
                 .conflicts_with(&["ntasks", "ntasks-per-node"]),
             count::<MAX_RANKS>;
 
@@ -67,30 +71,35 @@ option_group! {
     pub struct Settings includes (driver: DriverSettings) {
         /// Physical cores per rank [default: the rank's share of the cores near its GPU]
         cores: Option<usize> = None =>
-            option("cores", "CORES").short('c').node_wide().in_library().in_tune(Swept),
+            option("cores", "CORES").short('c').per_component().in_library().in_tune(Swept),
             count::<{ MAX_CPUS as usize }>;
 
         /// What to set OMP_NUM_THREADS to. With auto it is the rank's number of cores, unless you
         /// or the program have chosen a number. With keep, gpurun sets no OpenMP variable
         omp_threads: OmpThreads = OmpThreads::Auto =>
-            option("omp-threads", "auto|keep|N").default("auto"),
+            option("omp-threads", "auto|keep|N").per_component().default("auto"),
             parsed::<OmpThreads>;
 
         /// Use only these GPUs: indices as `gpurun topo` shows them, such as 0,2-3, or UUIDs, or all
         gpu_ids: Option<GpuList> = None =>
-            option("gpu-ids", "LIST").in_library(),
+            option("gpu-ids", "LIST").per_component().in_library(),
             parsed::<GpuList>;
 
-        /// GPUs per rank; auto divides all the GPUs among the ranks
+        /// GPUs per rank; 0 is a rank without one, and auto divides all the GPUs among the ranks
         /// [default: Slurm's --gpus-per-task, or else 1]
         gpus_per_rank: Option<GpusPerRank> = None =>
-            option("gpus-per-rank", "K|auto").needs(Needs::Gpu).node_wide().in_library()
+            option("gpus-per-rank", "K|auto").short('g').needs(Needs::Gpu).per_component().in_library()
                 .in_tune(Swept),
             gpus_per_rank;
 
+        /// Give a GPU only to these local ranks, such as 0,4-5
+        gpu_ranks: GpuRanks = GpuRanks::All =>
+            option("gpu-ranks", "LIST").default("all").needs(Needs::Gpu),
+            parsed::<GpuRanks>;
+
         /// The GPU memory that each rank needs, such as 500M or 11G. A job that does not fit is refused
         gpu_mem: Option<Mib> = None =>
-            option("gpu-mem", "SIZE").needs(Needs::Gpu).node_wide().in_library(),
+            option("gpu-mem", "SIZE").needs(Needs::Gpu).per_component().in_library(),
             parsed::<Mib>;
 
         /// Wait until the job fits on the GPUs, for TIME or else 24h. Only for jobs on one node
@@ -107,12 +116,12 @@ option_group! {
 
         /// With MPS, the share of a GPU's threads that each rank may use; auto divides them evenly
         mps_threads: Option<ThreadShare> = None =>
-            option("mps-threads", "PERCENT|auto").needs(Needs::Mps).in_tune(Swept),
+            option("mps-threads", "PERCENT|auto").per_component().needs(Needs::Mps).in_tune(Swept),
             parsed::<ThreadShare>;
 
         /// With MPS, the most GPU memory that each rank may allocate
         mps_mem: Option<Mib> = None =>
-            option("mps-mem", "SIZE").needs(Needs::Mps),
+            option("mps-mem", "SIZE").per_component().needs(Needs::Mps),
             size_above_zero;
 
         /// Test each rank's GPU before the program starts
@@ -133,6 +142,27 @@ option_group! {
                 .in_library().in_tune(Swept),
             choice::<BindChoice>;
 
+        /// Give no rank the cores of these CPUs: a list such as 0,64, first-of-l3 or first-of-socket
+        reserve_cpus: Reserve = Reserve::None =>
+            option("reserve-cpus", "CPUS").default("none").node_wide(),
+            parsed::<Reserve>;
+
+        /// Which hardware threads a rank gets
+        smt: Smt = Smt::On =>
+            option("smt", "on|off").choices(choices::<Smt>).default("on").node_wide()
+                .in_tune(Swept),
+            choice::<Smt>;
+
+        /// The exact GPU of each local rank, such as 3,2,1,0, or 0+1,2+3 for two each
+        map_gpu: RankMap = RankMap::default() =>
+            option("map-gpu", "LIST").default("none").needs(Needs::Gpu).node_wide(),
+            gpu_map;
+
+        /// The exact CPUs of each local rank, with colons between ranks, such as 0-7:8-15
+        map_cpu: RankMap = RankMap::default() =>
+            option("map-cpu", "LIST:LIST...").default("none").node_wide(),
+            cpu_map;
+
         /// What matters most in the choice of a rank's GPU
         prefer: Prefer = Prefer::Balance =>
             option("prefer", "WHAT").choices(choices::<Prefer>).default("balance").node_wide()
@@ -141,19 +171,19 @@ option_group! {
 
         /// Take each rank's main memory from the NUMA nodes of its cores
         membind: Membind = Membind::None =>
-            option("membind", "HOW").choices(choices::<Membind>).default("none").in_library()
+            option("membind", "HOW").per_component().choices(choices::<Membind>).default("none").in_library()
                 .in_tune(Swept),
             choice::<Membind>;
 
         /// Which GPUs each rank sees in CUDA_VISIBLE_DEVICES [default: own; under torchrun, all of
         /// them, with the rank's own as number LOCAL_RANK]
         expose: Option<Expose> = None =>
-            option("expose", "WHAT").choices(choices::<Expose>).in_tune(Swept),
+            option("expose", "WHAT").per_component().choices(choices::<Expose>).in_tune(Swept),
             choice::<Expose>;
 
         /// How CUDA_VISIBLE_DEVICES names the GPUs
         ids: IdForm = IdForm::Auto =>
-            option("ids", "FORM").choices(choices::<IdForm>).default("auto"),
+            option("ids", "FORM").per_component().choices(choices::<IdForm>).default("auto"),
             choice::<IdForm>;
 
         /// Make UCX, Cray MPICH or libfabric use the rank's nearest network adapters, all on one fabric
@@ -240,13 +270,13 @@ option_group! {
         /// Set a variable for every rank. Its value also replaces {gpurun:NAME} in the program's
         /// arguments. May be repeated
         set: Vec<SetVariable> = Vec::new() =>
-            option("set", "NAME=VALUE").section(Launching).arity(Arity::Many),
+            option("set", "NAME=VALUE").per_component().section(Launching).arity(Arity::Many),
             parsed::<SetVariable>;
 
         /// Remove a variable from the program's environment, even one that gpurun would set.
         /// May be repeated
         unset: Vec<String> = Vec::new() =>
-            option("unset", "NAME").section(Launching).arity(Arity::Many),
+            option("unset", "NAME").per_component().section(Launching).arity(Arity::Many),
             variable_name;
 
         /// Show what would be run, and run nothing
@@ -283,6 +313,21 @@ impl Settings {
     /// The GPUs that the job is limited to.
     pub fn gpu_ids(&self) -> Option<&GpuList> {
         self.gpu_ids.as_ref().filter(|list| !list.is_all())
+    }
+
+    /// Whether the rank with this local rank is meant to have a GPU.
+    pub fn gives_gpu_to(&self, local_rank: usize) -> bool {
+        let is_listed = match &self.gpu_ranks {
+            GpuRanks::All => true,
+            GpuRanks::Only(ranks) => ranks.contains(local_rank as u32),
+        };
+        is_listed && self.gpus_per_rank != Some(GpusPerRank::Exactly(0))
+    }
+
+    /// Whether `other` asks for the same cores, GPUs and GPU memory.
+    pub fn has_shape_of(&self, other: &Settings) -> bool {
+        (self.cores, self.gpus_per_rank, self.gpu_mem)
+            == (other.cores, other.gpus_per_rank, other.gpu_mem)
     }
 
     /// How long the driver may take to answer.
@@ -342,8 +387,9 @@ mod tests {
             let spec = Settings::default().disagreement(&with(name, value).settings);
             spec.map(ToString::to_string)
         };
-        assert_eq!(differs("cores", "2").as_deref(), Some("-c"));
-        assert_eq!(differs("gpu-mem", "1G").as_deref(), Some("--gpu-mem"));
+        assert_eq!(differs("smt", "off").as_deref(), Some("--smt"));
+        assert_eq!(differs("bind", "deal").as_deref(), Some("--bind"));
+        assert_eq!(differs("cores", "2"), None);
         assert_eq!(differs("gpu-ids", "1"), None);
     }
 }

@@ -66,7 +66,8 @@ pub fn gpus_per_rank(value: &OsStr) -> Result<GpusPerRank, ValueError> {
     if value.eq_ignore_ascii_case("auto") {
         return Ok(GpusPerRank::Auto);
     }
-    count_or(text(value)?, MAX_GPUS, ", or auto").map(GpusPerRank::Exactly)
+    let count = text(value)?.trim().parse().ok().filter(|&count| count <= MAX_GPUS);
+    count.map(GpusPerRank::Exactly).ok_or(ValueError::GpuCount(MAX_GPUS))
 }
 
 /// `--mps`.
@@ -204,6 +205,31 @@ pub enum Membind {
     Preferred,
     /// Use only those NUMA nodes
     Strict,
+    /// Spread the memory evenly over those NUMA nodes
+    Interleave,
+}
+
+/// `--smt`.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    EnumMessage,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(serialize_all = "lowercase")]
+pub enum Smt {
+    /// All the hardware threads of its cores
+    #[strum(to_string = "on", serialize = "true", serialize = "yes")]
+    On,
+    /// One hardware thread of each core
+    #[strum(to_string = "off", serialize = "false", serialize = "no")]
+    Off,
 }
 
 /// `--expose`.

@@ -8,6 +8,7 @@ use super::reservation::Reservation;
 use crate::fault::Fault;
 use crate::gpu::{Mask, devices};
 use crate::options::{Membind, OmpThreads, Settings};
+use crate::plan::GpusPerRank;
 use crate::programs::openmp::{self, Pinning};
 use crate::site::Identity;
 use crate::site::network::NetworkSettings;
@@ -30,6 +31,9 @@ pub struct RankRequest {
     pub settings: Settings,
     /// The executable that it will run.
     pub program: Option<OsString>,
+    /// A number that is the same for the ranks that run the same command with the same options.
+    #[serde(default)]
+    pub component: u64,
     /// Whether it is a program that has called the library, so that its `CUDA_VISIBLE_DEVICES` must stay.
     pub in_program: bool,
     /// Its CPU mask.
@@ -88,6 +92,7 @@ impl RankRequest {
             namespace: crate::sys::process::namespace(),
             settings: settings.clone(),
             program: None,
+            component: 0,
             in_program: false,
             fault: cpus.clone().err(),
             cpus: cpus.unwrap_or_default(),
@@ -118,6 +123,13 @@ impl RankRequest {
     /// What its environment lets it see.
     pub fn mask(&self) -> Mask {
         Mask { value: self.mask.clone(), pci_order: self.pci_order, is_fixed: self.in_program }
+    }
+
+    /// Whether it is a plain `gpurun check`, which takes every GPU and tests each under a mask of its own.
+    pub fn tests_each_gpu(&self) -> bool {
+        self.settings.check
+            && self.program.is_none()
+            && self.settings.gpus_per_rank == Some(GpusPerRank::Auto)
     }
 
     /// Whether another rank may use the same GPUs as this one.

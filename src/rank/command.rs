@@ -20,6 +20,7 @@ use crate::site::Job;
 use crate::sys::command::{self, Variable};
 use crate::sys::sidecar::Sidecar;
 use crate::sys::signals::Signals;
+use crate::sys::stable_hash;
 
 /// What the user has asked of one rank.
 pub struct RankCommand<'a> {
@@ -117,6 +118,7 @@ pub fn fail_together(job: &Job, fault: Fault, notify: Notify) -> Fault {
 fn describe(job: &Job, command: &RankCommand, environment: &ProgramEnvironment) -> RankRequest {
     let mut request = RankRequest::new(&job.env, &job.identity, command.settings);
     environment.inform(&mut request);
+    request.component = component(job, command.settings);
     request.warnings.extend(command.warning.cloned());
     match &command.program {
         Ok(Some(program)) if !command.checks_only => request.program = Some(program.into()),
@@ -124,6 +126,12 @@ fn describe(job: &Job, command: &RankCommand, environment: &ProgramEnvironment) 
         Err(fault) => request.fault = Some(fault.clone()),
     }
     request
+}
+
+/// Ranks are of one component if they run the same command, with the same `-c`, `-g` and `--gpu-mem`.
+fn component(job: &Job, settings: &Settings) -> u64 {
+    let identity = (&job.command, settings.cores, settings.gpus_per_rank, settings.gpu_mem);
+    stable_hash(format!("{identity:?}").as_bytes())
 }
 
 fn with_placeholders_filled(

@@ -7,6 +7,7 @@ use crate::leader::{Answer, Notice, Notify};
 use crate::options::Membind;
 use crate::protocol::{RankPlacement, RankRequest};
 use crate::site::{Identity, Job};
+use crate::sys::affinity::MemoryPolicy;
 use crate::sys::sidecar::Sidecar;
 use crate::sys::{Env, affinity, reason};
 use crate::units::listed;
@@ -72,10 +73,14 @@ fn bind_cpus(placement: &RankPlacement) -> Result<(), Fault> {
 }
 
 fn bind_memory(placement: &RankPlacement, membind: Membind) -> std::io::Result<()> {
-    if placement.memory_nodes.is_empty() {
-        return Ok(());
-    }
-    affinity::bind_memory(&placement.memory_nodes, membind == Membind::Strict)
+    let policy = match membind {
+        _ if placement.memory_nodes.is_empty() => return Ok(()),
+        Membind::None => return Ok(()),
+        Membind::Preferred => MemoryPolicy::Preferred,
+        Membind::Strict => MemoryPolicy::Strict,
+        Membind::Interleave => MemoryPolicy::Interleave,
+    };
+    affinity::bind_memory(&placement.memory_nodes, policy)
 }
 
 /// A program that runs already may have other threads, and no variable reaches its loader any more.

@@ -98,10 +98,25 @@ pub fn memory_nodes() -> IdSet {
     checked(result).map(|()| IdSet::from_words(&mask)).unwrap_or_default()
 }
 
-/// Takes the calling thread's future memory from `nodes`: only from there if `strict`.
-pub fn bind_memory(nodes: &IdSet, strict: bool) -> io::Result<()> {
+/// How memory is taken from a set of NUMA nodes.
+#[derive(Clone, Copy)]
+pub enum MemoryPolicy {
+    /// From there while there is room.
+    Preferred,
+    /// Only from there.
+    Strict,
+    /// From each in turn.
+    Interleave,
+}
+
+/// Takes the calling thread's future memory from `nodes`.
+pub fn bind_memory(nodes: &IdSet, policy: MemoryPolicy) -> io::Result<()> {
     let mask = to_mask(nodes);
-    let mode = if strict { libc::MPOL_BIND } else { libc::MPOL_PREFERRED };
+    let mode = match policy {
+        MemoryPolicy::Preferred => libc::MPOL_PREFERRED,
+        MemoryPolicy::Strict => libc::MPOL_BIND,
+        MemoryPolicy::Interleave => libc::MPOL_INTERLEAVE,
+    };
     // SAFETY: `mask` holds the given number of bits.
     checked(unsafe {
         libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), c_ulong::from(MAX_CPUS))
