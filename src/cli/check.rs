@@ -18,8 +18,14 @@ use crate::units::listed;
 /// Starts a record on the launcher's standard output. The launcher may put a label before it.
 const MARK: &str = "GPURUN-CHECK ";
 
+/// Starts the line of a rank that has no GPU to test. Its rank follows.
+const WITHOUT_GPU: &str = "GPURUN-NO-CHECK ";
+
 /// A rank's side: one write per record, so that ranks do not cut into each other's lines.
-pub fn send(records: &[Record]) -> Result<(), Fault> {
+pub fn send(rank: usize, records: &[Record]) -> Result<(), Fault> {
+    if records.is_empty() {
+        return output::out(&format!("{WITHOUT_GPU}{rank}\n"));
+    }
     records.iter().try_for_each(|record| output::out(&format!("{MARK}{}", json_line(record))))
 }
 
@@ -33,7 +39,11 @@ pub fn job(run: &Run, launch: &Launch, words: &[OsString]) -> Result<u8, Fault> 
         .lines()
         .filter_map(|line| serde_json::from_str(line.split_once(MARK)?.1).ok())
         .collect();
-    let reported: BTreeSet<usize> = records.iter().map(|record| record.rank).collect();
+    let mut reported: BTreeSet<usize> = records.iter().map(|record| record.rank).collect();
+    reported.extend(
+        text.lines()
+            .filter_map(|line| line.split_once(WITHOUT_GPU)?.1.trim().parse::<usize>().ok()),
+    );
     if records.is_empty() && status != 0 {
         // The ranks or the launcher have said why.
         return Ok(if matches!(status, 2 | 126 | 127) { status } else { 1 });

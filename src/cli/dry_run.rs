@@ -15,15 +15,23 @@ use crate::site::start::Launch;
 use crate::sys::Env;
 use crate::sys::command::Variable;
 
-pub fn of_launch(env: &Env, run: &Run, launch: &Launch, words: &[OsString]) -> Result<(), Fault> {
+pub fn of_launch(
+    env: &Env,
+    runs: &[Run],
+    launch: &Launch,
+    words: &[OsString],
+) -> Result<(), Fault> {
+    let run = &runs[0];
     // In a scheduler's job the ranks may run elsewhere, and on CPUs that this process does not have.
     let runs_here = scheduler::grant(env).is_none() && run.options.launch.launcher_arg.is_empty();
     let (mut planned, mut warnings) = (None, Vec::new());
     if runs_here {
+        let counts = runs.iter().zip(&launch.component_ranks);
+        let ranks: Vec<_> = counts
+            .map(|(run, &count)| ComponentRanks { settings: &run.options.settings, count })
+            .collect();
         let preview = Preview::of_launch(env, &run.options.settings, Purpose::Look);
-        match preview.and_then(|preview| {
-            preview.plan(&[ComponentRanks { settings: &run.options.settings, count: launch.ranks }])
-        }) {
+        match preview.and_then(|preview| preview.plan(&ranks)) {
             Ok(plan) => (warnings, planned) = (plan.warnings.clone(), Some(plan)),
             Err(fault) => warnings.push(format!("a run on this node would fail: {fault}")),
         }

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
 
-use super::args::{Cli, Subcommand, Tool};
+use super::args::{Cli, PlanArgs, Subcommand, Tool};
 use super::flags::{one_line, run_definition};
 use super::split::{Given, HELP, Split};
-use super::{config, foreign};
+use super::{components, config, foreign};
 use crate::fault::{Fault, FaultKind};
-use crate::launch::argv;
+use crate::launch::{argv, segments};
 use crate::options::RunOptions;
 use crate::plan::GpusPerRank;
 use crate::site::Identity;
@@ -71,7 +71,10 @@ impl Run {
 pub enum Invocation {
     Help(String),
     Tool(Box<Tool>, Box<Split>),
-    Launch(Box<Run>),
+    /// A run for each component.
+    Launch(Vec<Run>),
+    /// `gpurun plan` for a job with several components.
+    CoupledPlan(Vec<PlanArgs>),
     Wrap(Box<Run>),
 }
 
@@ -114,15 +117,59 @@ pub fn parse(
 ) -> Result<Invocation, Mistake> {
     let launched = words.first().is_some_and(|word| word == LAUNCHED);
     if launched {
-        words = words.into_iter().skip(1).map(argv::decode).collect();
+        words = segments::of_rank(&words[1..], identity.rank)
+            .iter()
+            .cloned()
+            .map(argv::decode)
+            .collect();
     }
-    if is_bare(&words) && !config::exists(env) {
+    // A rank is one component already, so a `:` can only be its program's.
+    let may_be_coupled =
+        !launched && identity.size == 1 && words.iter().any(|word| word == components::SEPARATOR);
+    if is_bare(&words) && !may_be_coupled && !config::exists(env) {
         return Ok(Invocation::Wrap(Box::new(Run { command: words, launched, ..Run::default() })));
     }
     let definition = definition_for(&words);
     let split = Split::of(env, &words, &definition);
     let blame = if split.is_job() { Mistake::InJob } else { Mistake::InTool };
+    if may_be_coupled {
+        return interpret_components(env, split, definition, identity).map_err(blame);
+    }
     interpret(env, split, definition, launched, identity).map_err(blame)
+}
+
+fn interpret_components(
+    env: &Env,
+    split: Split,
+    top: clap::Command,
+    identity: &Identity,
+) -> Result<Invocation, Fault> {
+    let subcommand = split.subcommand.clone();
+    let takes_components = matches!(subcommand.as_deref(), None | Some("check" | "plan" | "tune"));
+    if !takes_components || split.asks_for_help() {
+        return interpret(env, split, top, false, identity);
+    }
+    let definition = subcommand.as_ref().and_then(|name| top.find_subcommand(name)).unwrap_or(&top);
+    let mut parts = components::of(env, split, definition)?;
+    if parts.len() == 1 {
+        return interpret(env, parts.remove(0), top, false, identity);
+    }
+    let (mut runs, mut plans) = (Vec::new(), Vec::new());
+    for part in parts {
+        match interpret(env, part, top.clone(), false, identity)? {
+            Invocation::Launch(run) => runs.extend(run),
+            Invocation::Tool(tool, _) => match *tool {
+                Tool::Plan(args) => plans.push(*args),
+                _ => {
+                    return Err(Fault::usage(
+                        "tune runs one program, and a : starts another; put -- before the program if the : is one of its arguments",
+                    ));
+                }
+            },
+            other => return Ok(other),
+        }
+    }
+    Ok(if plans.is_empty() { Invocation::Launch(runs) } else { Invocation::CoupledPlan(plans) })
 }
 
 fn interpret(
@@ -195,7 +242,7 @@ fn interpret(
             identity.size
         ))),
         // A count in a configuration file is for when there is no launcher.
-        _ if launches && !in_rank => Ok(Invocation::Launch(run)),
+        _ if launches && !in_rank => Ok(Invocation::Launch(vec![*run])),
         _ => Ok(Invocation::Wrap(run)),
     }
 }

@@ -2,24 +2,28 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::invocation::{LAUNCHED, Run};
 use super::{check, dry_run, output};
 use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::Purpose;
-use crate::launch::{self, Target, argv};
+use crate::launch::{self, Target, argv, segments};
 use crate::leader::Preview;
 use crate::options::MpiChoice;
+use crate::plan::GpusPerRank;
 use crate::site::launcher::srun;
 use crate::site::start::Launch;
 use crate::sys::command::{quote, quote_all};
 use crate::sys::{Env, reason};
 
-pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
+/// `runs` are the job's components. The options of the whole job are the same in each.
+pub fn run(env: &Env, runs: &[Run]) -> Result<u8, Fault> {
+    let run = &runs[0];
     let (settings, common) = (&run.options.settings, &run.options.common);
-    let program = program(env, run)?;
+    let programs: Vec<PathBuf> =
+        runs.iter().map(|run| program(env, run)).collect::<Result<_, _>>()?;
     if let Some(path) = &settings.topology {
         if path.as_os_str() == "-" || (path.exists() && !path.is_file() && !path.is_dir()) {
             return Err(Fault::usage(format!(
@@ -29,23 +33,16 @@ pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
         }
         NodeView::saved(path)?;
     }
-    let purpose = if run.options.dry_run { Purpose::Look } else { Purpose::Launch };
-    let target = Target {
-        program: &program,
-        command: &run.command,
-        changes_paths: run.options.set.iter().any(|set| set.name.ends_with("PATH")),
-        mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
-        gpus_listed: settings.gpu_ids().map(|list| list.count()),
-        count_gpus: &|| Preview::of_launch(env, settings, purpose)?.usable_gpus(settings),
-    };
-    let launch = launch::prepare(env, &run.options.launch, &target)?;
+    let targets: Vec<Target> =
+        runs.iter().zip(&programs).map(|(run, program)| target(env, run, program)).collect();
+    let launch = launch::prepare(env, &targets)?;
     if !common.quiet {
-        output::warn(run.warning.as_slice());
+        runs.iter().for_each(|run| output::warn(run.warning.as_slice()));
         output::warn(&launch.warnings);
     }
-    let words = command_line(run, &launch, if run.checks_only { &["check"] } else { &[] }, &[])?;
+    let words = command_line(runs, &launch, if run.checks_only { &["check"] } else { &[] }, &[])?;
     if run.options.dry_run {
-        return dry_run::of_launch(env, run, &launch, &words).map(|()| 0);
+        return dry_run::of_launch(env, runs, &launch, &words).map(|()| 0);
     }
     if common.verbose && !common.json && !launch.launcher.is_empty() {
         output::say(None, &format!("launching with {}", quote_all(&launch.launcher)));
@@ -56,11 +53,28 @@ pub fn run(env: &Env, run: &Run) -> Result<u8, Fault> {
     // gpurun has no network protocol, so a launch of its own is what keeps the program from
     // starting on one node while a GPU of another is failing. The ranks test again when they start.
     if settings.check
-        && check::job(run, &launch, &command_line(run, &launch, &["check"], &["--quiet"])?)? != 0
+        && check::job(run, &launch, &command_line(runs, &launch, &["check"], &["--quiet"])?)? != 0
     {
         return Ok(crate::fault::FaultKind::Failed as u8);
     }
     launch::run(&launch, &words)
+}
+
+fn target<'a>(env: &'a Env, run: &'a Run, program: &'a Path) -> Target<'a> {
+    let settings = &run.options.settings;
+    let purpose = if run.options.dry_run { Purpose::Look } else { Purpose::Launch };
+    Target {
+        program,
+        command: &run.command,
+        options: &run.options.launch,
+        changes_paths: run.options.set.iter().any(|set| set.name.ends_with("PATH")),
+        mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
+        wants_gpus: settings.gpus_per_rank != Some(GpusPerRank::Exactly(0)),
+        gpus_listed: settings.gpu_ids().map(|list| list.count()),
+        count_gpus: Box::new(move || {
+            Preview::of_launch(env, settings, purpose)?.usable_gpus(settings)
+        }),
+    }
 }
 
 /// The program's file, as the ranks will find it.
@@ -76,7 +90,7 @@ fn program(env: &Env, run: &Run) -> Result<PathBuf, Fault> {
 
 /// The launcher's whole command line, with words to go before and after the ranks' options.
 fn command_line(
-    run: &Run,
+    runs: &[Run],
     launch: &Launch,
     before: &[&str],
     after: &[&str],
@@ -85,20 +99,28 @@ fn command_line(
         Fault::failed(format!("cannot find the gpurun executable: {}", reason(&error)))
     })?;
     let owned = |words: &[&str]| words.iter().map(OsString::from).collect::<Vec<_>>();
-    let for_ranks = [
-        owned(before),
-        launch.rank_options.clone(),
-        run.words.iter().filter(|word| *word != "--dry-run").cloned().collect(),
-        owned(after),
-        owned(&["--"]),
-        run.command.clone(),
-    ];
-    let encoded = argv::encode_all(&for_ranks.concat());
-    Ok(launch
-        .launcher
-        .iter()
-        .cloned()
-        .chain([me.into_os_string(), LAUNCHED.into()])
-        .chain(encoded)
-        .collect())
+    let for_ranks = |run: &Run| {
+        let parts = [
+            owned(before),
+            launch.rank_options.clone(),
+            run.words.iter().filter(|word| *word != "--dry-run").cloned().collect(),
+            owned(after),
+            owned(&["--"]),
+            run.command.clone(),
+        ];
+        parts.concat()
+    };
+    let encoded = argv::encode_all(&runs.iter().map(for_ranks).collect::<Vec<_>>());
+    let as_rank = [me.into_os_string(), LAUNCHED.into()];
+    let mut line = launch.launcher.clone();
+    if launch.component_options.is_empty() {
+        line.extend(as_rank);
+        line.extend(segments::join(launch.component_ranks.iter().copied().zip(encoded).collect()));
+    } else {
+        let options = [Vec::new()].into_iter().chain(launch.component_options.iter().cloned());
+        for (options, words) in options.zip(encoded) {
+            line.extend([options, as_rank.to_vec(), words].concat());
+        }
+    }
+    Ok(line)
 }

@@ -3,6 +3,7 @@
 
 mod args;
 mod check;
+mod components;
 mod config;
 mod doctor;
 mod dry_run;
@@ -69,7 +70,8 @@ fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
     let identity = Identity::detect(env);
     match invocation::parse(env, words, &identity) {
         Ok(Invocation::Help(text)) => output::out(&text).map(|()| 0),
-        Ok(Invocation::Launch(run)) => launch::run(env, &run),
+        Ok(Invocation::Launch(runs)) => launch::run(env, &runs),
+        Ok(Invocation::CoupledPlan(components)) => plan::run(env, &components),
         Ok(Invocation::Wrap(run)) => Ok(wrap::run(env, &identity, &run)),
         Ok(Invocation::Tool(tool, split)) => match (*tool, split.command.first()) {
             (Tool::Tune(args), _) => tune::run(env, &args, &identity, &split),
@@ -78,7 +80,7 @@ fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
             (Tool::Report(common), _) => report::run(env, &common, &split.command),
             (tool, Some(extra)) => Err(unexpected_argument(&tool, extra)),
             (Tool::Topo(args), None) => topo::run(env, &args),
-            (Tool::Plan(args), None) => plan::run(env, &args),
+            (Tool::Plan(args), None) => plan::run(env, &[*args]),
             (Tool::Status(args), None) => status::run(env, &args),
         },
         Err(Mistake::InJob(fault)) => Ok(wrap::fail_together(env, &identity, fault)),

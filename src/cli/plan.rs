@@ -6,12 +6,40 @@ use super::show::picture::{self, Scene};
 use super::show::plan::PlanDocument;
 use crate::fault::Fault;
 use crate::leader::{ComponentRanks, Preview};
-use crate::options::Count;
+use crate::options::{Count, LaunchOptions};
 use crate::site::scheduler;
 use crate::sys::Env;
 
-pub fn run(env: &Env, args: &PlanArgs) -> Result<u8, Fault> {
-    let launch = &args.launch;
+/// The options of the whole job are the same in each of its `components`.
+pub fn run(env: &Env, components: &[PlanArgs]) -> Result<u8, Fault> {
+    let args = &components[0];
+    let counts: Vec<Option<usize>> =
+        components.iter().map(|args| stated_count(env, &args.launch)).collect::<Result<_, _>>()?;
+    let preview = Preview::of_node(env, &args.settings)?;
+    let mut ranks = Vec::new();
+    for (PlanArgs { launch, settings, .. }, count) in components.iter().zip(counts) {
+        let count = match count {
+            Some(count) => count,
+            None => launch.ranks_per_gpu.unwrap_or(1) * preview.usable_gpus(settings)?,
+        };
+        ranks.push(ComponentRanks { settings, count });
+    }
+    let planned = preview.plan(&ranks)?;
+
+    if let Some(path) = &args.svg {
+        output::save("--svg", path, &picture::svg(&Scene::from(&planned)))?;
+    }
+    let picture_is_result = args.svg.as_ref().is_some_and(|path| path.as_os_str() == "-");
+    if !picture_is_result {
+        output::result(&PlanDocument::new(&planned), &args.common)?;
+    } else if !args.common.quiet {
+        output::warn(&planned.warnings);
+    }
+    Ok(0)
+}
+
+/// The ranks on one node; `None` if that depends on its GPUs.
+fn stated_count(env: &Env, launch: &LaunchOptions) -> Result<Option<usize>, Fault> {
     let no_count = || {
         Fault::usage("plan needs the number of ranks on the node; give -n N or --ranks-per-gpu K")
     };
@@ -25,19 +53,5 @@ pub fn run(env: &Env, args: &PlanArgs) -> Result<u8, Fault> {
     if count.is_none() && launch.ranks_per_gpu.is_none() {
         return Err(no_count());
     }
-    let preview = Preview::of_node(env, &args.settings)?;
-    let count =
-        count.unwrap_or(launch.ranks_per_gpu.unwrap_or(1) * preview.usable_gpus(&args.settings)?);
-    let planned = preview.plan(&[ComponentRanks { settings: &args.settings, count }])?;
-
-    if let Some(path) = &args.svg {
-        output::save("--svg", path, &picture::svg(&Scene::from(&planned)))?;
-    }
-    let picture_is_result = args.svg.as_ref().is_some_and(|path| path.as_os_str() == "-");
-    if !picture_is_result {
-        output::result(&PlanDocument::new(&planned), &args.common)?;
-    } else if !args.common.quiet {
-        output::warn(&planned.warnings);
-    }
-    Ok(0)
+    Ok(count)
 }

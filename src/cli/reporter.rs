@@ -15,6 +15,7 @@ use crate::sys::host_name;
 #[derive(Default)]
 pub struct Reporter {
     common: Common,
+    rank: usize,
     host: Option<String>,
     rehearsal: Option<String>,
     /// Whether the tests' table is the command's result.
@@ -26,7 +27,11 @@ pub struct Reporter {
 
 impl Reporter {
     pub fn plain(identity: &Identity) -> Reporter {
-        Reporter { host: identity.launcher.map(|_| host_name()), ..Reporter::default() }
+        Reporter {
+            rank: identity.rank,
+            host: identity.launcher.map(|_| host_name()),
+            ..Reporter::default()
+        }
     }
 
     pub fn new(identity: &Identity, run: &Run) -> Reporter {
@@ -65,7 +70,7 @@ impl Reporter {
                     Common { quiet: self.common.quiet || self.launched, ..self.common.clone() };
                 self.note_loss(check::report(records, &common, self.checks_only).err());
             }
-            Notice::Tested(records) => self.note_loss(check::send(records).err()),
+            Notice::Tested(records) => self.note_loss(check::send(self.rank, records).err()),
             _ if self.common.quiet => {}
             Notice::Note(note) => self.say(note),
             Notice::Warning(warning) => self.say(&format!("warning: {warning}")),

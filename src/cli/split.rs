@@ -23,7 +23,8 @@ pub struct Given {
 }
 
 impl Given {
-    fn word(&self) -> OsString {
+    /// The option as one word, `--name=value`.
+    pub fn word(&self) -> OsString {
         let mut word = OsString::from(format!("--{}", self.name));
         word.extend(self.value.iter().flat_map(|value| ["=".as_ref(), value.as_os_str()]));
         word
@@ -40,6 +41,8 @@ pub struct Split {
     pub configured: Vec<Given>,
     /// The program and its arguments.
     pub command: Vec<OsString>,
+    /// Whether they came after `--`.
+    pub is_verbatim: bool,
     /// An option without its optional value that stands right before the program.
     pub before_program: Option<String>,
     pub warning: Option<String>,
@@ -59,16 +62,26 @@ pub fn long_option<'a>(definition: &'a Command, name: &str) -> Option<&'a Arg> {
 
 impl Split {
     pub fn of(env: &Env, words: &[OsString], top: &Command) -> Split {
+        Split::read(env, words, top, true)
+    }
+
+    /// For the words after a `:`, where the name of a subcommand is a program's.
+    pub fn of_component(env: &Env, words: &[OsString], definition: &Command) -> Split {
+        Split::read(env, words, definition, false)
+    }
+
+    fn read(env: &Env, words: &[OsString], top: &Command, has_subcommands: bool) -> Split {
         let mut split = Split { env: env.clone(), ..Split::default() };
         let (mut definition, mut rest) = (top, words);
         while let Some(word) = rest.split_off_first() {
-            let subcommand =
-                if split.subcommand.is_none() { top.find_subcommand(word) } else { None };
+            let may_be_subcommand = has_subcommands && split.subcommand.is_none();
+            let subcommand = if may_be_subcommand { top.find_subcommand(word) } else { None };
             if word == "--" {
+                split.is_verbatim = true;
                 break;
             } else if is_option(word) {
                 split.take_options(word, &mut rest, definition);
-            } else if word == "help" && split.subcommand.is_none() {
+            } else if word == "help" && may_be_subcommand {
                 split.options.push("--help".into());
             } else if let Some(subcommand) = subcommand {
                 split.subcommand = Some(subcommand.get_name().to_owned());
@@ -129,6 +142,9 @@ impl Split {
     ) -> bool {
         let Some((next, rest)) = words.split_first() else { return false };
         if !arg.get_action().takes_values() {
+            return false;
+        }
+        if next == ":" && arg.get_num_args().is_some_and(|count| count.min_values() == 0) {
             return false;
         }
         if is_option(next) {

@@ -17,13 +17,17 @@ fn is_plain(byte: &u8) -> bool {
 /// The length in percent codes from which a command line counts as long.
 const LONG: usize = 32 << 10;
 
-/// Words that reach the ranks unchanged.
-pub fn encode_all(words: &[OsString]) -> Vec<OsString> {
-    let coded: Vec<OsString> = words.iter().map(|word| encode(word)).collect();
-    if coded.iter().map(|word| word.len() + 1).sum::<usize>() < LONG {
-        return coded;
+/// For each component's words, words that reach its ranks unchanged.
+pub fn encode_all(components: &[Vec<OsString>]) -> Vec<Vec<OsString>> {
+    let with = |code: fn(&OsStr) -> OsString| -> Vec<Vec<OsString>> {
+        components.iter().map(|words| words.iter().map(|word| code(word)).collect()).collect()
+    };
+    let coded = with(encode);
+    if coded.iter().flatten().map(|word| word.len() + 1).sum::<usize>() < LONG {
+        coded
+    } else {
+        with(mark)
     }
-    words.iter().map(|word| mark(word)).collect()
 }
 
 fn mark(word: &OsStr) -> OsString {

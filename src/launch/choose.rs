@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::guess::{flavour_of, needs_no_mpi};
-use super::layout::layout;
+use super::layout;
 use super::target::Target;
 use crate::fault::Fault;
 use crate::options::{LaunchOptions, LauncherChoice};
@@ -16,18 +16,20 @@ use crate::site::start::{Launch, LaunchRequest};
 use crate::sys::command::quote;
 use crate::sys::{Env, file_name};
 
-/// Works out how to start the ranks. Nothing is started yet.
-pub fn prepare(env: &Env, options: &LaunchOptions, target: &Target) -> Result<Launch, Fault> {
+/// Works out how to start the ranks of a job's components. Nothing is started yet.
+pub fn prepare(env: &Env, targets: &[Target]) -> Result<Launch, Fault> {
+    let options = targets[0].options;
     let allocation = scheduler::allocation(env);
     let allocation = allocation.as_deref();
     let extra = &options.launcher_arg;
     let has_other_hosts = !extra.is_empty() || has_host_list(env);
-    let layout = layout(options, allocation, target, has_other_hosts)?;
-    let flavour = Flavour::as_said(target.mpi, || flavour_of(env, target))?;
+    let layout = layout::of_job(targets, allocation, has_other_hosts)?;
+    let (flavour, target) = common_flavour(env, targets)?;
     let request = LaunchRequest { env, layout: &layout, flavour: &flavour, extra, has_other_hosts };
 
     let mut launch = choose(&options.launcher, allocation, &request)?;
     launch.ranks = layout.ranks;
+    launch.component_ranks = layout.component_ranks();
     if launch.launcher.is_empty() {
         return Ok(launch);
     }
@@ -39,6 +41,38 @@ pub fn prepare(env: &Env, options: &LaunchOptions, target: &Target) -> Result<La
         launch.variables.extend(mpi.variables_without_pinning(env));
     }
     Ok(launch)
+}
+
+/// The MPI of the component whose MPI is best known, and that component.
+fn common_flavour<'a>(
+    env: &Env,
+    targets: &'a [Target<'a>],
+) -> Result<(Flavour, &'a Target<'a>), Fault> {
+    let mut flavours = Vec::new();
+    for target in targets {
+        flavours.push((Flavour::as_said(target.mpi, || flavour_of(env, target))?, target));
+    }
+    flavours.sort_by_key(|(flavour, _)| match flavour {
+        Flavour::Known(_) => 0,
+        Flavour::Guessed(_) => 1,
+        Flavour::Unknown => 2,
+        Flavour::None => 3,
+    });
+    let (best, others) = (&flavours[0], &flavours[1..]);
+    for other in others {
+        if let (Flavour::Known(one), Flavour::Known(another)) = (&best.0, &other.0)
+            && one.family() != another.family()
+        {
+            return Err(Fault::failed(format!(
+                "{} uses {} and {} uses {}, so they cannot form one job; build both with one MPI",
+                quote(best.1.program),
+                one.implementation,
+                quote(other.1.program),
+                another.implementation
+            )));
+        }
+    }
+    Ok(flavours.swap_remove(0))
 }
 
 fn choose(

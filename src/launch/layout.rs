@@ -2,20 +2,48 @@
 
 use super::target::Target;
 use crate::fault::Fault;
-use crate::options::{Count, LaunchOptions};
+use crate::options::Count;
 use crate::plan::MAX_RANKS;
 use crate::site::scheduler::{Allocation, HostGpus};
-use crate::site::start::{HostRanks, Layout};
+use crate::site::start::{ComponentLayout, HostRanks, Layout};
 use crate::sys::host_name;
 use crate::units::counted;
 
+/// The layout of all the components together.
+///
 /// `has_other_hosts` says that an mpirun may spread the ranks over hosts that we do not know of.
-pub fn layout(
-    options: &LaunchOptions,
+pub fn of_job(
+    targets: &[Target],
     allocation: Option<&dyn Allocation>,
-    target: &Target,
     has_other_hosts: bool,
 ) -> Result<Layout, Fault> {
+    let mut components = Vec::new();
+    for target in targets {
+        let layout = of_component(target, allocation, has_other_hosts)?;
+        components.push(ComponentLayout { layout, wants_gpus: target.wants_gpus });
+    }
+    let nodes = targets[0].options.nodes;
+    let layout = if components.len() == 1 {
+        components.remove(0).layout
+    } else {
+        let ranks = components.iter().map(|component| component.layout.ranks).sum();
+        // All of the job's nodes is what a coupled job gets anyway.
+        let nodes = nodes.filter(|&nodes| Some(nodes) != allocation.map(|job| job.node_count()));
+        Layout { ranks, nodes, components, ..Layout::default() }
+    };
+    if let Some(nodes) = nodes.filter(|&nodes| layout.ranks < nodes) {
+        let ranks = counted(layout.ranks, "rank");
+        return Err(Fault::usage(format!("{ranks} cannot use {nodes} nodes; lower -N")));
+    }
+    Ok(layout)
+}
+
+fn of_component(
+    target: &Target,
+    allocation: Option<&dyn Allocation>,
+    has_other_hosts: bool,
+) -> Result<Layout, Fault> {
+    let options = target.options;
     let known_nodes = options.nodes.or(allocation.map(|job| job.node_count()));
     let nodes = known_nodes.unwrap_or(1);
     if let Some(job) = allocation
@@ -53,10 +81,6 @@ pub fn layout(
             "{ranks} ranks are more than fit on {nodes}, at {per_node} per node; lower -n"
         )));
     }
-    if ranks < options.nodes.unwrap_or(1) {
-        let ranks = counted(ranks, "rank");
-        return Err(Fault::usage(format!("{ranks} cannot use {nodes} nodes; lower -N")));
-    }
     Ok(layout)
 }
 
@@ -87,7 +111,7 @@ fn by_gpu(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::options::OptionGroup;
+    use crate::options::{LaunchOptions, OptionGroup};
     use crate::site::scheduler::slurm::SlurmAllocation;
     use crate::site::scheduler::slurm::scontrol::SlurmJob;
     use crate::sys::Env;
@@ -101,12 +125,14 @@ mod tests {
         let target = Target {
             program: "solver".as_ref(),
             command: &[],
+            options: &options,
             changes_paths: false,
+            wants_gpus: true,
             mpi: None,
             gpus_listed: None,
-            count_gpus: &|| Ok(2),
+            count_gpus: Box::new(|| Ok(2)),
         };
-        layout(&options, job.map(|job| job as &dyn Allocation), &target, false)
+        of_job(&[target], job.map(|job| job as &dyn Allocation), false)
     }
 
     /// A job of 6 tasks on two nodes, with 3 GPUs and 1.

@@ -7,6 +7,7 @@ mod guess;
 mod layout;
 mod program;
 mod run;
+pub mod segments;
 mod target;
 mod world;
 

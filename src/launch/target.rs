@@ -4,20 +4,24 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use crate::fault::Fault;
-use crate::options::MpiChoice;
+use crate::options::{LaunchOptions, MpiChoice};
 
-/// The program, and what the options say about its ranks.
+/// One component of a job: its program, and what the options say about its ranks.
 pub struct Target<'a> {
     /// The program's file.
     pub program: &'a Path,
     /// The program as it was named, and its arguments.
     pub command: &'a [OsString],
+    /// How many ranks it has, and what starts the job.
+    pub options: &'a LaunchOptions,
     /// Whether `--set` gives the ranks other search paths than ours.
     pub changes_paths: bool,
     /// `--mpi`.
     pub mpi: Option<MpiChoice>,
+    /// Whether its ranks get GPUs.
+    pub wants_gpus: bool,
     /// How many GPUs `--gpu-ids` names.
     pub gpus_listed: Option<usize>,
     /// Counts this node's usable GPUs, which only `--ranks-per-gpu` outside a job needs.
-    pub count_gpus: &'a dyn Fn() -> Result<usize, Fault>,
+    pub count_gpus: Box<dyn Fn() -> Result<usize, Fault> + 'a>,
 }

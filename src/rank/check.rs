@@ -29,6 +29,9 @@ pub fn test(
     let record = |gpu: Option<&PlacedGpu>, outcome| {
         Record::new(job.identity.rank, &placement.cpus, gpu, outcome)
     };
+    if !settings.gives_gpu_to(job.identity.local_rank) {
+        return Vec::new();
+    }
     if placement.gpus.is_empty() {
         return vec![record(None, Err(SelfTestError::NoGpu))];
     }

@@ -42,7 +42,7 @@ pub fn never_used(run: &RunFigures) -> Option<Finding> {
     if run.gpus.is_empty() {
         let finding = Warning
             .of("gpu-unused", "the job ran without a GPU")
-            .seen("it fell back to the CPU")
+            .seen("it fell back to the CPU, or asked for none with -g 0")
             .fix("run gpurun doctor to see why there was no GPU");
         return Some(finding);
     }

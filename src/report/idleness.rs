@@ -145,7 +145,9 @@ fn transfers(run: &RunFigures, share_of_link: f64) -> Option<Finding> {
 }
 
 fn cpu_bound(run: &RunFigures) -> Option<Finding> {
-    let ranks = ranks_where(run, |rank| rank.working() >= enough(rank))?;
+    // A rank without a GPU is there to compute on its cores.
+    let ranks =
+        ranks_where(run, |rank| !rank.record.gpus.is_empty() && rank.working() >= enough(rank))?;
     let top = ranks.iter().max_by(|a, b| a.working().total_cmp(&b.working()))?;
     let (record, cores) = (top.record, level(&top.record.cores));
     let has_one_busy_thread = cores < level(&record.busiest) + 0.5;

@@ -23,6 +23,25 @@ pub struct LaunchRequest<'a> {
     pub has_other_hosts: bool,
 }
 
+impl LaunchRequest<'_> {
+    /// Whether an mpirun should give the ranks to the hosts in turn. Otherwise a coupled job's first
+    /// component would fill the first hosts, and leave the others' GPUs idle. The user decides with
+    /// any of `mapping_options`.
+    pub fn deals_in_turn(&self, mapping_options: &[&str]) -> bool {
+        let is_mapping = |word: &OsString| {
+            word.to_string_lossy()
+                .split('=')
+                .next()
+                .is_some_and(|name| mapping_options.contains(&name))
+        };
+        let is_coupled = !self.layout.components.is_empty();
+        is_coupled
+            && self.has_other_hosts
+            && self.layout.nodes.is_none()
+            && !self.extra.iter().any(is_mapping)
+    }
+}
+
 /// How many ranks, and where.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
@@ -36,6 +55,15 @@ pub struct Layout {
     pub hosts: Vec<HostRanks>,
     /// Whether the user counts ranks by GPU, and so wants as many on each.
     pub is_by_gpu: bool,
+    /// The components of a coupled job, in the order of their ranks. Other jobs have none.
+    pub components: Vec<ComponentLayout>,
+}
+
+/// One component of a coupled job.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ComponentLayout {
+    pub layout: Layout,
+    pub wants_gpus: bool,
 }
 
 /// The ranks of one host.
@@ -46,9 +74,22 @@ pub struct HostRanks {
 }
 
 impl Layout {
+    /// The number of ranks in each component; a job that is not coupled has one.
+    pub fn component_ranks(&self) -> Vec<usize> {
+        if self.components.is_empty() {
+            return vec![self.ranks];
+        }
+        self.components.iter().map(|component| component.layout.ranks).collect()
+    }
+
     /// The most ranks on a node, if the layout says.
     pub fn most_per_node(&self) -> Option<usize> {
         self.per_node.or(self.nodes.map(|nodes| self.ranks.div_ceil(nodes)))
+    }
+
+    /// The ranks that `hosts` gives to one host.
+    pub fn ranks_on(&self, name: &str) -> usize {
+        self.hosts.iter().find(|host| host.name == name).map_or(0, |host| host.ranks)
     }
 
     /// The hosts as an mpirun takes them: `n1:4,n2:2`.
@@ -70,6 +111,10 @@ pub struct Launch {
     pub rank_options: Vec<OsString>,
     /// The number of ranks.
     pub ranks: usize,
+    /// How many of them each component has.
+    pub component_ranks: Vec<usize>,
+    /// For a launcher that knows components, its words before each component after the first.
+    pub component_options: Vec<Vec<OsString>>,
     /// What the user should know.
     pub warnings: Vec<String>,
     /// The MPI whose ranks it makes one world of.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use gpurun::CpuSet;
 use gpurun::internal::node::{Node, file};
+use gpurun::internal::plan::RankNeeds;
 use serde_json::{Map, Value, json};
 
 use crate::planner::{assignments, dealt, pinned};
@@ -141,6 +142,62 @@ fn every_machine_is_planned_perfectly_at_every_rank_count_and_saved_whole() {
                     .is_some_and(|own| assignment.cpus.is_subset(own))
             });
             assert_eq!(near.count(), most_near(&node, ranks), "{case}");
+        }
+    }
+}
+
+/// Every file that has GPUs and cores.
+fn machines(corpus: &Path) -> Vec<(PathBuf, Node)> {
+    let folders = ["smi", "hwloc", "field", "typed"];
+    let paths =
+        folders.into_iter().flat_map(|folder| gpurun::internal::sys::list_dir(corpus.join(folder)));
+    let nodes = paths.filter_map(|path| Some((path.clone(), file::load(&path).ok()?)));
+    nodes.filter(|(_, node)| !node.gpus.is_empty() && !node.cores.is_empty()).collect()
+}
+
+/// The most cores that one rank per GPU can have next to their GPUs.
+fn most_near_cores(node: &Node, width: usize) -> usize {
+    let mut groups: Vec<&CpuSet> = node.gpus.iter().filter_map(|gpu| gpu.cpus.as_ref()).collect();
+    groups.sort();
+    let near = |gpus: &[&CpuSet]| {
+        node.cores
+            .iter()
+            .filter(|core| core.cpus.intersects(gpus[0]))
+            .count()
+            .min(width * gpus.len())
+    };
+    groups.chunk_by(|a, b| a == b).map(near).sum()
+}
+
+#[test]
+fn one_rank_per_gpu_has_the_most_near_cores_at_every_width_however_that_is_given() {
+    let machines = machines(&require!(corpus(), "GPURUN_CORPUS"));
+    assert!(machines.len() >= 40);
+    for (path, node) in machines {
+        let ranks = node.gpus.len();
+        let with = |change: &dyn Fn(&mut RankNeeds)| {
+            dealt(&node, ranks, |job| {
+                job.each(|rank| rank.has_named_gpus = true);
+                job.each(change);
+            })
+        };
+        let by_default = with(&|_| {}).assignments;
+        for width in 1..=node.cores.len() / ranks {
+            let case = format!("{width} cores on {path:?}");
+            let by_option = with(&|rank| rank.cores = Some(width)).assignments;
+            let mut near = 0;
+            for core in &node.cores {
+                let users: Vec<_> =
+                    by_option.iter().filter(|rank| rank.cpus.intersects(&core.cpus)).collect();
+                assert!(users.len() <= 1, "{case}");
+                let own = users.first().and_then(|rank| node.gpu(rank.gpus[0]).cpus.as_ref());
+                near += usize::from(own.is_some_and(|own| core.cpus.intersects(own)));
+            }
+            assert_eq!(near, most_near_cores(&node, width), "{case}");
+            assert!(by_option.iter().all(|rank| rank.cores == width), "{case}");
+            // A number of threads takes no cores away.
+            let expected = if width < by_default[0].cores { &by_default } else { &by_option };
+            assert_eq!(&with(&|rank| rank.threads = Some(width)).assignments, expected, "{case}");
         }
     }
 }

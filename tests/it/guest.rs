@@ -10,8 +10,8 @@ use crate::support::*;
 
 #[derive(Debug, Default)]
 struct Case {
-    /// Each rank's GPU, CPUs and memory policy, in order.
-    ranks: Vec<(u32, CpuSet, String)>,
+    /// Each rank's GPU or -1, its CPUs and memory policy, in order.
+    ranks: Vec<(i32, CpuSet, String)>,
     messages: Vec<String>,
 }
 
@@ -29,7 +29,7 @@ static CASES: LazyLock<BTreeMap<String, Case>> = LazyLock::new(|| {
         let mut case = Case::default();
         for line in rest.lines() {
             match line.split(' ').collect::<Vec<_>>()[..] {
-                [gpu @ ("0" | "1"), cpus, policy] => {
+                [gpu @ ("-1" | "0" | "1"), cpus, policy] => {
                     case.ranks.push((gpu.parse().unwrap(), cpus.parse().unwrap(), policy.into()))
                 }
                 _ => case.messages.push(line.into()),
@@ -68,6 +68,8 @@ fn every_case() {
     threads_get_cores_or_a_warning_with_the_fix();
     a_launchers_binding_stands_unless_told_otherwise();
     where_sysfs_has_no_locality_nvml_gives_it();
+    coupled_jobs_and_placement_by_hand();
+    a_second_job_takes_the_free_cores_and_their_gpu();
     openmp_uses_every_core_of_a_rank_within_its_quota();
 }
 
@@ -85,6 +87,7 @@ fn one_process_gets_the_freest_gpu_and_its_cpus() {
 fn memory_is_bound_only_on_request_and_only_where_allowed() {
     assert_eq!(policies("alone"), ["default"]);
     assert_eq!(policies("strict"), ["bind:0", "bind:1"]);
+    assert_eq!(policies("interleave"), ["interleave:0-1"]);
     assert_eq!(policies("preferred"), ["prefer:0", "prefer:1"]);
     assert_eq!(assignments("no-memory", &["NUMA node 1 has no memory"]), ["1:20-39"]);
     assert_eq!(policies("no-memory"), ["default"]);
@@ -113,11 +116,27 @@ fn a_launchers_binding_stands_unless_told_otherwise() {
     );
     assert_eq!(assignments("locality", &[]), ["0:0", "0:1", "0:2", "0:3"]);
     assert_eq!(assignments("deal", &[]), ["0:0-9", "0:10-19", "1:20-29", "1:30-39"]);
+    assert_eq!(
+        assignments("bound-by-default", &["over GPU 1 (27 GiB free", "--bind deal"]),
+        ["0:0"]
+    );
     assert_eq!(assignments("unbound", &[]), ["0:0-39", "1:0-39"]);
 }
 
 fn where_sysfs_has_no_locality_nvml_gives_it() {
     assert_eq!(assignments("nvml-locality", &[]), ["0:20-39", "1:0-19"]);
+}
+
+fn coupled_jobs_and_placement_by_hand() {
+    for name in ["coupled", "coupled-wrapped"] {
+        assert_eq!(assignments(name, &[]), ["-1:4-19", "-1:24-39", "0:0-3", "1:20-23"], "{name}");
+    }
+    assert_eq!(assignments("reserved", &[]), ["0:1-19", "1:21-39"]);
+    assert_eq!(assignments("mapped", &[]), ["0:4,6", "1:30-31"]);
+}
+
+fn a_second_job_takes_the_free_cores_and_their_gpu() {
+    assert_eq!(assignments("second-job", &[]), ["0:0-19"]);
 }
 
 /// In a second guest, with 2 x 4 cores of two hardware threads each.
@@ -136,6 +155,7 @@ fn openmp_uses_every_core_of_a_rank_within_its_quota() {
         "quota 1 2 8,9,10,11,12,13,14,15",
         "shared-quota 0 2 0,1,2,3,4,5,6,7",
         "shared-quota 1 2 8,9,10,11,12,13,14,15",
+        "smt-off 1 4 8,10,12,14",
     ];
     assert_eq!(output.lines(), expected);
 }

@@ -6,7 +6,7 @@ cat >"$TMPDIR/rank" <<'END'
 #!/bin/sh
 while read -r key value; do [ "$key" = Cpus_allowed_list: ] && cpus=$value; done </proc/self/status
 read -r _ policy _ </proc/self/numa_maps
-echo "$GPURUN_GPU $cpus $policy"
+echo "${GPURUN_GPU--1} $cpus $policy"
 END
 chmod +x "$TMPDIR/rank"
 
@@ -44,3 +44,17 @@ try locality mpirun.openmpi -n 4 --map-by core --bind-to core gpurun --prefer lo
 try deal mpirun.openmpi -n 4 --map-by core --bind-to core gpurun --bind deal
 try unbound gpurun -n 2 --mpi none --bind none
 try nvml-locality env STANDIN_MACHINE="$STANDIN_MACHINE.off-bus" gpurun -n 2 --mpi none
+try coupled gpurun --mpi mpich -n 2 -c 4 rank : -n 2 -g 0
+try coupled-wrapped mpiexec.mpich -n 2 gpurun -c 4 rank : -n 2 gpurun -g 0
+try interleave gpurun -c 30 -q --membind interleave
+try reserved gpurun -n 2 --mpi none --reserve-cpus first-of-socket
+try mapped mpirun.openmpi -n 2 gpurun --map-cpu 30-31:4,6
+try bound-by-default mpirun.openmpi -n 1 gpurun
+
+mkfifo "$TMPDIR/started" "$TMPDIR/finish"
+# shellcheck disable=SC2016 # The first job's own shell expands these.
+gpurun sh -c 'echo >"$TMPDIR/started"; read -r _ <"$TMPDIR/finish"' &
+read -r _ <"$TMPDIR/started"
+try second-job gpurun
+echo >"$TMPDIR/finish"
+wait

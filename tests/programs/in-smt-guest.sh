@@ -21,6 +21,7 @@ echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
 
 try proc-bind env OMP_PROC_BIND=true gpurun
 try by-thread env OMP_PROC_BIND=close OMP_PLACES=threads gpurun
+try smt-off env OMP_PROC_BIND=true gpurun --smt off
 try cpu-list env GOMP_CPU_AFFINITY=0-15 gpurun -q
 OMP_PROC_BIND=true ./attach | head -1 | sed "s/^/library /"
 try quota in_quota 250000 gpurun

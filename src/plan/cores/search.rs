@@ -53,11 +53,13 @@ pub fn best(packing: &Packing, budget: usize) -> Option<Packed> {
 pub fn hand_out(packing: &Packing, packed: Packed, cores_of: &mut [Vec<usize>]) {
     let mut takers = vec![Vec::new(); packing.cells.len()];
     for (squad, mut shapes) in packing.squads.iter().zip(packed.shapes) {
-        let distance = |piece: &Piece| squad.distances[packing.cells[piece.cell].zone];
+        let penalty = |piece: &Piece| {
+            squad.distances[packing.cells[piece.cell].zone].penalty() * piece.cores as i64
+        };
         shapes.iter_mut().for_each(|pieces| pieces.sort_unstable());
         shapes.sort_by_cached_key(|pieces| {
             (
-                pieces.iter().map(distance).min(),
+                pieces.iter().map(penalty).sum::<i64>(),
                 pieces.iter().map(|piece| piece.cell).collect::<Vec<_>>(),
             )
         });

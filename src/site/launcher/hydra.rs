@@ -4,7 +4,7 @@ use super::interface::{Launcher, Lineage, RankNumbers};
 use super::pmi;
 use crate::site::mpi::MpiFamily;
 use crate::site::scheduler::slurm;
-use crate::site::start::{Launch, Layout};
+use crate::site::start::{Launch, LaunchRequest};
 use crate::sys::Env;
 use crate::sys::process::Process;
 
@@ -45,8 +45,11 @@ pub fn is_its_version(text: &str) -> bool {
 }
 
 /// Adds the options that its mpiexec needs, besides `-n`.
-pub fn add_options(launch: &mut Launch, layout: &Layout) {
-    if let Some(count) = layout.most_per_node() {
+pub fn add_options(launch: &mut Launch, request: &LaunchRequest) {
+    let layout = request.layout;
+    if request.deals_in_turn(&["-ppn", "-perhost", "-grr", "-rr"]) {
+        launch.add(["-ppn", "1"]);
+    } else if let Some(count) = layout.most_per_node() {
         launch.add(["-ppn", &count.to_string()]);
     }
     if let Some(hosts) = layout.host_list() {

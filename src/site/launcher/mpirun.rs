@@ -1,6 +1,6 @@
 //! Finding the mpirun that belongs to a program's MPI. Several launchers go by that name.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -146,10 +146,30 @@ impl Mpirun {
             serves: self.implementation(),
             ..Launch::default()
         };
-        launch.add(["-n", &layout.ranks.to_string()]);
+        // An mpirun that starts the components itself gives each its MPI_APPNUM.
+        let counts = if self.kind == MpirunKind::Other {
+            vec![layout.ranks]
+        } else {
+            layout.component_ranks()
+        };
+        launch.add(["-n", &counts[0].to_string()]);
+        let later = |count: &usize| [":", "-n", &count.to_string()].map(OsString::from).to_vec();
+        launch.component_options = counts[1..].iter().map(later).collect();
+        let has_uneven_hosts =
+            layout.components.iter().any(|component| !component.layout.hosts.is_empty());
+        if has_uneven_hosts {
+            return Err(Fault::usage(
+                "--ranks-per-gpu: the nodes have different numbers of GPUs, and mpirun cannot place components so; \
+                 use -n, or --launcher srun",
+            ));
+        }
+        if !layout.components.is_empty() && layout.nodes > Some(1) {
+            let warning = "with -N, mpirun fills the nodes one after another, so a component may not reach them all; drop -N";
+            launch.warnings.push(warning.into());
+        }
         match self.kind {
             MpirunKind::OpenMpi(runtime) => open_mpi::add_options(&mut launch, request, runtime),
-            MpirunKind::Hydra => hydra::add_options(&mut launch, layout),
+            MpirunKind::Hydra => hydra::add_options(&mut launch, request),
             MpirunKind::Other if layout.most_per_node().is_some() || !layout.hosts.is_empty() => {
                 return Err(Fault::usage(format!(
                     "{} is unknown to gpurun, so give only -n, and the layout with --launcher-arg",

@@ -69,7 +69,17 @@ impl Runtime {
 pub fn add_options(launch: &mut Launch, request: &LaunchRequest, runtime: Runtime) {
     // Open MPI's own binding would escape the CPU mask that we were given.
     launch.add(["--bind-to", "none"]);
+    let in_turn = request.deals_in_turn(&[
+        "--map-by",
+        "-map-by",
+        "--rankfile",
+        "-rf",
+        "-N",
+        "--npernode",
+        "-npernode",
+    ]);
     match request.layout.most_per_node() {
+        _ if in_turn => launch.add(["--map-by", "node:oversubscribe"]),
         Some(count) => launch.add(["--map-by", &format!("ppr:{count}:node:oversubscribe")]),
         None => launch.add(["--oversubscribe"]),
     }
@@ -83,13 +93,21 @@ pub fn add_options(launch: &mut Launch, request: &LaunchRequest, runtime: Runtim
         launch.add(["--allow-run-as-root"]);
     }
     // Over ssh it passes on only the variables that it is told to.
-    for name in [THREADS, THREADS_SET] {
-        if request.env.has(name) {
-            launch.add(["-x", name]);
-        }
-    }
+    let mut passed: Vec<String> = [THREADS, THREADS_SET]
+        .into_iter()
+        .filter(|name| request.env.has(name))
+        .map(String::from)
+        .collect();
     for (name, value) in search_paths::saved(request.env, request.extra) {
-        launch.add(["-x", &name]);
+        passed.push(name.clone());
         launch.variables.push((name, value));
+    }
+    for name in passed {
+        launch.add(["-x", &name]);
+        // Version 4 takes -x for one component only.
+        launch
+            .component_options
+            .iter_mut()
+            .for_each(|options| options.extend(["-x".into(), name.as_str().into()]));
     }
 }

@@ -6,6 +6,7 @@ on_each_slurm!(
     a_step_gets_every_gpu_of_its_job,
     so_do_the_daemons_of_mpirun,
     ranks_are_spread_over_the_gpus_of_all_nodes,
+    each_component_of_a_coupled_job_is_spread_over_the_nodes,
     launches_side_by_side_spread_over_the_gpus,
     a_request_for_each_task_holds_only_for_the_jobs_tasks,
     shares_of_a_gpu_count_as_that_gpu,
@@ -107,6 +108,36 @@ fn loads_of_launches(cluster: &Cluster, job: &str, launches: &[&str], ranks: usi
     let start = |launch| format!("gpurun -q {launch} ./meet {ranks} & ");
     let body: String = launches.iter().map(start).collect();
     cluster.allocate(job, &format!("{body} wait")).ok().tally(1)
+}
+
+fn each_component_of_a_coupled_job_is_spread_over_the_nodes(slurm: Slurm) {
+    let cluster = slurm.up(TestEnv::new(2), CGROUPS);
+    let job = "-N2 --ntasks-per-node=3 --gres=gpu:2";
+    let both = |atm: &str, ocean: &str| format!("-q -n 4 {atm} : -n 2 -g 0 {ocean}");
+    let plain = cluster.allocate(job, &format!("gpurun {}", both(WHERE, WHERE))).silent();
+    assert_eq!(plain.column(1), ["n1/0", "n1/1", "n2/0", "n2/1", "n1/", "n2/"]);
+    // The MPIs are built against the installed Slurm.
+    if slurm == Slurm::V24_11 {
+        return;
+    }
+    for mpi in ["openmpi", "mpich"] {
+        let model = mpi_program("component.c", mpi);
+        for launcher in ["srun", "mpirun"] {
+            let line = both(&format!("{model} atm"), &format!("{model} ocean"));
+            let output =
+                cluster.allocate(job, &format!("gpurun --launcher {launcher} {line}")).ok();
+            let mut places = output.column(4);
+            places[..4].sort();
+            places[4..].sort();
+            assert_eq!(
+                places,
+                [&ALL_FOUR[..], &["n1/none", "n2/none"]].concat(),
+                "{mpi} {launcher}"
+            );
+            assert_eq!(output.column(1), ["atm", "atm", "atm", "atm", "ocean", "ocean"]);
+            assert_eq!(output.column(3), ["6"; 6]);
+        }
+    }
 }
 
 fn launches_side_by_side_spread_over_the_gpus(slurm: Slurm) {

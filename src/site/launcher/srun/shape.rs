@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
-use super::spread::{NodeCapacity, gpus_used, spread};
+use super::spread::{NodeCapacity, gpus_used, spread, spread_components};
 use crate::site::scheduler::HostGpus;
 use crate::site::scheduler::slurm::allocation::SlurmAllocation;
 use crate::site::scheduler::slurm::scontrol::SlurmJob;
 use crate::site::scheduler::slurm::variables::{
     Changes, counts_in, gpus_per_task, inherited_cpus_per_task,
 };
-use crate::site::start::Layout;
+use crate::site::start::{HostRanks, Layout};
 use crate::sys::Env;
 
 /// Linux limits one argument to 128 KiB.
@@ -28,6 +28,8 @@ pub struct Shape {
     pub counts: Vec<usize>,
     /// The nodes that have ranks.
     pub hosts: Vec<StepNode>,
+    /// For a coupled job, the node of each run of ranks, in their order.
+    runs: Vec<HostRanks>,
     /// Whether the ranks are the tasks that the job asked for, so that its options for each task hold.
     pub is_jobs_own: bool,
     /// Whether srun needs no option to arrive at it.
@@ -49,7 +51,7 @@ impl Shape {
         let cpus = Some(allocation.cpus.clone()).filter(for_each_node);
         let cpus = cpus.unwrap_or_else(|| vec![1; job.nodes.len()]);
         let tasks = counts_in(env, "SLURM_TASKS_PER_NODE").filter(for_each_node);
-        let has_jobs_count = layout.ranks == allocation.tasks();
+        let has_jobs_count = layout.ranks == allocation.tasks() && layout.components.is_empty();
         let cpus_per_task = if has_jobs_count { env.number("SLURM_CPUS_PER_TASK") } else { None };
         let nodes: Vec<NodeCapacity> = (0..job.nodes.len())
             .map(|i| NodeCapacity {
@@ -65,16 +67,20 @@ impl Shape {
         let jobs_own = tasks
             .as_ref()
             .filter(|tasks| has_jobs_count && tasks.iter().sum::<usize>() == layout.ranks);
+        let names: Vec<&str> = job.nodes.iter().map(|node| node.name.as_str()).collect();
+        let mut runs = Vec::new();
         let counts = match jobs_own {
             Some(own) if is_free => improve(env, own, &nodes, &cpus, layout),
-            _ if layout.hosts.is_empty() => spread(&nodes, layout),
-            _ => {
-                let ranks_on = |name: &str| layout.hosts.iter().find(|host| host.name == name);
-                job.nodes
-                    .iter()
-                    .map(|node| ranks_on(&node.name).map_or(0, |host| host.ranks))
+            _ if !layout.components.is_empty() => {
+                let by_component = spread_components(&nodes, &names, layout);
+                let each = by_component.iter().flat_map(|counts| names.iter().zip(counts));
+                runs = each.map(|(&name, &ranks)| HostRanks { name: name.into(), ranks }).collect();
+                (0..nodes.len())
+                    .map(|i| by_component.iter().map(|counts| counts[i]).sum())
                     .collect()
             }
+            _ if layout.hosts.is_empty() => spread(&nodes, layout),
+            _ => names.iter().map(|name| layout.ranks_on(name)).collect(),
         };
 
         let is_unchanged = jobs_own == Some(&counts);
@@ -94,6 +100,7 @@ impl Shape {
                 && (follows_cpus || has_distribution || all_equal(&cpus)),
             is_overcommitted: (0..nodes.len()).any(|i| counts[i] > allowed(i)),
             counts,
+            runs,
         }
     }
 
@@ -110,16 +117,22 @@ impl Shape {
         let cpus: Vec<usize> = self.hosts.iter().map(|host| host.cpus).collect();
         // On equal nodes srun deals the ranks out in turn.
         let is_dealt = ranks.is_sorted_by(|a, b| a >= b) && ranks[0] - ranks[ranks.len() - 1] <= 1;
-        if is_dealt && all_equal(&cpus) {
+        let has_own_order = !self.runs.is_empty() && self.hosts.len() > 1;
+        if is_dealt && all_equal(&cpus) && !has_own_order {
             options.push(format!("--nodes={}", ranks.len()));
             if all_equal(&ranks) {
                 options.push(format!("--ntasks-per-node={}", ranks[0]));
             }
             if self.hosts.len() < self.counts.len() {
-                options.push(self.node_list(|_| 1)?);
+                options.push(node_list(self.hosts.iter().map(|host| (&host.name, 1)))?);
             }
         } else {
-            options.extend(["--distribution=arbitrary".into(), self.node_list(|host| host.ranks)?]);
+            let list = if has_own_order {
+                node_list(self.runs.iter().map(|run| (&run.name, run.ranks)))
+            } else {
+                node_list(self.hosts.iter().map(|host| (&host.name, host.ranks)))
+            };
+            options.extend(["--distribution=arbitrary".into(), list?]);
             changes.hide(&["SLURM_JOB_NUM_NODES", "SLURM_NTASKS_PER_NODE"]);
             changes.remove(&["SLURM_NNODES"]);
             // srun passes the layout on in these, where it would mislead an srun inside a rank.
@@ -128,12 +141,13 @@ impl Shape {
         }
         Some(options)
     }
+}
 
-    fn node_list(&self, times: impl Fn(&StepNode) -> usize) -> Option<String> {
-        let names = self.hosts.iter().flat_map(|host| vec![host.name.as_str(); times(host)]);
-        let option = format!("--nodelist={}", names.collect::<Vec<_>>().join(","));
-        (option.len() <= LONGEST_NODE_LIST).then_some(option)
-    }
+/// The option that lists each node as often as is given with it.
+fn node_list<'a>(nodes: impl Iterator<Item = (&'a String, usize)>) -> Option<String> {
+    let names = nodes.flat_map(|(name, times)| vec![name.as_str(); times]);
+    let option = format!("--nodelist={}", names.collect::<Vec<_>>().join(","));
+    (option.len() <= LONGEST_NODE_LIST).then_some(option)
 }
 
 /// The job's own layout, unless that is only Slurm's choice and another uses more GPUs.

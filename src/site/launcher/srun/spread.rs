@@ -64,6 +64,47 @@ pub fn spread(nodes: &[NodeCapacity], layout: &Layout) -> Vec<usize> {
     counts
 }
 
+/// The ranks of each component of a coupled job on each node. Every component is spread by itself:
+/// first those with GPUs, and then the others over the CPUs that are left.
+pub fn spread_components(
+    nodes: &[NodeCapacity],
+    names: &[&str],
+    layout: &Layout,
+) -> Vec<Vec<usize>> {
+    // With -N, the nodes are those that as many plain ranks would get.
+    let as_one = spread(nodes, layout);
+    let open: Vec<usize> =
+        (0..nodes.len()).filter(|&i| layout.nodes.is_none() || as_one[i] > 0).collect();
+    let mut nodes: Vec<NodeCapacity> = open.iter().map(|&i| nodes[i]).collect();
+    let mut counts = vec![vec![0; names.len()]; layout.components.len()];
+    let mut in_order: Vec<_> = layout.components.iter().zip(&mut counts).collect();
+    in_order.sort_by_key(|(component, _)| !component.wants_gpus);
+    for (component, counts) in in_order {
+        let own = &component.layout;
+        let weighted = |node: &NodeCapacity| {
+            if component.wants_gpus {
+                *node
+            } else {
+                NodeCapacity { gpus: node.slots.max(1), ..*node }
+            }
+        };
+        let on_open = if own.hosts.is_empty() {
+            let nodes: Vec<NodeCapacity> = nodes.iter().map(weighted).collect();
+            spread(
+                &nodes,
+                &Layout { ranks: own.ranks, per_node: own.per_node, ..Layout::default() },
+            )
+        } else {
+            open.iter().map(|&i| own.ranks_on(names[i])).collect()
+        };
+        for ((&i, node), ranks) in open.iter().zip(&mut nodes).zip(on_open) {
+            counts[i] = ranks;
+            node.taken += ranks;
+        }
+    }
+    counts
+}
+
 /// How many GPUs get a rank, if each rank takes `each`.
 pub fn gpus_used(nodes: &[NodeCapacity], counts: &[usize], each: usize) -> usize {
     nodes.iter().zip(counts).map(|(node, ranks)| node.gpus.min(ranks * each)).sum()
@@ -72,6 +113,7 @@ pub fn gpus_used(nodes: &[NodeCapacity], counts: &[usize], each: usize) -> usize
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::site::start::ComponentLayout;
 
     fn counts(nodes: &[(usize, usize, usize)], layout: Layout) -> Vec<usize> {
         let node = |&(gpus, slots, taken)| NodeCapacity { gpus, slots, taken };
@@ -89,6 +131,17 @@ mod tests {
         assert_eq!(counts(&[(2, 3, 0), (2, 1, 0)], ranks(8)), [4, 4]);
         assert_eq!(counts(&[(0, 9, 0), (1, 1, 0)], ranks(3)), [0, 3]);
         assert_eq!(counts(&[(0, 9, 0), (0, 9, 0)], ranks(3)), [2, 1]);
+    }
+
+    #[test]
+    fn each_component_is_spread_by_itself() {
+        let component = |count, wants_gpus| ComponentLayout { layout: ranks(count), wants_gpus };
+        let coupled =
+            Layout { components: vec![component(8, false), component(4, true)], ..ranks(12) };
+        let node = |gpus| NodeCapacity { gpus, slots: 6, taken: 0 };
+        let counts = |layout: &Layout| spread_components(&[node(1), node(3)], &["a", "b"], layout);
+        assert_eq!(counts(&coupled), [[5, 3], [1, 3]]);
+        assert_eq!(counts(&Layout { nodes: Some(1), ..coupled }), [[0, 8], [0, 4]]);
     }
 
     #[test]

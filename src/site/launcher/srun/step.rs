@@ -88,7 +88,10 @@ pub fn launch(
             step.fit_into(allocation, layout, extra);
             launch.rank_options.extend(gpus::narrowed_mask(env));
         }
-        None => step.options.extend(shape::as_given(layout, None)),
+        None => {
+            step.deal_components_in_turn(env, layout, extra);
+            step.options.extend(shape::as_given(layout, None));
+        }
     }
     launch.launcher.extend(step.options.into_iter().map(OsString::from));
     launch.variables.extend(step.changes.variables);
@@ -131,18 +134,29 @@ impl StepOptions {
         };
         let is_jobs_own = match &shape {
             Some(shape) => shape.is_jobs_own,
-            None => layout.ranks == allocation.tasks(),
+            None => layout.ranks == allocation.tasks() && layout.components.is_empty(),
         };
         if !is_jobs_own {
             self.changes.remove(&OF_JOBS_TASKS);
         }
         let named = shape.as_ref().and_then(|shape| shape.options(&mut self.changes));
+        if named.is_none() {
+            self.deal_components_in_turn(env, layout, extra);
+        }
         self.options.extend(named.unwrap_or_else(|| shape::as_given(layout, Some(allocation))));
 
         if let Some(job) = job
             && !names_any(extra, CHOOSES_GPUS)
         {
             self.request_gpus(env, job, shape.as_ref(), layout, is_jobs_own, extra);
+        }
+    }
+
+    /// Where srun lays the step out, this keeps one component from filling the first nodes.
+    fn deal_components_in_turn(&mut self, env: &Env, layout: &Layout, extra: &[OsString]) {
+        let has_users_order = names_any(extra, "--distribution -m") || env.has("SLURM_HOSTFILE");
+        if !layout.components.is_empty() && !has_users_order {
+            self.options.push("--distribution=cyclic".into());
         }
     }
 

@@ -1,0 +1,116 @@
+//! A coupled job on the command line: `-n 8 ./atm : -n 32 -g 0 ./ocean`.
+
+use std::ffi::OsString;
+
+use clap::Command;
+
+use super::split::{Given, Split};
+use crate::fault::Fault;
+use crate::options::{Arity, spec_of};
+use crate::sys::Env;
+use crate::sys::command::quote;
+
+/// The most components that a job may have.
+const MAX_COMPONENTS: usize = 32;
+
+/// The word between two components.
+pub const SEPARATOR: &str = ":";
+
+/// Cuts a command line into its components, each with its own options and those of the whole job.
+/// `definition` is that of the command that it is for. Most lines are one component, and come back as they are.
+pub fn of(env: &Env, first: Split, definition: &Command) -> Result<Vec<Split>, Fault> {
+    let mut parts = vec![first];
+    while let Some(next) = parts.last_mut().and_then(|last| cut_off_next(env, last, definition)) {
+        parts.push(next);
+        if parts.len() > MAX_COMPONENTS {
+            return Err(Fault::usage(format!(
+                "the job has more than the limit of {MAX_COMPONENTS} components; start the programs from one script"
+            )));
+        }
+    }
+    if parts.len() == 1 {
+        return Ok(parts);
+    }
+    for (number, part) in (1..).zip(&mut parts) {
+        check(number, part)?;
+    }
+    let shared = for_whole_job(&parts)?;
+    for part in &mut parts {
+        part.given.retain(is_per_component);
+        part.given.splice(0..0, shared.iter().cloned());
+        part.options = part.given.iter().map(Given::word).collect();
+    }
+    Ok(parts)
+}
+
+/// A `:` starts a component only if a number of ranks is among the options after it, and never after `--`.
+fn cut_off_next(env: &Env, part: &mut Split, definition: &Command) -> Option<Split> {
+    if part.is_verbatim {
+        return None;
+    }
+    let starts_component = |&at: &usize| {
+        let is_separator = |word: &OsString| word == SEPARATOR;
+        if !is_separator(&part.command[at]) {
+            return false;
+        }
+        let up_to_next = part.command[at + 1..].split(is_separator).next().unwrap_or_default();
+        Split::of_component(env, up_to_next, definition).count_option().is_some()
+    };
+    let at = (0..part.command.len()).find(starts_component)?;
+    let mut next = Split::of_component(env, &part.command[at + 1..], definition);
+    next.subcommand.clone_from(&part.subcommand);
+    part.command.truncate(at);
+    Some(next)
+}
+
+fn check(number: usize, part: &mut Split) -> Result<(), Fault> {
+    if let Some(mistake) = part.mistake.take() {
+        return Err(mistake);
+    }
+    let is_count = |given: &Given| {
+        spec_of(&given.name).is_some_and(|spec| spec.counts_ranks && spec.is_per_component)
+    };
+    let is_auto = |given: &Given| {
+        given.value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case("auto"))
+    };
+    if !part.given.iter().any(|given| is_count(given) && !is_auto(given)) {
+        return Err(Fault::usage(format!(
+            "component {number} of the job has no number of ranks; give it -n N, \
+             or put -- before the program if the : is one of its arguments"
+        )));
+    }
+    if part.command.is_empty() && part.subcommand.is_none() {
+        return Err(Fault::usage(format!(
+            "component {number} of the job has no program; name one after its options"
+        )));
+    }
+    Ok(())
+}
+
+fn is_per_component(given: &Given) -> bool {
+    spec_of(&given.name).is_some_and(|spec| spec.is_per_component)
+}
+
+/// The options that hold for the whole job, in whichever component they stand.
+fn for_whole_job(parts: &[Split]) -> Result<Vec<Given>, Fault> {
+    let mut shared: Vec<Given> = Vec::new();
+    for part in parts {
+        let own: Vec<&Given> = part.given.iter().filter(|given| !is_per_component(given)).collect();
+        for given in &own {
+            let may_repeat = given.name == "config"
+                || spec_of(&given.name).is_some_and(|spec| spec.arity == Arity::Many);
+            let earlier = shared.iter().rfind(|earlier| earlier.name == given.name);
+            if let Some(earlier) =
+                earlier.filter(|earlier| !may_repeat && earlier.value != given.value)
+            {
+                return Err(Fault::usage(format!(
+                    "the components have both {} and {}, but that option is for the whole job; give it once",
+                    quote(earlier.word()),
+                    quote(given.word())
+                )));
+            }
+        }
+        shared.extend(own.into_iter().cloned());
+    }
+    Ok(shared)
+}
