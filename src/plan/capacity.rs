@@ -36,7 +36,7 @@ pub struct GpuCapacity {
 
 /// What the job's ranks put on one GPU.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct GpuLoad {
+pub struct JobLoad {
     pub ranks: usize,
     /// The sum of their `--gpu-mem`.
     pub stated: u64,
@@ -44,11 +44,11 @@ pub struct GpuLoad {
     expected: u64,
 }
 
-impl GpuLoad {
+impl JobLoad {
     /// The load with more ranks that each need this much.
-    pub fn with(self, ranks: usize, need: Option<Mib>) -> GpuLoad {
+    pub fn with(self, ranks: usize, need: Option<Mib>) -> JobLoad {
         let memory = |each: Mib| each.0.max(1).saturating_mul(ranks as u64);
-        GpuLoad {
+        JobLoad {
             ranks: self.ranks + ranks,
             stated: self.stated.saturating_add(need.map_or(0, memory)),
             expected: self.expected.saturating_add(memory(need.unwrap_or(ASSUMED_NEED))),
@@ -88,26 +88,26 @@ impl GpuCapacity {
     }
 
     pub fn has_room_for(&self, need: Option<Mib>) -> bool {
-        self.missing_memory(GpuLoad::default().with(1, need)) == 0
+        self.missing_memory(JobLoad::default().with(1, need)) == 0
     }
 
     /// By how many MiB a load's stated needs exceed the free memory.
-    pub fn missing_memory(&self, load: GpuLoad) -> u64 {
+    pub fn missing_memory(&self, load: JobLoad) -> u64 {
         self.free.map_or(0, |free| load.stated.saturating_sub(free.0))
     }
 
     /// Whether a load is so large that the job is refused.
-    pub fn is_overfull(&self, load: GpuLoad) -> bool {
+    pub fn is_overfull(&self, load: JobLoad) -> bool {
         (self.is_exclusive && load.ranks > 1) || self.missing_memory(load) > 0
     }
 
     /// Whether a load is more than the GPU should take.
-    pub fn is_tight(&self, load: GpuLoad) -> bool {
+    pub fn is_tight(&self, load: JobLoad) -> bool {
         self.is_overfull(load) || self.advised.is_some_and(|free| load.expected > free)
     }
 
     /// How badly the last rank of a load fits, if that rank needs `need`; 0 if it fits well.
-    pub fn misfit(&self, load: GpuLoad, need: Option<Mib>) -> i64 {
+    pub fn misfit(&self, load: JobLoad, need: Option<Mib>) -> i64 {
         const REFUSED: i64 = 1 << 20;
         if self.is_overfull(load) {
             // A smaller excess is a step towards a packing that fits.

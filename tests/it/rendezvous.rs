@@ -99,8 +99,8 @@ fn ranks_may_differ_in_their_gpus_but_not_in_the_nodes_policy() {
         "mpiexec.mpich -n 1 gpurun --gpu-ids 1 {SHOW} : -n 1 gpurun --gpu-ids 0 {SHOW}"
     ));
     assert_eq!(output.silent().column(1), ["1", "0"]);
-    env.sh("mpiexec.mpich -n 1 gpurun -c 1 echo : -n 1 gpurun -c 2 echo")
-        .refuses(2, &["differ in -c"]);
+    env.sh("mpiexec.mpich -n 1 gpurun echo : -n 1 gpurun --bind none echo")
+        .refuses(2, &["differ in --bind"]);
 }
 
 #[test]

@@ -298,6 +298,7 @@ fn the_planners_warnings_about_cores() {
             case.neighbours.cpus = vec!["0-15,20-35".parse().unwrap()];
         }),
         planner_says("another job has all cores", REFERENCE, 2, |case| {
+            case.each(|rank| rank.cores = Some(4));
             case.neighbours.cpus = vec!["0-39".parse().unwrap()];
         }),
         planner_says("too few cores", "gpu = [{ cpus = '0-3' }]", 1, |case| {

@@ -93,7 +93,7 @@ fn the_thread_count_is_the_users_or_the_programs_before_it_is_gpuruns() {
     }
     for options in ["--omp-threads 30 solver", "gmx mdrun -ntmpi 2 -ntomp 15"] {
         let command = format!("gpurun --topology node.toml {options}");
-        assert_eq!(value(&env, "GPURUN_CPUS", &command), "10-39", "{options}");
+        assert_eq!(value(&env, "GPURUN_CPUS", &command), "0-9,20-39", "{options}");
     }
     env.sh("gpurun --omp-threads many true").refuses(2, &["many", "auto or keep"]);
 }

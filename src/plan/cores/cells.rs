@@ -12,7 +12,7 @@ pub const NUMA: usize = 1;
 pub const CACHE: usize = 2;
 
 /// Cores of one socket, NUMA node, cache and zone.
-pub struct Cell {
+pub struct CoreCell {
     /// The fast ones first.
     pub cores: Vec<usize>,
     /// How many are fast. Where cores differ, those with more hardware threads are.
@@ -53,7 +53,7 @@ pub struct Squad<'a> {
 
 /// The task of shaping the ranks of one mask. A pot is the cores that are near the same ranks.
 pub struct Packing<'a> {
-    pub cells: Vec<Cell>,
+    pub cells: Vec<CoreCell>,
     pub parts: Vec<Part>,
     /// The number of cores in each domain.
     pub sizes: Vec<usize>,
@@ -151,7 +151,7 @@ impl<'a> Packing<'a> {
             let domains = std::array::from_fn(|level| domain_of[i * LEVELS + level]);
             let parts = std::array::from_fn(|level| part_of[i * LEVELS + level]);
             domains.iter().for_each(|&domain: &usize| self.sizes[domain] += cores.len());
-            self.cells.push(Cell { cores, fast, zone, pot, domains, parts });
+            self.cells.push(CoreCell { cores, fast, zone, pot, domains, parts });
         }
     }
 }

@@ -5,7 +5,7 @@ use super::cost::{Cost, Rule};
 use super::kinds::RankKind;
 use super::problem::Problem;
 use crate::node::GpuIndex;
-use crate::plan::capacity::GpuLoad;
+use crate::plan::capacity::JobLoad;
 use crate::plan::cores::Quotas;
 use crate::plan::distance::{Distance, RankDistances};
 
@@ -41,7 +41,7 @@ impl<'a> Judge<'a> {
 
     fn without_cores(&mut self, gpus: &[Vec<GpuIndex>]) -> Cost {
         let Problem { order, links, capacities, kinds, .. } = self.problem;
-        let mut loads = vec![GpuLoad::default(); capacities.len()];
+        let mut loads = vec![JobLoad::default(); capacities.len()];
         let mut of_component = vec![0; self.problem.components() * capacities.len()];
         let mut cost = Cost::default();
         for kind in *kinds {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use crate::node::{GpuIndex, Node};
-use crate::plan::capacity::{GpuCapacity, GpuLoad};
+use crate::plan::capacity::{GpuCapacity, JobLoad};
 use crate::plan::error::PlanError;
 use crate::plan::groups::{group_by, number_alike};
 use crate::plan::input::{GpusPerRank, MAX_KINDS, Policy, RankNeeds, RankResources};
@@ -102,8 +102,8 @@ impl RankKinds {
     }
 
     /// What a choice of GPUs puts on each of `count`.
-    pub fn loads(&self, gpus: &[Vec<GpuIndex>], count: usize) -> Vec<GpuLoad> {
-        let mut loads = vec![GpuLoad::default(); count];
+    pub fn loads(&self, gpus: &[Vec<GpuIndex>], count: usize) -> Vec<JobLoad> {
+        let mut loads = vec![JobLoad::default(); count];
         for kind in &self.0 {
             for gpu in kind.ranks.iter().flat_map(|&rank| &gpus[rank]) {
                 loads[gpu.0] = loads[gpu.0].with(1, kind.need);
@@ -118,7 +118,7 @@ impl RankKinds {
         gpus: &[Vec<GpuIndex>],
         capacities: &[GpuCapacity],
     ) -> Result<(), PlanError> {
-        let mut loads = vec![GpuLoad::default(); capacities.len()];
+        let mut loads = vec![JobLoad::default(); capacities.len()];
         let (mut excess, mut lacks_memory) = (0usize, false);
         for kind in &self.0 {
             for gpu in kind.ranks.iter().flat_map(|&rank| &gpus[rank]) {

@@ -3,7 +3,7 @@
 use super::cost::{Cost, Rule, RuleOrder};
 use super::kinds::RankKind;
 use super::linked::LinkTable;
-use crate::plan::capacity::{GpuCapacity, GpuLoad};
+use crate::plan::capacity::{GpuCapacity, JobLoad};
 use crate::plan::input::Bind;
 use crate::plan::pool::Pool;
 use crate::units::Mib;
@@ -21,7 +21,7 @@ pub struct Problem<'a> {
 
 impl Problem<'_> {
     /// What the last rank of a GPU's load costs, if that rank needs `need`.
-    pub fn last_rank(&self, gpu: usize, load: GpuLoad, need: Option<Mib>) -> Cost {
+    pub fn last_rank(&self, gpu: usize, load: JobLoad, need: Option<Mib>) -> Cost {
         let capacity = &self.capacities[gpu];
         self.order.cost(Rule::Fits, capacity.misfit(load, need))
             + self.order.cost(Rule::Even, load.ranks as i64)

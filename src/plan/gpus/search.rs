@@ -5,7 +5,7 @@ use super::judge::{Judge, least_work};
 use super::kinds::RankKind;
 use super::problem::Problem;
 use crate::node::GpuIndex;
-use crate::plan::capacity::GpuLoad;
+use crate::plan::capacity::JobLoad;
 use crate::plan::groups::group_by;
 
 /// The search stops after this many of the judge's steps.
@@ -121,7 +121,7 @@ impl<'a> Search<'a> {
                     }
                 }
                 if kind.each > 1 {
-                    let mut loads = vec![GpuLoad::default(); self.judge.problem.capacities.len()];
+                    let mut loads = vec![JobLoad::default(); self.judge.problem.capacities.len()];
                     let others = self.gpus.iter().enumerate().filter(|&(other, _)| other != rank);
                     others
                         .flat_map(|(_, set)| set)
@@ -169,7 +169,7 @@ impl<'a> Search<'a> {
         if comparisons.sum::<usize>() > MOST_COMPARISONS {
             return;
         }
-        let mut loads = vec![GpuLoad::default(); problem.capacities.len()];
+        let mut loads = vec![JobLoad::default(); problem.capacities.len()];
         let mut gpus = self.gpus.clone();
         let mut kinds: Vec<&RankKind> = problem.kinds.iter().collect();
         kinds.sort_by_key(|kind| std::cmp::Reverse(kind.each));
@@ -225,7 +225,7 @@ fn replaced(set: &[GpuIndex], slot: usize, gpu: GpuIndex) -> Vec<GpuIndex> {
 fn linked_set(
     problem: &Problem,
     kind: &RankKind,
-    loads: &[GpuLoad],
+    loads: &[JobLoad],
     mut set: Vec<GpuIndex>,
 ) -> Vec<GpuIndex> {
     while set.len() < kind.each {

@@ -9,7 +9,7 @@ use std::collections::{BinaryHeap, HashMap};
 use super::classes::{Class, CoreSupply};
 use super::cost::{Cost, Rule};
 use super::problem::Problem;
-use crate::plan::capacity::GpuLoad;
+use crate::plan::capacity::JobLoad;
 use crate::plan::flow::{Network, Price};
 
 /// How many edges the flows may look at, together.
@@ -21,7 +21,7 @@ const LEAST_PASSES: usize = 30;
 pub struct Spread {
     /// For each class, its units on each of its usable GPUs.
     pub units: Vec<Vec<usize>>,
-    pub loads: Vec<GpuLoad>,
+    pub loads: Vec<JobLoad>,
     /// The least that the cores' distances can add up to.
     pub estimate: i64,
 }
@@ -29,7 +29,7 @@ pub struct Spread {
 /// What is on the GPUs so far.
 #[derive(Clone)]
 struct Tally {
-    loads: Vec<GpuLoad>,
+    loads: Vec<JobLoad>,
     /// Ranks by component and GPU.
     of_component: Vec<Vec<usize>>,
     /// Ranks by home.
@@ -58,7 +58,7 @@ pub fn solve(
         common.map(|class| (0..homes).map(|home| class.supply(problem, home)).collect());
     let spreader = Spreader { problem, preference, common_supply };
     let mut tally = Tally {
-        loads: vec![GpuLoad::default(); gpus],
+        loads: vec![JobLoad::default(); gpus],
         of_component: vec![vec![0; gpus]; problem.components()],
         at_home: vec![0; homes],
     };
@@ -107,7 +107,7 @@ impl Spreader<'_> {
         self.common_supply.as_ref().map_or(CoreSupply::Same(0), |supply| supply[home])
     }
 
-    fn nth_on_gpu(&self, class: &Class, gpu: usize, before: GpuLoad, nth: usize) -> Cost {
+    fn nth_on_gpu(&self, class: &Class, gpu: usize, before: JobLoad, nth: usize) -> Cost {
         let need = class.kind.need;
         self.problem.last_rank(gpu, before.with(nth, need), need)
             + self.problem.order.cost(Rule::JobLinks, self.preference[gpu] as i64)

@@ -7,9 +7,11 @@ use crate::plan::distance::Distance;
 use crate::plan::input::Bind;
 use crate::plan::obstacle::Obstacle;
 
-/// Idle cores are worth a warning from this share of the job's, and this number.
+/// Idle cores are worth a warning from this share of the job's.
 const IDLE_PERCENT: usize = 40;
-const LEAST_IDLE: usize = 4;
+
+/// Fewer cores than this are no loss to warn of.
+const LEAST_CORES: usize = 4;
 
 pub fn concerns(review: &PlanReview) -> Vec<Concern> {
     if review.pool.cores.is_empty() {
@@ -79,14 +81,20 @@ fn shared_cores(review: &PlanReview) -> Option<Concern> {
 }
 
 fn beside_others(review: &PlanReview) -> Option<Concern> {
+    // On a node whose cores are all taken, a job that asks for no number of them simply shares.
+    let is_all_taken = review.pool.cores.iter().all(|core| core.taken > 0);
+    if is_all_taken && review.ranks.iter().all(|rank| rank.needs.cores.is_none()) {
+        return None;
+    }
     let ranks = review.layout.shapes.iter().filter(|shape| shape.shares_with_other_job).count();
     (ranks > 0).then_some(Concern::BesideOthers { ranks })
 }
 
 fn squeezed(review: &PlanReview) -> Option<Concern> {
     let mut widths = review.layout.assignments.iter().zip(&review.widths_alone);
-    let (assignment, &alone) =
-        widths.find(|(assignment, alone)| 2 * assignment.cores <= **alone && **alone > 0)?;
+    let (assignment, &alone) = widths.find(|(assignment, alone)| {
+        2 * assignment.cores <= **alone && assignment.cores + LEAST_CORES <= **alone
+    })?;
     Some(Concern::Squeezed { cores: assignment.cores, alone })
 }
 
@@ -114,7 +122,7 @@ fn idle_cores(review: &PlanReview) -> Option<Concern> {
             idle += usize::from(users == 0);
         }
     }
-    if idle < LEAST_IDLE || idle * 100 < cores * IDLE_PERCENT {
+    if idle < LEAST_CORES || idle * 100 < cores * IDLE_PERCENT {
         return None;
     }
     let widest = layout.assignments.iter().map(|assignment| assignment.cores).max()?;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::finished::PlanReview;
 use crate::node::{GpuIndex, Node};
-use crate::plan::capacity::{GpuCapacity, GpuLoad};
+use crate::plan::capacity::{GpuCapacity, JobLoad};
 use crate::plan::concern::{Concern, GpuState};
 use crate::plan::gpus::RankKinds;
 use crate::plan::input::{Bind, Prefer};
@@ -27,7 +27,7 @@ pub fn better_spare(
     capacities: &[GpuCapacity],
     kinds: &RankKinds,
     gpus: &[Vec<GpuIndex>],
-    loads: &[GpuLoad],
+    loads: &[JobLoad],
 ) -> Option<PassedOver> {
     let is_much_freer = |spare: usize, chosen: usize| {
         capacities[spare].free.is_some()

@@ -1,7 +1,7 @@
 //! A finished plan, with all that it was made from.
 
 use crate::node::Node;
-use crate::plan::capacity::{GpuCapacity, GpuLoad};
+use crate::plan::capacity::{GpuCapacity, JobLoad};
 use crate::plan::cores::CoreLayout;
 use crate::plan::gpus::RankKinds;
 use crate::plan::input::{Bind, Policy, RankResources};
@@ -13,7 +13,7 @@ pub struct PlanReview<'a> {
     pub policy: &'a Policy,
     pub capacities: &'a [GpuCapacity],
     pub kinds: &'a RankKinds,
-    pub loads: Vec<GpuLoad>,
+    pub loads: Vec<JobLoad>,
     pub pool: &'a Pool<'a>,
     pub layout: &'a CoreLayout,
     /// How many cores each rank would have without other jobs.

@@ -352,7 +352,7 @@ fn widths() -> impl Strategy<Value = Option<usize>> {
 }
 
 proptest! {
-    #![proptest_config(seeded(std::env::var("ORACLE_CASES").map_or(600, |cases| cases.parse().unwrap())))]
+    #![proptest_config(seeded(std::env::var("GPURUN_ORACLE_CASES").map_or(600, |cases| cases.parse().unwrap())))]
 
     #[test]
     fn no_placement_of_plain_ranks_is_better(case in cases(5, 3, 4, needs(Just(None), Just(1), Just(1), 1))) {
