@@ -12,8 +12,8 @@ pub mod node {
 /// The planner.
 pub mod plan {
     pub use crate::plan::{
-        Assignment, Bind, Claimed, Concern, Distance, GpusPerRank, MAX_RANKS, Neighbours, Plan,
-        PlanError, Policy, Prefer, RankNeeds, RankResources, assign_nics, plan,
+        Assignment, Bind, Claimed, Concern, Distance, GpusPerRank, Hindrance, MAX_RANKS,
+        Neighbours, Plan, PlanError, Policy, Prefer, RankNeeds, RankResources, assign_nics, plan,
     };
 }
 

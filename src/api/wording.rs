@@ -52,7 +52,7 @@ pub fn reword_fault(fault: Fault) -> Fault {
 mod tests {
     use super::*;
     use crate::gpu::nvidia::DriverError;
-    use crate::plan::{Concern, PlanError};
+    use crate::plan::{Concern, Hindrance, PlanError};
 
     #[test]
     fn advice_names_no_option_of_the_command() {
@@ -62,7 +62,7 @@ mod tests {
             DriverError::TimedOut(std::time::Duration::from_secs(1)).to_string(),
             Concern::OnCpu(idle()).to_string(),
             Concern::Narrow { wanted: 4, cores: 2, pinned: false }.to_string(),
-            Concern::Far { ranks: 2, out_of: 2, pinned: true }
+            Concern::Far { ranks: 2, out_of: 2, partly: false, hindrance: Hindrance::Binding }
                 .to_string()
                 .replace("mpirun --bind-to", ""),
             Concern::Idle { gpus: idle(), ranks_elsewhere: 0 }.to_string(),

@@ -198,7 +198,8 @@ fn to_entry(
         (Arity::Switch, _) => return Err(wrong_type("true or false", value)),
         (Arity::Many, Value::Array(items)) => items.iter().map(text).collect::<Result<_, _>>()?,
         (_, Value::Array(items)) => {
-            vec![items.iter().map(text).collect::<Result<Vec<_>, _>>()?.join(",")]
+            let separator = if spec.value_kind == ValueKind::ListOfLists { ":" } else { "," };
+            vec![items.iter().map(text).collect::<Result<Vec<_>, _>>()?.join(separator)]
         }
         _ => vec![text(value)?],
     };

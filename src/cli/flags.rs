@@ -36,7 +36,7 @@ pub fn define(spec: &'static OptionSpec) -> Arg {
         Arity::Many => arg.action(ArgAction::Append),
     };
     let arg = match spec.value_kind {
-        ValueKind::Plain => arg,
+        ValueKind::Plain | ValueKind::ListOfLists => arg,
         ValueKind::Path | ValueKind::NameOrPath => arg.value_hint(ValueHint::AnyPath),
         ValueKind::Foreign => arg.allow_hyphen_values(true),
     };

@@ -3,7 +3,7 @@
 use clap::{Arg, Command};
 
 /// Options of Slurm's commands and of mpirun, without their dashes, and what to do here instead.
-const FOREIGN: [(&str, &str); 15] = [
+const FOREIGN: [(&str, &str); 18] = [
     ("gpus G", "give it to sbatch or srun; gpurun has --gpu-ids and --gpus-per-rank"),
     (
         "gres gpus-per-node",
@@ -11,7 +11,10 @@ const FOREIGN: [(&str, &str); 15] = [
     ),
     ("gpus-per-task", "gpurun has --gpus-per-rank"),
     ("ntasks-per-gpu", "gpurun has --ranks-per-gpu"),
-    ("gpu-bind", "gpurun chooses each rank's GPU itself; --gpu-ids and --prefer steer it"),
+    (
+        "gpu-bind",
+        "gpurun chooses each rank's GPU itself; --gpu-ids and --prefer steer it, and --map-gpu fixes it",
+    ),
     ("mem mem-per-gpu", "give it to sbatch or srun; for GPU memory gpurun has --gpu-mem"),
     ("wait", "gpurun has --wait-for-gpu"),
     ("cpus-per-task cpus-per-proc cpus-per-rank", "gpurun has -c, which counts physical cores"),
@@ -25,6 +28,9 @@ const FOREIGN: [(&str, &str); 15] = [
         "gpurun places the ranks itself; -c, --ntasks-per-node and --bind steer it",
     ),
     ("report-bindings display-map", "gpurun has -v"),
+    ("hint threads-per-core", "gpurun has --smt"),
+    ("core-spec", "gpurun has --reserve-cpus"),
+    ("multi-prog", "give the programs with a : between them, as in -n 2 ./atm : -n 8 ./ocean"),
     ("mem-bind", "gpurun has --membind"),
     (
         "oversubscribe overcommit allow-run-as-root",

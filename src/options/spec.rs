@@ -71,6 +71,8 @@ pub enum ValueKind {
     Path,
     /// It is a name or a path, so it may start with `~` too.
     NameOrPath,
+    /// It is lists with colons between them, which a configuration file may give as an array.
+    ListOfLists,
     /// It is for another program, so it may start with a dash.
     Foreign,
 }

@@ -160,7 +160,8 @@ option_group! {
 
         /// The exact CPUs of each local rank, with colons between ranks, such as 0-7:8-15
         map_cpu: RankMap = RankMap::default() =>
-            option("map-cpu", "LIST:LIST...").default("none").node_wide(),
+            option("map-cpu", "LIST:LIST...").value_kind(ValueKind::ListOfLists).default("none")
+                .node_wide(),
             cpu_map;
 
         /// What matters most in the choice of a rank's GPU

@@ -23,7 +23,7 @@ mod untangle;
 mod verdict;
 mod weak;
 
-pub use concern::Concern;
+pub use concern::{Concern, Hindrance};
 pub use distance::Distance;
 pub use error::PlanError;
 pub use input::{

@@ -70,7 +70,7 @@ fn a_map_in_a_configuration_file_reaches_real_ranks_over_the_launchers_binding()
     let env = TestEnv::new(2);
     let cpus: Vec<u32> = gpurun::internal::sys::affinity::cpus().unwrap().iter().collect();
     let (first, last) = (cpus[0], cpus[cpus.len() - 1]);
-    env.write("site.toml", format!("map-gpu = '1,0'\nmap-cpu = '{last}:{first}'\n"));
+    env.write("site.toml", format!("map-gpu = [1, 0]\nmap-cpu = ['{last}', '{first}']\n"));
     let rank = "sh -c 'echo $GPURUN_RANK $GPURUN_GPU $(taskset -cp $$ | cut -d: -f2)'";
     for launcher in ["gpurun -n 2", "mpiexec.mpich -n 2 -bind-to hwthread gpurun"] {
         let output = env.sh(&format!("{launcher} -q --config site.toml {rank}")).ok();
