@@ -79,9 +79,9 @@ lint: $(TOOLS)/installed
 	PYTHONPATH=$(TOOLS) python3 -m mypy --strict --cache-dir target/mypy src/gpu/nvidia/diagnosis/probe.py \
 		src/api/python/gpurun src/api/packaging/wheel_backend.py
 
-# BENCH=plan, launch, sampler or near runs one.
+# BENCH=plan, node_files, launch, sampler or near runs one.
 bench:
-	@.ci/packages $(TEST_PACKAGES) numactl
+	@.ci/packages $(TEST_PACKAGES) numactl time
 	cargo build --locked --release --example standin_driver
 	cargo bench --locked --bench '$(or $(BENCH),*)'
 

@@ -132,38 +132,52 @@ fn on_eight_gpus() {
     compare("N/6 ranks of 5 cores", 288, |n| Job::new(n, 8, n / 6).wide(5));
 }
 
-/// The larger size is at or near the limits: 8,192 CPUs, 256 GPUs and 65,536 ranks.
-fn at_the_limits() {
-    let large = |gpus: usize, ranks: usize| Job::new(32 * gpus, gpus, ranks);
-    let crowded = |gpus: usize| large(gpus, 256 * gpus);
-    let core_of = |gpus: usize, rank: usize| rank % (32 * gpus);
-    compare("N GPUs with 32 cores each; N/2 ranks", 25, |n| large(n, n / 2));
-    compare("  N/2 ranks, pinned to one socket", 25, |n| large(n, n / 2).bound(|rank| (rank, 1)));
-    compare("  N/2 ranks of 48 cores", 25, |n| large(n, n / 2).wide(48));
-    compare("  N/4 ranks with 2 GPUs", 25, |n| large(n, n / 4).with_gpus(2));
-    compare("  3 ranks with N/2 GPUs", 25, |n| large(n, 3).with_gpus(n / 2));
-    compare("  31N ranks, pinned", 25, |n| large(n, 31 * n).bound(|rank| (rank, 1)));
-    compare("  8N ranks, beside another job", 25, |n| {
-        let cpus = (0..8 * n).map(|rank| CpuSet::from_iter([scatter(rank) % (32 * n)])).collect();
-        Job { neighbours: Neighbours { cpus, ..Neighbours::default() }, ..large(n, 8 * n) }
+/// Jobs for a node of these cores and GPUs. The largest is at the limits: 8,192 CPUs, 256 GPUs and 65,536 ranks.
+fn hard_jobs(size: usize, node: impl Fn(usize) -> (usize, usize)) {
+    let case = |title: &str, job: &dyn Fn(usize, usize) -> Job| {
+        compare(title, size, |n| job(node(n).0, node(n).1));
+    };
+    let crowded = |cores: usize, gpus| Job::new(cores, gpus, 8 * cores);
+    case("  a rank for every second GPU", &|cores, gpus| Job::new(cores, gpus, gpus / 2));
+    case("    pinned to one socket", &|cores, gpus| {
+        Job::new(cores, gpus, gpus / 2).bound(|rank| (rank, 1))
     });
-    compare("  256N ranks", 25, crowded);
-    compare("    of 32 cores", 25, |n| crowded(n).wide(32));
-    compare("    with 8 GPUs", 25, |n| crowded(n).with_gpus(8));
-    compare("    pinned", 25, |n| crowded(n).bound(|rank| (core_of(n, rank), 1)));
-    compare("    in scattered masks", 25, |n| {
-        crowded(n).bound(|rank| (core_of(n, scatter(rank)), 1 + scatter(rank + n) % (32 * n)))
+    case("    half as wide again as a NUMA node", &|cores, gpus| {
+        Job::new(cores, gpus, gpus / 2).wide(3 * cores / gpus / 2)
     });
-    compare("    with 4N different memory needs", 25, |n| {
-        crowded(n)
-            .each(|number, rank| rank.needs.gpu_mem = Some(Mib(1 + (number % (4 * n)) as u64)))
+    case("  2 GPUs per rank, on half of the GPUs", &|cores, gpus| {
+        Job::new(cores, gpus, gpus / 4).with_gpus(2)
     });
-    compare("    pinned, with 4N different sets of visible GPUs", 25, |n| {
-        let is_visible =
-            |number: usize, gpu: &GpuIndex| scatter(number % (4 * n) * n + gpu.0) % 4 > 0;
-        crowded(n)
-            .bound(|rank| (core_of(n, scatter(rank)), 1))
-            .each(|number, rank| rank.gpus.retain(|gpu| is_visible(number, gpu)))
+    case("  3 ranks with half of the GPUs each", &|cores, gpus| {
+        Job::new(cores, gpus, 3).with_gpus(gpus / 2)
+    });
+    case("  a pinned rank on most cores", &|cores, gpus| {
+        Job::new(cores, gpus, cores * 9 / 10).bound(|rank| (rank, 1))
+    });
+    case("  beside another job", &|cores, gpus| {
+        let cpus = (0..cores / 4).map(|rank| CpuSet::from_iter([scatter(rank) % cores])).collect();
+        let neighbours = Neighbours { cpus, ..Neighbours::default() };
+        Job { neighbours, ..Job::new(cores, gpus, cores / 4) }
+    });
+    case("  8 ranks for each core", &crowded);
+    case("    of 32 cores", &|cores, gpus| crowded(cores, gpus).wide(32));
+    case("    with 8 GPUs", &|cores, gpus| crowded(cores, gpus).with_gpus(8));
+    case("    with half of the GPUs", &|cores, gpus| crowded(cores, gpus).with_gpus(gpus / 2));
+    case("    pinned", &|cores, gpus| crowded(cores, gpus).bound(|rank| (rank % cores, 1)));
+    case("    in scattered masks", &|cores, gpus| {
+        crowded(cores, gpus)
+            .bound(|rank| (scatter(rank) % cores, 1 + scatter(rank + cores) % cores))
+    });
+    case("    with 1,024 different memory needs", &|cores, gpus| {
+        crowded(cores, gpus)
+            .each(|number, rank| rank.needs.gpu_mem = Some(Mib(1 + number as u64 % 1024)))
+    });
+    case("    pinned, with 1,024 sets of visible GPUs", &|cores, gpus| {
+        let is_visible = |number: usize, gpu: &GpuIndex| {
+            !scatter(number % 1024 * gpus + gpu.0).is_multiple_of(4)
+        };
+        let pinned = crowded(cores, gpus).bound(|rank| (scatter(rank) % cores, 1));
+        pinned.each(|number, rank| rank.gpus.retain(|gpu| is_visible(number, gpu)))
     });
 }
 
@@ -183,6 +197,9 @@ fn hwloc_load() {
 fn main() {
     println!("{:62} {:>5} {:>12} {:>12}", "Job", "N", "At N", "At 10 N");
     on_eight_gpus();
-    at_the_limits();
+    println!("256 GPUs and N cores");
+    hard_jobs(819, |cores| (cores, 256));
+    println!("N GPUs and 8,192 cores");
+    hard_jobs(25, |gpus| (8192, gpus));
     hwloc_load();
 }
