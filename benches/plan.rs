@@ -34,11 +34,12 @@ impl Job {
             socket: Some((2 * cpu / cores) as u32),
             numa: Some((gpus * cpu / cores) as u32),
             l3: Some(cpu as u32 / 8),
+            slow: false,
         };
         let gpu = |i: usize| Gpu {
             cpus: Some((0..cores).filter(|cpu| gpus * cpu / cores == i).collect()),
             numa: Some(i as u32),
-            free: Some(Mib((400 + scatter(i) as u64 % 400) << 10)),
+            free: Some(Mib((4000 + scatter(i) as u64 % 4000) << 10)),
             ..Gpu::default()
         };
         let mut node = Node {

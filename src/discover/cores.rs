@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::hwloc::{self, HwlocError, Object, Topology};
 use crate::node::{Core, CpuSet, home_node};
-use crate::sys::Env;
+use crate::sys::{Env, read_value};
 
 /// hwloc could not read the machine.
 #[derive(Debug, thiserror::Error)]
@@ -23,12 +23,17 @@ fn cores_of(topology: &Topology) -> Vec<Core> {
         topology.objects(hwloc::NUMA_NODE).filter(|node| !node.has_subtype(c"GPUMemory"));
     let nodes: Vec<(u32, CpuSet)> =
         cpu_nodes.filter_map(|node| Some((node.os_index()?, node.cpus()))).collect();
+    // Linux has this folder only where Intel's efficiency cores stand beside faster ones.
+    let slow: CpuSet = read_value("/sys/devices/cpu_atom/cpus")
+        .and_then(|list| list.parse().ok())
+        .unwrap_or_default();
     let core = |object: Object| {
         let cpus = object.cpus();
         Core {
             socket: object.within(hwloc::SOCKET),
             numa: home_node(&nodes, &cpus),
             l3: object.within(hwloc::L3),
+            slow: cpus.intersects(&slow),
             cpus,
         }
     };

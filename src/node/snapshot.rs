@@ -36,6 +36,9 @@ pub struct Core {
     pub numa: Option<u32>,
     /// Which L3 cache it uses.
     pub l3: Option<u32>,
+    /// Whether it is known to be an efficiency core, beside faster ones.
+    #[serde(default)]
+    pub slow: bool,
 }
 
 impl Node {

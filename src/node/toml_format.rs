@@ -44,6 +44,8 @@ struct CpuTable {
     socket: Option<u32>,
     numa: Option<u32>,
     l3: Option<u32>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    slow: bool,
     /// Cores of one thread each.
     cpus: Option<CpuSet>,
     /// Cores by their threads.
@@ -180,10 +182,10 @@ fn check_format(text: &str, format: Option<Spanned<u32>>) -> Result<(), ParseErr
 fn cores(text: &str, tables: &[Spanned<CpuTable>]) -> Result<Vec<Core>, ParseError> {
     let (mut cores, mut offsets) = (Vec::new(), Vec::new());
     for table in tables {
-        let CpuTable { socket, numa, l3, cpus, cores: listed } = table.get_ref();
+        let CpuTable { socket, numa, l3, slow, cpus, cores: listed } = table.get_ref();
         let single = cpus.iter().flat_map(CpuSet::iter).map(|cpu| CpuSet::from_iter([cpu]));
         for cpus in single.chain(listed.iter().filter(|core| !core.is_empty()).cloned()) {
-            cores.push(Core { cpus, socket: *socket, numa: *numa, l3: *l3 });
+            cores.push(Core { cpus, socket: *socket, numa: *numa, l3: *l3, slow: *slow });
             offsets.push(table.span().start);
         }
         if cores.len() > crate::sys::MAX_CPUS as usize {
@@ -303,6 +305,7 @@ pub fn write(node: &Node) -> Result<String, toml::ser::Error> {
             socket: cores[0].socket,
             numa: cores[0].numa,
             l3: cores[0].l3,
+            slow: cores[0].slow,
             cpus,
             cores: listed,
         })
@@ -349,7 +352,7 @@ pub fn write(node: &Node) -> Result<String, toml::ser::Error> {
         warnings: node.warnings.clone(),
         cpu: node
             .cores
-            .chunk_by(|a, b| (a.socket, a.numa, a.l3) == (b.socket, b.numa, b.l3))
+            .chunk_by(|a, b| (a.socket, a.numa, a.l3, a.slow) == (b.socket, b.numa, b.l3, b.slow))
             .map(cpu)
             .collect(),
         gpu: node.gpu_indices().map(gpu).collect(),

@@ -1,6 +1,6 @@
 //! The cores in an hwloc file, each with its socket, NUMA node and L3 cache.
 
-use super::tree::{Tree, XmlObject};
+use super::tree::{CPU_KIND, Tree, XmlObject};
 use crate::node::text::ParseError;
 use crate::node::{Core, CpuSet};
 use crate::sys::MAX_CPUS;
@@ -78,6 +78,8 @@ pub fn read(
     let caches = Holders::read(tree, |o| {
         o.kind() == "L3Cache" || (o.kind() == "Cache" && o.number("depth") == Some(3))
     })?;
+    let slow_kinds =
+        Holders::read(tree, |o| o.kind() == CPU_KIND && o.get("CoreType") == Some("IntelAtom"))?;
     let mut threads = threads(tree)?;
     if threads.is_empty() {
         warnings.push("the file lists no cores, so each CPU counts as one core".into());
@@ -89,6 +91,7 @@ pub fn read(
         socket: sockets.of(&cpus),
         numa: nodes.of(&cpus),
         l3: caches.of(&cpus),
+        slow: slow_kinds.of(&cpus).is_some(),
         cpus,
     };
     Ok(usable.map(core).collect())

@@ -9,6 +9,9 @@ use crate::node::checks::check_length;
 use crate::node::text::{BadCharacter, ParseError, line_at};
 use crate::sys::{IdSet, MAX_CPUS};
 
+/// The kind of object that a `<cpukind>` element is read as.
+pub const CPU_KIND: &str = "CPUKind";
+
 /// Real machines nest about 20 deep.
 const MAX_DEPTH: usize = 128;
 /// Objects and matrices. A machine has fewer than eight for each CPU, beside its PCI devices.
@@ -222,6 +225,11 @@ impl Builder {
         };
         let opened = match element.name().as_ref() {
             b"object" => {
+                self.tree.objects.push(XmlObject { parent, line, values });
+                Open::Object(self.tree.objects.len() - 1)
+            }
+            b"cpukind" => {
+                values.insert("type".into(), CPU_KIND.into());
                 self.tree.objects.push(XmlObject { parent, line, values });
                 Open::Object(self.tree.objects.len() - 1)
             }

@@ -15,7 +15,7 @@ pub const CACHE: usize = 2;
 pub struct CoreCell {
     /// The fast ones first.
     pub cores: Vec<usize>,
-    /// How many are fast. Where cores differ, those with more hardware threads are.
+    /// How many are fast: not known to be slow, and with as many hardware threads as any.
     pub fast: usize,
     pub zone: usize,
     pub pot: usize,
@@ -128,8 +128,8 @@ impl<'a> Packing<'a> {
             cores.extend(pool.places[place].cores.iter().map(|&core| (core, pot)));
         }
         cores.sort_unstable();
-        let threads = |core: usize| pool.cores[core].core.cpus.len();
-        let most_threads = cores.iter().map(|&(core, _)| threads(core)).max();
+        let speed = |core: usize| (!pool.cores[core].core.slow, pool.cores[core].core.cpus.len());
+        let top_speed = cores.iter().map(|&(core, _)| speed(core)).max();
         let cells = group_by(cores.into_iter().map(|(index, pot)| {
             let (core, zone) = (pool.cores[index].core, pool.cores[index].zone);
             // A node that does not name its caches is taken to have one for each NUMA node.
@@ -145,7 +145,7 @@ impl<'a> Packing<'a> {
         );
         (self.parts, self.sizes) = (parts, vec![0; domains.len()]);
         for (i, ((_, zone, pot), mut cores)) in cells.into_iter().enumerate() {
-            let is_fast = |core: usize| Some(threads(core)) == most_threads;
+            let is_fast = |core: usize| Some(speed(core)) == top_speed;
             cores.sort_by_key(|&core| !is_fast(core));
             let fast = cores.iter().filter(|&&core| is_fast(core)).count();
             let domains = std::array::from_fn(|level| domain_of[i * LEVELS + level]);

@@ -53,6 +53,7 @@ fn cores(caches: &[u32]) -> Vec<Core> {
         l3: Some(l3),
         numa: Some(l3 / 2),
         socket: Some(l3 / 4),
+        slow: false,
     };
     caches.iter().enumerate().map(core).collect()
 }

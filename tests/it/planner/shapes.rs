@@ -1,7 +1,7 @@
 //! Wide ranks, ranks that differ, linked GPUs and other jobs, on nodes like real ones.
 
 use gpurun::internal::Mib;
-use gpurun::internal::node::{GpuIndex, Node};
+use gpurun::internal::node::{Gpu, GpuIndex, Node, file};
 use gpurun::internal::plan::{Claimed, GpusPerRank, Plan, PlanError, Prefer};
 
 use super::jobs::*;
@@ -55,6 +55,23 @@ fn fast_cores_come_first_and_are_shared_fairly() {
     assert_eq!(assignments(&dealt(&hybrid, 2, |_| {})), "0:0-7,16-23 1:8-15,24-31");
     assert_eq!(assignments(&wide(&hybrid, 2, 4)), "0:0-7 1:8-15");
     assert_eq!(assignments(&wide(&hybrid, 4, 3)), "0:0-3,16 0:4-7,17 1:8-11,18 1:12-15,19");
+}
+
+#[test]
+fn slow_cores_are_known_without_hardware_threads_too() {
+    let cores: String =
+        (0..8).map(|cpu| format!("<object type='Core' cpuset='{:#x}'/>", 1 << cpu)).collect();
+    let kind = |cpus, name| {
+        format!("<cpukind cpuset='{cpus}'><info name='CoreType' value='{name}'/></cpukind>")
+    };
+    let mut hybrid = node(&format!(
+        "<topology><object type='Machine' cpuset='0xff'>{cores}</object>{}{}</topology>",
+        kind("0x3c", "IntelAtom"),
+        kind("0xc3", "IntelCore")
+    ));
+    hybrid.gpus.push(Gpu::default());
+    assert_eq!(node(&file::to_toml(&hybrid).unwrap()), hybrid);
+    assert_eq!(assignments(&wide(&hybrid, 2, 3)), "0:0-2 0:3,6-7");
 }
 
 #[test]
