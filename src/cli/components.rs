@@ -54,7 +54,14 @@ fn cut_off_next(env: &Env, part: &mut Split, definition: &Command) -> Option<Spl
             return false;
         }
         let up_to_next = part.command[at + 1..].split(is_separator).next().unwrap_or_default();
-        Split::of_component(env, up_to_next, definition).count_option().is_some()
+        let next = Split::of_component(env, up_to_next, definition);
+        // The value of an unknown option, as in `: -x FOO -n 2`, would pass for the program and hide the count.
+        let counts = |word: &OsString| {
+            Split::of_component(env, std::slice::from_ref(word), definition)
+                .count_option()
+                .is_some()
+        };
+        next.count_option().is_some() || (next.mistake.is_some() && next.command.iter().any(counts))
     };
     let at = (0..part.command.len()).find(starts_component)?;
     let mut next = Split::of_component(env, &part.command[at + 1..], definition);

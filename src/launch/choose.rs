@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use super::guess::{flavour_of, needs_no_mpi};
+use super::common_mpi::CommonMpi;
+use super::guess::needs_no_mpi;
 use super::layout;
 use super::target::Target;
 use crate::fault::Fault;
 use crate::options::{LaunchOptions, LauncherChoice};
 use crate::programs::Mentions;
-use crate::site::launcher::mpirun::Mpirun;
+use crate::site::launcher::mpirun::{self, Mpirun};
 use crate::site::launcher::{hydra, local, srun};
 use crate::site::mpi::Flavour;
 use crate::site::scheduler::{self, Allocation};
@@ -24,11 +25,12 @@ pub fn prepare(env: &Env, targets: &[Target]) -> Result<Launch, Fault> {
     let extra = &options.launcher_arg;
     let has_other_hosts = !extra.is_empty() || has_host_list(env);
     let layout = layout::of_job(targets, allocation, has_other_hosts)?;
-    let (flavour, target) = common_flavour(env, targets)?;
+    let CommonMpi { flavour, target, warnings } = CommonMpi::of(env, targets)?;
     let request = LaunchRequest { env, layout: &layout, flavour: &flavour, extra, has_other_hosts };
 
     let mut launch = choose(&options.launcher, allocation, &request)?;
     launch.ranks = layout.ranks;
+    launch.warnings.extend(warnings);
     launch.component_ranks = layout.component_ranks();
     if launch.launcher.is_empty() {
         return Ok(launch);
@@ -41,38 +43,6 @@ pub fn prepare(env: &Env, targets: &[Target]) -> Result<Launch, Fault> {
         launch.variables.extend(mpi.variables_without_pinning(env));
     }
     Ok(launch)
-}
-
-/// The MPI of the component whose MPI is best known, and that component.
-fn common_flavour<'a>(
-    env: &Env,
-    targets: &'a [Target<'a>],
-) -> Result<(Flavour, &'a Target<'a>), Fault> {
-    let mut flavours = Vec::new();
-    for target in targets {
-        flavours.push((Flavour::as_said(target.mpi, || flavour_of(env, target))?, target));
-    }
-    flavours.sort_by_key(|(flavour, _)| match flavour {
-        Flavour::Known(_) => 0,
-        Flavour::Guessed(_) => 1,
-        Flavour::Unknown => 2,
-        Flavour::None => 3,
-    });
-    let (best, others) = (&flavours[0], &flavours[1..]);
-    for other in others {
-        if let (Flavour::Known(one), Flavour::Known(another)) = (&best.0, &other.0)
-            && one.family() != another.family()
-        {
-            return Err(Fault::failed(format!(
-                "{} uses {} and {} uses {}, so they cannot form one job; build both with one MPI",
-                quote(best.1.program),
-                one.implementation,
-                quote(other.1.program),
-                another.implementation
-            )));
-        }
-    }
-    Ok(flavours.swap_remove(0))
 }
 
 fn choose(
@@ -161,7 +131,20 @@ fn with_mpirun(
     allocation: Option<&dyn Allocation>,
     request: &LaunchRequest,
 ) -> Result<Launch, Fault> {
-    let mut launch = mpirun.launch(request)?;
+    // The scheduler knows best where a coupled job's components go, unless the user has a say.
+    let mut layout = request.layout.clone();
+    let is_open = !layout.components.is_empty() && !mpirun::has_users_mapping(request.extra);
+    if let Some(job) = allocation.filter(|job| is_open && job.node_count() > 1)
+        && let Some(hosts) = job.component_hosts(&layout)
+    {
+        layout
+            .components
+            .iter_mut()
+            .zip(hosts)
+            .for_each(|(component, hosts)| component.layout.hosts = hosts);
+        layout.nodes = None;
+    }
+    let mut launch = mpirun.launch(&LaunchRequest { layout: &layout, ..*request })?;
     if let Some(job) = allocation {
         launch.variables.extend(job.variables_for_mpirun());
     }

@@ -3,6 +3,7 @@
 
 pub mod argv;
 mod choose;
+mod common_mpi;
 mod guess;
 mod layout;
 mod program;

@@ -23,25 +23,6 @@ pub struct LaunchRequest<'a> {
     pub has_other_hosts: bool,
 }
 
-impl LaunchRequest<'_> {
-    /// Whether an mpirun should give the ranks to the hosts in turn. Otherwise a coupled job's first
-    /// component would fill the first hosts, and leave the others' GPUs idle. The user decides with
-    /// any of `mapping_options`.
-    pub fn deals_in_turn(&self, mapping_options: &[&str]) -> bool {
-        let is_mapping = |word: &OsString| {
-            word.to_string_lossy()
-                .split('=')
-                .next()
-                .is_some_and(|name| mapping_options.contains(&name))
-        };
-        let is_coupled = !self.layout.components.is_empty();
-        is_coupled
-            && self.has_other_hosts
-            && self.layout.nodes.is_none()
-            && !self.extra.iter().any(is_mapping)
-    }
-}
-
 /// How many ranks, and where.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
@@ -85,6 +66,13 @@ impl Layout {
     /// The most ranks on a node, if the layout says.
     pub fn most_per_node(&self) -> Option<usize> {
         self.per_node.or(self.nodes.map(|nodes| self.ranks.div_ceil(nodes)))
+    }
+
+    /// The host list of each component of a coupled job, if every one has its hosts.
+    pub fn component_host_lists(&self) -> Option<Vec<String>> {
+        let lists: Option<Vec<String>> =
+            self.components.iter().map(|component| component.layout.host_list()).collect();
+        lists.filter(|lists| !lists.is_empty())
     }
 
     /// The ranks that `hosts` gives to one host.

@@ -71,6 +71,7 @@ fn mistakes_in_components_stop_the_job_before_it_starts() {
     refuses("-n 1 touch ran : -n 1", 2, &["component 2", "no program"]);
     refuses("-n 1 touch ran : -n auto true", 2, &["component 2", "-n N"]);
     refuses("-n 1 touch ran : -n 1 --bogus true", 2, &["--bogus"]);
+    refuses("-n 1 touch ran : -x FOO -n 1 true", 2, &["-x", "--set"]);
     refuses("-n 1 touch ran : -n 1 ./absent", 127, &["./absent"]);
     refuses(
         "-n 1 --bind none touch ran : -n 1 --bind deal true",
@@ -81,7 +82,15 @@ fn mistakes_in_components_stop_the_job_before_it_starts() {
     refuses("tune -n 1,2 touch ran : -n 1 true", 2, &["tune runs one program"]);
     let [one, other] = ["openmpi", "mpich"].map(|mpi| mpi_program("component.c", mpi));
     refuses(&format!("-n 1 {one} a : -n 1 {other} b"), 125, &["Open MPI", "MPICH", "one MPI"]);
+    let script = repo("tests/programs/world.py");
+    refuses(
+        &format!("-n 1 {other} a : -n 1 python3 {script:?}"),
+        125,
+        &["Open MPI", "MPICH", "one MPI"],
+    );
     assert!(!env.path("ran").exists());
+    let without_mpi = env.sh(&format!("gpurun --dry-run -n 1 {one} a : -n 1 hostname"));
+    without_mpi.ok().says(&["hostname has no MPI", "MPI_Init"]);
 }
 
 #[test]

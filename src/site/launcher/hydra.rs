@@ -1,10 +1,13 @@
 //! Hydra, the mpiexec of MPICH and its relatives.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use super::interface::{Launcher, Lineage, RankNumbers};
 use super::pmi;
 use crate::site::mpi::MpiFamily;
 use crate::site::scheduler::slurm;
-use crate::site::start::{Launch, LaunchRequest};
+use crate::site::start::{Launch, Layout};
 use crate::sys::Env;
 use crate::sys::process::Process;
 
@@ -44,15 +47,37 @@ pub fn is_its_version(text: &str) -> bool {
     text.contains("HYDRA") || text.contains("Intel(R) MPI")
 }
 
-/// Adds the options that its mpiexec needs, besides `-n`.
-pub fn add_options(launch: &mut Launch, request: &LaunchRequest) {
-    let layout = request.layout;
-    if request.deals_in_turn(&["-ppn", "-perhost", "-grr", "-rr"]) {
+/// Adds the options that its mpiexec needs, besides `-n`. With `in_turn`, the hosts get one rank each in turn.
+pub fn add_options(launch: &mut Launch, layout: &Layout, in_turn: bool) {
+    if in_turn {
         launch.add(["-ppn", "1"]);
     } else if let Some(count) = layout.most_per_node() {
         launch.add(["-ppn", &count.to_string()]);
     }
-    if let Some(hosts) = layout.host_list() {
+    if let Some(hosts) = layout.host_list().or_else(|| one_round(layout)) {
         launch.add(["-hosts", &hosts]);
     }
+}
+
+/// Hydra goes through its list of hosts again and again, and cannot be given a host twice. So for a
+/// coupled job, each host gets a few ranks per round, in proportion to its share of all components.
+fn one_round(layout: &Layout) -> Option<String> {
+    layout.component_host_lists()?;
+    let mut totals: BTreeMap<&str, usize> = BTreeMap::new();
+    for host in layout.components.iter().flat_map(|component| &component.layout.hosts) {
+        *totals.entry(&host.name).or_default() += host.ranks;
+    }
+    let fewest = *totals.values().min()?;
+    let mut hosts = Vec::from_iter(totals);
+    hosts.sort_by_key(|&(_, ranks)| Reverse(ranks));
+    // A host with just one rank more gets that in the last round.
+    let per_round =
+        |ranks: usize| if ranks <= fewest + 1 { 1 } else { (ranks + fewest / 2) / fewest };
+    Some(
+        hosts
+            .iter()
+            .map(|&(name, ranks)| format!("{name}:{}", per_round(ranks)))
+            .collect::<Vec<_>>()
+            .join(","),
+    )
 }

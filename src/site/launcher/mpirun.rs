@@ -16,6 +16,24 @@ use crate::sys::{Env, file_name};
 /// Debian installs both families side by side under the longer names.
 const NAMES: [&str; 5] = ["mpirun", "mpiexec", "mpirun.openmpi", "mpiexec.mpich", "mpiexec.hydra"];
 
+/// With these, the user tells Open MPI or Hydra which hosts there are, or how ranks go to them.
+const HOST_OPTIONS: [&str; 6] = ["H", "host", "hosts", "hostfile", "machinefile", "f"];
+const MAPPING_OPTIONS: [&str; 9] =
+    ["map-by", "rankfile", "rf", "N", "npernode", "ppn", "perhost", "grr", "rr"];
+
+fn names_any(words: &[OsString], options: &[&str]) -> bool {
+    let is_named = |word: &str| {
+        let name = word.trim_start_matches('-').split('=').next();
+        word.starts_with('-') && name.is_some_and(|name| options.contains(&name))
+    };
+    words.iter().any(|word| is_named(&word.to_string_lossy()))
+}
+
+/// Whether the user's arguments for an mpirun say where the ranks go.
+pub fn has_users_mapping(extra: &[OsString]) -> bool {
+    names_any(extra, &HOST_OPTIONS) || names_any(extra, &MAPPING_OPTIONS)
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum MpirunKind {
     OpenMpi(Runtime),
@@ -155,21 +173,21 @@ impl Mpirun {
         launch.add(["-n", &counts[0].to_string()]);
         let later = |count: &usize| [":", "-n", &count.to_string()].map(OsString::from).to_vec();
         launch.component_options = counts[1..].iter().map(later).collect();
-        let has_uneven_hosts =
-            layout.components.iter().any(|component| !component.layout.hosts.is_empty());
-        if has_uneven_hosts {
-            return Err(Fault::usage(
-                "--ranks-per-gpu: the nodes have different numbers of GPUs, and mpirun cannot place components so; \
-                 use -n, or --launcher srun",
-            ));
-        }
+        // Without a list of its hosts, a component is spread by giving the ranks to the hosts in turn.
+        let in_turn = !layout.components.is_empty()
+            && layout.component_host_lists().is_none()
+            && request.has_other_hosts
+            && layout.nodes.is_none()
+            && !names_any(request.extra, &MAPPING_OPTIONS);
         if !layout.components.is_empty() && layout.nodes > Some(1) {
             let warning = "with -N, mpirun fills the nodes one after another, so a component may not reach them all; drop -N";
             launch.warnings.push(warning.into());
         }
         match self.kind {
-            MpirunKind::OpenMpi(runtime) => open_mpi::add_options(&mut launch, request, runtime),
-            MpirunKind::Hydra => hydra::add_options(&mut launch, request),
+            MpirunKind::OpenMpi(runtime) => {
+                open_mpi::add_options(&mut launch, request, runtime, in_turn)
+            }
+            MpirunKind::Hydra => hydra::add_options(&mut launch, layout, in_turn),
             MpirunKind::Other if layout.most_per_node().is_some() || !layout.hosts.is_empty() => {
                 return Err(Fault::usage(format!(
                     "{} is unknown to gpurun, so give only -n, and the layout with --launcher-arg",
@@ -194,7 +212,7 @@ impl Mpirun {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::site::start::{HostRanks, Layout};
+    use crate::site::start::{ComponentLayout, HostRanks, Layout};
 
     /// The launcher's words, without the one that only root gets.
     fn command(kind: MpirunKind, layout: Layout, variables: &[(&str, &str)]) -> String {
@@ -241,6 +259,34 @@ mod tests {
         assert_eq!(command(MpirunKind::Hydra, on_two_nodes(), &[]), "run -n 5 -ppn 3");
         assert_eq!(command(MpirunKind::Hydra, uneven, &[]), "run -n 6 -hosts n1:4,n2:2");
         assert!(command(MpirunKind::Other, on_two_nodes(), &[]).contains("give only -n"));
+    }
+
+    #[test]
+    fn a_coupled_job_goes_to_its_hosts_in_each_launchers_own_way() {
+        let component = |ranks: [usize; 2]| {
+            let hosts = ["n1", "n2"]
+                .into_iter()
+                .zip(ranks)
+                .map(|(name, ranks)| HostRanks { name: name.into(), ranks });
+            let layout =
+                Layout { ranks: ranks.iter().sum(), hosts: hosts.collect(), ..Layout::default() };
+            ComponentLayout { layout, wants_gpus: true }
+        };
+        let coupled = Layout {
+            ranks: 8,
+            components: vec![component([1, 1]), component([5, 1])],
+            ..Layout::default()
+        };
+        let with = |kind| command(kind, coupled.clone(), &[]);
+        assert_eq!(with(MpirunKind::Hydra), "run -n 2 -hosts n1:3,n2:1");
+        for (runtime, is_in_turn) in [(Runtime::Orte, false), (Runtime::Prrte, true)] {
+            let words = with(MpirunKind::OpenMpi(runtime));
+            assert!(
+                words.ends_with("--host n1:1,n2:1")
+                    && words.contains("--map-by node") == is_in_turn,
+                "{words}"
+            );
+        }
     }
 
     #[test]

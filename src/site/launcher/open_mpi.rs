@@ -65,19 +65,13 @@ impl Runtime {
     }
 }
 
-/// Adds the options and variables that its mpirun needs, besides `-n`.
-pub fn add_options(launch: &mut Launch, request: &LaunchRequest, runtime: Runtime) {
+/// Adds the options and variables that its mpirun needs, besides `-n`. With `in_turn`, the hosts get one rank each in turn.
+pub fn add_options(launch: &mut Launch, request: &LaunchRequest, runtime: Runtime, in_turn: bool) {
     // Open MPI's own binding would escape the CPU mask that we were given.
     launch.add(["--bind-to", "none"]);
-    let in_turn = request.deals_in_turn(&[
-        "--map-by",
-        "-map-by",
-        "--rankfile",
-        "-rf",
-        "-N",
-        "--npernode",
-        "-npernode",
-    ]);
+    // From version 5 it ignores the counts in a later component's hosts, and would fill the first.
+    let host_lists = request.layout.component_host_lists();
+    let in_turn = in_turn || (host_lists.is_some() && runtime == Runtime::Prrte);
     match request.layout.most_per_node() {
         _ if in_turn => launch.add(["--map-by", "node:oversubscribe"]),
         Some(count) => launch.add(["--map-by", &format!("ppr:{count}:node:oversubscribe")]),
@@ -88,6 +82,12 @@ pub fn add_options(launch: &mut Launch, request: &LaunchRequest, runtime: Runtim
     launch.add([setting, "odls_base_cutoff", &(MAX_RANKS + 1).to_string()]);
     if let Some(hosts) = request.layout.host_list() {
         launch.add(["--host", &hosts]);
+    }
+    if let Some(lists) = host_lists {
+        launch.add(["--host", &lists[0]]);
+        for (options, hosts) in launch.component_options.iter_mut().zip(&lists[1..]) {
+            options.extend(["--host".into(), hosts.into()]);
+        }
     }
     if crate::sys::uid() == 0 {
         launch.add(["--allow-run-as-root"]);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::fault::Fault;
 use crate::finding::Finding;
-use crate::site::start::{Launch, LaunchRequest};
+use crate::site::start::{HostRanks, Launch, LaunchRequest, Layout};
 use crate::sys::Env;
 use crate::sys::command::Variable;
 
@@ -49,6 +49,9 @@ pub trait Allocation {
 
     /// Starts ranks with that launcher, which is the file `launcher`.
     fn launch(&self, launcher: &Path, request: &LaunchRequest) -> Result<Launch, Fault>;
+
+    /// The hosts of each component of a coupled job, for an mpirun; `None` if they cannot be told.
+    fn component_hosts(&self, layout: &Layout) -> Option<Vec<Vec<HostRanks>>>;
 
     /// The changes that an mpirun needs in this job.
     fn variables_for_mpirun(&self) -> Vec<Variable>;

@@ -136,6 +136,20 @@ fn each_component_of_a_coupled_job_is_spread_over_the_nodes(slurm: Slurm) {
             );
             assert_eq!(output.column(1), ["atm", "atm", "atm", "atm", "ocean", "ocean"]);
             assert_eq!(output.column(3), ["6"; 6]);
+
+            let singles = vec![format!("-n 1 {model} one"); 4].join(" : ");
+            let output =
+                cluster.allocate(job, &format!("gpurun -q --launcher {launcher} {singles}")).ok();
+            let mut places = output.column(4);
+            places.sort();
+            assert_eq!(places, ALL_FOUR, "{mpi} {launcher}");
+
+            // The job has 5 CPUs on n1 and 1 on n2.
+            let output = cluster
+                .allocate("-N2 -n6 --gres=gpu:2", &format!("gpurun --launcher {launcher} {line}"))
+                .ok();
+            let on_n2 = output.column(4).iter().filter(|place| place.starts_with("n2")).count();
+            assert_eq!((on_n2, output.column(3)), (1, vec!["6"; 6]), "{mpi} {launcher}");
         }
     }
 }

@@ -13,6 +13,7 @@ mod users_options;
 
 pub use gpus::for_mpirun;
 pub use pmi::{choose_plugin, plugin};
+pub use shape::Shape;
 pub use step::launch;
 pub use task::{COMMAND, LAUNCHER};
 pub use users_options::working_folder;

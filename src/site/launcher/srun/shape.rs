@@ -28,8 +28,8 @@ pub struct Shape {
     pub counts: Vec<usize>,
     /// The nodes that have ranks.
     pub hosts: Vec<StepNode>,
-    /// For a coupled job, the node of each run of ranks, in their order.
-    runs: Vec<HostRanks>,
+    /// For a coupled job, the nodes of each component.
+    pub components: Vec<Vec<HostRanks>>,
     /// Whether the ranks are the tasks that the job asked for, so that its options for each task hold.
     pub is_jobs_own: bool,
     /// Whether srun needs no option to arrive at it.
@@ -68,13 +68,18 @@ impl Shape {
             .as_ref()
             .filter(|tasks| has_jobs_count && tasks.iter().sum::<usize>() == layout.ranks);
         let names: Vec<&str> = job.nodes.iter().map(|node| node.name.as_str()).collect();
-        let mut runs = Vec::new();
+        let mut components = Vec::new();
         let counts = match jobs_own {
             Some(own) if is_free => improve(env, own, &nodes, &cpus, layout),
             _ if !layout.components.is_empty() => {
                 let by_component = spread_components(&nodes, &names, layout);
-                let each = by_component.iter().flat_map(|counts| names.iter().zip(counts));
-                runs = each.map(|(&name, &ranks)| HostRanks { name: name.into(), ranks }).collect();
+                for counts in &by_component {
+                    let used = names.iter().zip(counts).filter(|(_, ranks)| **ranks > 0);
+                    components.push(
+                        used.map(|(&name, &ranks)| HostRanks { name: name.into(), ranks })
+                            .collect(),
+                    );
+                }
                 (0..nodes.len())
                     .map(|i| by_component.iter().map(|counts| counts[i]).sum())
                     .collect()
@@ -100,7 +105,7 @@ impl Shape {
                 && (follows_cpus || has_distribution || all_equal(&cpus)),
             is_overcommitted: (0..nodes.len()).any(|i| counts[i] > allowed(i)),
             counts,
-            runs,
+            components,
         }
     }
 
@@ -117,7 +122,7 @@ impl Shape {
         let cpus: Vec<usize> = self.hosts.iter().map(|host| host.cpus).collect();
         // On equal nodes srun deals the ranks out in turn.
         let is_dealt = ranks.is_sorted_by(|a, b| a >= b) && ranks[0] - ranks[ranks.len() - 1] <= 1;
-        let has_own_order = !self.runs.is_empty() && self.hosts.len() > 1;
+        let has_own_order = !self.components.is_empty() && self.hosts.len() > 1;
         if is_dealt && all_equal(&cpus) && !has_own_order {
             options.push(format!("--nodes={}", ranks.len()));
             if all_equal(&ranks) {
@@ -128,7 +133,7 @@ impl Shape {
             }
         } else {
             let list = if has_own_order {
-                node_list(self.runs.iter().map(|run| (&run.name, run.ranks)))
+                node_list(self.components.iter().flatten().map(|host| (&host.name, host.ranks)))
             } else {
                 node_list(self.hosts.iter().map(|host| (&host.name, host.ranks)))
             };

@@ -8,7 +8,7 @@ use super::variables::task_shape;
 use crate::fault::Fault;
 use crate::site::launcher::srun;
 use crate::site::scheduler::interface::{Allocation, HostGpus, Scheduler};
-use crate::site::start::{Launch, LaunchRequest};
+use crate::site::start::{HostRanks, Launch, LaunchRequest, Layout};
 use crate::sys::command::Variable;
 
 pub const SCHEDULER: Scheduler = Scheduler {
@@ -43,6 +43,11 @@ impl Allocation for SlurmAllocation {
 
     fn launch(&self, launcher: &Path, request: &LaunchRequest) -> Result<Launch, Fault> {
         srun::launch(launcher, Some(self), request)
+    }
+
+    fn component_hosts(&self, layout: &Layout) -> Option<Vec<Vec<HostRanks>>> {
+        let job = self.job()?;
+        Some(srun::Shape::choose(self, job, layout, &vec![0; job.nodes.len()]).components)
     }
 
     fn variables_for_mpirun(&self) -> Vec<Variable> {
