@@ -65,8 +65,8 @@ mod tests {
             Concern::Far { ranks: 2, out_of: 2, partly: false, hindrance: Hindrance::Binding }
                 .to_string()
                 .replace("mpirun --bind-to", ""),
-            Concern::Idle { gpus: idle(), ranks_elsewhere: 0 }.to_string(),
-            Concern::Idle { gpus: idle(), ranks_elsewhere: 2 }
+            Concern::Idle { gpus: idle(), ranks_elsewhere: 0, is_wanted: true }.to_string(),
+            Concern::Idle { gpus: idle(), ranks_elsewhere: 2, is_wanted: true }
                 .to_string()
                 .replace("srun --ntasks-per-gpu", ""),
         ] {

@@ -43,7 +43,11 @@ impl Preview {
         let mut preview = Preview::of_launch(env, settings, Purpose::Look)?;
         if preview.node_view.is_saved() {
             preview.request.mask = None;
-            preview.job.shape = TaskShape::default();
+            // Like OMP_NUM_THREADS, the CPUs per task are a wish and say nothing of this machine.
+            preview.job.shape = TaskShape {
+                cpus_per_task: preview.job.shape.cpus_per_task,
+                ..TaskShape::default()
+            };
         }
         Ok(preview)
     }

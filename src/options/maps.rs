@@ -119,6 +119,9 @@ impl RankMap {
 pub fn gpu_map(value: &OsStr) -> Result<RankMap, ValueError> {
     RankMap::parse(value, ',', |item| {
         let gpus = non_empty_set(&item.replace('+', ",")).ok_or(ValueError::GpuMap)?;
+        if gpus.len() <= item.matches('+').count() {
+            return Err(ValueError::GpuMap);
+        }
         if item.contains('+') {
             return Ok(vec![gpus]);
         }
@@ -148,7 +151,7 @@ mod tests {
 
     #[test]
     fn gaps_and_overlong_maps_are_refused() {
-        for text in ["", "0,,1", "0+", "3-0", "0:1"] {
+        for text in ["", "0,,1", "0+", "0+0", "3-0", "0:1"] {
             assert_eq!(gpu_map(text.as_ref()), Err(ValueError::GpuMap), "{text}");
         }
         assert_eq!(cpu_map("0-3::4".as_ref()), Err(ValueError::CpuMap));

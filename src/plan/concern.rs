@@ -18,6 +18,8 @@ pub enum Hindrance {
     Map,
     /// Other jobs have claimed them.
     OtherJobs,
+    /// `--reserve-cpus`.
+    Reservation,
 }
 
 /// A GPU as a warning describes it.
@@ -162,6 +164,8 @@ pub enum Concern {
         gpus: IdSet,
         /// How many of the job's ranks run on other nodes.
         ranks_elsewhere: usize,
+        /// Whether any rank on this node wants a GPU.
+        is_wanted: bool,
     },
 }
 
@@ -222,7 +226,7 @@ impl Concern {
             Concern::Uneven { most, least } => format!(
                 "the ranks do not all see the same GPUs, which puts {most} on one GPU and {least} on another"
             ),
-            Concern::Idle { gpus, ranks_elsewhere } => {
+            Concern::Idle { gpus, ranks_elsewhere, .. } => {
                 let have = if gpus.len() == 1 { "has" } else { "have" };
                 let elsewhere = match ranks_elsewhere {
                     0 => String::new(),
@@ -265,6 +269,9 @@ impl Concern {
             Concern::Far { hindrance: Hindrance::OtherJobs, .. } => {
                 "other jobs have the near ones, so give each job a smaller -c"
             }
+            Concern::Far { hindrance: Hindrance::Reservation, .. } => {
+                "use fewer ranks or cores, or reserve fewer of the near ones with --reserve-cpus"
+            }
             Concern::BesideOthers { .. } => "give each job fewer ranks or a smaller -c",
             Concern::Squeezed { .. } => "to share cores with them, ask for more with -c",
             Concern::SpansNodes { .. } => {
@@ -287,6 +294,9 @@ impl Concern {
                 "use fewer ranks, or wait for memory with --gpu-mem and --wait-for-gpu"
             }
             Concern::Uneven { .. } => "let every rank see all GPUs (srun --gpu-bind=none)",
+            Concern::Idle { is_wanted: false, .. } => {
+                "no rank here asks for one, so ask for fewer GPUs, or spread the ranks that do over all nodes"
+            }
             Concern::Idle { ranks_elsewhere: 0, .. } => {
                 "run more ranks or add --gpus-per-rank auto"
             }

@@ -77,8 +77,17 @@ impl Distances {
 
     /// Each zone's distance from the nearest of `gpus`.
     pub fn seen_from(&self, gpus: &[GpuIndex]) -> Vec<Distance> {
-        let nearest = |zone| gpus.iter().map(|gpu| self.between(zone, gpu.0)).min();
-        (0..self.zones).map(|zone| nearest(zone).unwrap_or_default()).collect()
+        let mut homes: Vec<usize> = gpus.iter().map(|gpu| self.home_of[gpu.0]).collect();
+        homes.sort_unstable();
+        homes.dedup();
+        let Some(first) = homes.pop() else { return vec![Distance::Unknown; self.zones] };
+        let mut nearest = self.from_home[first].clone();
+        for home in homes {
+            for (nearest, &distance) in nearest.iter_mut().zip(&self.from_home[home]) {
+                *nearest = distance.min(*nearest);
+            }
+        }
+        nearest
     }
 }
 
@@ -88,13 +97,30 @@ pub struct RankDistances {
     pub row_of: Vec<usize>,
     /// Distances by zone.
     pub rows: Vec<Vec<Distance>>,
+    /// For each row, whether its ranks have a GPU at all.
+    pub has_gpu: Vec<bool>,
 }
 
 impl RankDistances {
     pub fn new(distances: &Distances, gpus: &[Vec<GpuIndex>]) -> RankDistances {
         let (set_of, sets) = number_alike(gpus);
-        let (row_of_set, rows) = number_alike(sets.iter().map(|set| distances.seen_from(set)));
-        RankDistances { row_of: set_of.into_iter().map(|set| row_of_set[set]).collect(), rows }
+        let mut rows: Vec<Vec<Distance>> =
+            sets.iter().map(|set| distances.seen_from(set)).collect();
+        // Bytes are far quicker to hash.
+        let key = |(row, set): (&Vec<Distance>, &&Vec<GpuIndex>)| {
+            (row.iter().map(|&distance| distance as u8).collect::<Vec<u8>>(), !set.is_empty())
+        };
+        let (row_of_set, keys) = number_alike(rows.iter().zip(&sets).map(key));
+        let mut different = vec![Vec::new(); keys.len()];
+        row_of_set
+            .iter()
+            .zip(&mut rows)
+            .for_each(|(&number, row)| different[number] = std::mem::take(row));
+        RankDistances {
+            row_of: set_of.into_iter().map(|set| row_of_set[set]).collect(),
+            rows: different,
+            has_gpu: keys.into_iter().map(|(_, has_gpu)| has_gpu).collect(),
+        }
     }
 
     /// The distances of one rank, by zone.

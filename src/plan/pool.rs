@@ -58,12 +58,13 @@ pub struct Pool<'a> {
 }
 
 impl<'a> Pool<'a> {
-    /// The pool as if no other job were on the node.
+    /// The pool as if no other job were on the node. Their `claims` matter only to masks that must be untangled.
     pub fn new(
         node: &'a Node,
         distances: &'a Distances,
         ranks: &'a [RankResources],
         policy: &Policy,
+        claims: &[CpuSet],
     ) -> Result<Pool<'a>, PlanError> {
         let (mut cpu_set_of, mut cpu_sets) =
             number_alike(ranks.iter().map(|rank| Cow::Borrowed(&rank.cpus)));
@@ -87,7 +88,7 @@ impl<'a> Pool<'a> {
             (cpu_set_of, cpu_sets) = (vec![0; ranks.len()], vec![Cow::Owned(all)]);
         } else if policy.bind == Bind::Narrow && untangle::is_needed(size, all.len()) {
             let whole_cores: Vec<&Core> = cores.iter().map(|core| core.core).collect();
-            let narrowed = untangle::masks(&whole_cores, ranks, policy)?;
+            let narrowed = untangle::masks(&whole_cores, ranks, policy, &CpuSet::union(claims))?;
             (cpu_set_of, cpu_sets) = number_alike(narrowed.into_iter().map(Cow::Owned));
         } else if size > MAX_CORE_USES {
             return Err(PlanError::TooManyCores(size));

@@ -25,7 +25,7 @@ pub fn plan(
     let mut capacities = capacity::of_node(node, ranks, policy, neighbours);
     let kinds = RankKinds::new(node, ranks, policy, &mut capacities)?;
     let distances = Distances::of(node);
-    let alone = Pool::new(node, &distances, ranks, policy)?;
+    let alone = Pool::new(node, &distances, ranks, policy, &neighbours.cpus)?;
     let asked = widths::asked(&alone, ranks, policy)?;
     let stages = Stages { node, ranks, policy, capacities: &capacities, kinds: &kinds, asked };
 

@@ -14,11 +14,12 @@ pub fn is_needed(size: usize, cpus: usize) -> bool {
     size > 8 * cpus + 8192
 }
 
-/// For each rank, a part of its mask that is as wide as the rank needs.
+/// For each rank, a part of its mask that is as wide as the rank needs. Other jobs have `claimed` some CPUs.
 pub fn masks(
     cores: &[&Core],
     ranks: &[RankResources],
     policy: &Policy,
+    claimed: &CpuSet,
 ) -> Result<Vec<CpuSet>, PlanError> {
     let asked = |rank: &RankResources| Some(rank.needs.cores?.min(rank.cpus.len()));
     let fixed: usize = ranks.iter().filter_map(asked).sum();
@@ -31,7 +32,7 @@ pub fn masks(
     let mut order: Vec<usize> = (0..ranks.len()).collect();
     order.sort_by_key(|&rank| ranks[rank].cpus.ranges().last().map(|range| *range.end()));
     loop {
-        let mut shelf = Shelf::new(cores);
+        let mut shelf = Shelf::new(cores, claimed);
         let mut masks = vec![CpuSet::default(); ranks.len()];
         for &rank in &order {
             masks[rank] = shelf.take(&ranks[rank].cpus, asked(&ranks[rank]).unwrap_or(share));
@@ -57,9 +58,13 @@ struct Shelf<'a> {
 }
 
 impl<'a> Shelf<'a> {
-    fn new(cores: &[&'a Core]) -> Shelf<'a> {
-        let by_cpu = cores.iter().flat_map(|&core| core.cpus.iter().map(move |cpu| (cpu, core)));
-        Shelf { by_users: vec![by_cpu.collect()], fewest: 0 }
+    fn new(cores: &[&'a Core], claimed: &CpuSet) -> Shelf<'a> {
+        let mut by_users = vec![BTreeMap::new(); 2];
+        for &core in cores {
+            by_users[usize::from(core.cpus.intersects(claimed))]
+                .extend(core.cpus.iter().map(|cpu| (cpu, core)));
+        }
+        Shelf { by_users, fewest: 0 }
     }
 
     /// The CPUs of `mask` in `width` of its least used cores.

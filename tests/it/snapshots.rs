@@ -281,6 +281,7 @@ fn the_planners_warnings_about_cores() {
     let warnings = [
         planner_says("the only rank is far", REFERENCE, 1, |case| {
             case.pin(&["0-19"]);
+            case.policy.has_launcher = false;
             case.policy.only = Some(vec![GpuIndex(1)]);
         }),
         planner_says("ranks are far", REFERENCE, 22, |case| {

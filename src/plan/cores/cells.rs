@@ -45,6 +45,7 @@ pub struct Allowance {
 pub struct Squad<'a> {
     pub ranks: &'a [usize],
     pub width: usize,
+    pub has_gpu: bool,
     /// Its entry in [`Packing::allowances`].
     pub allowance: usize,
     /// Its distance from each zone.
@@ -106,13 +107,12 @@ impl<'a> Packing<'a> {
         let squad = |(team, &allowance): (&&'a Team, &usize)| Squad {
             ranks: &team.ranks,
             width: team.width,
+            has_gpu: team.has_gpu,
             allowance,
             distances: rows[allowance],
         };
         let mut squads: Vec<Squad> = teams.iter().zip(&allowance_of).map(squad).collect();
-        let has_gpu_nearby =
-            |squad: &Squad| squad.distances.iter().any(|&distance| distance < Distance::Unknown);
-        squads.sort_by_key(|squad| (!has_gpu_nearby(squad), Reverse(squad.width)));
+        squads.sort_by_key(|squad| (!squad.has_gpu, Reverse(squad.width)));
 
         let least_penalty = teams.iter().map(|team| quotas.penalty_of(team)).sum();
         let (cells, parts, sizes) = (Vec::new(), Vec::new(), Vec::new());

@@ -7,15 +7,84 @@ use super::quota::{Quotas, Team};
 /// Hands out each place's cores in turn, so that they are used evenly.
 pub struct Dealer<'a> {
     quotas: &'a Quotas<'a>,
-    /// How many cores of each place have been handed out.
-    dealt: Vec<usize>,
+    /// For each place, the cores for ranks with a GPU and those for the others.
+    decks: Vec<Decks>,
     has_only_narrow_ranks: bool,
+}
+
+/// Some of a place's cores, which are handed out again and again.
+#[derive(Clone, Default)]
+struct Deck {
+    first: usize,
+    size: usize,
+    /// How many will be handed out, and how many have been.
+    uses: usize,
+    dealt: usize,
+}
+
+#[derive(Clone)]
+enum Decks {
+    Common(Deck),
+    /// The ranks with a GPU keep cores to themselves.
+    Apart {
+        with_gpu: Deck,
+        without: Deck,
+    },
+}
+
+impl Decks {
+    /// Keeps ranks apart if that crowds no core more than it would be anyway.
+    fn new(size: usize, uses: usize, with_gpu: usize, may_part: bool) -> Decks {
+        let rest = size.saturating_sub(with_gpu);
+        if !may_part || uses <= size || rest == 0 || uses - with_gpu > rest * uses.div_ceil(size) {
+            return Decks::Common(Deck { first: 0, size, uses, dealt: 0 });
+        }
+        Decks::Apart {
+            with_gpu: Deck { first: 0, size: with_gpu, uses: with_gpu, dealt: 0 },
+            without: Deck { first: with_gpu, size: rest, uses: uses - with_gpu, dealt: 0 },
+        }
+    }
+
+    fn of(&mut self, team: &Team) -> &mut Deck {
+        match self {
+            Decks::Apart { without, .. } if !team.has_gpu => without,
+            Decks::Common(deck) | Decks::Apart { with_gpu: deck, .. } => deck,
+        }
+    }
+}
+
+impl Deck {
+    /// With `in_runs`, ranks that must share a core are neighbours. That suits only ranks of one core.
+    fn next_core(&mut self, in_runs: bool) -> usize {
+        let turn = self.dealt;
+        self.dealt += 1;
+        self.first
+            + if in_runs && self.uses > self.size {
+                turn * self.size / self.uses
+            } else {
+                turn % self.size
+            }
+    }
 }
 
 impl<'a> Dealer<'a> {
     pub fn new(quotas: &'a Quotas<'a>) -> Dealer<'a> {
+        let mut with_gpu = vec![0; quotas.used.len()];
+        for team in quotas.teams.iter().filter(|team| team.has_gpu) {
+            quotas.shares(team).for_each(|(place, cores)| with_gpu[place] += cores);
+        }
+        // A wider rank might not find enough different cores in what is left.
+        let may_part = quotas.teams.iter().all(|team| team.has_gpu || team.width <= 1);
+        let decks = |place: usize| {
+            Decks::new(
+                quotas.pool.places[place].cores.len(),
+                quotas.used[place],
+                with_gpu[place],
+                may_part,
+            )
+        };
         let has_only_narrow_ranks = quotas.teams.iter().all(|team| team.width <= 1);
-        Dealer { quotas, dealt: vec![0; quotas.used.len()], has_only_narrow_ranks }
+        Dealer { quotas, decks: (0..with_gpu.len()).map(decks).collect(), has_only_narrow_ranks }
     }
 
     /// Fills in the cores of the team's ranks. Earlier ranks get the nearer places.
@@ -45,26 +114,15 @@ impl<'a> Dealer<'a> {
                 }
                 let (all, due) = (&places[*place].cores, due(*place, *cores));
                 let count = (due + open).min(*cores).min(all.len());
-                let turns = self.dealt[*place]..self.dealt[*place] + count;
-                cores_of[rank].extend(turns.map(|turn| all[self.core_at(*place, turn)]));
-                self.dealt[*place] += count;
+                let deck = self.decks[*place].of(team);
+                cores_of[rank]
+                    .extend((0..count).map(|_| all[deck.next_core(self.has_only_narrow_ranks)]));
                 *cores -= count;
                 open -= count - due;
             }
             while left.front().is_some_and(|&(_, cores)| cores == 0) {
                 left.pop_front();
             }
-        }
-    }
-
-    /// Which of a place's cores is handed out at a turn.
-    fn core_at(&self, place: usize, turn: usize) -> usize {
-        let size = self.quotas.pool.places[place].cores.len();
-        if self.has_only_narrow_ranks && self.quotas.used[place] > size {
-            // Ranks that must share a core are neighbours.
-            turn * size / self.quotas.used[place]
-        } else {
-            turn % size
         }
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::cells::Packing;
 use super::deal::Dealer;
-use super::quota::Quotas;
+use super::quota::{Effort, Quotas};
 use super::{search, threads};
 use crate::node::GpuIndex;
 use crate::plan::distance::{Distance, RankDistances};
@@ -76,7 +76,7 @@ pub fn assign(
     let mut users = vec![0; pool.cores.len()];
     let (cpus, shapes): (Vec<_>, Vec<_>);
     if policy.bind.chooses_cores() {
-        let cores_of = cores_of_ranks(&Quotas::new(pool, &distances, widths), true);
+        let cores_of = cores_of_ranks(&Quotas::new(pool, &distances, widths, Effort::Final), true);
         let mut ranks_on = vec![Vec::new(); pool.cores.len()];
         for (rank, cores) in cores_of.iter().enumerate() {
             cores.iter().for_each(|&core| ranks_on[core].push(rank));

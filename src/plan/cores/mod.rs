@@ -14,4 +14,4 @@ mod threads;
 pub mod widths;
 
 pub use layout::{CoreLayout, assign, cores_of_ranks};
-pub use quota::Quotas;
+pub use quota::{Effort, Quotas};

@@ -10,9 +10,17 @@ use crate::plan::flow::{Network, Price};
 use crate::plan::groups::group_by;
 use crate::plan::pool::{Place, Pool};
 
-/// The flow looks at each edge at most this often, and at no more than `MOST_WORK` edges in all.
+/// The flow looks at each edge at most this often.
 const WORK_PER_EDGE: usize = 400;
-const MOST_WORK: usize = 3_000_000;
+
+/// The most edges that the flow looks at in all.
+#[derive(Clone, Copy)]
+pub enum Effort {
+    /// For one of many tries.
+    Trial = 400_000,
+    /// For the cores that the ranks will get.
+    Final = 6_000_000,
+}
 
 /// Ranks with one mask and one width, whose GPUs lie alike.
 pub struct Team {
@@ -21,6 +29,7 @@ pub struct Team {
     pub width: usize,
     /// Its entry in [`RankDistances::rows`].
     pub row: usize,
+    pub has_gpu: bool,
     /// How many cores it has in each of its mask's places.
     pub cores: Vec<usize>,
 }
@@ -45,7 +54,12 @@ fn crowding(place: &Place, nth: usize) -> i64 {
 
 impl<'a> Quotas<'a> {
     /// No width may be larger than its rank's mask.
-    pub fn new(pool: &'a Pool<'a>, distances: &'a RankDistances, widths: &[usize]) -> Quotas<'a> {
+    pub fn new(
+        pool: &'a Pool<'a>,
+        distances: &'a RankDistances,
+        widths: &[usize],
+        effort: Effort,
+    ) -> Quotas<'a> {
         let key = |rank: usize| (pool.mask_of[rank], widths[rank], distances.row_of[rank]);
         let alike = group_by((0..widths.len()).map(|rank| (key(rank), rank)));
         let team = |((mask, width, row), ranks): ((usize, _, _), _)| Team {
@@ -53,6 +67,7 @@ impl<'a> Quotas<'a> {
             mask,
             width,
             row,
+            has_gpu: distances.has_gpu[row],
             cores: vec![0; pool.masks[mask].places.len()],
         };
         let teams: Vec<Team> = alike.into_iter().map(team).collect();
@@ -61,14 +76,16 @@ impl<'a> Quotas<'a> {
 
         // A mask that ends early has the least choice.
         let mut order: Vec<usize> = (0..quotas.teams.len()).collect();
-        order.sort_by_key(|&team| pool.masks[quotas.teams[team].mask].cores.last());
+        order.sort_by_key(|&team| {
+            (pool.masks[quotas.teams[team].mask].cores.last(), !quotas.teams[team].has_gpu)
+        });
         for &team in &order {
             if !pool.masks[quotas.teams[team].mask].overlaps {
                 quotas.take_near(team);
             }
         }
         order.into_iter().for_each(|team| quotas.take_cheapest(team));
-        quotas.improve();
+        quotas.improve(effort as usize);
         quotas
     }
 
@@ -121,12 +138,15 @@ impl<'a> Quotas<'a> {
         }
         let places = &pool.masks[self.teams[team].mask].places;
         let offer = |quotas: &Quotas, i: usize| {
-            let crowding = crowding(&pool.places[places[i]], quotas.used[places[i]] + 1);
-            Reverse((crowding, quotas.penalty_at(&quotas.teams[team], places[i]), i))
+            let (place, team) = (&pool.places[places[i]], &quotas.teams[team]);
+            let crowding = crowding(place, quotas.used[places[i]] + 1);
+            // Ranks without a GPU that have to share cores do so among themselves, where they can.
+            let with_own = if team.has_gpu { 0 } else { team.cores[i] * 1024 / place.cores.len() };
+            Reverse((crowding, quotas.penalty_at(team, places[i]), Reverse(with_own), i))
         };
         let mut offers: BinaryHeap<_> = (0..places.len()).map(|i| offer(self, i)).collect();
         while missing > 0
-            && let Some(Reverse((_, _, i))) = offers.pop()
+            && let Some(Reverse((.., i))) = offers.pop()
         {
             let size = pool.places[places[i]].cores.len();
             // A rank cannot have one core twice.
@@ -150,7 +170,7 @@ impl<'a> Quotas<'a> {
         places.len() > 1 && self.shares(team).any(falls_short)
     }
 
-    fn improve(&mut self) {
+    fn improve(&mut self, budget: usize) {
         let pool = self.pool;
         let mut is_open = vec![false; pool.masks.len()];
         for team in self.teams.iter().filter(|team| {
@@ -166,7 +186,7 @@ impl<'a> Quotas<'a> {
         let teams: Vec<usize> =
             (0..self.teams.len()).filter(|&team| takes_part(&self.teams[team])).collect();
         let size: usize = teams.iter().map(|&team| self.teams[team].cores.len()).sum();
-        if size == 0 || size > MOST_WORK / 16 {
+        if size == 0 || size > budget / 16 {
             return;
         }
 
@@ -193,7 +213,7 @@ impl<'a> Quotas<'a> {
                 edges.push(edge);
             }
         }
-        self.work += network.minimise((WORK_PER_EDGE * (size + 100)).min(MOST_WORK));
+        self.work += network.minimise((WORK_PER_EDGE * (size + 100)).min(budget));
 
         let mut flows = edges.into_iter().map(|edge| network.flow(edge));
         for team in teams {

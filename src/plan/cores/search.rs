@@ -64,21 +64,39 @@ pub fn hand_out(packing: &Packing, packed: Packed, cores_of: &mut [Vec<usize>]) 
             )
         });
         for (&rank, pieces) in squad.ranks.iter().zip(shapes) {
-            pieces.into_iter().for_each(|piece| takers[piece.cell].push((rank, piece.cores)));
+            pieces.into_iter().for_each(|piece| {
+                takers[piece.cell].push(Taker {
+                    lacks_gpu: !squad.has_gpu,
+                    rank,
+                    cores: piece.cores,
+                })
+            });
         }
     }
     for (cell, mut takers) in packing.cells.iter().zip(takers) {
         takers.sort_unstable();
-        let used: usize = takers.iter().map(|(_, cores)| cores).sum();
-        let (fast, slow) = cell.cores.split_at(cell.fast);
-        // Each rank gets the same proportion of fast cores.
-        let fast_among = |first: usize| (first * fast.len().min(used)).div_ceil(used);
-        let mut start = 0;
-        for (rank, cores) in takers {
-            let end = start + cores;
-            cores_of[rank].extend(&fast[fast_among(start)..fast_among(end)]);
-            cores_of[rank].extend(&slow[start - fast_among(start)..end - fast_among(end)]);
-            start = end;
+        let (mut fast, mut slow) = cell.cores.split_at(cell.fast);
+        // The ranks with a GPU choose first, and each of them gets the same proportion of fast cores.
+        for alike in takers.chunk_by(|a, b| a.lacks_gpu == b.lacks_gpu) {
+            let used: usize = alike.iter().map(|taker| taker.cores).sum();
+            let all_fast = fast.len().min(used);
+            let fast_among = |first: usize| (first * all_fast).div_ceil(used);
+            let mut start = 0;
+            for taker in alike {
+                let own_fast = fast_among(start + taker.cores) - fast_among(start);
+                cores_of[taker.rank].extend(fast.split_off(..own_fast).into_iter().flatten());
+                cores_of[taker.rank]
+                    .extend(slow.split_off(..taker.cores - own_fast).into_iter().flatten());
+                start += taker.cores;
+            }
         }
     }
+}
+
+/// A rank that has a piece of a cell.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Taker {
+    lacks_gpu: bool,
+    rank: usize,
+    cores: usize,
 }

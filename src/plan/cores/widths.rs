@@ -1,6 +1,6 @@
 //! How many cores each rank gets: its width.
 
-use super::quota::Quotas;
+use super::quota::{Effort, Quotas};
 use crate::plan::distance::RankDistances;
 use crate::plan::error::PlanError;
 use crate::plan::input::{MAX_CORE_USES, Policy, RankResources};
@@ -36,7 +36,7 @@ pub fn asked(
     let fits = |limit| {
         let widths = up_to(limit);
         widths.iter().sum::<usize>() <= pool.cores.len()
-            && !Quotas::new(pool, &anywhere, &widths).is_crowded()
+            && !Quotas::new(pool, &anywhere, &widths, Effort::Trial).is_crowded()
     };
     Ok(up_to(largest(most, fits)))
 }
@@ -57,7 +57,7 @@ pub fn grown(
         };
         (0..ranks.len()).map(of).collect()
     };
-    let narrowest = Quotas::new(pool, distances, asked);
+    let narrowest = Quotas::new(pool, distances, asked, Effort::Trial);
     if narrowest.is_crowded() {
         return None;
     }
@@ -72,7 +72,7 @@ pub fn grown(
             let before = (team.ranks.len() * team.width).max(1);
             allowed += narrowest.penalty_of(team) * cores as i64 / before as i64;
         }
-        let wider = Quotas::new(pool, distances, &widths);
+        let wider = Quotas::new(pool, distances, &widths, Effort::Trial);
         !wider.is_crowded()
             && wider.teams.iter().map(|team| wider.penalty_of(team)).sum::<i64>() <= allowed
     };

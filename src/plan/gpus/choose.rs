@@ -10,7 +10,7 @@ use super::search::{self, Search};
 use super::spread::{self, FLOW_BUDGET, Spread};
 use crate::node::{GpuIndex, Node};
 use crate::plan::capacity::GpuCapacity;
-use crate::plan::cores::{Quotas, cores_of_ranks};
+use crate::plan::cores::{Effort, Quotas, cores_of_ranks};
 use crate::plan::distance::RankDistances;
 use crate::plan::input::Policy;
 use crate::plan::pool::Pool;
@@ -34,10 +34,13 @@ pub fn choose(
     let spread = best_connected(&problem, &judge.classes);
     let gpus = deal(&problem, &judge.classes, &spread);
 
+    if !search::is_affordable(&problem) {
+        return gpus;
+    }
     let needs_agree = problem.kinds.windows(2).all(|pair| pair[0].need == pair[1].need);
     let is_exact =
         needs_agree && !problem.has_several_per_rank() && judge.penalty(&gpus) == spread.estimate;
-    if is_exact || !search::is_affordable(&problem) {
+    if is_exact {
         return gpus;
     }
     let mut search = Search::new(judge, gpus);
@@ -52,7 +55,10 @@ pub fn choose(
 
 fn following_cores(problem: &Problem, gpus: &[Vec<GpuIndex>]) -> Vec<Vec<GpuIndex>> {
     let distances = RankDistances::new(problem.pool.distances, gpus);
-    let cores = cores_of_ranks(&Quotas::new(problem.pool, &distances, problem.widths), false);
+    let cores = cores_of_ranks(
+        &Quotas::new(problem.pool, &distances, problem.widths, Effort::Trial),
+        false,
+    );
     let classes = classes::by_cores(problem, cores);
     let by_index: Vec<usize> = (0..problem.capacities.len()).collect();
     deal(problem, &classes, &spread::solve(problem, &classes, false, &by_index, FLOW_BUDGET / 4))

@@ -66,6 +66,13 @@ impl Class<'_> {
         self.zones.len() > 1 && self.copies > 1 && self.ranks.len() > self.copies
     }
 
+    /// Whether its masks have a core next to a GPU.
+    pub fn reaches(&self, problem: &Problem, gpu: usize) -> bool {
+        self.zones
+            .iter()
+            .any(|&(zone, _)| problem.pool.distances.between(zone, gpu) == Distance::Near)
+    }
+
     /// What its ranks can expect of GPUs that have this home.
     pub fn supply(&self, problem: &Problem, home: usize) -> CoreSupply {
         let from_home = &problem.pool.distances.from_home[home];

@@ -6,7 +6,7 @@ use super::kinds::RankKind;
 use super::problem::Problem;
 use crate::node::GpuIndex;
 use crate::plan::capacity::JobLoad;
-use crate::plan::cores::Quotas;
+use crate::plan::cores::{Effort, Quotas};
 use crate::plan::distance::{Distance, RankDistances};
 
 /// Finding the cores takes about this much work besides what the flow counts.
@@ -88,7 +88,7 @@ impl<'a> Judge<'a> {
             return penalty;
         }
         let distances = RankDistances::new(pool.distances, gpus);
-        let quotas = Quotas::new(pool, &distances, widths);
+        let quotas = Quotas::new(pool, &distances, widths, Effort::Trial);
         self.work += QUOTAS_OVERHEAD + quotas.work;
         let all: i64 = quotas.teams.iter().map(|team| quotas.penalty_of(team)).sum();
         // Ranks without a GPU are at an unknown distance wherever they are.

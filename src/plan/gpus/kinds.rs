@@ -137,9 +137,11 @@ impl RankKinds {
         let ranks: usize = self.0.iter().map(|kind| kind.ranks.len()).sum();
         let most_per_rank = self.0.iter().map(|kind| kind.each).max().unwrap_or(1);
         let fits = ranks.saturating_sub(excess.div_ceil(most_per_rank));
-        let is_offered =
-            |capacity: &GpuCapacity| matches!(capacity.obstacle, None | Some(Obstacle::Full(_)));
-        let offered = || capacities.iter().enumerate().filter(|(_, capacity)| is_offered(capacity));
+        let is_offered = |&(gpu, capacity): &(usize, &GpuCapacity)| {
+            let is_usable = self.0.iter().any(|kind| kind.usable.binary_search(&gpu).is_ok());
+            is_usable || matches!(capacity.obstacle, Some(Obstacle::Full(_)))
+        };
+        let offered = || capacities.iter().enumerate().filter(is_offered);
         if !lacks_memory {
             return Err(PlanError::Exclusive { ranks, gpus: offered().count(), fits });
         }

@@ -8,12 +8,15 @@
 mod choose;
 mod classes;
 mod cost;
+mod improve;
 mod judge;
 mod kinds;
 mod linked;
+mod prices;
 mod problem;
 mod search;
 mod spread;
+mod start;
 
 pub use choose::choose;
 pub use kinds::RankKinds;

@@ -19,7 +19,7 @@ const MOST_COMPARISONS: usize = 1_000_000;
 
 /// Whether the job is small enough for the search to try anything.
 pub fn is_affordable(problem: &Problem) -> bool {
-    least_work(problem.kinds) <= SEARCH_BUDGET / 3
+    least_work(problem.kinds) <= SEARCH_BUDGET / 15
 }
 
 /// Ranks that can trade their GPUs with no effect.

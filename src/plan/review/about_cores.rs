@@ -24,7 +24,10 @@ pub fn concerns(review: &PlanReview) -> Vec<Concern> {
     if review.policy.bind.chooses_cores() {
         concerns.extend([beside_others(review), squeezed(review), idle_cores(review)]);
     }
-    concerns.extend([narrow(review), too_many_threads(review)]);
+    if review.policy.bind != Bind::Mapped {
+        concerns.push(narrow(review));
+    }
+    concerns.push(too_many_threads(review));
     concerns.into_iter().flatten().collect()
 }
 
@@ -40,6 +43,13 @@ fn far(review: &PlanReview) -> Option<Concern> {
         let mut places = pool.mask(first).places.iter().map(|&place| &pool.places[place]);
         places.any(|place| place.taken > 0 && distances[place.zone] == Distance::Near)
     };
+    let is_near_reserved = || {
+        let mut near = layout.assignments[first]
+            .gpus
+            .iter()
+            .filter_map(|&gpu| review.node.gpu(gpu).cpus.as_ref());
+        near.any(|cpus| cpus.intersects(&policy.reserved))
+    };
     let hindrance = if policy.bind == Bind::Mapped {
         Hindrance::Map
     } else if lost_to_others() {
@@ -48,6 +58,8 @@ fn far(review: &PlanReview) -> Option<Concern> {
         Hindrance::Binding
     } else if review.has_gpu_map() {
         Hindrance::Map
+    } else if is_near_reserved() {
+        Hindrance::Reservation
     } else {
         Hindrance::Scarcity
     };

@@ -7,7 +7,7 @@ use crate::node::{GpuIndex, Node};
 use crate::plan::capacity::{GpuCapacity, JobLoad};
 use crate::plan::concern::{Concern, GpuState};
 use crate::plan::gpus::RankKinds;
-use crate::plan::input::{Bind, Prefer};
+use crate::plan::input::Prefer;
 use crate::plan::obstacle::Obstacle;
 use crate::sys::IdSet;
 
@@ -111,7 +111,8 @@ fn about_loads(review: &PlanReview) -> Vec<Concern> {
         concerns.push(Concern::Uneven { most, least });
     } else if !idle.is_empty() && policy.allocated {
         let gpus = idle.into_iter().collect();
-        concerns.push(Concern::Idle { gpus, ranks_elsewhere: policy.ranks_elsewhere });
+        let is_wanted = review.ranks.iter().any(|rank| rank.needs.wants_gpu());
+        concerns.push(Concern::Idle { gpus, ranks_elsewhere: policy.ranks_elsewhere, is_wanted });
     }
     concerns
 }
@@ -135,6 +136,6 @@ fn about_spare(review: &PlanReview) -> Option<Concern> {
         chosen: state(chosen),
         spare: state(spare),
         is_freer: capacities[spare].share >= capacities[chosen].share,
-        pinned: policy.bind == Bind::Narrow && policy.has_launcher && !policy.allocated,
+        pinned: review.is_pinned(),
     })
 }

@@ -39,7 +39,8 @@ impl PlanReview<'_> {
     /// Whether a launcher has bound the ranks. That can be undone, while under a scheduler one
     /// common mask is the allocation.
     pub fn is_pinned(&self) -> bool {
-        self.policy.bind == Bind::Narrow
-            && (self.pool.masks.len() > 1 || (self.ranks.len() > 1 && !self.policy.allocated))
+        let is_confined = self.policy.has_launcher && self.pool.cores.len() < self.node.cores.len();
+        let may_be_bound = (self.ranks.len() > 1 || is_confined) && !self.policy.allocated;
+        self.policy.bind == Bind::Narrow && (self.pool.masks.len() > 1 || may_be_bound)
     }
 }

@@ -135,6 +135,23 @@ fn ranks_without_a_gpu_are_no_load_and_leave_the_near_cores() {
 }
 
 #[test]
+fn ranks_with_a_gpu_get_the_fast_cores_and_are_the_last_to_share() {
+    let coupled = |node: &Node, cores: usize, others: usize| {
+        let plan = dealt(node, 2 + others, |job| {
+            job.some(0..2, |rank| rank.cores = Some(cores));
+            job.some(2..2 + others, |rank| rank.gpus = GpusPerRank::Exactly(0));
+        });
+        let (with_gpu, without) = plan.assignments.split_at(2);
+        [with_gpu, without]
+            .map(|ranks| gpurun::CpuSet::union(ranks.iter().map(|rank| &rank.cpus)).to_string())
+    };
+    assert_eq!(coupled(&fixture("p-and-e-cores"), 4, 16), ["0-15", "16-31"]);
+    for others in [21, 30] {
+        assert_eq!(coupled(&reference(), 10, others), ["0-9,20-29", "10-19,30-39"]);
+    }
+}
+
+#[test]
 fn each_component_is_spread_over_the_gpus() {
     let coupled = |job: &mut PlannerJob| job.some(2..4, |rank| rank.component = 1);
     assert_eq!(gpus_of(&dealt(&reference(), 4, coupled)), "0 1 0 1");
