@@ -37,6 +37,7 @@ impl Admitted {
             node: self.node_view.node,
             plan: self.plan,
             local_ranks,
+            membind: requests.iter().map(|request| request.settings.membind).collect(),
             mps: self.mps != MpsSource::Nowhere,
             warnings: self.warnings,
         }

@@ -3,6 +3,7 @@
 use crate::check::Record;
 use crate::fault::Fault;
 use crate::node::Node;
+use crate::options::Membind;
 use crate::plan::Plan;
 
 /// A node's plan, for showing.
@@ -13,6 +14,8 @@ pub struct Planned {
     pub plan: Plan,
     /// The local rank of each assignment.
     pub local_ranks: Vec<usize>,
+    /// The `--membind` of each.
+    pub membind: Vec<Membind>,
     /// Whether the ranks are MPS clients.
     pub mps: bool,
     /// All that the user should know.

@@ -126,6 +126,13 @@ fn plan_shows_components() {
     assert_eq!(places("-n 2 -c 4 : -n 2 -g 0"), expected);
     assert_eq!(places("--ranks-per-gpu 1 -c 4 ./atm : -n 2 -g 0 ./ocean"), expected);
     assert_eq!(places("-n 4 --gpu-ranks 0,2"), ["[0] 0-9", "[] 10-19", "[1] 20-29", "[] 30-39"]);
+    let interleaved =
+        env.sh("gpurun plan --topology node.toml -n 2 -c 2 : -n 1 -g 0 --membind interleave");
+    interleaved.silent().prints(&[
+        "NUMA  Memory      Near GPU",
+        "none        yes",
+        "interleave  N/A",
+    ]);
     env.sh("gpurun plan --topology node.toml -n 2 --gpu-ranks 1-4")
         .ok()
         .says(&["local ranks 2-4", "only 2 ranks"]);

@@ -8,6 +8,7 @@ use super::document::{Document, FORMAT};
 use super::text::{brief, columns, known, titles};
 use crate::leader::Planned;
 use crate::node::{CpuSet, GpuIndex, Node, Uuid};
+use crate::options::Membind;
 use crate::plan::{Assignment, Distance};
 use crate::sys::IdSet;
 use crate::units::counted;
@@ -45,6 +46,8 @@ pub struct PlannedRank<'a> {
     cores: usize,
     /// How far the farthest of them is from its GPUs.
     distance: Distance,
+    /// Its `--membind`.
+    membind: &'static str,
     /// The name of its network card.
     nic: Option<&'a str>,
     /// The names of all its network cards, that one first.
@@ -66,16 +69,24 @@ struct PlannedGpu<'a> {
 impl PlannedRank<'_> {
     pub fn all_of(planned: &Planned) -> Vec<PlannedRank<'_>> {
         let assignments = planned.local_ranks.iter().zip(&planned.plan.assignments);
-        let ranks = assignments.map(|(&local_rank, assignment)| PlannedRank {
-            local_rank,
-            gpus: &assignment.gpus,
-            cpus: Some(&assignment.cpus).filter(|cpus| !cpus.is_empty()),
-            numa: assignment.numa,
-            cores: assignment.cores,
-            distance: assignment.distance,
-            nic: assignment.nics.first().map(|&nic| planned.node.nics[nic].name.as_str()),
-            nics: assignment.nics.iter().map(|&nic| planned.node.nics[nic].name.as_str()).collect(),
-        });
+        let ranks =
+            assignments.zip(&planned.membind).map(|((&local_rank, assignment), &membind)| {
+                PlannedRank {
+                    local_rank,
+                    gpus: &assignment.gpus,
+                    cpus: Some(&assignment.cpus).filter(|cpus| !cpus.is_empty()),
+                    numa: assignment.numa,
+                    cores: assignment.cores,
+                    distance: assignment.distance,
+                    membind: membind.into(),
+                    nic: assignment.nics.first().map(|&nic| planned.node.nics[nic].name.as_str()),
+                    nics: assignment
+                        .nics
+                        .iter()
+                        .map(|&nic| planned.node.nics[nic].name.as_str())
+                        .collect(),
+                }
+            });
         ranks.collect()
     }
 }
@@ -147,14 +158,18 @@ pub fn headline(planned: &Planned) -> String {
 #[derive(Default)]
 struct AlikeRanks<'a> {
     numbers: Vec<usize>,
+    membind: &'static str,
     assignments: Vec<&'a Assignment>,
 }
 
 fn rank_table(planned: &Planned) -> String {
     let mut groups: BTreeMap<_, AlikeRanks> = BTreeMap::new();
-    for (&rank, assignment) in planned.local_ranks.iter().zip(&planned.plan.assignments) {
+    let ranks = planned.local_ranks.iter().zip(&planned.plan.assignments).zip(&planned.membind);
+    for ((&rank, assignment), &membind) in ranks {
         let Assignment { gpus, distance, numa, cores, .. } = assignment;
-        let group = groups.entry((gpus, distance, numa, cores)).or_default();
+        let membind: &str = membind.into();
+        let group = groups.entry((gpus, distance, numa, cores, membind)).or_default();
+        group.membind = membind;
         group.numbers.push(rank);
         group.assignments.push(assignment);
     }
@@ -162,9 +177,16 @@ fn rank_table(planned: &Planned) -> String {
     groups.sort_by_key(|group| group.numbers[0]);
 
     let nic = if planned.node.nics.is_empty() { "" } else { "NIC" };
-    let mut rows =
-        vec![titles(["Ranks", "GPU", "CPUs", "Cores per rank", "NUMA", "Near GPU", nic])];
-    rows.extend(groups.iter().map(|group| group.row(&planned.node)));
+    let mut head = titles(["Ranks", "GPU", "CPUs", "Cores per rank", "NUMA", "Near GPU", nic]);
+    let mut rows: Vec<_> = groups.iter().map(|group| group.row(&planned.node)).collect();
+    if planned.membind.iter().any(|&membind| membind != Membind::None) {
+        const AFTER_NUMA: usize = 5;
+        head.insert(AFTER_NUMA, "Memory".into());
+        rows.iter_mut()
+            .zip(&groups)
+            .for_each(|(row, group)| row.insert(AFTER_NUMA, group.membind.into()));
+    }
+    rows.insert(0, head);
     columns(&rows)
 }
 

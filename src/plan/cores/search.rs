@@ -65,7 +65,7 @@ pub fn hand_out(packing: &Packing, packed: Packed, cores_of: &mut [Vec<usize>]) 
         });
         for (&rank, pieces) in squad.ranks.iter().zip(shapes) {
             pieces.into_iter().for_each(|piece| {
-                takers[piece.cell].push(Taker {
+                takers[piece.cell].push(CellUser {
                     lacks_gpu: !squad.has_gpu,
                     rank,
                     cores: piece.cores,
@@ -95,7 +95,7 @@ pub fn hand_out(packing: &Packing, packed: Packed, cores_of: &mut [Vec<usize>]) 
 
 /// A rank that has a piece of a cell.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Taker {
+struct CellUser {
     lacks_gpu: bool,
     rank: usize,
     cores: usize,
