@@ -24,6 +24,8 @@ const SOCKET_WIDTH: usize = INNER + 2 * PAD;
 /// Wide enough for the legend.
 const MIN_WIDTH: usize = 760;
 const IDLE: &str = "#eceff1";
+/// The core of a rank that has no GPU.
+const NO_GPU: &str = "#f3e9c6";
 
 const LEGEND: &str = "A square is a core, with its rank (large) and first CPU (small), \
     in the colour of the rank's GPU. Grey is unused.";
@@ -187,10 +189,11 @@ impl<'a> Canvas<'a> {
             core.cpus.iter().filter_map(|cpu| self.ranks_on.get(&cpu)).flatten().copied().collect();
         let ranks: IdSet = places.iter().map(|place| all[place as usize].number).collect();
         let gpu = places.first().and_then(|place| all[place as usize].gpus.first());
+        let without_gpu = if ranks.is_empty() { IDLE } else { NO_GPU };
         let users = if ranks.is_empty() { "unused".into() } else { listed("rank", &ranks) };
         self.rectangle(
             Rectangle { x, y, width: CELL - 3, height: CELL - 3 },
-            gpu.map_or(IDLE, |&gpu| colour(gpu)),
+            gpu.map_or(without_gpu, |&gpu| colour(gpu)),
             &format!("{}: {users}", listed("CPU", &core.cpus)),
         );
         self.text(x + 3, y + 10, 8, &core.cpus.first().unwrap_or(0).to_string());
