@@ -126,6 +126,11 @@ make_dev() {
         ln -s pts/ptmx "$0/ptmx"
         for ((g = 0; g < $1; g++)); do mknod -m 666 "$0/nvidia$g" c 60 "$g"; done
         mount --rbind "$0" /dev' "$dir/dev" "$2"
+    # Claims are local to a node, also where they are not kept in /dev/shm.
+    if [[ -n ${GPURUN_STATE_DIR-} ]]; then
+        [[ -d $GPURUN_STATE_DIR ]] || mkdir -m 1777 "$GPURUN_STATE_DIR"
+        on "$1" mount -t tmpfs claims "$GPURUN_STATE_DIR"
+    fi
 }
 
 # Runs inside a node: make a cgroup sub-tree, show only that, then exec.
