@@ -48,26 +48,35 @@ fn cut_off_next(env: &Env, part: &mut Split, definition: &Command) -> Option<Spl
     if part.is_verbatim {
         return None;
     }
-    let starts_component = |&at: &usize| {
-        let is_separator = |word: &OsString| word == SEPARATOR;
-        if !is_separator(&part.command[at]) {
-            return false;
+    let mut start = None;
+    for at in (0..part.command.len()).filter(|&at| part.command[at] == SEPARATOR) {
+        let up_to_next = part.command[at + 1..].split(|word| word == SEPARATOR).next();
+        let after = Split::of_component(env, up_to_next.unwrap_or_default(), definition);
+        if after.count_option().is_some() {
+            start = Some(at);
+            break;
         }
-        let up_to_next = part.command[at + 1..].split(is_separator).next().unwrap_or_default();
-        let next = Split::of_component(env, up_to_next, definition);
-        // The value of an unknown option, as in `: -x FOO -n 2`, would pass for the program and hide the count.
-        let counts = |word: &OsString| {
-            Split::of_component(env, std::slice::from_ref(word), definition)
-                .count_option()
-                .is_some()
-        };
-        next.count_option().is_some() || (next.mistake.is_some() && next.command.iter().any(counts))
-    };
-    let at = (0..part.command.len()).find(starts_component)?;
+        part.warning = part.warning.take().or_else(|| about_hidden_count(env, &after, definition));
+    }
+    let at = start?;
     let mut next = Split::of_component(env, &part.command[at + 1..], definition);
     next.subcommand.clone_from(&part.subcommand);
     part.command.truncate(at);
     Some(next)
+}
+
+/// In `: -x FOO -n 2 ./ocean`, the value of mpirun's option passes for the program and hides the count.
+fn about_hidden_count(env: &Env, after: &Split, definition: &Command) -> Option<String> {
+    let mistake = after.mistake.as_ref()?;
+    let is_count = |word: &OsString| {
+        Split::of_component(env, std::slice::from_ref(word), definition).count_option().is_some()
+    };
+    after.command.iter().any(is_count).then(|| {
+        format!(
+            "the : starts no component, and goes to the program with the words after it \
+             (put -- before the program if that is meant): {mistake}"
+        )
+    })
 }
 
 fn check(number: usize, part: &mut Split) -> Result<(), Fault> {

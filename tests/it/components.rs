@@ -59,6 +59,8 @@ fn a_colon_without_a_number_of_ranks_is_the_programs() {
     ] {
         assert_eq!(env.sh(&format!("gpurun {line}")).silent().lines(), [printed]);
     }
+    let ported = env.sh("gpurun -n 1 echo a : -x FOO -n 1 b").ok();
+    assert_eq!(ported.says(&["starts no component", "--set"]).lines(), ["a : -x FOO -n 1 b"]);
 }
 
 #[test]
@@ -71,7 +73,6 @@ fn mistakes_in_components_stop_the_job_before_it_starts() {
     refuses("-n 1 touch ran : -n 1", 2, &["component 2", "no program"]);
     refuses("-n 1 touch ran : -n auto true", 2, &["component 2", "-n N"]);
     refuses("-n 1 touch ran : -n 1 --bogus true", 2, &["--bogus"]);
-    refuses("-n 1 touch ran : -x FOO -n 1 true", 2, &["-x", "--set"]);
     refuses("-n 1 touch ran : -n 1 ./absent", 127, &["./absent"]);
     refuses(
         "-n 1 --bind none touch ran : -n 1 --bind deal true",
