@@ -130,7 +130,7 @@ impl GpuCapacity {
 }
 
 /// The smallest `--gpu-mem` of the ranks with a GPU, if each of them has one.
-pub fn least_need(ranks: &[RankResources]) -> Option<Mib> {
+fn least_need(ranks: &[RankResources]) -> Option<Mib> {
     ranks.iter().filter(|rank| rank.needs.wants_gpu()).map(|rank| rank.needs.gpu_mem).min()?
 }
 

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::groups::{group_by, number_alike};
-use crate::node::{Core, Gpu, GpuIndex, Node};
+use super::groups::number_alike;
+use crate::node::{Core, GpuIndex, Node};
+use crate::sys::CpuSet;
 
 /// How far a core is from a GPU.
 #[derive(
@@ -54,15 +55,10 @@ pub struct Distances {
 
 impl Distances {
     pub fn of(node: &Node) -> Distances {
-        let alike = group_by(node.gpus.iter().map(|gpu| (&gpu.cpus, gpu.numa)).zip(0..));
-        let homes: Vec<Home> = alike
-            .iter()
-            .map(|(_, gpus): &(_, Vec<usize>)| Home::of(&node.gpus[gpus[0]], node))
-            .collect();
-        let mut home_of = vec![0; node.gpus.len()];
-        for (home, (_, gpus)) in alike.iter().enumerate() {
-            gpus.iter().for_each(|&gpu| home_of[gpu] = home);
-        }
+        let (home_of, homes) =
+            number_alike(node.gpus.iter().map(|gpu| (gpu.cpus.as_ref(), gpu.numa)));
+        let homes: Vec<Home> =
+            homes.into_iter().map(|(cpus, numa)| Home::of(cpus, numa, node)).collect();
         let to_homes = |core| homes.iter().map(|home| home.distance(core)).collect::<Vec<_>>();
         let (zone_of, zones) = number_alike(node.cores.iter().map(to_homes));
         let to_zones = |home: usize| zones.iter().map(|zone| zone[home]).collect();
@@ -131,20 +127,21 @@ impl RankDistances {
 
 /// Where a GPU is attached.
 struct Home<'a> {
-    gpu: &'a Gpu,
+    cpus: Option<&'a CpuSet>,
+    numa: Option<u32>,
     socket: Option<u32>,
 }
 
 impl<'a> Home<'a> {
-    fn of(gpu: &'a Gpu, node: &Node) -> Home<'a> {
-        let home = Home { gpu, socket: None };
+    fn of(cpus: Option<&'a CpuSet>, numa: Option<u32>, node: &Node) -> Home<'a> {
+        let home = Home { cpus, numa, socket: None };
         let own = node.cores.iter().find(|core| home.distance(core) == Distance::Near);
-        Home { gpu, socket: own.and_then(|core| core.socket) }
+        Home { socket: own.and_then(|core| core.socket), ..home }
     }
 
     fn distance(&self, core: &Core) -> Distance {
         let same = |a: Option<u32>, b: Option<u32>| a.zip(b).map(|(a, b)| a == b);
-        match (&self.gpu.cpus, same(self.gpu.numa, core.numa)) {
+        match (self.cpus, same(self.numa, core.numa)) {
             (Some(own), _) if core.cpus.intersects(own) => Distance::Near,
             (Some(_), Some(true)) => Distance::Numa,
             (None, Some(true)) => Distance::Near,

@@ -13,7 +13,6 @@ pub struct Dealer<'a> {
 }
 
 /// Some of a place's cores, which are handed out again and again.
-#[derive(Clone, Default)]
 struct Deck {
     first: usize,
     size: usize,
@@ -22,7 +21,6 @@ struct Deck {
     dealt: usize,
 }
 
-#[derive(Clone)]
 enum Decks {
     Common(Deck),
     /// The ranks with a GPU keep cores to themselves.

@@ -88,8 +88,10 @@ pub fn assign(
         shapes = cores_of.iter().enumerate().map(shape_of).collect();
     } else {
         let is_bound = policy.bind == Bind::Mapped;
-        for mask in pool.masks.iter().filter(|_| is_bound) {
-            mask.cores.iter().for_each(|&core| users[core] += mask.ranks.len());
+        if is_bound {
+            for mask in &pool.masks {
+                mask.cores.iter().for_each(|&core| users[core] += mask.ranks.len());
+            }
         }
         let one_per_core = is_bound && policy.one_thread_per_core;
         cpus =

@@ -21,7 +21,7 @@ pub struct PackScore {
     /// The sockets, NUMA nodes and caches of all ranks, added up.
     pub spans: [usize; LEVELS],
     pub penalty: i64,
-    /// The squares of those, so that no one rank bears all the splits.
+    /// The squares of the spans, so that no one rank bears all the splits.
     pub uneven_spans: usize,
     pub slow_cores: usize,
     /// The square of each cache's number of ranks.

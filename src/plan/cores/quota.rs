@@ -105,6 +105,11 @@ impl<'a> Quotas<'a> {
         self.shares(team).map(|(place, cores)| self.penalty_at(team, place) * cores as i64).sum()
     }
 
+    /// The distances of all teams' cores, added up.
+    pub fn penalty(&self) -> i64 {
+        self.teams.iter().map(|team| self.penalty_of(team)).sum()
+    }
+
     /// Whether any core has two of the job's ranks, or one beside another job's.
     pub fn is_crowded(&self) -> bool {
         (0..self.used.len()).any(|place| self.is_shared(place))

@@ -73,8 +73,7 @@ pub fn grown(
             allowed += narrowest.penalty_of(team) * cores as i64 / before as i64;
         }
         let wider = Quotas::new(pool, distances, &widths, Effort::Trial);
-        !wider.is_crowded()
-            && wider.teams.iter().map(|team| wider.penalty_of(team)).sum::<i64>() <= allowed
+        !wider.is_crowded() && wider.penalty() <= allowed
     };
     let even_split = pool.masks.iter().filter_map(|mask| {
         let growing = mask.ranks.iter().filter(|&&rank| grows_with_others(rank)).count();

@@ -90,7 +90,6 @@ impl<'a> Judge<'a> {
         let distances = RankDistances::new(pool.distances, gpus);
         let quotas = Quotas::new(pool, &distances, widths, Effort::Trial);
         self.work += QUOTAS_OVERHEAD + quotas.work;
-        let all: i64 = quotas.teams.iter().map(|team| quotas.penalty_of(team)).sum();
         // Ranks without a GPU are at an unknown distance wherever they are.
         let without_gpu: usize = gpus
             .iter()
@@ -98,7 +97,7 @@ impl<'a> Judge<'a> {
             .filter(|(gpus, _)| gpus.is_empty())
             .map(|(_, width)| width)
             .sum();
-        penalty + all - Distance::Unknown.penalty() * without_gpu as i64
+        penalty + quotas.penalty() - Distance::Unknown.penalty() * without_gpu as i64
     }
 }
 

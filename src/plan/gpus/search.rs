@@ -53,11 +53,11 @@ impl<'a> Search<'a> {
         Search { limit: judge.work + SEARCH_BUDGET, judge, peers, gpus, cost }
     }
 
-    /// Takes another choice if it is better, and says so.
-    pub fn consider(&mut self, gpus: &[Vec<GpuIndex>]) -> bool {
-        let Some(cost) = self.judge.cost_below(gpus, self.cost) else { return false };
-        (self.gpus, self.cost) = (gpus.to_vec(), cost);
-        true
+    /// Takes another choice if it is better.
+    pub fn consider(&mut self, gpus: &[Vec<GpuIndex>]) {
+        if let Some(cost) = self.judge.cost_below(gpus, self.cost) {
+            (self.gpus, self.cost) = (gpus.to_vec(), cost);
+        }
     }
 
     pub fn finish(mut self) -> Vec<Vec<GpuIndex>> {

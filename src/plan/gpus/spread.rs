@@ -26,7 +26,7 @@ pub fn solve(
     budget: usize,
 ) -> Spread {
     let (gpus, homes) = (problem.capacities.len(), problem.pool.distances.from_home.len());
-    let common = classes.first().filter(|_| is_one_pool);
+    let common = if is_one_pool { classes.first() } else { None };
     let common_supply =
         common.map(|class| (0..homes).map(|home| class.supply(problem, home)).collect());
     let spreader = Spreader { problem, preference, common_supply };
