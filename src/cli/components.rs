@@ -4,17 +4,14 @@ use std::ffi::OsString;
 
 use clap::Command;
 
-use super::split::{Given, Split};
+use super::split::{Given, SEPARATOR, Split};
 use crate::fault::Fault;
-use crate::options::{Arity, spec_of};
+use crate::options::{Arity, OptionSpec, spec_of};
 use crate::sys::Env;
 use crate::sys::command::quote;
 
 /// The most components that a job may have.
 const MAX_COMPONENTS: usize = 32;
-
-/// The word between two components.
-pub const SEPARATOR: &str = ":";
 
 /// Cuts a command line into its components, each with its own options and those of the whole job.
 /// `definition` is that of the command that it is for. Most lines are one component, and come back as they are.
@@ -83,9 +80,7 @@ fn check(number: usize, part: &mut Split) -> Result<(), Fault> {
     if let Some(mistake) = part.mistake.take() {
         return Err(mistake);
     }
-    let is_count = |given: &Given| {
-        spec_of(&given.name).is_some_and(|spec| spec.counts_ranks && spec.is_per_component)
-    };
+    let is_count = |given: &Given| spec_of(&given.name).is_some_and(OptionSpec::is_rank_count);
     let is_auto = |given: &Given| {
         given.value.as_ref().is_some_and(|value| value.eq_ignore_ascii_case("auto"))
     };

@@ -85,8 +85,8 @@ pub fn words(env: &Env, split: &Split, top: &Command) -> Result<Vec<OsString>, F
         entries.retain(|older| layer.iter().all(|newer| !replaces(newer.spec, older.spec)));
         entries.extend(layer);
     }
-    if split.given.iter().filter_map(|given| spec_of(&given.name)).any(is_rank_count) {
-        entries.retain(|entry| !is_rank_count(entry.spec));
+    if split.given.iter().filter_map(|given| spec_of(&given.name)).any(OptionSpec::is_rank_count) {
+        entries.retain(|entry| !entry.spec.is_rank_count());
     }
     let command =
         split.subcommand.as_ref().and_then(|name| top.find_subcommand(name)).unwrap_or(top);
@@ -100,12 +100,7 @@ pub fn words(env: &Env, split: &Split, top: &Command) -> Result<Vec<OsString>, F
 
 /// A later count of ranks replaces an earlier one, whichever options they use.
 fn replaces(newer: &OptionSpec, older: &OptionSpec) -> bool {
-    newer.name == older.name || (is_rank_count(newer) && is_rank_count(older))
-}
-
-/// `-N` goes with any of the others.
-fn is_rank_count(spec: &OptionSpec) -> bool {
-    spec.counts_ranks && spec.name != "nodes"
+    newer.name == older.name || (newer.is_rank_count() && older.is_rank_count())
 }
 
 /// The option that a key stands for. A file cannot name another.

@@ -8,7 +8,7 @@ use clap::{CommandFactory, FromArgMatches};
 
 use super::args::{Cli, PlanArgs, Subcommand, Tool};
 use super::flags::{one_line, run_definition};
-use super::split::{Given, HELP, Split};
+use super::split::{Given, HELP, SEPARATOR, Split};
 use super::{components, config, foreign};
 use crate::fault::{Fault, FaultKind};
 use crate::launch::{argv, segments};
@@ -125,7 +125,7 @@ pub fn parse(
     }
     // A rank is one component already, so a `:` can only be its program's.
     let may_be_coupled =
-        !launched && identity.size == 1 && words.iter().any(|word| word == components::SEPARATOR);
+        !launched && identity.size == 1 && words.iter().any(|word| word == SEPARATOR);
     if is_bare(&words) && !may_be_coupled && !config::exists(env) {
         return Ok(Invocation::Wrap(Box::new(Run { command: words, launched, ..Run::default() })));
     }

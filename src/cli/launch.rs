@@ -12,7 +12,6 @@ use crate::gpu::Purpose;
 use crate::launch::{self, Target, argv, segments};
 use crate::leader::Preview;
 use crate::options::MpiChoice;
-use crate::plan::GpusPerRank;
 use crate::site::launcher::srun;
 use crate::site::start::Launch;
 use crate::sys::command::{quote, quote_all};
@@ -69,7 +68,7 @@ fn target<'a>(env: &'a Env, run: &'a Run, program: &'a Path) -> Target<'a> {
         options: &run.options.launch,
         changes_paths: run.options.set.iter().any(|set| set.name.ends_with("PATH")),
         mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
-        wants_gpus: settings.gpus_per_rank != Some(GpusPerRank::Exactly(0)),
+        wants_gpus: settings.wants_gpus(),
         gpus_listed: settings.gpu_ids().map(|list| list.count()),
         count_gpus: Box::new(move || {
             Preview::of_launch(env, settings, purpose)?.usable_gpus(settings)

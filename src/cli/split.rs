@@ -11,6 +11,9 @@ use crate::fault::Fault;
 use crate::options::{OptionSpec, spec_of};
 use crate::sys::Env;
 
+/// The word between two components of a job.
+pub const SEPARATOR: &str = ":";
+
 /// The options that ask about gpurun itself.
 pub const HELP: [&str; 4] = ["-h", "--help", "-V", "--version"];
 
@@ -144,7 +147,7 @@ impl Split {
         if !arg.get_action().takes_values() {
             return false;
         }
-        if next == ":" && arg.get_num_args().is_some_and(|count| count.min_values() == 0) {
+        if next == SEPARATOR && arg.get_num_args().is_some_and(|count| count.min_values() == 0) {
             return false;
         }
         if is_option(next) {

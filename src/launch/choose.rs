@@ -133,7 +133,7 @@ fn with_mpirun(
 ) -> Result<Launch, Fault> {
     // The scheduler knows best where a coupled job's components go, unless the user has a say.
     let mut layout = request.layout.clone();
-    let is_open = !layout.components.is_empty() && !mpirun::has_users_mapping(request.extra);
+    let is_open = layout.is_coupled() && !mpirun::has_users_mapping(request.extra);
     if let Some(job) = allocation.filter(|job| is_open && job.node_count() > 1)
         && let Some(hosts) = job.component_hosts(&layout)
     {

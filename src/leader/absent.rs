@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::gpu::mask;
 use crate::node::GpuIndex;
-use crate::plan::{Assignment, GpusPerRank, RankResources};
+use crate::plan::{Assignment, RankResources};
 use crate::protocol::RankRequest;
 use crate::site::Job;
 use crate::sys::affinity;
@@ -41,9 +41,7 @@ pub fn placeholders(
 
 /// The rank that absent ones are taken to be like: one that may want a GPU, if there is one.
 pub fn model<'a>(own: &'a RankRequest, present: &'a [RankRequest]) -> &'a RankRequest {
-    let may_want_gpu =
-        |request: &&RankRequest| request.settings.gpus_per_rank != Some(GpusPerRank::Exactly(0));
-    std::iter::once(own).chain(present).find(may_want_gpu).unwrap_or(own)
+    std::iter::once(own).chain(present).find(|request| request.settings.wants_gpus()).unwrap_or(own)
 }
 
 /// Swaps assignments so that the ranks that are here are spread evenly too. The others may never come.

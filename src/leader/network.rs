@@ -40,7 +40,8 @@ pub fn settle(
     if !requests.iter().any(|request| request.settings.nic) {
         return warnings;
     }
-    let network = one_network(node, &excluded_nics(node, requests));
+    let excluded = excluded_nics(node, requests);
+    let network = one_network(node, &excluded);
     let network: Vec<&Nic> = network.into_iter().map(|nic| &node.nics[nic]).collect();
     let Some(first) = network.first() else {
         warnings.push(format!("--nic: {}", why_none(node, requests)));
@@ -64,7 +65,7 @@ pub fn settle(
             placement.network = choice.variables.into_iter().map(pair).collect();
         }
     }
-    let notes = guess(node, requests, &network).into_iter().chain(notes);
+    let notes = guess(node, &excluded, &network).into_iter().chain(notes);
     warnings.extend(notes.map(|note| format!("--nic: {note}")));
     warnings
 }
@@ -179,8 +180,8 @@ fn why_none(node: &Node, requests: &[RankRequest]) -> String {
 }
 
 /// What the choice of `network` rests on that the node does not tell.
-fn guess(node: &Node, requests: &[RankRequest], network: &[&Nic]) -> Option<String> {
-    let (fabric, excluded) = (network[0].fabric, excluded_nics(node, requests));
+fn guess(node: &Node, excluded: &[usize], network: &[&Nic]) -> Option<String> {
+    let fabric = network[0].fabric;
     let is_left_out = |(i, nic): &(usize, &Nic)| {
         nic.works() && nic.fabric == fabric && !excluded.contains(i) && !network.contains(nic)
     };

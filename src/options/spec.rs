@@ -106,6 +106,13 @@ pub struct ChoiceSpec {
     pub help: &'static str,
 }
 
+impl OptionSpec {
+    /// Whether it is one of the ways to give a number of ranks. `-N` goes with any of them.
+    pub fn is_rank_count(&self) -> bool {
+        self.counts_ranks && self.name != "nodes"
+    }
+}
+
 /// An option that takes no value.
 pub const fn switch(name: &'static str) -> OptionSpec {
     OptionSpec { arity: Arity::Switch, ..option(name, "") }

@@ -316,13 +316,18 @@ impl Settings {
         self.gpu_ids.as_ref().filter(|list| !list.is_all())
     }
 
+    /// Whether any rank may get a GPU, which `-g 0` rules out.
+    pub fn wants_gpus(&self) -> bool {
+        self.gpus_per_rank != Some(GpusPerRank::Exactly(0))
+    }
+
     /// Whether the rank with this local rank is meant to have a GPU.
     pub fn gives_gpu_to(&self, local_rank: usize) -> bool {
         let is_listed = match &self.gpu_ranks {
             GpuRanks::All => true,
             GpuRanks::Only(ranks) => ranks.contains(local_rank as u32),
         };
-        is_listed && self.gpus_per_rank != Some(GpusPerRank::Exactly(0))
+        is_listed && self.wants_gpus()
     }
 
     /// Whether `other` asks for the same cores, GPUs and GPU memory.

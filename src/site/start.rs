@@ -55,9 +55,14 @@ pub struct HostRanks {
 }
 
 impl Layout {
+    /// Whether the job has several components.
+    pub fn is_coupled(&self) -> bool {
+        !self.components.is_empty()
+    }
+
     /// The number of ranks in each component; a job that is not coupled has one.
     pub fn component_ranks(&self) -> Vec<usize> {
-        if self.components.is_empty() {
+        if !self.is_coupled() {
             return vec![self.ranks];
         }
         self.components.iter().map(|component| component.layout.ranks).collect()

@@ -174,12 +174,12 @@ impl Mpirun {
         let later = |count: &usize| [":", "-n", &count.to_string()].map(OsString::from).to_vec();
         launch.component_options = counts[1..].iter().map(later).collect();
         // Without a list of its hosts, a component is spread by giving the ranks to the hosts in turn.
-        let in_turn = !layout.components.is_empty()
+        let in_turn = layout.is_coupled()
             && layout.component_host_lists().is_none()
             && request.has_other_hosts
             && layout.nodes.is_none()
             && !names_any(request.extra, &MAPPING_OPTIONS);
-        if !layout.components.is_empty() && layout.nodes > Some(1) {
+        if layout.is_coupled() && layout.nodes > Some(1) {
             let warning = "with -N, mpirun fills the nodes one after another, so a component may not reach them all; drop -N";
             launch.warnings.push(warning.into());
         }

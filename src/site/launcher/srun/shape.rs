@@ -51,7 +51,7 @@ impl Shape {
         let cpus = Some(allocation.cpus.clone()).filter(for_each_node);
         let cpus = cpus.unwrap_or_else(|| vec![1; job.nodes.len()]);
         let tasks = counts_in(env, "SLURM_TASKS_PER_NODE").filter(for_each_node);
-        let has_jobs_count = layout.ranks == allocation.tasks() && layout.components.is_empty();
+        let has_jobs_count = layout.ranks == allocation.tasks() && !layout.is_coupled();
         let cpus_per_task = if has_jobs_count { env.number("SLURM_CPUS_PER_TASK") } else { None };
         let nodes: Vec<NodeCapacity> = (0..job.nodes.len())
             .map(|i| NodeCapacity {
@@ -71,7 +71,7 @@ impl Shape {
         let mut components = Vec::new();
         let counts = match jobs_own {
             Some(own) if is_free => improve(env, own, &nodes, &cpus, layout),
-            _ if !layout.components.is_empty() => {
+            _ if layout.is_coupled() => {
                 let by_component = spread_components(&nodes, &names, layout);
                 for counts in &by_component {
                     let used = names.iter().zip(counts).filter(|(_, ranks)| **ranks > 0);

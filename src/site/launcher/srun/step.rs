@@ -134,7 +134,7 @@ impl StepOptions {
         };
         let is_jobs_own = match &shape {
             Some(shape) => shape.is_jobs_own,
-            None => layout.ranks == allocation.tasks() && layout.components.is_empty(),
+            None => layout.ranks == allocation.tasks() && !layout.is_coupled(),
         };
         if !is_jobs_own {
             self.changes.remove(&OF_JOBS_TASKS);
@@ -155,7 +155,7 @@ impl StepOptions {
     /// Where srun lays the step out, this keeps one component from filling the first nodes.
     fn deal_components_in_turn(&mut self, env: &Env, layout: &Layout, extra: &[OsString]) {
         let has_users_order = names_any(extra, "--distribution -m") || env.has("SLURM_HOSTFILE");
-        if !layout.components.is_empty() && !has_users_order {
+        if layout.is_coupled() && !has_users_order {
             self.options.push("--distribution=cyclic".into());
         }
     }
