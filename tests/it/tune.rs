@@ -144,6 +144,8 @@ fn it_works_inside_a_slurm_job() {
     let sweep = format!(
         "gpurun tune --json --ranks-per-gpu 1,2 --repeats 1 --warmup 0 --maximize 'of (\\d+)' {program}"
     );
-    let sweep = cluster.batch("-N 2 --gres=gpu:2", &sweep).ok().json();
-    assert_eq!([0, 1].map(|i| sweep["settings"][i]["median"].as_f64()), [Some(8.0), Some(4.0)]);
+    let output = cluster.batch("-N 2 --gres=gpu:2", &sweep).ok();
+    let sweep = output.json();
+    let medians = [0, 1].map(|i| sweep["settings"][i]["median"].as_f64());
+    assert_eq!(medians, [Some(8.0), Some(4.0)], "{output}");
 }
