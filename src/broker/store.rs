@@ -152,6 +152,19 @@ impl Store {
         claims
     }
 
+    /// Ends the claims of the calling process, and releases the lock.
+    pub fn release(mut self) -> Vec<String> {
+        if let Some(folder) = &self.folder
+            && let Err(error) = drop_own_claims(folder)
+        {
+            let cause = reason(&error);
+            self.warn(&format!(
+                "cannot be changed ({cause}), so the claim lasts until the process ends"
+            ));
+        }
+        self.warnings
+    }
+
     /// Records a job's claims, and releases the lock.
     pub fn record(mut self, claims: Vec<Claim>) -> Vec<String> {
         if let Some(folder) = &self.folder
@@ -209,6 +222,26 @@ fn read_file(folder: &File, name: &CStr, deadline: Instant) -> io::Result<Vec<He
         let _ = fs::unlinkat(folder, name, AtFlags::empty());
     }
     Ok(held)
+}
+
+fn drop_own_claims(folder: &File) -> io::Result<()> {
+    let (me, own_prefix) = (sys::process::ProcessId::current(), format!("{}-", sys::uid()));
+    let entries: Vec<_> = Dir::read_from(folder)?.map_while(Result::ok).collect();
+    for name in entries.iter().map(|entry| entry.file_name()) {
+        if !name.to_bytes().starts_with(own_prefix.as_bytes()) {
+            continue;
+        }
+        let held = read_file(folder, name, Instant::now() + READING_TIME).unwrap_or_default();
+        let (mine, rest): (Vec<_>, Vec<_>) =
+            held.into_iter().map(|held| held.claim).partition(|claim| claim.process == me);
+        if !mine.is_empty() {
+            if !rest.is_empty() {
+                write_file(folder, rest)?;
+            }
+            fs::unlinkat(folder, name, AtFlags::empty())?;
+        }
+    }
+    Ok(())
 }
 
 fn write_file(folder: &File, claims: Vec<Claim>) -> io::Result<()> {
