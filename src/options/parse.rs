@@ -19,6 +19,8 @@ pub enum ValueError {
     Choice(Vec<&'static str>),
     #[error(transparent)]
     Unit(#[from] UnitError),
+    #[error("give a whole percentage from 0 to 100")]
+    Percent,
     #[error("give more than 0")]
     Zero,
     #[error("give the name of a file or folder")]
@@ -82,6 +84,11 @@ pub fn log_pattern(value: &OsStr) -> Result<PathBuf, ValueError> {
 
 pub fn count<const MOST: usize>(value: &OsStr) -> Result<usize, ValueError> {
     count_or(text(value)?, MOST, "")
+}
+
+pub fn percent(value: &OsStr) -> Result<u32, ValueError> {
+    let number = text(value)?.trim().trim_end_matches('%').trim_end().parse().ok();
+    number.filter(|percent| *percent <= 100).ok_or(ValueError::Percent)
 }
 
 pub fn time(value: &OsStr) -> Result<Duration, ValueError> {

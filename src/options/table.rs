@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::group::{Field, OptionGroup, option_group};
 use super::maps::{GpuRanks, RankMap, Reserve, cpu_map, gpu_map};
 use super::parse::{
-    ValueError, choice, choices, count, log_pattern, on, parsed, path, size_above_zero, time,
-    verbatim,
+    ValueError, choice, choices, count, log_pattern, on, parsed, path, percent, size_above_zero,
+    time, verbatim,
 };
 use super::spec::InTune::{Swept, Withheld};
 use super::spec::Section::{Driver, Launching, Output};
@@ -52,7 +52,7 @@ option_group! {
                 .conflicts_with(&["ntasks", "ntasks-per-node"]),
             count::<MAX_RANKS>;
 
-        /// Outside a scheduler's job, a file that lists the nodes to use
+        /// A file that lists the nodes to use
         hostfile: Option<PathBuf> = None =>
             option("hostfile", "FILE").section(Launching).value_kind(ValueKind::Path)
                 .conflicts_with(&["host"]),
@@ -120,6 +120,26 @@ option_group! {
             option("wait-for-gpu", "TIME").arity(Arity::Optional("24h")).needs(Needs::Gpu)
                 .node_wide().in_library(),
             time;
+
+        /// Start only on GPUs that no other process uses, and keep other jobs off them
+        exclusive_gpu: bool = false =>
+            switch("exclusive-gpu").needs(Needs::Gpu).node_wide().in_library(),
+            on;
+
+        /// Start only on GPUs with fewer than K of gpurun's jobs, and keep them to K
+        jobs_per_gpu: Option<usize> = None =>
+            option("jobs-per-gpu", "K").needs(Needs::Gpu).node_wide().in_library(),
+            count::<MAX_RANKS>;
+
+        /// Start only on GPUs that are at most this busy
+        max_busy: Option<u32> = None =>
+            option("max-busy", "PERCENT").needs(Needs::Gpu).node_wide().in_library(),
+            percent;
+
+        /// Refuse the job rather than take a GPU or memory that another job has claimed or waits for
+        honor_claims: bool = false =>
+            switch("honor-claims").node_wide().in_library(),
+            on;
 
         /// Run CUDA MPS for the job, so that ranks which share a GPU can use it at the same time
         mps: MpsChoice = MpsChoice::Off =>
@@ -214,6 +234,11 @@ option_group! {
         mpi: Option<MpiChoice> = None =>
             option("mpi", "NAME").choices(choices::<MpiChoice>),
             choice::<MpiChoice>;
+
+        /// Give the ranks the variables that torch.distributed needs, and use no MPI
+        torch: bool = false =>
+            switch("torch").section(Launching).node_wide(),
+            on;
 
         /// Plan for a saved node instead of this one: hwloc's or NCCL's XML, the output of
         /// nvidia-smi topo -m or rocm-smi --showtopo, or TOML; - is standard input. A program gets

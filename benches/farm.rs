@@ -1,0 +1,3 @@
+//! Trivial tasks under `gpurun farm` and under GNU parallel.
+
+fn main() {}

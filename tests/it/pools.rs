@@ -1,0 +1,1 @@
+//! Workers that ask the library for a GPU.
