@@ -12,7 +12,7 @@ pub mod node {
 /// The planner.
 pub mod plan {
     pub use crate::plan::{
-        Assignment, Bind, Claimed, Concern, Distance, GpusPerRank, Hindrance, MAX_RANKS,
+        Access, Assignment, Bind, Claimed, Concern, Distance, GpusPerRank, Hindrance, MAX_RANKS,
         Neighbours, Plan, PlanError, Policy, Prefer, RankNeeds, RankResources, assign_nics, plan,
     };
 }

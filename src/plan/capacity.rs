@@ -1,6 +1,6 @@
 //! How many ranks each GPU can take, and how attractive its free memory is.
 
-use super::input::{Claimed, Neighbours, Policy, RankResources};
+use super::input::{Access, Claimed, Neighbours, Policy, Prefer, RankResources};
 use super::obstacle::Obstacle;
 use crate::node::{ComputeMode, Gpu, GpuIndex, Node};
 use crate::units::Mib;
@@ -14,16 +14,41 @@ const NEAR_TIE_PERCENT: u64 = 5;
 /// More memory than this counts as this much, which keeps sums of costs from overflowing.
 const MOST_COMPARED: Mib = Mib(16 << 20);
 
+/// Utilisations count as a tie within steps of this many percent.
+const BUSY_STEP: u32 = 5;
+
+/// How busy a rank is taken to make its GPU, in percent, until the driver shows it.
+const ASSUMED_BUSY: usize = 50;
+
+/// The free memory that some ranks need on a GPU of this size in order to fit well.
+pub fn memory_for(ranks: usize, need: Option<Mib>, total: Option<Mib>) -> Mib {
+    let load = JobLoad::default().with(ranks, need);
+    let margin = if need.is_none() { total.unwrap_or_default().0.div_ceil(10) } else { 0 };
+    Mib(load.expected.max(margin))
+}
+
+/// How many ranks fit well on a GPU.
+pub fn room_for(free: Mib, need: Option<Mib>, total: Option<Mib>) -> usize {
+    if free < memory_for(1, need, total) {
+        return 0;
+    }
+    (free.0 / need.unwrap_or(ASSUMED_NEED).0.max(1)) as usize
+}
+
 /// One GPU, as the rules about memory see it.
 pub struct GpuCapacity {
     pub obstacle: Option<Obstacle>,
     /// Whether it takes only one rank.
     pub is_exclusive: bool,
+    /// Whether the job should keep off it if it can.
+    pub is_avoided: bool,
     /// Under 10% free, which matters to ranks that have not said what they need.
     pub nearly_full: bool,
     /// Free memory less what this user's other jobs are about to take.
     pub free: Option<Mib>,
-    /// The same, less what other users have claimed too. More is used only as a last resort.
+    /// The same, less what other users have claimed too.
+    pub unclaimed: Option<Mib>,
+    /// More than this is used only as a last resort.
     advised: Option<u64>,
     /// What the first rank could expect for itself, with near ties made equal.
     pub share: u64,
@@ -32,6 +57,8 @@ pub struct GpuCapacity {
     pub is_claimed: bool,
     /// Higher when more is running on it.
     pub busy: i64,
+    /// What counts before its free memory, under `--prefer idle` and when packing. Lower is better.
+    pub handicap: i64,
 }
 
 /// What the job's ranks put on one GPU.
@@ -63,13 +90,18 @@ impl GpuCapacity {
         let advised = free.map(|free| free.0.saturating_sub(claimed.other_reserved.0));
         let exclusive = gpu.mode == ComputeMode::Exclusive;
         let is_taken = gpu.has_process() || claimed.own_ranks > 0;
+        let is_avoided = claimed.access == Access::LastResort;
+        let is_anothers = is_avoided || (exclusive && claimed.other_ranks > 0);
         let mut capacity = GpuCapacity {
             obstacle: None,
+            is_avoided,
             is_exclusive: exclusive && !policy.mps,
             nearly_full: least_need.is_none()
                 && advised.zip(gpu.total).is_some_and(|(free, total)| free * 10 < total.0),
             free,
-            advised: if exclusive && claimed.other_ranks > 0 { Some(0) } else { advised },
+            unclaimed: advised.map(Mib),
+            advised: if is_anothers { Some(0) } else { advised },
+            handicap: handicap(gpu, claimed, advised, policy),
             // In KiB, so that dividing among many ranks still tells GPUs apart.
             share: advised.unwrap_or(0).min(MOST_COMPARED.0) * 1024 / (claimed.pending as u64 + 1),
             pending: claimed.pending,
@@ -79,6 +111,8 @@ impl GpuCapacity {
         };
         if gpu.mode == ComputeMode::Prohibited {
             capacity.obstacle = Some(Obstacle::Prohibited);
+        } else if claimed.access == Access::Closed {
+            capacity.obstacle = Some(Obstacle::Closed);
         } else if exclusive && is_taken && !policy.shares_server {
             capacity.obstacle = Some(Obstacle::Held);
         } else if !capacity.has_room_for(least_need) {
@@ -125,7 +159,23 @@ impl GpuCapacity {
     /// Lower where the job's n-th rank on the GPU can expect more memory, or else a less busy GPU.
     pub fn scarcity(&self, nth: usize) -> i64 {
         let share = self.share * (self.pending as u64 + 1) / (self.pending + nth) as u64;
-        -((share as i64) << 8) + self.busy.min(255)
+        if self.handicap == 0 {
+            return -((share as i64) << 8) + self.busy.min(255);
+        }
+        // Whole GiB leave room for the handicap.
+        (self.handicap << 15) - (share >> 20) as i64
+    }
+}
+
+/// 0 for every GPU, unless the job prefers idle GPUs or is packed.
+fn handicap(gpu: &Gpu, claimed: Claimed, unclaimed: Option<u64>, policy: &Policy) -> i64 {
+    if policy.packs {
+        1 + unclaimed.unwrap_or(u64::MAX).min(MOST_COMPARED.0) as i64
+    } else if policy.prefer == Prefer::Idle {
+        let expected = claimed.pending.min(1000) * ASSUMED_BUSY;
+        1 + i64::from((gpu.busy.unwrap_or(0).min(100) + expected as u32) / BUSY_STEP)
+    } else {
+        0
     }
 }
 

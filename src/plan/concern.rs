@@ -170,7 +170,18 @@ pub enum Concern {
 }
 
 impl Concern {
-    fn cause(&self) -> String {
+    /// The GPU, if it is about one that lacks memory.
+    pub fn gpu_short_of_memory(&self) -> Option<GpuIndex> {
+        match self {
+            Concern::Tight { gpu, .. }
+            | Concern::NearlyFull { gpu, .. }
+            | Concern::Lost { gpu, obstacle: Obstacle::Full(_) } => Some(*gpu),
+            _ => None,
+        }
+    }
+
+    /// What is amiss.
+    pub fn cause(&self) -> String {
         match self {
             Concern::OnCpu(ranks) => {
                 let they_run = if ranks.len() == 1 { "it runs" } else { "they run" };
@@ -238,7 +249,8 @@ impl Concern {
         }
     }
 
-    fn fix(&self) -> Option<String> {
+    /// What to change, if anything helps.
+    pub fn fix(&self) -> Option<String> {
         let fix = match self {
             Concern::OnCpu(_) => return None,
             Concern::IdleCores { wider: Some(cores), .. } => {

@@ -35,7 +35,7 @@ impl RankResources {
     }
 
     /// The GPUs that the planner may choose from.
-    pub(super) fn choices(&self) -> &Vec<GpuIndex> {
+    pub fn choices(&self) -> &Vec<GpuIndex> {
         self.mapped_gpus.as_ref().unwrap_or(&self.gpus)
     }
 }
@@ -110,6 +110,8 @@ pub enum Prefer {
     Locality,
     /// The GPU with the most free memory, even if it is far from the cores
     Memory,
+    /// The least busy GPU that has room, even if it is far from the cores
+    Idle,
 }
 
 /// How many GPUs each rank gets.
@@ -136,6 +138,8 @@ pub struct Policy {
     pub bind: Bind,
     /// `--prefer`.
     pub prefer: Prefer,
+    /// Whether to take the fullest GPU that has room, and so leave the others to jobs that wait.
+    pub packs: bool,
     /// `--reserve-cpus`: no rank gets the core of any of these.
     pub reserved: CpuSet,
     /// `--smt off`.
@@ -172,14 +176,28 @@ pub struct Neighbours {
 /// The claims on one GPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Claimed {
-    /// Ranks of this user.
+    /// Whether the job may go there.
+    pub access: Access,
+    /// Ranks whose claims can refuse the job: this user's, or everyone's if the job honours them.
     pub own_ranks: usize,
-    /// Ranks of other users, whose claims are advice and never refuse a job.
+    /// The other ranks, whose claims are advice.
     pub other_ranks: usize,
     /// Ranks of anyone whose use the driver does not show yet.
     pub pending: usize,
-    /// Memory that this user's ranks asked for and have not taken yet.
+    /// Memory that the first kind asked for and have not taken yet.
     pub own_reserved: Mib,
-    /// The same for other users.
+    /// The same for the others.
     pub other_reserved: Mib,
+}
+
+/// Whether a job may go to a GPU, however much memory is free there.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Access {
+    /// It may.
+    #[default]
+    Open,
+    /// Only if the other GPUs cannot hold it.
+    LastResort,
+    /// It may not.
+    Closed,
 }

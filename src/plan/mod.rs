@@ -23,11 +23,13 @@ mod untangle;
 mod verdict;
 mod weak;
 
+pub use capacity::{memory_for, room_for};
 pub use concern::{Concern, Hindrance};
 pub use distance::Distance;
 pub use error::PlanError;
 pub use input::{
-    Bind, Claimed, GpusPerRank, MAX_RANKS, Neighbours, Policy, Prefer, RankNeeds, RankResources,
+    Access, Bind, Claimed, GpusPerRank, MAX_RANKS, Neighbours, Policy, Prefer, RankNeeds,
+    RankResources,
 };
 pub use nics::{assign as assign_nics, one_network};
 pub use output::{Assignment, Plan};

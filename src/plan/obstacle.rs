@@ -16,6 +16,8 @@ pub enum Obstacle {
     Prohibited,
     /// It admits one process, and has one.
     Held,
+    /// Other jobs have it or wait for it, or it is busier than the job allows.
+    Closed,
     /// It has only this much free, less than `--gpu-mem`.
     Full(Mib),
     /// It has only this much memory in all, far less than the others.
@@ -35,6 +37,7 @@ impl Obstacle {
             Obstacle::Hidden => format!("{is} hidden by CUDA_VISIBLE_DEVICES or a cgroup"),
             Obstacle::Prohibited => format!("{is} in compute mode Prohibited"),
             Obstacle::Held => format!("{is} in exclusive mode and held by another process"),
+            Obstacle::Closed => format!("{is} taken"),
             Obstacle::Weak(total) => format!("{is} far smaller than the others ({total})"),
             Obstacle::Full(free) if gpus == 1 => format!("has {free} free"),
             Obstacle::Full(free) => format!("have {free} free each"),

@@ -24,6 +24,16 @@ impl Plan {
         if let Verdict::Chosen { ranks, .. } = self.verdicts[gpu.0] { ranks } else { 0 }
     }
 
+    /// Whether a GPU could have been given ranks.
+    pub fn can_use(&self, gpu: GpuIndex) -> bool {
+        !matches!(self.verdicts[gpu.0], Verdict::Unusable(_))
+    }
+
+    /// Whether some GPU has ranks although it has little memory free.
+    pub fn is_tight(&self) -> bool {
+        self.concerns.iter().any(|concern| matches!(concern, Concern::Tight { .. }))
+    }
+
     /// The most ranks that any GPU has.
     pub fn most_on_one_gpu(&self) -> usize {
         (0..self.verdicts.len()).map(|gpu| self.load(GpuIndex(gpu))).max().unwrap_or(0)

@@ -12,7 +12,7 @@ use crate::node::{GpuIndex, Node};
 use crate::plan::capacity::GpuCapacity;
 use crate::plan::cores::{Effort, Quotas, cores_of_ranks};
 use crate::plan::distance::RankDistances;
-use crate::plan::input::Policy;
+use crate::plan::input::{Policy, Prefer};
 use crate::plan::pool::Pool;
 
 /// How many GPUs are tried as the start of a well-connected set.
@@ -27,7 +27,8 @@ pub fn choose(
     policy: &Policy,
     widths: &[usize],
 ) -> Vec<Vec<GpuIndex>> {
-    let (order, links) = (RuleOrder::new(policy.prefer), LinkTable::of(node));
+    let prefer = if policy.packs { Prefer::Memory } else { policy.prefer };
+    let (order, links) = (RuleOrder::new(prefer), LinkTable::of(node));
     let problem =
         Problem { pool, capacities, kinds: &kinds.0, widths, bind: policy.bind, order, links };
     let mut judge = Judge::new(&problem);

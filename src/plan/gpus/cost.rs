@@ -41,7 +41,7 @@ impl RuleOrder {
             Prefer::Locality => {
                 [Fits, Near, Even, EvenComponents, RankFabric, RankPcie, Freest, JobLinks]
             }
-            Prefer::Memory => {
+            Prefer::Memory | Prefer::Idle => {
                 [Fits, Even, EvenComponents, Freest, RankFabric, Near, RankPcie, JobLinks]
             }
         };

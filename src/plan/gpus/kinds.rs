@@ -72,7 +72,8 @@ impl RankKinds {
                 GpusPerRank::UpTo(count) => count.min(usable.len()),
                 GpusPerRank::Auto => {
                     let rivals = alike.iter().filter(|((other, _), _)| other == view);
-                    let roomy = usable.iter().filter(|&&gpu| !capacities[gpu].nearly_full).count();
+                    let is_roomy = |gpu: &GpuCapacity| !gpu.nearly_full && !gpu.is_avoided;
+                    let roomy = usable.iter().filter(|&&gpu| is_roomy(&capacities[gpu])).count();
                     automatic_count(
                         roomy,
                         rivals.map(|((_, needs), ranks)| (needs.gpus, ranks.len())),

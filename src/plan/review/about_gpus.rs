@@ -78,12 +78,12 @@ fn about_loads(review: &PlanReview) -> Vec<Concern> {
     let is_wanted = most > 1 || policy.only.is_some() || policy.allocated;
     let (mut concerns, mut least, mut idle) = (Vec::new(), most, Vec::new());
     for ((gpu, capacity), &load) in (0..).map(GpuIndex).zip(review.capacities).zip(&review.loads) {
-        let free = capacity.free.unwrap_or_default();
+        let free = capacity.unclaimed.unwrap_or_default();
         let is_tight =
             if load.ranks == 0 { review.is_full(gpu.0) } else { capacity.is_tight(load) };
         if let Some(obstacle) = capacity.obstacle {
             let is_news = match obstacle {
-                Obstacle::NotListed => false,
+                Obstacle::NotListed | Obstacle::Closed => false,
                 Obstacle::Hidden => policy.only.is_some(),
                 Obstacle::Weak(_) => true,
                 Obstacle::Prohibited | Obstacle::Held | Obstacle::Full(_) => is_wanted,
@@ -91,6 +91,8 @@ fn about_loads(review: &PlanReview) -> Vec<Concern> {
             if is_news {
                 concerns.push(Concern::Lost { gpu, obstacle });
             }
+        } else if capacity.is_avoided {
+            // Only the planner's caller knows who has it, and so is the one to warn.
         } else if is_tight || (capacity.nearly_full && (load.stated == 0 || load.ranks == 0)) {
             if load.ranks > 0 {
                 concerns.push(Concern::Tight { gpu, ranks: load.ranks, free });
@@ -119,7 +121,7 @@ fn about_loads(review: &PlanReview) -> Vec<Concern> {
 
 fn about_spare(review: &PlanReview) -> Option<Concern> {
     let PlanReview { node, capacities, policy, .. } = *review;
-    if policy.prefer == Prefer::Locality {
+    if policy.packs || matches!(policy.prefer, Prefer::Locality | Prefer::Idle) {
         return None;
     }
     let gpus: Vec<Vec<GpuIndex>> =

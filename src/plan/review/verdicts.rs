@@ -19,7 +19,11 @@ fn advantage(
 ) -> Advantage {
     let (won, lost) = (&review.capacities[winner], &review.capacities[loser]);
     let has_several = review.kinds.0.iter().any(|kind| kind.each > 1);
-    let (of_winner, of_loser) = if reach[winner] < reach[loser] {
+    let (of_winner, of_loser) = if won.handicap < lost.handicap && review.policy.packs {
+        ("the fullest that has room, since jobs are waiting", "left for the jobs that are waiting")
+    } else if won.handicap < lost.handicap {
+        ("the least busy", "busier")
+    } else if reach[winner] < reach[loser] {
         ("nearest to the job's cores", "farther from the job's cores")
     } else if won.share > lost.share {
         ("the most free memory", "less free memory")
@@ -45,12 +49,15 @@ pub fn of(review: &PlanReview) -> Vec<Verdict> {
     let usable = || (0..capacities.len()).filter(|&gpu| capacities[gpu].obstacle.is_none());
     let used = || usable().filter(|&gpu| load(gpu) > 0);
     let most = review.most_on_one();
-    let first_spare = usable().find(|&gpu| load(gpu) == 0 && !capacities[gpu].nearly_full);
+    let is_good = |gpu: usize| !capacities[gpu].nearly_full && !capacities[gpu].is_avoided;
+    let first_spare = usable().find(|&gpu| load(gpu) == 0 && is_good(gpu));
     let fullest_used = used().min_by_key(|&gpu| capacities[gpu].share);
     let is_even = used().all(|gpu| load(gpu) + 1 >= most || review.is_full(gpu));
 
     let why_spare = |gpu: usize| {
-        if capacities[gpu].nearly_full {
+        if capacities[gpu].is_avoided {
+            "another job has reserved it, or waits for it"
+        } else if capacities[gpu].nearly_full {
             "under 10% of its memory is free"
         } else if review.is_full(gpu) {
             "no room for a rank"
