@@ -1,11 +1,12 @@
 //! A node together with the views that processes have of its GPUs.
 
 use std::path::Path;
+use std::time::Duration;
 
 use super::assemble::assemble;
 use super::cores;
 use crate::fault::Fault;
-use crate::gpu::{DeviceView, GpuScan, Inventory, Mask, Purpose, read_gpus};
+use crate::gpu::{DeviceView, GpuScan, Inventory, LoadWatch, Mask, Purpose, read_gpus};
 use crate::node::{Node, file};
 use crate::options::Settings;
 use crate::sys::Env;
@@ -72,6 +73,16 @@ impl NodeView {
     /// Whether the node came from a file.
     pub fn is_saved(&self) -> bool {
         self.own.is_none()
+    }
+
+    /// Opens a quick way to read the GPUs' load again. There is none without NVML, or if some GPUs
+    /// are seen only by other processes.
+    pub fn watch_load(&self, limit: Duration) -> Option<LoadWatch> {
+        let inventory = self.own().inventory()?;
+        if inventory.gpus.len() < self.node.gpus.len() {
+            return None;
+        }
+        LoadWatch::open(inventory, limit).ok()
     }
 
     /// The device view of the process that read the node.

@@ -8,7 +8,7 @@ pub mod readings;
 pub mod self_test;
 
 // Scan the GPUs.
-pub use nvidia::{GpuScan, Health, Inventory, Probe, Purpose, devices, read_gpus};
+pub use nvidia::{GpuScan, Health, Inventory, LoadWatch, Probe, Purpose, devices, read_gpus};
 // Read a mask.
 pub use nvidia::{DeviceView, Mask, NoGpu, Suspicion, mask};
 // Write a mask.

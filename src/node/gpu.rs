@@ -32,6 +32,9 @@ pub struct Gpu {
     pub free: Option<Mib>,
     /// All its memory.
     pub total: Option<Mib>,
+    /// The part of that which the driver keeps for itself, if it says.
+    #[serde(default)]
+    pub reserved: Option<Mib>,
     /// Its utilisation in percent.
     pub busy: Option<u32>,
     /// Who may use it.
@@ -118,6 +121,19 @@ impl Gpu {
     pub fn has_process(&self) -> bool {
         const SMALLEST_CONTEXT: Mib = Mib(64);
         !self.processes.is_empty() || self.unlisted >= Some(SMALLEST_CONTEXT)
+    }
+
+    /// The GPU as it would be once all its processes had ended.
+    pub fn when_idle(&self) -> Gpu {
+        /// A display, or a driver that does not report its own share, may hold this much for good.
+        const MOST_OVERHEAD: u64 = 1024;
+        let reserved = self.reserved.unwrap_or_default();
+        let mut free = self.total.map(|total| Mib(total.0.saturating_sub(reserved.0)));
+        let in_use = free.zip(self.free).map(|(most, now)| most.0.saturating_sub(now.0));
+        if !self.has_process() && in_use.is_some_and(|in_use| in_use <= MOST_OVERHEAD) {
+            free = self.free;
+        }
+        Gpu { free, busy: Some(0), processes: Vec::new(), unlisted: None, ..self.clone() }
     }
 
     /// The UUID of the board: its own, or for a slice its parent's.

@@ -22,7 +22,7 @@ pub struct Machine {
     /// CUDA numbers the visible devices backwards.
     pub swaps_devices: bool,
     /// NVML lists the processes that have opened a context in the stand-in CUDA, besides each
-    /// card's own list, and follows changes to this file while it runs.
+    /// card's own list.
     pub lists_contexts: bool,
     /// A neighbour takes this many MiB of each card just before NVML first lists its processes.
     pub sudden_mib: u64,

@@ -30,5 +30,5 @@ mod visibility;
 
 pub use driver::{CudaVersion, DriverError, devices};
 pub use nvml::Health;
-pub use scan::{Attempt, GpuScan, Inventory, MpsCaveat, Probe, Purpose, read_gpus};
+pub use scan::{Attempt, GpuScan, Inventory, LoadWatch, MpsCaveat, Probe, Purpose, read_gpus};
 pub use visibility::{DeviceView, Exposure, Mask, NoGpu, Suspicion, mask, mig};

@@ -37,6 +37,11 @@ fn file() -> String {
     if Path::new(&own).exists() { own } else { path }
 }
 
+/// When the machine's file was last written.
+fn machine_version() -> Option<std::time::SystemTime> {
+    std::fs::metadata(file()).ok()?.modified().ok()
+}
+
 fn read_machine() -> Machine {
     serde_json::from_slice(&std::fs::read(file()).unwrap()).unwrap()
 }

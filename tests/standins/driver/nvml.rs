@@ -2,6 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_ulong};
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use nvml_wrapper_sys::bindings::*;
 
@@ -21,12 +22,15 @@ const RECORD_SIZE: usize = size_of::<nvmlProcessInfo_v2_t>();
 /// The machine as last read, and how many initialisations are outstanding.
 static STATE: Mutex<Option<(Machine, usize)>> = Mutex::new(None);
 
+static VERSION: Mutex<Option<SystemTime>> = Mutex::new(None);
+
 fn machine() -> Result<Machine, u32> {
     STATE.lock().unwrap().as_ref().map(|(machine, _)| machine.clone()).ok_or(UNINITIALIZED)
 }
 
 fn init() -> Result<(), u32> {
     crate::log("nvmlInit");
+    *VERSION.lock().unwrap() = crate::machine_version();
     let machine = crate::read_machine();
     if machine.module != crate::library_version() {
         return Err(VERSION_MISMATCH);
@@ -72,9 +76,13 @@ fn whole(device: nvmlDevice_t) -> Result<FakeGpu, u32> {
     }
 }
 
-/// Takes in what a test has changed since NVML was initialised.
+/// Takes in what a test has changed since NVML last read the machine.
 fn refresh() {
-    STATE.lock().unwrap().iter_mut().for_each(|(machine, _)| *machine = crate::read_machine());
+    let version = crate::machine_version();
+    if std::mem::replace(&mut *VERSION.lock().unwrap(), version) != version {
+        let mut state = STATE.lock().unwrap();
+        state.iter_mut().for_each(|(machine, _)| *machine = crate::read_machine());
+    }
 }
 
 /// The live processes that the log shows to have opened a card, each with 400 MiB.
@@ -90,10 +98,8 @@ fn contexts(card: &FakeGpu) -> Vec<(u32, u64)> {
 
 /// Each pid that computes on a card, with its MiB.
 fn computing(device: nvmlDevice_t) -> Result<Vec<(u32, u64)>, u32> {
+    refresh();
     let is_live = machine()?.lists_contexts;
-    if is_live {
-        refresh();
-    }
     if let Some((machine, _)) = STATE.lock().unwrap().as_mut() {
         let taken = std::mem::take(&mut machine.sudden_mib);
         machine.gpus.iter_mut().for_each(|card| card.free_mib -= taken);

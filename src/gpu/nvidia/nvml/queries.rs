@@ -17,6 +17,13 @@ pub struct GpuMemory {
     pub used: Mib,
 }
 
+impl GpuMemory {
+    /// What the driver keeps. Drivers before 510 count that as used.
+    pub fn reserved(self) -> Mib {
+        Mib(self.total.0.saturating_sub(self.free.0).saturating_sub(self.used.0))
+    }
+}
+
 /// Asks a device. Drivers before 510 have only the first version of the call.
 pub fn memory(device: &Device) -> Option<GpuMemory> {
     let first_version = || {

@@ -102,8 +102,8 @@ fn describe(device: &Device, uuid: Uuid) -> Gpu {
     with_load(device, gpu)
 }
 
-/// Adds the values that a MIG slice has for itself.
-fn with_load(device: &Device, gpu: Gpu) -> Gpu {
+/// Adds the values that change, which are also those that a MIG slice has for itself.
+pub fn with_load(device: &Device, gpu: Gpu) -> Gpu {
     // In this order, memory that a neighbour takes in between counts twice and is not missed:
     // as no longer free, and as still to be taken from its claim.
     let holders = nvml::compute_processes(device);
@@ -113,6 +113,7 @@ fn with_load(device: &Device, gpu: Gpu) -> Gpu {
         name: device.name().ok(),
         free: memory.map(|memory| memory.free),
         total: memory.map(|memory| memory.total),
+        reserved: memory.map(|memory| memory.reserved()),
         busy: device.utilization_rates().ok().map(|rates| rates.gpu),
         unlisted: holders.is_none().then_some(used),
         processes: holders.unwrap_or_default(),

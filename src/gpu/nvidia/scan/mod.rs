@@ -2,9 +2,11 @@
 
 mod describe;
 mod inventory;
+mod load_watch;
 mod probe;
 mod read;
 
 pub use inventory::{GpuScan, Inventory, MpsCaveat};
+pub use load_watch::LoadWatch;
 pub use probe::{Attempt, Probe};
 pub use read::{Purpose, read_gpus};

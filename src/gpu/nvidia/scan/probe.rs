@@ -198,7 +198,7 @@ impl Probe {
 }
 
 /// Runs driver calls on a thread of their own, which is abandoned if they hang.
-fn within<T: Send + 'static>(
+pub(super) fn within<T: Send + 'static>(
     limit: Duration,
     calls: impl FnOnce() -> Result<T, DriverError> + Send + 'static,
 ) -> Result<T, DriverError> {

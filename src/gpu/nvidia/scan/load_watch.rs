@@ -1,0 +1,42 @@
+//! Reading the load of scanned GPUs again and again. Starting NVML takes far longer than that, and
+//! without persistence mode it starts the driver too, so NVML stays open.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::probe::within;
+use super::{Inventory, describe};
+use crate::gpu::nvidia::DriverError;
+use crate::gpu::nvidia::nvml::Nvml;
+use crate::node::Gpu;
+
+/// An open line to the driver.
+pub struct LoadWatch {
+    nvml: Arc<Nvml>,
+    limit: Duration,
+}
+
+impl LoadWatch {
+    /// Opens the NVML that `inventory` came from. Each call to the driver may take `limit`.
+    pub fn open(inventory: &Inventory, limit: Duration) -> Result<LoadWatch, DriverError> {
+        if let Some(error) = &inventory.nvml_error {
+            return Err(error.clone());
+        }
+        let folder = inventory.shim.as_ref().and_then(|shim| Some(shim.nvml_folder()?.to_owned()));
+        let nvml = within(limit, move || Nvml::open(folder.as_deref()))?;
+        Ok(LoadWatch { nvml: Arc::new(nvml), limit })
+    }
+
+    /// Brings each GPU's memory, utilisation and processes up to date. After an error, only a new
+    /// scan can tell what GPUs there are.
+    pub fn update(&self, gpus: &mut Vec<Gpu>) -> Result<(), DriverError> {
+        let (nvml, earlier) = (self.nvml.clone(), gpus.clone());
+        let read = move |gpu: Gpu| {
+            let uuid = gpu.uuid.clone().unwrap_or_default();
+            let device = nvml.device_by_uuid(uuid.0).map_err(|_| DriverError::NoDevice)?;
+            Ok(describe::with_load(&device, gpu))
+        };
+        *gpus = within(self.limit, move || earlier.into_iter().map(read).collect())?;
+        Ok(())
+    }
+}
