@@ -138,6 +138,18 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// `1st`, `2nd`, `11th`, `23rd`.
+pub fn ordinal(number: usize) -> String {
+    let suffix = match (number % 100, number % 10) {
+        (11..=13, _) => "th",
+        (_, 1) => "st",
+        (_, 2) => "nd",
+        (_, 3) => "rd",
+        _ => "th",
+    };
+    format!("{number}{suffix}")
+}
+
 /// Numbered things by name: `GPU 3`, `GPUs 0-7`.
 pub fn listed(noun: &str, numbers: &IdSet) -> String {
     format!("{noun}{} {numbers}", if numbers.len() == 1 { "" } else { "s" })

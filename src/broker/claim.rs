@@ -1,6 +1,6 @@
 //! What a claim says, and how long it lasts.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,20 @@ const UNSEEN_LIFETIME: Duration = Duration::from_secs(60);
 pub struct ClaimFile {
     pub format: u32,
     pub claims: Vec<Claim>,
+    #[serde(default)]
+    pub terms: Terms,
+}
+
+/// What holds for all the claims of a job.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    /// The most jobs that each of its GPUs may have, itself included.
+    pub jobs_per_gpu: Option<usize>,
+    /// The claims that it runs inside, by their processes.
+    pub within: Vec<ProcessId>,
+    /// The pid of its launcher, by which a late rank knows its own job.
+    pub launcher: Option<u32>,
 }
 
 /// One rank's hold on its GPUs.
@@ -33,19 +47,35 @@ pub struct Claim {
     pub gpus: Vec<Uuid>,
     /// Its `--gpu-mem`.
     pub need_mib: Option<Mib>,
-    /// Its CPUs, if it asked for a number of cores.
+    /// Its CPUs, if it is bound.
     pub cpus: Option<CpuSet>,
 }
 
-/// A claim that is in force.
+/// A job whose claims are in force.
 #[derive(Clone, Debug)]
-pub struct Held {
-    /// What it says.
-    pub claim: Claim,
+pub struct ClaimedJob {
     /// The user who owns its file.
     pub uid: u32,
-    /// Whether it is this user's and its process can be seen, so that it may refuse a job.
-    pub trusted: bool,
+    /// When it was admitted.
+    pub since: SystemTime,
+    /// What holds for all its claims.
+    pub terms: Terms,
+    /// Those of its ranks that still run.
+    pub claims: Vec<Claim>,
+}
+
+impl ClaimFile {
+    /// What is still in force of a file that this user wrote at this time.
+    pub(super) fn in_force(mut self, uid: u32, since: SystemTime) -> ClaimedJob {
+        self.claims.retain(|claim| {
+            if claim.can_be_seen() {
+                claim.process.is_alive_as(uid)
+            } else {
+                distance_from_now(since) < UNSEEN_LIFETIME
+            }
+        });
+        ClaimedJob { uid, since, terms: self.terms, claims: self.claims }
+    }
 }
 
 impl Claim {
@@ -54,10 +84,13 @@ impl Claim {
         gpu.uuid.as_ref().is_some_and(|uuid| self.gpus.contains(uuid))
     }
 
-    /// The claim, if it is still in force at this age.
-    pub(super) fn held(self, uid: u32, age: Duration) -> Option<Held> {
-        let can_be_seen = self.namespace == process::namespace();
-        let alive = if can_be_seen { self.process.is_alive() } else { age < UNSEEN_LIFETIME };
-        alive.then_some(Held { claim: self, uid, trusted: can_be_seen && uid == crate::sys::uid() })
+    /// Whether its pid means the same to this process.
+    pub fn can_be_seen(&self) -> bool {
+        self.namespace == process::namespace()
     }
+}
+
+/// The age of a file. A time in the future counts as old too, or the file would last for ever.
+pub(super) fn distance_from_now(time: SystemTime) -> Duration {
+    time.elapsed().unwrap_or_else(|ahead| ahead.duration())
 }

@@ -3,7 +3,7 @@
 use super::args::StatusArgs;
 use super::output;
 use super::show::status::{ClaimStatus, GpuStatus, ProcessStatus, StatusDocument};
-use crate::broker::{Held, Store, Users};
+use crate::broker::{ClaimedJob, Store, Users};
 use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::node::{GpuIndex, GpuProcess, Node};
@@ -18,7 +18,7 @@ pub fn run(env: &Env, args: &StatusArgs) -> Result<u8, Fault> {
     crate::gpu::nvidia::mps::sweep();
     let node = &node_view.node;
     let mut store = Store::open(env);
-    let (claims, users) = (store.claims(), Users::of(node));
+    let (claims, users) = (store.jobs(), Users::of(node));
     let gpus = node.gpu_indices().map(|index| gpu_status(node, index, &claims, &users)).collect();
     let warnings = [node.warnings.clone(), store.warnings].concat();
     output::result(&StatusDocument::new(node.name.as_deref(), gpus, warnings), &args.common)?;
@@ -28,19 +28,22 @@ pub fn run(env: &Env, args: &StatusArgs) -> Result<u8, Fault> {
 fn gpu_status<'a>(
     node: &'a Node,
     index: GpuIndex,
-    claims: &'a [Held],
+    claims: &'a [ClaimedJob],
     users: &Users,
 ) -> GpuStatus<'a> {
     let gpu = node.gpu(index);
     let processes = gpu.processes.iter().map(process_status).collect();
-    let claims_on_it = claims.iter().filter(|held| held.claim.is_on(gpu));
-    let claims = claims_on_it.map(|Held { claim, uid, .. }| ClaimStatus {
+    let claims_on_it = claims
+        .iter()
+        .flat_map(|job| job.claims.iter().map(move |claim| (claim, &job.uid)))
+        .filter(|(claim, _)| claim.is_on(gpu));
+    let claims = claims_on_it.map(|(claim, uid)| ClaimStatus {
         pid: claim.process.pid,
         uid: *uid,
         user: user_name(*uid),
         program: Process::read(claim.process.pid).as_ref().map(program),
         need_mib: claim.need_mib,
-        used_mib: users.used(index.0, claim),
+        used_mib: users.used(index, claim),
         cpus: claim.cpus.as_ref(),
     });
     GpuStatus {

@@ -57,7 +57,7 @@ fn private_claims(env: &Env) -> Option<Finding> {
 
 fn broken_claims(env: &Env) -> Vec<Finding> {
     let mut store = Store::open(env);
-    store.claims();
+    store.jobs();
     let finding = |warning| {
         Warning
             .of("claims-broken", "claims between jobs do not work fully")

@@ -1,19 +1,25 @@
 //! Planning among other jobs: count their claims, wait for room if asked to, and claim.
 
+use std::time::Duration;
+
+use super::applicant::{Applicant, Contest, Sight};
 use super::node_source::NodeSource;
-use super::planner_input::PlannerInput;
 use super::wait::Wait;
-use super::{Notify, Planned, absent};
-use crate::broker::{self, Claim, Store, Users};
+use super::{Notify, Planned, absent, rivals};
+use crate::broker::{Claim, Store};
 use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mig;
 use crate::gpu::nvidia::mps::{self, MpsSource};
 use crate::node::Node;
 use crate::options::BindChoice;
-use crate::plan::{self, Concern, GpusPerRank, Neighbours, Plan, PlanError, Policy, RankResources};
+use crate::plan::{self, GpusPerRank, Plan, RankResources};
 use crate::protocol::RankRequest;
 use crate::site::Job;
+use crate::sys::{interrupt, stable_hash};
+
+/// How often a job that does not wait plans anew, because another has claimed at the same moment.
+const MAX_WITHDRAWALS: u32 = 10;
 
 /// A plan with what it was made from.
 pub struct Admitted {
@@ -54,64 +60,85 @@ pub fn admit(
     notify: Notify,
 ) -> Result<Admitted, Fault> {
     let mut wait = Wait::new(job, &own.settings)?;
+    let mut withdrawals = 0;
     loop {
         let node_view = node_source.read(job, own)?;
-        let (node, view) = (&node_view.node, node_view.own());
-        let PlannerInput { mut ranks, mut policy, mut warnings } =
-            PlannerInput::new(job, &node_view, requests)?;
-        let source = mps::available(&job.env, view, &own.settings)?;
-        policy.mps = source != MpsSource::Nowhere;
-        policy.shares_server = source == MpsSource::Existing;
-
+        let applicant = Applicant::new(job, own, requests, node_view, wait.arrived)?;
         // Looking the GPUs' processes up takes time, so it comes before the lock.
-        let users = Users::of(node);
-        let mut store = open_claims(job, &node_view);
-        let held = store.as_mut().map(Store::claims).unwrap_or_default();
-        let neighbours = broker::neighbours(node, &users, &held);
-        if let Some(reservation) = &own.reservation {
-            reservation.steer(node, &neighbours, &mut ranks[0], &mut policy);
-        }
-        if let Some(time_left) = wait.time_left()
-            && let Some(reason) = reason_to_wait(node, &ranks, &policy, &neighbours)
-        {
+        let users = applicant.users();
+        let mut store = open_claims(job, &applicant.node_view);
+        let mut contest = applicant.contest(&users, &mut store, Sight::Ahead);
+        if wait.time_left().is_some() && applicant.should_wait(&contest) {
+            wait.join(&applicant, &contest, notify);
             drop(store);
-            wait.pause(reason, time_left, notify)?;
+            wait.until_turn(applicant, &contest, notify)?;
             continue;
         }
 
-        let mut plan = plan::plan(node, &ranks, &policy, &neighbours).map_err(|error| {
-            wait.explain(error, reason_to_wait(node, &ranks, &policy, &neighbours).is_some())
-        })?;
+        let Some(mut plan) = accepted_plan(&applicant, &contest) else {
+            drop(store);
+            return Err(rivals::refusal(&applicant, &contest, wait.has_run_out()));
+        };
+        let (node, view) = (applicant.node(), applicant.node_view.own());
+        let mut warnings = applicant.input.warnings.clone();
         if !own.tests_each_gpu()
             && let Some(cause) = mig::hidden(node, view.driver(), &plan)
         {
-            warnings.push(settle_for_one_slice(&cause, &mut ranks)?);
-            plan = plan::plan(node, &ranks, &policy, &neighbours).map_err(Fault::failed)?;
+            let Contest { ranks, policy, neighbours, .. } = &mut contest;
+            warnings.push(settle_for_one_slice(&cause, ranks)?);
+            plan = plan::plan(node, ranks, policy, neighbours).map_err(Fault::failed)?;
         }
-        absent::favour_present(&mut plan.assignments, &ranks, requests);
-        warnings.extend(plan.concerns.iter().map(ToString::to_string));
-        warnings.extend(mps::about_running_daemon(view, own.in_program));
-        let mps = mps::needed(source, view, &own.settings, &plan, &mut warnings)?;
+        absent::favour_present(&mut plan.assignments, &contest.ranks, requests);
+        let mut about_mps = Vec::from_iter(mps::about_running_daemon(view, own.in_program));
+        let mps = mps::needed(applicant.mps, view, &own.settings, &plan, &mut about_mps)?;
 
-        if let Some(store) = store {
-            let claims = if job.preview { Vec::new() } else { claims(node, requests, &plan) };
-            warnings.extend(store.record(claims));
+        if !job.preview {
+            store.record(claims(node, requests, &plan), applicant.terms(&contest));
+            let can_overcommit = applicant.honors_claims() || own.settings.gpu_mem.is_some();
+            let may_retry = wait.time_left().is_some() || withdrawals < MAX_WITHDRAWALS;
+            if can_overcommit && may_retry && store.withdraw_if_overtaken() {
+                drop(store);
+                withdrawals += 1;
+                back_off(own, withdrawals)?;
+                continue;
+            }
         }
-        // This may ask a running daemon, so it comes after the lock on the claims is released.
+        wait.leave();
+        let about_store = std::mem::take(&mut store.warnings);
+        drop(store);
+
+        // These may ask a name service or a running daemon, so they come after the lock is released.
+        warnings.extend([rivals::warnings(&contest, &plan), about_mps, about_store].concat());
         warnings.extend(mps::about_limits(&job.env, &own.settings, mps, &plan));
+        let (node_view, ranks) = (applicant.node_view, contest.ranks);
         return Ok(Admitted { node_view, ranks, plan, mps, warnings });
     }
 }
 
 /// A saved node has no other jobs, and a preview takes no lock.
-fn open_claims(job: &Job, node_view: &NodeView) -> Option<Store> {
+fn open_claims(job: &Job, node_view: &NodeView) -> Store {
     if node_view.is_saved() {
-        None
+        Store::default()
     } else if job.preview {
-        Some(Store::open(&job.env))
+        Store::open(&job.env)
     } else {
-        Some(Store::lock(&job.env))
+        Store::lock(&job.env)
     }
+}
+
+/// The plan, unless the job would rather be refused than have so few GPUs.
+fn accepted_plan(applicant: &Applicant, contest: &Contest) -> Option<Plan> {
+    let plan = contest.plan.as_ref().ok()?;
+    let is_barred = contest.barriers.iter().any(Option::is_some) && applicant.honors_claims();
+    let is_short = is_barred && !contest.headway.has_enough_gpus && plan.most_on_one_gpu() > 0;
+    if is_short { None } else { Some(plan.clone()) }
+}
+
+/// Pauses for a time that differs between jobs, so that they do not collide again.
+fn back_off(own: &RankRequest, withdrawals: u32) -> Result<(), Fault> {
+    let seed = stable_hash(format!("{} {withdrawals}", own.process).as_bytes());
+    let step = Duration::from_millis(seed % 100);
+    interrupt::sleep(step * withdrawals.min(MAX_WITHDRAWALS)).map_err(Fault::failed)
 }
 
 /// Gives each rank one GPU at most, with a warning, unless the user has asked for an exact number.
@@ -124,29 +151,6 @@ fn settle_for_one_slice(cause: &str, ranks: &mut [RankResources]) -> Result<Stri
         rank.needs.gpus = GpusPerRank::Exactly(1);
     }
     Ok(format!("{cause}, so each rank gets one; start a rank for each slice"))
-}
-
-/// Why the job does not fit now, provided that it would on the empty node.
-fn reason_to_wait(
-    node: &Node,
-    ranks: &[RankResources],
-    policy: &Policy,
-    neighbours: &Neighbours,
-) -> Option<String> {
-    let policy = Policy { cpu_fallback: false, ..policy.clone() };
-    let misfit = |planned: Result<Plan, PlanError>| match planned {
-        Ok(plan) => plan.concerns.iter().find_map(|concern| match concern {
-            Concern::Tight { gpu, free, .. } => Some(format!("GPU {gpu} has only {free} free")),
-            _ => None,
-        }),
-        Err(error) => Some(error.cause()),
-    };
-    let reason = misfit(plan::plan(node, ranks, &policy, neighbours))?;
-    let mut empty = node.clone();
-    for gpu in &mut empty.gpus {
-        (gpu.free, gpu.processes, gpu.unlisted) = (gpu.total, Vec::new(), None);
-    }
-    misfit(plan::plan(&empty, ranks, &policy, &Neighbours::default())).is_none().then_some(reason)
 }
 
 fn claims(node: &Node, requests: &[RankRequest], plan: &Plan) -> Vec<Claim> {

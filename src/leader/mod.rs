@@ -3,6 +3,7 @@
 
 mod absent;
 mod admission;
+mod applicant;
 mod by_hand;
 mod decide;
 mod late;
@@ -17,9 +18,11 @@ mod preview;
 mod proxies;
 mod report;
 pub mod reservations;
+mod rivals;
 mod shown_gpus;
 mod threads;
 mod wait;
+mod wants;
 
 pub use lead::{Answer, Audience, lead};
 pub use notice::{Notice, Notify, Planned};

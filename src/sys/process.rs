@@ -14,6 +14,9 @@ use super::env::Env;
 /// The signal witness's role, and also its name: `pkill gpurun` must not look like a signal to the group.
 pub const WITNESS: &str = "signal-witness";
 
+/// A walk up the ancestors stops here, since pid reuse during it can make a loop.
+pub const MAX_ANCESTORS: usize = 256;
+
 /// Names one process and no later one: a reused pid has another start time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProcessId {
@@ -36,6 +39,8 @@ pub struct Process {
     pub has_terminal: bool,
     /// How many threads it has.
     pub threads: usize,
+    /// Whether a signal has stopped it.
+    pub is_stopped: bool,
     /// Whether it, or for a thread that thread, waits for a disk or a file server.
     pub is_blocked: bool,
     /// The seconds of CPU that it and the children that it has waited for have used: in all, and in the kernel.
@@ -103,6 +108,7 @@ impl Process {
             name: name.to_owned(),
             has_terminal: fields[field::TERMINAL] != "0",
             threads,
+            is_stopped: fields[field::STATE] == "T",
             is_blocked: fields[field::STATE] == "D",
             cpu_seconds: (user + system, system),
             resident_bytes: number(field::RESIDENT_PAGES)? * constant(libc::_SC_PAGESIZE),
@@ -118,12 +124,11 @@ impl Process {
 
     /// This process and then its ancestors, as far as they can be seen.
     pub fn lineage(self) -> impl Iterator<Item = Process> {
-        // The bound guards against a loop made by pid reuse during the walk.
         let (mut first, mut parent) = (Some(self), 0);
         let next = move || {
             first.take().or_else(|| Process::read(parent)).inspect(|found| parent = found.parent)
         };
-        std::iter::from_fn(next).take(256)
+        std::iter::from_fn(next).take(MAX_ANCESTORS)
     }
 
     /// Its command line, with spaces between the arguments.
@@ -145,15 +150,27 @@ impl Process {
 
     /// Whether it ignores a signal.
     pub fn ignores(&self, signal: libc::c_int) -> bool {
-        let text = super::read_value(format!("/proc/{}/status", self.id.pid)).unwrap_or_default();
-        let status = Status::from_buf_read(text.as_bytes());
-        status.is_ok_and(|status| u128::from(status.sigign) >> (signal - 1) & 1 == 1)
+        self.status().is_some_and(|status| u128::from(status.sigign) >> (signal - 1) & 1 == 1)
+    }
+
+    fn status(&self) -> Option<Status> {
+        let text = super::read_value(format!("/proc/{}/status", self.id.pid))?;
+        Status::from_buf_read(text.as_bytes()).ok()
+    }
+
+    /// The user that it runs as.
+    pub fn uid(&self) -> Option<u32> {
+        Some(fs::metadata(format!("/proc/{}", self.id.pid)).ok()?.uid())
+    }
+
+    /// Whether it runs as this user, or is a setuid program that this user has started.
+    fn belongs_to(&self, uid: u32) -> bool {
+        self.uid() == Some(uid) || self.status().is_some_and(|status| status.ruid == uid)
     }
 
     /// The name of the user that it runs as.
     pub fn user(&self) -> Option<String> {
-        let folder = fs::metadata(format!("/proc/{}", self.id.pid)).ok()?;
-        Some(super::user_name(folder.uid()))
+        self.uid().map(super::user_name)
     }
 
     /// Whether it was started with `NAME=VALUE`; `None` if we may not look.
@@ -201,8 +218,21 @@ impl ProcessId {
     pub fn is_alive(self) -> bool {
         match Process::read(self.pid) {
             Some(process) => process.id == self && !process.ended,
-            None => to_pid(self.pid).is_some_and(|pid| test_kill_process(pid) == Err(Errno::PERM)),
+            None => self.is_hidden(),
         }
+    }
+
+    /// Whether it still runs, and is this user's. Under `hidepid`, all that is known of another
+    /// user's process is that it is not ours, and that pid 1 is root's.
+    pub fn is_alive_as(self, uid: u32) -> bool {
+        match Process::read(self.pid) {
+            Some(process) => process.id == self && !process.ended && process.belongs_to(uid),
+            None => uid != super::uid() && (self.pid != 1 || uid == 0) && self.is_hidden(),
+        }
+    }
+
+    fn is_hidden(self) -> bool {
+        to_pid(self.pid).is_some_and(|pid| test_kill_process(pid) == Err(Errno::PERM))
     }
 }
 

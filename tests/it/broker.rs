@@ -50,13 +50,13 @@ fn asked_for_memory_is_reserved_until_its_job_ends() {
     let output = env.sh("./fill");
     assert_eq!(output.ok().stdout, "1\n0\n1\nstatus 125\n0\n");
     assert!(env.read("refusal").contains("1 rank needs 10 GiB, and"));
-    assert!(env.read("refusal").contains(
-        "GPU 0 has 1 GiB free, GPU 1 has 7 GiB free; lower --gpu-mem or add --wait-for-gpu"
-    ));
+    let refusal = env.read("refusal");
+    assert!(refusal.contains("GPU 0 has 1 GiB free, GPU 1 has 7 GiB free; pid "), "{refusal}");
+    assert!(refusal.contains("has claimed 10 GiB on GPU 1; lower --gpu-mem or add --wait-for-gpu"));
+    let waiting = env.read("waiting");
     assert!(
-        env.read("waiting").contains("waiting up to 24 h for a GPU: 1 rank needs 10 GiB"),
-        "{}",
-        env.read("waiting")
+        waiting.contains("waiting up to 24 h for a GPU: 1st in line; waiting for pid"),
+        "{waiting}"
     );
     assert_eq!(
         env.read("status.json").matches("need_mib").count(),

@@ -140,7 +140,12 @@ impl TestEnv {
 
     pub fn change(&mut self, change: impl FnOnce(&mut Machine)) {
         change(&mut self.machine);
-        self.write("machine.new", serde_json::to_string(&self.machine).unwrap());
+        self.become_machine(&self.machine);
+    }
+
+    /// Changes what the driver reports, while jobs borrow this.
+    pub fn become_machine(&self, machine: &Machine) {
+        self.write("machine.new", serde_json::to_string(machine).unwrap());
         fs::rename(self.path("machine.new"), self.path("machine")).unwrap();
     }
 

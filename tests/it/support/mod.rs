@@ -3,6 +3,7 @@
 mod cluster;
 mod env;
 mod guest;
+mod jobs;
 #[path = "../../standins/machine.rs"]
 mod machine;
 mod run;
@@ -16,6 +17,7 @@ use std::time::Duration;
 pub use cluster::{Cluster, Slurm};
 pub use env::{DRIVER, TestEnv, fake_gpu, uuid};
 pub use guest::{guest_env, guest_kernel, in_guest, in_guest_with, in_guest_with_slurm};
+pub use jobs::Jobs;
 pub use machine::{FakeGpu, Machine};
 pub use run::Output;
 
