@@ -35,6 +35,7 @@ mod per_rank;
 mod planner;
 mod pools;
 mod queue;
+mod queue_soak;
 mod real_driver;
 mod recipes;
 mod releases;

@@ -22,6 +22,13 @@ fn read_json(path: &Path) -> Value {
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
+/// The commit of a release, if the checkout has it.
+fn commit_of(release: &Path) -> Option<String> {
+    let commit = file_name(release);
+    let known = in_checkout(&format!("git cat-file -t {commit} || true"));
+    (known.stdout == "commit\n").then_some(commit)
+}
+
 /// Builds a release from the project's history. Returns the folder with its command and library.
 fn build(commit: &str) -> PathBuf {
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
@@ -149,14 +156,44 @@ fn programs_built_against_a_release_run_with_this_library() {
 #[test]
 fn a_command_and_a_library_of_different_releases_work_together() {
     for release in releases() {
-        let commit = file_name(&release);
-        let known = in_checkout(&format!("git cat-file -t {commit} || true"));
-        require!((known.stdout == "commit\n").then_some(()), "the project's git history");
+        let commit = require!(commit_of(&release), "the project's git history");
         let (old, new) = (build(&commit), prefix());
         let old = (old.join("gpurun"), old.join("libgpurun.so.1"));
         let new = (new.join("bin/gpurun"), new.join("lib/libgpurun.so.1"));
         for (command, library) in [(&old.0, &new.1), (&new.0, &old.1)] {
             work_together(&release, command, library);
+        }
+    }
+}
+
+#[test]
+fn a_release_and_this_version_share_a_claims_folder() {
+    for release in releases() {
+        let commit = require!(commit_of(&release), "the project's git history");
+        let env = TestEnv::new(2);
+        env.sh(&format!("cp {:?} bin/released", build(&commit).join("gpurun"))).ok();
+        let mut jobs = Jobs::new(&env);
+        let start_released = |jobs: &mut Jobs, name: &str, options: &str| {
+            jobs.submit_command(name, &format!("released {options} job {name}"))
+        };
+
+        assert_eq!(jobs.run("new", "-c 1 --exclusive-gpu --gpu-mem 60G"), "0");
+        start_released(&mut jobs, "old", "-c 1 --gpu-mem 60G");
+        assert_eq!(jobs.await_start("old"), "1");
+        let note = jobs.queue("new-waiter", "-c 1 --gpu-mem 60G --gpu-ids 1");
+        assert!(note.contains(&format!("waiting for pid {} ", jobs.pid("old"))), "{note}");
+        start_released(&mut jobs, "old-waiter", "-c 1 --gpu-mem 60G --gpu-ids 0 --wait-for-gpu");
+        jobs.await_note("old-waiter");
+        for command in ["released", "gpurun"] {
+            env.sh(&format!("{command} status")).silent().prints(&["sleep"]);
+        }
+
+        jobs.kill("old");
+        assert_eq!(jobs.await_start("new-waiter"), "1");
+        jobs.kill("new");
+        assert_eq!(jobs.await_start("old-waiter"), "0");
+        for name in jobs.order() {
+            assert!(!jobs.said(&name).contains("claims folder"), "{name}: {}", jobs.said(&name));
         }
     }
 }

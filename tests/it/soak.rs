@@ -225,14 +225,23 @@ impl Round {
     }
 }
 
+pub fn launches() -> Option<usize> {
+    Env::capture().number("GPURUN_SOAK_LAUNCHES")
+}
+
+fn seed() -> u64 {
+    Env::capture().number("GPURUN_SOAK_SEED").unwrap_or(1) as u64
+}
+
+pub fn seeded_runner() -> TestRunner {
+    TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed()), ..Config::default() })
+}
+
 #[test]
 fn every_launch_ends_in_a_placement_or_a_clear_error() {
     require!(root(), "root");
-    let seed = Env::capture().number("GPURUN_SOAK_SEED").unwrap_or(1) as u64;
-    let mut runner =
-        TestRunner::new(Config { rng_seed: RngSeed::Fixed(seed), ..Config::default() });
-    let (mut rounds, mut left) =
-        (Vec::new(), Env::capture().number("GPURUN_SOAK_LAUNCHES").unwrap_or(40));
+    let (seed, mut runner) = (seed(), seeded_runner());
+    let (mut rounds, mut left) = (Vec::new(), launches().unwrap_or(40));
     while left > 0 {
         let mut round = round().new_tree(&mut runner).unwrap().current();
         round.jobs.truncate(left);

@@ -1,0 +1,5 @@
+#!/bin/sh
+# queue-soak-job.sh NUMBER SECONDS: logs the time in which it has its GPUs.
+echo "start $1 $GPURUN_GPU" >>events
+sleep "$2"
+echo "end $1" >>events
