@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::node::{Gpu, Uuid};
 use crate::sys::CpuSet;
-use crate::sys::process::{self, ProcessId};
+use crate::sys::process::{self, Activity, ProcessId};
 use crate::units::Mib;
 
 pub const FORMAT: u32 = 1;
@@ -69,7 +69,7 @@ impl ClaimFile {
     pub(super) fn in_force(mut self, uid: u32, since: SystemTime) -> ClaimedJob {
         self.claims.retain(|claim| {
             if claim.can_be_seen() {
-                claim.process.is_alive_as(uid)
+                claim.process.activity_as(uid) != Activity::Ended
             } else {
                 distance_from_now(since) < UNSEEN_LIFETIME
             }

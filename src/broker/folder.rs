@@ -7,12 +7,11 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::sync::mpsc;
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{self, AtFlags, Dir, FileType, FlockOperation, Mode, OFlags};
-use rustix::io::Errno;
-
-use crate::sys::command::poll;
+use rustix::io::{Errno, retry_on_intr};
 
 /// Room for the claims of the largest job.
 const MAX_FILE: u64 = 16 << 20;
@@ -20,7 +19,7 @@ const MAX_ENTRIES: usize = 100_000;
 /// A lock is given up on when no job has finished with it for this long...
 const LOCK_STALL: Duration = Duration::from_secs(3);
 /// ...or, however many others get their turn, after this long.
-const LOCK_WAIT: Duration = Duration::from_secs(15);
+const LOCK_WAIT: Duration = Duration::from_secs(60);
 
 /// The open folder. If it was locked, it stays so until this is dropped.
 pub struct SharedFolder(File);
@@ -42,16 +41,31 @@ impl SharedFolder {
 
     /// Tells whether it got the lock.
     pub fn lock(&self) -> bool {
-        let changed = || self.0.metadata().and_then(|metadata| metadata.modified()).ok();
-        let mut progress = (changed(), Instant::now());
-        let attempt = || {
-            if changed() != progress.0 {
-                progress = (changed(), Instant::now());
+        if fs::flock(&self.0, FlockOperation::NonBlockingLockExclusive).is_ok() {
+            return true;
+        }
+        // Hundreds of jobs that polled would leave the holder no CPU, and a blocking call has no time limit.
+        let (sender, receiver) = mpsc::sync_channel(0);
+        let Ok(folder) = self.0.try_clone() else { return false };
+        let block = move || {
+            let locked = retry_on_intr(|| fs::flock(&folder, FlockOperation::LockExclusive));
+            if sender.send(locked.is_ok()).is_err() {
+                let _ = fs::flock(&folder, FlockOperation::Unlock);
             }
-            let locked = fs::flock(&self.0, FlockOperation::NonBlockingLockExclusive).is_ok();
-            (locked || progress.1.elapsed() > LOCK_STALL).then_some(locked)
         };
-        poll(LOCK_WAIT, attempt).unwrap_or(false)
+        let Ok(thread) = std::thread::Builder::new().spawn(block) else { return false };
+
+        let changed = || self.0.metadata().and_then(|metadata| metadata.modified()).ok();
+        let start = Instant::now();
+        while start.elapsed() < LOCK_WAIT {
+            let before = changed();
+            match receiver.recv_timeout(LOCK_STALL) {
+                Ok(locked) => return thread.join().is_ok() && locked,
+                Err(_) if changed() == before => break,
+                Err(_) => {}
+            }
+        }
+        false
     }
 
     /// The names in it, in order.
@@ -83,6 +97,12 @@ impl SharedFolder {
         let mut bytes = Vec::with_capacity(metadata.len() as usize);
         file.take(metadata.len()).read_to_end(&mut bytes)?;
         Ok((bytes, metadata))
+    }
+
+    /// When an entry was last changed, to the second.
+    pub fn modified(&self, name: &OsStr) -> Option<SystemTime> {
+        let seconds = fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW).ok()?.st_mtime;
+        SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds.try_into().ok()?))
     }
 
     /// Makes a new file that everyone can read.
@@ -119,6 +139,13 @@ impl SharedFolder {
             return Err(io::Error::other("not a named pipe"));
         }
         Ok(pipe)
+    }
+}
+
+impl Drop for SharedFolder {
+    /// Closing would not release the lock if another thread had forked meanwhile.
+    fn drop(&mut self) {
+        let _ = fs::flock(&self.0, FlockOperation::Unlock);
     }
 }
 

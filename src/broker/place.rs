@@ -3,6 +3,7 @@
 //! Only the first waiter watches the GPUs, and it wakes any other that could start. Each of the
 //! others only makes sure that the waiter before it is still there, so a long line costs little.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
@@ -62,9 +63,7 @@ impl PlaceInLine {
         }
         self.file.set_modified(SystemTime::now())?;
 
-        let is_there =
-            |ahead: &WaiterAhead| Waiter::read(&self.folder, &ahead.waiter.name.ticket()).is_some();
-        if !self.ahead.as_ref().is_some_and(is_there) {
+        if !self.ahead.as_ref().is_some_and(|ahead| ahead.waiter.is_still_there(&self.folder)) {
             let own = self.name.ticket();
             let earlier = self.folder.names().into_iter().rev().filter(|name| *name < own);
             self.ahead = self
@@ -74,10 +73,7 @@ impl PlaceInLine {
         Ok(())
     }
 
-    fn first_with_own_view(
-        &self,
-        names: impl Iterator<Item = std::ffi::OsString>,
-    ) -> Option<Waiter> {
+    fn first_with_own_view(&self, names: impl Iterator<Item = OsString>) -> Option<Waiter> {
         let mut waiters = names.filter_map(|name| Waiter::read(&self.folder, &name));
         waiters.find(|waiter| waiter.ticket.view == self.ticket.view)
     }

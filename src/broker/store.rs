@@ -27,6 +27,7 @@ pub struct Store {
     path: PathBuf,
     folder: Option<SharedFolder>,
     names: Vec<OsString>,
+    is_locked: bool,
     /// The file that [`Store::record`] has written.
     own_file: Option<OsString>,
     /// What went wrong so far.
@@ -53,10 +54,10 @@ impl Store {
         let path = folder(env);
         let opened = SharedFolder::open_or_create(path);
         let is_locked = opened.as_ref().is_ok_and(SharedFolder::lock);
-        let mut store = Store::new(path, opened);
+        let mut store = Store { is_locked, ..Store::new(path, opened) };
         match &store.folder {
             Some(folder) if is_locked => {
-                // Drafts are written under the lock, so one that is here now is of a job that was killed at it.
+                // These drafts are written under the lock, so one that is here now is of a job that was killed at it.
                 let own_draft = format!(".{}-", sys::uid());
                 let is_draft = |name: &&OsString| name.as_bytes().starts_with(own_draft.as_bytes());
                 store.names.iter().filter(is_draft).for_each(|name| folder.remove(name));
@@ -129,7 +130,7 @@ impl Store {
     /// Records a job's claims.
     pub fn record(&mut self, claims: Vec<Claim>, terms: Terms) {
         let Some(folder) = &self.folder else { return };
-        match write_job(folder, claims, terms) {
+        match self.write_job(folder, claims, terms) {
             Ok(name) => self.own_file = Some(name),
             Err(error) => self.warn(&format!(
                 "takes no claim ({}), so other jobs will not know of this one",
@@ -175,11 +176,27 @@ impl Store {
                 continue;
             }
             if !rest.is_empty() {
-                write_job(folder, rest, job.terms)?;
+                self.write_job(folder, rest, job.terms)?;
             }
             folder.remove(name);
         }
         Ok(())
+    }
+
+    /// Returns the new file's name.
+    fn write_job(
+        &self,
+        folder: &SharedFolder,
+        claims: Vec<Claim>,
+        terms: Terms,
+    ) -> io::Result<OsString> {
+        let name = format!("{}-{}.json", sys::uid(), sys::random_name());
+        // The holder of the lock would take the usual name for a leftover.
+        let prefix = if self.is_locked { "." } else { ".unlocked-" };
+        let (draft, name) = (OsString::from(format!("{prefix}{name}")), OsString::from(name));
+        folder.write(&draft, &serde_json::to_vec(&ClaimFile { format: FORMAT, claims, terms })?)?;
+        folder.rename(&draft, &name).inspect_err(|_| folder.remove(&draft))?;
+        Ok(name)
     }
 }
 
@@ -190,15 +207,6 @@ fn read_job(folder: &SharedFolder, name: &OsStr, budget: &mut usize) -> io::Resu
         serde_json::from_slice::<ClaimFile>(&bytes).ok().filter(|file| file.format == FORMAT);
     let file = file.ok_or_else(|| io::Error::other(format!("not a claim of format {FORMAT}")))?;
     Ok(file.in_force(metadata.uid(), metadata.modified()?))
-}
-
-/// Returns the new file's name.
-fn write_job(folder: &SharedFolder, claims: Vec<Claim>, terms: Terms) -> io::Result<OsString> {
-    let name = format!("{}-{}.json", sys::uid(), sys::random_name());
-    let (draft, name) = (OsString::from(format!(".{name}")), OsString::from(name));
-    folder.write(&draft, &serde_json::to_vec(&ClaimFile { format: FORMAT, claims, terms })?)?;
-    folder.rename(&draft, &name).inspect_err(|_| folder.remove(&draft))?;
-    Ok(name)
 }
 
 #[cfg(test)]

@@ -17,7 +17,7 @@ use super::claim::{FORMAT, distance_from_now};
 use super::demand::Demand;
 use super::folder::SharedFolder;
 use crate::node::Node;
-use crate::sys::process::{self, Process};
+use crate::sys::process::{self, Activity};
 use crate::sys::{self, stable_hash};
 
 const TICKET_PREFIX: &str = ".wait-";
@@ -27,6 +27,10 @@ const BELL_SUFFIX: &str = ".bell";
 /// A waiter touches its ticket every few seconds. One that has not for this long is frozen or
 /// gone, even if `/proc` cannot say so.
 const SILENCE: Duration = Duration::from_secs(15);
+
+fn is_silent(last_touched: SystemTime) -> bool {
+    distance_from_now(last_touched) > SILENCE
+}
 
 /// What a waiter tells the others.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,22 +101,27 @@ impl Waiter {
         let name = TicketName(entry.to_str()?.strip_suffix(TICKET_SUFFIX)?.to_owned());
         let arrived = name.arrived()?;
         let (bytes, metadata) = folder.read(entry).ok()?;
-        let (uid, is_silent) =
-            (metadata.uid(), distance_from_now(metadata.modified().ok()?) > SILENCE);
-        let ticket =
-            serde_json::from_slice::<WaitTicket>(&bytes).ok().filter(|t| t.format == FORMAT);
-        let seen = ticket.as_ref().filter(|ticket| ticket.namespace == process::namespace());
-        let process = seen.map(|ticket| ticket.demand.process);
+        let (uid, is_silent) = (metadata.uid(), is_silent(metadata.modified().ok()?));
+        let ticket = serde_json::from_slice::<WaitTicket>(&bytes).ok();
+        let known = ticket.filter(|ticket| ticket.format == FORMAT);
+        let waiter = known.map(|ticket| Waiter { name: name.clone(), uid, arrived, ticket });
 
-        let has_ended = process.map_or(is_silent, |process| !process.is_alive_as(uid));
-        if has_ended && uid == sys::uid() {
+        let activity = match &waiter {
+            Some(waiter) if waiter.can_be_seen() => waiter.ticket.demand.process.activity_as(uid),
+            _ if is_silent => Activity::Ended,
+            _ => Activity::Running,
+        };
+        if activity == Activity::Ended && uid == sys::uid() {
             name.remove_from(folder);
         }
-        let is_stopped = || Process::read(process?.pid).map(|process| process.is_stopped);
-        if has_ended || is_silent || is_stopped() == Some(true) {
-            return None;
-        }
-        Some(Waiter { name, uid, arrived, ticket: ticket? })
+        if activity == Activity::Running && !is_silent { waiter } else { None }
+    }
+
+    /// Whether it still waits. Every waiter asks this of another again and again, so it reads little.
+    pub(super) fn is_still_there(&self, folder: &SharedFolder) -> bool {
+        let process = self.ticket.demand.process;
+        folder.modified(&self.name.ticket()).is_some_and(|time| !is_silent(time))
+            && (!self.can_be_seen() || process.activity_as(self.uid) == Activity::Running)
     }
 
     /// Its process and user.

@@ -18,10 +18,10 @@ const NOTE_INTERVAL: Duration = Duration::from_secs(5);
 /// The first waiter looks at the GPUs so often that this share of its time goes on it, within these bounds.
 const WATCH_SHARE: f64 = 0.02;
 const WATCH_INTERVAL: (Duration, Duration) =
-    (Duration::from_millis(200), Duration::from_millis(750));
+    (Duration::from_millis(200), Duration::from_millis(600));
 
 /// Any other waiter checks on the one ahead after this long for each place in line, up to the second time.
-const CHECK_INTERVAL: (Duration, Duration) = (Duration::from_millis(125), Duration::from_secs(4));
+const CHECK_INTERVAL: (Duration, Duration) = (Duration::from_millis(125), Duration::from_secs(5));
 
 /// It looks at the GPUs unbidden after this long for each place in line.
 const LOOK_INTERVAL: Duration = Duration::from_secs(30);

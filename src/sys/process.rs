@@ -39,15 +39,25 @@ pub struct Process {
     pub has_terminal: bool,
     /// How many threads it has.
     pub threads: usize,
-    /// Whether a signal has stopped it.
-    pub is_stopped: bool,
     /// Whether it, or for a thread that thread, waits for a disk or a file server.
     pub is_blocked: bool,
     /// The seconds of CPU that it and the children that it has waited for have used: in all, and in the kernel.
     pub cpu_seconds: (f64, f64),
     /// Its resident memory.
     pub resident_bytes: u64,
+    is_stopped: bool,
     ended: bool,
+}
+
+/// What a process is doing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activity {
+    /// It runs, or waits for something.
+    Running,
+    /// A signal has stopped it.
+    Stopped,
+    /// It is gone, or a zombie.
+    Ended,
 }
 
 /// Places in `/proc/PID/stat`, counted from the first field after the name.
@@ -222,12 +232,23 @@ impl ProcessId {
         }
     }
 
-    /// Whether it still runs, and is this user's. Under `hidepid`, all that is known of another
-    /// user's process is that it is not ours, and that pid 1 is root's.
-    pub fn is_alive_as(self, uid: u32) -> bool {
-        match Process::read(self.pid) {
-            Some(process) => process.id == self && !process.ended && process.belongs_to(uid),
-            None => uid != super::uid() && (self.pid != 1 || uid == 0) && self.is_hidden(),
+    /// What it is doing, if it is this user's; anyone else's counts as ended. Under `hidepid`, all
+    /// that is known of another user's process is that it is not ours, and that pid 1 is root's.
+    pub fn activity_as(self, uid: u32) -> Activity {
+        let Some(process) = Process::read(self.pid) else {
+            let may_be_theirs = uid != super::uid() && (self.pid != 1 || uid == 0);
+            return if may_be_theirs && self.is_hidden() {
+                Activity::Running
+            } else {
+                Activity::Ended
+            };
+        };
+        if process.id != self || process.ended || !process.belongs_to(uid) {
+            Activity::Ended
+        } else if process.is_stopped {
+            Activity::Stopped
+        } else {
+            Activity::Running
         }
     }
 
