@@ -14,9 +14,7 @@ use crate::fault::Fault;
 use crate::gpu::nvidia::mps::{self, MpsSource};
 use crate::node::{Gpu, GpuIndex, Node};
 use crate::options::Settings;
-use crate::plan::{
-    self, Access, Concern, Neighbours, Plan, PlanError, Policy, Prefer, RankResources,
-};
+use crate::plan::{self, Access, Neighbours, Plan, PlanError, Policy, Prefer, RankResources};
 use crate::protocol::RankRequest;
 use crate::site::Job;
 use crate::sys::process::ProcessId;
@@ -223,11 +221,8 @@ impl<'a> Applicant<'a> {
     /// Whether the job does not fit now, and would on the idle node.
     pub fn should_wait(&self, contest: &Contest) -> bool {
         let Ok(idle) = self.idle_plan() else { return false };
-        let fits = contest.plan.as_ref().is_ok_and(|plan| {
-            let is_on_cpu =
-                plan.concerns.iter().any(|concern| matches!(concern, Concern::OnCpu(_)));
-            !is_on_cpu && (!plan.is_tight() || idle.is_tight())
-        });
+        let is_good = |plan: &Plan| !plan.is_on_cpu() && (!plan.is_tight() || idle.is_tight());
+        let fits = contest.plan.as_ref().is_ok_and(is_good);
         !fits || !contest.headway.has_enough_gpus || contest.headway.gives_way
     }
 }

@@ -4,7 +4,7 @@ use super::applicant::{Applicant, Contest};
 use crate::broker::{Barrier, describe};
 use crate::fault::Fault;
 use crate::node::GpuIndex;
-use crate::plan::{Concern, Plan, PlanError};
+use crate::plan::{Concern, GpusPerRank, Plan, PlanError};
 use crate::units::{counted, rough_time};
 
 impl Contest {
@@ -37,9 +37,10 @@ pub fn warnings(contest: &Contest, plan: &Plan) -> Vec<String> {
             describe(&intruded)
         ));
     }
-    let is_on_cpu = plan.concerns.iter().any(|concern| matches!(concern, Concern::OnCpu(_)));
     let passed_over = contest.barriers_on(|gpu| plan.load(gpu) == 0);
-    if !passed_over.is_empty() && (plan.most_on_one_gpu() > 1 || is_on_cpu) {
+    let wants_all = contest.policy.allocated
+        || contest.ranks.iter().any(|rank| rank.needs.gpus == GpusPerRank::Auto);
+    if !passed_over.is_empty() && (plan.most_on_one_gpu() > 1 || plan.is_on_cpu() || wants_all) {
         warnings.push(format!(
             "the job has fewer GPUs than it could use, since {}; \
              add --wait-for-gpu to wait for them",
@@ -67,7 +68,7 @@ pub fn refusal(applicant: &Applicant, contest: &Contest, has_waited: bool) -> Fa
         (Err(never @ PlanError::NoRoom { .. }), _) => {
             let cause = never.cause();
             return Fault::failed(format!(
-                "even on the idle node, {cause}, so waiting cannot help; ask for less"
+                "even on the idle node, {cause}; waiting cannot help, so ask for less"
             ));
         }
         (Err(never), _) => return Fault::failed(never),

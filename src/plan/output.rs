@@ -29,6 +29,11 @@ impl Plan {
         !matches!(self.verdicts[gpu.0], Verdict::Unusable(_))
     }
 
+    /// Whether a rank that wants a GPU has fallen back to the CPU.
+    pub fn is_on_cpu(&self) -> bool {
+        self.concerns.iter().any(|concern| matches!(concern, Concern::OnCpu(_)))
+    }
+
     /// Whether some GPU has ranks although it has little memory free.
     pub fn is_tight(&self) -> bool {
         self.concerns.iter().any(|concern| matches!(concern, Concern::Tight { .. }))

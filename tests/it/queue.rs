@@ -159,7 +159,7 @@ fn a_reserved_gpu_is_avoided_or_waited_for_or_named_in_a_warning() {
     let reserved = format!("pid {} of nobody has reserved GPU 0", jobs.pid("theirs"));
 
     assert_eq!(env.sh(&format!("gpurun -c 1 {SHOW}")).silent().column(1), ["1"]);
-    assert_eq!(env.sh(&format!("gpurun -c 1 -g auto {SHOW}")).ok().column(1), ["1"]);
+    assert_eq!(env.sh(&format!("gpurun -c 1 -g auto {SHOW}")).says(&[&reserved]).column(1), ["1"]);
     let squeezed =
         env.sh(&format!("gpurun -n 2 --mpi none {SHOW}")).says(&[&reserved, "fewer GPUs"]);
     assert_eq!(squeezed.column(1), ["1", "1"]);
