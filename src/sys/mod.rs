@@ -14,6 +14,7 @@ pub mod interrupt;
 pub mod label;
 pub mod libraries;
 pub mod loader;
+pub mod port;
 pub mod process;
 pub mod quota;
 pub mod relay;
