@@ -75,7 +75,8 @@ fn target<'a>(env: &'a Env, run: &'a Run, program: &'a Path) -> Result<Target<'a
         command: &run.command,
         options: &run.options.launch,
         changes_paths: run.options.set.iter().any(|set| set.name.ends_with("PATH")),
-        mpi: settings.mpi.or(run.command.is_empty().then_some(MpiChoice::None)),
+        mpi: settings.mpi.or((run.command.is_empty() || settings.torch).then_some(MpiChoice::None)),
+        torch: settings.torch,
         wants_gpus: settings.wants_gpus(),
         gpus_listed: settings.gpu_ids().map(|list| list.count()),
         count_gpus: Box::new(move || {

@@ -9,9 +9,10 @@ use super::guess::needs_no_mpi;
 use super::layout;
 use super::nodes::{JobNodes, has_host_list};
 use super::target::Target;
+use super::torch;
 use crate::fault::Fault;
 use crate::options::{LaunchOptions, LauncherChoice};
-use crate::programs::Mentions;
+use crate::programs::{Mentions, Workers, is_python};
 use crate::site::hosts::{HostSource, spread};
 use crate::site::launcher::mpirun::Mpirun;
 use crate::site::launcher::{local, mpirun_args, srun};
@@ -20,6 +21,8 @@ use crate::site::scheduler;
 use crate::site::start::{Launch, LaunchRequest, Layout};
 use crate::sys::command::quote;
 use crate::sys::{Env, file_name};
+
+const NO_MPIRUN: &str = "no mpirun is on PATH, so the ranks start as separate processes; load an MPI, or say --mpi none";
 
 /// Works out how to start the ranks of a job's components. None of them is started yet.
 pub fn prepare(env: &Env, targets: &[Target]) -> Result<Launch, Fault> {
@@ -30,6 +33,9 @@ pub fn prepare(env: &Env, targets: &[Target]) -> Result<Launch, Fault> {
         let (extra, has_other_hosts) = (&options.launcher_arg, job.has_other_hosts);
         let request = LaunchRequest { env, layout, flavour: &flavour, extra, has_other_hosts };
         let mut launch = choose(&options.launcher, job, &request)?;
+        if targets[0].torch {
+            torch::adapt(&mut launch, job, layout)?;
+        }
         if !launch.launcher.is_empty() {
             launch.launcher.extend(extra.iter().cloned());
             launch
@@ -47,6 +53,9 @@ pub fn prepare(env: &Env, targets: &[Target]) -> Result<Launch, Fault> {
     launch.warnings.extend([warnings, job.warnings.clone(), counter.warnings].concat());
     if !launch.launcher.is_empty() && layout.ranks > 1 && !has_user_chosen_mpi(options) {
         launch.warnings.extend(warn_of_guess(env, &flavour, &launch, target));
+    }
+    if let Some(warning) = launch.warnings.iter_mut().find(|warning| *warning == NO_MPIRUN) {
+        warning.push_str(torch_hint(env, target));
     }
     Ok(launch)
 }
@@ -106,8 +115,7 @@ fn automatic(job: &JobNodes, request: &LaunchRequest) -> Result<Launch, Fault> {
             let fix = "load any MPI, since gpurun reaches other hosts with its mpirun";
             let mut launch = plain_processes(job, request, fix)?;
             if request.layout.ranks > 1 {
-                let warning = "no mpirun is on PATH, so the ranks start as separate processes; load an MPI, or say --mpi none";
-                launch.warnings.push(warning.into());
+                launch.warnings.push(NO_MPIRUN.into());
             }
             Ok(launch)
         }
@@ -240,5 +248,19 @@ fn warn_of_guess(env: &Env, flavour: &Flavour, launch: &Launch, target: &Target)
         Some(mpi) => format!("{mpi}, from {basis}"),
         None => format!("whichever {} starts", quote(&launch.launcher[0])),
     };
-    Some(format!("the program's MPI is a guess ({guess}); name it with --mpi, or say --mpi none"))
+    let hint = torch_hint(env, target);
+    Some(format!(
+        "the program's MPI is a guess ({guess}); name it with --mpi, or say --mpi none{hint}"
+    ))
+}
+
+/// The end of a warning about a Python program, whose ranks may otherwise each train a model of their own.
+fn torch_hint(env: &Env, target: &Target) -> &'static str {
+    let command = Mentions::of(env, target.program, target.command);
+    let runs_python = command.words().any(|word| is_python(word.as_ref()) || word.ends_with(".py"));
+    if runs_python && Workers::of(target.command, &command).is_none() {
+        "; for PyTorch or Lightning, say --torch"
+    } else {
+        ""
+    }
 }

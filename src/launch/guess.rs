@@ -4,24 +4,18 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::target::Target;
-use crate::programs::{Language, Mentions, is_python};
+use crate::programs::{Language, Mentions, Workers, is_python, is_wrapper};
 use crate::site::launcher::mpirun::Mpirun;
 use crate::site::mpi::{Flavour, Guess, Mpi};
 use crate::sys::command::quote;
 use crate::sys::{Env, file_name, list_dir, read_value};
 
-/// Commands that run the program after them, from the same folder and the same files.
-const WRAPPERS: &str = "env time timeout nice nohup stdbuf taskset numactl hwloc-bind perf gdb \
-    valgrind strace nsys ncu compute-sanitizer";
-
-/// The first program in a command that is none of those.
+/// The first program in a command that is no wrapper, such as `time`.
 fn wrapped_program(env: &Env, command: &[OsString]) -> Option<PathBuf> {
     let changes_lookup =
         |word: &str| word == "-C" || word.starts_with("--chdir") || word.contains("PATH=");
     let words = command.iter().take(32).take_while(|word| !changes_lookup(&word.to_string_lossy()));
-    let is_wrapper =
-        |path: &PathBuf| WRAPPERS.split_whitespace().any(|name| name == file_name(path));
-    words.filter_map(|word| env.find_program(word)).find(|path| !is_wrapper(path))
+    words.filter_map(|word| env.find_program(word)).find(|path| !is_wrapper(&file_name(path)))
 }
 
 /// The MPI of a whole command, which may be `time ./solver` or a script.
@@ -34,7 +28,10 @@ pub fn flavour_of(env: &Env, target: &Target) -> Flavour {
         Some(known @ Flavour::Known(_)) if !target.changes_paths => known,
         _ => {
             let command = Mentions::of(env, target.program, target.command);
-            guess(env, &command, target.changes_paths).map_or(own, Flavour::Guessed)
+            match Workers::of(target.command, &command) {
+                Some(workers) if workers.is_torchrun() => Flavour::None,
+                _ => guess(env, &command, target.changes_paths).map_or(own, Flavour::Guessed),
+            }
         }
     }
 }

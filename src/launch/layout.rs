@@ -117,6 +117,7 @@ mod tests {
             changes_paths: false,
             wants_gpus: true,
             mpi: None,
+            torch: false,
             gpus_listed: None,
             count_gpus: Box::new(|| Ok(2)),
             remote_count: RemoteCount::Alike,

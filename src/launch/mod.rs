@@ -13,6 +13,7 @@ mod program;
 mod run;
 pub mod segments;
 mod target;
+mod torch;
 mod world;
 
 pub use choose::prepare;

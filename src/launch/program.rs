@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::fault::{Fault, FaultKind};
 use crate::options::variables::placeholders;
-use crate::site::launcher::wrap_usage;
+use crate::site::launcher::starts_ranks;
 use crate::sys::command::{self, quote};
 use crate::sys::{Env, file_name, reason};
 
@@ -31,8 +31,8 @@ pub fn locate(env: &Env, command: &[OsString]) -> Result<PathBuf, Fault> {
             format!("{shown}: no interpreter {}; {fix}", quote(&interpreter)),
         ));
     }
-    if let Some(usage) = wrap_usage(&file_name(&path)) {
-        let order = format!("{shown} [its options] {usage}");
+    if starts_ranks(&file_name(&path)) {
+        let order = format!("{shown} [its options] gpurun PROGRAM");
         return Err(Fault::usage(format!(
             "{shown} is a launcher, and gpurun goes after it: {order}"
         )));

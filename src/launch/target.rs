@@ -18,6 +18,8 @@ pub struct Target<'a> {
     pub changes_paths: bool,
     /// `--mpi`.
     pub mpi: Option<MpiChoice>,
+    /// `--torch`.
+    pub torch: bool,
     /// Whether its ranks get GPUs.
     pub wants_gpus: bool,
     /// How many GPUs `--gpu-ids` names.

@@ -91,7 +91,9 @@ fn programs_of(requests: &[RankRequest]) -> BTreeSet<(&Path, Option<MpiChoice>)>
     let mut programs = BTreeSet::new();
     for request in requests {
         if let Some(program) = &request.program {
-            programs.insert((Path::new(program), request.settings.mpi));
+            let settings = &request.settings;
+            let mpi = settings.mpi.or(settings.torch.then_some(MpiChoice::None));
+            programs.insert((Path::new(program), mpi));
         }
     }
     programs

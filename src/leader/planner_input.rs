@@ -48,7 +48,7 @@ impl PlannerInput {
         }
 
         let all_cpus = node_view.node.cpus();
-        let gpus_by_default = gpus_per_task(job, grant).map(GpusPerRank::UpTo).unwrap_or_default();
+        let gpus_per_task = gpus_per_task(job, grant);
         let (mut ranks, mut groups) = (Vec::new(), Vec::new());
         for alike in requests.chunk_by(RankRequest::sees_gpus_like) {
             check_agreement(first, &alike[0])?;
@@ -62,7 +62,11 @@ impl PlannerInput {
                 cpus: if node_view.is_saved() { all_cpus.clone() } else { request.cpus.clone() },
                 gpus: usable.gpus.clone(),
                 mapped_gpus: None,
-                needs: needs(request, gpus_by_default, grant),
+                needs: needs(
+                    request,
+                    default_gpus(request, gpus_per_task, usable.gpus.len()),
+                    grant,
+                ),
             }));
             if wants_gpu {
                 groups.push(usable);
@@ -214,6 +218,15 @@ fn gpus_per_task(job: &Job, grant: Option<&dyn Grant>) -> Option<usize> {
             grant?.unstated_gpus_per_task(job.identity.local_size)
         }
         stated => stated,
+    }
+}
+
+/// A rank's GPUs without `-g`. A launcher gets one for each worker, as far as it has `usable` ones.
+fn default_gpus(request: &RankRequest, gpus_per_task: Option<usize>, usable: usize) -> GpusPerRank {
+    match (gpus_per_task, &request.workers) {
+        (Some(count), _) => GpusPerRank::UpTo(count),
+        (None, Some(workers)) => GpusPerRank::Exactly(workers.number(1).min(usable).max(1)),
+        (None, None) => GpusPerRank::default(),
     }
 }
 

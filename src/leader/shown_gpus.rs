@@ -58,11 +58,9 @@ impl<'a> ShownGpus<'a> {
 
     fn default_for(&self, request: &RankRequest) -> Expose {
         let launcher = self.job.identity.launcher;
-        if launcher.is_some_and(|launcher| launcher.device_is_local_rank) && !request.in_program {
-            Expose::LocalRank
-        } else {
-            Expose::Own
-        }
+        let device_is_local_rank = request.settings.torch
+            || launcher.is_some_and(|launcher| launcher.device_is_local_rank);
+        if device_is_local_rank && !request.in_program { Expose::LocalRank } else { Expose::Own }
     }
 
     /// If each rank has a GPU of its own, this is the same list for all of them.
@@ -81,7 +79,14 @@ impl<'a> ShownGpus<'a> {
         // Ranks that share a GPU or have none leave entries, which unused GPUs fill.
         let mut shown = followed_by(&used, allowed);
         shown.truncate(used.len().max(self.job.identity.local_size));
-        if request.local_rank >= shown.len() {
+        let sees_only_some = self.in_rank_order.iter().any(|gpu| !allowed.contains(gpu));
+        if request.local_rank >= shown.len() && self.job.identity.is_task() && sees_only_some {
+            warnings.push(
+                "srun shows each task only its own GPUs, so set_device(LOCAL_RANK) would fail; \
+                 give srun --gpu-bind=none"
+                    .into(),
+            );
+        } else if request.local_rank >= shown.len() {
             warnings.push(
                 "there are more local ranks than GPUs that a rank can see, so set_device(LOCAL_RANK) would fail; \
                  use GPURUN_DEVICE in the program, or the local rank modulo the number of GPUs"

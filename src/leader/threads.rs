@@ -38,6 +38,12 @@ pub fn settle(
             let share = quota.cpus / sharers[&quota.cgroup] as f64;
             placement.threads = placement.threads.min((share as usize).max(1));
         }
+        if let Some(workers) = &request.workers
+            && placement.threads > 0
+        {
+            placement.threads = (placement.threads / workers.number(placement.gpus.len())).max(1);
+            warnings.extend(workers_pinning(request, workers.number(placement.gpus.len())));
+        }
         if is_bound(request, placement) && placement.cpus != request.cpus {
             warnings.extend(self_pinning(request));
             warnings.extend(too_many_threads(request, placement));
@@ -60,6 +66,17 @@ fn self_pinning(request: &RankRequest) -> Option<String> {
     }
     let option = request.pin_option.as_ref()?;
     Some(format!("the program's {option} can move its threads off the rank's cores; drop it"))
+}
+
+/// A warning about workers that have the same CPU mask, and so pin their threads to the same cores.
+fn workers_pinning(request: &RankRequest, workers: usize) -> Option<String> {
+    let variable = request.pinning.cause()?;
+    (workers > 1).then(|| {
+        format!(
+            "with {variable} set, all the workers pin their threads to the same cores; unset it, \
+             or start them with gpurun -n {workers} --torch"
+        )
+    })
 }
 
 /// A warning about a thread count that no variable can correct.

@@ -14,6 +14,9 @@ const PREFIXES: &str = "if then elif else while until do ! { time exec";
 const BUILTINS: &str =
     "echo printf cd exit export set unset : [ [[ test read wait for done fi } ulimit umask";
 
+const WRAPPERS: &str = "env time timeout nice nohup stdbuf taskset numactl hwloc-bind perf gdb \
+    valgrind strace nsys ncu compute-sanitizer";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Language {
     Shell,
@@ -25,6 +28,12 @@ pub fn is_python(path: &Path) -> bool {
     let name = file_name(path);
     let version = name.strip_prefix("python").map(|rest| rest.trim_end_matches(['t', 'd', 'm']));
     version.is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
+}
+
+/// Whether this is the name of a command that runs the program after it, from the same folder and
+/// the same files.
+pub fn is_wrapper(name: &str) -> bool {
+    WRAPPERS.split_whitespace().any(|known| known == name)
 }
 
 impl Language {
@@ -95,19 +104,32 @@ impl Script {
         words.map(|word| word.replace(['"', '\''], "")).filter(|word| !word.is_empty()).collect()
     }
 
-    /// For shell code, the first word of each of its commands that is not built in.
-    pub fn shell_commands(&self) -> Option<Vec<String>> {
+    /// For shell code, the words of each of its commands that is not built in.
+    pub fn shell_command_lines(&self) -> Option<Vec<Vec<String>>> {
         if self.language != Language::Shell {
             return None;
         }
         let is_one_of = |list: &str, word: &str| list.split(' ').any(|known| known == word);
-        let name = |command: &str| {
-            let mut words = command.split_whitespace();
-            let first = words.find(|word| !word.contains('=') && !is_one_of(PREFIXES, word))?;
-            Some(first.trim_end_matches([')', '"']).to_owned())
+        let words = |command: &str| -> Vec<String> {
+            let words = command.split_whitespace().filter(|word| !is_one_of(PREFIXES, word));
+            words.map(|word| word.replace(['"', '\'', ')'], "")).collect()
         };
-        let code = self.lines().collect::<Vec<_>>().join(";").replace(">&", ">");
-        let names = code.split([';', '&', '|', '(', '`']).filter_map(name);
-        Some(names.filter(|name| !is_one_of(BUILTINS, name)).collect())
+        let code = self.lines().collect::<Vec<_>>().join("\n");
+        let code = code.replace("\\\n", " ").replace(">&", ">");
+        let commands = code.split(['\n', ';', '&', '|', '(', '`']).map(words);
+        let starts_program =
+            |words: &Vec<String>| program_of(words).is_some_and(|name| !is_one_of(BUILTINS, name));
+        Some(commands.filter(starts_program).collect())
     }
+
+    /// The program of each of those.
+    pub fn shell_commands(&self) -> Option<Vec<String>> {
+        let commands = self.shell_command_lines()?;
+        Some(commands.iter().filter_map(|words| program_of(words).cloned()).collect())
+    }
+}
+
+/// The first word of a shell command after its assignments.
+fn program_of(words: &[String]) -> Option<&String> {
+    words.iter().find(|word| !word.contains('='))
 }

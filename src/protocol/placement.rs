@@ -20,7 +20,7 @@ pub struct RankPlacement {
     pub exposure: Exposure,
     /// Its CPUs.
     pub cpus: CpuSet,
-    /// How many threads suit them.
+    /// How many threads suit them; for a launcher of workers, how many suit each worker.
     pub threads: usize,
     /// The OpenMP variables that keep those threads on its CPUs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -46,6 +46,12 @@ pub struct RankPlacement {
     pub avoids_mps: bool,
     /// The repair that its driver needs.
     pub shim: Option<Shim>,
+    /// With `--gpu-mem`, the fraction of a GPU's total memory that each of its processes may take.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_fraction: Option<f64>,
+    /// With `--torch`, for a job on one node, the port on which rank 0 will listen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
     /// How many of the job's ranks use its GPU, itself included.
     pub sharers: usize,
     /// How many ranks were planned together with it, itself included.

@@ -9,6 +9,7 @@ use crate::fault::Fault;
 use crate::gpu::{Mask, devices};
 use crate::options::{Membind, OmpThreads, Settings};
 use crate::plan::GpusPerRank;
+use crate::programs::Workers;
 use crate::programs::openmp::{self, Pinning};
 use crate::site::Identity;
 use crate::site::network::NetworkSettings;
@@ -57,6 +58,9 @@ pub struct RankRequest {
     /// An option for lack of which its program starts threads for CPUs outside its mask.
     #[serde(default)]
     pub missing_thread_option: Option<String>,
+    /// The workers that it will start, if its program is a launcher such as torchrun.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workers: Option<Workers>,
     /// The variables that `--set` gave it, which are not to be corrected.
     #[serde(default)]
     pub fixed: Vec<String>,
@@ -111,6 +115,7 @@ impl RankRequest {
             pinning: Pinning::of(env),
             pin_option: None,
             missing_thread_option: None,
+            workers: None,
             fixed: Vec::new(),
             quotas: quota::quotas(),
             network: NetworkSettings::of(env, settings.nic),

@@ -13,12 +13,12 @@ use crate::fault::Fault;
 use crate::leader::{Notice, Notify};
 use crate::options::variables::SetVariable;
 use crate::options::{RunOptions, Settings};
-use crate::programs::Mentions;
+use crate::programs::{Mentions, Workers, workers};
 use crate::protocol::{RankPlacement, RankRequest};
-use crate::site::Job;
+use crate::site::{Job, torch};
 use crate::sys::command::Variable;
 use crate::sys::signals::Signals;
-use crate::sys::stable_hash;
+use crate::sys::{reason, stable_hash};
 
 /// What the user has asked of one rank.
 pub struct RankCommand<'a> {
@@ -49,13 +49,16 @@ pub enum Outcome {
 pub fn run(job: &Job, command: &RankCommand, notify: Notify) -> Result<Outcome, Fault> {
     let (options, settings) = (command.options, &command.options.settings);
     let early_values = Placeholders::before_placement(&job.identity, &options.set);
+    let mentions = match &command.program {
+        Ok(Some(file)) => Mentions::of(&job.env, file, &job.command)
+            .behind(program::tool_words(options, &job.identity)),
+        _ => Mentions::default(),
+    };
+    let words: Vec<_> = job.command.iter().map(|word| early_values.fill(word)).collect();
     let environment = ProgramEnvironment {
         env: &job.env,
-        command: match &command.program {
-            Ok(Some(file)) => Mentions::of(&job.env, file, &job.command)
-                .behind(program::tool_words(options, &job.identity)),
-            _ => Mentions::default(),
-        },
+        workers: Workers::of(&words, &mentions),
+        command: mentions,
         set: options.set.iter().map(|set| set.name.as_str()).collect(),
         set_later: &early_values.waiting,
         unset: &options.unset,
@@ -92,7 +95,8 @@ pub fn run(job: &Job, command: &RankCommand, notify: Notify) -> Result<Outcome, 
         }
     };
 
-    let program = prepare(job, options, &environment, &placement, is_inherited, notify);
+    let program = prepare(job, options, &environment, &placement, is_inherited, notify)
+        .map_err(|fault| fail_alone(job, fault, notify))?;
     if job.preview {
         return Ok(Outcome::WouldRun(program));
     }
@@ -110,13 +114,18 @@ fn prepare(
     placement: &RankPlacement,
     is_inherited: bool,
     notify: Notify,
-) -> RankProgram {
+) -> Result<RankProgram, Fault> {
     let values = Placeholders::of(&job.identity, placement, &options.set);
     let mut variables: Vec<Variable> = values.variables.iter().map(SetVariable::variable).collect();
     variables.extend(if is_inherited {
         environment.removals(placement)
     } else {
-        environment.variables(&job.identity, placement, &options.settings, &variables)
+        let of_torch = if options.settings.torch {
+            torch::variables(job, &environment.set, placement.port)?
+        } else {
+            Vec::new()
+        };
+        environment.variables(&job.identity, placement, &options.settings, &variables, of_torch)
     });
     let passage = environment.container_passage(&variables, placement);
     variables.extend(passage.variables);
@@ -124,7 +133,19 @@ fn prepare(
         let empty = values.about_empty(&program::placeholders_used(job, options), placement);
         empty.iter().chain(&passage.warnings).for_each(|warning| notify(Notice::Warning(warning)));
     }
-    RankProgram::new(job, options, &values, variables)
+    let words = match &environment.workers {
+        Some(launcher) => {
+            workers::adjusted(&job.command, launcher, placement.gpus.len()).map_err(|error| {
+                Fault::failed(format!(
+                    "no port can be opened for {} ({})",
+                    launcher.launcher,
+                    reason(&error)
+                ))
+            })?
+        }
+        None => job.command.clone(),
+    };
+    Ok(RankProgram::new(job, options, &words, &values, variables))
 }
 
 /// Ends a job whose arguments are wrong, with one message per node.
@@ -142,9 +163,10 @@ fn describe(
 ) -> RankRequest {
     let options = command.options;
     let mut request = RankRequest::new(&job.env, &job.identity, &options.settings);
-    environment.inform(&mut request);
+    environment.inform(&mut request, &job.identity);
     request.component = component(job, &options.settings);
     request.warnings.extend(command.warning.cloned());
+    request.warnings.extend(torch::about_single_rank(&job.identity, &options.settings));
     request.warnings.extend(container::about_lost_launcher(&job.env, &job.identity));
     match &command.program {
         Ok(Some(file)) if !command.checks_only => {
@@ -154,6 +176,7 @@ fn describe(
             request.fault = ready.err().or(request.fault);
             let used = program::placeholders_used(job, options);
             request.warnings.extend(values.about_unknown(&used));
+            request.warnings.extend(super::workers::about_placeholders(&request, &used));
             request.warnings.extend(program::about_options(options, &job.identity));
         }
         Ok(_) => {}

@@ -3,16 +3,17 @@
 
 use super::placeholders::Placeholders;
 use super::variables::for_any_program;
+use super::workers;
 use crate::container::{self, Apptainer, Passage};
 use crate::gpu::mask;
 use crate::options::variables::SetVariable;
 use crate::options::{Expose, MpsChoice, OmpThreads, Settings};
 use crate::plan::GpusPerRank;
 use crate::programs::openmp::{THREADS, THREADS_SET, users_thread_count, users_threads};
-use crate::programs::{Mentions, ThreadChoice};
+use crate::programs::{Mentions, ThreadChoice, Workers, jax};
 use crate::protocol::{RankPlacement, RankRequest};
 use crate::site::Identity;
-use crate::site::launcher::{self, wrap_usage};
+use crate::site::launcher::{self, starts_ranks};
 use crate::sys::command::Variable;
 use crate::sys::{Env, file_name};
 
@@ -40,12 +41,22 @@ pub unsafe fn restore_environment(
     env
 }
 
+/// A launcher such as mpirun that the command's shell script runs without gpurun.
+fn inner_launcher(command: &Mentions) -> Option<String> {
+    let commands = command.main_script.as_ref()?.shell_commands()?;
+    let launcher =
+        commands.iter().map(|path| file_name(path.as_ref())).find(|name| starts_ranks(name));
+    if command.names().any(|name| name == "gpurun") { None } else { launcher }
+}
+
 /// The user's command, with the names that its `--set` and `--unset` give.
 pub struct ProgramEnvironment<'a> {
     /// The rank's own environment.
     pub env: &'a Env,
     /// The command's words.
     pub command: Mentions,
+    /// The workers that it starts, if it is a launcher such as torchrun.
+    pub workers: Option<Workers>,
     /// The variables of `--set`.
     pub set: Vec<&'a str>,
     /// Those of them that need the placement.
@@ -56,7 +67,7 @@ pub struct ProgramEnvironment<'a> {
 
 impl ProgramEnvironment<'_> {
     /// Adds to a rank's request what its program's own options mean for the plan.
-    pub fn inform(&self, request: &mut RankRequest) {
+    pub fn inform(&self, request: &mut RankRequest, identity: &Identity) {
         let has_variable =
             users_threads(self.env).is_some() && !self.unset.iter().any(|name| name == THREADS);
         request.missing_thread_option =
@@ -72,10 +83,13 @@ impl ProgramEnvironment<'_> {
         request.pin_option = self.command.pin_option().map(str::to_owned);
 
         self.inform_of_container(request);
-        if let Some((launcher, usage)) = self.inner_launcher() {
+        if let Some(workers) = &self.workers {
+            workers::inform(request, workers, identity);
+        }
+        if let Some(launcher) = inner_launcher(&self.command) {
             request.warnings.push(format!(
                 "the script runs {launcher}, whose ranks will all get this one placement; \
-                 put gpurun inside the script instead: {launcher} [its options] {usage}"
+                 put gpurun inside the script instead: {launcher} [its options] gpurun PROGRAM"
             ));
         }
 
@@ -148,14 +162,6 @@ impl ProgramEnvironment<'_> {
         passage
     }
 
-    /// A launcher that the command's shell script runs without gpurun, and how to use gpurun under it.
-    fn inner_launcher(&self) -> Option<(String, &'static str)> {
-        let commands = self.command.main_script.as_ref()?.shell_commands()?;
-        let mut names = commands.iter().map(|path| file_name(path.as_ref()));
-        let launcher = names.find_map(|name| wrap_usage(&name).map(|usage| (name, usage)));
-        if self.command.names().any(|name| name == "gpurun") { None } else { launcher }
-    }
-
     fn is_fixed(&self, name: &str) -> bool {
         (self.set.contains(&name) && !INPUTS.contains(&name))
             || (name == mask::VARIABLE && self.set_later.iter().any(|later| later == name))
@@ -163,15 +169,18 @@ impl ProgramEnvironment<'_> {
     }
 
     /// The changes to the environment of a rank that this process has placed, after those of `--set`.
+    /// `of_torch` are those for `--torch`.
     pub fn variables(
         &self,
         identity: &Identity,
         placement: &RankPlacement,
         settings: &Settings,
         users: &[Variable],
+        of_torch: Vec<Variable>,
     ) -> Vec<Variable> {
         let mut variables = for_any_program(&self.env.with(users), identity, placement, settings);
         variables.extend(self.for_program(placement, settings.omp_threads));
+        variables.extend(of_torch);
         self.overridden(variables)
     }
 
@@ -190,13 +199,34 @@ impl ProgramEnvironment<'_> {
 
     fn for_program(&self, placement: &RankPlacement, wish: OmpThreads) -> Vec<Variable> {
         let exposure = &placement.exposure;
-        let mut variables = self.command.device_variables(&exposure.devices, exposure.shown.len());
+        let devices = match &self.workers {
+            Some(workers) if workers::are_several(workers, placement) => &[][..],
+            _ => &exposure.devices,
+        };
+        let mut variables = self.command.device_variables(devices, exposure.shown.len());
+        if let Some(workers) = &self.workers {
+            variables.extend(workers::variables(workers, &self.command, placement));
+        }
+        variables.extend(self.memory_fraction(placement));
         let openmp = placement.openmp.iter();
         variables.extend(openmp.map(|(name, value)| (name.clone(), Some(value.into()))));
         if !self.is_fixed(THREADS) {
             variables.extend(self.thread_count(placement.threads, wish));
         }
         variables
+    }
+
+    fn memory_fraction(&self, placement: &RankPlacement) -> Vec<Variable> {
+        let apptainer = Apptainer::new(self.env, &self.command);
+        let is_users = |name| self.set.contains(&name) || apptainer.users_value(name).is_some();
+        let is_open = !is_users(jax::FRACTION)
+            && !is_users(jax::NEWER_FRACTION)
+            && !self.is_fixed(jax::FRACTION);
+        jax::variables(
+            self.env,
+            &self.command,
+            if is_open { placement.memory_fraction } else { None },
+        )
     }
 
     fn thread_count(&self, cores: usize, wish: OmpThreads) -> Vec<Variable> {
@@ -207,7 +237,7 @@ impl ProgramEnvironment<'_> {
             (OmpThreads::Keep, _) => return Vec::new(),
             _ if users_threads(self.env).is_some() || cores == 0 => return Vec::new(),
             // Each of its ranks would take all of the cores.
-            _ if self.inner_launcher().is_some() => (None, false),
+            _ if inner_launcher(&self.command).is_some() => (None, false),
             (_, ThreadChoice::Variable) => (Some(cores), true),
             // What an outer gpurun has set goes too.
             (_, ThreadChoice::Automatic | ThreadChoice::Option(_)) => (None, false),

@@ -13,6 +13,7 @@ mod placeholders;
 mod program;
 mod supervise;
 mod variables;
+mod workers;
 
 pub use command::{Outcome, RankCommand, fail_together, run};
 pub use environment::restore_environment;

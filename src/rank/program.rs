@@ -105,6 +105,7 @@ impl RankProgram {
     pub fn new(
         job: &Job,
         options: &RunOptions,
+        command: &[OsString],
         values: &Placeholders,
         variables: Vec<Variable>,
     ) -> RankProgram {
@@ -113,8 +114,8 @@ impl RankProgram {
             words.push(tool_name(job, tool));
             words.extend(tool.words[1..].iter().map(|word| values.fill(word.as_ref())));
         }
-        words.push(job.command[0].clone());
-        words.extend(job.command[1..].iter().map(|word| values.fill(word)));
+        words.push(command[0].clone());
+        words.extend(command[1..].iter().map(|word| values.fill(word)));
         let log = options.log.as_ref().map(|pattern| values.fill(pattern.as_os_str()).into());
         RankProgram { variables, words, log }
     }

@@ -9,6 +9,7 @@ pub mod mpi;
 pub mod network;
 pub mod scheduler;
 pub mod start;
+pub mod torch;
 
 pub use identity::Identity;
 pub use job::Job;

@@ -201,6 +201,4 @@ fn a_script_that_starts_ranks_itself_is_told_where_gpurun_belongs() {
     assert!(!output.stdout.contains("OMP_NUM_THREADS"), "{output}");
     env.script("inner.sh", "mpiexec.mpich -n 1 gpurun env");
     env.sh("gpurun ./inner.sh").silent();
-    env.script("train.sh", "exit 0\ntorchrun train.py");
-    env.sh("gpurun ./train.sh").ok().says(&["torchrun [its options] --no-python gpurun python"]);
 }

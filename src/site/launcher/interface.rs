@@ -11,10 +11,8 @@ pub struct Launcher {
     /// Its part of the rendezvous socket's name and of `GPURUN_PLACED`. Ranks of different
     /// releases must agree on it, so it never changes.
     pub key: &'static str,
-    /// The commands with which users start it.
+    /// The commands with which users start it, if gpurun must not go in front of those.
     pub commands: &'static [&'static str],
-    /// What users write after such a command and its options, to wrap each rank.
-    pub wrap_usage: &'static str,
     /// Whether an ancestor of a rank is this launcher's process on the node.
     pub is_process: fn(&Env, &Process) -> bool,
     /// Whether a rank can see that process.
@@ -44,7 +42,6 @@ impl Launcher {
     pub const USUAL: Launcher = Launcher {
         key: "",
         commands: &[],
-        wrap_usage: "gpurun PROGRAM",
         is_process: |_, _| false,
         visibility: Visibility::UsersOwn,
         local_rank_variable: "",

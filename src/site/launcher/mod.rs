@@ -15,7 +15,7 @@ mod pmi;
 pub mod search_paths;
 pub mod srun;
 mod table;
-mod torchrun;
+pub mod torchrun;
 
 pub use interface::{Abort, Launcher, Lineage, Visibility};
-pub use table::{LAUNCHERS, carried_variables, wrap_usage};
+pub use table::{LAUNCHERS, carried_variables, starts_ranks};

@@ -25,16 +25,12 @@ pub static LAUNCHERS: [Launcher; 10] = [
 /// Commands that start ranks or jobs, and that are no launcher of the table.
 const OTHER_COMMANDS: [&str; 2] = ["sbatch", "salloc"];
 
-/// How to use gpurun under a program of this name; `None` if it starts no ranks or jobs.
-pub fn wrap_usage(name: &str) -> Option<&'static str> {
+/// Whether a program of this name starts ranks or jobs, so that gpurun belongs after it.
+pub fn starts_ranks(name: &str) -> bool {
     let (stem, suffix) = name.split_once('.').unwrap_or((name, ""));
-    if !["", "openmpi", "mpich", "hydra"].contains(&suffix) {
-        return None;
-    }
-    match LAUNCHERS.iter().find(|launcher| launcher.commands.contains(&stem)) {
-        Some(launcher) => Some(launcher.wrap_usage),
-        None => OTHER_COMMANDS.contains(&stem).then_some(Launcher::USUAL.wrap_usage),
-    }
+    let mut commands =
+        LAUNCHERS.iter().flat_map(|launcher| launcher.commands).chain(&OTHER_COMMANDS);
+    ["", "openmpi", "mpich", "hydra"].contains(&suffix) && commands.any(|known| *known == stem)
 }
 
 /// The variables that `gpurun -n` has carried past the launcher, as changes for the rank to make.

@@ -124,6 +124,18 @@ pub struct GpuAccess<'a> {
     pub local_size: usize,
 }
 
+/// The tasks that one command has started in a job.
+pub struct JobStep {
+    /// The job's number.
+    pub job: usize,
+    /// The step's number within it.
+    pub number: usize,
+    /// The step's hosts, in order.
+    pub hosts: Vec<String>,
+    /// Which of those this one is.
+    pub own_host: usize,
+}
+
 /// What a scheduler has given the job that this process is in. `is_task` says that the scheduler
 /// itself started the process. Messages name the fix in the scheduler's own options.
 pub trait Grant {
@@ -132,6 +144,9 @@ pub trait Grant {
 
     /// The id of the part of the job that this process is a task of.
     fn step_id(&self) -> Option<String>;
+
+    /// That part itself.
+    fn step(&self) -> Option<JobStep>;
 
     /// The GPUs per task, where no variable states them. This node has `tasks`.
     fn unstated_gpus_per_task(&self, tasks: usize) -> Option<usize>;

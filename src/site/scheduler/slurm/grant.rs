@@ -7,7 +7,8 @@ use super::scontrol::{self, SlurmJob};
 use super::variables::{gpus_in, gpus_per_task, most_tasks_on_a_node, step_id};
 use crate::finding::{Finding, Severity};
 use crate::gpu::mask;
-use crate::site::scheduler::interface::{GpuAccess, GpuCounts, Grant};
+use crate::site::hosts::ranges;
+use crate::site::scheduler::interface::{GpuAccess, GpuCounts, Grant, JobStep};
 use crate::sys::{Env, host_name};
 use crate::units::counted;
 
@@ -126,6 +127,15 @@ impl Grant for SlurmGrant {
 
     /// Slurm before 23.11 sets no variable for the `--gpus-per-task` given to srun itself. The
     /// controller is asked only if each task could have two.
+    fn step(&self) -> Option<JobStep> {
+        Some(JobStep {
+            job: self.id.parse().ok()?,
+            number: self.env.number("SLURM_STEP_ID")?,
+            hosts: ranges::expand(self.env.text("SLURM_STEP_NODELIST")?)?,
+            own_host: self.env.number("SLURM_NODEID")?,
+        })
+    }
+
     fn unstated_gpus_per_task(&self, tasks: usize) -> Option<usize> {
         if self.step_gpus()? < 2 * tasks {
             return None;
