@@ -23,14 +23,15 @@ pub fn run(
     if identity.local_rank > 0 {
         return Ok(0);
     }
-    let findings = doctor::examine(&Question {
+    let question = Question {
         env,
         identity,
         settings: args.driver.settings(),
         program,
         cuda: args.cuda,
         ranks: args.ntasks,
-    });
+    };
+    let findings = doctor::examine(&question, words);
     let least_shown = if args.common.quiet { Severity::Fault } else { Severity::Note };
     let document = DoctorDocument::new(host_name(), findings, least_shown);
     output::result(&document, &args.common)?;

@@ -4,8 +4,11 @@
 mod job;
 mod program;
 mod question;
+mod workers;
 
 pub use question::Question;
+
+use std::ffi::OsString;
 
 use crate::discover::NodeView;
 use crate::finding::{Finding, Severity};
@@ -14,8 +17,8 @@ use crate::gpu::{Mask, Probe, Purpose};
 use crate::options::Settings;
 use crate::programs::is_python;
 
-/// All findings, worst first.
-pub fn examine(question: &Question) -> Vec<Finding> {
+/// All findings, worst first. `command` is the question's program with its arguments.
+pub fn examine(question: &Question, command: &[OsString]) -> Vec<Finding> {
     let env = question.env;
     let (mut findings, machine) = match driver::crash(&Probe::new(env, &question.settings)) {
         Some(finding) => (vec![finding], Machine::default()),
@@ -24,9 +27,12 @@ pub fn examine(question: &Question) -> Vec<Finding> {
     findings.extend(toolkit::examine(env, question.cuda, &machine));
     if let Some(path) = &question.program {
         findings.extend(program::examine(path, question, &machine));
-        if is_python(path) {
+        findings.extend(workers::examine(env, path, command, machine.gpus.len()));
+        let python =
+            if is_python(path) { Some(path.clone()) } else { workers::python_of(env, path) };
+        if let Some(python) = python {
             let limit = question.settings.driver_timeout();
-            findings.extend(python::examine(env, path, limit, &machine));
+            findings.extend(python::examine(env, &python, limit, &machine));
         }
     }
     findings.sort_by_key(|finding| finding.severity);
