@@ -9,7 +9,7 @@ DEMO_PACKAGES := $(BUILD_PACKAGES) pkg-config libhwloc-dev libudev-dev libclang-
 TEST_PACKAGES := $(DEMO_PACKAGES) mpich libmpich-dev gfortran slurm-wlm munge libpmix-dev iproute2 \
 	hwloc-nox python3-mpi4py python3-pip busybox-static cpio xz-utils shellcheck tcsh \
 	cmake git patchelf python3-venv environment-modules musl-tools ninja-build rpm libjemalloc2 libtirpc3 libdb5.3 \
-	bubblewrap strace gdb
+	bubblewrap strace gdb tmux
 
 APP_PACKAGES := gromacs lammps
 
@@ -82,7 +82,7 @@ lint: $(TOOLS)/installed
 
 # BENCH=plan, node_files, launch, sampler or near runs one.
 bench:
-	@.ci/packages $(TEST_PACKAGES) numactl time
+	@.ci/packages $(TEST_PACKAGES) numactl time parallel
 	cargo build --locked --release --example standin_driver
 	cargo bench --locked --bench '$(or $(BENCH),*)'
 
@@ -107,6 +107,7 @@ $(APPS)/installed: Makefile
 	-micromamba create -qy -p $(CURDIR)/$(APPS)/gromacs -c conda-forge 'gromacs=2026=nompi_h*'
 	-micromamba create -qy -p $(CURDIR)/$(APPS)/mvapich -c conda-forge mvapich=4
 	-micromamba create -qy -p $(CURDIR)/$(APPS)/torch -c conda-forge pytorch-cpu=2
+	-DS_BUILD_OPS=0 $(APPS)/torch/bin/pip install --quiet lightning==2.6.6 accelerate==1.16.0 deepspeed==0.20.4
 	python3 -m venv $(APPS)/intel && $(APPS)/intel/bin/pip install --quiet impi-rt==2021.19.3 mpi4py==4.1.2 || rm -rf $(APPS)/intel
 	python3 -m venv $(APPS)/python && $(APPS)/python/bin/pip install --quiet jax==0.10.2 cupy-cuda12x==14.3.0 || rm -rf $(APPS)/python
-	test -d $(APPS)/python -a -d $(APPS)/gromacs -a -d $(APPS)/mvapich -a -d $(APPS)/torch -a -d $(APPS)/intel && touch $@ || true
+	test -d $(APPS)/python -a -d $(APPS)/gromacs -a -d $(APPS)/mvapich -a -x $(APPS)/torch/bin/deepspeed -a -d $(APPS)/intel && touch $@ || true

@@ -3,12 +3,13 @@
 //! `make test-apps` installs them and runs these tests. They compute on the CPU, since the GPUs
 //! are stand-ins.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gpurun::internal::sys::Env;
 
 use crate::doctor::expect;
 use crate::support::*;
+use crate::torch::beside_claim;
 
 fn app(path: &str) -> Option<PathBuf> {
     Some(repo("target/apps").join(path)).filter(|path| path.exists())
@@ -234,14 +235,15 @@ fn pytorch() {
         "{bin}/torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 --no-python"
     );
     let wrapped = format!("{torchrun} gpurun");
-    let together = same_outcome(&run, &torchrun, &[&wrapped], &command, "sort output");
+    let starts = [&wrapped, &format!("gpurun -g 2 {torchrun}"), "gpurun -n 2 --torch"];
+    let together = same_outcome(&run, &torchrun, &starts, &command, "sort output");
     assert!(
         together.starts_with("status 0\n0 of 2 loss ") && together.contains("1 of 2"),
         "{together}"
     );
-    let devices = run(&format!("{wrapped} sh -c '{} $LOCAL_RANK'", device_program())).ok();
-    assert_eq!(devices.column(1), bare_uuids(&[0, 1]));
-    assert_eq!(same_outcome(&run, &torchrun, &[&wrapped], "false", ""), "status 1\n");
+    assert_eq!(same_outcome(&run, &torchrun, &starts, "false", ""), "status 1\n");
+    let at_once = run(&side_by_side(&env, 2, &format!("gpurun -q -n 2 --torch {command}"))).ok();
+    assert_eq!((at_once.tally(4), env.read("statuses")), (vec![2, 2], "0 0 ".into()));
 
     require!(root(), "root");
     let (cluster, command) = (Cluster::up(env, ""), format!("{command} out.store"));
@@ -254,6 +256,126 @@ fn pytorch() {
         "sort output",
     );
     assert_eq!(found, together);
+}
+
+/// Three GPUs, and the variables with which PyTorch's programs run in a test.
+fn for_pytorch(bin: &Path) -> (TestEnv, String) {
+    let env = TestEnv::new(3);
+    env.install("show-worker.sh", "bin/show-worker");
+    for script in ["train.py", "train_lightning.py", "train_accelerate.py"] {
+        env.install(script, script);
+    }
+    (env, format!("export GLOO_SOCKET_IFNAME=lo PATH={bin:?}:$PATH;"))
+}
+
+/// The workers of `launch`, which starts `show-worker`, have GPUs 1 and 2 since GPU 0 is claimed.
+/// `devices` are those that gpurun tells each.
+#[track_caller]
+fn assert_on_free_gpus(env: &TestEnv, launch: &str, devices: [&str; 2]) {
+    let output =
+        beside_claim(env, &format!("set -o pipefail; {launch} show-worker | grep '^[01] '"));
+    let output = output.silent();
+    assert_eq!(output.lines(), [0, 1].map(|rank| format!("{rank} 1,2 1 {}", devices[rank])));
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn torchrun_keeps_off_a_colleagues_gpu() {
+    let (env, setup) = for_pytorch(&require!(app("torch/bin"), "PyTorch from conda-forge"));
+    let options = "--standalone --local-addr 127.0.0.1 --nproc-per-node 2 --no-python";
+    for launcher in ["torchrun", "python -m torch.distributed.run"] {
+        assert_on_free_gpus(&env, &format!("{setup} gpurun -c 2 {launcher} {options}"), ["--"; 2]);
+    }
+    let wrapped = format!("{setup} torchrun {options} gpurun");
+    assert_on_free_gpus(&env, &wrapped, ["00", "11"]);
+    let asks_cuda = format!("{wrapped} sh -c '{} $LOCAL_RANK'", device_program());
+    assert_eq!(beside_claim(&env, &asks_cuda).ok().column(1), bare_uuids(&[1, 2]));
+
+    let sweep = format!(
+        "{setup} gpurun tune -c 1,2 --repeats 1 --warmup 0 --output sweep torchrun {options} show-worker"
+    );
+    env.sh(&sweep).ok();
+    let report = env.sh(&format!("{setup} gpurun doctor --json torchrun train.py")).exits(1).json();
+    expect(&report, "python-cpu-build", &["PyTorch 2"]);
+}
+
+/// All `ranks` have taken their share of 16 steps, and have the same weights.
+#[track_caller]
+fn assert_one_model(output: Output, ranks: usize) {
+    let output = output.silent();
+    let weights = output.column(6)[0];
+    let line = |rank| format!("{rank} of {ranks} steps {} weights {weights}", 16 / ranks);
+    assert_eq!(output.lines(), (0..ranks).map(line).collect::<Vec<_>>(), "{output}");
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn lightning() {
+    require!(app("torch/bin/fabric"), "Lightning from PyPI");
+    let (env, setup) = for_pytorch(&repo("target/apps/torch/bin"));
+    let train = "python train_lightning.py";
+    let separate = env.sh(&format!("{setup} gpurun -n 2 {train}")).ok().says(&["say --torch"]);
+    assert_eq!((separate.column(2), separate.tally(6)), (vec!["1", "1"], vec![1, 1]));
+    assert_one_model(env.sh(&format!("{setup} gpurun -n 2 --torch {train}")), 2);
+
+    require!(root(), "root");
+    let (cluster, setup) = (Cluster::up(env, ""), format!("{setup} unset GLOO_SOCKET_IFNAME;"));
+    let job = |options, start| cluster.batch(options, &format!("{setup} {start} --torch {train}"));
+    // Lightning's own reading of Slurm's variables would refuse this job, for its -n.
+    assert_one_model(job("-N2 -n4 --gres=gpu:2", "gpurun --ranks-per-gpu 1"), 4);
+    assert_one_model(job("-N2 --ntasks-per-node=1 --gres=gpu:1", "srun gpurun"), 2);
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn accelerate() {
+    require!(app("torch/bin/accelerate"), "accelerate from PyPI");
+    let (env, setup) = for_pytorch(&repo("target/apps/torch/bin"));
+    let launch = format!("{setup} gpurun -c 2 accelerate launch --multi_gpu --num_processes 2");
+    assert_on_free_gpus(&env, &format!("{launch} --no_python"), ["--"; 2]);
+    assert_one_model(env.sh(&format!("{launch} train_accelerate.py")), 2);
+    assert_one_model(env.sh(&format!("{setup} gpurun -n 2 --torch python train_accelerate.py")), 2);
+
+    // A configuration as accelerate itself saves it.
+    let save = "from accelerate.commands.config.config_args import *; \
+        ClusterConfig('LOCAL_MACHINE', 'MULTI_GPU', 'no', False, False, 2, gpu_ids='0,2').to_yaml_file(default_yaml_config_file)";
+    let saved = env.sh(&format!(
+        "{setup} mkdir -p ~/.cache/huggingface/accelerate; python -c \"{save}\" &&
+        gpurun accelerate launch --no_python printenv GPURUN_GPU"
+    ));
+    assert_eq!(saved.ok().says(&["gpu_ids 0,2 in "]).lines(), ["0,2"; 2]);
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn deepspeeds_launcher() {
+    require!(app("torch/bin/deepspeed"), "DeepSpeed from PyPI");
+    let (env, setup) = for_pytorch(&repo("target/apps/torch/bin"));
+    // Without a GPU, DeepSpeed counts as many devices as this variable says.
+    let setup = format!("{setup} export LOCAL_SIZE=3;");
+    let launcher = "deepspeed --num_gpus 2 --no_local_rank";
+    assert_on_free_gpus(&env, &format!("{setup} gpurun -c 2 {launcher} --no_python"), ["--"; 2]);
+    let trained = env.sh(&format!("{setup} gpurun {launcher} train.py | grep ' loss '")).silent();
+    assert_eq!(trained.column(2), ["2", "2"]);
+    // In a script the option stays, and DeepSpeed then takes the GPUs that gpurun expects it to.
+    env.script(
+        "job.sh",
+        &format!("{launcher} --no_python printenv GPURUN_GPU CUDA_VISIBLE_DEVICES"),
+    );
+    let own_choice = beside_claim(&env, &format!("{setup} gpurun -q ./job.sh | grep '^[0-9],'"));
+    assert_eq!(own_choice.ok().lines(), ["0,1"; 4]);
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn jax_reads_its_memory_fraction() {
+    let python = require!(app("python/bin/python"), "JAX and CuPy from PyPI");
+    let show = "from jaxlib import xla_client; print(xla_client.generate_pjrt_gpu_plugin_options()['memory_fraction'])";
+    let env = TestEnv::new(1);
+    let fraction =
+        |users| env.sh(&format!("{users} gpurun --gpu-mem 20G {python:?} -c \"{show}\"")).silent();
+    assert_eq!(fraction("").lines(), ["0.25"]);
+    assert_eq!(fraction("XLA_CLIENT_MEM_FRACTION=0.5").lines(), ["0.5"]);
 }
 
 #[test]
