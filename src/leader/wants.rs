@@ -17,7 +17,7 @@ pub fn of(node: &Node, ranks: &[RankResources], idle: &Plan, needs_every_gpu: bo
     let want = |(choices, members): (&[GpuIndex], Vec<(&RankResources, &Assignment)>)| {
         let usable = || choices.iter().filter(|gpu| idle.can_use(**gpu)).map(|gpu| node.gpu(*gpu));
         let used: BTreeSet<_> = members.iter().flat_map(|(_, given)| &given.gpus).collect();
-        let counts = || members.iter().map(|(rank, _)| least_gpus(rank));
+        let counts = || members.iter().map(|(rank, given)| least_gpus(rank, given));
         let cannot_pack = needs_every_gpu || usable().any(|gpu| gpu.mode == ComputeMode::Exclusive);
         Want {
             gpus: usable().filter_map(|gpu| gpu.uuid.clone()).collect(),
@@ -32,9 +32,6 @@ pub fn of(node: &Node, ranks: &[RankResources], idle: &Plan, needs_every_gpu: bo
     alike.into_iter().map(want).collect()
 }
 
-fn least_gpus(rank: &RankResources) -> usize {
-    match rank.needs.gpus {
-        GpusPerRank::Exactly(count) => count,
-        GpusPerRank::UpTo(_) | GpusPerRank::Auto => 1,
-    }
+fn least_gpus(rank: &RankResources, on_idle_node: &Assignment) -> usize {
+    if rank.needs.gpus == GpusPerRank::Auto { 1 } else { on_idle_node.gpus.len() }
 }
