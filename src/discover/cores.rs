@@ -15,7 +15,9 @@ pub struct CoresError(HwlocError);
 /// are read once in a process.
 pub fn read(env: &Env) -> Result<Vec<Core>, CoresError> {
     static CORES: OnceLock<Result<Vec<Core>, HwlocError>> = OnceLock::new();
-    CORES.get_or_init(|| Ok(cores_of(&Topology::load(env)?))).clone().map_err(CoresError)
+    // Not read inside `get_or_init`, whose lock a fork in another thread would inherit.
+    let cores = CORES.get().cloned().unwrap_or_else(|| Ok(cores_of(&Topology::load(env)?)));
+    CORES.get_or_init(|| cores).clone().map_err(CoresError)
 }
 
 fn cores_of(topology: &Topology) -> Vec<Core> {
