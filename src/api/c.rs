@@ -8,9 +8,9 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Once, OnceLock};
+use std::sync::{Mutex, Once};
 
-use super::Attach;
+use super::{Attach, call};
 use crate::fault::{Fault, FaultKind};
 use crate::sys::interrupt::{Hook, with_hook};
 
@@ -34,7 +34,7 @@ pub struct gpurun_options {
     pub gpu_mem: *const c_char,
     /// "auto", "deal" or "none".
     pub bind: *const c_char,
-    /// "balance", "locality" or "memory".
+    /// "balance", "locality", "memory" or "idle".
     pub prefer: *const c_char,
     /// "none", "preferred" or "strict"; it applies to the calling thread and those that it starts.
     pub membind: *const c_char,
@@ -51,9 +51,22 @@ pub struct gpurun_options {
     pub interrupted: Option<unsafe extern "C" fn() -> c_int>,
     /// Take these options from no configuration file, such as "gpu_mem,cpu_fallback", or "all".
     pub ignore_config: *const c_char,
+    /// How many GPUs to take, such as "2", or "auto" for all.
+    pub gpus: *const c_char,
+    /// Take only GPUs that are at most this busy, in percent, such as "10".
+    pub max_busy: *const c_char,
+    /// Take only GPUs with fewer jobs than this, and keep them to this many.
+    pub jobs_per_gpu: c_int,
+    /// If not zero, take only GPUs that no other process uses, and keep other jobs off them.
+    pub exclusive_gpu: c_int,
+    /// If not zero, fail rather than take what another job has claimed or waits for.
+    pub honor_claims: c_int,
+    /// If not zero, set CUDA_VISIBLE_DEVICES to this process's GPUs, which are then numbered from 0.
+    /// As with setenv, no other thread may use the environment during this call or gpurun_release.
+    pub set_mask: c_int,
 }
 
-/// Where this process runs. What is unknown is -1 or "". The strings last as long as the process.
+/// Where this process runs. What is unknown is -1 or "". The pointers last as long as the process.
 #[repr(C)]
 pub struct gpurun_placement {
     /// The size of this struct, which the caller sets.
@@ -82,6 +95,10 @@ pub struct gpurun_placement {
     pub nic: *const c_char,
     /// What the command would have printed, one per line. One rank of each node gets these.
     pub warnings: *const c_char,
+    /// How many GPUs it has.
+    pub device_count: c_int,
+    /// The numbers of them all, `device` first.
+    pub devices: *const c_int,
 }
 
 /// One GPU of the node. What is unknown is -1 or "".
@@ -107,6 +124,22 @@ thread_local! {
 
 fn c_string(text: impl ToString) -> CString {
     CString::new(text.to_string().replace('\0', "")).unwrap_or_default()
+}
+
+/// A copy that is never freed. A repeated answer takes no more memory.
+fn kept<T: Copy + PartialEq>(all: &Mutex<Vec<&'static [T]>>, items: &[T]) -> *const T {
+    // A fork may have inherited the lock, so nobody waits for it.
+    let Ok(mut all) = all.try_lock() else { return items.to_vec().leak().as_ptr() };
+    let at = all.iter().position(|known| *known == items).unwrap_or_else(|| {
+        all.push(items.to_vec().leak());
+        all.len() - 1
+    });
+    all[at].as_ptr()
+}
+
+fn kept_text(text: &str) -> *const c_char {
+    static TEXTS: Mutex<Vec<&[u8]>> = Mutex::new(Vec::new());
+    kept(&TEXTS, c_string(text).as_bytes_with_nul()).cast()
 }
 
 /// Runs an entry point so that nothing is printed and nothing unwinds into C.
@@ -173,22 +206,38 @@ unsafe fn read_options(given: *const gpurun_options) -> Result<(Attach, Option<H
         ("membind", options.membind),
         ("wait-for-gpu", options.wait_for_gpu),
         ("meet-timeout", options.meet_timeout),
+        ("max-busy", options.max_busy),
     ];
-    let mut attach = Attach::new();
-    if options.cpu_fallback != 0 {
-        attach = attach.cpu_fallback(true);
-    }
-    if !options.ignore_config.is_null() {
+    let read = |text: *const c_char| {
         // SAFETY: the caller's strings are terminated.
-        attach = attach
-            .ignore_config(&unsafe { CStr::from_ptr(options.ignore_config) }.to_string_lossy());
+        (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy())
+    };
+    // SAFETY: the header says what a caller of `set_mask` must see to.
+    let mut attach = unsafe { Attach::new().set_mask(options.set_mask != 0) };
+    for (name, text) in texts {
+        if let Some(text) = read(text) {
+            attach = attach.option(name, text);
+        }
     }
-    for (name, text) in texts.into_iter().filter(|(_, text)| !text.is_null()) {
-        // SAFETY: the caller's strings are terminated.
-        attach = attach.option(name, unsafe { CStr::from_ptr(text) }.to_string_lossy());
+    for (name, count) in [("cores", options.cores), ("jobs-per-gpu", options.jobs_per_gpu)] {
+        if count != 0 {
+            attach = attach.option(name, count);
+        }
     }
-    if options.cores != 0 {
-        attach = attach.option("cores", options.cores);
+    for (name, switch) in [
+        ("cpu-fallback", options.cpu_fallback),
+        ("exclusive-gpu", options.exclusive_gpu),
+        ("honor-claims", options.honor_claims),
+    ] {
+        if switch != 0 {
+            attach = attach.switch(name, true);
+        }
+    }
+    if let Some(count) = read(options.gpus) {
+        attach = attach.gpus(count);
+    }
+    if let Some(names) = read(options.ignore_config) {
+        attach = attach.ignore_config(&names);
     }
     Ok((attach, options.interrupted))
 }
@@ -201,7 +250,8 @@ fn or_unknown<T: TryFrom<u64> + From<i8>>(value: Option<u64>) -> T {
 /// cudaSetDevice: GPURUN_CPU for the CPU, and a lower number for an error.
 ///
 /// Call it in every rank, before CUDA is first used. It binds every thread of the process. Once it
-/// has succeeded, later calls from any thread give the same answer.
+/// has succeeded, later calls from any thread give the same answer until gpurun_release. A fork
+/// gets an answer of its own.
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurun_device() -> c_int {
     guarded(|| Ok(super::attach()?.device))
@@ -216,25 +266,13 @@ pub unsafe extern "C" fn gpurun_attach(
     options: *const gpurun_options,
     placement: *mut gpurun_placement,
 ) -> c_int {
-    static STRINGS: OnceLock<[CString; 4]> = OnceLock::new();
+    static DEVICES: Mutex<Vec<&[c_int]>> = Mutex::new(Vec::new());
     guarded(|| {
         // SAFETY: as the caller vouches.
         let ((attach, hook), size) =
             unsafe { (read_options(options)?, size_of_given(placement, "placement")?) };
         // SAFETY: the caller's function lasts as long as its options.
         let made = unsafe { with_hook(hook, || attach.attach()) }?;
-        let texts = || {
-            [
-                made.uuid.clone(),
-                Some(made.cpus.to_string()),
-                made.nic.clone(),
-                Some(made.warnings.join("\n")),
-            ]
-        };
-        let [uuid, cpus, nic, warnings] = STRINGS
-            .get_or_init(|| texts().map(|text| c_string(text.unwrap_or_default())))
-            .each_ref()
-            .map(|s| s.as_ptr());
         let count = |number: usize| or_unknown(Some(number as u64));
         let result = gpurun_placement {
             size,
@@ -246,14 +284,34 @@ pub unsafe extern "C" fn gpurun_attach(
             local_rank: count(made.local_rank),
             local_size: count(made.local_size),
             free_mib: or_unknown(made.free_mib),
-            uuid,
-            cpus,
-            nic,
-            warnings,
+            uuid: kept_text(&made.uuid.unwrap_or_default()),
+            cpus: kept_text(&made.cpus.to_string()),
+            nic: kept_text(&made.nic.unwrap_or_default()),
+            warnings: kept_text(&made.warnings.join("\n")),
+            device_count: count(made.devices.len()),
+            devices: kept(&DEVICES, &made.devices),
         };
         if size > 0 {
             // SAFETY: the caller's struct has `size` bytes.
             unsafe { copy_out(&result, placement.cast(), size) };
+        }
+        Ok(0)
+    })
+}
+
+/// Ends this process's claim and undoes its binding, so that other jobs can have its GPUs and a
+/// later call places it afresh. It frees no GPU memory. Returns 0, or a negative error.
+///
+/// # Safety
+/// `warnings` must be NULL, or have room for a pointer. That is set to a text with one line for each
+/// thing that stays, which lasts as long as the process.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn gpurun_release(warnings: *mut *const c_char) -> c_int {
+    guarded(|| {
+        let lines = call::release()?;
+        if !warnings.is_null() {
+            // SAFETY: as the caller vouches.
+            unsafe { warnings.write(kept_text(&lines.join("\n"))) };
         }
         Ok(0)
     })
@@ -302,4 +360,10 @@ pub extern "C" fn gpurun_ensure_cuda() -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn gpurun_last_error() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// The version of the library, such as "0.1.0".
+#[unsafe(no_mangle)]
+pub extern "C" fn gpurun_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }

@@ -3,7 +3,9 @@
 use mpi::traits::{Communicator, CommunicatorCollectives};
 
 use super::attach::Attach;
-use super::placement::{Placement, attach_as};
+use super::call;
+use super::placement::Placement;
+use super::source::FirstCall;
 use crate::fault::Fault;
 use crate::site::Identity;
 use crate::sys::{self, Env};
@@ -40,6 +42,7 @@ impl Attach {
             launch: format!("communicator/{:x}", all[1]),
             ..launch.clone()
         };
-        attach_as(&env, &launch, &identity, &self.options)
+        let options = &self.options;
+        call::attach(&FirstCall { env: &env, launch: &launch, identity: &identity, options })
     }
 }

@@ -5,7 +5,8 @@ module gpurun
   use, intrinsic :: iso_fortran_env, only: error_unit
   implicit none
   private
-  public :: gpurun_device, gpurun_attach, gpurun_gpus, gpurun_placement, gpurun_gpu, gpurun_cpu
+  public :: gpurun_device, gpurun_attach, gpurun_release, gpurun_gpus, gpurun_version
+  public :: gpurun_placement, gpurun_gpu, gpurun_cpu
 
   ! The device of a rank that runs on the CPU.
   integer, parameter :: gpurun_cpu = -1
@@ -15,6 +16,7 @@ module gpurun
     integer :: device = gpurun_cpu, gpu = -1, sharers = 0, numa = -1, rank = 0, local_rank = 0, local_size = 1
     integer(c_int64_t) :: free_mib = -1
     character(len=:), allocatable :: uuid, cpus, nic, warnings
+    integer, allocatable :: devices(:)
   end type gpurun_placement
 
   ! One GPU of the node.
@@ -29,7 +31,8 @@ module gpurun
     type(c_ptr) :: gpu_ids, gpu_mem, bind, prefer, membind, wait_for_gpu, meet_timeout
     integer(c_int) :: cores = 0, cpu_fallback = 0
     type(c_funptr) :: interrupted = c_null_funptr
-    type(c_ptr) :: ignore_config = c_null_ptr
+    type(c_ptr) :: ignore_config = c_null_ptr, gpus = c_null_ptr, max_busy = c_null_ptr
+    integer(c_int) :: jobs_per_gpu = 0, exclusive_gpu = 0, honor_claims = 0, set_mask = 0
   end type c_options
 
   type, bind(c) :: c_placement
@@ -37,6 +40,8 @@ module gpurun
     integer(c_int) :: device, gpu, sharers, numa, rank, local_rank, local_size
     integer(c_int64_t) :: free_mib
     type(c_ptr) :: uuid, cpus, nic, warnings
+    integer(c_int) :: device_count = 0
+    type(c_ptr) :: devices = c_null_ptr
   end type c_placement
 
   type, bind(c) :: c_gpu
@@ -56,6 +61,15 @@ module gpurun
       type(c_options), intent(in) :: options
       type(c_placement), intent(inout) :: placement
     end function c_attach
+
+    integer(c_int) function c_release(warnings) bind(c, name='gpurun_release')
+      import
+      type(c_ptr), intent(out) :: warnings
+    end function c_release
+
+    type(c_ptr) function c_version() bind(c, name='gpurun_version')
+      import
+    end function c_version
 
     integer(c_int) function c_gpus(gpus, size, capacity) bind(c, name='gpurun_gpus')
       import
@@ -88,7 +102,8 @@ contains
   ! it to a negative number and errmsg to the message; otherwise it stops the program.
   ! An absent option comes from the configuration files, unless ignore_config has its name or is 'all'.
   subroutine gpurun_attach(placement, gpu_ids, gpu_mem, cores, bind, prefer, membind, wait_for_gpu, &
-                           meet_timeout, cpu_fallback, stat, errmsg, ignore_config)
+                           meet_timeout, cpu_fallback, stat, errmsg, ignore_config, &
+                           gpus, exclusive_gpu, jobs_per_gpu, max_busy, honor_claims, set_mask)
     type(gpurun_placement), intent(out), optional :: placement
     character(len=*), intent(in), optional :: gpu_ids, gpu_mem, bind, prefer, membind, wait_for_gpu, meet_timeout
     integer, intent(in), optional :: cores
@@ -96,8 +111,11 @@ contains
     integer, intent(out), optional :: stat
     character(len=*), intent(inout), optional :: errmsg
     character(len=*), intent(in), optional :: ignore_config
+    integer, intent(in), optional :: gpus, jobs_per_gpu, max_busy
+    logical, intent(in), optional :: exclusive_gpu, honor_claims, set_mask
     character(len=:), allocatable :: ignored
-    type(c_text), target :: texts(8)
+    type(c_text), target :: texts(10)
+    integer(c_int), pointer :: devices(:)
     type(c_options) :: options
     type(c_placement) :: made
     integer(c_int) :: status
@@ -111,10 +129,18 @@ contains
     options%wait_for_gpu = to_c(texts(6), wait_for_gpu)
     options%meet_timeout = to_c(texts(7), meet_timeout)
     if (present(cores)) options%cores = int(cores, c_int)
-    if (present(cpu_fallback)) options%cpu_fallback = merge(1_c_int, 0_c_int, cpu_fallback)
+    if (present(gpus)) options%gpus = to_c(texts(9), decimal(gpus))
+    if (present(max_busy)) options%max_busy = to_c(texts(10), decimal(max_busy))
+    if (present(jobs_per_gpu)) options%jobs_per_gpu = int(jobs_per_gpu, c_int)
+    options%cpu_fallback = switch(cpu_fallback)
+    options%exclusive_gpu = switch(exclusive_gpu)
+    options%honor_claims = switch(honor_claims)
+    options%set_mask = switch(set_mask)
     ignored = ''
     if (present(ignore_config)) ignored = trim(ignore_config)
     if (present(cpu_fallback)) ignored = ignored//',cpu_fallback'
+    if (present(exclusive_gpu)) ignored = ignored//',exclusive_gpu'
+    if (present(honor_claims)) ignored = ignored//',honor_claims'
     if (ignored /= '') options%ignore_config = to_c(texts(8), ignored)
     made%size = c_sizeof(made)
     status = c_attach(options, made)
@@ -133,7 +159,31 @@ contains
     call from_c(made%cpus, placement%cpus)
     call from_c(made%nic, placement%nic)
     call from_c(made%warnings, placement%warnings)
+    allocate (placement%devices(made%device_count))
+    if (made%device_count == 0) return
+    call c_f_pointer(made%devices, devices, [made%device_count])
+    placement%devices(:) = devices
   end subroutine gpurun_attach
+
+  ! Ends this process's claim and undoes its binding, so that a later call places it afresh.
+  ! warnings has a line for each thing that stays. Errors are handled as in gpurun_attach.
+  subroutine gpurun_release(warnings, stat, errmsg)
+    character(len=:), allocatable, intent(out), optional :: warnings
+    integer, intent(out), optional :: stat
+    character(len=*), intent(inout), optional :: errmsg
+    type(c_ptr) :: text
+    integer(c_int) :: status
+
+    status = c_release(text)
+    call report(status, stat, errmsg)
+    if (status == 0 .and. present(warnings)) call from_c(text, warnings)
+  end subroutine gpurun_release
+
+  ! The version of the library, such as '0.1.0'.
+  function gpurun_version() result(version)
+    character(len=:), allocatable :: version
+    call from_c(c_version(), version)
+  end function gpurun_version
 
   ! Lists the node's GPUs, with their free memory now. Errors are handled as in gpurun_attach.
   subroutine gpurun_gpus(gpus, stat, errmsg)
@@ -184,6 +234,19 @@ contains
     holder%letters = transfer(trim(text)//c_null_char, c_null_char, len_trim(text) + 1)
     to_c = c_loc(holder%letters)
   end function to_c
+
+  integer(c_int) function switch(is_on)
+    logical, intent(in), optional :: is_on
+
+    switch = 0
+    if (present(is_on)) switch = merge(1_c_int, 0_c_int, is_on)
+  end function switch
+
+  character(len=20) function decimal(number)
+    integer, intent(in) :: number
+
+    write (decimal, '(i0)') number
+  end function decimal
 
   character(len=96) function padded(letters)
     character(kind=c_char), intent(in) :: letters(96)

@@ -45,7 +45,7 @@ typedef struct gpurun_options {
    */
   const char *bind;
   /**
-   * "balance", "locality" or "memory".
+   * "balance", "locality", "memory" or "idle".
    */
   const char *prefer;
   /**
@@ -77,10 +77,35 @@ typedef struct gpurun_options {
    * Take these options from no configuration file, such as "gpu_mem,cpu_fallback", or "all".
    */
   const char *ignore_config;
+  /**
+   * How many GPUs to take, such as "2", or "auto" for all.
+   */
+  const char *gpus;
+  /**
+   * Take only GPUs that are at most this busy, in percent, such as "10".
+   */
+  const char *max_busy;
+  /**
+   * Take only GPUs with fewer jobs than this, and keep them to this many.
+   */
+  int jobs_per_gpu;
+  /**
+   * If not zero, take only GPUs that no other process uses, and keep other jobs off them.
+   */
+  int exclusive_gpu;
+  /**
+   * If not zero, fail rather than take what another job has claimed or waits for.
+   */
+  int honor_claims;
+  /**
+   * If not zero, set CUDA_VISIBLE_DEVICES to this process's GPUs, which are then numbered from 0.
+   * As with setenv, no other thread may use the environment during this call or gpurun_release.
+   */
+  int set_mask;
 } gpurun_options;
 
 /**
- * Where this process runs. What is unknown is -1 or "". The strings last as long as the process.
+ * Where this process runs. What is unknown is -1 or "". The pointers last as long as the process.
  */
 typedef struct gpurun_placement {
   /**
@@ -135,6 +160,14 @@ typedef struct gpurun_placement {
    * What the command would have printed, one per line. One rank of each node gets these.
    */
   const char *warnings;
+  /**
+   * How many GPUs it has.
+   */
+  int device_count;
+  /**
+   * The numbers of them all, `device` first.
+   */
+  const int *devices;
 } gpurun_placement;
 
 /**
@@ -176,7 +209,8 @@ extern "C" {
  * cudaSetDevice: GPURUN_CPU for the CPU, and a lower number for an error.
  *
  * Call it in every rank, before CUDA is first used. It binds every thread of the process. Once it
- * has succeeded, later calls from any thread give the same answer.
+ * has succeeded, later calls from any thread give the same answer until gpurun_release. A fork
+ * gets an answer of its own.
  */
 int gpurun_device(void);
 
@@ -187,6 +221,16 @@ int gpurun_device(void);
  * Each argument must be NULL, or point at a struct whose `size` is set.
  */
 int gpurun_attach(const struct gpurun_options *options, struct gpurun_placement *placement);
+
+/**
+ * Ends this process's claim and undoes its binding, so that other jobs can have its GPUs and a
+ * later call places it afresh. It frees no GPU memory. Returns 0, or a negative error.
+ *
+ * # Safety
+ * `warnings` must be NULL, or have room for a pointer. That is set to a text with one line for each
+ * thing that stays, which lasts as long as the process.
+ */
+int gpurun_release(const char **warnings);
 
 /**
  * Lists the node's GPUs. Fills at most `capacity` entries, and returns how many GPUs there are,
@@ -207,6 +251,11 @@ int gpurun_ensure_cuda(void);
  * The message of this thread's last error, with its fix. It lasts until the thread's next error.
  */
 const char *gpurun_last_error(void);
+
+/**
+ * The version of the library, such as "0.1.0".
+ */
+const char *gpurun_version(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -2,9 +2,13 @@
 
 use crate::fault::Fault;
 use crate::options::{Arity, OptionGroup, OptionSpec, Settings, library_options};
+use crate::plan::GpusPerRank;
 
 /// In `ignored`, this stands for every option.
 pub const ALL: &str = "all";
+
+/// The option that the library calls `gpus`.
+pub const GPUS: &str = "gpus-per-rank";
 
 #[derive(Clone, Debug, Default)]
 pub struct CallOptions {
@@ -12,6 +16,10 @@ pub struct CallOptions {
     pub given: Vec<(String, Option<String>)>,
     /// The options that are not to be taken from configuration files.
     pub ignored: Vec<String>,
+    /// The value of `gpus`. Unlike [`GPUS`] in `given`, it also counts within an earlier placement.
+    pub gpus: Option<String>,
+    /// Whether to leave the process only its own GPUs.
+    pub sets_mask: bool,
 }
 
 impl CallOptions {
@@ -20,7 +28,8 @@ impl CallOptions {
         for name in self.ignored.iter().filter(|name| *name != ALL) {
             library_option(name)?;
         }
-        for (name, value) in &self.given {
+        let gpus = self.gpus.clone().map(|count| (GPUS.to_owned(), Some(count)));
+        for (name, value) in self.given.iter().chain(&gpus) {
             if library_option(name)?.arity == Arity::Switch
                 && let Some(value) = value
             {
@@ -36,6 +45,29 @@ impl CallOptions {
         Ok(settings)
     }
 
+    /// The number that `gpus` asks for, unless that is all there are. `settings` are these options.
+    pub fn gpu_count(&self, settings: &Settings) -> Option<usize> {
+        match settings.gpus_per_rank {
+            Some(GpusPerRank::Exactly(count)) if self.gpus.is_some() => Some(count),
+            _ => None,
+        }
+    }
+
+    /// These options, and those of `earlier` that they say nothing about.
+    pub fn with_defaults(&self, earlier: &CallOptions) -> CallOptions {
+        let mut options = self.clone();
+        options
+            .given
+            .extend(earlier.given.iter().filter(|(name, _)| !self.overrides(name)).cloned());
+        options.ignored.extend(earlier.ignored.iter().cloned());
+        options
+    }
+
+    pub fn gives_any(&self, names: &[&str]) -> bool {
+        self.given.iter().any(|(given, _)| names.contains(&given.as_str()))
+            || (self.gpus.is_some() && names.contains(&GPUS))
+    }
+
     pub fn ignores(&self, name: &str) -> bool {
         self.ignored.iter().any(|ignored| ignored == name)
     }
@@ -43,13 +75,12 @@ impl CallOptions {
     /// Whether a file's value of an option gives way to the caller. A file's exact map would
     /// contradict the caller's own choice of GPUs or cores.
     pub fn overrides(&self, name: &str) -> bool {
-        let gives = |name: &str| self.given.iter().any(|(given, _)| given == name);
         let is_contradicted = match name {
-            "map-gpu" => gives("gpu-ids") || gives("gpus-per-rank"),
-            "map-cpu" => gives("cores") || gives("bind"),
+            "map-gpu" => self.gives_any(&["gpu-ids", GPUS]),
+            "map-cpu" => self.gives_any(&["cores", "bind"]),
             _ => false,
         };
-        gives(name) || is_contradicted || self.ignores(name)
+        self.gives_any(&[name]) || is_contradicted || self.ignores(name)
     }
 }
 

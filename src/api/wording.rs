@@ -1,6 +1,7 @@
 //! gpurun's messages name the command's options. A caller of the library has other names for some
 //! of them, and lacks the rest.
 
+use super::options::GPUS;
 use crate::fault::Fault;
 use crate::options::{OptionSpec, library_options};
 
@@ -29,7 +30,8 @@ pub fn reword(message: &str) -> String {
         match library_option(word) {
             // A whole gpurun command stays as it is to be typed.
             Some(spec) if !result.ends_with("gpurun ") => {
-                result += &(spec.name.replace('-', "_") + &piece[word.len()..]);
+                let name = if spec.name == GPUS { "gpus" } else { spec.name };
+                result += &(name.replace('-', "_") + &piece[word.len()..]);
             }
             _ => result += piece,
         }
@@ -73,6 +75,12 @@ mod tests {
             let reworded = reword(&message);
             assert!(!reworded.contains("--") && !reworded.contains("-c "), "{reworded}");
         }
+        assert_eq!(
+            reword(
+                "--exclusive-gpu, --jobs-per-gpu, --max-busy, --honor-claims, --gpus-per-rank 2"
+            ),
+            "exclusive_gpu, jobs_per_gpu, max_busy, honor_claims, gpus 2"
+        );
         assert_eq!(
             reword("gpurun --cpu-fallback X (--gpu-mem)"),
             "gpurun --cpu-fallback X (gpu_mem)"

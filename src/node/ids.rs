@@ -57,6 +57,11 @@ impl Uuid {
         self.0.get(4..).zip(other.0.get(4..)).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
     }
 
+    /// Whether it names a MIG slice.
+    pub fn is_slice(&self) -> bool {
+        self.starts_with("MIG-")
+    }
+
     /// Whether `prefix` abbreviates it.
     pub fn starts_with(&self, prefix: &str) -> bool {
         self.0.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))

@@ -14,17 +14,44 @@ use crate::sys::process::Process;
 /// Holds the placement, with the rank and launch that it was made for.
 const RECORD: &str = "GPURUN_PLACED";
 
+/// Holds the rank's first device.
+pub const DEVICE_VARIABLE: &str = "GPURUN_DEVICE";
+
+/// The placement that an outer gpurun has made, for this rank or for one that has started it.
+pub struct OuterPlacement {
+    /// The token of the rank that it was made for.
+    pub owner: String,
+    /// What that rank was given.
+    pub placement: RankPlacement,
+}
+
+impl OuterPlacement {
+    /// `None` also if the mask has been changed since.
+    pub fn read(env: &Env) -> Option<OuterPlacement> {
+        let (owner, placement): (String, RankPlacement) =
+            serde_json::from_str(env.text(RECORD)?).ok()?;
+        placement.exposure.is_in_force(env).then_some(OuterPlacement { owner, placement })
+    }
+}
+
+/// Whether an outer gpurun has started this very process, and not one of its ancestors.
+pub fn is_placed_program(env: &Env) -> bool {
+    let parent = Process::current().and_then(|me| Process::read(me.parent));
+    env.text(RECORD).is_some_and(|record| {
+        parent.and_then(|parent| parent.was_given(RECORD, record)) != Some(true)
+    })
+}
+
 /// The placement that an outer gpurun made for this very rank, unless its mask has been changed
 /// since. For a process without a launcher, that is one made for it, for an ancestor or for its container.
 pub fn inherited(env: &Env, identity: &Identity) -> Option<RankPlacement> {
-    let (owner, placement): (String, RankPlacement) =
-        serde_json::from_str(env.text(RECORD)?).ok()?;
+    let OuterPlacement { owner, placement } = OuterPlacement::read(env)?;
     let is_ours = match identity.launcher {
         Some(_) => owner == identity.token(),
         None if env.has(PLACED_OUTSIDE) => true,
         None => Process::current()?.lineage().any(|process| owner == format!("{}/0", process.id)),
     };
-    (is_ours && placement.exposure.is_in_force(env)).then_some(placement)
+    is_ours.then_some(placement)
 }
 
 /// The variables that any program gets. What is unknown is removed, so that no value of an outer
@@ -73,7 +100,7 @@ pub fn own_values(
         ("GPURUN_RANK", list([identity.rank])),
         ("GPURUN_LOCAL_RANK", list([identity.local_rank])),
         ("GPURUN_LOCAL_SIZE", list([identity.local_size])),
-        ("GPURUN_DEVICE", list([placement.device()])),
+        (DEVICE_VARIABLE, list([placement.device()])),
         ("GPURUN_GPU", list(placement.gpus.iter().map(|gpu| gpu.index))),
         ("GPURUN_GPU_UUID", list(placement.gpus.iter().filter_map(|gpu| gpu.uuid.as_ref()))),
         ("GPURUN_CPUS", list([&placement.cpus])),

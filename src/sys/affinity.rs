@@ -109,14 +109,43 @@ pub enum MemoryPolicy {
     Interleave,
 }
 
+/// A thread's memory policy, kept to be put back.
+#[derive(Clone)]
+pub struct SavedMemoryPolicy {
+    mode: libc::c_int,
+    nodes: IdSet,
+}
+
+impl SavedMemoryPolicy {
+    /// That of the calling thread.
+    pub fn read() -> io::Result<SavedMemoryPolicy> {
+        let (mut mode, mut mask): (libc::c_int, Mask) = (0, [0; WORDS]);
+        let (bits, none): (c_ulong, c_ulong) = (MAX_CPUS.into(), 0);
+        // SAFETY: `mask` holds `bits` bits, and without flags the kernel wants no address.
+        checked(unsafe {
+            libc::syscall(libc::SYS_get_mempolicy, &mut mode, mask.as_mut_ptr(), bits, none, none)
+        })?;
+        Ok(SavedMemoryPolicy { mode, nodes: IdSet::from_words(&mask) })
+    }
+
+    /// Gives it to the calling thread.
+    pub fn restore(&self) -> io::Result<()> {
+        set_memory_policy(self.mode, &self.nodes)
+    }
+}
+
 /// Takes the calling thread's future memory from `nodes`.
 pub fn bind_memory(nodes: &IdSet, policy: MemoryPolicy) -> io::Result<()> {
-    let mask = to_mask(nodes);
     let mode = match policy {
         MemoryPolicy::Preferred => libc::MPOL_PREFERRED,
         MemoryPolicy::Strict => libc::MPOL_BIND,
         MemoryPolicy::Interleave => libc::MPOL_INTERLEAVE,
     };
+    set_memory_policy(mode, nodes)
+}
+
+fn set_memory_policy(mode: libc::c_int, nodes: &IdSet) -> io::Result<()> {
+    let mask = to_mask(nodes);
     // SAFETY: `mask` holds the given number of bits.
     checked(unsafe {
         libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), c_ulong::from(MAX_CPUS))

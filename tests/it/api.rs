@@ -1,21 +1,38 @@
 //! The per-rank call, through an installed library.
 
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+
+use gpurun::internal::sys::{list_dir, signals};
+
 use crate::install::prefix;
 use crate::shim::{upgraded_env, with_module};
 use crate::support::*;
 
 /// Builds `api.c` in the test's folder as `./api`, which prints `RANK UUID DEVICE CPUS` or the error.
 fn with_program(env: TestEnv) -> TestEnv {
+    build_c(&env, "api");
+    env
+}
+
+fn build_c(env: &TestEnv, name: &str) {
     let flags = format!(
         "$(PKG_CONFIG_PATH={:?} pkg-config --cflags --libs gpurun)",
         prefix().join("lib/pkgconfig")
     );
+    let source = repo(&format!("tests/programs/{name}.c"));
+    env.sh(&format!("cc -Wall -Werror {source:?} {flags} -pthread -ldl -o {name}")).ok();
+}
+
+/// Builds a Fortran program in the test's folder as `./a.out`.
+fn build_fortran(env: &TestEnv, name: &str) {
     env.sh(&format!(
-        "cc -Wall -Werror {:?} {flags} -pthread -ldl -o api",
-        repo("tests/programs/api.c")
+        "gfortran -std=f2008 -Wall -Werror -fcheck=all {0}/include/gpurun.f90 {1:?} -L{0}/lib -Wl,-rpath,{0}/lib -lgpurun",
+        prefix().display(),
+        repo(&format!("tests/programs/{name}.f90"))
     ))
     .ok();
-    env
 }
 
 /// A Python that finds the installed module.
@@ -23,12 +40,19 @@ fn interpreter() -> String {
     format!("PYTHONDONTWRITEBYTECODE=1 PYTHONPATH={:?} python3", prefix().join("lib/python"))
 }
 
-fn python(code: &str) -> String {
+pub fn python(code: &str) -> String {
     format!("{} -c {}", interpreter(), gpurun::internal::sys::command::quote(code))
 }
 
-fn python_program(name: &str) -> String {
+pub fn python_program(name: &str) -> String {
     format!("{} {:?}", interpreter(), repo("tests/programs").join(name))
+}
+
+/// Four GPUs, of which the first two are next to CPU 0 and the others next to CPU 1.
+pub fn two_sided() -> TestEnv {
+    TestEnv::with(
+        (0..4).map(|gpu| FakeGpu { cpus: vec![gpu as u32 / 2], ..fake_gpu(gpu) }).collect(),
+    )
 }
 
 #[test]
@@ -125,17 +149,13 @@ fn the_call_makes_a_claim() {
 
 #[test]
 fn fortran_has_the_long_form_and_stops_only_in_the_short_one() {
-    let (env, prefix) = (TestEnv::reference(), prefix());
-    let build = format!(
-        "gfortran -std=f2008 -Wall -Werror -fcheck=all {0}/include/gpurun.f90 {1:?} -L{0}/lib -Wl,-rpath,{0}/lib -lgpurun",
-        prefix.display(),
-        repo("tests/programs/api.f90")
-    );
+    let env = TestEnv::reference();
+    build_fortran(&env, "api");
     let listed = format!(
         "0 11264 2 {} 27648 Stand-in GPU\n-3 this process has been placed on GPU 0 already",
         uuid(1)
     );
-    env.sh(&format!("{build} && ./a.out")).ok().prints(&[&listed]);
+    env.sh("./a.out").ok().prints(&[&listed]);
     env.sh("CUDA_VISIBLE_DEVICES= ./a.out").refuses(125, &["no GPU"]);
 }
 
@@ -345,4 +365,175 @@ fn each_language_finds_the_file_of_its_installation() {
     // A Rust program is in no installation, and takes that of the command on PATH.
     let groups = require!(example("groups"), "the feature mpi");
     assert_eq!(run(&format!("mpirun.openmpi -n 2 {groups:?}")).column(2), [uuid(1)]);
+}
+
+/// What `attach_and_release.py` prints after `start`.
+#[track_caller]
+fn take_steps(start: &str, steps: &str) -> Vec<String> {
+    let env = two_sided();
+    let program = python_program("attach_and_release.py");
+    let output = env.sh(&format!("taskset -c 0,1 {start} env {program} {steps}")).ok();
+    output.stdout.lines().map(str::to_owned).collect()
+}
+
+#[test]
+fn release_ends_the_claim_and_the_binding_and_the_next_call_places_afresh() {
+    let steps = r#"release '{"gpu_ids": 3}' '{"gpus": 2}' release '{"gpus": 2, "gpu_ids": "0-1"}'"#;
+    let lines = take_steps("", steps);
+    assert_eq!(
+        lines[..2],
+        ["mask=unset cpus=0,1 claimed=", "devices=3 mask=unset cpus=1 claimed=3"]
+    );
+    assert!(lines[2].contains("placed on 1 GPU already, not on 2; release it first"), "{lines:?}");
+    assert_eq!(lines[3..], [&lines[0], "devices=0,1 mask=unset cpus=0 claimed=0,1"]);
+
+    assert_eq!(
+        take_steps("gpurun -g 2 --gpu-ids 1,2", r#"{} release '{"gpu_ids": 2}'"#),
+        [
+            "devices=0,1 mask=1,2 cpus=0,1 claimed=1,2",
+            "mask=1,2 cpus=0,1 claimed=",
+            "devices=1 mask=1,2 cpus=1 claimed=2"
+        ]
+    );
+}
+
+#[test]
+fn release_undoes_the_memory_policy() {
+    let policy = "print(open('/proc/self/numa_maps').read().split()[1])";
+    let code = format!(
+        "import gpurun; {policy}; gpurun.attach(membind='strict'); {policy}; gpurun.release(); {policy}"
+    );
+    let output = TestEnv::new(1).sh(&format!("taskset -c 0 env {}", python(&code))).ok();
+    assert_eq!(output.stdout, "default\nbind:0\ndefault\n");
+}
+
+#[test]
+fn set_mask_leaves_cuda_only_the_placements_gpus() {
+    let steps =
+        r#"'{"gpu_ids": 1}' '{"set_mask": true}' release '{"gpu_ids": 3, "set_mask": true}' cuda"#;
+    assert_eq!(
+        take_steps("env CUDA_VISIBLE_DEVICES=3,1", steps),
+        [
+            "devices=1 mask=3,1 cpus=0 claimed=1",
+            "devices=0 mask=1 cpus=0 claimed=1",
+            "mask=3,1 cpus=0,1 claimed=",
+            "devices=0 mask=3 cpus=1 claimed=3",
+            "cuda 3"
+        ]
+    );
+    let lines = take_steps("", r#"'{"gpu_ids": 2, "set_mask": true}' release"#);
+    assert_eq!(lines, ["devices=0 mask=2 cpus=1 claimed=2", "mask=unset cpus=0,1 claimed="]);
+}
+
+#[test]
+fn set_mask_is_right_with_mixed_models_and_renumbers_other_variables() {
+    let faster = FakeGpu { name: "Faster".into(), speed: 9, ..fake_gpu(1) };
+    let (env, ask) = (TestEnv::with(vec![fake_gpu(0), faster]), python_program("asking.py"));
+    let output = env.sh(&format!(r#"{ask} '{{"gpu_ids": 0, "set_mask": true}}'"#)).ok();
+    assert!(output.stdout.starts_with("0 0 "), "{output}");
+
+    let code = python(
+        "import gpurun, os; gpurun.attach(set_mask=True); \
+         print(*map(os.getenv, ['GPURUN_DEVICE', 'KOKKOS_DEVICE_ID', 'ACC_DEVICE_NUM']))",
+    );
+    let start = "gpurun --expose all --unset ACC_DEVICE_NUM env";
+    assert_eq!(TestEnv::reference().sh(&format!("{start} {code}")).ok().stdout, "0 0 None\n");
+}
+
+#[test]
+fn once_cuda_has_started_the_mask_is_neither_set_nor_put_back() {
+    let (set, late) =
+        (r#"'{"set_mask": true}'"#, "error: set_mask comes too late: CUDA has started");
+    let lines = take_steps("", &format!("cuda {set} {{}} {set}"));
+    assert!(lines[1].starts_with(late) && lines[3].starts_with(late), "{lines:?}");
+    assert_eq!(lines[2], "devices=0 mask=unset cpus=0 claimed=0");
+
+    // A notebook's cell is run again, also after a release.
+    let first = r#"'{"gpu_ids": 2, "set_mask": true}'"#;
+    let lines = take_steps("", &format!("{first} cuda {first} release {set}"));
+    assert_eq!([&lines[0], &lines[2], &lines[5]], ["devices=0 mask=2 cpus=1 claimed=2"; 3]);
+    assert!(lines[3].starts_with("warning: CUDA has started, so CUDA_VISIBLE_DEVICES stays"));
+    assert_eq!(lines[4], "mask=2 cpus=0,1 claimed=");
+}
+
+#[test]
+fn each_language_has_several_gpus_release_and_the_version() {
+    let (env, version) = (TestEnv::new(4), env!("CARGO_PKG_VERSION"));
+    build_c(&env, "release");
+    build_fortran(&env, "release");
+    for program in ["./release", "./a.out"] {
+        assert_eq!(env.sh(program).ok().stdout, format!("{version}\n1 2 1,2\n0 1 0\n"));
+    }
+    let code =
+        python("import gpurun; print(gpurun.__version__, gpurun.attach(gpus='auto').devices)");
+    assert_eq!(env.sh(&code).ok().stdout, format!("{version} (0, 1, 2, 3)\n"));
+}
+
+/// Starts a script that runs until its standard input is closed, as `wait` does.
+fn start(env: &TestEnv, script: &str) -> Child {
+    env.command(script).stdin(Stdio::piped()).spawn().unwrap()
+}
+
+#[test]
+fn the_sharing_options_work_and_are_named_as_in_the_library() {
+    let busy = |gpu, busy, free_mib| FakeGpu { busy, free_mib, ..fake_gpu(gpu) };
+    let env = TestEnv::with(vec![busy(0, 90, 81920), busy(1, 50, 60000), busy(2, 5, 40000)]);
+    let ask = |options: &str| {
+        env.sh(&format!("{} '{{{options}}}'", python_program("asking.py"))).ok().stdout
+    };
+    let mut holder = start(&env, "gpurun -q --gpu-ids 0 --jobs-per-gpu 1 sh -c '>held; cat'");
+    eventually("the GPU is held", 60, || env.path("held").exists());
+    let reserved = format!("error: the job needs 1 GPU, but pid {} of", holder.id());
+    for (options, expected) in [
+        ("", "1 "),
+        (r#""prefer": "idle""#, "2 "),
+        (r#""max_busy": 10"#, "2 "),
+        (r#""max_busy": 0, "gpu_ids": 2"#, "error: the job needs 1 GPU, but GPU 2 is 5% busy"),
+        (r#""gpu_ids": 0"#, "0 "),
+        (r#""gpu_ids": 0, "honor_claims": true"#, &reserved),
+        (r#""gpu_ids": 0, "jobs_per_gpu": 2"#, &reserved),
+        (r#""gpu_ids": 0, "exclusive_gpu": true"#, &reserved),
+        (r#""max_busy": 101"#, "error: invalid value '101' for 'max_busy'"),
+        (r#""jobs_per_gpu": 0"#, "error: jobs_per_gpu=0 is out of range"),
+        (r#""gpus": "all""#, "error: invalid value 'all' for 'gpus'"),
+    ] {
+        let printed = ask(options);
+        assert!(printed.starts_with(expected) && !printed.contains("--"), "{options}: {printed}");
+    }
+    let site = "honor-claims = true\ngpu-ids = 0";
+    assert!(attach_at_site(&env, site, "", "").starts_with(&reserved));
+    assert!(attach_at_site(&env, site, "", r#""honor_claims": false"#).starts_with("0 0"));
+    holder.wait().unwrap();
+}
+
+#[test]
+fn an_interrupted_call_leaves_the_line_and_a_release_lets_the_next_start() {
+    let env = TestEnv::new(1);
+    let waiter =
+        |name| start(&env, &format!("exec env {} {name}", python_program("wait_in_line.py")));
+    let has_waiters = |count: usize| {
+        let is_bell =
+            |path: &&PathBuf| path.metadata().is_ok_and(|file| file.file_type().is_fifo());
+        eventually("the line has its length", 60, || {
+            list_dir(env.path("state")).iter().filter(is_bell).count() == count
+        });
+    };
+    let says = |name: &str, text: &str| eventually(text, 60, || env.read(name) == text);
+
+    let holder = waiter("holder");
+    says("holder", "placed");
+    let first = waiter("first");
+    has_waiters(1);
+    let second = waiter("second");
+    has_waiters(2);
+    signals::send(first.id(), libc::SIGINT);
+    says("first", "interrupted");
+    has_waiters(1);
+    assert_eq!(env.read("second"), "");
+    env.write("holder.release", "");
+    says("second", "placed");
+    env.write("second.release", "");
+    for mut process in [holder, first, second] {
+        assert!(process.wait().unwrap().success());
+    }
 }

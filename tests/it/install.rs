@@ -107,7 +107,9 @@ fn the_library_has_a_soname_and_exports_only_its_own_names() {
             "gpurun_device",
             "gpurun_ensure_cuda",
             "gpurun_gpus",
-            "gpurun_last_error"
+            "gpurun_last_error",
+            "gpurun_release",
+            "gpurun_version"
         ]
     );
     env.sh(&format!("echo 'int main() {{ return gpurun_device() >= GPURUN_CPU; }}' | c++ -Wall -Werror -include {:?} -xc++ - -xnone {library:?}", prefix().join("include/gpurun.h"))).ok();
@@ -199,6 +201,8 @@ fn the_wheel_has_the_native_command_and_the_module() {
             .prints(&["4 ranks: pi is about 3.1"]);
         assert_eq!(gpus_of(&output), [0, 0, 1, 1].map(uuid));
     }
+    let version = env.sh("venv/bin/python -c 'import gpurun; print(gpurun.__version__)'").ok();
+    assert_eq!(version.lines(), [env!("CARGO_PKG_VERSION")]);
     env.write("venv/etc/gpurun.toml", "gpu-ids = 0");
     let both = "venv/bin/gpurun printenv GPURUN_GPU; venv/bin/python -c 'import gpurun; print(gpurun.device())'";
     assert_eq!(env.sh(&format!("unset GPURUN_CONFIG; {both}")).ok().stdout, "0\n0\n");

@@ -27,6 +27,13 @@ const _: fn(&Attach) -> Result<Placement, Fault> = Attach::attach;
 const _: fn(&Attach, &mpi::topology::SimpleCommunicator) -> Result<Placement, Fault> =
     Attach::attach_over;
 
+const _: fn(Attach, usize) -> Attach = Attach::gpus;
+const _: [fn(Attach, bool) -> Attach; 2] = [Attach::exclusive_gpu, Attach::honor_claims];
+const _: fn(Attach, usize) -> Attach = Attach::jobs_per_gpu;
+const _: fn(Attach, u32) -> Attach = Attach::max_busy;
+const _: unsafe fn(Attach, bool) -> Attach = Attach::set_mask;
+const _: fn(Placement) -> Result<Vec<String>, Fault> = Placement::release;
+
 const _: fn(Placement) = |placement| {
     let _: (i32, Vec<i32>) = (placement.device, placement.devices);
     let _: (Option<usize>, Option<u64>) = (placement.gpu, placement.free_mib);

@@ -39,10 +39,11 @@ def build_wheel(wheel_directory: str, config_settings: object = None, metadata_d
     )
     # The library starts the command beside it as its helper, whatever is on PATH.
     programs = {f"{stem}.data/scripts/gpurun": command, "gpurun/gpurun": command}
+    module, version = Path("src/api/python/gpurun").glob("*.*"), package["version"].encode()
     files = {
         **programs,
         "gpurun/libgpurun.so.1": (built / "libgpurun.so").read_bytes(),
-        **{f"gpurun/{path.name}": path.read_bytes() for path in Path("src/api/python/gpurun").glob("*.*")},
+        **{f"gpurun/{path.name}": path.read_bytes().replace(b"@VERSION@", version) for path in module},
         **{f"{stem}.dist-info/{path.name}": path.read_bytes() for path in Path().glob("LICENSE-*")},
         f"{stem}.dist-info/METADATA": metadata.encode(),
         f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nGenerator: gpurun\nRoot-Is-Purelib: false\nTag: {tag}\n".encode(),

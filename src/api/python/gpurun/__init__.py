@@ -5,14 +5,17 @@ Importing this loads neither CUDA nor any framework. Call it before CUDA is firs
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import operator
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from . import _native
 
-__all__ = ["Error", "Gpu", "Placement", "attach", "device", "ensure_cuda", "gpus"]
+__all__ = ["Error", "Gpu", "Placement", "attach", "device", "ensure_cuda", "gpus", "release"]
+__version__ = "@VERSION@"  # Filled in when the module is installed.
 
 _MOST_GPUS = 256
 
@@ -37,6 +40,7 @@ class Placement:
     local_rank: int
     local_size: int
     warnings: tuple[str, ...]  #: One rank of each node gets these.
+    devices: tuple[int, ...] = ()  #: The CUDA ordinals of all its GPUs, ``device`` first.
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,13 @@ def _known(number: int) -> int | None:
     return number if number >= 0 else None
 
 
+def _count(name: str, count: int | None, least: int) -> int:
+    """A number for the C interface, where 0 stands for none."""
+    if count is not None and (count < least or ctypes.c_int(count).value != count):
+        raise Error(f"{name}={count} is out of range; give a number from 1 up")
+    return count or 0
+
+
 def device() -> int:
     """Places this process, and returns its CUDA ordinal. After a success, later calls give the same answer."""
     return attach().device
@@ -72,6 +83,7 @@ def device() -> int:
 
 def attach(
     *,
+    gpus: int | str | None = None,
     gpu_ids: int | str | Iterable[int | str] | None = None,
     gpu_mem: str | None = None,
     cores: int | None = None,
@@ -81,30 +93,49 @@ def attach(
     wait_for_gpu: float | str | None = None,
     meet_timeout: float | str | None = None,
     cpu_fallback: bool | None = None,
+    exclusive_gpu: bool | None = None,
+    jobs_per_gpu: int | None = None,
+    max_busy: int | str | None = None,
+    honor_claims: bool | None = None,
+    set_mask: bool = False,
     ignore_config: str | Iterable[str] = (),
 ) -> Placement:
     """Like device(), with the command line's options and the whole placement. A bare time is seconds.
 
     An option that is None comes from the configuration files, unless ignore_config has its name or is "all".
+    set_mask leaves CUDA_VISIBLE_DEVICES only this process's GPUs, so that a bare ``.cuda()`` is right.
     """
     ignored = [ignore_config] if isinstance(ignore_config, str) else list(ignore_config)
-    if cpu_fallback is not None:
-        ignored.append("cpu_fallback")
+    switches = {"cpu_fallback": cpu_fallback, "exclusive_gpu": exclusive_gpu, "honor_claims": honor_claims}
+    ignored += [name for name, is_on in switches.items() if is_on is not None]
     if isinstance(gpu_ids, Iterable) and not isinstance(gpu_ids, str):
         gpu_ids = ",".join(gpu if isinstance(gpu, str) else str(operator.index(gpu)) for gpu in gpu_ids)
     if isinstance(wait_for_gpu, bool):
         ignored.append("wait_for_gpu")
         wait_for_gpu = "24h" if wait_for_gpu else None
-    if cores is not None and ctypes.c_int(cores).value != cores:
-        raise Error(f"cores={cores} is out of range; give the number of cores that a rank needs")
-    options = _native.Options(size=ctypes.sizeof(_native.Options), cores=cores or 0, cpu_fallback=bool(cpu_fallback))
-    if ignored:
-        options.ignore_config = ",".join(ignored).encode()
-    for name, value in zip(_native.TEXT_OPTIONS, (gpu_ids, gpu_mem, bind, prefer, membind, wait_for_gpu, meet_timeout)):
-        if value is not None:
-            setattr(options, name, str(value).encode())
+    texts = {
+        "gpus": gpus,
+        "gpu_ids": gpu_ids,
+        "gpu_mem": gpu_mem,
+        "bind": bind,
+        "prefer": prefer,
+        "membind": membind,
+        "wait_for_gpu": wait_for_gpu,
+        "meet_timeout": meet_timeout,
+        "max_busy": max_busy,
+        "ignore_config": ",".join(ignored) or None,
+    }
+    options = _native.Options(
+        size=ctypes.sizeof(_native.Options),
+        cores=_count("cores", cores, least=0),
+        jobs_per_gpu=_count("jobs_per_gpu", jobs_per_gpu, least=1),
+        set_mask=bool(set_mask),
+        **{name: bool(is_on) for name, is_on in switches.items()},
+        **{name: str(value).encode() for name, value in texts.items() if value is not None},
+    )
     made = _native.Placement(size=ctypes.sizeof(_native.Placement))
-    _checked(_native.attach(options, made))
+    with _native.following_environment() if set_mask else contextlib.nullcontext():
+        _checked(_native.attach(options, made))
     return Placement(
         device=made.device,
         gpu=_known(made.gpu),
@@ -118,7 +149,20 @@ def attach(
         local_rank=made.local_rank,
         local_size=made.local_size,
         warnings=tuple(_text(made.warnings).splitlines()),
+        devices=tuple(made.devices[: made.device_count]),
     )
+
+
+def release() -> None:
+    """Ends this process's claim and undoes its binding and set_mask, so that a later call places it afresh.
+
+    It frees no GPU memory. What cannot be undone gives a RuntimeWarning.
+    """
+    text = ctypes.c_char_p()
+    with _native.following_environment():
+        _checked(_native.library().gpurun_release(ctypes.byref(text)))
+    for line in _text(text.value or b"").splitlines():
+        warnings.warn(line, RuntimeWarning, stacklevel=2)
 
 
 def gpus() -> list[Gpu]:

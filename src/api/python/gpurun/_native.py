@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import os
 from collections.abc import Generator
+from contextlib import contextmanager
 from ctypes import c_char, c_char_p, c_int, c_int64, c_size_t
 from pathlib import Path
 
-TEXT_OPTIONS = ("gpu_ids", "gpu_mem", "bind", "prefer", "membind", "wait_for_gpu", "meet_timeout")
 Hook = ctypes.CFUNCTYPE(c_int)
 
 
 class Options(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
-        *((name, c_char_p) for name in TEXT_OPTIONS),
+        *((name, c_char_p) for name in ("gpu_ids", "gpu_mem", "bind", "prefer", "membind")),
+        *((name, c_char_p) for name in ("wait_for_gpu", "meet_timeout")),
         ("cores", c_int),
         ("cpu_fallback", c_int),
         ("interrupted", Hook),
-        ("ignore_config", c_char_p),
+        *((name, c_char_p) for name in ("ignore_config", "gpus", "max_busy")),
+        *((name, c_int) for name in ("jobs_per_gpu", "exclusive_gpu", "honor_claims", "set_mask")),
     )
 
 
@@ -29,6 +32,8 @@ class Placement(ctypes.Structure):
         *((name, c_int) for name in ("device", "gpu", "sharers", "numa", "rank", "local_rank", "local_size")),
         ("free_mib", c_int64),
         *((name, c_char_p) for name in ("uuid", "cpus", "nic", "warnings")),
+        ("device_count", c_int),
+        ("devices", ctypes.POINTER(c_int)),
     )
 
 
@@ -52,6 +57,27 @@ def library() -> ctypes.CDLL:
     loaded.gpurun_last_error.restype = c_char_p
     loaded.gpurun_gpus.argtypes = (ctypes.POINTER(Gpu), c_size_t, c_int)
     return loaded
+
+
+def _c_environment() -> dict[bytes, bytes]:
+    entries = ctypes.POINTER(c_char_p).in_dll(ctypes.CDLL(None), "environ")
+    lines: list[bytes] = []
+    while entries and entries[len(lines)] is not None:
+        lines.append(entries[len(lines)])
+    return {name: value for name, _, value in (line.partition(b"=") for line in lines)}
+
+
+@contextmanager
+def following_environment() -> Generator[None, None, None]:
+    """Repeats in os.environ, which is Python's own copy, what the library changes meanwhile."""
+    before = _c_environment()
+    try:
+        yield
+    finally:
+        after = _c_environment()
+        os.environb.update(after.items() - before.items())
+        for name in before.keys() - after.keys():
+            os.environb.pop(name, None)
 
 
 def _catch_signals(caught: list[BaseException]) -> Generator[int, None, None]:

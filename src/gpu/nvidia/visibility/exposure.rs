@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::mask::{self, Mask};
 use super::view::DeviceView;
 use crate::fault::Fault;
-use crate::node::{Gpu, GpuIndex, Ordinal};
+use crate::node::{Gpu, GpuIndex, Ordinal, Uuid};
 use crate::options::IdForm;
 use crate::sys::Env;
 use crate::sys::command::Variable;
@@ -72,6 +72,33 @@ impl Exposure {
         })
     }
 
+    /// Whether it shows the rank's own GPUs in their order, and no others.
+    pub fn shows_only_own(&self) -> bool {
+        self.devices.iter().map(|ordinal| ordinal.0 as usize).eq(0..self.shown.len())
+    }
+
+    /// The same with only the rank's own GPUs, whose UUIDs are `uuids`. They keep the names that
+    /// they had, so `CUDA_DEVICE_ORDER` need not change.
+    pub fn narrowed(&self, uuids: &[Option<Uuid>]) -> Exposure {
+        let places = || self.devices.iter().map(|ordinal| ordinal.0 as usize);
+        let name = |(place, uuid): (usize, &Option<Uuid>)| {
+            let entry = self.mask.split(',').nth(place).filter(|entry| !entry.is_empty());
+            match (entry, uuid) {
+                (_, Some(uuid)) if uuid.is_slice() => uuid.to_string(),
+                (Some(entry), _) => entry.trim().to_owned(),
+                // Programs that read the mask themselves take a number for a place in PCI order.
+                (None, Some(uuid)) if self.shown[place].0 != place => uuid.to_string(),
+                (None, _) => place.to_string(),
+            }
+        };
+        Exposure {
+            mask: places().zip(uuids).map(name).collect::<Vec<_>>().join(","),
+            by_index: self.by_index,
+            shown: places().map(|place| self.shown[place]).collect(),
+            devices: (0..self.devices.len() as u32).map(Ordinal).collect(),
+        }
+    }
+
     /// The variables that put it into effect.
     pub fn variables(&self) -> Vec<Variable> {
         let mut variables = vec![(mask::VARIABLE.into(), Some(self.mask.clone().into()))];
@@ -111,7 +138,9 @@ fn are_indices_unsure(view: DeviceView) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::nvidia::test_node::{THREE_GPUS, TWO_SLICES, TestNode, indices, mask_of};
+    use crate::gpu::nvidia::test_node::{
+        THREE_GPUS, TWO_SLICES, TestNode, indices, mask_of, uuids,
+    };
     use crate::sys::command::quote_variables;
 
     /// The variables that show a rank GPU 1 alone, or the refusal.
@@ -160,6 +189,27 @@ mod tests {
             shell_words(&TestNode::new(TWO_SLICES), IdForm::Index, false),
             "--ids index: an index cannot name one of several MIG slices; use --ids uuid"
         );
+    }
+
+    #[test]
+    fn a_narrowed_mask_shows_cuda_the_same_gpus() {
+        let (three, slices) = (TestNode::new(THREE_GPUS), TestNode::new(TWO_SLICES));
+        let mut mixed = TestNode::new(THREE_GPUS);
+        mixed.inventory().fastest_first = Some(uuids(&["GPU-cc", "GPU-aa", "GPU-bb"]));
+        for (node, mask, own, expected) in [
+            (&three, Mask::default(), &[2, 0][..], "2,0"),
+            (&three, mask_of("GPU-cc, 1"), &[1, 2], "1,GPU-cc"),
+            (&three, Mask::default(), &[], ""),
+            (&mixed, Mask::default(), &[0], "GPU-aa"),
+            (&slices, mask_of("0"), &[1], "MIG-bb"),
+        ] {
+            let own = indices(own);
+            let names: Vec<_> = own.iter().map(|&gpu| node.node.gpu(gpu).uuid.clone()).collect();
+            let narrowed = Exposure::unchanged(node.view(), &mask, &own).narrowed(&names);
+            assert_eq!(narrowed.mask, expected);
+            assert_eq!(node.view().visible(&mask_of(expected)), own);
+            assert!(narrowed.shows_only_own());
+        }
     }
 
     #[test]

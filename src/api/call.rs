@@ -1,0 +1,88 @@
+//! The steps of the two calls that change a process: to attach, and to release.
+
+use std::time::Duration;
+
+use super::attached::Attached;
+use super::options::CallOptions;
+use super::placement::Placement;
+use super::source::FirstCall;
+use super::state::ProcessState;
+use super::wording::{reword, reword_fault};
+use crate::broker::Store;
+use crate::fault::Fault;
+use crate::options::Settings;
+use crate::rank;
+use crate::sys::Env;
+use crate::sys::command::poll;
+use crate::units::counted;
+
+/// A call of another thread that takes longer than this is waiting for a GPU or for other ranks.
+const OTHER_CALL_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Places the process, or repeats the answer that it has had.
+pub fn attach(call: &FirstCall) -> Result<Placement, Fault> {
+    attach_once(call).map_err(reword_fault)
+}
+
+fn attach_once(call: &FirstCall) -> Result<Placement, Fault> {
+    let state = ProcessState::current();
+    let mut calls = state.lock()?;
+    if let Some(attached) = &mut calls.attached {
+        return answer(call, attached);
+    }
+    let mut attached = call.place(state.before_fork.as_ref(), calls.has_left_command)?;
+    attached.publish();
+    let outcome = answer(call, &mut attached);
+    if outcome.is_ok() {
+        calls.attached = Some(attached);
+    } else {
+        give_back(call.env, attached);
+    }
+    outcome
+}
+
+fn answer(call: &FirstCall, attached: &mut Attached) -> Result<Placement, Fault> {
+    check_agreement(call.options, attached)?;
+    attached.set_mask(call.env, call.options)?;
+    Ok(attached.placement())
+}
+
+/// Fails if the call asks for other GPUs than the process has.
+fn check_agreement(options: &CallOptions, attached: &Attached) -> Result<(), Fault> {
+    let (settings, gpus) = (options.over(Settings::default())?, &attached.record.placement.gpus);
+    let Some(first) = gpus.first() else { return Ok(()) };
+    let (has, wanted) = match (settings.gpu_ids(), options.gpu_count(&settings)) {
+        (Some(list), _) if !gpus.iter().all(|gpu| list.names(gpu.index, gpu.uuid.as_ref())) => {
+            (format!("GPU {}", first.index), list.to_string())
+        }
+        (_, Some(count)) if count != gpus.len() => (counted(gpus.len(), "GPU"), count.to_string()),
+        _ => return Ok(()),
+    };
+    Err(Fault::usage(format!(
+        "this process has been placed on {has} already, not on {wanted}; release it first, or \
+         choose in the first call, or with the gpurun command if that started it"
+    )))
+}
+
+/// Ends the process's claim and undoes its binding. Returns the warnings.
+pub fn release() -> Result<Vec<String>, Fault> {
+    let (env, state) = (Env::capture(), ProcessState::current());
+    let mut calls = poll(OTHER_CALL_TIMEOUT, || state.try_lock()).ok_or_else(|| {
+        Fault::failed(
+            "there is nothing to release yet: another call is still waiting; end that one",
+        )
+    })?;
+    let leaves_command = !calls.has_left_command && rank::is_placed_program(&env);
+    let mut warnings = calls.attached.take().map_or(Vec::new(), |held| give_back(&env, held));
+    if leaves_command {
+        calls.has_left_command = true;
+        warnings.extend(Store::lock(&env).release());
+    }
+    Ok(warnings.iter().map(|warning| reword(warning)).collect())
+}
+
+fn give_back(env: &Env, attached: Attached) -> Vec<String> {
+    let mut warnings = if attached.is_planned { Store::lock(env).release() } else { Vec::new() };
+    warnings.extend(attached.undo(env));
+    warnings
+}
