@@ -14,6 +14,7 @@ use crate::options::Settings;
 use crate::rank;
 use crate::sys::Env;
 use crate::sys::command::poll;
+use crate::sys::process::Process;
 use crate::units::counted;
 
 /// A call of another thread that takes longer than this is waiting for a GPU or for other ranks.
@@ -77,8 +78,22 @@ pub fn release() -> Result<Vec<String>, Fault> {
     if leaves_command {
         calls.has_left_command = true;
         warnings.extend(Store::lock(&env).release());
+        warnings.extend(about_supervisor(&env));
     }
     Ok(warnings.iter().map(|warning| reword(warning)).collect())
+}
+
+/// A warning if the claim is that of a gpurun which has stayed as the program's parent.
+fn about_supervisor(env: &Env) -> Option<String> {
+    let parent =
+        Process::read(Process::current()?.parent).filter(|parent| parent.name == "gpurun")?;
+    let jobs = Store::open(env).jobs();
+    let has_claim = jobs.iter().flat_map(|job| &job.claims).any(|claim| claim.process == parent.id);
+    has_claim.then(|| {
+        "the claim stays until the program ends: it belongs to the gpurun command, which has \
+         stayed as its parent to handle output or to run a helper"
+            .into()
+    })
 }
 
 fn give_back(env: &Env, attached: Attached) -> Vec<String> {

@@ -395,6 +395,9 @@ fn release_ends_the_claim_and_the_binding_and_the_next_call_places_afresh() {
             "devices=1 mask=1,2 cpus=1 claimed=2"
         ]
     );
+    let supervised = take_steps("gpurun --label", "release");
+    assert!(supervised[0].starts_with("0: warning: the claim stays"), "{supervised:?}");
+    assert!(supervised[1].ends_with("claimed=0"), "{supervised:?}");
 }
 
 #[test]
