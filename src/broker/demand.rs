@@ -4,12 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::ClaimedJob;
 use crate::node::Uuid;
-use crate::sys::Env;
 use crate::sys::process::{Process, ProcessId};
 use crate::units::Mib;
-
-/// The variable in which a program has its placement. No two placed processes have the same value.
-pub const PLACED_VARIABLE: &str = "GPURUN_PLACED";
 
 /// A job that has yet to start.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -52,24 +48,23 @@ pub struct Want {
     pub need_mib: Option<Mib>,
 }
 
-/// The claims that the calling process is inside: those of its ancestors, and that of a process
-/// whose variables it has although it was detached from it, as under tmux.
-pub fn enclosing_claims(env: &Env, jobs: &[ClaimedJob]) -> Vec<ProcessId> {
+/// The claims that the calling process is inside: those of its ancestors, and that of a process which
+/// it has been detached from, as under tmux. `has_placement_of` tells that one.
+pub fn enclosing_claims(
+    jobs: &[ClaimedJob],
+    has_placement_of: impl Fn(ProcessId) -> bool,
+) -> Vec<ProcessId> {
     if jobs.is_empty() {
         return Vec::new();
     }
     let lineage: Vec<ProcessId> =
         Process::current().into_iter().flat_map(Process::lineage).map(|found| found.id).collect();
-    let has_placed_us = |process: ProcessId| {
-        let placement = env.text(PLACED_VARIABLE)?;
-        Process::read(process.pid)?.was_given(PLACED_VARIABLE, placement)
-    };
     let mut enclosing = Vec::new();
     for job in jobs {
         for claim in job.claims.iter().filter(|claim| claim.can_be_seen()) {
             if lineage.contains(&claim.process) {
                 enclosing.push(claim.process);
-            } else if has_placed_us(claim.process) == Some(true) {
+            } else if has_placement_of(claim.process) {
                 enclosing.push(claim.process);
                 enclosing.extend(&job.terms.within);
             }

@@ -15,7 +15,7 @@ use crate::gpu::nvidia::mps::{self, MpsSource};
 use crate::node::{Gpu, GpuIndex, Node};
 use crate::options::Settings;
 use crate::plan::{self, Access, Neighbours, Plan, PlanError, Policy, Prefer, RankResources};
-use crate::protocol::RankRequest;
+use crate::protocol::{OuterPlacement, RankRequest, lone_token};
 use crate::site::Job;
 use crate::sys::process::ProcessId;
 
@@ -171,7 +171,8 @@ impl<'a> Applicant<'a> {
     pub fn contest(&self, users: &Users, store: &mut Store, sight: Sight) -> Contest {
         let node = self.node();
         let jobs = store.jobs();
-        let enclosing = enclosing_claims(&self.job.env, &jobs);
+        let owner = OuterPlacement::read(&self.job.env).map(|outer| outer.owner);
+        let enclosing = enclosing_claims(&jobs, |process| owner == Some(lone_token(process)));
         let occupancy = Occupancy::new(node, users, &jobs);
         let mut neighbours = occupancy.neighbours(&enclosing, self.honors_claims());
         let demand = self.demand([enclosing, self.earlier_ranks(&jobs)].concat());

@@ -5,6 +5,7 @@
 //! folders that these messages contain, such as the options. `released.rs` tests that against
 //! messages which a release has sent.
 
+mod outer;
 mod placement;
 #[cfg(test)]
 mod released;
@@ -13,6 +14,7 @@ mod request;
 mod reservation;
 mod view_request;
 
+pub use outer::{OuterPlacement, PLACED_VARIABLE, lone_token};
 pub use placement::{PlacedGpu, PlacedNic, RankPlacement};
 pub use request::RankRequest;
 pub use reservation::Reservation;

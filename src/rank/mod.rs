@@ -19,4 +19,4 @@ pub use command::{Outcome, RankCommand, fail_together, run};
 pub use environment::restore_environment;
 pub use life_cycle::{Placed, place};
 pub use program::RankProgram;
-pub use variables::{DEVICE_VARIABLE, OuterPlacement, is_placed_program};
+pub use variables::{DEVICE_VARIABLE, is_placed_program};

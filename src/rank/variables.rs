@@ -5,40 +5,20 @@ use crate::container::PLACED_OUTSIDE;
 use crate::gpu::nvidia::mps;
 use crate::node::Ordinal;
 use crate::options::Settings;
-use crate::protocol::{PlacedGpu, RankPlacement};
+use crate::protocol::{OuterPlacement, PLACED_VARIABLE, PlacedGpu, RankPlacement, lone_token};
 use crate::site::Identity;
 use crate::sys::Env;
 use crate::sys::command::Variable;
 use crate::sys::process::Process;
 
-/// Holds the placement, with the rank and launch that it was made for.
-const RECORD: &str = "GPURUN_PLACED";
-
 /// Holds the rank's first device.
 pub const DEVICE_VARIABLE: &str = "GPURUN_DEVICE";
-
-/// The placement that an outer gpurun has made, for this rank or for one that has started it.
-pub struct OuterPlacement {
-    /// The token of the rank that it was made for.
-    pub owner: String,
-    /// What that rank was given.
-    pub placement: RankPlacement,
-}
-
-impl OuterPlacement {
-    /// `None` also if the mask has been changed since.
-    pub fn read(env: &Env) -> Option<OuterPlacement> {
-        let (owner, placement): (String, RankPlacement) =
-            serde_json::from_str(env.text(RECORD)?).ok()?;
-        placement.exposure.is_in_force(env).then_some(OuterPlacement { owner, placement })
-    }
-}
 
 /// Whether an outer gpurun has started this very process, and not one of its ancestors.
 pub fn is_placed_program(env: &Env) -> bool {
     let parent = Process::current().and_then(|me| Process::read(me.parent));
-    env.text(RECORD).is_some_and(|record| {
-        parent.and_then(|parent| parent.was_given(RECORD, record)) != Some(true)
+    env.text(PLACED_VARIABLE).is_some_and(|record| {
+        parent.and_then(|parent| parent.was_given(PLACED_VARIABLE, record)) != Some(true)
     })
 }
 
@@ -49,7 +29,7 @@ pub fn inherited(env: &Env, identity: &Identity) -> Option<RankPlacement> {
     let is_ours = match identity.launcher {
         Some(_) => owner == identity.token(),
         None if env.has(PLACED_OUTSIDE) => true,
-        None => Process::current()?.lineage().any(|process| owner == format!("{}/0", process.id)),
+        None => Process::current()?.lineage().any(|process| owner == lone_token(process.id)),
     };
     is_ours.then_some(placement)
 }
@@ -88,7 +68,7 @@ pub fn for_any_program(
 
 fn record(identity: &Identity, placement: &RankPlacement) -> (&'static str, Option<String>) {
     let placement = RankPlacement { shim: None, network: Vec::new(), ..placement.clone() };
-    (RECORD, serde_json::to_string(&(identity.token(), placement)).ok())
+    (PLACED_VARIABLE, serde_json::to_string(&(identity.token(), placement)).ok())
 }
 
 /// gpurun's own variables, each with its value if that is known.

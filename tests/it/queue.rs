@@ -243,6 +243,21 @@ fn jobs_inside_a_reservation_use_its_gpus_and_queue_only_among_themselves() {
 }
 
 #[test]
+fn jobs_that_start_together_inside_a_reservation_are_rivals() {
+    let env = TestEnv::new(4);
+    let mut jobs = Jobs::new(&env);
+    // With --label a job stays gpurun, and so keeps the variables of the reservation.
+    env.script(
+        "inside",
+        "for job in a b c d; do (gpurun --exclusive-gpu --label job $job &); done; sleep 300",
+    );
+    jobs.submit_command("shell", "gpurun -g 4 --exclusive-gpu ./inside");
+    let mut gpus = ["a", "b", "c", "d"].map(|name| jobs.await_start(name));
+    gpus.sort();
+    assert_eq!(gpus, ["0", "1", "2", "3"]);
+}
+
+#[test]
 fn a_late_rank_is_let_onto_its_own_jobs_reserved_gpu() {
     let env = TestEnv::new(1);
     env.script("rank", "sleep $PMI_RANK; exec gpurun --exclusive-gpu --meet-timeout 0.2s sh -c 'echo ran; sleep 2'");
