@@ -209,8 +209,8 @@ option_group! {
                 .in_tune(Swept),
             choice::<Membind>;
 
-        /// Which GPUs each rank sees in CUDA_VISIBLE_DEVICES [default: own; under torchrun and
-        /// DeepSpeed, local-rank]
+        /// Which GPUs each rank sees in CUDA_VISIBLE_DEVICES [default: own; with --torch, and under
+        /// torchrun and DeepSpeed, local-rank]
         expose: Option<Expose> = None =>
             option("expose", "WHAT").per_component().choices(choices::<Expose>).in_tune(Swept),
             choice::<Expose>;
