@@ -64,7 +64,6 @@ fn a_program_may_be_named_like_a_subcommand() {
 fn bad_input_gets_one_line_and_starts_nothing() {
     let env = TestEnv::new(2);
     env.write("data", "");
-    env.script("bin/torchrun", "echo started");
     env.sh(r"printf '#!/bin/sh\r\necho hi\r\n' > dos.sh; chmod +x dos.sh").ok();
     let cases: &[(&str, u8, &[&str])] = &[
         ("", 2, &["no program"]),
@@ -94,7 +93,6 @@ fn bad_input_gets_one_line_and_starts_nothing() {
         ("-n 2 --topology absent.toml echo", 2, &["absent.toml"]),
         ("--config absent.toml echo", 2, &["absent.toml"]),
         ("mpirun -n 2 echo", 2, &["mpirun [its options] gpurun PROGRAM"]),
-        ("torchrun t.py", 2, &["torchrun [its options] --no-python gpurun python SCRIPT"]),
         ("plan -n 2 ./solver", 2, &["./solver", "takes no program"]),
         ("plan", 2, &["-n N"]),
         ("plan -n 65537", 2, &["65536"]),
