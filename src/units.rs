@@ -23,6 +23,11 @@ impl Mib {
         Mib(bytes >> 20)
     }
 
+    /// The sum of some sizes; `None` if there are none.
+    pub fn sum(sizes: impl IntoIterator<Item = Mib>) -> Option<Mib> {
+        sizes.into_iter().map(|size| size.0).reduce(u64::saturating_add).map(Mib)
+    }
+
     /// Text that parses back to exactly this size.
     pub fn exact(self) -> String {
         match self.0 {

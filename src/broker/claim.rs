@@ -78,6 +78,14 @@ impl ClaimFile {
     }
 }
 
+impl ClaimedJob {
+    /// The CPUs of its ranks that are bound, if any is.
+    pub fn cpus(&self) -> Option<CpuSet> {
+        let cpus = CpuSet::union(self.claims.iter().filter_map(|claim| claim.cpus.as_ref()));
+        if cpus.is_empty() { None } else { Some(cpus) }
+    }
+}
+
 impl Claim {
     /// Whether it names this GPU.
     pub fn is_on(&self, gpu: &Gpu) -> bool {

@@ -52,11 +52,15 @@ impl Headway {
         self.fits && !self.gives_way
     }
 
+    /// The GPUs that it has collected and that have no room for it yet.
+    pub fn awaited_gpus(&self) -> Vec<GpuIndex> {
+        let own =
+            self.awaited.iter().filter(|(_, barrier)| !matches!(barrier, Barrier::Collected(_)));
+        own.map(|(gpu, _)| *gpu).collect()
+    }
+
     fn collects(&self, gpu: GpuIndex) -> bool {
-        let is_collected = |&(awaited, barrier): &(GpuIndex, Barrier)| {
-            awaited == gpu && !matches!(barrier, Barrier::Collected(_))
-        };
-        self.has.contains(&gpu) || self.awaited.iter().any(is_collected)
+        self.has.contains(&gpu) || self.awaited_gpus().contains(&gpu)
     }
 
     /// `has GPUs 4,5; waiting for pid 812 of bob on GPU 6`.

@@ -34,5 +34,5 @@ pub use line::{Headway, Line};
 pub use occupancy::Occupancy;
 pub use place::{PlaceInLine, Wakening};
 pub use store::{Store, folder};
-pub use ticket::WaitTicket;
+pub use ticket::{WaitTicket, Waiter};
 pub use users::Users;

@@ -51,7 +51,7 @@ fn untaken(claim: &Claim, used: Option<Mib>) -> Mib {
 }
 
 fn sum(sizes: impl IntoIterator<Item = Mib>) -> Mib {
-    Mib(sizes.into_iter().map(|size| size.0).fold(0, u64::saturating_add))
+    Mib::sum(sizes).unwrap_or_default()
 }
 
 /// What a job would find on one GPU.
@@ -163,6 +163,11 @@ impl<'a> Occupancy<'a> {
         };
         let must_end = (over_theirs.max(over_own) + strangers.len()).max(barrier.iter().len());
         Prospect { barrier, must_end, is_too_busy, free }
+    }
+
+    /// A GPU's free memory, less all that jobs have claimed and not taken yet.
+    pub fn unclaimed_memory(&self, gpu: GpuIndex) -> Option<Mib> {
+        self.prospect(gpu, &Demand::default(), None).free
     }
 
     /// Who has the most of a GPU's memory.

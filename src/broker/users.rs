@@ -62,6 +62,6 @@ impl Users {
     /// What a claim's processes hold on a GPU; `None` if the driver does not show them yet.
     pub fn used(&self, gpu: GpuIndex, claim: &Claim) -> Option<Mib> {
         let theirs = self.on(gpu).iter().filter(|user| user.lineage.contains(&claim.process));
-        theirs.map(|user| user.used.0).reduce(u64::saturating_add).map(Mib)
+        Mib::sum(theirs.map(|user| user.used))
     }
 }

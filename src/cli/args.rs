@@ -1,6 +1,7 @@
 //! The commands, and the options that only one of them has. The comments are the help.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser};
 
@@ -9,6 +10,7 @@ use crate::gpu::nvidia::CudaVersion;
 use crate::options::parse::count_or;
 use crate::options::{Common, DriverSettings, LaunchOptions, RunOptions, Settings};
 use crate::plan::MAX_RANKS;
+use crate::units::parse_time;
 
 const USAGE: &str = "gpurun [OPTIONS] -n N [--] PROGRAM [ARG...]    launch N ranks
        srun gpurun [OPTIONS] PROGRAM [ARG...]         wrap a rank (also mpirun, torchrun --no-python)
@@ -46,7 +48,7 @@ pub enum Tool {
     Topo(TopoArgs),
     /// Show where N ranks would go on one node, without running anything
     Plan(Box<PlanArgs>),
-    /// Show each GPU's free memory and load, and which processes and jobs use it
+    /// Show each GPU's free memory and load, the jobs that use it, and the jobs that wait
     Status(StatusArgs),
     /// Find out why CUDA does not work, or why a program or Python will not use it
     #[command(override_usage = "gpurun doctor [OPTIONS] [PROGRAM]")]
@@ -64,6 +66,9 @@ pub enum Tool {
 
 #[derive(Args)]
 pub struct StatusArgs {
+    /// Keep the view up to date, with a reading every TIME [default: 1s]
+    #[arg(long, value_name = "TIME", num_args = 0..=1, default_missing_value = "1s", value_parser = parse_time)]
+    pub watch: Option<Duration>,
     #[command(flatten)]
     pub driver: DriverSettings,
     #[command(flatten)]

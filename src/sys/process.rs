@@ -1,10 +1,13 @@
 //! Other processes, as `/proc` shows them.
 
+use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
 
-use procfs_core::FromBufRead;
 use procfs_core::process::Status;
+use procfs_core::{FromBufRead, FromRead, Uptime};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};
@@ -145,6 +148,24 @@ impl Process {
     pub fn command_line(&self) -> String {
         let text = super::read_value(format!("/proc/{}/cmdline", self.id.pid)).unwrap_or_default();
         text.replace('\0', " ").trim_end().to_owned()
+    }
+
+    /// Its arguments, the program first.
+    pub fn arguments(&self) -> Vec<OsString> {
+        let bytes = fs::read(format!("/proc/{}/cmdline", self.id.pid)).unwrap_or_default();
+        // A program that has given itself a shorter title leaves zeroes after it.
+        let length = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        let words = bytes[..length].split_inclusive(|&byte| byte == 0);
+        words
+            .map(|word| OsStr::from_bytes(word.strip_suffix(&[0]).unwrap_or(word)).into())
+            .collect()
+    }
+
+    /// How long ago it started.
+    pub fn age(&self) -> Option<Duration> {
+        let uptime = Uptime::from_read(super::read_value("/proc/uptime")?.as_bytes()).ok()?.uptime;
+        let start = self.id.start as f64 / constant(libc::_SC_CLK_TCK) as f64;
+        Duration::try_from_secs_f64((uptime - start).max(0.0)).ok()
     }
 
     /// Whether gpurun started it for some work of its own. Ranks are started by gpurun's path

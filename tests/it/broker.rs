@@ -107,7 +107,7 @@ fn memory_that_a_jobs_child_uses_is_not_counted_twice() {
 
     fits.silent();
     too_large.refuses(125, &["GPU 0 has 4 GiB free"]);
-    table.prints(&["75%", "process", "sleep", "claim", "16 GiB"]);
+    table.prints(&["75%", "10 GiB  16 GiB   sh -c 'sleep 300"]);
     let gpu: &Value = &status.json()["gpus"][0];
     assert_eq!(
         (&gpu["processes"][0]["pid"], &gpu["utilization_percent"]),

@@ -132,10 +132,10 @@ fn status() {
     let status = |options| env.sh(&format!("gpurun --gpu-mem 2G gpurun status {options}")).ok();
     let text = status("").stdout;
     let (gpus, users) = text.split_once("\n\n").unwrap();
-    snapshot("status", &format!("{gpus}\n\n{}", mask_columns(users, &["PID", "User"])));
+    snapshot("status", &format!("{gpus}\n\n{}", mask_columns(users, &["PID", "User", "Age"])));
     snapshot(
         "status-json",
-        &mask_fields(&status("--json").stdout, &["node", "pid", "uid", "user"]),
+        &mask_fields(&status("--json").stdout, &["node", "pid", "uid", "user", "age_seconds"]),
     );
 }
 

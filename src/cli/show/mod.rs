@@ -22,3 +22,4 @@ pub mod tune;
 pub mod tune_text;
 
 pub use document::{Document, indented_json, json_line};
+pub use text::clip;

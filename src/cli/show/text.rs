@@ -10,13 +10,15 @@ use crate::sys::IdSet;
 pub fn columns(rows: &[Vec<String>]) -> String {
     let width = |column: usize| {
         let padded = rows.iter().filter(|row| row.len() > column + 1);
-        padded.map(|row| row[column].chars().count()).max().unwrap_or(0)
+        padded.map(|row| visible_width(&row[column])).max().unwrap_or(0)
     };
     let column_count = rows.iter().map(Vec::len).max().unwrap_or(0);
     let widths: Vec<usize> = (0..column_count).map(width).collect();
     let line = |row: &Vec<String>| {
-        let cells: String =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        let pad = |(cell, width): (&String, &usize)| {
+            format!("{cell}{}  ", " ".repeat(width.saturating_sub(visible_width(cell))))
+        };
+        let cells: String = row.iter().zip(&widths).map(pad).collect();
         format!("{}\n", cells.trim_end())
     };
     rows.iter().map(line).collect()
@@ -32,13 +34,35 @@ pub fn titles<const N: usize>(titles: [&str; N]) -> Vec<String> {
     titles.map(str::to_owned).to_vec()
 }
 
-/// Text of at most `most` characters.
+/// Each character, and whether it shows. Those of the codes that set colours do not.
+fn shown(text: &str) -> impl Iterator<Item = (char, bool)> {
+    text.chars().scan(false, |is_in_code, character| {
+        let shows = !*is_in_code && character != '\x1b';
+        *is_in_code = !shows && character != 'm';
+        Some((character, shows))
+    })
+}
+
+/// How many characters of a text show.
+pub fn visible_width(text: &str) -> usize {
+    shown(text).filter(|(_, shows)| *shows).count()
+}
+
+/// Text of which at most `most` characters show. All its colour codes stay.
 pub fn clip(text: &str, most: usize) -> String {
-    if text.chars().count() > most {
-        text.chars().take(most - 1).chain(['…']).collect()
-    } else {
-        text.to_owned()
+    if visible_width(text) <= most {
+        return text.to_owned();
     }
+    let (mut clipped, mut width) = (String::new(), 0);
+    for (character, shows) in shown(text) {
+        width += usize::from(shows);
+        if !shows || width < most {
+            clipped.push(character);
+        } else if width == most {
+            clipped.push('…');
+        }
+    }
+    clipped
 }
 
 /// A set in list form, with evenly spaced members cut to `0,2,...,38`.
