@@ -31,6 +31,7 @@ mod programs;
 mod protocol;
 mod rank;
 mod report;
+mod runs;
 mod sample;
 mod site;
 mod sys;

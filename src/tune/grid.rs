@@ -4,58 +4,9 @@ use crate::fault::Fault;
 use crate::gpu::mask;
 use crate::options::parse::choice;
 use crate::options::{MpsChoice, Needs, spec_of};
+use crate::runs::{Axis, Flag, combination, count_combinations};
 
 const MAX_SETTINGS: usize = 1000;
-
-/// One option of a run: its long name, and its value if it takes one.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Flag {
-    pub name: String,
-    pub value: Option<String>,
-}
-
-impl Flag {
-    pub fn new(name: &str, value: Option<&str>) -> Flag {
-        Flag { name: name.into(), value: value.map(Into::into) }
-    }
-
-    /// As one word of a command line.
-    pub fn word(&self) -> String {
-        format!(
-            "--{}{}",
-            self.name,
-            self.value.as_ref().map_or(String::new(), |value| format!("={value}"))
-        )
-    }
-}
-
-/// An option or a variable with the values to try.
-#[derive(Clone, Debug)]
-pub struct Axis {
-    pub name: String,
-    pub is_variable: bool,
-    pub values: Vec<String>,
-}
-
-impl Axis {
-    /// `list` has commas between the values. One that is repeated counts once.
-    pub fn new(name: &str, is_variable: bool, list: &str) -> Axis {
-        let mut seen = std::collections::HashSet::new();
-        let values = list
-            .split(',')
-            .map(|value| value.trim().to_owned())
-            .filter(|value| seen.insert(value.clone()));
-        Axis { name: name.into(), is_variable, values: values.collect() }
-    }
-
-    fn flag(&self, value: &str) -> Flag {
-        if self.is_variable {
-            Flag::new("set", Some(&format!("{}={value}", self.name)))
-        } else {
-            Flag::new(&self.name, Some(value))
-        }
-    }
-}
 
 /// One combination.
 #[derive(Clone, Debug, PartialEq)]
@@ -101,7 +52,7 @@ impl Setting {
 /// Every combination of the axes' values; with `with_cpu`, also one without a GPU, which has the
 /// most ranks and otherwise the first values.
 pub fn settings(axes: &[Axis], fixed: &[Flag], with_cpu: bool) -> Result<Vec<Setting>, Fault> {
-    let count = axes.iter().fold(1usize, |count, axis| count.saturating_mul(axis.values.len()));
+    let count = count_combinations(axes);
     if count > MAX_SETTINGS {
         return Err(Fault::usage(format!(
             "{count} combinations are more than the limit of {MAX_SETTINGS}; try fewer values"
@@ -109,12 +60,7 @@ pub fn settings(axes: &[Axis], fixed: &[Flag], with_cpu: bool) -> Result<Vec<Set
     }
     let mut settings: Vec<Setting> = Vec::new();
     for number in 0..count {
-        let mut stride = count;
-        let values = axes.iter().map(|axis| {
-            stride /= axis.values.len();
-            &axis.values[number / stride % axis.values.len()]
-        });
-        let setting = Setting::of(axes, fixed, values.collect(), false);
+        let setting = Setting::of(axes, fixed, combination(axes, number), false);
         if !settings.contains(&setting) {
             settings.push(setting);
         }

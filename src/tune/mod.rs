@@ -10,7 +10,7 @@ mod sweep;
 mod trial;
 
 pub use candidate::Candidate;
-pub use grid::{Axis, Flag, settings};
+pub use grid::settings;
 pub use metric::Metric;
 pub use process::log_in;
 pub use ranking::{Ranked, Ranking, Standing};

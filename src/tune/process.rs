@@ -3,16 +3,12 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
-
-use super::grid::Flag;
+use crate::runs::{Flag, RunProcess};
 use crate::sys::signals::Signals;
-use crate::sys::{self, command};
 
 /// How long a launcher gets to clear its ranks away.
 const GRACE: Duration = Duration::from_secs(10);
@@ -42,44 +38,25 @@ pub fn run(
     let log = File::options().create(true).append(true).open(log_in(folder))?;
     let mut report = OsString::from("--report=");
     report.push(folder);
-    let mut command = Command::new(sys::OWN_EXECUTABLE);
-    command
-        .arg0("gpurun")
-        .args(flags.iter().map(Flag::word))
-        .arg(report)
-        // The figures are read from the output as the program wrote it.
-        .args(["--quiet", "--no-label", "--no-log", "--"])
-        .args(program);
-    // In a group of its own, so that all of it can be ended and a Ctrl-C reaches only us.
-    command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
+    let mut options: Vec<OsString> = flags.iter().map(|flag| flag.word().into()).collect();
+    // The figures are read from the output as the program wrote it.
+    options.extend([report, "--quiet".into(), "--no-label".into(), "--no-log".into()]);
     let start = Instant::now();
-    let mut child = signals.spawn(&mut command, Signal::TERM)?;
-    let mut cut = None;
-    while cut.is_none() && !has_exited(&child) {
+    let mut run = RunProcess::start(&options, program, log, signals)?;
+    let ending = loop {
+        if let Some(status) = run.status() {
+            break Ending::Exited(status);
+        }
         tick(start.elapsed());
-        let Some(left) = limit.checked_sub(start.elapsed()) else {
-            cut = Some(Ending::OutOfTime);
-            break;
-        };
+        let Some(left) = limit.checked_sub(start.elapsed()) else { break Ending::OutOfTime };
         if let Some(signal) = signals.next(left.min(Duration::from_secs(1)))
             && signal.is_fatal()
         {
-            cut = Some(Ending::Signalled(signal.number));
+            break Ending::Signalled(signal.number);
         }
-    }
+    };
     let seconds = start.elapsed().as_secs_f64();
-    if cut.is_some() {
-        let _ = kill_process_group(Pid::from_child(&child), Signal::TERM);
-        command::poll(GRACE, || has_exited(&child).then_some(()));
-    }
     // What it left running would slow the next run.
-    let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
-    let status = command::wait(&mut child, GRACE)?;
-    Ok((cut.or(status.map(Ending::Exited)).unwrap_or(Ending::OutOfTime), seconds))
-}
-
-/// Leaves the child unreaped, so that the id of its group stays its own.
-fn has_exited(child: &Child) -> bool {
-    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    !matches!(waitid(WaitId::Pid(Pid::from_child(child)), options), Ok(None))
+    run.end(GRACE, || matches!(ending, Ending::Exited(_)));
+    Ok((ending, seconds))
 }

@@ -9,11 +9,11 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::candidate::Candidate;
-use super::grid::Axis;
 use super::metric::Metric;
 use super::process::{self, Ending};
 use super::ranking::Ranking;
 use super::trial::Trial;
+use crate::runs::Axis;
 use crate::sys::command::quote;
 use crate::sys::reason;
 use crate::sys::signals::Signals;

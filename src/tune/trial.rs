@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
 
@@ -12,6 +11,7 @@ use super::metric::{self, Metric, NoFigure};
 use super::process::log_in;
 use crate::fault::visible;
 use crate::report::{RecordedRun, RunReport};
+use crate::runs::describe_ending;
 use crate::sys;
 use crate::units::elapsed;
 
@@ -53,10 +53,7 @@ enum TrialFailure {
 }
 
 fn ending(status: ExitStatus, message: Option<&str>) -> String {
-    let ending = match status.signal() {
-        Some(number) => format!("killed by signal {number}"),
-        None => format!("exit status {}", status.code().unwrap_or(1)),
-    };
+    let ending = describe_ending(status);
     match message {
         Some(message) => format!("{ending}: {message}"),
         None => ending,

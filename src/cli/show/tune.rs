@@ -7,7 +7,8 @@ use serde::{Serialize, Serializer};
 use super::document::{Document, FORMAT};
 use super::text::lossy;
 use super::tune_text::{command, results};
-use crate::tune::{Flag, Ranked, Standing, Sweep, Trial};
+use crate::runs::Flag;
+use crate::tune::{Ranked, Standing, Sweep, Trial};
 
 /// A sweep, with its results so far.
 #[derive(Serialize)]

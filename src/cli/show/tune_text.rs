@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::text::{clip, columns, known, titles};
+use super::text::{columns, known, titles};
 use crate::fault::visible;
 use crate::sys::command::{quote, quote_all};
 use crate::tune::{Candidate, Cut, Metric, Ranked, Ranking, Standing, Summary, Sweep, log_in};
@@ -46,13 +46,9 @@ fn figure(metric: &Metric, value: f64, like: f64) -> String {
     if matches!(metric, Metric::WallTime) { number + " s" } else { number }
 }
 
-/// The progress bar, in under 80 columns.
-pub fn bar(sweep: &Sweep, candidate: &Candidate, running: Duration) -> String {
-    const WIDTH: usize = 20;
-    let (done, all) = (sweep.runs_done(), sweep.runs_planned());
-    let filled = "=".repeat(WIDTH * done / all.max(1));
-    let (time, label) = (elapsed(running.as_secs_f64()), label(sweep, candidate));
-    clip(&format!("[{filled:WIDTH$}] {done}/{all} runs, {time} into {label}"), 79)
+/// What follows the numbers in the progress bar.
+pub fn beside_bar(sweep: &Sweep, candidate: &Candidate, running: Duration) -> String {
+    format!("runs, {} into {}", elapsed(running.as_secs_f64()), label(sweep, candidate))
 }
 
 /// A line on a setting's latest run.

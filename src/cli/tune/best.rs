@@ -3,7 +3,7 @@
 use crate::cli::config::Configuration;
 use crate::config::{ConfigEntry, ConfigScope, InForce, to_toml};
 use crate::options::InTune;
-use crate::tune::Flag;
+use crate::runs::Flag;
 
 /// The text of a file that gives the options of the runs with these flags, those from files included.
 ///

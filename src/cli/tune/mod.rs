@@ -4,20 +4,19 @@ pub mod args;
 mod best;
 mod request;
 
-use std::io::{ErrorKind, IsTerminal};
-use std::path::{Path, PathBuf};
-
 use crate::cli::config::Configuration;
-use crate::cli::output;
+use crate::cli::progress::ProgressBar;
 use crate::cli::show::indented_json;
 use crate::cli::show::tune::{TuneDocument, TuneDryRun};
 use crate::cli::show::tune_text::{self, BEST};
 use crate::cli::split::Split;
+use crate::cli::{output, passed_on};
 use crate::fault::Fault;
 use crate::options::Common;
+use crate::runs::new_folder;
 use crate::site::Identity;
 use crate::sys::command::quote;
-use crate::sys::{Env, list_dir, reason, replace_file};
+use crate::sys::{Env, reason, replace_file};
 use crate::tune::{Cut, Progress, Sweep};
 use args::TuneArgs;
 
@@ -28,15 +27,10 @@ pub fn run(
     split: &Split,
     configuration: &Configuration,
 ) -> Result<u8, Fault> {
-    if identity.size > 1 {
-        return Err(Fault::usage(format!(
-            "tune starts jobs, and this is already one of {} ranks; drop the outer launcher",
-            identity.size
-        )));
-    }
+    passed_on::require_no_launcher("tune", identity)?;
     let mut sweep = request::sweep(env, args, split)?;
-    let configured = request::flags(&split.configured)?;
-    request::check_placeholders(
+    let configured = passed_on::flags(&split.configured)?;
+    passed_on::check_placeholders(
         &sweep.program,
         &[&configured[..], &sweep.entries[0].setting.flags].concat(),
     )?;
@@ -44,7 +38,7 @@ pub fn run(
         output::result(&TuneDryRun(TuneDocument::new(&sweep)), &args.common)?;
         return Ok(0);
     }
-    sweep.folder = new_folder(args.output.as_deref())?;
+    sweep.folder = new_folder(args.output.as_deref(), "gpurun-tune")?;
     run_showing_progress(&mut sweep, configuration, &args.common);
 
     let saved = save(&sweep, configuration);
@@ -58,53 +52,20 @@ pub fn run(
 }
 
 fn run_showing_progress(sweep: &mut Sweep, configuration: &Configuration, common: &Common) {
-    let has_bar = !common.quiet && std::io::stderr().is_terminal();
-    let draw = |bar: &str| {
-        if has_bar {
-            output::aside(&format!("\r{bar}\x1b[K"));
-        }
-    };
+    let bar = ProgressBar::new(common);
     sweep.run(&mut |sweep, progress| match progress {
-        Progress::Running(i, time) => draw(&tune_text::bar(sweep, &sweep.entries[i], time)),
+        Progress::Running(i, time) => {
+            let text = tune_text::beside_bar(sweep, &sweep.entries[i], time);
+            bar.draw(sweep.runs_done(), sweep.runs_planned(), &text);
+        }
         Progress::Finished(i) => {
             // So that a sweep that is killed outright keeps its results. The last save reports a fault.
             let _ = save(sweep, configuration);
-            if !common.quiet && (!has_bar || common.verbose) {
-                draw("");
-                output::say(None, &tune_text::progress(sweep, &sweep.entries[i]));
+            if !common.quiet && (!bar.is_shown || common.verbose) {
+                bar.say(&tune_text::progress(sweep, &sweep.entries[i]));
             }
         }
     });
-    draw("");
-}
-
-/// An earlier sweep's results are never replaced.
-fn new_folder(named: Option<&Path>) -> Result<PathBuf, Fault> {
-    let refused = |path: &Path, cause: String| {
-        Fault::usage(format!(
-            "cannot keep the results in {}: {cause}; name another folder with --output",
-            quote(path)
-        ))
-    };
-    if let Some(path) = named {
-        std::fs::create_dir_all(path).map_err(|error| refused(path, reason(&error)))?;
-        return if list_dir(path).is_empty() {
-            Ok(path.to_owned())
-        } else {
-            Err(refused(path, "it is not empty".into()))
-        };
-    }
-    let mut path = PathBuf::from("gpurun-tune");
-    for number in 2.. {
-        match std::fs::create_dir(&path) {
-            Ok(()) => break,
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                path = format!("gpurun-tune-{number}").into()
-            }
-            Err(error) => return Err(refused(&path, reason(&error))),
-        }
-    }
-    Ok(path)
 }
 
 /// Writes the results, and the best setting for `--config`.

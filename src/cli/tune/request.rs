@@ -1,41 +1,18 @@
 //! From the words of `gpurun tune` to a sweep, with every mistake found before the first run.
 
-use std::ffi::OsString;
-
 use super::args::TuneArgs;
 use crate::cli::flags::check_run_options;
-use crate::cli::split::{Given, Split};
+use crate::cli::passed_on;
+use crate::cli::split::Split;
 use crate::fault::Fault;
-use crate::options::variables::{is_built_in, placeholders};
 use crate::options::{InTune, negated_by, spec_of};
+use crate::runs::{Axis, Flag};
 use crate::sys::Env;
-use crate::sys::command::quote;
-use crate::tune::{self, Axis, Candidate, Flag, Metric, Sweep};
-
-/// Those of some options that go on to the runs. A run reads the configuration files again, so it
-/// also gets `--config` and every `--no-` form.
-pub fn flags(given: &[Given]) -> Result<Vec<Flag>, Fault> {
-    let goes_on = |name: &str| {
-        name == "config"
-            || negated_by(name).is_some()
-            || spec_of(name).is_some_and(|spec| spec.in_tune != InTune::Withheld)
-    };
-    let flag = |Given { name, value }: &Given| {
-        let Some(value) = value else { return Ok(Flag::new(name, None)) };
-        let text = value.to_str().ok_or_else(|| {
-            let value = quote(value);
-            Fault::usage(format!(
-                "--{name} {value}: a configuration file could not hold this; use UTF-8 text"
-            ))
-        })?;
-        Ok(Flag::new(name, Some(text)))
-    };
-    given.iter().filter(|given| goes_on(&given.name)).map(flag).collect()
-}
+use crate::tune::{self, Candidate, Metric, Sweep};
 
 pub fn sweep(env: &Env, args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> {
     let (mut axes, mut fixed) = (Vec::<Axis>::new(), Vec::<Flag>::new());
-    for flag in flags(&split.given)? {
+    for flag in passed_on::flags(&split.given)? {
         let is_swept = spec_of(&flag.name).is_some_and(|spec| spec.in_tune == InTune::Swept);
         // As everywhere, the later of two options wins.
         axes.retain(|axis| axis.name != flag.name);
@@ -47,15 +24,7 @@ pub fn sweep(env: &Env, args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> 
             _ => fixed.push(flag),
         }
     }
-    for variable in &args.vary {
-        if axes.iter().any(|axis| axis.is_variable && axis.name == variable.name) {
-            return Err(Fault::usage(format!(
-                "--vary {} is given twice; list all its values in one",
-                variable.name
-            )));
-        }
-        axes.push(Axis::new(&variable.name, true, &variable.value));
-    }
+    axes.extend(passed_on::varied(&args.vary)?);
     let settings = tune::settings(&axes, &fixed, args.with_cpu)?;
     if settings.len() < 2 {
         return Err(Fault::usage(
@@ -88,25 +57,4 @@ pub fn sweep(env: &Env, args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> 
         axes,
     };
     Ok(sweep)
-}
-
-/// A misspelt placeholder would make every setting the same, and the sweep a tie.
-pub fn check_placeholders(program: &[OsString], in_force: &[Flag]) -> Result<(), Fault> {
-    let is_set = |name: &str| {
-        in_force.iter().any(|flag| {
-            flag.name == "set"
-                && flag.value.as_ref().is_some_and(|text| text.starts_with(&format!("{name}=")))
-        })
-    };
-    match program
-        .iter()
-        .skip(1)
-        .flat_map(|word| placeholders(word))
-        .find(|name| !is_built_in(name) && !is_set(name))
-    {
-        Some(name) => {
-            Err(Fault::usage(format!("{{gpurun:{name}}} has no value; add --vary {name}=A,B")))
-        }
-        None => Ok(()),
-    }
 }
