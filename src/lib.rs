@@ -17,6 +17,7 @@ mod config;
 mod container;
 mod discover;
 mod doctor;
+mod farm;
 mod fault;
 mod finding;
 mod gpu;

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser};
 
+use super::farm::args::FarmArgs;
+use super::split::FARM_ALIAS;
 use super::tune::args::TuneArgs;
 use crate::gpu::nvidia::CudaVersion;
 use crate::options::parse::count_or;
@@ -16,6 +18,10 @@ const USAGE: &str = "gpurun [OPTIONS] -n N [--] PROGRAM [ARG...]    launch N ran
        srun gpurun [OPTIONS] PROGRAM [ARG...]         wrap a rank (also mpirun, torchrun --no-python)
        gpurun [OPTIONS] PROGRAM [ARG...]              one process
        gpurun COMMAND [OPTIONS]";
+
+const FARM_USAGE: &str =
+    "gpurun farm [OPTIONS] FILE    one shell line per task; - is standard input
+       gpurun farm [OPTIONS] --vary NAME=A,B [--] PROGRAM [ARG...]";
 
 const UNDO_HELP: &str = "\
 Each option of a run can also be set in a configuration file. To undo one, put no- before its name, as in \
@@ -62,6 +68,9 @@ pub enum Tool {
     /// Try a program with several settings, and find the fastest
     #[command(override_usage = "gpurun tune [OPTIONS] [--] PROGRAM [ARG...]")]
     Tune(Box<TuneArgs>),
+    /// Run many tasks over the GPUs, each with its own log. The options of a run apply to each task
+    #[command(override_usage = FARM_USAGE, alias = FARM_ALIAS)]
+    Farm(Box<FarmArgs>),
 }
 
 #[derive(Args)]

@@ -99,10 +99,13 @@ pub fn run_definition() -> Command {
     RunOptions::augment_args(command)
 }
 
-/// Finds the mistakes in a run's options.
-pub fn check_run_options(words: impl Iterator<Item = impl Into<OsString>>) -> Result<(), Fault> {
+/// Reads a run's options, or finds the mistakes in them.
+pub fn parse_run_options(
+    words: impl Iterator<Item = impl Into<OsString>>,
+) -> Result<RunOptions, Fault> {
     let parsed = run_definition().no_binary_name(true).try_get_matches_from(words.map(Into::into));
-    parsed.map(drop).map_err(|error| Fault::usage(one_line(&error)))
+    let options = parsed.and_then(|matches| RunOptions::from_arg_matches(&matches));
+    options.map_err(|error| Fault::usage(one_line(&error)))
 }
 
 /// clap's message, without the usage text and without its guesses at what was meant.

@@ -12,7 +12,7 @@ use super::config::Configuration;
 use super::configured::ConfiguredOptions;
 use super::flags::{one_line, run_definition};
 use super::show_config::SettingsInForce;
-use super::split::{Given, HELP, SEPARATOR, Split};
+use super::split::{FARM_ALIAS, Given, HELP, SEPARATOR, Split};
 use super::{components, config, foreign, sections};
 use crate::fault::{Fault, FaultKind};
 use crate::launch::{argv, segments};
@@ -94,7 +94,7 @@ pub enum Mistake {
 }
 
 fn is_command(word: &str) -> bool {
-    <Subcommand as clap::Subcommand>::has_subcommand(word) || word == "help"
+    <Subcommand as clap::Subcommand>::has_subcommand(word) || ["help", FARM_ALIAS].contains(&word)
 }
 
 /// Whether the words are just a program, as in `srun gpurun ./solver`, which needs no parser.
@@ -160,7 +160,7 @@ fn interpret_components(
     identity: &Identity,
 ) -> Result<Invocation, Fault> {
     let takes_components =
-        matches!(split.subcommand.as_deref(), None | Some("check" | "plan" | "tune"));
+        matches!(split.subcommand.as_deref(), None | Some("check" | "plan" | "tune" | "farm"));
     if !takes_components || split.asks_for_help() {
         return interpret_alone(env, split, top, false, identity);
     }
@@ -175,12 +175,13 @@ fn interpret_components(
         match interpret(&configuration, part, top.clone(), false, identity)? {
             Invocation::Launch(run) => runs.extend(run),
             Invocation::ShowConfig(settings) => shown.push(settings),
-            Invocation::Tool(tool, ..) => match *tool {
+            Invocation::Tool(tool, split, _) => match *tool {
                 Tool::Plan(args) => plans.push(*args),
                 _ => {
-                    return Err(Fault::usage(
-                        "tune runs one program, and a : starts another; put -- before the program if the : is one of its arguments",
-                    ));
+                    return Err(Fault::usage(format!(
+                        "{} runs one program, and a : starts another; put -- before the program if the : is one of its arguments",
+                        split.subcommand.unwrap_or_default()
+                    )));
                 }
             },
             other => return Ok(other),
@@ -286,7 +287,9 @@ fn interpret(
         words.splice(..split.configured.len(), layers);
     }
     let configured = ConfiguredOptions::of(configuration, &split);
-    let Split { command, before_program, warning, .. } = split;
+    let Split { command, before_program, warning, shadowed, .. } = split;
+    // Under a launcher, nobody means the command.
+    let warning = if identity.launcher.is_none() { warning.or(shadowed) } else { warning };
     let run = Box::new(Run {
         options,
         checks_only,

@@ -8,6 +8,7 @@ mod config;
 mod configured;
 mod doctor;
 mod dry_run;
+mod farm;
 mod flags;
 mod foreign;
 mod invocation;
@@ -81,6 +82,7 @@ fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
         Ok(Invocation::Wrap(run)) => Ok(wrap::run(env, &identity, &run)),
         Ok(Invocation::Tool(tool, split, configuration)) => match (*tool, split.command.first()) {
             (Tool::Tune(args), _) => tune::run(env, &args, &identity, &split, &configuration),
+            (Tool::Farm(args), _) => farm::run(env, &args, &identity, &split),
             (Tool::Shim(args), _) => shim::run(env, &args, &split.command),
             (Tool::Doctor(args), _) => doctor::run(env, &args, &identity, &split.command),
             (Tool::Report(common), _) => report::run(env, &common, &split.command),

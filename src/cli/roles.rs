@@ -6,9 +6,9 @@ use super::{manuals, output};
 use crate::fault::Fault;
 use crate::gpu::nvidia::{DriverError, helper, mps, self_test};
 use crate::leader::reservations;
-use crate::sample;
 use crate::sys::{Env, label, relay};
 use crate::units::parse_time;
+use crate::{farm, sample};
 
 /// Does the work of one of gpurun's own child processes, if `role` is one.
 pub fn play(env: &Env, role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
@@ -31,6 +31,8 @@ pub fn play(env: &Env, role: &str, words: &[OsString]) -> Option<Result<u8, Faul
             return print(self_test::allocate(env, words.first()?.to_str()?.parse().ok()?));
         }
         crate::launch::gpu_count::ROLE => return Some(super::launch::count_gpus_here(env, words)),
+        farm::keeper::ROLE => return done(farm::keeper::keep()),
+        farm::nodes::ROLE => return Some(super::farm::describe_node(env, words)),
         "nvml-footprint" => return print(self_test::nvml_footprint()),
         self_test::ROLE => self_test::answer(env),
         question => helper::answer(env, question)?,

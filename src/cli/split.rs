@@ -9,14 +9,21 @@ use super::foreign;
 use super::optional::{self, Next};
 use crate::config::{ConfigEntry, EntryValue};
 use crate::fault::Fault;
+use crate::options::variables::SetVariable;
 use crate::options::{NoForm, OptionSpec, negated_by, spec_of};
 use crate::sys::Env;
+use crate::sys::command::quote;
 
 /// The word between two components of a job.
 pub const SEPARATOR: &str = ":";
 
 /// The options that ask about gpurun itself.
 pub const HELP: [&str; 4] = ["-h", "--help", "-V", "--version"];
+
+/// This command is newer than gpurun's first release, so a program of its name comes first.
+const FARM: &str = "farm";
+/// Its other name, for those who have such a program.
+pub const FARM_ALIAS: &str = "task-farm";
 
 /// One option that was recognised.
 #[derive(Clone)]
@@ -75,6 +82,8 @@ pub struct Split {
     /// An option without its optional value that stands right before the program.
     pub before_program: Option<String>,
     pub warning: Option<String>,
+    /// A warning that the program has the name of a command.
+    pub shadowed: Option<String>,
     /// The first mistake. The words after it are still read, to learn what the command is.
     pub mistake: Option<Fault>,
     unknown: Vec<String>,
@@ -112,13 +121,14 @@ impl Split {
                 split.take_options(word, &mut rest, definition);
             } else if word == "help" && may_be_subcommand {
                 split.options.push("--help".into());
-            } else if let Some(subcommand) = subcommand {
+            } else if let Some(subcommand) = subcommand
+                && !split.is_program_named_farm(word)
+            {
                 split.subcommand = Some(subcommand.get_name().to_owned());
                 definition = subcommand;
             } else {
                 split.command.push(word.clone());
-                // Its words are folders, not a program with options of its own.
-                if split.subcommand.as_deref() != Some("report") {
+                if !split.may_have_more_options() {
                     break;
                 }
             }
@@ -133,6 +143,35 @@ impl Split {
             split.mistake = Some(Fault::usage(foreign::unknown_option(word, definition)));
         }
         split
+    }
+
+    /// Whether `word` names the farm and also a program. A user who may have meant the command is told.
+    fn is_program_named_farm(&mut self, word: &OsStr) -> bool {
+        if (word != FARM && word != FARM_ALIAS) || self.asks_for_help() {
+            return false;
+        }
+        let values = self.given.iter().filter(|given| given.name == "set");
+        let set = values.filter_map(|given| given.value.as_ref()?.to_str()?.parse().ok());
+        let changes: Vec<_> = set.map(|variable: SetVariable| variable.variable()).collect();
+        let Some(program) = self.env.with(&changes).find_program(word) else { return false };
+        if word == FARM && self.options.is_empty() {
+            self.shadowed = Some(format!(
+                "{} runs in place of gpurun's own farm; write gpurun {FARM_ALIAS} for that, or gpurun -- farm for the program",
+                quote(program)
+            ));
+        }
+        true
+    }
+
+    /// Whether the words so far are files or folders, and not a program with options of its own.
+    fn may_have_more_options(&self) -> bool {
+        match self.subcommand.as_deref() {
+            Some("report") => true,
+            Some(FARM) => {
+                self.command.len() == 1 && self.given.iter().all(|given| given.name != "vary")
+            }
+            _ => false,
+        }
     }
 
     /// Takes the options in `word`, and the value of the last from `rest` if it is there.
@@ -198,7 +237,9 @@ impl Split {
             Some(spec) if arg.is_require_equals_set() => spec,
             _ => return true,
         };
-        if definition.find_subcommand(next).is_some_and(|tool| long_option(tool, name).is_some()) {
+        // `--report farm ./solver` names a folder.
+        let tool = definition.find_subcommand(next).filter(|tool| tool.get_name() != FARM);
+        if tool.is_some_and(|tool| long_option(tool, name).is_some()) {
             return false;
         }
         let job_follows = || match rest.first() {

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::text::BadCharacter;
 use super::{Node, other_output, rocm_smi, smi, toml_format, xml};
 use crate::sys::reason;
 
+pub(crate) use super::text::BadCharacter;
 pub use super::text::{ParseError, read as read_text};
 pub use super::toml_format::write as to_toml;
 pub use super::toml_text::parse as parse_toml;

@@ -13,6 +13,7 @@ use rustix::process::Signal;
 
 use super::output::ProgramOutput;
 use crate::site::Job;
+use crate::site::launcher::srun;
 use crate::sys::command;
 use crate::sys::label::Labeller;
 use crate::sys::relay::Relay;
@@ -76,7 +77,16 @@ pub fn run(
     let status = Relay::start(job_signaller).attend(&mut child, &signals, report)?;
     let is_told_to_end = !wait_for_output(&labellers, status, &signals, report);
     let output_loss = labellers.into_iter().find_map(Labeller::loss);
-    if status.success() && !is_told_to_end {
+    let is_failure = !status.success() || is_told_to_end;
+    // The program may have ended on a signal that we have yet to see. A farm has to know of that
+    // even if the status is 0.
+    if reporter.is_some()
+        && (is_failure || job.env.has(srun::TASK_NUMBER))
+        && let Some(signal) = command::poll(SIGNAL_LAG, || signals.pending())
+    {
+        report(signal);
+    }
+    if !is_failure {
         let has_time = wait_for_sidecars(&mut sidecars, &signals);
         return Ok(Supervised {
             status,
@@ -84,12 +94,6 @@ pub fn run(
             signals: has_time.then_some(signals),
             output_loss,
         });
-    }
-    // The program may have died of a signal that we have yet to see.
-    if reporter.is_some()
-        && let Some(signal) = command::poll(SIGNAL_LAG, || signals.pending())
-    {
-        report(signal);
     }
     // The launcher must hear of a failure promptly. The sidecars carry on without us.
     sidecars.iter_mut().for_each(Sidecar::release);

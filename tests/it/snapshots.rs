@@ -193,6 +193,21 @@ fn the_reports_messages() {
 }
 
 #[test]
+fn farm() {
+    let env = TestEnv::new(1);
+    env.write("tasks", "true\necho no such data; exit 3\n");
+    let farm = |options| env.sh(&format!("gpurun farm --resume {options} tasks"));
+    let output = farm("").exits(1);
+    snapshot("farm", &replace(&(output.stderr + &output.stdout), "took .*", "took [...]"));
+    let json = farm("--json").exits(1);
+    crate::docs::assert_described("farm", &json.json());
+    snapshot("farm-json", &mask_fields(&json.stdout, &["seconds"]));
+    let json = farm("--json --dry-run").ok();
+    crate::docs::assert_described("dry-run-of-a-farm", &json.json());
+    snapshot("farm-dry-run-json", &json.stdout);
+}
+
+#[test]
 fn tune() {
     let env = TestEnv::new(1);
     env.install("solver-with-fixed-costs.sh", "solver");

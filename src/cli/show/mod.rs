@@ -8,6 +8,7 @@ pub mod config;
 pub mod doctor;
 mod document;
 pub mod dry_run;
+pub mod farm;
 pub mod gres;
 pub mod node;
 pub mod page;

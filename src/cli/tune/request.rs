@@ -1,7 +1,7 @@
 //! From the words of `gpurun tune` to a sweep, with every mistake found before the first run.
 
 use super::args::TuneArgs;
-use crate::cli::flags::check_run_options;
+use crate::cli::flags::parse_run_options;
 use crate::cli::passed_on;
 use crate::cli::split::Split;
 use crate::fault::Fault;
@@ -33,7 +33,7 @@ pub fn sweep(env: &Env, args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> 
     }
     for setting in &settings {
         let given = setting.flags.iter().filter(|flag| negated_by(&flag.name).is_none());
-        check_run_options(given.map(Flag::word))?;
+        parse_run_options(given.map(Flag::word))?;
     }
     crate::launch::locate(env, &split.command)?;
     let sweep = Sweep {

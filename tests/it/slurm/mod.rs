@@ -46,6 +46,7 @@ macro_rules! on_each_slurm {
 
 mod cgroup_v2;
 mod endings;
+mod farm;
 mod grants;
 mod grid;
 mod jobs;

@@ -61,6 +61,11 @@ pub struct Step {
     pub env: Env,
     /// Whether gpurun, and not srun or the user's option, ends the step when a rank fails.
     pub is_watched: bool,
+    /// Whether a farm takes status 0 to mean that the work is done. Ranks that were asked to end
+    /// then give the status of `SIGTERM`, even if they have saved their state and exited with 0.
+    pub is_farms_task: bool,
+    /// How many ranks it has.
+    pub ranks: usize,
     /// See [`super::occupancy`].
     pub _occupancy: Vec<Listener>,
 }
@@ -111,7 +116,12 @@ fn run(step: &Step, srun: &mut Command) -> io::Result<u8> {
         relay.stop_with(&[watch.srun.id()]);
         watch.advance();
     };
-    while pass_on_errors(&mut errors, Duration::ZERO).is_some() {}
+    while let Some(news) = pass_on_errors(&mut errors, Duration::ZERO) {
+        news.into_iter().for_each(|news| watch.hear(news));
+    }
+    if step.is_farms_task && ending.success() && watch.has_been_asked_to_end(step.ranks) {
+        return Ok(128 + SIGTERM as u8);
+    }
     Ok(watch.status(ending))
 }
 
@@ -205,6 +215,12 @@ impl Watch {
     fn kill(&mut self) {
         signals::send(self.srun.id(), SIGTERM);
         self.stage = Stage::Killed(Instant::now() + SRUN_WAIT);
+    }
+
+    /// Whether a rank may have had `SIGTERM`. Only one rank of a node reports signals, and the others
+    /// may outlast it.
+    fn has_been_asked_to_end(&self, ranks: usize) -> bool {
+        self.is_asked_to_end || (ranks > 1 && matches!(self.stage, Stage::Terminated(_)))
     }
 
     fn status(&self, ending: ExitStatus) -> u8 {

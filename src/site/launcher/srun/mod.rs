@@ -1,6 +1,7 @@
 //! Slurm's srun.
 
 mod ending;
+mod farm;
 mod gpus;
 mod messages;
 mod occupancy;
@@ -11,9 +12,11 @@ mod step;
 mod task;
 mod users_options;
 
+pub use farm::{TASK_HOSTS, TASK_NUMBER, chooses_nodes, node_name, task_hosts};
 pub use gpus::for_mpirun;
 pub use pmi::{choose_plugin, plugin};
 pub use shape::Shape;
+pub use spread::{NodeCapacity, spread};
 pub use step::launch;
 pub use task::{COMMAND, LAUNCHER};
 pub use users_options::{names_any, working_folder};

@@ -14,7 +14,7 @@ use super::shape::{self, Shape};
 use super::users_options::{
     CHOOSES_BINDING, CHOOSES_ENDING, CHOOSES_GPUS, CHOOSES_NODES, names_any,
 };
-use super::{gpus, pmi};
+use super::{farm, gpus, pmi};
 use crate::fault::Fault;
 use crate::site::scheduler::slurm::allocation::{SlurmAllocation, in_all_components};
 use crate::site::scheduler::slurm::scontrol::SlurmJob;
@@ -64,6 +64,8 @@ pub fn launch(
     request: &LaunchRequest,
 ) -> Result<Launch, Fault> {
     let LaunchRequest { env, layout, flavour, extra, .. } = *request;
+    let of_farm = farm::layout_of_task(env);
+    let layout = of_farm.as_ref().unwrap_or(layout);
     let is_watched = is_slurms_own(srun) && !names_any(extra, CHOOSES_ENDING);
     let mut launch = Launch { launcher: vec![srun.into()], ..Launch::default() };
     pmi::serve(env, srun, flavour, names_any(extra, "--mpi"), &mut launch)?;
@@ -79,6 +81,7 @@ pub fn launch(
         "--export=ALL".into(),
         format!("--ntasks={}", layout.ranks),
     ]);
+    step.changes.remove(&[farm::TASK_HOSTS]);
     if names_any(extra, "--bcast") {
         let warning = "srun --bcast copies gpurun, not the program; copy that with sbcast first";
         step.warnings.push(warning.into());
@@ -96,8 +99,13 @@ pub fn launch(
     launch.launcher.extend(step.options.into_iter().map(OsString::from));
     launch.variables.extend(step.changes.variables);
     launch.warnings.extend(step.warnings);
-    launch.parent =
-        Some(Box::new(Step { env: env.clone(), is_watched, _occupancy: step.occupancy }));
+    launch.parent = Some(Box::new(Step {
+        env: env.clone(),
+        is_watched,
+        is_farms_task: of_farm.is_some(),
+        ranks: layout.ranks,
+        _occupancy: step.occupancy,
+    }));
     Ok(launch)
 }
 

@@ -1,0 +1,107 @@
+//! A farm's tasks. They are made one at a time, so that a long list takes little memory.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::Path;
+
+use super::task_file::{TaskFile, TaskFileError};
+use crate::fault::Fault;
+use crate::runs::{Axis, Flag, combination, count_combinations};
+use crate::sys::Env;
+use crate::sys::command::{quote, quote_all};
+
+const MAX_COMBINATIONS: usize = 1_000_000;
+
+/// Not `sh`, which on Debian takes `./solver &>log` for a command in the background.
+const SHELL: &str = "bash";
+
+/// One task.
+#[derive(Clone, Debug)]
+pub struct FarmTask {
+    /// Counted from 1. It names the task's log.
+    pub number: usize,
+    /// What it runs, as a shell line. The record knows a task by this.
+    pub command: String,
+    /// Its own options to gpurun.
+    pub flags: Vec<Flag>,
+    /// The program and its arguments.
+    pub program: Vec<OsString>,
+}
+
+/// All the tasks.
+pub struct TaskList {
+    /// Names the list, to tell its folder from those of other farms: a file's path, or a program.
+    pub source: String,
+    origin: TaskOrigin,
+}
+
+enum TaskOrigin {
+    File(TaskFile),
+    Grid { axes: Vec<Axis>, program: Vec<OsString> },
+}
+
+impl TaskList {
+    /// One task for each line of a file. `-` is standard input.
+    pub fn read(env: &Env, path: &Path) -> Result<TaskList, Fault> {
+        let (name, file) = if path == Path::new("-") {
+            ("standard input".into(), TaskFile::read(std::io::stdin().lock()))
+        } else {
+            (quote(path), File::open(path).map_err(TaskFileError::from).and_then(TaskFile::read))
+        };
+        let file = file.map_err(|error| Fault::usage(format!("{name}: {error}")))?;
+        crate::launch::locate(env, &[SHELL.into()])?;
+        // A pipe has no path of its own.
+        let source = if path.is_file() { path.canonicalize().ok() } else { None };
+        Ok(TaskList { source: source.map_or("-".into(), quote), origin: TaskOrigin::File(file) })
+    }
+
+    /// One task for each combination of the variables' values.
+    pub fn of_grid(axes: Vec<Axis>, program: Vec<OsString>) -> Result<TaskList, Fault> {
+        if count_combinations(&axes) > MAX_COMBINATIONS {
+            return Err(Fault::usage(format!(
+                "--vary gives more than the limit of {MAX_COMBINATIONS} combinations; try fewer values"
+            )));
+        }
+        Ok(TaskList { source: quote_all(&program), origin: TaskOrigin::Grid { axes, program } })
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        match &self.origin {
+            TaskOrigin::File(file) => file.commands().count(),
+            TaskOrigin::Grid { axes, .. } => count_combinations(axes),
+        }
+    }
+
+    /// The tasks, numbered in order.
+    pub fn iter(&self) -> Box<dyn Iterator<Item = FarmTask> + '_> {
+        match &self.origin {
+            TaskOrigin::File(file) => {
+                Box::new((1..).zip(file.commands()).map(|(number, line)| of_line(number, &line)))
+            }
+            TaskOrigin::Grid { axes, program } => {
+                Box::new((1..=self.count()).map(|number| of_combination(number, axes, program)))
+            }
+        }
+    }
+}
+
+fn of_line(number: usize, line: &str) -> FarmTask {
+    let program = [SHELL, "-c", line].map(OsString::from).to_vec();
+    FarmTask { number, command: line.into(), flags: Vec::new(), program }
+}
+
+fn of_combination(number: usize, axes: &[Axis], program: &[OsString]) -> FarmTask {
+    let mut values: Vec<_> = axes.iter().zip(combination(axes, number - 1)).collect();
+    let flags = values.iter().map(|(axis, value)| axis.flag(value)).collect();
+    // The order of the --vary options does not make it another task.
+    values.sort_by_key(|(axis, _)| &axis.name);
+    let assignments: String =
+        values.iter().map(|(axis, value)| format!("{}={} ", axis.name, quote(value))).collect();
+    FarmTask {
+        number,
+        command: assignments + &quote_all(program),
+        flags,
+        program: program.to_vec(),
+    }
+}

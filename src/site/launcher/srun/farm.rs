@@ -1,0 +1,43 @@
+//! The steps of `gpurun farm`.
+//!
+//! Overlapping steps get no help from Slurm in choosing their nodes, and only the farm knows where
+//! there is room. It tells each task's `gpurun -n` in a variable.
+
+use std::ffi::OsString;
+
+use super::users_options::{CHOOSES_NODES, names_any};
+use crate::site::start::{HostRanks, Layout};
+use crate::sys::Env;
+
+/// Holds a task's number, in each of its ranks.
+pub const TASK_NUMBER: &str = "GPURUN_TASK";
+
+/// Holds a task's nodes with their ranks, as in `n1:4,n2:2`.
+pub const TASK_HOSTS: &str = "GPURUN_TASK_HOSTS";
+
+/// The value of that variable.
+pub fn task_hosts(hosts: &[HostRanks]) -> Option<String> {
+    Layout { hosts: hosts.to_vec(), ..Layout::default() }.host_list()
+}
+
+/// The layout that a farm has chosen for this launch, if it is one of its tasks.
+pub fn layout_of_task(env: &Env) -> Option<Layout> {
+    let host = |entry: &str| {
+        let (name, ranks) = entry.rsplit_once(':')?;
+        Some(HostRanks { name: name.into(), ranks: ranks.parse().ok()? })
+    };
+    let hosts: Vec<HostRanks> =
+        env.text(TASK_HOSTS)?.split(',').map(host).collect::<Option<_>>()?;
+    let ranks = hosts.iter().map(|host| host.ranks).sum();
+    Some(Layout { ranks, nodes: Some(hosts.len()), hosts, ..Layout::default() })
+}
+
+/// Whether the user's arguments for srun would choose a step's nodes or ranks.
+pub fn chooses_nodes(args: &[OsString]) -> bool {
+    names_any(args, CHOOSES_NODES)
+}
+
+/// Slurm's name for the node that this task of a step is on.
+pub fn node_name(env: &Env) -> Option<&str> {
+    env.text("SLURMD_NODENAME")
+}
