@@ -58,11 +58,9 @@ fn asked_for_memory_is_reserved_until_its_job_ends() {
         waiting.contains("waiting up to 24 h for a GPU: 1st in line; waiting for pid"),
         "{waiting}"
     );
-    assert_eq!(
-        env.read("status.json").matches("need_mib").count(),
-        3,
-        "the waiting job holds nothing"
-    );
+    let status = env.read_json("status.json");
+    let count = |list: &str| status[list].as_array().unwrap().len();
+    assert_eq!((count("jobs"), count("waiters")), (3, 1), "the waiting job holds nothing");
 }
 
 #[test]

@@ -100,7 +100,7 @@ fn a_terminal_gets_bars_and_colours_unless_no_color_is_set() {
     let terminal = Terminal::open(&env, 80);
     terminal.keys("'gpurun --gpu-mem 20G gpurun status' Enter");
     let screen = terminal.await_text("not yet");
-    let gpu = "0    Stand-in GPU  ███████████▒▒▒▒▒▒·····  40 GiB  20 GiB     80 GiB  50%   1\n";
+    let gpu = "0    Stand-in GPU  ███████▒▒▒▒···  40 GiB  20 GiB     80 GiB  50%   ███···  1\n";
     assert!(screen.contains(gpu) && terminal.has_colour(), "{screen}");
 
     terminal.keys("'clear; NO_COLOR=1 gpurun status; echo ended $?' Enter");

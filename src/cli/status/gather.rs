@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::SystemTime;
 
+use clap::CommandFactory;
+
 use crate::broker::{ClaimedJob, Headway, Line, Occupancy, Store, Users, Waiter};
-use crate::cli::flags::run_definition;
+use crate::cli::args::Cli;
 use crate::cli::invocation::LAUNCHED;
 use crate::cli::show::status::{
     ClaimStatus, GpuStatus, JobStatus, ProcessStatus, StatusDocument, WaiterStatus,
@@ -213,7 +215,7 @@ fn command(process: &Process) -> Option<String> {
     if words.is_empty() { None } else { Some(quote_all(&words)) }
 }
 
-/// The program and its arguments in a command line of gpurun's own.
+/// The program and its arguments in a command line of gpurun's that runs one.
 fn program_of_gpurun(words: &[OsString]) -> Option<Vec<OsString>> {
     match words {
         [_, role, rest @ ..] if role == LAUNCHED => {
@@ -221,7 +223,8 @@ fn program_of_gpurun(words: &[OsString]) -> Option<Vec<OsString>> {
             Some(decoded.skip_while(|word| word != "--").skip(1).collect())
         }
         [name, rest @ ..] if file_name(name.as_ref()) == "gpurun" => {
-            Some(Split::of(&Env::default(), rest, &run_definition()).command)
+            let split = Split::of(&Env::default(), rest, &Cli::command());
+            split.subcommand.is_none().then_some(split.command)
         }
         _ => None,
     }
