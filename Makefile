@@ -80,7 +80,7 @@ lint: $(TOOLS)/installed
 	PYTHONPATH=$(TOOLS) python3 -m mypy --strict --cache-dir target/mypy src/gpu/nvidia/diagnosis/probe.py \
 		src/api/python/gpurun src/api/packaging/wheel_backend.py
 
-# BENCH=plan, node_files, launch, sampler or near runs one.
+# BENCH=plan, node_files, launch, sampler, near, queue or farm runs one.
 bench:
 	@.ci/packages $(TEST_PACKAGES) numactl time parallel
 	cargo build --locked --release --example standin_driver
