@@ -105,7 +105,7 @@ impl Keepers {
 pub fn keep() -> io::Result<()> {
     let (signals, farm) = (Signals::hold_endings(), parent_id());
     let KeeperBrief { socket, first: mut order } = serde_json::from_reader(io::stdin().lock())?;
-    let record = File::from(copy_of(io::stdout())?);
+    let record = copy_of(io::stdout())?;
     loop {
         let ending = attempt::run(order, &record, farm, &signals).map_err(|error| reason(&error));
         let mut channel = Channel::connect(&socket, IO_TIMEOUT)?;
