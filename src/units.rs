@@ -41,7 +41,7 @@ impl Mib {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UnitError {
     /// Not a size.
-    #[error("'{0}' is not a size; write it like 500M, 11G or 1.5GiB, up to 1024T")]
+    #[error("'{0}' is not a size; write it with a unit, like 500M, 11G or 1.5GiB, up to 1024T")]
     Size(String),
     /// Not a time.
     #[error(
@@ -177,6 +177,7 @@ pub fn rough_time(time: Duration) -> String {
         _ if time < Duration::from_millis(950) => format!("{} ms", time.as_millis()),
         _ if seconds < 120 => format!("{seconds} s"),
         (0, minutes) => format!("{minutes} min"),
+        (hours @ 48.., 0) if hours % 24 == 0 => format!("{} days", hours / 24),
         (hours, 0) => format!("{hours} h"),
         (hours, minutes) => format!("{hours} h {minutes} min"),
     }

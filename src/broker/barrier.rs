@@ -7,7 +7,7 @@ use crate::sys::user_name;
 use crate::units::Mib;
 
 /// A message names this many blockers at most.
-const MOST_NAMED: usize = 4;
+pub const MOST_NAMED: usize = 4;
 
 /// A process that has a GPU, or waits for one.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,8 +28,8 @@ impl fmt::Display for Blocker {
 /// Why a GPU is not to be had now.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Barrier {
-    /// A job on it allows no more jobs there.
-    Reserved(Blocker),
+    /// A job on it allows only this many jobs there, and they are there.
+    Reserved(Blocker, usize),
     /// It has more company than this job allows. The driver may not say whose.
     InUse(Option<Blocker>),
     /// An earlier waiter has collected it.
@@ -48,7 +48,7 @@ impl Barrier {
     /// Who is in the way.
     pub fn blocker(self) -> Option<Blocker> {
         match self {
-            Barrier::Reserved(blocker)
+            Barrier::Reserved(blocker, _)
             | Barrier::Collected(blocker)
             | Barrier::MemoryClaimed(blocker, _)
             | Barrier::MemoryUsed(blocker, _) => Some(blocker),
@@ -62,7 +62,10 @@ impl Barrier {
         let (is, has) = if gpus.len() == 1 { ("is", "has") } else { ("are", "have") };
         let gpus = named(gpus);
         match self {
-            Barrier::Reserved(blocker) => format!("{blocker} has reserved {gpus}"),
+            Barrier::Reserved(blocker, 1) => format!("{blocker} has reserved {gpus}"),
+            Barrier::Reserved(blocker, most) => {
+                format!("{blocker} allows only {most} jobs on {gpus}")
+            }
             Barrier::InUse(Some(blocker)) => format!("{blocker} is on {gpus}"),
             Barrier::InUse(None) => format!("a process that cannot be seen is on {gpus}"),
             Barrier::Collected(blocker) => format!("{blocker} waits in line for {gpus}"),
@@ -96,15 +99,19 @@ pub fn named(gpus: &[GpuIndex]) -> String {
 
 /// `pid 812 of bob has reserved GPUs 0,1, and GPU 2 is 90% busy`.
 pub fn describe(barriers: &[(GpuIndex, Barrier)]) -> String {
-    in_words(barriers, Barrier::as_fact)
+    in_words(barriers, Barrier::as_fact, MOST_NAMED)
 }
 
 /// `for pid 812 of bob on GPU 6, and behind pid 900 of eve`.
-pub fn describe_awaited(barriers: &[(GpuIndex, Barrier)]) -> String {
-    in_words(barriers, Barrier::as_awaited)
+pub fn describe_awaited(barriers: &[(GpuIndex, Barrier)], most_named: usize) -> String {
+    in_words(barriers, Barrier::as_awaited, most_named)
 }
 
-fn in_words(barriers: &[(GpuIndex, Barrier)], say: fn(Barrier, &[GpuIndex]) -> String) -> String {
+fn in_words(
+    barriers: &[(GpuIndex, Barrier)],
+    say: fn(Barrier, &[GpuIndex]) -> String,
+    most: usize,
+) -> String {
     // GPUs of which the same would be said share a clause.
     let mut groups: Vec<(String, Barrier, Vec<GpuIndex>)> = Vec::new();
     for &(gpu, barrier) in barriers {
@@ -115,9 +122,9 @@ fn in_words(barriers: &[(GpuIndex, Barrier)], say: fn(Barrier, &[GpuIndex]) -> S
         }
     }
     let mut clauses: Vec<String> =
-        groups.iter().take(MOST_NAMED).map(|(_, barrier, gpus)| say(*barrier, gpus)).collect();
-    if groups.len() > MOST_NAMED {
-        clauses.push(format!("{} more (see gpurun status)", groups.len() - MOST_NAMED));
+        groups.iter().take(most).map(|(_, barrier, gpus)| say(*barrier, gpus)).collect();
+    if groups.len() > most {
+        clauses.push(format!("{} more (see gpurun status)", groups.len() - most));
     }
     match clauses.split_last() {
         Some((last, rest @ [_, ..])) => format!("{}, and {last}", rest.join(", ")),

@@ -18,6 +18,15 @@ pub struct Demand {
     pub limits: Limits,
     /// One for each set of GPUs that its ranks may use.
     pub wants: Vec<Want>,
+    /// The GPUs that it has collected so far. It leaves one only for a better.
+    pub collected: Vec<Uuid>,
+}
+
+impl Demand {
+    /// Whether it has to queue behind an `earlier` job. Inside a claim, only the jobs there count.
+    pub fn queues_behind(&self, earlier: &Demand) -> bool {
+        self.within.iter().all(|claim| earlier.within.contains(claim))
+    }
 }
 
 /// What a job asks of its neighbours.

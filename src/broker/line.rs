@@ -1,12 +1,12 @@
 //! The line of waiting jobs. In order of arrival, each collects the GPUs that it needs from those
-//! that the earlier ones have left. Nothing of this is stored: every job works it out alike.
+//! that the earlier ones have left. Every job works this out alike, from the tickets.
 //!
 //! A waiter collects the GPUs that are nearest to having room for it. No later job starts on those,
 //! so they only get nearer, and every waiter has its turn.
 
 use std::time::SystemTime;
 
-use super::barrier::{Barrier, describe_awaited, named};
+use super::barrier::{Barrier, MOST_NAMED, describe_awaited, named};
 use super::demand::{Demand, Want};
 use super::occupancy::{Occupancy, Prospect};
 use super::ticket::Waiter;
@@ -59,25 +59,26 @@ impl Headway {
         own.map(|(gpu, _)| *gpu).collect()
     }
 
-    fn collects(&self, gpu: GpuIndex) -> bool {
+    /// Whether it has collected this GPU.
+    pub fn collects(&self, gpu: GpuIndex) -> bool {
         self.has.contains(&gpu) || self.awaited_gpus().contains(&gpu)
     }
 
-    /// `has GPUs 4,5; waiting for pid 812 of bob on GPU 6`.
-    pub fn progress(&self) -> Vec<String> {
+    /// `has GPUs 4,5; waiting for pid 812 of bob on GPU 6`, with at most so many blockers.
+    pub fn progress(&self, most_named: usize) -> Vec<String> {
         let mut parts = Vec::new();
         if !self.has.is_empty() {
             parts.push(format!("has {}", named(&self.has)));
         }
         if !self.awaited.is_empty() {
-            parts.push(format!("waiting {}", describe_awaited(&self.awaited)));
+            parts.push(format!("waiting {}", describe_awaited(&self.awaited, most_named)));
         }
         parts
     }
 
     /// The same with its place, counted from 1.
     pub fn describe(&self, place: usize) -> String {
-        [vec![format!("{} in line", ordinal(place))], self.progress()].concat().join("; ")
+        [vec![format!("{} in line", ordinal(place))], self.progress(MOST_NAMED)].concat().join("; ")
     }
 }
 
@@ -155,7 +156,10 @@ impl<'a> Line<'a> {
         let lack = |offer: &GpuOffer, prospect| self.lack(offer.gpu, prospect, want);
         offers.sort_by_cached_key(|offer| {
             let among_older = self.occupancy.prospect(offer.gpu, demand, Some(arrived));
-            (lack(offer, among_older) != (0, 0), lack(offer, offer.prospect))
+            let card = node.gpu(offer.gpu);
+            let is_new = !card.uuid.as_ref().is_some_and(|id| demand.collected.contains(id));
+            let excess_load = if offer.prospect.is_too_busy { card.busy } else { None };
+            (lack(offer, among_older) != (0, 0), lack(offer, offer.prospect), is_new, excess_load)
         });
         let (mut count, mut capacity) = (0, 0usize);
         for offer in &offers {

@@ -1,5 +1,6 @@
 //! Who is on each GPU, and what that means for a job that wants to start.
 
+use std::cmp::Reverse;
 use std::time::SystemTime;
 
 use super::barrier::{Barrier, Blocker};
@@ -24,30 +25,43 @@ pub struct Occupancy<'a> {
 /// One job on one GPU.
 struct Tenant<'a> {
     job: &'a ClaimedJob,
-    /// Its claims there, each with what the driver shows it to use. There is at least one.
-    claims: Vec<(&'a Claim, Option<Mib>)>,
+    /// Its claims there. There is at least one.
+    claims: Vec<ClaimOnGpu<'a>>,
     /// Whether another job on the GPU runs inside it. It is then not counted besides that one.
     is_enclosing: bool,
 }
 
+/// One rank's claim on one GPU.
+#[derive(Clone, Copy)]
+struct ClaimOnGpu<'a> {
+    claim: &'a Claim,
+    /// What the driver shows it to use.
+    used: Option<Mib>,
+    /// What it has asked for, and has neither taken nor passed on to a job inside it.
+    untaken: Mib,
+}
+
+impl<'a> ClaimOnGpu<'a> {
+    fn new(claim: &'a Claim, used: Option<Mib>) -> ClaimOnGpu<'a> {
+        let (need, taken) = (claim.need_mib.unwrap_or_default(), used.unwrap_or_default());
+        ClaimOnGpu { claim, used, untaken: Mib(need.0.saturating_sub(taken.0)) }
+    }
+}
+
 impl Tenant<'_> {
+    /// A job is known by its first rank, whichever GPU that has.
     fn blocker(&self) -> Blocker {
-        Blocker { pid: self.claims[0].0.process.pid, uid: Some(self.job.uid) }
+        Blocker { pid: self.job.claims[0].process.pid, uid: Some(self.job.uid) }
     }
 
     fn has_any_of(&self, processes: &[ProcessId]) -> bool {
-        self.claims.iter().any(|(claim, _)| processes.contains(&claim.process))
+        self.claims.iter().any(|held| processes.contains(&held.claim.process))
     }
 
     /// The memory that it has taken or will take.
     fn memory(&self) -> Mib {
-        sum(self.claims.iter().map(|(claim, used)| claim.need_mib.max(*used).unwrap_or_default()))
+        sum(self.claims.iter().map(|held| held.claim.need_mib.max(held.used).unwrap_or_default()))
     }
-}
-
-/// What a claim has asked for and not taken yet.
-fn untaken(claim: &Claim, used: Option<Mib>) -> Mib {
-    Mib(claim.need_mib.unwrap_or_default().0.saturating_sub(used.unwrap_or_default().0))
 }
 
 fn sum(sizes: impl IntoIterator<Item = Mib>) -> Mib {
@@ -74,12 +88,13 @@ impl<'a> Occupancy<'a> {
             let mut tenants = Vec::new();
             for job in jobs {
                 let there = job.claims.iter().filter(|claim| claim.is_on(node.gpu(gpu)));
-                let claims: Vec<_> = there.map(|claim| (claim, users.used(gpu, claim))).collect();
+                let claims: Vec<_> =
+                    there.map(|claim| ClaimOnGpu::new(claim, users.used(gpu, claim))).collect();
                 if !claims.is_empty() {
                     tenants.push(Tenant { job, claims, is_enclosing: false });
                 }
             }
-            mark_enclosing(&mut tenants);
+            nest(&mut tenants);
             tenants
         };
         Occupancy { node, users, jobs, tenants: node.gpu_indices().map(on_gpu).collect() }
@@ -92,7 +107,9 @@ impl<'a> Occupancy<'a> {
         let on_gpu = |tenants: &Vec<Tenant>| {
             let mut claimed = Claimed::default();
             for Tenant { job, claims, .. } in tenants {
-                for &(claim, used) in claims.iter().filter(|(claim, _)| is_rival(claim)) {
+                for &ClaimOnGpu { claim, used, untaken } in
+                    claims.iter().filter(|held| is_rival(held.claim))
+                {
                     let is_own = claim.can_be_seen() && job.uid == crate::sys::uid();
                     let (ranks, reserved) = if honors || is_own {
                         (&mut claimed.own_ranks, &mut claimed.own_reserved)
@@ -100,7 +117,7 @@ impl<'a> Occupancy<'a> {
                         (&mut claimed.other_ranks, &mut claimed.other_reserved)
                     };
                     *ranks += 1;
-                    *reserved = sum([*reserved, untaken(claim, used)]);
+                    *reserved = sum([*reserved, untaken]);
                     claimed.pending += usize::from(used.is_none());
                 }
             }
@@ -128,11 +145,11 @@ impl<'a> Occupancy<'a> {
         let mut free = self.node.gpu(gpu).free;
         let mut claimed = Mib(0);
         for tenant in &self.tenants[gpu.0] {
-            for &(claim, used) in &tenant.claims {
+            for &ClaimOnGpu { claim, used, untaken } in &tenant.claims {
                 if has_ended(tenant) {
                     free = free.map(|free| sum([free, used.unwrap_or_default()]));
                 } else if !demand.within.contains(&claim.process) {
-                    claimed = sum([claimed, untaken(claim, used)]);
+                    claimed = sum([claimed, untaken]);
                 }
             }
         }
@@ -143,7 +160,8 @@ impl<'a> Occupancy<'a> {
         let excess = |limit: Option<usize>| limit.map_or(0, |most| (jobs + 1).saturating_sub(most));
         let strictest =
             rivals().min_by_key(|rival| rival.job.terms.jobs_per_gpu.unwrap_or(usize::MAX));
-        let over_theirs = excess(strictest.and_then(|rival| rival.job.terms.jobs_per_gpu));
+        let their_limit = strictest.and_then(|rival| rival.job.terms.jobs_per_gpu);
+        let over_theirs = excess(their_limit);
         let over_own = excess(demand.limits.jobs_per_gpu);
         let strangers =
             if demand.limits.exclusive { self.strangers(gpu, demand) } else { Vec::new() };
@@ -151,7 +169,7 @@ impl<'a> Occupancy<'a> {
         let is_too_busy = demand.limits.max_busy.is_some_and(|most| busy > most);
 
         let barrier = if over_theirs > 0 {
-            strictest.map(|rival| Barrier::Reserved(rival.blocker()))
+            strictest.zip(their_limit).map(|(rival, most)| Barrier::Reserved(rival.blocker(), most))
         } else if over_own > 0 {
             Some(Barrier::InUse(rivals().min_by_key(|rival| rival.job.since).map(Tenant::blocker)))
         } else if let Some(&stranger) = strangers.first() {
@@ -173,11 +191,11 @@ impl<'a> Occupancy<'a> {
     /// Who has the most of a GPU's memory.
     pub fn memory_barrier(&self, gpu: GpuIndex, demand: &Demand) -> Barrier {
         let claimed = self.rivals(gpu, demand).map(|rival| {
-            let has_asked = rival.claims.iter().any(|(claim, _)| claim.need_mib.is_some());
+            let has_asked = rival.claims.iter().any(|held| held.claim.need_mib.is_some());
             let kind = if has_asked { Barrier::MemoryClaimed } else { Barrier::MemoryUsed };
             (rival.memory(), kind(rival.blocker(), rival.memory()))
         });
-        let unclaimed = self.unclaimed_users(gpu, demand);
+        let unclaimed = self.users_besides_rivals(gpu, demand);
         let used = unclaimed.map(|user| (user.used, Barrier::MemoryUsed(user.blocker, user.used)));
         match claimed.chain(used).max_by_key(|(size, _)| *size) {
             Some((size, barrier)) if size > Mib(0) => barrier,
@@ -190,13 +208,14 @@ impl<'a> Occupancy<'a> {
         self.tenants[gpu.0].iter().filter(|tenant| !tenant.has_any_of(&demand.within))
     }
 
-    /// The processes on a GPU that belong neither to a rival nor to the job itself.
-    fn unclaimed_users(&self, gpu: GpuIndex, demand: &Demand) -> impl Iterator<Item = &Occupant> {
+    /// The processes on a GPU that belong to no rival. The job's own may be among them.
+    fn users_besides_rivals(
+        &self,
+        gpu: GpuIndex,
+        demand: &Demand,
+    ) -> impl Iterator<Item = &Occupant> {
         self.users.on(gpu).iter().filter(move |user| {
-            let is_own =
-                |process: &ProcessId| *process == demand.process || demand.within.contains(process);
-            !user.lineage.first().is_some_and(is_own)
-                && !self.rivals(gpu, demand).any(|rival| rival.has_any_of(&user.lineage))
+            !self.rivals(gpu, demand).any(|rival| rival.has_any_of(&user.lineage))
         })
     }
 
@@ -208,19 +227,29 @@ impl<'a> Occupancy<'a> {
             let may_be_hidden = !process::in_first_namespace() && card.free < card.when_idle().free;
             return if card.has_process() || may_be_hidden { vec![None] } else { Vec::new() };
         }
-        let computing = self.unclaimed_users(gpu, demand).filter(|user| !user.is_server);
+        let is_own =
+            |process: &ProcessId| *process == demand.process || demand.within.contains(process);
+        let computing = (self.users_besides_rivals(gpu, demand))
+            .filter(|user| !user.is_server && !user.lineage.first().is_some_and(is_own));
         computing.map(|user| Some(user.blocker)).collect()
     }
 }
 
-fn mark_enclosing(tenants: &mut [Tenant]) {
-    for inner in 0..tenants.len() {
+/// Marks the jobs that others run inside, and takes those others' memory out of their claims.
+fn nest(tenants: &mut [Tenant]) {
+    let mut innermost_first: Vec<usize> =
+        (0..tenants.len()).filter(|&i| !tenants[i].job.terms.within.is_empty()).collect();
+    innermost_first.sort_by_key(|&i| Reverse(tenants[i].job.terms.within.len()));
+    for inner in innermost_first {
         let within = &tenants[inner].job.terms.within;
-        if within.is_empty() {
-            continue;
-        }
-        for (outer, tenant) in tenants.iter_mut().enumerate() {
-            tenant.is_enclosing |= outer != inner && tenant.has_any_of(within);
+        let passed_on = sum(tenants[inner].claims.iter().map(|held| held.untaken));
+        for (_, outer) in tenants.iter_mut().enumerate().filter(|(i, _)| *i != inner) {
+            if let Some(held) =
+                outer.claims.iter_mut().find(|held| within.contains(&held.claim.process))
+            {
+                held.untaken = Mib(held.untaken.0.saturating_sub(passed_on.0));
+                outer.is_enclosing = true;
+            }
         }
     }
 }

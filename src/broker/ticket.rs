@@ -23,6 +23,7 @@ use crate::sys::{self, stable_hash};
 const TICKET_PREFIX: &str = ".wait-";
 const TICKET_SUFFIX: &str = ".json";
 const BELL_SUFFIX: &str = ".bell";
+const DRAFT_SUFFIX: &str = ".new";
 
 /// A waiter touches its ticket every few seconds. One that has not for this long is frozen or
 /// gone, even if `/proc` cannot say so.
@@ -77,7 +78,13 @@ impl TicketName {
         format!("{}{BELL_SUFFIX}", self.0).into()
     }
 
+    /// A ticket's next text, before it takes the ticket's place.
+    pub fn draft(&self) -> OsString {
+        format!("{}{DRAFT_SUFFIX}", self.0).into()
+    }
+
     pub fn remove_from(&self, folder: &SharedFolder) {
+        folder.remove(&self.draft());
         folder.remove(&self.bell());
         folder.remove(&self.ticket());
     }

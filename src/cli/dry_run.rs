@@ -34,6 +34,9 @@ pub fn of_launch(
         let preview = Preview::of_launch(env, &run.options.settings, Purpose::Look);
         match preview.and_then(|preview| preview.plan(&ranks)) {
             Ok(plan) => (warnings, planned) = (plan.warnings.clone(), Some(plan)),
+            Err(fault) if run.options.settings.wait_for_gpu.is_some() => {
+                warnings.push(format!("a run on this node could not start now: {fault}"));
+            }
             Err(fault) => warnings.push(format!("a run on this node would fail: {fault}")),
         }
     }

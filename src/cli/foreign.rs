@@ -8,7 +8,7 @@ use crate::options::spec_of;
 use crate::sys::command::quote;
 
 /// Options of Slurm's commands and of mpirun, without their dashes, and what to do here instead.
-const FOREIGN: [(&str, &str); 23] = [
+const FOREIGN: [(&str, &str); 25] = [
     ("gpus G", "give it to sbatch or srun; gpurun has --gpu-ids and --gpus-per-rank"),
     (
         "gres gpus-per-node",
@@ -21,6 +21,11 @@ const FOREIGN: [(&str, &str); 23] = [
         "gpurun chooses each rank's GPU itself; --gpu-ids and --prefer steer it, and --map-gpu fixes it",
     ),
     ("mem mem-per-gpu", "give it to sbatch or srun; for GPU memory gpurun has --gpu-mem"),
+    (
+        "exclusive",
+        "to have GPUs to yourself, gpurun has --exclusive-gpu; for whole nodes, give it to sbatch",
+    ),
+    ("j", "gpurun has --jobs-per-gpu"),
     ("wait", "gpurun has --wait-for-gpu"),
     ("cpus-per-task cpus-per-proc cpus-per-rank", "gpurun has -c, which counts physical cores"),
     ("x env genv export", "gpurun has --set NAME=VALUE"),
@@ -47,7 +52,7 @@ const FOREIGN: [(&str, &str); 23] = [
     ("machinefile f", "gpurun has --hostfile"),
     ("l tag-output prepend-rank", "gpurun has --label"),
     (
-        "mca prtemca exclusive p partition A account t time u unbuffered pty chdir wdir configfile",
+        "mca prtemca p partition A account t time u unbuffered pty chdir wdir configfile",
         "pass each of its words on with --launcher-arg, or give it to sbatch",
     ),
 ];
@@ -79,7 +84,9 @@ pub fn unknown_option(word: &str, definition: &Command) -> String {
     if let Some(message) = about_no_form(word, name, definition) {
         return message;
     }
-    match (advice(name), nearest(name, definition)) {
+    // It starts nothing, so none of a launcher's options is meant.
+    let advice = if definition.get_name() == "status" { None } else { advice(name) };
+    match (advice, nearest(name, definition)) {
         (Some(advice), _) => {
             format!("{option} is an option of Slurm or another launcher; {advice}")
         }

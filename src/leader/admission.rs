@@ -63,7 +63,8 @@ pub fn admit(
     let mut withdrawals = 0;
     loop {
         let node_view = node_source.read(job, own)?;
-        let applicant = Applicant::new(job, own, requests, node_view, wait.arrived)?;
+        let mut applicant = Applicant::new(job, own, requests, node_view, wait.arrived)?;
+        applicant.collected.clone_from(&wait.collected);
         // Looking the GPUs' processes up takes time, so it comes before the lock.
         let users = applicant.users();
         let mut store = open_claims(job, &applicant.node_view);

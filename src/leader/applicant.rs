@@ -12,7 +12,7 @@ use crate::broker::{
 use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mps::{self, MpsSource};
-use crate::node::{Gpu, GpuIndex, Node};
+use crate::node::{Gpu, GpuIndex, Node, Uuid};
 use crate::options::Settings;
 use crate::plan::{self, Access, Neighbours, Plan, PlanError, Policy, Prefer, RankResources};
 use crate::protocol::{OuterPlacement, RankRequest, lone_token};
@@ -30,6 +30,8 @@ pub struct Applicant<'a> {
     pub mps: MpsSource,
     /// When the job asked, which is its place in line.
     pub arrived: SystemTime,
+    /// The GPUs that it has collected while it waits.
+    pub collected: Vec<Uuid>,
     idle_plan: OnceCell<Result<Plan, PlanError>>,
 }
 
@@ -77,7 +79,8 @@ impl<'a> Applicant<'a> {
         let mps = mps::available(&job.env, node_view.own(), &own.settings)?;
         input.policy.mps = mps != MpsSource::Nowhere;
         input.policy.shares_server = mps == MpsSource::Existing;
-        Ok(Applicant { job, own, node_view, input, mps, arrived, idle_plan: OnceCell::new() })
+        let (collected, idle_plan) = (Vec::new(), OnceCell::new());
+        Ok(Applicant { job, own, node_view, input, mps, arrived, collected, idle_plan })
     }
 
     pub fn node(&self) -> &Node {
@@ -154,7 +157,13 @@ impl<'a> Applicant<'a> {
             let needs_every_gpu = is_torch || self.limits().jobs_per_gpu.is_some();
             wants = wants::of(self.node(), &self.input.ranks, idle, needs_every_gpu);
         }
-        Demand { process: self.own.process, within, limits: self.limits(), wants }
+        Demand {
+            process: self.own.process,
+            within,
+            limits: self.limits(),
+            wants,
+            collected: self.collected.clone(),
+        }
     }
 
     /// The ranks that came in time, if this is a late one.

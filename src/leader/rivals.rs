@@ -40,10 +40,15 @@ pub fn warnings(contest: &Contest, plan: &Plan) -> Vec<String> {
     let passed_over = contest.barriers_on(|gpu| plan.load(gpu) == 0);
     let wants_all = contest.policy.allocated
         || contest.ranks.iter().any(|rank| rank.needs.gpus == GpusPerRank::Auto);
-    if !passed_over.is_empty() && (plan.most_on_one_gpu() > 1 || plan.is_on_cpu() || wants_all) {
+    let most = plan.most_on_one_gpu();
+    if !passed_over.is_empty() && (most > 1 || plan.is_on_cpu() || wants_all) {
+        let outcome = if most > 1 {
+            format!("up to {most} ranks share a GPU")
+        } else {
+            "the job has fewer GPUs than it could use".into()
+        };
         warnings.push(format!(
-            "the job has fewer GPUs than it could use, since {}; \
-             add --wait-for-gpu to wait for them",
+            "{outcome}, since {}; add --wait-for-gpu to wait for more GPUs",
             describe(&passed_over)
         ));
     }
@@ -52,7 +57,12 @@ pub fn warnings(contest: &Contest, plan: &Plan) -> Vec<String> {
 
 fn with_blocker(contest: &Contest, concern: &Concern) -> String {
     let blocker = concern.gpu_short_of_memory().and_then(|gpu| contest.memory_blocker(gpu));
-    match (blocker, concern.fix()) {
+    let has_gpu_mem = contest.ranks.iter().any(|rank| rank.needs.gpu_mem.is_some());
+    let fix = match concern {
+        Concern::Tight { .. } if has_gpu_mem => Some("add --wait-for-gpu to take your turn".into()),
+        _ => concern.fix(),
+    };
+    match (blocker, fix) {
         (Some(blocker), Some(fix)) => {
             format!("{}: {}; {fix}", concern.cause(), describe(&[blocker]))
         }
@@ -70,6 +80,11 @@ pub fn refusal(applicant: &Applicant, contest: &Contest, has_waited: bool) -> Fa
             return Fault::failed(format!(
                 "even on the idle node, {cause}; waiting cannot help, so ask for less"
             ));
+        }
+        (Err(never @ PlanError::TooFewGpus { .. }), _) => {
+            // They name any GPU that has been lost.
+            let about_node = applicant.node().warnings.iter().map(|text| format!(". Also: {text}"));
+            return Fault::failed(format!("{never}{}", String::from_iter(about_node)));
         }
         (Err(never), _) => return Fault::failed(never),
     };

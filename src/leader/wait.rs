@@ -7,9 +7,11 @@ use super::notice::{Notice, Notify};
 use crate::broker::{PlaceInLine, Store, WaitTicket, Wakening};
 use crate::fault::Fault;
 use crate::gpu::LoadWatch;
+use crate::node::Uuid;
 use crate::options::Settings;
 use crate::site::Job;
-use crate::sys::{interrupt, reason};
+use crate::sys::process::{Activity, ProcessId};
+use crate::sys::{self, interrupt, reason};
 use crate::units::rough_time;
 
 /// News is told no sooner than this after the last.
@@ -30,7 +32,11 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(30);
 pub struct Wait {
     /// When the job asked.
     pub arrived: SystemTime,
+    /// The GPUs that it had collected when it last looked.
+    pub collected: Vec<Uuid>,
     start: Instant,
+    /// The processes that a user would stop or kill to do so to the job, besides its ranks.
+    launchers: Vec<ProcessId>,
     /// `None` for a job that does not wait.
     limit: Option<Duration>,
     /// `None` until the job has had to wait, and if the claims folder takes no ticket.
@@ -56,7 +62,9 @@ impl Wait {
         }
         Ok(Wait {
             arrived: SystemTime::now(),
+            collected: Vec::new(),
             start: Instant::now(),
+            launchers: if limit.is_some() { job.identity.launcher_processes() } else { Vec::new() },
             limit,
             place: None,
             number: 1,
@@ -104,6 +112,7 @@ impl Wait {
         contest: &Contest,
         notify: Notify,
     ) -> Result<(), Fault> {
+        self.keep_choice(&mut applicant, contest);
         self.report(&applicant, contest, notify);
         if self.is_watcher() {
             return self.watch_gpus(&mut applicant, notify);
@@ -145,6 +154,7 @@ impl Wait {
             if !applicant.should_wait(&contest) {
                 return Ok(());
             }
+            self.keep_choice(applicant, &contest);
             self.report(applicant, &contest, notify);
             let cost = start.elapsed().div_f64(WATCH_SHARE);
             interval = ((interval + cost) / 2).clamp(WATCH_INTERVAL.0, WATCH_INTERVAL.1);
@@ -171,13 +181,50 @@ impl Wait {
             Some(place) => place.sleep(time),
             None => interrupt::sleep(time).map(|()| Wakening::Otherwise),
         };
-        slept.map_err(Fault::failed)
+        let wakening = slept.map_err(Fault::failed)?;
+        Ok(if self.pause_with_launcher()? { Wakening::Rung } else { wakening })
+    }
+
+    /// Stays out of the line while the launcher is stopped, and tells whether it was. Not every
+    /// launcher stops its ranks with it, or takes them along when it is killed.
+    fn pause_with_launcher(&mut self) -> Result<bool, Fault> {
+        let mut has_paused = false;
+        loop {
+            let activities: Vec<Activity> =
+                self.launchers.iter().map(|process| process.activity_as(sys::uid())).collect();
+            if activities.contains(&Activity::Ended) {
+                return Err(Fault::failed("the job's launcher has ended, so it waits no longer"));
+            }
+            if !activities.contains(&Activity::Stopped) || self.time_left().is_none() {
+                return Ok(has_paused);
+            }
+            (self.place, self.watch, has_paused) = (None, None, true);
+            interrupt::sleep(WATCH_INTERVAL.0).map_err(Fault::failed)?;
+        }
+    }
+
+    /// Notes which GPUs the job has collected, so that it keeps them when others are only as good.
+    fn keep_choice(&mut self, applicant: &mut Applicant, contest: &Contest) {
+        let node = applicant.node();
+        let gpus = node.gpu_indices().filter(|&gpu| contest.headway.collects(gpu));
+        let collected: Vec<Uuid> = gpus.filter_map(|gpu| node.gpu(gpu).uuid.clone()).collect();
+        if collected == self.collected {
+            return;
+        }
+        if let Some(place) = &mut self.place {
+            // An old ticket only makes the others break a tie in another way.
+            let _ = place.set_collected(&collected);
+        }
+        applicant.collected.clone_from(&collected);
+        self.collected = collected;
     }
 
     /// Tells the user how the job stands, if that is news.
     fn report(&mut self, applicant: &Applicant, contest: &Contest, notify: Notify) {
         let store = Store::open(&applicant.job.env);
-        self.number = 1 + store.waiters().take_while(|other| other.arrived < self.arrived).count();
+        let earlier = store.waiters().take_while(|other| other.arrived < self.arrived);
+        self.number =
+            1 + earlier.filter(|other| contest.demand.queues_behind(&other.ticket.demand)).count();
         if self.last_note.as_ref().is_some_and(|(_, time)| time.elapsed() < NOTE_INTERVAL) {
             return;
         }

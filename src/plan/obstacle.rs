@@ -37,7 +37,7 @@ impl Obstacle {
             Obstacle::Hidden => format!("{is} hidden by CUDA_VISIBLE_DEVICES or a cgroup"),
             Obstacle::Prohibited => format!("{is} in compute mode Prohibited"),
             Obstacle::Held => format!("{is} in exclusive mode and held by another process"),
-            Obstacle::Closed => format!("{is} taken"),
+            Obstacle::Closed => format!("{is} reserved, waited for or too busy"),
             Obstacle::Weak(total) => format!("{is} far smaller than the others ({total})"),
             Obstacle::Full(free) if gpus == 1 => format!("has {free} free"),
             Obstacle::Full(free) => format!("have {free} free each"),

@@ -7,8 +7,8 @@
 use std::collections::HashMap;
 
 use super::launcher::{LAUNCHERS, Launcher, Lineage, Visibility};
-use crate::sys::Env;
 use crate::sys::process::{Process, ProcessId};
+use crate::sys::{self, Env};
 
 /// This process's place in its launch.
 #[derive(Clone, Debug, PartialEq)]
@@ -113,6 +113,18 @@ impl Identity {
             Some((process.variable(self.launcher?.local_rank_variable)?.parse().ok()?, process))
         };
         children.filter(|process| !process.is_helper()).filter_map(with_rank).collect()
+    }
+
+    /// This user's processes of the launcher: the one on this node, and the command that has started
+    /// it if that is another, as Hydra's mpiexec is.
+    pub fn launcher_processes(&self) -> Vec<ProcessId> {
+        let commands = self.launcher.map_or(&[][..], |launcher| launcher.commands);
+        let is_command =
+            |process: &Process| commands.iter().any(|name| process.name.starts_with(name));
+        let Some(nearest) = self.launcher_pid.and_then(Process::read) else { return Vec::new() };
+        let command = Process::read(nearest.parent).filter(is_command);
+        let all = [nearest].into_iter().chain(command);
+        all.filter(|process| process.uid() == Some(sys::uid())).map(|process| process.id).collect()
     }
 
     /// Whether the scheduler itself started this process, as one of its tasks.

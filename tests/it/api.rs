@@ -143,7 +143,7 @@ fn errors_are_returned_with_a_fix_in_the_librarys_words() {
 
 #[test]
 fn the_call_makes_a_claim() {
-    let script = "import gpurun, subprocess; print(gpurun.device(), flush=True); subprocess.run('gpurun status --json | grep -c need_mib', shell=True)";
+    let script = "import gpurun, subprocess; print(gpurun.device(), flush=True); subprocess.run('gpurun status --json | grep -c has_cl[a]im.:.true', shell=True)";
     assert_eq!(TestEnv::reference().sh(&python(script)).ok().stdout, "1\n1\n");
 }
 

@@ -84,6 +84,74 @@ fn a_waiter_does_not_sit_out_a_long_job_while_short_ones_come_and_go() {
 }
 
 #[test]
+fn a_waiter_keeps_its_gpu_when_another_is_only_as_near_to_empty() {
+    let env = TestEnv::new(2);
+    let mut jobs = Jobs::new(&env);
+    for (name, gpu) in [("a", 0), ("b", 0), ("c", 1)] {
+        jobs.run(name, &format!("--gpu-ids {gpu} --gpu-mem 30G"));
+    }
+    assert!(jobs.queue("large", "--gpu-mem 70G").ends_with("on GPU 1"));
+    jobs.queue("later", "--gpu-mem 40G");
+    jobs.kill("b");
+    assert_eq!(jobs.await_start("later"), "0");
+    jobs.kill("c");
+    assert_eq!(jobs.await_start("large"), "1");
+}
+
+#[test]
+fn a_waiter_whose_launcher_is_stopped_or_killed_holds_nobody_up() {
+    for mpi in ["openmpi", "mpich", "none"] {
+        let env = TestEnv::new(2);
+        let mut jobs = Jobs::new(&env);
+        jobs.run("holder", "--exclusive-gpu --gpu-ids 0");
+        for name in ["killed", "stopped"] {
+            jobs.queue(name, &format!("-n 2 --mpi {mpi} --exclusive-gpu"));
+        }
+        jobs.queue("small", "--exclusive-gpu");
+        jobs.kill("killed");
+        jobs.signal("stopped", libc::SIGSTOP);
+        assert_eq!(jobs.await_start("small"), "1", "{mpi}");
+
+        jobs.kill("holder");
+        jobs.kill("small");
+        sleep(ONE_LOOK);
+        assert_eq!(jobs.order(), ["holder", "small"], "{mpi}");
+        jobs.signal("stopped", libc::SIGCONT);
+        jobs.await_start("stopped");
+    }
+}
+
+#[test]
+fn a_job_of_several_ranks_is_named_once() {
+    let env = TestEnv::new(2);
+    let mut jobs = Jobs::new(&env);
+    jobs.run("ranks", "-n 2 --mpi none --exclusive-gpu");
+    let job = &env.sh("gpurun status --json").json()["jobs"][0];
+    let (pid, user) = (&job["pid"], job["user"].as_str().unwrap());
+    let note = jobs.queue("next", "-g 2");
+    assert_eq!(note, format!("1st in line; waiting for pid {pid} of {user} on GPUs 0,1"));
+}
+
+#[test]
+fn memory_that_is_claimed_inside_a_claim_counts_once() {
+    let env = TestEnv::new(1);
+    let mut jobs = Jobs::new(&env);
+    env.script("middle", "gpurun --gpu-mem 30G job inner; true");
+    jobs.submit_command(
+        "outer",
+        "gpurun --gpu-mem 40G sh -c 'gpurun --gpu-mem 35G ./middle; true'",
+    );
+    jobs.await_start("inner");
+    let status = env.sh("gpurun status --json").json();
+    assert_eq!(status["gpus"][0]["unclaimed_mib"], 40960);
+    assert_eq!(status["jobs"][0]["inside_pid"], json!(null));
+    assert_eq!(status["jobs"][1]["inside_pid"], jobs.pid("outer"));
+    assert_eq!(status["jobs"][2]["inside_pid"], status["jobs"][1]["pid"]);
+    env.sh("gpurun --honor-claims --gpu-mem 40G true").ok();
+    env.sh("gpurun --honor-claims --gpu-mem 41G true").refuses(125, &["has 40 GiB free"]);
+}
+
+#[test]
 fn a_later_waiter_starts_on_a_gpu_that_the_first_cannot_use() {
     let mut env = TestEnv::new(2);
     env.change(|machine| machine.gpus.iter_mut().for_each(|gpu| gpu.free_mib = 10240));
@@ -151,6 +219,19 @@ fn a_request_that_the_idle_node_cannot_meet_is_refused_at_once() {
 }
 
 #[test]
+fn a_waiter_ends_when_a_gpu_that_it_needs_is_lost() {
+    let env = TestEnv::new(2);
+    let mut machine = env.machine.clone();
+    let mut jobs = Jobs::new(&env);
+    jobs.run("holder", "--exclusive-gpu --gpu-ids 0");
+    jobs.queue("both", "-g 2");
+    machine.gpus[1].lost = true;
+    env.become_machine(&machine);
+    assert_eq!(jobs.await_end("both"), Some(125));
+    assert!(jobs.said("both").contains("fallen off the bus"), "{}", jobs.said("both"));
+}
+
+#[test]
 fn a_reserved_gpu_is_avoided_or_waited_for_or_named_in_a_warning() {
     require!(root(), "root");
     let env = TestEnv::new(2);
@@ -161,7 +242,7 @@ fn a_reserved_gpu_is_avoided_or_waited_for_or_named_in_a_warning() {
     assert_eq!(env.sh(&format!("gpurun -c 1 {SHOW}")).silent().column(1), ["1"]);
     assert_eq!(env.sh(&format!("gpurun -c 1 -g auto {SHOW}")).says(&[&reserved]).column(1), ["1"]);
     let squeezed =
-        env.sh(&format!("gpurun -n 2 --mpi none {SHOW}")).says(&[&reserved, "fewer GPUs"]);
+        env.sh(&format!("gpurun -n 2 --mpi none {SHOW}")).says(&[&reserved, "2 ranks share a GPU"]);
     assert_eq!(squeezed.column(1), ["1", "1"]);
     let intruding = env.sh(&format!("gpurun -g 2 {SHOW}")).says(&["warning", &reserved, "anyway"]);
     assert_eq!(intruding.ok().column(1), ["0,1"]);
@@ -211,7 +292,7 @@ fn a_limit_on_jobs_counts_launches_and_holds_against_later_jobs() {
     let mut jobs = Jobs::new(&env);
     jobs.run("ranks", "-n 3 --mpi none --jobs-per-gpu 2");
     jobs.run("second", "--jobs-per-gpu 5");
-    env.sh("gpurun --jobs-per-gpu 5 echo").refuses(125, &["has reserved GPU 0"]);
+    env.sh("gpurun --jobs-per-gpu 5 echo").refuses(125, &["allows only 2 jobs on GPU 0"]);
     jobs.queue("third", "");
     jobs.kill("second");
     jobs.await_start("third");
@@ -229,7 +310,7 @@ fn jobs_inside_a_reservation_use_its_gpus_and_queue_only_among_themselves() {
 
     env.write("go", "");
     assert_eq!([jobs.await_start("child"), jobs.await_start("detached")], ["0", "1"]);
-    assert!(jobs.await_note("third").contains("waiting for pid"));
+    assert!(jobs.await_note("third").starts_with("1st in line; waiting for pid"));
     env.write("make-room", "");
     assert_eq!(jobs.await_start("third"), "0");
     assert!(!jobs.has_started("theirs"));
@@ -286,8 +367,8 @@ fn busy_gpus_are_passed_over_on_request() {
 
     let mut machine = env.machine.clone();
     let mut jobs = Jobs::new(&env);
-    let note = jobs.queue("calm", "--max-busy 20 --gpu-ids 0");
-    assert_eq!(note, "1st in line; waiting for GPU 0 to be less busy");
+    let note = jobs.queue("calm", "--max-busy 20 --gpu-ids 0,1");
+    assert_eq!(note, "1st in line; waiting for GPU 1 to be less busy");
     machine.gpus[0].busy = 5;
     env.become_machine(&machine);
     jobs.await_start("calm");

@@ -65,6 +65,20 @@ pub fn clip(text: &str, most: usize) -> String {
     clipped
 }
 
+/// A text in lines of at most `width` characters, as far as its words allow.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if visible_width(line) + 1 + visible_width(word) <= width => {
+                *line += &format!(" {word}");
+            }
+            _ => lines.push(word.into()),
+        }
+    }
+    lines
+}
+
 /// A set in list form, with evenly spaced members cut to `0,2,...,38`.
 pub fn brief(set: &IdSet) -> String {
     let members: Vec<u32> = set.iter().collect();

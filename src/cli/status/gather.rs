@@ -20,7 +20,7 @@ use crate::launch::{argv, segments};
 use crate::node::{GpuIndex, GpuProcess, Node};
 use crate::options::Settings;
 use crate::sys::command::quote_all;
-use crate::sys::process::Process;
+use crate::sys::process::{Process, ProcessId};
 use crate::sys::{Env, file_name, user_name};
 use crate::units::Mib;
 
@@ -62,12 +62,14 @@ impl StatusReader {
 
         let gpu_status = |index| gpu_status(&occupancy, index, &jobs, &users);
         let mut running: Vec<JobStatus> =
-            jobs.iter().filter_map(|job| job_status(node, job, &users)).collect();
+            jobs.iter().filter_map(|job| job_status(node, job, &jobs, &users)).collect();
         running.extend(without_claim(node, &jobs, &users));
         running.sort_by_key(|job| job.gpus[0]);
         let mut line = Line::new(&occupancy);
-        let waiter_status = |(waiter, place)| waiter_status(&waiter, place, line.add(&waiter));
-        let waiters = store.waiters().zip(1..).map(waiter_status).collect();
+        let in_line: Vec<Waiter> = store.waiters().collect();
+        let waiter_status =
+            |(number, waiter)| waiter_status(waiter, &in_line[..number], &jobs, line.add(waiter));
+        let waiters = in_line.iter().enumerate().map(waiter_status).collect();
 
         let warnings = [node.warnings.clone(), store.warnings].concat();
         let gpus = node.gpu_indices().map(gpu_status).collect();
@@ -123,7 +125,12 @@ fn process_status(&GpuProcess { pid, used }: &GpuProcess) -> ProcessStatus {
 }
 
 /// `None` for a job that has none of the GPUs that can be seen here.
-fn job_status(node: &Node, job: &ClaimedJob, users: &Users) -> Option<JobStatus> {
+fn job_status(
+    node: &Node,
+    job: &ClaimedJob,
+    jobs: &[ClaimedJob],
+    users: &Users,
+) -> Option<JobStatus> {
     let mut uses = Vec::new();
     for index in node.gpu_indices() {
         let on_it = job.claims.iter().filter(|claim| claim.is_on(node.gpu(index)));
@@ -145,6 +152,7 @@ fn job_status(node: &Node, job: &ClaimedJob, users: &Users) -> Option<JobStatus>
         claimed_mib: Mib::sum(uses.iter().filter_map(|(_, claim)| claim.need_mib)),
         jobs_per_gpu: job.terms.jobs_per_gpu,
         cpus: job.cpus(),
+        inside_pid: innermost(&job.terms.within, jobs),
     })
 }
 
@@ -174,16 +182,25 @@ fn without_claim(node: &Node, jobs: &[ClaimedJob], users: &Users) -> Vec<JobStat
             claimed_mib: None,
             jobs_per_gpu: None,
             cpus: None,
+            inside_pid: None,
         }
     };
     by_pid.into_iter().map(status).collect()
 }
 
-fn waiter_status(waiter: &Waiter, place: usize, headway: Headway) -> WaiterStatus {
+fn waiter_status(
+    waiter: &Waiter,
+    earlier: &[Waiter],
+    jobs: &[ClaimedJob],
+    headway: Headway,
+) -> WaiterStatus {
     let demand = &waiter.ticket.demand;
     let process = if waiter.can_be_seen() { Process::read(demand.process.pid) } else { None };
     WaiterStatus {
-        place,
+        place: 1 + earlier
+            .iter()
+            .filter(|other| demand.queues_behind(&other.ticket.demand))
+            .count(),
         pid: demand.process.pid,
         user: user_name(waiter.uid),
         command: process.as_ref().and_then(command),
@@ -192,10 +209,18 @@ fn waiter_status(waiter: &Waiter, place: usize, headway: Headway) -> WaiterStatu
         need_mib: demand.wants.iter().filter_map(|want| want.need_mib).max(),
         jobs_per_gpu: demand.limits.jobs_per_gpu,
         max_busy_percent: demand.limits.max_busy,
-        progress: headway.progress().join("; "),
+        progress: headway.progress(usize::MAX).join("; "),
         awaited_gpus: headway.awaited_gpus(),
         collected_gpus: headway.has,
+        inside_pid: innermost(&demand.within, jobs),
     }
+}
+
+/// The pid of the latest of `jobs`, oldest first, that has one of the claims `within`.
+fn innermost(within: &[ProcessId], jobs: &[ClaimedJob]) -> Option<u32> {
+    let encloses =
+        |job: &&ClaimedJob| job.claims.iter().any(|claim| within.contains(&claim.process));
+    Some(jobs.iter().rfind(encloses)?.claims[0].process.pid)
 }
 
 fn seconds_since(time: SystemTime) -> u64 {

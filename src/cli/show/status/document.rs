@@ -101,6 +101,8 @@ pub struct JobStatus {
     pub jobs_per_gpu: Option<usize>,
     /// The CPUs that it is bound to.
     pub cpus: Option<CpuSet>,
+    /// The pid of the job that it runs inside, as in a reservation.
+    pub inside_pid: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -129,6 +131,8 @@ pub struct WaiterStatus {
     pub awaited_gpus: Vec<GpuIndex>,
     /// The same in words, with whom it waits for.
     pub progress: String,
+    /// The pid of the job that it waits inside.
+    pub inside_pid: Option<u32>,
 }
 
 impl StatusDocument {

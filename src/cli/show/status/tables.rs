@@ -3,7 +3,7 @@
 use super::document::{GpuStatus, JobStatus, StatusDocument, WaiterStatus};
 use super::look::Look;
 use crate::cli::show::Document;
-use crate::cli::show::text::{brief, columns, known, titles, visible_width};
+use crate::cli::show::text::{brief, columns, known, titles, visible_width, wrap};
 use crate::sys::IdSet;
 use crate::units::{counted, elapsed, ordinal};
 
@@ -106,13 +106,17 @@ fn job_table(jobs: &[JobStatus], look: Look) -> String {
             used,
             claimed(job, look),
             known(job.cpus.as_ref().map(brief)),
-            format!("{ranks}{}", known(job.command.as_ref())),
+            format!("{}{ranks}{}", inside(job.inside_pid), known(job.command.as_ref())),
         ]);
     }
     if !look.cpus {
         rows.iter_mut().for_each(|row| _ = row.remove(row.len() - 2));
     }
     with_bold_titles(&columns(&rows), look)
+}
+
+fn inside(pid: Option<u32>) -> String {
+    pid.map_or(String::new(), |pid| format!("[inside {pid}] "))
 }
 
 fn claimed(job: &JobStatus, look: Look) -> String {
@@ -145,7 +149,7 @@ fn waiter_table(waiters: &[WaiterStatus], look: Look) -> String {
             waiter.user.clone(),
             age(waiter.waited_seconds),
             wants.join(", "),
-            known(waiter.command.as_ref()),
+            inside(waiter.inside_pid) + &known(waiter.command.as_ref()),
         ]);
     }
     let table = with_bold_titles(&columns(&rows), look);
@@ -154,7 +158,10 @@ fn waiter_table(waiters: &[WaiterStatus], look: Look) -> String {
     for (line, waiter) in lines.zip(waiters) {
         text += line;
         if !(waiter.collected_gpus.is_empty() && waiter.awaited_gpus.is_empty()) {
-            text += &format!("  {}\n", look.dim(&waiter.progress));
+            let width = look.width.map_or(usize::MAX, |width| width.saturating_sub(GAP));
+            for part in wrap(&waiter.progress, width) {
+                text += &format!("  {}\n", look.dim(&part));
+            }
         }
     }
     text

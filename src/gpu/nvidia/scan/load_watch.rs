@@ -34,7 +34,10 @@ impl LoadWatch {
         let read = move |gpu: Gpu| {
             let uuid = gpu.uuid.clone().unwrap_or_default();
             let device = nvml.device_by_uuid(uuid.0).map_err(|_| DriverError::NoDevice)?;
-            Ok(describe::with_load(&device, gpu))
+            let answers = |gpu: &Gpu| gpu.free.iter().len() + gpu.busy.iter().len();
+            let (before, gpu) = (answers(&gpu), describe::with_load(&device, gpu));
+            // A GPU that has fallen off the bus still has its handle.
+            if answers(&gpu) < before { Err(DriverError::NoDevice) } else { Ok(gpu) }
         };
         *gpus = within(self.limit, move || earlier.into_iter().map(read).collect())?;
         Ok(())
