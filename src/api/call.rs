@@ -15,7 +15,7 @@ use crate::rank;
 use crate::sys::Env;
 use crate::sys::command::poll;
 use crate::sys::process::Process;
-use crate::units::counted;
+use crate::units::{counted, listed};
 
 /// A call of another thread that takes longer than this is waiting for a GPU or for other ranks.
 const OTHER_CALL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -29,6 +29,7 @@ fn attach_once(call: &FirstCall) -> Result<Placement, Fault> {
     let state = ProcessState::current();
     let mut calls = state.lock()?;
     if let Some(attached) = &mut calls.attached {
+        check_company(call.options, attached)?;
         return answer(call, attached);
     }
     let mut attached = call.place(state.before_fork.as_ref(), calls.has_left_command)?;
@@ -51,10 +52,12 @@ fn answer(call: &FirstCall, attached: &mut Attached) -> Result<Placement, Fault>
 /// Fails if the call asks for other GPUs than the process has.
 fn check_agreement(options: &CallOptions, attached: &Attached) -> Result<(), Fault> {
     let (settings, gpus) = (options.over(Settings::default())?, &attached.record.placement.gpus);
-    let Some(first) = gpus.first() else { return Ok(()) };
+    if gpus.is_empty() {
+        return Ok(());
+    }
     let (has, wanted) = match (settings.gpu_ids(), options.gpu_count(&settings)) {
         (Some(list), _) if !gpus.iter().all(|gpu| list.names(gpu.index, gpu.uuid.as_ref())) => {
-            (format!("GPU {}", first.index), list.to_string())
+            (listed("GPU", &gpus.iter().map(|gpu| gpu.index.0).collect()), list.to_string())
         }
         (_, Some(count)) if count != gpus.len() => (counted(gpus.len(), "GPU"), count.to_string()),
         _ => return Ok(()),
@@ -63,6 +66,20 @@ fn check_agreement(options: &CallOptions, attached: &Attached) -> Result<(), Fau
         "this process has been placed on {has} already, not on {wanted}; release it first, or \
          choose in the first call, or with the gpurun command if that started it"
     )))
+}
+
+/// Fails if a later call would keep other jobs off GPUs that the first has left open to them.
+fn check_company(options: &CallOptions, attached: &Attached) -> Result<(), Fault> {
+    let limit = |options: &CallOptions| -> Result<usize, Fault> {
+        Ok(options.over(Settings::default())?.most_jobs_per_gpu().unwrap_or(usize::MAX))
+    };
+    if attached.is_planned && limit(options)? < limit(&attached.options)? {
+        return Err(Fault::usage(
+            "this process has been placed already, without that --exclusive-gpu or --jobs-per-gpu; \
+             release it first",
+        ));
+    }
+    Ok(())
 }
 
 /// Ends the process's claim and undoes its binding. Returns the warnings.

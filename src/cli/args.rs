@@ -92,6 +92,9 @@ pub struct DoctorArgs {
     /// How many ranks are to run on this node [default: the Slurm job's]
     #[arg(short, long, value_name = "N", value_parser = |text: &str| count_or(text, MAX_RANKS, ""))]
     pub ntasks: Option<usize>,
+    /// How many GPUs a launcher such as torchrun is to get [default: all]
+    #[arg(short, long, value_name = "K", value_parser = |text: &str| count_or(text, MAX_RANKS, ""))]
+    pub gpus_per_rank: Option<usize>,
     #[command(flatten)]
     pub driver: DriverSettings,
     #[command(flatten)]

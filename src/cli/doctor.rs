@@ -9,6 +9,8 @@ use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
 use crate::launch::locate;
+use crate::options::Settings;
+use crate::plan::GpusPerRank;
 use crate::site::Identity;
 use crate::sys::{Env, host_name};
 
@@ -23,10 +25,11 @@ pub fn run(
     if identity.local_rank > 0 {
         return Ok(0);
     }
+    let gpus_per_rank = args.gpus_per_rank.map(GpusPerRank::Exactly);
     let question = Question {
         env,
         identity,
-        settings: args.driver.settings(),
+        settings: Settings { gpus_per_rank, ..args.driver.settings() },
         program,
         cuda: args.cuda,
         ranks: args.ntasks,

@@ -13,6 +13,7 @@ use crate::rank::RankProgram;
 use crate::site::scheduler;
 use crate::site::start::Launch;
 use crate::sys::Env;
+use crate::sys::command::Variable;
 
 pub fn of_launch(
     env: &Env,
@@ -45,7 +46,14 @@ pub fn of_launch(
 }
 
 pub fn of_rank(env: &Env, common: &Common, program: &RankProgram) -> Result<(), Fault> {
-    let mut changes = program.variables.clone();
-    changes.retain(|(name, value)| value.is_some() || env.raw(name).is_some());
+    let mut changes: Vec<Variable> = Vec::new();
+    for (name, value) in &program.variables {
+        if value.is_none() {
+            changes.retain(|(earlier, _)| earlier != name);
+        }
+        if value.is_some() || env.raw(name).is_some() {
+            changes.push((name.clone(), value.clone()));
+        }
+    }
     output::result(&RankDryRun::new(&changes, &program.words, program.log.as_deref()), common)
 }

@@ -15,6 +15,7 @@ use crate::finding::{Finding, Severity};
 use crate::gpu::diagnosis::{Machine, driver, python, toolkit};
 use crate::gpu::{Mask, Probe, Purpose};
 use crate::options::Settings;
+use crate::plan::GpusPerRank;
 use crate::programs::is_python;
 
 /// All findings, worst first. `command` is the question's program with its arguments.
@@ -27,7 +28,11 @@ pub fn examine(question: &Question, command: &[OsString]) -> Vec<Finding> {
     findings.extend(toolkit::examine(env, question.cuda, &machine));
     if let Some(path) = &question.program {
         findings.extend(program::examine(path, question, &machine));
-        findings.extend(workers::examine(env, path, command, machine.gpus.len()));
+        let gpus = match question.settings.gpus_per_rank {
+            Some(GpusPerRank::Exactly(count)) => count.min(machine.gpus.len()),
+            _ => machine.gpus.len(),
+        };
+        findings.extend(workers::examine(env, path, command, gpus));
         let python =
             if is_python(path) { Some(path.clone()) } else { workers::python_of(env, path) };
         if let Some(python) = python {

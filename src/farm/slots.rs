@@ -208,8 +208,7 @@ impl TaskRanks<'_> {
 
     /// The tasks that may be on a GPU; `None` for as many as its memory holds.
     pub fn jobs_per_gpu(&self) -> Option<usize> {
-        match self.settings.jobs_per_gpu {
-            _ if self.settings.exclusive_gpu => Some(1),
+        match self.settings.most_jobs_per_gpu() {
             None if self.memory_need().is_none() => Some(1),
             given => given,
         }

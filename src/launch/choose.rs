@@ -259,7 +259,7 @@ fn torch_hint(env: &Env, target: &Target) -> &'static str {
     let command = Mentions::of(env, target.program, target.command);
     let runs_python = command.words().any(|word| is_python(word.as_ref()) || word.ends_with(".py"));
     if runs_python && Workers::of(target.command, &command).is_none() {
-        "; for PyTorch or Lightning, say --torch"
+        "; for PyTorch or Lightning, say --torch, or each rank trains alone"
     } else {
         ""
     }

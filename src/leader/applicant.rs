@@ -13,7 +13,6 @@ use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mps::{self, MpsSource};
 use crate::node::{Gpu, GpuIndex, Node, Uuid};
-use crate::options::Settings;
 use crate::plan::{self, Access, Neighbours, Plan, PlanError, Policy, Prefer, RankResources};
 use crate::protocol::{OuterPlacement, RankRequest, lone_token};
 use crate::site::Job;
@@ -62,11 +61,6 @@ pub struct Contest {
     pub plan: Result<Plan, PlanError>,
 }
 
-/// The most jobs on a GPU that these options allow.
-fn jobs_per_gpu(settings: &Settings) -> Option<usize> {
-    if settings.exclusive_gpu { Some(1) } else { settings.jobs_per_gpu }
-}
-
 impl<'a> Applicant<'a> {
     pub fn new(
         job: &'a Job,
@@ -103,7 +97,7 @@ impl<'a> Applicant<'a> {
             return Limits::default();
         }
         Limits {
-            jobs_per_gpu: jobs_per_gpu(settings),
+            jobs_per_gpu: settings.most_jobs_per_gpu(),
             exclusive: settings.exclusive_gpu,
             max_busy: settings.max_busy,
         }
@@ -138,7 +132,7 @@ impl<'a> Applicant<'a> {
     /// What the job's claims will say of it.
     pub fn terms(&self, contest: &Contest) -> Terms {
         Terms {
-            jobs_per_gpu: jobs_per_gpu(&self.own.settings),
+            jobs_per_gpu: self.own.settings.most_jobs_per_gpu(),
             within: contest.demand.within.clone(),
             launcher: self.job.identity.launcher_pid,
         }
@@ -146,7 +140,8 @@ impl<'a> Applicant<'a> {
 
     fn demand(&self, within: Vec<ProcessId>) -> Demand {
         // NCCL fails when ranks share a GPU.
-        let is_torch = self.own.settings.torch;
+        let is_torch = self.own.settings.torch
+            || self.job.identity.launcher.is_some_and(|launcher| launcher.device_is_local_rank);
         let mut wants = Vec::new();
         // A saved node may have no UUIDs to name the GPUs by.
         let has_uuids = self.node().gpus.iter().all(|gpu| gpu.uuid.is_some());

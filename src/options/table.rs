@@ -378,6 +378,11 @@ impl Settings {
         self.gpu_ids.as_ref().filter(|list| !list.is_all())
     }
 
+    /// The most jobs that these options allow on a GPU.
+    pub fn most_jobs_per_gpu(&self) -> Option<usize> {
+        if self.exclusive_gpu { Some(1) } else { self.jobs_per_gpu }
+    }
+
     /// Whether any rank may get a GPU, which `-g 0` rules out.
     pub fn wants_gpus(&self) -> bool {
         self.gpus_per_rank != Some(GpusPerRank::Exactly(0))

@@ -104,22 +104,32 @@ impl Script {
         words.map(|word| word.replace(['"', '\''], "")).filter(|word| !word.is_empty()).collect()
     }
 
-    /// For shell code, the words of each of its commands that is not built in.
-    pub fn shell_command_lines(&self) -> Option<Vec<Vec<String>>> {
+    /// The words of each command, if it is shell code.
+    fn simple_commands(&self) -> Option<Vec<Vec<String>>> {
         if self.language != Language::Shell {
             return None;
         }
-        let is_one_of = |list: &str, word: &str| list.split(' ').any(|known| known == word);
         let words = |command: &str| -> Vec<String> {
             let words = command.split_whitespace().filter(|word| !is_one_of(PREFIXES, word));
             words.map(|word| word.replace(['"', '\'', ')'], "")).collect()
         };
         let code = self.lines().collect::<Vec<_>>().join("\n");
         let code = code.replace("\\\n", " ").replace(">&", ">");
-        let commands = code.split(['\n', ';', '&', '|', '(', '`']).map(words);
+        Some(code.split(['\n', ';', '&', '|', '(', '`']).map(words).collect())
+    }
+
+    /// The words of those that set variables for the rest of the script, with `export` or without.
+    pub fn assignments(&self) -> Vec<String> {
+        let only_assigns =
+            |words: &Vec<String>| program_of(words).is_none_or(|name| name == "export");
+        self.simple_commands().into_iter().flatten().filter(only_assigns).flatten().collect()
+    }
+
+    /// The words of each that is not built in.
+    pub fn shell_command_lines(&self) -> Option<Vec<Vec<String>>> {
         let starts_program =
             |words: &Vec<String>| program_of(words).is_some_and(|name| !is_one_of(BUILTINS, name));
-        Some(commands.filter(starts_program).collect())
+        Some(self.simple_commands()?.into_iter().filter(starts_program).collect())
     }
 
     /// The program of each of those.
@@ -127,6 +137,10 @@ impl Script {
         let commands = self.shell_command_lines()?;
         Some(commands.iter().filter_map(|words| program_of(words).cloned()).collect())
     }
+}
+
+fn is_one_of(list: &str, word: &str) -> bool {
+    list.split(' ').any(|known| known == word)
 }
 
 /// The first word of a shell command after its assignments.

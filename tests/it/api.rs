@@ -429,6 +429,21 @@ fn set_mask_leaves_cuda_only_the_placements_gpus() {
 }
 
 #[test]
+fn a_notebook_is_told_when_it_does_not_have_its_gpu_alone() {
+    let lines = take_steps("", r#"{} '{"exclusive_gpu": true}'"#);
+    assert!(
+        lines[1].contains("without that exclusive_gpu or jobs_per_gpu; release it"),
+        "{lines:?}"
+    );
+
+    let env = TestEnv::new(1);
+    let mut jobs = Jobs::new(&env);
+    jobs.run("holder", "--exclusive-gpu");
+    let output = env.sh(&python("import gpurun; gpurun.attach(set_mask=True)")).ok();
+    assert!(output.stderr.contains("RuntimeWarning") && output.stderr.contains("reserved GPU 0"));
+}
+
+#[test]
 fn set_mask_is_right_with_mixed_models_and_renumbers_other_variables() {
     let faster = FakeGpu { name: "Faster".into(), speed: 9, ..fake_gpu(1) };
     let (env, ask) = (TestEnv::with(vec![fake_gpu(0), faster]), python_program("asking.py"));

@@ -97,6 +97,7 @@ fn a_launchers_own_choice_of_gpus_is_the_one_that_is_claimed() {
     for (words, mask, setting) in [
         ("deepspeed --include localhost:2,3 t.py", "2,3", "--include localhost:2,3"),
         ("sh -c 'deepspeed --num_gpus=2 t.py'", "0,1", "--num_gpus 2"),
+        ("sh -c 'export CUDA_VISIBLE_DEVICES=3; torchrun t.py'", "3", "CUDA_VISIBLE_DEVICES=3"),
         ("-g 2 accelerate launch --gpu_ids 0,3 t.py", "0,3", "--gpu_ids 0,3"),
         ("accelerate launch --config_file saved.json t.py", "1,3", "gpu_ids 1,3 in saved.json"),
     ] {
@@ -150,6 +151,25 @@ fn tune_and_the_doctor_take_a_launcher() {
         .json();
     expect(&report, "too-many-workers", &["3 workers, and 2 usable GPUs"]);
     expect(&report, "launcher-chooses-gpus", &["--gpu_ids 0,1", "--gpu_ids all"]);
+    let report = env.sh("gpurun doctor --json -g 1 torchrun --nproc-per-node 2 t.py").json();
+    expect(&report, "too-many-workers", &["2 workers, and 1 usable GPU"]);
+    let dry_run = env.sh("gpurun --dry-run torchrun --nproc-per-node 2 t.py").ok();
+    assert!(!dry_run.stdout.contains("GPURUN_DEVICE"), "{dry_run}");
+}
+
+#[test]
+fn torchruns_ranks_have_a_gpu_each_even_beside_a_reservation() {
+    let env = TestEnv::new(2);
+    env.install("fake_torchrun.py", "torchrun.py");
+    let mut jobs = Jobs::new(&env);
+    jobs.run("holder", "--exclusive-gpu");
+    let launch = |options: &str| {
+        env.sh(&format!("python3 torchrun.py 2 gpurun {options} printenv CUDA_VISIBLE_DEVICES"))
+    };
+    let output = launch("").ok().says(&["has reserved GPU 0", "anyway"]);
+    assert_eq!(output.tally(0), [2], "{output}");
+    let refused = launch("--honor-claims");
+    assert!(refused.stdout.is_empty() && refused.stderr.contains("needs 2 GPUs"), "{refused}");
 }
 
 /// Prints what a rank gives to `init_process_group`, and its mask.

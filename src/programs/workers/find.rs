@@ -23,6 +23,9 @@ struct WorkerLauncher {
     read: fn(&Env, &LauncherArguments, bool) -> Workers,
 }
 
+/// deepspeed's, which other programs may have too.
+const SHORT_NAME: &str = "ds";
+
 const LAUNCHERS: [WorkerLauncher; 3] = [
     WorkerLauncher {
         calls: &["torchrun", "-m torch.distributed.run", "-m torch.distributed.launch"],
@@ -40,7 +43,7 @@ const LAUNCHERS: [WorkerLauncher; 3] = [
         read: |env, arguments, _| accelerate::workers(env, arguments),
     },
     WorkerLauncher {
-        calls: &["deepspeed", "-m deepspeed.launcher.runner"],
+        calls: &["deepspeed", "deepspeed.pt", SHORT_NAME, "-m deepspeed.launcher.runner"],
         switches: deepspeed::SWITCHES,
         read: |_, arguments, is_direct| deepspeed::workers(arguments, is_direct),
     },
@@ -62,9 +65,12 @@ impl Workers {
     pub fn of(command: &[OsString], mentions: &Mentions) -> Option<Workers> {
         let words: Vec<String> = command.iter().map(|word| word.to_string_lossy().into()).collect();
         in_command(&mentions.env, &words, true).or_else(|| {
-            let commands = mentions.main_script.as_ref()?.shell_command_lines()?;
+            let script = mentions.main_script.as_ref()?;
+            let commands = script.shell_command_lines()?;
             let found = commands.iter().filter_map(|words| in_command(&mentions.env, words, false));
-            found.max_by_key(|workers| workers.number(1))
+            let mut workers = found.max_by_key(|workers| workers.number(1))?;
+            workers.own_gpus = workers.own_gpus.or_else(|| assigned_mask(&script.assignments()));
+            Some(workers)
         })
     }
 }
@@ -112,7 +118,8 @@ fn in_command(env: &Env, words: &[String], is_direct: bool) -> Option<Workers> {
         }
         let script = arguments.script?;
         // Behind a wrapper the name may be a mere argument, as in `uv add deepspeed wheel`.
-        let is_certain = start == starts.start || is_pythons_module(words, start);
+        let is_certain = (start == starts.start && file_name(rest[0].as_ref()) != SHORT_NAME)
+            || is_pythons_module(words, start);
         if !is_certain && !script.ends_with(".py") && !arguments.has("-m --module --no-python") {
             return None;
         }
@@ -134,14 +141,21 @@ fn called(words: &[String]) -> Option<(&'static WorkerLauncher, usize)> {
     })
 }
 
-/// The mask of `CUDA_VISIBLE_DEVICES=0,1 torchrun`. One with a `$` may well be gpurun's own.
-fn assigned_mask(before: &[String]) -> Option<OwnGpus> {
-    let mut values =
-        before.iter().filter_map(|word| word.strip_prefix(mask::VARIABLE)?.strip_prefix('='));
-    let value = values.next_back()?;
-    let setting = format!("{}={}", mask::VARIABLE, quote(value));
-    let own_gpus = OwnGpus::listed(setting, value, "drop that to let gpurun choose");
-    own_gpus.mask.is_some().then_some(own_gpus)
+/// The mask that some of `words` assign, as in `CUDA_VISIBLE_DEVICES=0,1`. It is known only if they
+/// all agree. One that is made of gpurun's own does not count.
+fn assigned_mask(words: &[String]) -> Option<OwnGpus> {
+    let all = words.iter().filter_map(|word| word.strip_prefix(mask::VARIABLE)?.strip_prefix('='));
+    let is_gpuruns = |value: &str| {
+        [mask::VARIABLE, "GPURUN_", "{gpurun:"].iter().any(|name| value.contains(name))
+    };
+    let values: Vec<&str> = all.filter(|value| !value.is_empty() && !is_gpuruns(value)).collect();
+    let last = values.last()?;
+    let setting = format!("{}={}", mask::VARIABLE, quote(last));
+    let mut own_gpus = OwnGpus::listed(setting, last, "drop that to let gpurun choose");
+    if values.iter().any(|value| value != last) {
+        own_gpus.mask = None;
+    }
+    Some(own_gpus)
 }
 
 #[cfg(test)]
@@ -180,6 +194,7 @@ mod tests {
             ("accelerate-launch --cpu --num_processes 8 t.py", Exactly(1)),
             ("accelerate launch --config_file /absent t.py", Unknown),
             ("deepspeed t.py --deepspeed ds.json", PerGpu),
+            ("ds --num_gpus 3 t.py", Exactly(3)),
             ("deepspeed --no_local_rank --num_gpus=2 t.py", Exactly(2)),
         ] {
             assert_eq!(direct(line).map(|workers| workers.count), Some(count), "{line}");
@@ -199,6 +214,7 @@ mod tests {
             "./solver --launcher torchrun settings.py",
             "env python -m train --strategy deepspeed model.py",
             "A=b",
+            "ds input.dat",
             "gpurun -g 2 torchrun t.py",
         ] {
             assert_eq!((direct(line), in_script(line)), (None, None), "{line}");
@@ -219,12 +235,20 @@ mod tests {
             ("accelerate launch --gpu_ids 1,3 t.py", Some(Some("1,3"))),
             ("accelerate launch --gpu_ids all t.py", None),
             ("env CUDA_VISIBLE_DEVICES=4,5 torchrun t.py", Some(Some("4,5"))),
-            ("env CUDA_VISIBLE_DEVICES=$GPUS torchrun t.py", None),
+            ("env CUDA_VISIBLE_DEVICES=$GPUS torchrun t.py", Some(None)),
+            ("env CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-0} torchrun t.py", None),
         ] {
             let expected = expected.map(|mask| mask.map(String::from));
             assert_eq!(mask(direct(line)), expected, "{line}");
             assert_eq!(mask(in_script(line)), expected, "{line}");
         }
+        let exported = |lines: &str| mask(read(&["sh", "-c", &format!("{lines}\ntorchrun t.py")]));
+        assert_eq!(exported("export A=b CUDA_VISIBLE_DEVICES='0,1'"), Some(Some("0,1".into())));
+        assert_eq!(exported("a && CUDA_VISIBLE_DEVICES=0 || CUDA_VISIBLE_DEVICES=1"), Some(None));
+        assert_eq!(
+            exported("# export CUDA_VISIBLE_DEVICES=0\nCUDA_VISIBLE_DEVICES=1 ./other"),
+            None
+        );
         let line = "deepspeed --num_gpus 2 t.py";
         assert_eq!((mask(direct(line)), mask(in_script(line))), (None, Some(Some("0,1".into()))));
     }

@@ -119,7 +119,7 @@ impl Workers {
                 "{starts}, so some stay idle unless a worker uses several; {advice}, or use -g {count}"
             )),
             std::cmp::Ordering::Greater => Some(format!(
-                "{starts}, so set_device(LOCAL_RANK) would fail; {advice}, or use more GPUs"
+                "{starts}, so set_device(LOCAL_RANK) would fail; {advice}, or use more GPUs, with -g {count}"
             )),
         }
     }

@@ -65,6 +65,11 @@ def _text(value: bytes) -> str:
     return value.decode(errors="replace")
 
 
+def _warn(lines: bytes) -> None:
+    for line in _text(lines).splitlines():
+        warnings.warn(line, RuntimeWarning, stacklevel=3)
+
+
 def _known(number: int) -> int | None:
     return number if number >= 0 else None
 
@@ -104,6 +109,7 @@ def attach(
 
     An option that is None comes from the configuration files, unless ignore_config has its name or is "all".
     set_mask leaves CUDA_VISIBLE_DEVICES only this process's GPUs, so that a bare ``.cuda()`` is right.
+    Its caller needs no result, so each warning is then also a RuntimeWarning.
     """
     ignored = [ignore_config] if isinstance(ignore_config, str) else list(ignore_config)
     switches = {"cpu_fallback": cpu_fallback, "exclusive_gpu": exclusive_gpu, "honor_claims": honor_claims}
@@ -136,6 +142,8 @@ def attach(
     made = _native.Placement(size=ctypes.sizeof(_native.Placement))
     with _native.following_environment() if set_mask else contextlib.nullcontext():
         _checked(_native.attach(options, made))
+    if set_mask:
+        _warn(made.warnings)
     return Placement(
         device=made.device,
         gpu=_known(made.gpu),
@@ -161,8 +169,7 @@ def release() -> None:
     text = ctypes.c_char_p()
     with _native.following_environment():
         _checked(_native.library().gpurun_release(ctypes.byref(text)))
-    for line in _text(text.value or b"").splitlines():
-        warnings.warn(line, RuntimeWarning, stacklevel=2)
+    _warn(text.value or b"")
 
 
 def gpus() -> list[Gpu]:
