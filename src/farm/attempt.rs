@@ -11,8 +11,10 @@ use libc::{SIGQUIT, SIGTERM, c_int};
 use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 
+use super::log;
 use super::record::{self, RecordLine, TaskState};
 use crate::runs::RunProcess;
+use crate::site::launcher::srun;
 use crate::sys::command::poll;
 use crate::sys::signals::{Received, Signals, shell_status};
 
@@ -51,13 +53,15 @@ pub struct TaskOrder {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct TaskEnding {
     pub state: TaskState,
+    /// Whether Slurm has refused its step because the job is over.
+    pub is_too_late: bool,
     /// The status as `wait` gives it.
     raw_status: i32,
 }
 
 impl TaskEnding {
     pub fn new(state: TaskState, status: ExitStatus) -> TaskEnding {
-        TaskEnding { state, raw_status: status.into_raw() }
+        TaskEnding { state, is_too_late: false, raw_status: status.into_raw() }
     }
 
     pub fn status(self) -> ExitStatus {
@@ -84,7 +88,13 @@ pub fn run(
     let run = RunProcess::start(&options, &order.program, log.try_clone()?, signals)?;
     let mut task =
         RunningTask { run, log, is_step: order.is_step, farm, signals, is_hurried: false };
-    let (state, status) = task.attend();
+    let (mut state, status) = task.attend();
+    let is_too_late = state == TaskState::Failed
+        && order.is_step
+        && srun::says_job_is_over(&log::tail(order.log.as_ref()));
+    if is_too_late {
+        state = TaskState::Interrupted;
+    }
 
     let time = start.elapsed();
     let line = RecordLine {
@@ -99,7 +109,7 @@ pub fn run(
         // Others can read the line already, so it counts even if this fails.
         let _ = record.sync_data();
     }
-    Ok(TaskEnding::new(state, status))
+    Ok(TaskEnding { is_too_late, ..TaskEnding::new(state, status) })
 }
 
 struct RunningTask<'a> {

@@ -13,13 +13,14 @@ use rustix::process::{WaitOptions, wait};
 use super::attempt::{self, TaskEnding, TaskOrder};
 use super::folder::{ENDING_TIME, FarmFolder};
 use super::keeper::{IdleKeeper, KeeperReport, Keepers};
-use super::log::last_line;
+use super::log;
+use super::node_health::NodeHealth;
 use super::options::TaskOptions;
 use super::record::{self, RecordLine, TaskState};
 use super::slots::Slot;
 use super::tasks::FarmTask;
 use crate::broker::Store;
-use crate::fault::{Fault, FaultKind};
+use crate::fault::Fault;
 use crate::site::launcher::srun;
 use crate::sys::command::quote;
 use crate::sys::process::Process;
@@ -29,9 +30,6 @@ use crate::sys::{Env, reason};
 const TICK: Duration = Duration::from_secs(1);
 /// A second Ctrl-C within this time is the same one, sent to us and to our process group.
 const REPEAT_TIME: Duration = Duration::from_millis(200);
-/// A slot in which gpurun itself has failed this often in a row gets no more tasks. Otherwise a
-/// broken node would fail them all, since it is always the first to be free.
-const MAX_REFUSALS: usize = 3;
 
 /// A farm that is ready to run.
 pub struct Farm<'a> {
@@ -80,7 +78,7 @@ pub enum FarmEvent<'a> {
         task: &'a FailedTask,
         is_retried: bool,
     },
-    /// A slot gets no more tasks.
+    /// A slot's nodes get no more tasks.
     Closed(&'a Slot),
     /// A signal has come, and the tasks are told to end.
     Stopping,
@@ -98,8 +96,6 @@ struct TaskAttempt {
 /// A slot that still gets tasks.
 struct OpenSlot<'a> {
     slot: &'a Slot,
-    /// How often gpurun has failed there in a row.
-    refusals: usize,
     /// The keeper of its last task, if that has only just ended.
     keeper: Option<IdleKeeper>,
 }
@@ -112,6 +108,7 @@ struct Dispatcher<'a> {
     /// The pids of the keepers that have not ended.
     children: HashSet<u32>,
     tally: FarmTally,
+    health: NodeHealth<'a>,
     free: VecDeque<OpenSlot<'a>>,
     /// By the pid of the keeper.
     running: HashMap<u32, (TaskAttempt, OpenSlot<'a>)>,
@@ -123,9 +120,10 @@ impl Farm<'_> {
     /// Runs the tasks to their end, or until a signal comes.
     pub fn run(
         &self,
-        mut tasks: impl Iterator<Item = FarmTask>,
+        tasks: impl Iterator<Item = FarmTask>,
         tell: &mut dyn FnMut(&FarmTally, FarmEvent),
     ) -> Result<FarmTally, Fault> {
+        let mut tasks = tasks.fuse();
         let keepers = Keepers::new().map_err(|error| {
             Fault::failed(format!("cannot open a socket for the farm: {}", reason(&error)))
         })?;
@@ -136,11 +134,8 @@ impl Farm<'_> {
             keepers,
             children: HashSet::new(),
             tally: FarmTally::default(),
-            free: self
-                .slots
-                .iter()
-                .map(|slot| OpenSlot { slot, refusals: 0, keeper: None })
-                .collect(),
+            health: NodeHealth::new(self.slots),
+            free: self.slots.iter().map(|slot| OpenSlot { slot, keeper: None }).collect(),
             running: HashMap::new(),
             to_retry: VecDeque::new(),
             stopped_at: None,
@@ -194,9 +189,9 @@ impl<'a> Dispatcher<'a> {
             && !self.is_stopping()
             && let Some(mut open) = self.free.pop_front()
         {
-            let first =
-                || tasks.next().map(|task| TaskAttempt { task, count: 1, last_failure: None });
-            let Some(attempt) = self.to_retry.pop_front().or_else(first) else {
+            // Retries come last, by when a broken node has been found out.
+            let first = tasks.next().map(|task| TaskAttempt { task, count: 1, last_failure: None });
+            let Some(attempt) = first.or_else(|| self.to_retry.pop_front()) else {
                 self.free.push_front(open);
                 break;
             };
@@ -291,12 +286,18 @@ impl<'a> Dispatcher<'a> {
         } else {
             self.count_failure(attempt, ending.status());
         }
-        let is_refusal = ending.status().code() == Some(FaultKind::Failed as i32);
-        let refusals = if is_refusal { open.refusals + 1 } else { 0 };
-        if refusals < MAX_REFUSALS {
-            self.free.push_back(OpenSlot { refusals, keeper, ..open });
-        } else {
+        if ending.is_too_late {
+            self.tally.trouble.get_or_insert(Fault::failed(
+                "Slurm starts no more tasks, since the job has reached its time limit or is ending; \
+                 submit it again with --resume",
+            ));
+        }
+        if self.health.gives_up_after(open.slot, ending.status()) {
+            self.free.retain(|other| other.slot.hosts != open.slot.hosts);
             (self.tell)(&self.tally, FarmEvent::Closed(open.slot));
+        }
+        if self.health.is_in_use(open.slot) {
+            self.free.push_back(OpenSlot { keeper, ..open });
         }
     }
 
@@ -307,7 +308,7 @@ impl<'a> Dispatcher<'a> {
             command: task.command.clone(),
             status,
             attempts: count,
-            last_line: last_line(&log),
+            last_line: log::last_line(&log::tail(&log)).map(str::to_owned),
             log,
         };
         let is_retried = count <= self.farm.retries;

@@ -19,7 +19,7 @@ pub enum HistoryError {
     Format(u32),
     #[error("line 1 is not the heading of a farm's record; name another folder with --output")]
     NoHeading,
-    #[error("line {0} is damaged; delete that line, and its task will run again")]
+    #[error("line {0} is damaged; delete that line, and its task may run again")]
     Damaged(usize),
 }
 

@@ -5,15 +5,18 @@
 //! (`dispatch.rs`). Each slot has a process of its own (`keeper.rs`), which runs a task, ends it
 //! and writes its result to the record (`attempt.rs`), even if the farm is killed.
 
+pub mod advice;
 mod attempt;
 mod dispatch;
 mod folder;
 mod history;
 pub mod keeper;
 mod log;
+mod node_health;
 pub mod nodes;
 mod options;
 mod record;
+mod shell_line;
 mod slots;
 mod task_file;
 mod tasks;

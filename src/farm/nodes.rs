@@ -90,7 +90,7 @@ impl FarmNodes {
         let count = scheduler::allocation(env).map_or(hosts.len(), |job| job.node_count());
         if count > 1 {
             nodes.warnings.push(format!(
-                "the job has {count} nodes, and the farm uses only this one, since it reaches others only as Slurm's steps; ask for one node"
+                "the job has {count} nodes, and the farm uses only this one, since it needs srun to reach the others"
             ));
         }
         Ok(nodes)

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::Read;
 
+use super::shell_line::ShellLine;
 use crate::node::file::{BadCharacter, ParseError, read_text};
 use crate::sys::reason;
 
@@ -32,6 +33,12 @@ enum BadTask {
     TooLong,
     #[error("it ends with &, so the task would end before its program; remove the &")]
     InBackground,
+    #[error("it starts with an option; if it belongs to the line before, end that with \\")]
+    NoProgram,
+    #[error(
+        "it has no effect on the other lines, since each has a shell of its own; run it before gpurun farm, or join it to a task with &&"
+    )]
+    OnlySetsUp,
 }
 
 /// The text of such a file, in which every line is in order.
@@ -62,18 +69,24 @@ impl TaskFile {
             let (number, first) = lines.find(|(_, line)| is_task(line.trim()))?;
             let mut command = Cow::Borrowed(first.trim());
             while is_continued(&command) {
+                let next = lines.next().map_or("", |(_, next)| next.trim_end());
+                let is_comment = next.trim_start().starts_with('#');
+                if is_comment && next.ends_with('\\') {
+                    continue;
+                }
                 let joined = command.to_mut();
                 joined.pop();
-                joined.push_str(lines.next().map_or("", |(_, next)| next.trim_end()));
+                joined.push_str(if is_comment { "" } else { next });
             }
             Some((number, command))
         })
     }
 }
 
-/// Whether a line ends with a backslash that no other one quotes.
+/// Whether a line ends with a backslash that no other one quotes, outside a comment.
 fn is_continued(line: &str) -> bool {
     line.bytes().rev().take_while(|&byte| byte == b'\\').count() % 2 == 1
+        && !ShellLine::read(line).has_comment
 }
 
 /// Finds what a shell would take in another way than it looks.
@@ -84,35 +97,19 @@ fn check(command: &str) -> Result<(), BadTask> {
     if let Some(bad) = command.chars().find_map(BadCharacter::inside_quotes) {
         return Err(bad.into());
     }
-    let code = unquoted(command);
-    if let Some(bad) = code.chars().find_map(BadCharacter::outside_quotes) {
+    let line = ShellLine::read(command);
+    if let Some(bad) = line.code.chars().find_map(BadCharacter::outside_quotes) {
         return Err(bad.into());
     }
-    if code.trim_end().ends_with('&') && !code.trim_end().ends_with("&&") {
-        return Err(BadTask::InBackground);
+    if line.is_in_background() {
+        Err(BadTask::InBackground)
+    } else if command.starts_with('-') {
+        Err(BadTask::NoProgram)
+    } else if line.only_sets_up() {
+        Err(BadTask::OnlySetsUp)
+    } else {
+        Ok(())
     }
-    Ok(())
-}
-
-/// A command without its comment, and with `_` in place of all that is quoted.
-fn unquoted(command: &str) -> String {
-    let (mut code, mut open_quote) = (String::new(), None);
-    let mut characters = command.chars();
-    while let Some(character) = characters.next() {
-        match (open_quote, character) {
-            (None | Some('"'), '\\') => _ = characters.next(),
-            (Some(quote), _) if quote == character => open_quote = None,
-            (Some(_), _) => {}
-            (None, '"' | '\'') => open_quote = Some(character),
-            (None, '#') if code.ends_with([' ', '\t']) => break,
-            (None, _) => {
-                code.push(character);
-                continue;
-            }
-        }
-        code.push('_');
-    }
-    code
 }
 
 #[cfg(test)]
@@ -134,10 +131,24 @@ mod tests {
     }
 
     #[test]
+    fn a_comment_neither_continues_nor_swallows_a_line() {
+        let read = |text: &str| commands(text.as_bytes()).unwrap();
+        assert_eq!(read("a \\\n#  --lr 1 \\\n --fast\nb"), ["a  --fast", "b"]);
+        assert_eq!(read("a \\\n  # --fast\nb"), ["a ", "b"]);
+        assert_eq!(read("a # old \\\nb"), ["a # old \\", "b"]);
+    }
+
+    #[test]
     fn what_a_shell_would_misread_is_refused_with_its_line() {
         for (line, cause) in [
             (&b"./a &"[..], "remove the &"),
             (b"./a >log 2>&1 & # first", "remove the &"),
+            (b"  --epochs 5", "starts with an option"),
+            (b"cd /data # first", "no effect on the other lines"),
+            (b"export LR='1 2'", "no effect"),
+            (b"LR=3", "no effect"),
+            (b"module load cuda", "no effect"),
+            (b". venv/bin/activate", "no effect"),
             (b"./a 'caf\xe9'", "not UTF-8"),
             (b".\0/\0a\0", "zero byte"),
             ("./a\u{a0}1".as_bytes(), "non-breaking space"),
@@ -152,8 +163,15 @@ mod tests {
 
     #[test]
     fn quoted_text_and_comments_may_hold_anything() {
-        for line in ["echo '&'", "echo \\&", "echo \"it’s \\\" \u{a0}\"", "a & b & wait # it’s &"]
-        {
+        for line in [
+            "echo '&'",
+            "echo \\&",
+            "echo \"it’s \\\" \u{a0}\"",
+            "a & b & wait # it’s &",
+            "cd x && ./a",
+            "A=1 ./a",
+            "source job.sh",
+        ] {
             assert_eq!(commands(line.as_bytes()).unwrap(), [line]);
         }
     }

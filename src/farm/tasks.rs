@@ -1,5 +1,6 @@
 //! A farm's tasks. They are made one at a time, so that a long list takes little memory.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::fs::File;
 use std::path::Path;
@@ -50,9 +51,7 @@ impl TaskList {
         };
         let file = file.map_err(|error| Fault::usage(format!("{name}: {error}")))?;
         crate::launch::locate(env, &[SHELL.into()])?;
-        // A pipe has no path of its own.
-        let source = if path.is_file() { path.canonicalize().ok() } else { None };
-        Ok(TaskList { source: source.map_or("-".into(), quote), origin: TaskOrigin::File(file) })
+        Ok(TaskList { source: name_of(path).unwrap_or("-".into()), origin: TaskOrigin::File(file) })
     }
 
     /// One task for each combination of the variables' values.
@@ -73,6 +72,15 @@ impl TaskList {
         }
     }
 
+    /// The tasks of a file, in order.
+    pub fn shell_lines(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        let file = match &self.origin {
+            TaskOrigin::File(file) => Some(file),
+            TaskOrigin::Grid { .. } => None,
+        };
+        file.into_iter().flat_map(TaskFile::commands)
+    }
+
     /// The tasks, numbered in order.
     pub fn iter(&self) -> Box<dyn Iterator<Item = FarmTask> + '_> {
         match &self.origin {
@@ -84,6 +92,13 @@ impl TaskList {
             }
         }
     }
+}
+
+/// A file's path, which stays the same if the present folder is renamed with it. A pipe has none.
+fn name_of(file: &Path) -> Option<String> {
+    let path = file.canonicalize().ok().filter(|path| path.is_file())?;
+    let here = std::env::current_dir().unwrap_or_default();
+    Some(quote(path.strip_prefix(here).unwrap_or(&path)))
 }
 
 fn of_line(number: usize, line: &str) -> FarmTask {

@@ -9,6 +9,7 @@ use crate::options::{BindChoice, GpuList, Membind, OptionGroup, Settings, Smt};
 use crate::plan::{Bind, GpusPerRank, Policy, RankNeeds, RankResources};
 use crate::protocol::RankRequest;
 use crate::site::Job;
+use crate::site::launcher::srun;
 use crate::site::scheduler::{GpuCounts, Grant, NodeShare};
 use crate::sys::{CpuSet, IdSet, affinity};
 use crate::units::listed;
@@ -267,7 +268,10 @@ fn policy(job: &Job, settings: &Settings, has_own_gpus: bool) -> Policy {
         has_launcher: identity.launcher.is_some(),
         cpu_fallback: settings.cpu_fallback,
         cpus_per_task: job.shape.cpus_per_task,
-        allocated: identity.launcher.is_some() && (has_own_gpus || spans_nodes),
+        // A farm's other tasks use the GPUs that this one leaves.
+        allocated: identity.launcher.is_some()
+            && (has_own_gpus || spans_nodes)
+            && !job.env.has(srun::TASK_NUMBER),
         ranks_elsewhere: identity.size.saturating_sub(identity.local_size),
         ..Policy::default()
     }

@@ -142,6 +142,39 @@ fn n_gives_each_task_an_mpi_world_on_gpus_of_its_own() {
 }
 
 #[test]
+fn an_mpi_tasks_failure_is_told_in_its_own_words() {
+    for mpi in ["openmpi", "mpich"] {
+        let env = TestEnv::new(2);
+        env.write(
+            "tasks",
+            "echo no such data >>/dev/stderr; [ $GPURUN_RANK = 0 ] && sleep 60; kill -SEGV $$",
+        );
+        let output = env.sh(&format!("gpurun farm --json -n 2 --mpi {mpi} tasks")).exits(1);
+        let log = env.read("gpurun-farm/logs/1.log");
+        assert_eq!(output.json()["failures"][0]["last_line"], "no such data", "{log}");
+    }
+}
+
+#[test]
+fn lines_that_will_not_do_what_they_seem_to_get_a_warning() {
+    let env = TestEnv::new(2);
+    let harmless = "true >>a 2>&1 >/dev/null; echo '>' >b.$GPURUN_RANK";
+    env.write("tasks", format!("{harmless}\ntrue > out\nCUDA_VISIBLE_DEVICES=0 true\ntrue >out"));
+    let output = env.sh("gpurun farm -n 2 --mpi none tasks").ok();
+    let warnings: Vec<&str> = output.stderr.lines().skip(1).collect();
+    assert!(warnings.len() == 2 && warnings[0].contains("task 2 has a >"), "{output}");
+    assert!(warnings[1].contains("task 3 sets CUDA_VISIBLE_DEVICES"), "{output}");
+}
+
+#[test]
+fn resume_finds_its_record_after_the_folder_has_been_renamed() {
+    let env = TestEnv::new(1);
+    env.sh("mkdir old; cd old; echo 'echo ran >>../runs' >tasks; gpurun farm tasks").ok();
+    env.sh("mv old new; cd new; gpurun farm --resume $PWD/tasks").silent();
+    assert_eq!(env.read("runs"), "ran\n");
+}
+
+#[test]
 fn retries_keep_the_logs_of_earlier_attempts() {
     let env = TestEnv::new(1);
     env.write("tasks", "echo >>tries; wc -l <tries; [ $(wc -l <tries) = 3 ]\nfalse");
@@ -277,10 +310,10 @@ fn a_folder_has_one_farm_and_earlier_results_are_kept() {
 }
 
 #[test]
-fn a_farm_gives_up_where_no_task_can_start() {
+fn a_farm_gives_up_only_if_it_cannot_record() {
     let env = TestEnv::new(1);
-    let output = env.sh("yes 'exit 125' | head -50 | gpurun farm --json -").exits(1);
-    assert_eq!(counts(&output), [0, 3, 0, 47]);
+    let output = env.sh("(yes 'exit 125' | head -5; echo true) | gpurun farm --json -").exits(1);
+    assert_eq!(counts(&output), [1, 5, 0, 0]);
     let output = env.sh("printf 'rm -r out/logs\ntrue\n' | gpurun farm --output out --json -");
     assert!(output.stderr.contains("cannot start task 2"), "{output}");
     assert_eq!(counts(&output.exits(125)), [1, 0, 0, 1]);
@@ -331,6 +364,8 @@ fn mistakes_are_found_before_any_task_or_folder() {
         ("/bin/true", 2, "zero byte"),
         ("python train.py", 2, "unexpected argument train.py"),
         ("--vary A=1,2 tasks", 127, "no file of tasks"),
+        ("--vary A=1,2 pyton t.py", 127, "gpurun: pyton"),
+        ("- <<<'echo {gpurun:task}'", 2, "task 1: {gpurun:task} has no value"),
         ("--vary A=1,2 echo {gpurun:B}", 2, "{gpurun:B}"),
         ("--vary A=1,2 -n 1 true : -n 1 true", 2, "farm runs one program"),
         ("--vary A=$(seq -s, 1001) --vary B=$(seq -s, 1000) true", 2, "limit"),

@@ -11,7 +11,12 @@ use crate::options::variables::SetVariable;
 #[command(next_help_heading = "Farm")]
 #[command(mut_args(|arg| {
     let is_refused = ["log", "host", "hostfile", "ranks-per-gpu"].contains(&arg.get_id().as_str());
-    arg.hide(is_refused)
+    let help = match arg.get_id().as_str() {
+        "ntasks" => "The number of ranks of each task",
+        "wait-for-gpu" => "How long each task may wait in line [default: 30d]",
+        _ => return arg.hide(is_refused),
+    };
+    arg.help(help)
 }))]
 pub struct FarmArgs {
     /// Run the program once with each value in the variable NAME, and in place of {gpurun:NAME} in its arguments. May be repeated

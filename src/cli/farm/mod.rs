@@ -11,6 +11,7 @@ use super::flags::parse_run_options;
 use super::show::farm::{FarmDocument, FarmDryRun};
 use super::split::{Given, Split};
 use super::{output, passed_on};
+use crate::farm::advice::{self, TaskStart};
 use crate::farm::{
     Farm, FarmFolder, FarmNodes, FarmTally, History, Slot, TaskList, TaskOptions, nodes,
 };
@@ -49,10 +50,10 @@ pub fn run(env: &Env, args: &FarmArgs, identity: &Identity, split: &Split) -> Re
     // A mistake in the options is found before any folder is made.
     let nodes = FarmNodes::find(env, &args.run, &words_for_nodes(split))?;
     options.ranks.slots(&nodes.list, 1)?;
+    let path = earlier.clone().map_or_else(|| FarmFolder::create(named), Ok)?;
     if args.resume && earlier.is_none() {
         say("there is no earlier farm of these tasks to resume, so all of them run");
     }
-    let path = earlier.map_or_else(|| FarmFolder::create(named), Ok)?;
     let (folder, history) = FarmFolder::open(path, &list.source, &mut say)?;
     let (all, to_run) = (list.count(), history.remaining(&list).count());
 
@@ -60,9 +61,10 @@ pub fn run(env: &Env, args: &FarmArgs, identity: &Identity, split: &Split) -> Re
     if to_run > 0 {
         let (slots, idle) = options.ranks.slots(&nodes.list, to_run)?;
         say(&opening(all, to_run, &slots, &nodes, &folder));
-        let warnings =
-            nodes.warnings.iter().cloned().chain(idle).chain(about_mps(&args.run, &options));
-        warnings.for_each(|warning| say(&format!("warning: {warning}")));
+        let start = TaskStart { ranks: options.ranks.layout.ranks, is_step: nodes.has_steps };
+        let mut warnings = [nodes.warnings.clone(), advice::warnings(&list, start)].concat();
+        warnings.extend(idle.into_iter().chain(about_mps(&args.run, &options)));
+        warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
         let (has_steps, retries) = (nodes.has_steps, args.retries.into());
         let farm = Farm { folder: &folder, options: &options, slots: &slots, has_steps, retries };
         let mut watch = FarmWatch::new(env, common, all, all - to_run);
@@ -80,26 +82,47 @@ pub fn run(env: &Env, args: &FarmArgs, identity: &Identity, split: &Split) -> Re
 fn task_list(env: &Env, args: &FarmArgs, split: &Split) -> Result<TaskList, Fault> {
     const USAGE: &str =
         "give a file with one shell line for each task, or --vary NAME=A,B -- PROGRAM";
-    if args.vary.is_empty() {
-        return match &split.command[..] {
-            [] => Err(Fault::usage(format!("the farm has no tasks; {USAGE}"))),
-            [file] => TaskList::read(env, Path::new(file)),
-            [_, extra, ..] => {
-                Err(Fault::usage(format!("unexpected argument {}; {USAGE}", quote(extra))))
-            }
-        };
-    }
-    crate::launch::locate(env, &split.command).map_err(|fault| {
-        Fault::new(fault.kind, format!("--vary takes a program, and no file of tasks: {fault}"))
-    })?;
     let axes = passed_on::varied(&args.vary)?;
     let mut set: Vec<Flag> = axes.iter().map(|axis| axis.flag("")).collect();
     set.push(TaskOptions::numbering(1));
     set.extend(
         args.run.set.iter().map(|variable| Flag::with("set", format!("{}=", variable.name))),
     );
+    if args.vary.is_empty() {
+        return match &split.command[..] {
+            [] => Err(Fault::usage(format!("the farm has no tasks; {USAGE}"))),
+            [file] => {
+                let list = TaskList::read(env, Path::new(file))?;
+                check_lines(&list, &set).map(|()| list)
+            }
+            [_, extra, ..] => {
+                Err(Fault::usage(format!("unexpected argument {}; {USAGE}", quote(extra))))
+            }
+        };
+    }
+    crate::launch::locate(env, &split.command).map_err(|fault| match &split.command[..] {
+        [file] if Path::new(file).is_file() => {
+            Fault::new(fault.kind, format!("--vary takes a program, and no file of tasks: {fault}"))
+        }
+        _ => fault,
+    })?;
     passed_on::check_placeholders(&split.command, &set)?;
     TaskList::of_grid(axes, split.command.clone())
+}
+
+fn check_lines(list: &TaskList, set: &[Flag]) -> Result<(), Fault> {
+    for task in list.iter() {
+        // A gpurun in the line may give it a value.
+        if let Some(name) = passed_on::unknown_placeholder(&task.program, set)
+            && !task.command.contains(&format!("{name}="))
+        {
+            return Err(Fault::usage(format!(
+                "task {}: {{gpurun:{name}}} has no value; give it one with --set, or write $GPURUN_TASK for the task's number",
+                task.number
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// The options of a run that are in force. A node may not have the configuration files.

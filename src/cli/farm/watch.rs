@@ -46,7 +46,7 @@ impl<'a> FarmWatch<'a> {
             }
             FarmEvent::Failed { task, is_retried } => failure(task, is_retried),
             FarmEvent::Closed(slot) => format!(
-                "warning: several tasks in a row could not start on {}, so it gets one task fewer at a time",
+                "warning: several tasks in a row could not start on {}, so no more go there",
                 Vec::from_iter(slot.hosts.iter().map(|host| host.name.as_str())).join(",")
             ),
             FarmEvent::Stopping if self.bar.is_shown => {
@@ -104,7 +104,7 @@ fn excerpt(text: &str) -> String {
 }
 
 fn failure(task: &FailedTask, is_retried: bool) -> String {
-    let outcome = if is_retried { "failed, and runs again" } else { "failed" };
+    let outcome = if is_retried { "failed, and will run again" } else { "failed" };
     let said =
         task.last_line.as_deref().map_or(String::new(), |line| format!(": {}", excerpt(line)));
     let place = if is_retried { String::new() } else { format!(", see {}", quote(&task.log)) };

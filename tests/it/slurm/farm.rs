@@ -6,6 +6,7 @@ use crate::farm::{counts, env_with_tasks, record, sorted, tasks_in_state};
 on_each_slurm!(
     killed_and_resumed_each_task_succeeds_exactly_once,
     tasks_get_the_nodes_that_their_ranks_need,
+    neither_a_broken_node_nor_the_time_limit_fails_the_list,
 );
 
 const JOB: &str = "-N2 --ntasks-per-node=2 --gres=gpu:2";
@@ -49,6 +50,16 @@ fn tasks_get_the_nodes_that_their_ranks_need(slurm: Slurm) {
     assert_eq!(pairs.lines(), ["n1/0", "n1/1", "n2/0", "n2/1"]);
     assert!(record(env).iter().all(|line| line["nodes"].as_array().unwrap().len() == 1));
 
+    let singles = farm(JOB, "", "./alone 1 4", 4);
+    assert_eq!(singles.lines(), ["n1/0", "n1/1", "n2/0", "n2/1"]);
+    env.sh("grep 'GPU.* no rank\\|fewer GPUs' gpurun-farm/logs/*").exits(1);
+
+    let nested = "printf 'gpurun -n 2 true\nsrun -n1 true' | gpurun farm -";
+    let nested = cluster.allocate(JOB, nested).exits(1);
+    for part in ["task 2 starts its ranks with srun", "give -n to gpurun farm instead"] {
+        assert!(nested.stderr.contains(part), "{nested}");
+    }
+
     let spanning = farm("-N2 -n4 --gpus-per-task=1", "-n 4", &world, 1);
     assert_eq!(spanning.column(2), ["4"; 4]);
     assert_eq!(record(env)[0]["nodes"], serde_json::json!(["n1", "n2"]));
@@ -59,4 +70,20 @@ fn tasks_get_the_nodes_that_their_ranks_need(slurm: Slurm) {
     let without_gpu = farm("-N2", "-g 0", "./alone 2 2", 2);
     assert_eq!(without_gpu.lines(), ["n1/", "n2/"]);
     cluster.allocate("-N2", "gpurun farm tasks").refuses(125, &["--gres=gpu:1"]);
+}
+
+fn neither_a_broken_node_nor_the_time_limit_fails_the_list(slurm: Slurm) {
+    let cluster = slurm.up(env_with_tasks(2), "");
+    let env = &cluster.env;
+    // The tasks on n1 wait until n2 has been given up.
+    env.script("on-n1", "[ $SLURMD_NODENAME = n1 ] || exit 125; wait-until grep -q 'no more' said");
+    let farm = "gpurun farm --json --retries 2 --vary N=$(seq -s, 8) ./on-n1 2>said";
+    assert_eq!(counts(&cluster.allocate(JOB, farm).ok()), [8, 0, 0, 0]);
+    assert!(env.read("said").contains("could not start on n2"));
+
+    let expire = "scontrol update JobId=$SLURM_JOB_ID EndTime=now+1; sleep 3\n";
+    env.write("tasks", expire.to_owned() + &"true\n".repeat(20));
+    let output = cluster.allocate(JOB, "gpurun farm --output late -g auto -n 2 -N 2 --json tasks");
+    let [_, failed, _, not_run] = counts(&output);
+    assert!(failed == 0 && not_run >= 19, "{output}");
 }

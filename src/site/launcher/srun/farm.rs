@@ -6,6 +6,8 @@
 use std::ffi::OsString;
 
 use super::users_options::{CHOOSES_NODES, names_any};
+use crate::fault::Fault;
+use crate::site::scheduler::slurm::allocation::SlurmAllocation;
 use crate::site::start::{HostRanks, Layout};
 use crate::sys::Env;
 
@@ -30,6 +32,27 @@ pub fn layout_of_task(env: &Env) -> Option<Layout> {
         env.text(TASK_HOSTS)?.split(',').map(host).collect::<Option<_>>()?;
     let ranks = hosts.iter().map(|host| host.ranks).sum();
     Some(Layout { ranks, nodes: Some(hosts.len()), hosts, ..Layout::default() })
+}
+
+/// Refuses a launch from inside a task. Its step would know nothing of the farm's slots.
+pub fn require_no_task(env: &Env, job: &SlurmAllocation) -> Result<(), Fault> {
+    // In a step, the variables count only the step's nodes.
+    let has_other_nodes = || job.job().is_some_and(|record| record.nodes.len() > 1);
+    if env.has(TASK_NUMBER) && !env.has(TASK_HOSTS) && has_other_nodes() {
+        return Err(Fault::usage(
+            "this is a task of a farm, and a step of its own would reach other tasks' nodes and GPUs; \
+             give -n to gpurun farm instead, or add --launcher local here",
+        ));
+    }
+    Ok(())
+}
+
+/// Whether a step's output says that Slurm has refused it because its job is over. That starts at
+/// the time limit, up to half a minute before Slurm's signal.
+pub fn says_job_is_over(output: &str) -> bool {
+    output.lines().last().is_some_and(|line| {
+        line.starts_with("srun: error: ") && line.ends_with("already completing or completed")
+    })
 }
 
 /// Whether the user's arguments for srun would choose a step's nodes or ranks.
