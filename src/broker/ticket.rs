@@ -27,7 +27,7 @@ const DRAFT_SUFFIX: &str = ".new";
 
 /// A waiter touches its ticket every few seconds. One that has not for this long is frozen or
 /// gone, even if `/proc` cannot say so.
-const SILENCE: Duration = Duration::from_secs(15);
+const SILENCE: Duration = Duration::from_secs(30);
 
 fn is_silent(last_touched: SystemTime) -> bool {
     distance_from_now(last_touched) > SILENCE

@@ -22,8 +22,11 @@ const WATCH_SHARE: f64 = 0.02;
 const WATCH_INTERVAL: (Duration, Duration) =
     (Duration::from_millis(200), Duration::from_millis(600));
 
+/// The upper bound if each look is a new scan.
+const LONGEST_SCAN_INTERVAL: Duration = Duration::from_secs(5);
+
 /// Any other waiter checks on the one ahead after this long for each place in line, up to the second time.
-const CHECK_INTERVAL: (Duration, Duration) = (Duration::from_millis(125), Duration::from_secs(5));
+const CHECK_INTERVAL: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(10));
 
 /// It looks at the GPUs unbidden after this long for each place in line.
 const LOOK_INTERVAL: Duration = Duration::from_secs(30);
@@ -160,7 +163,7 @@ impl Wait {
             interval = ((interval + cost) / 2).clamp(WATCH_INTERVAL.0, WATCH_INTERVAL.1);
             if self.watch.is_none() {
                 // Each look is a new scan, which may start the driver, so a long wait looks less often.
-                interval = (self.start.elapsed() / 20).clamp(interval, CHECK_INTERVAL.1);
+                interval = (self.start.elapsed() / 20).clamp(interval, LONGEST_SCAN_INTERVAL);
             }
 
             self.sleep(interval)?;
