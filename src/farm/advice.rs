@@ -3,7 +3,8 @@
 use super::shell_line::ShellLine;
 use super::tasks::TaskList;
 use crate::gpu::mask;
-use crate::site::launcher::srun;
+use crate::site::launcher::starts_ranks;
+use crate::sys::file_name;
 
 /// How the tasks will be started.
 #[derive(Clone, Copy)]
@@ -36,13 +37,10 @@ fn overwrites_output(line: &ShellLine, start: TaskStart) -> Option<String> {
 }
 
 fn starts_own_ranks(line: &ShellLine, start: TaskStart) -> Option<String> {
-    let is_launcher = |name: &&str| {
-        [srun::COMMAND, "mpirun", "mpiexec"].contains(&name.split('.').next().unwrap_or(name))
-    };
     if !start.is_step {
         return None;
     }
-    let launcher = line.programs().find(is_launcher)?;
+    let launcher = line.programs().find(|name| starts_ranks(&file_name(name.as_ref())))?;
     Some(format!(
         "starts its ranks with {launcher}, which may put them on other tasks' nodes and GPUs; drop that, and give -n to gpurun farm"
     ))

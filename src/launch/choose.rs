@@ -153,6 +153,7 @@ fn with_file(path: &Path, job: &JobNodes, request: &LaunchRequest) -> Result<Lau
 }
 
 fn with_mpirun(mpirun: &Mpirun, job: &JobNodes, request: &LaunchRequest) -> Result<Launch, Fault> {
+    srun::require_no_task(request.env)?;
     let layout = layout_for_mpirun(mpirun, job, request)?;
     let mut launch = mpirun.launch(&LaunchRequest { layout: &layout, ..*request })?;
     launch.runs_elsewhere = job.other_host(request.layout)?.is_some();

@@ -5,11 +5,11 @@ use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::{NoGpu, Suspicion, devices, mask};
 use crate::node::{GpuIndex, Node};
+use crate::options::variables::TASK_NUMBER;
 use crate::options::{BindChoice, GpuList, Membind, OptionGroup, Settings, Smt};
 use crate::plan::{Bind, GpusPerRank, Policy, RankNeeds, RankResources};
 use crate::protocol::RankRequest;
 use crate::site::Job;
-use crate::site::launcher::srun;
 use crate::site::scheduler::{GpuCounts, Grant, NodeShare};
 use crate::sys::{CpuSet, IdSet, affinity};
 use crate::units::listed;
@@ -271,7 +271,7 @@ fn policy(job: &Job, settings: &Settings, has_own_gpus: bool) -> Policy {
         // A farm's other tasks use the GPUs that this one leaves.
         allocated: identity.launcher.is_some()
             && (has_own_gpus || spans_nodes)
-            && !job.env.has(srun::TASK_NUMBER),
+            && !job.env.has(TASK_NUMBER),
         ranks_elsewhere: identity.size.saturating_sub(identity.local_size),
         ..Policy::default()
     }

@@ -20,6 +20,9 @@ pub fn is_built_in(name: &str) -> bool {
     RANK_NAMES.contains(&name) || PLACEMENT_NAMES.contains(&name)
 }
 
+/// In a farm's task, this holds its number.
+pub const TASK_NUMBER: &str = "GPURUN_TASK";
+
 /// `NAME=VALUE`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SetVariable {

@@ -12,8 +12,8 @@ use std::time::Duration;
 use rustix::process::Signal;
 
 use super::output::ProgramOutput;
+use crate::options::variables::TASK_NUMBER;
 use crate::site::Job;
-use crate::site::launcher::srun;
 use crate::sys::command;
 use crate::sys::label::Labeller;
 use crate::sys::relay::Relay;
@@ -81,7 +81,7 @@ pub fn run(
     // The program may have ended on a signal that we have yet to see. A farm has to know of that
     // even if the status is 0.
     if reporter.is_some()
-        && (is_failure || job.env.has(srun::TASK_NUMBER))
+        && (is_failure || job.env.has(TASK_NUMBER))
         && let Some(signal) = command::poll(SIGNAL_LAG, || signals.pending())
     {
         report(signal);

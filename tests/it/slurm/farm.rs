@@ -54,7 +54,7 @@ fn tasks_get_the_nodes_that_their_ranks_need(slurm: Slurm) {
     assert_eq!(singles.lines(), ["n1/0", "n1/1", "n2/0", "n2/1"]);
     env.sh("grep 'GPU.* no rank\\|fewer GPUs' gpurun-farm/logs/*").exits(1);
 
-    let nested = "printf 'gpurun -n 2 true\nsrun -n1 true' | gpurun farm -";
+    let nested = "printf 'gpurun -n 2 --mpi mpich true\nsrun -n1 true' | gpurun farm -";
     let nested = cluster.allocate(JOB, nested).exits(1);
     for part in ["task 2 starts its ranks with srun", "give -n to gpurun farm instead"] {
         assert!(nested.stderr.contains(part), "{nested}");

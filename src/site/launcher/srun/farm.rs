@@ -7,12 +7,10 @@ use std::ffi::OsString;
 
 use super::users_options::{CHOOSES_NODES, names_any};
 use crate::fault::Fault;
+use crate::options::variables::TASK_NUMBER;
 use crate::site::scheduler::slurm::allocation::SlurmAllocation;
 use crate::site::start::{HostRanks, Layout};
 use crate::sys::Env;
-
-/// Holds a task's number, in each of its ranks.
-pub const TASK_NUMBER: &str = "GPURUN_TASK";
 
 /// Holds a task's nodes with their ranks, as in `n1:4,n2:2`.
 pub const TASK_HOSTS: &str = "GPURUN_TASK_HOSTS";
@@ -34,14 +32,17 @@ pub fn layout_of_task(env: &Env) -> Option<Layout> {
     Some(Layout { ranks, nodes: Some(hosts.len()), hosts, ..Layout::default() })
 }
 
-/// Refuses a launch from inside a task. Its step would know nothing of the farm's slots.
-pub fn require_no_task(env: &Env, job: &SlurmAllocation) -> Result<(), Fault> {
+/// Refuses to start srun or an mpirun from inside a task, since they know nothing of the farm's slots.
+pub fn require_no_task(env: &Env) -> Result<(), Fault> {
+    if !env.has(TASK_NUMBER) || env.has(TASK_HOSTS) {
+        return Ok(());
+    }
     // In a step, the variables count only the step's nodes.
-    let has_other_nodes = || job.job().is_some_and(|record| record.nodes.len() > 1);
-    if env.has(TASK_NUMBER) && !env.has(TASK_HOSTS) && has_other_nodes() {
+    let job = SlurmAllocation::current(env);
+    if job.as_ref().and_then(SlurmAllocation::job).is_some_and(|job| job.nodes.len() > 1) {
         return Err(Fault::usage(
-            "this is a task of a farm, and a step of its own would reach other tasks' nodes and GPUs; \
-             give -n to gpurun farm instead, or add --launcher local here",
+            "this is a task of a farm, and its own ranks would reach other tasks' nodes and GPUs; \
+             give -n to gpurun farm instead",
         ));
     }
     Ok(())

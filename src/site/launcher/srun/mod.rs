@@ -12,7 +12,9 @@ mod step;
 mod task;
 mod users_options;
 
-pub use farm::{TASK_HOSTS, TASK_NUMBER, chooses_nodes, node_name, says_job_is_over, task_hosts};
+pub use farm::{
+    TASK_HOSTS, chooses_nodes, node_name, require_no_task, says_job_is_over, task_hosts,
+};
 pub use gpus::for_mpirun;
 pub use pmi::{choose_plugin, plugin};
 pub use shape::Shape;

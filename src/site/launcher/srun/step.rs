@@ -88,7 +88,7 @@ pub fn launch(
     }
     match allocation {
         Some(allocation) => {
-            farm::require_no_task(env, allocation)?;
+            farm::require_no_task(env)?;
             step.fit_into(allocation, layout, extra);
             launch.rank_options.extend(gpus::narrowed_mask(env));
         }
