@@ -58,7 +58,7 @@ pub fn varied(variables: &[SetVariable]) -> Result<Vec<Axis>, Fault> {
 
 /// A misspelt placeholder would make every run the same.
 pub fn check_placeholders(program: &[OsString], in_force: &[Flag]) -> Result<(), Fault> {
-    match unknown_placeholder(program, in_force) {
+    match unknown_placeholder(program.get(1..).unwrap_or_default(), in_force) {
         Some(name) => {
             Err(Fault::usage(format!("{{gpurun:{name}}} has no value; add --vary {name}=A,B")))
         }
@@ -66,14 +66,14 @@ pub fn check_placeholders(program: &[OsString], in_force: &[Flag]) -> Result<(),
     }
 }
 
-/// The first placeholder in a program's arguments that would get no value.
-pub fn unknown_placeholder(program: &[OsString], in_force: &[Flag]) -> Option<String> {
+/// The first placeholder in some words that would get no value.
+pub fn unknown_placeholder(words: &[OsString], in_force: &[Flag]) -> Option<String> {
     let is_set = |name: &str| {
         in_force.iter().any(|flag| {
             flag.name == "set"
                 && flag.value.as_ref().is_some_and(|text| text.starts_with(&format!("{name}=")))
         })
     };
-    let mut names = program.iter().skip(1).flat_map(|word| placeholders(word));
+    let mut names = words.iter().flat_map(|word| placeholders(word));
     names.find(|name| !is_built_in(name) && !is_set(name))
 }

@@ -31,7 +31,7 @@ pub fn play(env: &Env, role: &str, words: &[OsString]) -> Option<Result<u8, Faul
             return print(self_test::allocate(env, words.first()?.to_str()?.parse().ok()?));
         }
         crate::launch::gpu_count::ROLE => return Some(super::launch::count_gpus_here(env, words)),
-        farm::keeper::ROLE => return done(farm::keeper::keep()),
+        farm::keeper::ROLE => return done(farm::keeper::keep(env)),
         farm::nodes::ROLE => return Some(super::farm::describe_node(env, words)),
         "nvml-footprint" => return print(self_test::nvml_footprint()),
         self_test::ROLE => self_test::answer(env),

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 
 use super::apptainer::PLACED_OUTSIDE;
+use crate::options::variables::TASK_NUMBER;
 use crate::site::Identity;
 use crate::site::launcher::LAUNCHERS;
 use crate::sys::Env;
@@ -36,7 +37,7 @@ fn has_rank_variable(env: &Env) -> bool {
 
 fn may_have_lost_launcher(env: &Env, identity: &Identity) -> bool {
     let is_alone = identity.launcher.is_none() && identity.size == 1;
-    is_alone && !has_rank_variable(env) && !env.has(PLACED_OUTSIDE)
+    is_alone && !has_rank_variable(env) && !env.has(PLACED_OUTSIDE) && !env.has(TASK_NUMBER)
 }
 
 fn is_launcher(env: &Env, process: &Process) -> bool {

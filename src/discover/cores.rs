@@ -1,9 +1,14 @@
 //! This machine's cores.
 
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::parent_id;
 use std::sync::OnceLock;
 
 use super::hwloc::{self, HwlocError, Object, Topology};
 use crate::node::{Core, CpuSet, home_node};
+use crate::sys::command::{Variable, memory_file};
 use crate::sys::{Env, read_value};
 
 /// hwloc could not read the machine.
@@ -16,8 +21,41 @@ pub struct CoresError(HwlocError);
 pub fn read(env: &Env) -> Result<Vec<Core>, CoresError> {
     static CORES: OnceLock<Result<Vec<Core>, HwlocError>> = OnceLock::new();
     // Not read inside `get_or_init`, whose lock a fork in another thread would inherit.
-    let cores = CORES.get().cloned().unwrap_or_else(|| Ok(cores_of(&Topology::load(env)?)));
+    let cores = CORES.get().cloned().unwrap_or_else(|| match SharedCores::of_parent(env) {
+        Some(cores) => Ok(cores),
+        None => Ok(cores_of(&Topology::load(env)?)),
+    });
     CORES.get_or_init(|| cores).clone().map_err(CoresError)
+}
+
+/// The cores in a file in memory, for a process that starts gpurun many times. hwloc would take
+/// longer each time than all the rest of a start.
+pub struct SharedCores(File);
+
+impl SharedCores {
+    const VARIABLE: &str = "GPURUN_CORES";
+
+    /// `None` if they cannot be read, which each child will then report.
+    pub fn new(env: &Env) -> Option<SharedCores> {
+        let mut file = memory_file().ok()?;
+        file.write_all(&serde_json::to_vec(&read(env).ok()?).ok()?).ok()?;
+        Some(SharedCores(file))
+    }
+
+    /// The variable that tells a child of them.
+    pub fn variable(&self) -> Variable {
+        let path = format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd());
+        (SharedCores::VARIABLE.into(), Some(path.into()))
+    }
+
+    /// The variable also reaches other descendants, which may be on other machines.
+    fn of_parent(env: &Env) -> Option<Vec<Core>> {
+        let path = env.path(SharedCores::VARIABLE)?;
+        if !path.starts_with(format!("/proc/{}", parent_id())) {
+            return None;
+        }
+        serde_json::from_str(&read_value(path)?).ok()
+    }
 }
 
 fn cores_of(topology: &Topology) -> Vec<Core> {

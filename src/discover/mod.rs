@@ -8,5 +8,5 @@ mod nics;
 mod node_view;
 mod sysfs;
 
-pub use cores::read as read_cores;
+pub use cores::{SharedCores, read as read_cores};
 pub use node_view::{NodeView, Scans};

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use super::log;
 use super::record::{self, RecordLine, TaskState};
+use crate::discover::SharedCores;
+use crate::options::variables::TASK_NUMBER;
 use crate::runs::RunProcess;
 use crate::site::launcher::srun;
 use crate::sys::command::poll;
@@ -72,6 +74,7 @@ impl TaskEnding {
 /// Runs a task, and adds its end to the `record`. `farm` is the farm's pid.
 pub fn run(
     order: TaskOrder,
+    cores: Option<&SharedCores>,
     record: &File,
     farm: u32,
     signals: &Signals,
@@ -84,8 +87,10 @@ pub fn run(
         return Ok(TaskEnding::new(TaskState::Interrupted, ExitStatus::from_raw(END)));
     }
     let options: Vec<OsString> = order.options.iter().map(OsString::from).collect();
+    let mut variables = vec![(TASK_NUMBER.into(), Some(order.started.task.to_string().into()))];
+    variables.extend(cores.map(SharedCores::variable));
     let start = Instant::now();
-    let run = RunProcess::start(&options, &order.program, log.try_clone()?, signals)?;
+    let run = RunProcess::start(&options, &order.program, &variables, log.try_clone()?, signals)?;
     let mut task =
         RunningTask { run, log, is_step: order.is_step, farm, signals, is_hurried: false };
     let (mut state, status) = task.attend();

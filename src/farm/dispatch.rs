@@ -33,6 +33,7 @@ const REPEAT_TIME: Duration = Duration::from_millis(200);
 
 /// A farm that is ready to run.
 pub struct Farm<'a> {
+    pub env: &'a Env,
     pub folder: &'a FarmFolder,
     pub options: &'a TaskOptions<'a>,
     pub slots: &'a [Slot],
@@ -175,7 +176,7 @@ impl Farm<'_> {
                 self.has_steps,
                 self.folder.path.join("reports"),
             ),
-            program: task.program.clone(),
+            program: task.program(self.env),
             log: self.folder.begin_log(task.number)?.into(),
             is_step: self.has_steps,
         })

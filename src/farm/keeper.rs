@@ -15,11 +15,12 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::attempt::{self, TaskEnding, TaskOrder};
+use crate::discover::SharedCores;
 use crate::site::launcher::srun;
 use crate::sys::label::copy_of;
 use crate::sys::signals::{self, Signals};
 use crate::sys::socket::{Channel, IO_TIMEOUT, Listener};
-use crate::sys::{command, random_name, reason, sidecar};
+use crate::sys::{Env, command, random_name, reason, sidecar};
 
 /// The keeper's role.
 pub const ROLE: &str = "farm-keeper";
@@ -102,12 +103,14 @@ impl Keepers {
 }
 
 /// The work of a keeper's process.
-pub fn keep() -> io::Result<()> {
+pub fn keep(env: &Env) -> io::Result<()> {
     let (signals, farm) = (Signals::hold_endings(), parent_id());
     let KeeperBrief { socket, first: mut order } = serde_json::from_reader(io::stdin().lock())?;
     let record = copy_of(io::stdout())?;
+    let cores = if order.is_step { None } else { SharedCores::new(env) };
     loop {
-        let ending = attempt::run(order, &record, farm, &signals).map_err(|error| reason(&error));
+        let ending = attempt::run(order, cores.as_ref(), &record, farm, &signals)
+            .map_err(|error| reason(&error));
         let mut channel = Channel::connect(&socket, IO_TIMEOUT)?;
         channel.send(&KeeperReport { pid: std::process::id(), ending }, IO_TIMEOUT)?;
         signals::send(farm, libc::SIGCHLD);

@@ -1,5 +1,15 @@
 //! A rough reading of one line of shell code.
 
+use std::fs::File;
+use std::io::Read;
+
+use crate::site::launcher::starts_ranks;
+use crate::sys::{Env, file_name};
+
+/// bash's own commands that may also be programs.
+const BUILT_IN: &str =
+    "alias cd command echo false hash kill printf pwd read test time true type ulimit umask wait";
+
 /// A line without its comment, and with `_` in place of all that is quoted.
 pub struct ShellLine {
     pub code: String,
@@ -60,4 +70,23 @@ impl ShellLine {
         let files = parts.filter_map(|part| part.split_whitespace().next());
         files.filter(|file| !file.starts_with(['&', '(']) && !file.starts_with("/dev/"))
     }
+}
+
+/// The words of a line that bash would only split and run: one without special characters, whose
+/// program is a file that the kernel can start.
+pub fn plain_words<'a>(env: &Env, line: &'a str) -> Option<Vec<&'a str>> {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || " \t_-+.,/:=@".contains(c);
+    let words: Vec<&str> = line.split_ascii_whitespace().collect();
+    let name = *words.first()?;
+    let is_bashs_own = name.contains('=')
+        || BUILT_IN.split(' ').any(|known| known == name)
+        || env.has(&format!("BASH_FUNC_{name}%%"))
+        || env.has("BASH_ENV");
+    // gpurun refuses to go in front of a launcher, but a task may well run one.
+    if is_bashs_own || starts_ranks(&file_name(name.as_ref())) || !line.chars().all(is_plain) {
+        return None;
+    }
+    let mut start = [0; 4];
+    File::open(env.find_program(name)?).ok()?.read_exact(&mut start).ok()?;
+    (start.starts_with(b"#!") || start == *b"\x7fELF").then_some(words)
 }

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::path::Path;
 
+use super::shell_line::plain_words;
 use super::task_file::{TaskFile, TaskFileError};
 use crate::fault::Fault;
 use crate::runs::{Axis, Flag, combination, count_combinations};
@@ -25,8 +26,20 @@ pub struct FarmTask {
     pub command: String,
     /// Its own options to gpurun.
     pub flags: Vec<Flag>,
-    /// The program and its arguments.
-    pub program: Vec<OsString>,
+    /// The program and its arguments; `None` for a line of a file.
+    words: Option<Vec<OsString>>,
+}
+
+impl FarmTask {
+    /// The program and its arguments. A line that needs no shell gets none. That is quicker, and
+    /// gpurun then sees which MPI the program has.
+    pub fn program(&self, env: &Env) -> Vec<OsString> {
+        self.words.clone().unwrap_or_else(|| {
+            let line = self.command.as_str();
+            let words = plain_words(env, line).unwrap_or_else(|| vec![SHELL, "-c", line]);
+            words.into_iter().map(OsString::from).collect()
+        })
+    }
 }
 
 /// All the tasks.
@@ -102,8 +115,7 @@ fn name_of(file: &Path) -> Option<String> {
 }
 
 fn of_line(number: usize, line: &str) -> FarmTask {
-    let program = [SHELL, "-c", line].map(OsString::from).to_vec();
-    FarmTask { number, command: line.into(), flags: Vec::new(), program }
+    FarmTask { number, command: line.into(), flags: Vec::new(), words: None }
 }
 
 fn of_combination(number: usize, axes: &[Axis], program: &[OsString]) -> FarmTask {
@@ -117,6 +129,6 @@ fn of_combination(number: usize, axes: &[Axis], program: &[OsString]) -> FarmTas
         number,
         command: assignments + &quote_all(program),
         flags,
-        program: program.to_vec(),
+        words: Some(program.to_vec()),
     }
 }

@@ -13,7 +13,7 @@ use rustix::process::{
 };
 
 use crate::sys::OWN_EXECUTABLE;
-use crate::sys::command::poll;
+use crate::sys::command::{Variable, poll, set_variables};
 use crate::sys::descendants::Descendants;
 use crate::sys::process::{Process, ProcessId, to_pid};
 use crate::sys::signals::{self, Signals};
@@ -33,16 +33,18 @@ pub struct RunProcess {
 }
 
 impl RunProcess {
-    /// Starts gpurun with these options and this program. All its output goes to `log`.
+    /// Starts gpurun with these options, this program and these variables. All its output goes to `log`.
     pub fn start(
         options: &[OsString],
         program: &[OsString],
+        variables: &[Variable],
         log: File,
         signals: &Signals,
     ) -> io::Result<RunProcess> {
         let descendants = Descendants::adopt();
         let mut command = Command::new(OWN_EXECUTABLE);
         command.arg0("gpurun").args(options).arg("--").args(program);
+        set_variables(&mut command, variables);
         // In a group of its own, so that all of it can be ended and a Ctrl-C does not reach it.
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
         let pid = Pid::from_child(&signals.spawn(&mut command, Signal::TERM)?);

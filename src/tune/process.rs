@@ -42,7 +42,7 @@ pub fn run(
     // The figures are read from the output as the program wrote it.
     options.extend([report, "--quiet".into(), "--no-label".into(), "--no-log".into()]);
     let start = Instant::now();
-    let mut run = RunProcess::start(&options, program, log, signals)?;
+    let mut run = RunProcess::start(&options, program, &[], log, signals)?;
     let ending = loop {
         if let Some(status) = run.status() {
             break Ending::Exited(status);

@@ -142,6 +142,25 @@ fn n_gives_each_task_an_mpi_world_on_gpus_of_its_own() {
 }
 
 #[test]
+fn a_plain_line_does_what_bash_would_do_without_it() {
+    let env = TestEnv::new(2);
+    env.sh("echo '[[ 1 ]] && echo old' >old-style; chmod +x old-style").ok();
+    env.write(
+        "tasks",
+        "expr 1 + 2\nA=4 printenv A\ntype -t cd\n./old-style\nls\nabsent\nmpiexec.mpich -n 1 true",
+    );
+    env.sh("ls() { echo function; }; export -f ls; gpurun farm tasks").exits(1);
+    let logs = env.sh("cat gpurun-farm/logs/[1-5].log | grep -v gpurun:").stdout;
+    assert_eq!(logs, "3\n4\nbuiltin\nold\nfunction\n");
+    assert_eq!(tasks_in_state(&env, "failed"), [6]);
+
+    env.write("tasks", mpi_program("world.c", "mpich").replace('"', ""));
+    env.sh("gpurun farm -n 2 --output mpi tasks").ok();
+    let log = env.read("mpi/logs/1.log");
+    assert!(log.contains("1 of 2") && !log.contains("guess"), "{log}");
+}
+
+#[test]
 fn an_mpi_tasks_failure_is_told_in_its_own_words() {
     for mpi in ["openmpi", "mpich"] {
         let env = TestEnv::new(2);

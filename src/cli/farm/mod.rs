@@ -66,7 +66,8 @@ pub fn run(env: &Env, args: &FarmArgs, identity: &Identity, split: &Split) -> Re
         warnings.extend(idle.into_iter().chain(about_mps(&args.run, &options)));
         warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
         let (has_steps, retries) = (nodes.has_steps, args.retries.into());
-        let farm = Farm { folder: &folder, options: &options, slots: &slots, has_steps, retries };
+        let farm =
+            Farm { env, folder: &folder, options: &options, slots: &slots, has_steps, retries };
         let mut watch = FarmWatch::new(env, common, all, all - to_run);
         tally = farm.run(history.remaining(&list), &mut |tally, event| watch.show(tally, event))?;
     }
@@ -113,7 +114,7 @@ fn task_list(env: &Env, args: &FarmArgs, split: &Split) -> Result<TaskList, Faul
 fn check_lines(list: &TaskList, set: &[Flag]) -> Result<(), Fault> {
     for task in list.iter() {
         // A gpurun in the line may give it a value.
-        if let Some(name) = passed_on::unknown_placeholder(&task.program, set)
+        if let Some(name) = passed_on::unknown_placeholder(&[(&task.command).into()], set)
             && !task.command.contains(&format!("{name}="))
         {
             return Err(Fault::usage(format!(
