@@ -63,11 +63,10 @@ pub fn enclosing_claims(
     jobs: &[ClaimedJob],
     has_placement_of: impl Fn(ProcessId) -> bool,
 ) -> Vec<ProcessId> {
-    if jobs.is_empty() {
-        return Vec::new();
-    }
-    let lineage: Vec<ProcessId> =
-        Process::current().into_iter().flat_map(Process::lineage).map(|found| found.id).collect();
+    let starts = jobs.iter().flat_map(|job| &job.claims).map(|claim| claim.process.start);
+    let Some(eldest) = starts.min() else { return Vec::new() };
+    let ancestors = Process::current().into_iter().flat_map(Process::lineage).map(|found| found.id);
+    let lineage: Vec<ProcessId> = ancestors.take_while(|id| id.start >= eldest).collect();
     let mut enclosing = Vec::new();
     for job in jobs {
         for claim in job.claims.iter().filter(|claim| claim.can_be_seen()) {

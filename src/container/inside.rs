@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use super::apptainer::PLACED_OUTSIDE;
 use crate::options::variables::TASK_NUMBER;
 use crate::site::Identity;
-use crate::site::launcher::LAUNCHERS;
+use crate::site::launcher::{LAUNCHERS, has_rank_variable};
 use crate::sys::Env;
 use crate::sys::process::Process;
 
@@ -28,11 +28,6 @@ fn ancestors_outside() -> Vec<Process> {
             && process.mount_namespace().is_none_or(|mounts| Some(mounts) == own_mounts)
     };
     me.lineage().skip(1).skip_while(is_inside).collect()
-}
-
-/// Whether any launcher's variables have come through, though they may make no rank of this process.
-fn has_rank_variable(env: &Env) -> bool {
-    LAUNCHERS.iter().any(|launcher| env.has(launcher.local_rank_variable))
 }
 
 fn may_have_lost_launcher(env: &Env, identity: &Identity) -> bool {

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use super::launcher::{LAUNCHERS, Launcher, Lineage, Visibility};
+use super::launcher::{LAUNCHERS, Launcher, Lineage, Visibility, has_rank_variable};
 use crate::sys::process::{Process, ProcessId};
 use crate::sys::{self, Env};
 
@@ -39,6 +39,9 @@ fn recognise(env: &Env, process: &Process) -> Option<&'static Launcher> {
 impl Identity {
     /// Works it out from `/proc` and the environment.
     pub fn detect(env: &Env) -> Identity {
+        if !has_rank_variable(env) {
+            return Identity::alone();
+        }
         let me = Process::current();
         let mut is_under_root = me.as_ref().is_some_and(|me| me.parent != 0);
         for ancestor in me.clone().into_iter().flat_map(Process::lineage).skip(1) {

@@ -18,4 +18,4 @@ mod table;
 pub mod torchrun;
 
 pub use interface::{Abort, Launcher, Lineage, Visibility};
-pub use table::{LAUNCHERS, carried_variables, starts_ranks};
+pub use table::{LAUNCHERS, carried_variables, has_rank_variable, starts_ranks};

@@ -33,6 +33,11 @@ pub fn starts_ranks(name: &str) -> bool {
     ["", "openmpi", "mpich", "hydra"].contains(&suffix) && commands.any(|known| *known == stem)
 }
 
+/// Whether any launcher's variables have come through, though they may make no rank of this process.
+pub fn has_rank_variable(env: &Env) -> bool {
+    LAUNCHERS.iter().any(|launcher| env.has(launcher.local_rank_variable))
+}
+
 /// The variables that `gpurun -n` has carried past the launcher, as changes for the rank to make.
 pub fn carried_variables(env: &Env) -> Vec<Variable> {
     [search_paths::restored(env), slurm::restored(env)].concat()
