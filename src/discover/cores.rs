@@ -1,14 +1,13 @@
 //! This machine's cores.
 
 use std::fs::File;
-use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::parent_id;
 use std::sync::OnceLock;
 
 use super::hwloc::{self, HwlocError, Object, Topology};
 use crate::node::{Core, CpuSet, home_node};
-use crate::sys::command::{Variable, memory_file};
+use crate::sys::command::{Variable, memory_file_with};
 use crate::sys::{Env, read_value};
 
 /// hwloc could not read the machine.
@@ -37,9 +36,8 @@ impl SharedCores {
 
     /// `None` if they cannot be read, which each child will then report.
     pub fn new(env: &Env) -> Option<SharedCores> {
-        let mut file = memory_file().ok()?;
-        file.write_all(&serde_json::to_vec(&read(env).ok()?).ok()?).ok()?;
-        Some(SharedCores(file))
+        let json = serde_json::to_vec(&read(env).ok()?).ok()?;
+        memory_file_with(&json).ok().map(SharedCores)
     }
 
     /// The variable that tells a child of them.

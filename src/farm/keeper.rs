@@ -7,7 +7,7 @@
 //! or is hung up on. So the farm needs no descriptor for each of its slots, which may be thousands.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Seek, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::process::{CommandExt, parent_id};
 use std::time::Instant;
 
@@ -77,10 +77,8 @@ impl Keepers {
         record: &File,
         signals: &Signals,
     ) -> io::Result<u32> {
-        let mut input = command::memory_file()?;
-        input
-            .write_all(&serde_json::to_vec(&KeeperBrief { socket: self.socket.clone(), first })?)?;
-        input.rewind()?;
+        let brief = KeeperBrief { socket: self.socket.clone(), first };
+        let input = command::memory_file_with(&serde_json::to_vec(&brief)?)?;
         let mut keeper = sidecar::own_command(ROLE);
         keeper.stdin(input).stdout(record.try_clone()?);
         keeper.envs(step_hosts.map(|hosts| (srun::TASK_HOSTS, hosts)));

@@ -4,7 +4,7 @@
 //! calls the library, a thread does.
 
 use std::collections::BTreeMap;
-use std::io::{self, Seek};
+use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -55,9 +55,7 @@ impl Reservations {
     }
 
     fn start_process(&self, listener: OwnedFd) -> io::Result<()> {
-        let mut input = command::memory_file()?;
-        io::Write::write_all(&mut input, &serde_json::to_vec(self)?)?;
-        input.rewind()?;
+        let input = command::memory_file_with(&serde_json::to_vec(self)?)?;
         sidecar::start_orphan(sidecar::own_command(RESERVATIONS).stdin(input).stdout(listener))
     }
 

@@ -91,6 +91,14 @@ pub fn memory_file() -> io::Result<File> {
     Ok(file.into())
 }
 
+/// A [`memory_file`] from which `bytes` can be read, as by a child on its standard input.
+pub fn memory_file_with(bytes: &[u8]) -> io::Result<File> {
+    let mut file = memory_file()?;
+    file.write_all(bytes)?;
+    file.rewind()?;
+    Ok(file)
+}
+
 /// What was written to a [`memory_file`].
 pub fn read_back(mut file: File) -> io::Result<String> {
     let mut bytes = Vec::new();
@@ -101,9 +109,8 @@ pub fn read_back(mut file: File) -> io::Result<String> {
 
 /// Runs a command with `input`, and kills it at the limit, which gives `ErrorKind::TimedOut`.
 pub fn run(command: &mut Command, input: &str, limit: Duration) -> io::Result<Output> {
-    let (mut stdin, stdout, stderr) = (memory_file()?, memory_file()?, memory_file()?);
-    stdin.write_all(input.as_bytes())?;
-    stdin.rewind()?;
+    let stdin = memory_file_with(input.as_bytes())?;
+    let (stdout, stderr) = (memory_file()?, memory_file()?);
     let mut child =
         command.stdin(stdin).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()?;
     let Some(status) = wait(&mut child, limit)? else {
