@@ -53,15 +53,15 @@ impl Headway {
     }
 
     /// The GPUs that it has collected and that have no room for it yet.
-    pub fn awaited_gpus(&self) -> Vec<GpuIndex> {
+    pub fn awaited_gpus(&self) -> impl Iterator<Item = GpuIndex> {
         let own =
             self.awaited.iter().filter(|(_, barrier)| !matches!(barrier, Barrier::Collected(_)));
-        own.map(|(gpu, _)| *gpu).collect()
+        own.map(|(gpu, _)| *gpu)
     }
 
     /// Whether it has collected this GPU.
     pub fn collects(&self, gpu: GpuIndex) -> bool {
-        self.has.contains(&gpu) || self.awaited_gpus().contains(&gpu)
+        self.has.contains(&gpu) || self.awaited_gpus().any(|awaited| awaited == gpu)
     }
 
     /// `has GPUs 4,5; waiting for pid 812 of bob on GPU 6`, with at most so many blockers.

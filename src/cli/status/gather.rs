@@ -210,7 +210,7 @@ fn waiter_status(
         jobs_per_gpu: demand.limits.jobs_per_gpu,
         max_busy_percent: demand.limits.max_busy,
         progress: headway.progress(usize::MAX).join("; "),
-        awaited_gpus: headway.awaited_gpus(),
+        awaited_gpus: headway.awaited_gpus().collect(),
         collected_gpus: headway.has,
         inside_pid: innermost(&demand.within, jobs),
     }
