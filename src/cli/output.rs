@@ -31,12 +31,16 @@ pub fn beside_program(document: &impl Document, common: &Common) {
 
 /// Prints to standard output. A reader that has seen enough, such as `head`, is no error.
 pub fn out(text: &str) -> Result<(), Fault> {
+    out_to_reader(text).map(drop)
+}
+
+/// The same, and tells whether the reader is still there.
+pub fn out_to_reader(text: &str) -> Result<bool, Fault> {
     let mut stdout = std::io::stdout();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Fault::failed(format!("cannot write the output: {}", reason(&error))))
-        }
-        _ => Ok(()),
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Fault::failed(format!("cannot write the output: {}", reason(&error)))),
     }
 }
 

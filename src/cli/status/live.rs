@@ -1,6 +1,6 @@
 //! `gpurun status --watch`: the same tables, kept up to date.
 
-use std::io::{self, ErrorKind, Write};
+use std::io;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use super::gather::StatusReader;
 use super::screen::{self, Screen};
 use crate::cli::args::StatusArgs;
+use crate::cli::output;
 use crate::cli::show::status::{Look, StatusDocument};
 use crate::cli::show::{Document, clip, json_line};
 use crate::fault::Fault;
@@ -78,12 +79,8 @@ fn read_every(mut reader: StatusReader, interval: Duration) -> Readings {
 /// Prints JSON lines until their reader has seen enough.
 fn print_each(readings: Readings) -> Result<u8, Fault> {
     for reading in readings {
-        match io::stdout().write_all(json_line(&reading?).as_bytes()) {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
-            Err(error) => {
-                return Err(Fault::failed(format!("cannot write the output: {}", reason(&error))));
-            }
-            Ok(()) => {}
+        if !output::out_to_reader(&json_line(&reading?))? {
+            break;
         }
     }
     Ok(0)

@@ -16,8 +16,9 @@ use gather::StatusReader;
 
 pub fn run(env: &Env, args: &StatusArgs) -> Result<u8, Fault> {
     let common = &args.common;
-    let look =
-        Look { width: terminal_width(env), has_colour: has_colour(env), cpus: common.verbose };
+    let width = terminal_width(env);
+    let has_colour = width.is_some() && env.raw("NO_COLOR").is_none_or(|value| value.is_empty());
+    let look = Look { width, has_colour, cpus: common.verbose };
     if let Some(interval) = args.watch {
         return live::run(env, args, look, interval);
     }
@@ -38,8 +39,4 @@ fn terminal_width(env: &Env) -> Option<usize> {
         return None;
     }
     Some(screen::size().width)
-}
-
-fn has_colour(env: &Env) -> bool {
-    terminal_width(env).is_some() && env.raw("NO_COLOR").is_none_or(|value| value.is_empty())
 }
