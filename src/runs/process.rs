@@ -8,14 +8,12 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::{
-    Pid, Signal, WaitOptions, getpgid, getsid, kill_process, kill_process_group, wait,
-};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
 
 use crate::sys::OWN_EXECUTABLE;
 use crate::sys::command::{Variable, poll, set_variables};
 use crate::sys::descendants::Descendants;
-use crate::sys::process::{Process, ProcessId, to_pid};
+use crate::sys::process::{Process, ProcessId, group_of, session_of, to_pid};
 use crate::sys::signals::{self, Signals};
 
 /// How long a killed process may take to go. One that is stuck in a driver may never.
@@ -80,7 +78,8 @@ impl RunProcess {
         }
         let keeps_daemons =
             self.status.is_some_and(|status| status.success()) && !self.is_cut_short;
-        let is_daemon = |process: &Process| getsid(to_pid(process.id.pid)) != getsid(None);
+        let own_session = session_of(std::process::id());
+        let is_daemon = |process: &Process| session_of(process.id.pid) != own_session;
         self.descendants
             .list(|process| process.is_helper() || (keeps_daemons && is_daemon(process)))
     }
@@ -108,7 +107,8 @@ impl RunProcess {
             return;
         }
         for Process { id, .. } in self.remaining() {
-            let was_in_group = self.is_cut_short && getpgid(to_pid(id.pid)) == Ok(self.pid);
+            let was_in_group =
+                self.is_cut_short && group_of(id.pid).and_then(to_pid) == Some(self.pid);
             if !was_in_group && self.told.insert(id) {
                 signals::send(id.pid, libc::SIGTERM);
             }

@@ -301,6 +301,19 @@ pub fn to_pid(pid: u32) -> Option<Pid> {
     Pid::from_raw(i32::try_from(pid).ok()?)
 }
 
+/// The process group of a process, unless that has gone. It is 0 if the group's leader is outside
+/// our PID namespace, which rustix's call cannot represent.
+pub fn group_of(pid: u32) -> Option<u32> {
+    // SAFETY: it takes no pointer.
+    u32::try_from(unsafe { libc::getpgid(to_pid(pid)?.as_raw_pid()) }).ok()
+}
+
+/// The session of a process, unless that has gone. It can be 0, as the group can.
+pub fn session_of(pid: u32) -> Option<u32> {
+    // SAFETY: it takes no pointer.
+    u32::try_from(unsafe { libc::getsid(to_pid(pid)?.as_raw_pid()) }).ok()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -12,10 +12,10 @@ use std::process::{Child, ExitStatus};
 use std::time::Duration;
 
 use libc::c_int;
-use rustix::process::{WaitId, WaitIdOptions, getpgid, getpgrp, waitid};
+use rustix::process::{WaitId, WaitIdOptions, waitid};
 
 use super::command;
-use super::process::to_pid;
+use super::process::{group_of, to_pid};
 use super::sidecar::own_command;
 use super::signals::{self, Received, Signals};
 use super::socket::Channel;
@@ -87,7 +87,8 @@ pub enum Reach {
 impl Reach {
     /// Whether one of our descendants got the signal from its sender.
     pub fn includes(self, pid: u32) -> bool {
-        self == Reach::Job || (self == Reach::Group && getpgid(to_pid(pid)) == Ok(getpgrp()))
+        self == Reach::Job
+            || (self == Reach::Group && group_of(pid) == group_of(std::process::id()))
     }
 }
 

@@ -32,6 +32,7 @@ mod node_files;
 mod nvml;
 mod pastes;
 mod per_rank;
+mod pid_namespace;
 mod planner;
 mod pools;
 mod queue;
