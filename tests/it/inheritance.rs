@@ -1,8 +1,6 @@
 //! A program inherits the same things with gpurun as without it, and gets the same signals.
 
 use std::collections::BTreeSet;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
 
 use gpurun::internal::sys::process::Process;
 use gpurun::internal::sys::relay::WITNESS;
@@ -75,15 +73,6 @@ fn a_rank_inherits_what_it_would_from_its_mpirun() {
             }
         }
     }
-}
-
-/// Starts a command as a shell with job control would, and waits for the file `ready`.
-fn start_job(env: &TestEnv, command: &str) -> Child {
-    env.sh("rm -f ready got end").ok();
-    let mut job = env.command(&format!("exec {command}"));
-    let job = job.stdin(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn().unwrap();
-    eventually("the program is ready", 60, || env.path("ready").exists());
-    job
 }
 
 fn catchable() -> impl Iterator<Item = i32> {

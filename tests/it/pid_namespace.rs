@@ -1,8 +1,6 @@
 //! A whole job in a PID namespace, as `apptainer exec --pid` makes one. The leaders of gpurun's
 //! session and process group are outside it, and the kernel gives 0 for their ids.
 
-use std::os::unix::process::CommandExt;
-
 use gpurun::internal::sys::process::Process;
 
 use crate::support::*;
@@ -41,10 +39,7 @@ fn a_signal_to_the_group_arrives_once() {
     let env = TestEnv::new(1).with_mps();
     let program = compiled("signals.c", "signals", &["cc", "-Wall", "-Werror"]);
     for mode in ["gpurun -n 1 --mpi none", "gpurun --mps"] {
-        env.sh("rm -f ready got end").ok();
-        let mut job = env.command(&format!("exec {IN_NAMESPACE} {mode} {program}"));
-        let mut job = job.process_group(0).spawn().unwrap();
-        eventually("the program is ready", 60, || env.path("ready").exists());
+        let mut job = start_job(&env, &format!("{IN_NAMESPACE} {mode} {program}"));
         let gpurun = Process::all().find(|process| process.parent == job.id()).unwrap().id.pid;
 
         // The group holds unshare too, which lives through these signals.

@@ -9,8 +9,9 @@ mod machine;
 mod run;
 
 use std::io::Write;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -140,4 +141,13 @@ pub fn bare_uuids(indices: &[usize]) -> Vec<String> {
 pub fn side_by_side(env: &TestEnv, ranks: usize, rank: &str) -> String {
     env.install("side-by-side.sh", "side-by-side");
     format!("./side-by-side {ranks} {}", gpurun::internal::sys::command::quote(rank))
+}
+
+/// Starts a command as a shell with job control would, and waits for the file `ready`.
+pub fn start_job(env: &TestEnv, command: &str) -> Child {
+    env.sh("rm -f ready got end").ok();
+    let mut job = env.command(&format!("exec {command}"));
+    let job = job.stdin(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn().unwrap();
+    eventually("the program is ready", 60, || env.path("ready").exists());
+    job
 }
