@@ -56,7 +56,7 @@ fn check_agreement(options: &CallOptions, attached: &Attached) -> Result<(), Fau
         return Ok(());
     }
     let (has, wanted) = match (settings.gpu_ids(), options.gpu_count(&settings)) {
-        (Some(list), _) if !gpus.iter().all(|gpu| list.names(gpu.index, gpu.uuid.as_ref())) => {
+        (Some(list), _) if !gpus.iter().all(|gpu| gpu.is_in(list)) => {
             (listed("GPU", &gpus.iter().map(|gpu| gpu.index.0).collect()), list.to_string())
         }
         (_, Some(count)) if count != gpus.len() => (counted(gpus.len(), "GPU"), count.to_string()),

@@ -75,8 +75,7 @@ impl SharedGpus {
 
 /// Some GPUs as a value of `--gpu-ids`.
 pub fn gpu_ids<'a>(gpus: impl IntoIterator<Item = &'a PlacedGpu>) -> String {
-    let name =
-        |gpu: &PlacedGpu| gpu.uuid.as_ref().map_or(gpu.index.to_string(), ToString::to_string);
+    let name = |gpu: &PlacedGpu| gpu.key().map_or(gpu.index.to_string(), |key| key.0);
     gpus.into_iter().map(name).collect::<Vec<_>>().join(",")
 }
 
@@ -84,7 +83,7 @@ pub fn gpu_ids<'a>(gpus: impl IntoIterator<Item = &'a PlacedGpu>) -> String {
 /// there. Returns the warnings.
 pub fn move_near(env: &Env, part: &mut RankPlacement) -> Result<Vec<String>, Fault> {
     let node = NodeView::look(env, &driver_settings(env))?.node;
-    let is_ours = |&index: &_| part.gpus.iter().any(|gpu| gpu.uuid == node.gpu(index).uuid);
+    let is_ours = |&index: &_| part.gpus.iter().any(|gpu| gpu.key() == node.gpu(index).key());
     let mut rank = RankResources::anywhere(&node);
     rank.cpus = affinity::cpus_of_all_threads();
     rank.gpus.retain(is_ours);
@@ -97,7 +96,7 @@ pub fn move_near(env: &Env, part: &mut RankPlacement) -> Result<Vec<String>, Fau
         Ok(mut plan) => plan.assignments.remove(0),
         Err(error) => return Ok(vec![format!("this process keeps its cores: {}", error.cause())]),
     };
-    let first = node.gpus.iter().find(|gpu| gpu.uuid == part.gpus[0].uuid);
+    let first = node.gpus.iter().find(|gpu| gpu.key() == part.gpus[0].key());
     part.free = first.and_then(|gpu| gpu.free);
     part.nic = near.nics.first().map(|&nic| {
         let nic = &node.nics[nic];

@@ -188,7 +188,7 @@ impl FirstCall<'_> {
     ) -> Result<Attached, Fault> {
         let mut gpus = shared.placement.gpus.clone();
         if let Some(list) = settings.gpu_ids() {
-            gpus.retain(|gpu| list.names(gpu.index, gpu.uuid.as_ref()));
+            gpus.retain(|gpu| gpu.is_in(list));
             if gpus.is_empty() {
                 let all = shared.placement.gpus.iter().map(|gpu| gpu.index.0).collect();
                 return Err(Fault::usage(format!(

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::node::{Gpu, Uuid};
+use crate::node::{Gpu, GpuKey};
 use crate::sys::CpuSet;
 use crate::sys::process::{self, Activity, ProcessId};
 use crate::units::Mib;
@@ -44,7 +44,7 @@ pub struct Claim {
     /// The PID namespace in which that pid counts.
     pub namespace: u64,
     /// Its GPUs.
-    pub gpus: Vec<Uuid>,
+    pub gpus: Vec<GpuKey>,
     /// Its `--gpu-mem`.
     pub need_mib: Option<Mib>,
     /// Its CPUs, if it is bound.
@@ -89,7 +89,7 @@ impl ClaimedJob {
 impl Claim {
     /// Whether it names this GPU.
     pub fn is_on(&self, gpu: &Gpu) -> bool {
-        gpu.uuid.as_ref().is_some_and(|uuid| self.gpus.contains(uuid))
+        gpu.key().is_some_and(|key| self.gpus.contains(&key))
     }
 
     /// Whether its pid means the same to this process.

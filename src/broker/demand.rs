@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::claim::ClaimedJob;
-use crate::node::Uuid;
+use crate::node::GpuKey;
 use crate::sys::process::{Process, ProcessId};
 use crate::units::Mib;
 
@@ -19,7 +19,7 @@ pub struct Demand {
     /// One for each set of GPUs that its ranks may use.
     pub wants: Vec<Want>,
     /// The GPUs that it has collected so far. It leaves one only for a better.
-    pub collected: Vec<Uuid>,
+    pub collected: Vec<GpuKey>,
 }
 
 impl Demand {
@@ -44,7 +44,7 @@ pub struct Limits {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Want {
     /// Those GPUs.
-    pub gpus: Vec<Uuid>,
+    pub gpus: Vec<GpuKey>,
     /// How many of them the ranks would have on the idle node. So many must be open to them.
     pub spread: usize,
     /// How many of them must have room for a rank.

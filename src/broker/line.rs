@@ -131,7 +131,7 @@ impl<'a> Line<'a> {
     fn collect(&self, demand: &Demand, want: &Want, arrived: SystemTime, headway: &mut Headway) {
         let node = self.occupancy.node;
         let is_wanted =
-            |gpu: &GpuIndex| node.gpu(*gpu).uuid.as_ref().is_some_and(|id| want.gpus.contains(id));
+            |gpu: &GpuIndex| node.gpu(*gpu).key().is_some_and(|key| want.gpus.contains(&key));
         let (mut offers, mut taken) = (Vec::new(), Vec::new());
         for gpu in node.gpu_indices().filter(is_wanted) {
             match self.collector(gpu, demand) {
@@ -157,7 +157,7 @@ impl<'a> Line<'a> {
         offers.sort_by_cached_key(|offer| {
             let among_older = self.occupancy.prospect(offer.gpu, demand, Some(arrived));
             let card = node.gpu(offer.gpu);
-            let is_new = !card.uuid.as_ref().is_some_and(|id| demand.collected.contains(id));
+            let is_new = !card.key().is_some_and(|key| demand.collected.contains(&key));
             let excess_load = if offer.prospect.is_too_busy { card.busy } else { None };
             (lack(offer, among_older) != (0, 0), lack(offer, offer.prospect), is_new, excess_load)
         });

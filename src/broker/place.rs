@@ -16,7 +16,7 @@ use rustix::io::Errno;
 use super::folder::SharedFolder;
 use super::store;
 use super::ticket::{TicketName, WaitTicket, Waiter};
-use crate::node::Uuid;
+use crate::node::GpuKey;
 use crate::sys::{Env, interrupt};
 
 /// A place in line, which is given up when this is dropped.
@@ -75,7 +75,7 @@ impl PlaceInLine {
     }
 
     /// Tells the others which GPUs the job has collected.
-    pub fn set_collected(&mut self, gpus: &[Uuid]) -> io::Result<()> {
+    pub fn set_collected(&mut self, gpus: &[GpuKey]) -> io::Result<()> {
         self.ticket.demand.collected = gpus.to_vec();
         let draft = self.folder.write(&self.name.draft(), &serde_json::to_vec(&self.ticket)?)?;
         self.folder.rename(&self.name.draft(), &self.name.ticket())?;

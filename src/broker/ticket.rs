@@ -16,7 +16,7 @@ use super::barrier::Blocker;
 use super::claim::{FORMAT, distance_from_now};
 use super::demand::Demand;
 use super::folder::SharedFolder;
-use crate::node::Node;
+use crate::node::{Gpu, Node};
 use crate::sys::process::{self, Activity};
 use crate::sys::{self, stable_hash};
 
@@ -49,7 +49,7 @@ pub struct WaitTicket {
 impl WaitTicket {
     /// For a job of this process.
     pub fn new(node: &Node, demand: Demand) -> WaitTicket {
-        let gpus: Vec<_> = node.gpus.iter().map(|gpu| &gpu.uuid).collect();
+        let gpus: Vec<_> = node.gpus.iter().map(Gpu::key).collect();
         let view = stable_hash(format!("{gpus:?} {:?}", demand.within).as_bytes());
         WaitTicket { format: FORMAT, namespace: process::namespace(), view, demand }
     }

@@ -32,12 +32,12 @@ pub fn assemble(cores: Vec<Core>, inventories: &[&Inventory]) -> Node {
 /// Adds each GPU once, in PCI order, with the links that the driver knows of.
 fn add_gpus(node: &mut Node, inventories: &[&Inventory]) {
     for inventory in inventories {
-        let is_new = |gpu: &&Gpu| node.gpus.iter().all(|known| known.uuid != gpu.uuid);
+        let is_new = |gpu: &&Gpu| node.gpus.iter().all(|known| known.key() != gpu.key());
         let new: Vec<Gpu> = inventory.gpus.iter().filter(is_new).cloned().collect();
         node.gpus.extend(new);
         node.warnings.extend(inventory.warnings.iter().cloned());
     }
-    node.gpus.sort_by_key(|gpu| gpu.pci);
+    node.gpus.sort_by_key(|gpu| (gpu.pci, gpu.part));
     node.warnings.dedup();
     for inventory in inventories {
         let indices = inventory.indices_in(node);

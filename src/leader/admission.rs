@@ -163,11 +163,7 @@ fn claims(node: &Node, requests: &[RankRequest], plan: &Plan) -> Vec<Claim> {
             claims.push(Claim {
                 process: request.process,
                 namespace: request.namespace,
-                gpus: assignment
-                    .gpus
-                    .iter()
-                    .filter_map(|&gpu| node.gpu(gpu).uuid.clone())
-                    .collect(),
+                gpus: assignment.gpus.iter().filter_map(|&gpu| node.gpu(gpu).key()).collect(),
                 need_mib: settings.gpu_mem,
                 cpus: claims_cpus.then(|| assignment.cpus.clone()),
             });

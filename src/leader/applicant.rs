@@ -12,7 +12,7 @@ use crate::broker::{
 use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mps::{self, MpsSource};
-use crate::node::{Gpu, GpuIndex, Node, Uuid};
+use crate::node::{Gpu, GpuIndex, GpuKey, Node};
 use crate::plan::{self, Access, Neighbours, Plan, PlanError, Policy, Prefer, RankResources};
 use crate::protocol::{OuterPlacement, RankRequest, lone_token};
 use crate::site::Job;
@@ -30,7 +30,7 @@ pub struct Applicant<'a> {
     /// When the job asked, which is its place in line.
     pub arrived: SystemTime,
     /// The GPUs that it has collected while it waits.
-    pub collected: Vec<Uuid>,
+    pub collected: Vec<GpuKey>,
     idle_plan: OnceCell<Result<Plan, PlanError>>,
 }
 
@@ -143,10 +143,10 @@ impl<'a> Applicant<'a> {
         let is_torch = self.own.settings.torch
             || self.job.identity.launcher.is_some_and(|launcher| launcher.device_is_local_rank);
         let mut wants = Vec::new();
-        // A saved node may have no UUIDs to name the GPUs by.
-        let has_uuids = self.node().gpus.iter().all(|gpu| gpu.uuid.is_some());
+        // A saved node may have nothing to name the GPUs by.
+        let has_keys = self.node().gpus.iter().all(|gpu| gpu.key().is_some());
         if (self.insists_on_spread() || is_torch)
-            && has_uuids
+            && has_keys
             && let Ok(idle) = self.idle_plan()
         {
             let needs_every_gpu = is_torch || self.limits().jobs_per_gpu.is_some();

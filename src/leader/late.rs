@@ -3,7 +3,7 @@
 use crate::node::{GpuIndex, Node};
 use crate::options::{MpsChoice, OptionGroup};
 use crate::plan::{Bind, Neighbours, Policy, RankResources, plan};
-use crate::protocol::{RankPlacement, RankRequest, Reservation};
+use crate::protocol::{PlacedGpu, RankPlacement, RankRequest, Reservation};
 
 impl Reservation {
     /// Gives it to a rank, unless that has come with other options than the plan was made for.
@@ -44,8 +44,8 @@ impl Reservation {
         policy.allocated = false;
         let Some(kept) = &self.placement else { return };
         let is_kept = |index: &GpuIndex| {
-            let uuid = &node.gpu(*index).uuid;
-            kept.gpus.iter().any(|gpu| gpu.uuid == *uuid && (uuid.is_some() || gpu.index == *index))
+            let key = node.gpu(*index).key();
+            kept.gpus.iter().any(|gpu| gpu.key() == key && (key.is_some() || gpu.index == *index))
         };
         let gpus: Vec<GpuIndex> = rank.gpus.iter().copied().filter(is_kept).collect();
         policy.shares_server |= self.uses_mps();
@@ -67,7 +67,7 @@ impl Reservation {
     pub fn complete(&self, placement: &mut RankPlacement) {
         let Some(kept) = &self.placement else { return };
         placement.threads = placement.threads.min(kept.threads);
-        if kept.gpus.iter().map(|gpu| &gpu.uuid).eq(placement.gpus.iter().map(|gpu| &gpu.uuid)) {
+        if kept.gpus.iter().map(PlacedGpu::key).eq(placement.gpus.iter().map(PlacedGpu::key)) {
             placement.sharers = kept.sharers;
         }
     }

@@ -92,6 +92,7 @@ impl RankInPlan<'_> {
             PlacedGpu {
                 index,
                 uuid: gpu.uuid.clone(),
+                address: if gpu.vendor.is_nvidia() { None } else { gpu.key() },
                 name: gpu.name.clone(),
                 health: view.health(gpu),
             }

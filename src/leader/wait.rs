@@ -7,7 +7,7 @@ use super::notice::{Notice, Notify};
 use crate::broker::{PlaceInLine, Store, WaitTicket, Wakening};
 use crate::fault::Fault;
 use crate::gpu::LoadWatch;
-use crate::node::Uuid;
+use crate::node::GpuKey;
 use crate::options::Settings;
 use crate::site::Job;
 use crate::sys::process::{Activity, ProcessId};
@@ -36,7 +36,7 @@ pub struct Wait {
     /// When the job asked.
     pub arrived: SystemTime,
     /// The GPUs that it had collected when it last looked.
-    pub collected: Vec<Uuid>,
+    pub collected: Vec<GpuKey>,
     start: Instant,
     /// The processes that a user would stop or kill to do so to the job, besides its ranks.
     launchers: Vec<ProcessId>,
@@ -210,7 +210,7 @@ impl Wait {
     fn keep_choice(&mut self, applicant: &mut Applicant, contest: &Contest) {
         let node = applicant.node();
         let gpus = node.gpu_indices().filter(|&gpu| contest.headway.collects(gpu));
-        let collected: Vec<Uuid> = gpus.filter_map(|gpu| node.gpu(gpu).uuid.clone()).collect();
+        let collected: Vec<GpuKey> = gpus.filter_map(|gpu| node.gpu(gpu).key()).collect();
         if collected == self.collected {
             return;
         }

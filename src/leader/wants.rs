@@ -20,7 +20,7 @@ pub fn of(node: &Node, ranks: &[RankResources], idle: &Plan, needs_every_gpu: bo
         let counts = || members.iter().map(|(rank, given)| least_gpus(rank, given));
         let cannot_pack = needs_every_gpu || usable().any(|gpu| gpu.mode == ComputeMode::Exclusive);
         Want {
-            gpus: usable().filter_map(|gpu| gpu.uuid.clone()).collect(),
+            gpus: usable().filter_map(|gpu| gpu.key()).collect(),
             spread: used.len(),
             at_least: if cannot_pack { used.len() } else { counts().max().unwrap_or(1) },
             ranks: members.len(),

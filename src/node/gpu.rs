@@ -2,24 +2,33 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{DeviceMinor, PciAddress, Uuid};
+use super::{DeviceMinor, GpuKey, PciAddress, Uuid, Vendor};
 use crate::sys::CpuSet;
 use crate::units::Mib;
 
-/// A GPU, or one MIG slice of one.
+/// A GPU: a whole card, or one MIG slice, partition or tile of one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gpu {
     /// Who made it.
     #[serde(default, skip_serializing_if = "Vendor::is_nvidia")]
     pub vendor: Vendor,
-    /// Its UUID. Every GPU of a live node has one.
+    /// Its UUID. Only NVIDIA gives every GPU one of its own; see [`Gpu::key`].
     pub uuid: Option<Uuid>,
     /// Its model.
     pub name: Option<String>,
     /// Its compute capability, major and minor.
     pub capability: Option<(u32, u32)>,
-    /// Its PCI address.
+    /// The PCI address of its card.
     pub pci: Option<PciAddress>,
+    /// Set for a partition of an AMD card or a tile of an Intel card: its number on that card.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<u32>,
+    /// Where AMD's runtime counts it among the node's GPUs. Unset, that is the PCI order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<u32>,
+    /// Whether it is a part of the processor, and uses main memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub integrated: bool,
     /// Its device file.
     pub minor: Option<DeviceMinor>,
     /// The CPUs next to it.
@@ -46,26 +55,6 @@ pub struct Gpu {
     pub unlisted: Option<Mib>,
     /// Set for a MIG slice.
     pub slice: Option<Slice>,
-}
-
-/// The maker of a GPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Vendor {
-    /// NVIDIA, which is also assumed where a source does not name the maker.
-    #[default]
-    Nvidia,
-    /// AMD.
-    Amd,
-    /// Intel.
-    Intel,
-}
-
-impl Vendor {
-    /// Whether it is NVIDIA.
-    pub fn is_nvidia(&self) -> bool {
-        *self == Vendor::Nvidia
-    }
 }
 
 /// How many processes a GPU admits.
@@ -104,6 +93,27 @@ pub struct Slice {
 }
 
 impl Gpu {
+    /// The name by which jobs and ranks know it. Every GPU of a live node has one.
+    pub fn key(&self) -> Option<GpuKey> {
+        match self.pci {
+            Some(card) if !self.vendor.is_nvidia() => {
+                Some(GpuKey::at(card, self.part.unwrap_or(0)))
+            }
+            _ => self.uuid.as_ref().map(GpuKey::from),
+        }
+    }
+
+    /// Its PCI address for display, with its number if it is a part of the card: `0000:05:00.0/3`.
+    pub fn address(&self) -> Option<String> {
+        let card = self.pci?;
+        Some(self.part.map_or(card.to_string(), |part| GpuKey::at(card, part).0))
+    }
+
+    /// Whether `next`, which follows it in the node's list, is a further part of the same card.
+    pub fn is_continued_by(&self, next: &Gpu) -> bool {
+        self.part.is_some() && self.part < next.part && self.pci == next.pci
+    }
+
     /// Its CPU list for display.
     pub fn cpu_list(&self) -> Option<String> {
         self.cpus_as_written.clone().or_else(|| self.cpus.as_ref().map(CpuSet::to_string))

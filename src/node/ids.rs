@@ -26,16 +26,60 @@ identifier! {
     GpuIndex(usize), Copy
 }
 identifier! {
-    /// The number that one process passes to `cudaSetDevice`.
+    /// The number that one process passes to `cudaSetDevice` or its like.
     Ordinal(u32), Copy
 }
 identifier! {
-    /// The N of `/dev/nvidiaN`.
+    /// The N of `/dev/nvidiaN`, or for another vendor of `/dev/dri/renderDN`.
     DeviceMinor(u32), Copy
 }
 identifier! {
-    /// `GPU-...` or `MIG-...`: the one name that is the same in every process.
+    /// `GPU-...` or `MIG-...`.
     Uuid(String)
+}
+identifier! {
+    /// The one name of a GPU that is the same in every process. For NVIDIA it is the UUID. An AMD
+    /// card's partitions share one UUID and many cards have none, so other vendors' GPUs go by
+    /// their address and part: `0000:05:00.0/3`.
+    GpuKey(String)
+}
+
+impl GpuKey {
+    /// The key of a part of a card. A card in one piece is its own part 0.
+    pub fn at(card: PciAddress, part: u32) -> GpuKey {
+        GpuKey(format!("{card}/{part}"))
+    }
+
+    /// Whether `text` is the address of its card, or of its own part of that.
+    pub fn is_at(&self, text: &str) -> bool {
+        let (Some(own), Some(named)) = (GpuAddress::parse(&self.0), GpuAddress::parse(text)) else {
+            return false;
+        };
+        own.card == named.card && named.part.is_none_or(|part| Some(part) == own.part)
+    }
+}
+
+/// A card or one part of it, as users write them: `0000:05:00.0` or `05:00.0/3`.
+pub struct GpuAddress {
+    card: PciAddress,
+    part: Option<u32>,
+}
+
+impl GpuAddress {
+    /// `None` for any other text.
+    pub fn parse(text: &str) -> Option<GpuAddress> {
+        let (card, part) = match text.split_once('/') {
+            Some((card, part)) => (card, Some(part.parse().ok()?)),
+            None => (text, None),
+        };
+        Some(GpuAddress { card: card.parse().ok()?, part })
+    }
+}
+
+impl From<&Uuid> for GpuKey {
+    fn from(uuid: &Uuid) -> GpuKey {
+        GpuKey(uuid.0.clone())
+    }
 }
 
 impl Uuid {
@@ -50,6 +94,11 @@ impl Uuid {
             &hex[16..20],
             &hex[20..]
         ))
+    }
+
+    /// As AMD's runtime spells a card's unique id. A card without one has 0.
+    pub fn of_amd(id: u64) -> Option<Uuid> {
+        (id != 0).then(|| Uuid(format!("GPU-{id:016x}")))
     }
 
     /// Whether both name one device. CUDA's binary form does not tell `GPU-` from `MIG-`.
@@ -79,6 +128,26 @@ pub struct PciAddress {
 }
 
 impl PciAddress {
+    /// From its numbers.
+    pub fn new(domain: u32, bus: u8, device: u8, function: u8) -> PciAddress {
+        PciAddress { domain, bus, device, function }
+    }
+
+    /// Its bus.
+    pub fn bus(self) -> u8 {
+        self.bus
+    }
+
+    /// Its function.
+    pub fn function(self) -> u8 {
+        self.function
+    }
+
+    /// Function 0 of the same device.
+    pub fn first_function(self) -> PciAddress {
+        PciAddress { function: 0, ..self }
+    }
+
     /// The device's folder in `/sys`.
     pub fn sysfs_folder(self) -> PathBuf {
         Path::new("/sys/bus/pci/devices").join(self.to_string())

@@ -20,7 +20,7 @@ pub enum Device {
 /// The best path between two devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Link {
-    /// The device itself, or another slice of it.
+    /// The device itself, or another part of its card.
     Same,
     /// This many NVLinks, direct or through NVSwitch.
     #[allow(clippy::enum_variant_names, reason = "it is the product's name")]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Device, Gpu, GpuIndex, Links, Nic};
+use super::{Device, Gpu, GpuIndex, Link, Links, Nic, Vendor};
 use crate::sys::CpuSet;
 
 /// The most GPUs, and the most NICs, that a node may have.
@@ -15,7 +15,7 @@ pub struct Node {
     pub name: Option<String>,
     /// Its cores, socket by socket, in the order that hwloc and Slurm number them.
     pub cores: Vec<Core>,
-    /// Its GPUs in PCI order. A GPU in MIG mode appears as its slices.
+    /// Its GPUs in PCI order. A divided card appears as its slices, partitions or tiles.
     pub gpus: Vec<Gpu>,
     /// Its RDMA network adapters.
     pub nics: Vec<Nic>,
@@ -55,6 +55,28 @@ impl Node {
     /// The indices of all GPUs.
     pub fn gpu_indices(&self) -> impl Iterator<Item = GpuIndex> + Clone + use<> {
         (0..self.gpus.len()).map(GpuIndex)
+    }
+
+    /// The indices of one vendor's GPUs.
+    pub fn gpus_of(&self, vendor: Vendor) -> Vec<GpuIndex> {
+        self.gpu_indices().filter(|&gpu| self.gpu(gpu).vendor == vendor).collect()
+    }
+
+    /// Some GPUs, with the neighbouring partitions or tiles of each card together.
+    pub fn cards<'a>(&self, gpus: &'a [GpuIndex]) -> Vec<&'a [GpuIndex]> {
+        gpus.chunk_by(|&a, &b| self.gpu(a).is_continued_by(self.gpu(b))).collect()
+    }
+
+    /// Links the parts of each card with each other, where no link is known.
+    pub fn link_parts(&mut self) {
+        let all: Vec<GpuIndex> = self.gpu_indices().collect();
+        for card in self.cards(&all) {
+            for (&a, &b) in card.iter().flat_map(|a| card.iter().map(move |b| (a, b))) {
+                if self.links.get(Device::Gpu(a), Device::Gpu(b)).is_none() {
+                    self.links.set(Device::Gpu(a), Device::Gpu(b), Link::Same);
+                }
+            }
+        }
     }
 
     /// The GPUs and then the NICs, as `nvidia-smi topo -m` lists them.

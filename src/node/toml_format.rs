@@ -62,6 +62,10 @@ struct GpuTable {
     uuid: Option<Uuid>,
     capability: Option<(u32, u32)>,
     pci: Option<PciAddress>,
+    part: Option<u32>,
+    order: Option<u32>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    integrated: bool,
     minor: Option<DeviceMinor>,
     cpus: Option<Spanned<String>>,
     numa: Option<u32>,
@@ -144,13 +148,7 @@ pub(super) fn read(text: &str) -> Result<Option<Node>, ParseError> {
     let listed = node.cpus();
     for table in &file.gpu {
         let gpu = gpu(text, table, &listed)?;
-        if let Some(uuid) = &gpu.uuid
-            && node.gpus.iter().any(|other| other.uuid == gpu.uuid)
-        {
-            let cause = format!("an earlier GPU has the UUID {uuid} too; give each GPU its own");
-            return Err(ParseError::at(text, table.span().start, cause));
-        }
-        node.gpus.push(gpu);
+        add_gpu(&mut node, gpu).map_err(|cause| ParseError::at(text, table.span().start, cause))?;
     }
     node.nics = file.nic.iter().map(|table| nic(table.get_ref())).collect();
     let gpu_rows = file.gpu.iter().map(|table| &table.get_ref().links);
@@ -213,6 +211,9 @@ fn gpu(text: &str, spanned: &Spanned<GpuTable>, listed: &CpuSet) -> Result<Gpu, 
         uuid: table.uuid.clone(),
         capability: table.capability,
         pci: table.pci,
+        part: table.part,
+        order: table.order,
+        integrated: table.integrated,
         minor: table.minor,
         numa: table.numa,
         free: table.free.map(|size| size.0),
@@ -240,6 +241,33 @@ fn gpu(text: &str, spanned: &Spanned<GpuTable>, listed: &CpuSet) -> Result<Gpu, 
         return Err(ParseError::at(text, spanned.span().start, cause));
     }
     Ok(gpu)
+}
+
+/// GPUs of AMD or Intel that have one address and no numbers are the parts of a card, in order.
+fn add_gpu(node: &mut Node, mut gpu: Gpu) -> Result<(), String> {
+    if gpu.vendor.is_nvidia() {
+        if gpu.part.is_some() {
+            return Err("part is for AMD's partitions and Intel's tiles; add the vendor".into());
+        }
+        if let Some(uuid) = &gpu.uuid
+            && node.gpus.iter().any(|other| other.uuid == gpu.uuid)
+        {
+            return Err(format!("an earlier GPU has the UUID {uuid} too; give each GPU its own"));
+        }
+    } else if let Some(card) = gpu.pci {
+        let is_on_card = |other: &&mut Gpu| other.vendor == gpu.vendor && other.pci == gpu.pci;
+        if let Some(earlier) = node.gpus.iter_mut().rfind(is_on_card) {
+            let last = *earlier.part.get_or_insert(0);
+            let part = *gpu.part.get_or_insert(last.saturating_add(1));
+            if part <= last {
+                return Err(format!(
+                    "part {part} of {card} comes after its part {last}; list each part once, in order"
+                ));
+            }
+        }
+    }
+    node.gpus.push(gpu);
+    Ok(())
 }
 
 fn nic(table: &NicTable) -> Nic {
@@ -321,6 +349,9 @@ pub fn write(node: &Node) -> Result<String, toml::ser::Error> {
             uuid: gpu.uuid.clone(),
             capability: gpu.capability,
             pci: gpu.pci,
+            part: gpu.part,
+            order: gpu.order,
+            integrated: gpu.integrated,
             minor: gpu.minor,
             cpus: gpu.cpu_list().map(unplaced),
             numa: gpu.numa,

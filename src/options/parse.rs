@@ -29,7 +29,7 @@ pub enum ValueError {
     NotText,
     #[error("give a file's name, like logs/{{gpurun:rank}}.txt, or use --no-log")]
     LogPattern,
-    #[error("give indices or UUIDs, like 0,2-3 or GPU-8932f937, or all")]
+    #[error("give indices or UUIDs, like 0,2-3 or GPU-8932f937, or PCI addresses, or all")]
     GpuList,
     #[error("give a whole number from 0 to {0}, or auto")]
     GpuCount(usize),

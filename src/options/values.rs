@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 use super::parse::{ValueError, count_or, text};
-use crate::node::{GpuIndex, MAX_GPUS, Uuid};
+use crate::node::{GpuAddress, MAX_GPUS};
 use crate::plan::GpusPerRank;
 use crate::sys::{IdSet, MAX_CPUS};
 
@@ -326,6 +326,7 @@ impl FromStr for GpuList {
         let valid = |entry: &String| {
             entry.starts_with("GPU-")
                 || entry.starts_with("MIG-")
+                || GpuAddress::parse(entry).is_some()
                 || entry.parse::<IdSet>().is_ok_and(|set| !set.is_empty())
         };
         if entries.iter().all(valid) { Ok(GpuList(entries)) } else { Err(ValueError::GpuList) }
@@ -344,20 +345,12 @@ impl GpuList {
         self.0.is_empty()
     }
 
-    /// Whether it names a GPU.
-    pub fn names(&self, index: GpuIndex, uuid: Option<&Uuid>) -> bool {
-        self.0.iter().any(|entry| match entry.parse::<IdSet>() {
-            Ok(indices) => indices.contains(index.0 as u32),
-            Err(_) => uuid.is_some_and(|uuid| uuid.starts_with(entry)),
-        })
-    }
-
     /// How many GPUs it names.
     pub fn count(&self) -> usize {
         self.0.iter().map(|entry| entry.parse::<IdSet>().map_or(1, |set| set.len())).sum()
     }
 
-    /// The indices, ranges and UUIDs, as they were written.
+    /// The indices, ranges, UUIDs and PCI addresses, as they were written.
     pub fn entries(&self) -> &[String] {
         &self.0
     }

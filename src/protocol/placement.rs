@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::gpu::nvidia::mps::MpsClient;
 use crate::gpu::nvidia::shim::Shim;
 use crate::gpu::{Exposure, Health};
-use crate::node::{GpuIndex, Uuid};
+use crate::node::{GpuIndex, GpuKey, Uuid};
+use crate::options::GpuList;
 use crate::sys::{CpuSet, IdSet};
 use crate::units::Mib;
 
@@ -65,6 +66,9 @@ pub struct PlacedGpu {
     pub index: GpuIndex,
     /// Its UUID.
     pub uuid: Option<Uuid>,
+    /// Its key, where that is not its UUID.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<GpuKey>,
     /// Its model.
     pub name: Option<String>,
     /// What the driver says of it.
@@ -80,6 +84,24 @@ pub struct PlacedNic {
     pub port: Option<u32>,
     /// Always false. Older releases need the field.
     pub down: bool,
+}
+
+impl PlacedGpu {
+    /// Whether a value of `--gpu-ids` names it.
+    pub fn is_in(&self, list: &GpuList) -> bool {
+        list.entries().iter().any(|entry| match entry.parse::<IdSet>() {
+            Ok(indices) => indices.contains(self.index.0 as u32),
+            Err(_) => {
+                self.uuid.as_ref().is_some_and(|uuid| uuid.starts_with(entry))
+                    || self.address.as_ref().is_some_and(|key| key.is_at(entry))
+            }
+        })
+    }
+
+    /// See [`crate::node::Gpu::key`].
+    pub fn key(&self) -> Option<GpuKey> {
+        self.address.clone().or_else(|| self.uuid.as_ref().map(GpuKey::from))
+    }
 }
 
 impl RankPlacement {

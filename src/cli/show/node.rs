@@ -1,16 +1,17 @@
 //! `gpurun topo`: a node, in the layout of `nvidia-smi topo -m` and as JSON.
 
 use serde::Serialize;
+use strum::VariantArray;
 
 use super::document::{Document, FORMAT};
 use super::text::{columns, known, titles};
 use crate::node::{
-    ComputeMode, CpuSet, Device, DeviceMinor, Fabric, GpuIndex, Node, PciAddress, Uuid,
+    ComputeMode, CpuSet, Device, DeviceMinor, Fabric, GpuIndex, Node, PciAddress, Uuid, Vendor,
 };
 use crate::units::{Mib, counted};
 
-const LEGEND: &str = "\
-X: the device itself; NV#: that many NVLinks; PIX: one PCIe switch; PXB: several switches;
+const PCIE_LEGEND: &str = "\
+PIX: one PCIe switch; PXB: several switches;
 PHB: one host bridge; NODE: one NUMA node; SYS or SOC: across NUMA nodes; N/A: unknown
 ";
 
@@ -40,15 +41,19 @@ pub struct NodeDocument<'a> {
 
 #[derive(Serialize)]
 struct NodeGpu<'a> {
-    /// Its number, as in `nvidia-smi`.
+    /// Its number, in PCI order.
     index: GpuIndex,
+    /// Its maker.
+    vendor: Vendor,
     /// Its UUID.
     uuid: Option<&'a Uuid>,
     /// Its model.
     name: Option<&'a str>,
     /// Its PCI address.
     pci: Option<PciAddress>,
-    /// The N of `/dev/nvidiaN`.
+    /// For a partition or a tile, its number on its card.
+    part: Option<u32>,
+    /// The N of `/dev/nvidiaN`, or of `/dev/dri/renderDN`.
     minor: Option<DeviceMinor>,
     /// The CPUs next to it, as its source lists them.
     cpus: Option<String>,
@@ -62,6 +67,8 @@ struct NodeGpu<'a> {
     mode: ComputeMode,
     /// For a MIG slice, the UUID of the whole GPU.
     mig_parent: Option<&'a Uuid>,
+    #[serde(skip)]
+    address: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -143,7 +150,30 @@ impl<'a> NodeDocument<'a> {
             known_counts.map(|(count, noun)| counted(count, noun)).collect();
         parts.push(counted(self.gpus.len(), "GPU"));
         let name = self.name.map_or(String::new(), |name| format!("{name}: "));
-        format!("{name}{}\n", parts.join(", "))
+        let vendors = self.vendors();
+        let makers = match vendors[..] {
+            [] | [Vendor::Nvidia] => String::new(),
+            _ => format!(
+                " ({})",
+                vendors.iter().map(Vendor::to_string).collect::<Vec<_>>().join(", ")
+            ),
+        };
+        format!("{name}{}{makers}\n", parts.join(", "))
+    }
+
+    fn vendors(&self) -> Vec<Vendor> {
+        let is_here = |vendor: &Vendor| self.gpus.iter().any(|gpu| gpu.vendor == *vendor);
+        Vendor::VARIANTS.iter().copied().filter(is_here).collect()
+    }
+
+    fn legend(&self) -> String {
+        let fabrics = match self.vendors()[..] {
+            [] | [Vendor::Nvidia] => "X: the device itself; NV#: that many NVLinks;",
+            [Vendor::Amd] => "X: the device itself; XGMI: Infinity Fabric;",
+            [Vendor::Intel] => "X: the device itself, or a tile of its card;",
+            _ => "X: the device itself; NV#: that many NVLinks; XGMI: Infinity Fabric;",
+        };
+        format!("{fabrics} {PCIE_LEGEND}")
     }
 
     fn link_table(&self, devices: &[Device]) -> String {
@@ -186,7 +216,7 @@ impl Document for NodeDocument<'_> {
         if !devices.is_empty() {
             let tables = [self.link_table(&devices), self.gpu_table(), self.nic_table()];
             sections.extend(tables.into_iter().filter(|table| !table.is_empty()));
-            sections.push(LEGEND.into());
+            sections.push(self.legend());
         }
         sections.join("\n")
     }
@@ -201,9 +231,12 @@ impl NodeGpu<'_> {
         let gpu = node.gpu(index);
         NodeGpu {
             index,
+            vendor: gpu.vendor,
             uuid: gpu.uuid.as_ref(),
             name: gpu.name.as_deref(),
             pci: gpu.pci,
+            part: gpu.part,
+            address: gpu.address(),
             minor: gpu.minor,
             cpus: gpu.cpu_list(),
             numa: gpu.numa,
@@ -225,7 +258,7 @@ impl NodeGpu<'_> {
             known(self.name),
             known(self.free_mib),
             known(self.total_mib),
-            known(self.pci),
+            known(self.address.as_ref()),
             known(self.uuid),
             mode.into(),
         ]

@@ -6,5 +6,6 @@ mod fabric;
 pub mod hwloc;
 pub mod nccl;
 mod nics;
+mod parts;
 mod pci;
 mod tree;

@@ -25,8 +25,13 @@ impl LinkTable {
         let mut strengths = vec![0; count * count];
         for a in 0..count {
             for b in 0..a {
+                // AMD calls the link inside a card XGMI too.
                 let strength =
-                    node.links.strength(Device::Gpu(GpuIndex(a)), Device::Gpu(GpuIndex(b)));
+                    if node.gpus[b].pci.is_some() && node.gpus[b].is_continued_by(&node.gpus[a]) {
+                        Link::Same.strength()
+                    } else {
+                        node.links.strength(Device::Gpu(GpuIndex(a)), Device::Gpu(GpuIndex(b)))
+                    };
                 (strengths[a * count + b], strengths[b * count + a]) = (strength, strength);
             }
         }

@@ -122,7 +122,7 @@ impl Inventory {
     /// Where its GPUs are in the node that was assembled from it.
     pub fn indices_in(&self, node: &Node) -> Vec<GpuIndex> {
         let index =
-            |gpu: &Gpu| node.gpus.iter().position(|known| known.uuid == gpu.uuid).map(GpuIndex);
+            |gpu: &Gpu| node.gpus.iter().position(|known| known.key() == gpu.key()).map(GpuIndex);
         self.gpus.iter().filter_map(index).collect()
     }
 }
