@@ -9,9 +9,9 @@ DEMO_PACKAGES := $(BUILD_PACKAGES) pkg-config libhwloc-dev libudev-dev libclang-
 TEST_PACKAGES := $(DEMO_PACKAGES) mpich libmpich-dev gfortran slurm-wlm munge libpmix-dev iproute2 \
 	hwloc-nox python3-mpi4py python3-pip busybox-static cpio xz-utils shellcheck tcsh \
 	cmake git patchelf python3-venv environment-modules musl-tools ninja-build rpm libjemalloc2 libtirpc3 libdb5.3 \
-	bubblewrap strace gdb tmux
+	bubblewrap strace gdb tmux libze-dev
 
-APP_PACKAGES := gromacs lammps
+APP_PACKAGES := gromacs lammps intel-opencl-icd libigc1 libigdfcl1
 
 TOOLS := target/tools
 APPS := target/apps
@@ -24,7 +24,7 @@ STAGE = src/api/packaging/stage.sh $(TARGET)/release
 MANIFEST = $(DESTDIR)$(PREFIX)/share/doc/gpurun/installed-files
 DIST = gpurun-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -m)
 
-.PHONY: build install uninstall dist demo test test-apps soak test-gpu header lint bench
+.PHONY: build install uninstall dist demo test test-apps soak test-gpu header kernel lint bench
 
 build:
 	@.ci/packages $(BUILD_PACKAGES)
@@ -57,7 +57,7 @@ test: $(TOOLS)/installed
 	cargo build --locked --release -q & nice -n 19 cargo test --locked --features mpi --no-run; status=$$?; wait $$! && exit $$status
 	cargo test --locked --features mpi
 
-# Real programs, with gpurun and without. They take 4 GB.
+# Real programs, with gpurun and without. They take 5 GB.
 test-apps: $(TOOLS)/installed $(APPS)/installed
 	cargo build --locked --features mpi --example standin_driver
 	cargo test --locked --features mpi --test it -- --ignored apps::
@@ -72,12 +72,19 @@ test-gpu: build
 header:
 	WRITE_HEADER=1 cargo test --locked --test it the_header_is_generated
 
+# The compiler writes SPIR-V 1.4, and Level Zero promises only 1.2.
+kernel:
+	@.ci/packages intel-opencl-icd spirv-tools
+	ocloc compile -q -file src/gpu/intel/kernel.cl -device pvc -spv_only -output_no_suffix -out_dir $(TARGET)/kernel
+	spirv-dis $(TARGET)/kernel/kernel.spv | spirv-as --target-env spv1.2 -o src/gpu/intel/kernel.spv -
+	spirv-val --target-env spv1.2 src/gpu/intel/kernel.spv
+
 lint: $(TOOLS)/installed
 	cargo fmt --check
 	cargo clippy --locked --all-targets --features mpi -- -D warnings
 	shellcheck .ci/run .ci/packages examples/*.sh slurm/*.sh slurm/*.sbatch src/api/packaging/*.sh tests/*.sh tests/*/*.sh benches/*.sh
 	$(TOOLS)/bin/ruff check --no-cache src tests examples
-	PYTHONPATH=$(TOOLS) python3 -m mypy --strict --cache-dir target/mypy src/gpu/nvidia/diagnosis/probe.py \
+	PYTHONPATH=$(TOOLS) python3 -m mypy --strict --cache-dir target/mypy src/gpu/diagnosis/probe.py \
 		src/api/python/gpurun src/api/packaging/wheel_backend.py
 
 # BENCH=plan, node_files, launch, sampler, near, queue or farm runs one.
@@ -107,7 +114,11 @@ $(APPS)/installed: Makefile
 	-micromamba create -qy -p $(CURDIR)/$(APPS)/gromacs -c conda-forge 'gromacs=2026=nompi_h*'
 	-micromamba create -qy -p $(CURDIR)/$(APPS)/mvapich -c conda-forge mvapich=4
 	-micromamba create -qy -p $(CURDIR)/$(APPS)/torch -c conda-forge pytorch-cpu=2
+	-micromamba create -qy -p $(CURDIR)/$(APPS)/hip -c conda-forge hip-runtime-amd=6.3.3
+	-micromamba create -qy -p $(CURDIR)/$(APPS)/rocm-smi -c conda-forge rocm-smi=7.0.2
+	-micromamba create -qy -p $(CURDIR)/$(APPS)/pocl -c conda-forge pocl-cpu=7.1 ocl-icd
 	-DS_BUILD_OPS=0 $(APPS)/torch/bin/pip install --quiet lightning==2.6.6 accelerate==1.16.0 deepspeed==0.20.4
 	python3 -m venv $(APPS)/intel && $(APPS)/intel/bin/pip install --quiet impi-rt==2021.19.3 mpi4py==4.1.2 || rm -rf $(APPS)/intel
 	python3 -m venv $(APPS)/python && $(APPS)/python/bin/pip install --quiet jax==0.10.2 cupy-cuda12x==14.3.0 || rm -rf $(APPS)/python
-	test -d $(APPS)/python -a -d $(APPS)/gromacs -a -d $(APPS)/mvapich -a -x $(APPS)/torch/bin/deepspeed -a -d $(APPS)/intel && touch $@ || true
+	test -d $(APPS)/python -a -d $(APPS)/gromacs -a -d $(APPS)/mvapich -a -x $(APPS)/torch/bin/deepspeed -a -d $(APPS)/intel \
+		-a -d $(APPS)/hip -a -d $(APPS)/rocm-smi -a -d $(APPS)/pocl && touch $@ || true

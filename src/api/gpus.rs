@@ -6,7 +6,9 @@ use crate::discover::NodeView;
 use crate::doctor::{self, Question};
 use crate::fault::Fault;
 use crate::finding::Severity;
-use crate::gpu::{Mask, Probe, Purpose};
+use crate::gpu::helper::Helper;
+use crate::gpu::nvidia::shim::require_nvidia;
+use crate::gpu::{Exposure, Mask, Purpose};
 use crate::site::Identity;
 use crate::sys::Env;
 
@@ -16,7 +18,7 @@ use crate::sys::Env;
 pub struct GpuInfo {
     /// Its index in `gpurun topo`.
     pub index: usize,
-    /// Its number in this process's CUDA, unless the mask hides it.
+    /// Its number in this process's runtime, unless the mask hides it.
     pub device: Option<i32>,
     /// Its UUID.
     pub uuid: Option<String>,
@@ -47,12 +49,12 @@ pub fn gpus() -> Result<Vec<GpuInfo>, Fault> {
     if let Some(error) = node_view.own().error() {
         return Err(Fault::failed(reword(&format!("no GPU: {error}"))));
     }
-    let visible = node_view.own().visible(&mask);
     let describe = |index| {
+        let exposure = Exposure::unchanged(node_view.own(), &mask, &[index]);
         let gpu = node_view.node.gpu(index);
         GpuInfo {
             index: index.0,
-            device: visible.iter().position(|&other| other == index).map(|ordinal| ordinal as i32),
+            device: exposure.devices.first().map(|ordinal| ordinal.0 as i32),
             uuid: gpu.uuid.as_ref().map(ToString::to_string),
             name: gpu.name.clone(),
             free_mib: gpu.free.map(|size| size.0),
@@ -69,10 +71,11 @@ pub fn ensure_cuda() -> Result<(), Fault> {
     let (identity, settings) = (Identity::detect(env), driver_settings(env));
     let mask = Mask { is_fixed: true, ..Mask::of(env) };
     let node_view = NodeView::read(env, &settings, &mask, Purpose::Launch)?;
+    require_nvidia("ensure_cuda", node_view.own().vendor)?;
     let shim = node_view.own().shim();
     let cause = if node_view.own().visible(&mask).is_empty() {
         "there is no GPU".to_owned()
-    } else if let Err(error) = Probe::new(env, &settings).helper.cuda_devices(shim) {
+    } else if let Err(error) = Helper::new(env, &settings).cuda_devices(shim) {
         error.to_string()
     } else {
         return shim.map_or(Ok(()), |shim| shim.load().map_err(Fault::failed));

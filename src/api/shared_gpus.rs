@@ -82,7 +82,9 @@ pub fn gpu_ids<'a>(gpus: impl IntoIterator<Item = &'a PlacedGpu>) -> String {
 /// Binds this process to those of its cores that are next to the GPUs of `part`, and notes that
 /// there. Returns the warnings.
 pub fn move_near(env: &Env, part: &mut RankPlacement) -> Result<Vec<String>, Fault> {
-    let node = NodeView::look(env, &driver_settings(env))?.node;
+    let mut settings = driver_settings(env);
+    settings.driver.vendor = Some(part.exposure.vendor);
+    let node = NodeView::look(env, &settings)?.node;
     let is_ours = |&index: &_| part.gpus.iter().any(|gpu| gpu.key() == node.gpu(index).key());
     let mut rank = RankResources::anywhere(&node);
     rank.cpus = affinity::cpus_of_all_threads();

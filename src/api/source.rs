@@ -199,6 +199,8 @@ impl FirstCall<'_> {
         }
         let mut options = self.options.clone();
         options.given.push(("gpu-ids".into(), Some(gpu_ids(&gpus))));
+        let vendor = shared.placement.exposure.vendor;
+        options.given.push(("vendor".into(), Some(vendor.option_value().into())));
         options.given.push((GPUS.into(), Some(count.to_string())));
         options.gpus = None;
         if !shared.placement.bind && !options.gives_any(&["bind", "cores"]) {

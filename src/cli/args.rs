@@ -56,7 +56,7 @@ pub enum Tool {
     Plan(Box<PlanArgs>),
     /// Show each GPU's free memory and load, the jobs that use it, and the jobs that wait
     Status(StatusArgs),
-    /// Find out why CUDA does not work, or why a program or Python will not use it
+    /// Find out why the GPUs do not work, or why a program or Python will not use them
     #[command(override_usage = "gpurun doctor [OPTIONS] [PROGRAM]")]
     Doctor(DoctorArgs),
     /// Run a command, or set up a shell, with driver libraries that match the kernel module

@@ -31,7 +31,7 @@ pub fn run(env: &Env, runs: &[Run]) -> Result<u8, Fault> {
                 quote(path)
             )));
         }
-        NodeView::saved(path)?;
+        NodeView::saved(path, settings)?;
     }
     let targets = runs.iter().zip(&programs).map(|(run, program)| target(env, run, program));
     let targets: Vec<Target> = targets.collect::<Result<_, _>>()?;

@@ -35,7 +35,7 @@ mod wrap;
 use std::ffi::{OsStr, OsString};
 
 use crate::fault::Fault;
-use crate::gpu::nvidia::helper;
+use crate::gpu::helper;
 use crate::site::Identity;
 use crate::sys::Env;
 use args::Tool;

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 
 use super::{manuals, output};
 use crate::fault::Fault;
-use crate::gpu::nvidia::{DriverError, helper, mps, self_test};
+use crate::gpu::nvidia::{DriverError, mps, self_test};
 use crate::leader::reservations;
 use crate::sys::{Env, label, relay};
 use crate::units::parse_time;
-use crate::{farm, sample};
+use crate::{farm, gpu, sample};
 
 /// Does the work of one of gpurun's own child processes, if `role` is one.
 pub fn play(env: &Env, role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
@@ -34,8 +34,7 @@ pub fn play(env: &Env, role: &str, words: &[OsString]) -> Option<Result<u8, Faul
         farm::keeper::ROLE => return done(farm::keeper::keep(env)),
         farm::nodes::ROLE => return Some(super::farm::describe_node(env, words)),
         "nvml-footprint" => return print(self_test::nvml_footprint()),
-        self_test::ROLE => self_test::answer(env),
-        question => helper::answer(env, question)?,
+        question => gpu::answer(env, question)?,
     };
     Some(output::out(&answer).map(|()| 0))
 }

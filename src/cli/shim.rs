@@ -7,6 +7,8 @@ use super::args::{Shell, ShimArgs};
 use super::output;
 use super::show::shim::{ShellSyntax, ShimDocument, assignment};
 use crate::fault::Fault;
+use crate::gpu::likely_vendor;
+use crate::gpu::nvidia::shim::require_nvidia;
 use crate::gpu::nvidia::{Attempt, DriverError, Probe, cuda};
 use crate::launch::exec_fault;
 use crate::sys::process::Process;
@@ -16,6 +18,7 @@ pub fn run(env: &Env, args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> 
     if args.env.is_some() && !words.is_empty() {
         return Err(Fault::usage("gpurun shim takes either --env or a command; drop one of them"));
     }
+    require_nvidia("the shim", likely_vendor(args.driver.vendor))?;
     let probe = Probe::new(env, &args.driver.settings());
     let Attempt { listed, shim } = probe.through_nvml().map_err(Fault::failed)?;
     let is_query = args.env.is_none() && words.is_empty();

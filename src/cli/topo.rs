@@ -23,7 +23,7 @@ pub fn run(env: &Env, args: &TopoArgs) -> Result<u8, Fault> {
     if let Some(path) = &args.save {
         output::save("--save", path, &file::to_toml(node).map_err(Fault::failed)?)?;
     } else if args.gres_conf {
-        output::out(&gres::lines(node, &mut warnings)?)?;
+        output::out(&gres::lines(node, node_view.own().vendor, &mut warnings)?)?;
     } else {
         output::result(&NodeDocument::new(node, &warnings), &args.common)?;
         return Ok(0);

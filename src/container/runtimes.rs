@@ -1,7 +1,8 @@
 //! Container runtimes that pass a placement on only where their command line says so.
 
-use crate::gpu::mask;
 use crate::gpu::nvidia::mps::PIPE_VARIABLE;
+use crate::gpu::{likely_vendor, mask};
+use crate::node::Vendor;
 use crate::programs::Mentions;
 
 struct ContainerRuntime {
@@ -9,7 +10,7 @@ struct ContainerRuntime {
     commands: &'static [&'static str],
     /// The word with which that starts a container that has none of our variables.
     trigger: &'static str,
-    /// The options that give the container the rank's place.
+    /// The options that give the container the rank's place on NVIDIA's GPUs.
     advice: &'static str,
 }
 
@@ -37,18 +38,40 @@ const RUNTIMES: [ContainerRuntime; 4] = [
 ];
 
 /// Words that show that the user hands the rank's GPU on.
-const HANDED_ON: [&str; 5] = ["{gpurun:gpu", "GPURUN_GPU", "--env-host", "CUDA_*", mask::VARIABLE];
+const HANDED_ON: [&str; 7] =
+    ["{gpurun:gpu", "GPURUN_GPU", "--env-host", "CUDA_*", mask::CUDA, mask::ROCR, mask::ZE];
+
+/// For AMD and Intel the container gets every device file, and the rank's mask by name.
+fn advice_for(runtime: &ContainerRuntime, vendor: Vendor) -> String {
+    let (devices, variables) = match vendor {
+        Vendor::Nvidia => return runtime.advice.into(),
+        Vendor::Amd => ("--device /dev/kfd --device /dev/dri ", &[mask::ROCR][..]),
+        Vendor::Intel => ("--device /dev/dri ", &[mask::ZE, mask::ZE_HIERARCHY][..]),
+    };
+    let names = variables.iter().map(|name| format!("--env {name}")).collect::<Vec<_>>().join(" ");
+    match runtime.commands[0] {
+        "docker" => format!("{devices}{names} --cpuset-cpus {{gpurun:cpus}}"),
+        "podman" => format!("{devices}{names}"),
+        "enroot" => names,
+        _ => format!("--setenv {0} \"${0}\", from a script,", variables[0]),
+    }
+}
 
 /// A warning if the command starts a container that will not know the rank's GPU, or its MPS daemon.
-pub fn about_lost_placement(command: &Mentions, with_mps: bool) -> Option<String> {
+pub fn about_lost_placement(
+    command: &Mentions,
+    chosen: Option<Vendor>,
+    with_mps: bool,
+) -> Option<String> {
     let (name, runtime) = RUNTIMES.iter().find_map(|runtime| {
         let mut from_command = command.names().skip_while(|name| !runtime.commands.contains(name));
         let name = from_command.next()?;
         from_command.any(|word| word == runtime.trigger).then_some((name, runtime))
     })?;
     let has_sign = |sign: &str| command.words().any(|word| word.contains(sign));
-    let ContainerRuntime { trigger, advice, .. } = runtime;
+    let trigger = runtime.trigger;
     if !HANDED_ON.into_iter().any(has_sign) {
+        let advice = advice_for(runtime, likely_vendor(chosen));
         return Some(format!(
             "{name} {trigger} does not pass the rank's GPU on to the container; add {advice} after {trigger}"
         ));
@@ -68,6 +91,7 @@ mod tests {
         let words: Vec<_> = line.split(' ').map(Into::into).collect();
         about_lost_placement(
             &Mentions::of(&Env::default(), "/absent".as_ref(), &words),
+            Some(if line.contains("--amd") { Vendor::Amd } else { Vendor::Nvidia }),
             line.contains("--mps"),
         )
     }
@@ -79,6 +103,9 @@ mod tests {
             assert!(warning(&format!("{start} image")).is_some_and(|text| text.contains(advice)));
             assert_eq!(warning(&format!("{start} {advice} image")), None);
         }
+        let for_amd = "--device /dev/kfd --device /dev/dri --env ROCR_VISIBLE_DEVICES";
+        assert!(warning("podman run image --amd").is_some_and(|text| text.contains(for_amd)));
+        assert_eq!(warning(&format!("podman run {for_amd} image --amd")), None);
         let with_mps = warning("docker run --gpus {gpurun:gpu} image --mps");
         assert!(with_mps.is_some_and(|text| text.contains(PIPE_VARIABLE)));
         assert_eq!(warning("bwrap --bind / / ./solver"), None);

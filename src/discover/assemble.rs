@@ -3,7 +3,7 @@
 use super::nics;
 use super::sysfs::{self, PciPlace};
 use crate::gpu::Inventory;
-use crate::node::{Core, Device, Gpu, GpuIndex, Node};
+use crate::node::{Core, Device, Gpu, GpuIndex, Node, Vendor, boards};
 use crate::sys::host_name;
 
 /// Joins the cores with every view of the GPUs.
@@ -25,6 +25,7 @@ pub fn assemble(cores: Vec<Core>, inventories: &[&Inventory]) -> Node {
     if let [(only, _)] = node.cpus_by(|core| core.numa)[..] {
         routes.iter_mut().for_each(|(_, route)| route.numa = Some(only));
     }
+    node.link_parts();
     node.links.complete(&routes);
     node
 }
@@ -61,6 +62,10 @@ fn set_locality(node: &mut Node, index: GpuIndex, place: Option<&PciPlace>) {
             (numa_nodes.find(|(id, _)| Some(*id) == gpu.numa).map(|(_, cpus)| cpus), gpu.numa)
         }
     };
-    node.gpus[index.0].cpus = cpus;
+    let nearest = || {
+        let board = if gpu.vendor == Vendor::Amd { sysfs::board_name() } else { None };
+        boards::nearest_cpus(&board?, gpu.pci?, cpus.as_ref()?)
+    };
+    node.gpus[index.0].cpus = nearest().or(cpus);
     node.gpus[index.0].numa = numa;
 }

@@ -6,13 +6,16 @@ use std::time::Duration;
 use super::assemble::assemble;
 use super::cores;
 use crate::fault::Fault;
-use crate::gpu::{DeviceView, GpuScan, Inventory, LoadWatch, Mask, Purpose, read_gpus};
-use crate::node::{Node, file};
+use crate::gpu::monitor::LoadWatch;
+use crate::gpu::{
+    DeviceView, GpuScan, Inventory, Mask, Purpose, read_gpus, stack, vendor_of_saved,
+};
+use crate::node::{Node, Vendor, file};
 use crate::options::Settings;
 use crate::sys::Env;
 
 /// A node, live or saved. A device cgroup can show each rank other GPUs, so the GPUs are scanned
-/// once for each such view, and joined by UUID.
+/// once for each such view, and joined by key.
 #[derive(Clone)]
 pub struct NodeView {
     /// The node.
@@ -21,6 +24,8 @@ pub struct NodeView {
     own: Option<GpuScan>,
     /// What other processes saw, by the key of their device view.
     others: Vec<(String, GpuScan)>,
+    /// For a saved node, whose GPUs the job uses. A scan says that itself.
+    saved_vendor: Vendor,
 }
 
 /// The GPUs of a live node, as they were scanned.
@@ -41,7 +46,7 @@ impl NodeView {
         purpose: Purpose,
     ) -> Result<NodeView, Fault> {
         match &settings.topology {
-            Some(path) => NodeView::saved(path),
+            Some(path) => NodeView::saved(path, settings),
             None => NodeView::live(env, || {
                 let own = read_gpus(env, settings, mask.needs_cuda_order(), purpose);
                 Ok(Scans { own, others: Vec::new() })
@@ -55,9 +60,10 @@ impl NodeView {
     }
 
     /// A saved node.
-    pub fn saved(path: &Path) -> Result<NodeView, Fault> {
+    pub fn saved(path: &Path, settings: &Settings) -> Result<NodeView, Fault> {
         let node = file::load(path).map_err(Fault::usage)?;
-        Ok(NodeView { node, own: None, others: Vec::new() })
+        let saved_vendor = vendor_of_saved(&node, settings);
+        Ok(NodeView { node, own: None, others: Vec::new(), saved_vendor })
     }
 
     /// This machine, with the GPUs that `scan` finds.
@@ -67,7 +73,8 @@ impl NodeView {
         let Scans { own, others } = scan()?;
         let scans = [&own].into_iter().chain(others.iter().map(|(_, scan)| scan));
         let inventories: Vec<&Inventory> = scans.flatten().collect();
-        Ok(NodeView { node: assemble(cores, &inventories), own: Some(own), others })
+        let node = assemble(cores, &inventories);
+        Ok(NodeView { node, own: Some(own), others, saved_vendor: Vendor::default() })
     }
 
     /// Whether the node came from a file.
@@ -75,25 +82,28 @@ impl NodeView {
         self.own.is_none()
     }
 
-    /// Opens a quick way to read the GPUs' load again. There is none without NVML, or if some GPUs
-    /// are seen only by other processes.
-    pub fn watch_load(&self, limit: Duration) -> Option<LoadWatch> {
+    /// Opens a quick way to read the GPUs' load again. Not every driver has one, and there is
+    /// none if some GPUs are seen only by other processes.
+    pub fn watch_load(&self, limit: Duration) -> Option<Box<dyn LoadWatch>> {
         let inventory = self.own().inventory()?;
         if inventory.gpus.len() < self.node.gpus.len() {
             return None;
         }
-        LoadWatch::open(inventory, limit).ok()
+        stack(inventory.vendor).watch_load(inventory, limit)
     }
 
     /// The device view of the process that read the node.
     pub fn own(&self) -> DeviceView<'_> {
-        DeviceView { node: &self.node, scan: self.own.as_ref() }
+        match &self.own {
+            Some(scan) => DeviceView::live(&self.node, scan),
+            None => DeviceView { node: &self.node, scan: None, vendor: self.saved_vendor },
+        }
     }
 
     /// The device view that has this key.
     pub fn seen_by(&self, key: &str) -> DeviceView<'_> {
         match self.others.iter().find(|(other, _)| other == key) {
-            Some((_, scan)) => DeviceView { node: &self.node, scan: Some(scan) },
+            Some((_, scan)) => DeviceView::live(&self.node, scan),
             None => self.own(),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::gpu::device_files::has_gpu_class;
 use crate::node::{CpuSet, PciAddress, PciRoute};
 use crate::sys::read_value;
 
@@ -12,11 +13,13 @@ pub struct PciPlace {
     pub route: PciRoute,
 }
 
-/// Where a display device is. In a sandbox the address that NVML reports may
+/// Where a GPU is. In a sandbox the address that NVML reports may
 /// belong to another device, whose locality would mislead.
 pub fn locate_pci(address: PciAddress) -> Option<PciPlace> {
     let folder = address.sysfs_folder();
-    read_value(folder.join("class")).filter(|class| class.starts_with("0x03"))?;
+    if !has_gpu_class(&folder) {
+        return None;
+    }
     let cpus = read_value(folder.join("local_cpulist")).and_then(|list| list.parse().ok());
     Some(PciPlace { cpus: cpus.unwrap_or_default(), route: route(&folder)? })
 }
@@ -30,4 +33,11 @@ pub fn route(device: &Path) -> Option<PciRoute> {
         // -1 means that the firmware does not say.
         numa: read_value(real.join("numa_node")).and_then(|node| node.parse().ok()),
     })
+}
+
+/// The main board's model.
+pub fn board_name() -> Option<String> {
+    ["/sys/devices/virtual/dmi/id/board_name", "/sys/class/dmi/id/board_name"]
+        .iter()
+        .find_map(read_value)
 }

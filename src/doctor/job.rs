@@ -7,19 +7,23 @@ use procfs_core::process::MountInfo;
 use crate::broker::{self, Store};
 use crate::finding::Finding;
 use crate::finding::Severity::Warning;
-use crate::gpu::devices;
+use crate::gpu::device_files::is_denied_by_cgroup;
+use crate::gpu::diagnosis::Machine;
+use crate::gpu::stack;
 use crate::site::Identity;
 use crate::site::scheduler::{self, GpuAccess};
 use crate::sys::command::quote;
 use crate::sys::{Env, read_value};
 
-pub fn examine(env: &Env, identity: &Identity, usable_gpus: usize) -> Vec<Finding> {
+pub fn examine(env: &Env, identity: &Identity, machine: &Machine) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(grant) = scheduler::grant(env) {
-        let (denied, allowed): (Vec<_>, Vec<_>) =
-            devices::gpu_files().into_iter().partition(|file| devices::is_denied_by_cgroup(file));
+        let (denied, allowed): (Vec<_>, Vec<_>) = stack(machine.vendor)
+            .device_files()
+            .into_iter()
+            .partition(|file| is_denied_by_cgroup(file));
         findings = grant.findings(&GpuAccess {
-            usable: usable_gpus,
+            usable: machine.gpus.len(),
             allowed: allowed.len(),
             denied: denied.first().map(PathBuf::as_path),
             local_size: identity.local_size,

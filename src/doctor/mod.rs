@@ -1,4 +1,4 @@
-//! `gpurun doctor`: why CUDA is not available, or will not be. It works on a broken or GPU-less
+//! `gpurun doctor`: why the GPUs cannot be used, or will not be. It works on a broken or GPU-less
 //! machine, and each finding rests on something that was observed, which it quotes.
 
 mod job;
@@ -12,8 +12,10 @@ use std::ffi::OsString;
 
 use crate::discover::NodeView;
 use crate::finding::{Finding, Severity};
-use crate::gpu::diagnosis::{Machine, driver, python, toolkit};
-use crate::gpu::{Mask, Probe, Purpose};
+use crate::gpu::diagnosis::{FrameworkBuild, Machine, python};
+use crate::gpu::nvidia::Probe;
+use crate::gpu::nvidia::diagnosis::{driver, toolkit};
+use crate::gpu::{Mask, Purpose, stack};
 use crate::options::Settings;
 use crate::plan::GpusPerRank;
 use crate::programs::is_python;
@@ -21,11 +23,22 @@ use crate::programs::is_python;
 /// All findings, worst first. `command` is the question's program with its arguments.
 pub fn examine(question: &Question, command: &[OsString]) -> Vec<Finding> {
     let env = question.env;
-    let (mut findings, machine) = match driver::crash(&Probe::new(env, &question.settings)) {
+    let may_be_nvidia = question.settings.driver.vendor.is_none_or(|vendor| vendor.is_nvidia());
+    let crash =
+        if may_be_nvidia { driver::crash(&Probe::new(env, &question.settings)) } else { None };
+    let (mut findings, machine) = match crash {
         Some(finding) => (vec![finding], Machine::default()),
         None => examine_machine(question),
     };
-    findings.extend(toolkit::examine(env, question.cuda, &machine));
+    if machine.vendor.is_nvidia() {
+        findings.extend(toolkit::examine(env, question.cuda, &machine));
+    } else if let Some(version) = question.cuda {
+        let title =
+            format!("the code needs CUDA {version}, and this node's GPUs are {}", machine.vendor);
+        let finding =
+            Severity::Fault.of("wrong-vendor", title).seen("CUDA runs only on NVIDIA GPUs");
+        findings.push(finding.fix(format!("build it for {}", machine.vendor.runtime())));
+    }
     if let Some(path) = &question.program {
         findings.extend(program::examine(path, question, &machine));
         let gpus = match question.settings.gpus_per_rank {
@@ -37,7 +50,9 @@ pub fn examine(question: &Question, command: &[OsString]) -> Vec<Finding> {
             if is_python(path) { Some(path.clone()) } else { workers::python_of(env, path) };
         if let Some(python) = python {
             let limit = question.settings.driver_timeout();
-            findings.extend(python::examine(env, &python, limit, &machine));
+            let reinstall =
+                |build: &FrameworkBuild| stack(machine.vendor).reinstall(&python, build, &machine);
+            findings.extend(python::examine(env, &python, limit, &machine, reinstall));
         }
     }
     findings.sort_by_key(|finding| finding.severity);
@@ -48,7 +63,7 @@ pub fn examine(question: &Question, command: &[OsString]) -> Vec<Finding> {
 pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
     let (on_driver, machine) = examine_driver(question);
     // A job without a GPU explains the driver's finding that there is none, so it goes first.
-    let mut findings = job::examine(question.env, question.identity, machine.gpus.len());
+    let mut findings = job::examine(question.env, question.identity, &machine);
     findings.extend(on_driver);
     (findings, machine)
 }
@@ -63,7 +78,6 @@ fn examine_driver(question: &Question) -> (Vec<Finding>, Machine) {
             return (vec![finding.seen(fault).fix("env | grep HWLOC_")], Machine::default());
         }
     };
-    let (probe, view) = (Probe::new(env, &settings), node_view.own());
-    let machine = Machine::read(&probe, view, &mask);
-    (driver::examine(&probe, view, &mask, &machine), machine)
+    let view = node_view.own();
+    stack(view.vendor).examine(env, &settings, view)
 }

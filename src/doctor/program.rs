@@ -5,7 +5,9 @@ use std::path::Path;
 use super::Question;
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note};
-use crate::gpu::diagnosis::{self, Machine};
+use crate::gpu::diagnosis::{Machine, ProgramFiles};
+use crate::gpu::nvidia::diagnosis::program::toolkit_roots;
+use crate::gpu::stack;
 use crate::launch;
 use crate::site::scheduler;
 use crate::sys::command::quote;
@@ -15,16 +17,18 @@ use crate::sys::{Env, loader};
 
 pub fn examine(path: &Path, question: &Question, machine: &Machine) -> Vec<Finding> {
     let Some(linking) = Linking::read(path) else { return Vec::new() };
-    let (name, libraries) = (quote(path), linking.libraries(question.env, path));
-    let mut findings = Vec::from_iter(missing_libraries(question.env, &name, &libraries));
-    findings.extend(diagnosis::program::examine(&name, &linking, &libraries, machine));
+    let libraries = linking.libraries(question.env, path);
+    let program = ProgramFiles { name: quote(path), linking: &linking, libraries };
+    let mut findings = Vec::from_iter(program.other_vendor(machine));
+    findings.extend(missing_libraries(question.env, &program.name, &program.libraries));
+    findings.extend(stack(machine.vendor).examine_program(&program, machine));
     findings.extend(launchers(question.env, path));
     let gpus = machine.gpus.len();
     if let Some(ranks) = ranks_on_these_gpus(question)
         && gpus > 0
         && ranks > gpus
     {
-        findings.extend(diagnosis::program::cannot_share(&name, &libraries, ranks, gpus));
+        findings.extend(program.cannot_share(ranks, gpus));
     }
     findings
 }
@@ -41,7 +45,8 @@ fn missing_libraries(env: &Env, name: &str, libraries: &[Library]) -> Option<Fin
 
 fn where_to_find(env: &Env, soname: &str) -> String {
     let conda = env.path("CONDA_PREFIX").map(Path::to_owned);
-    let roots = conda.into_iter().chain(diagnosis::program::toolkit_roots(env));
+    let rocm = env.path("ROCM_PATH").unwrap_or("/opt/rocm".as_ref());
+    let roots = conda.into_iter().chain(toolkit_roots(env)).chain([rocm.to_owned()]);
     let mut folders = roots.flat_map(|root| [root.join("lib"), root.join("lib64")]);
     match folders.find(|folder| loader::is_loadable(&folder.join(soname))) {
         Some(folder) => format!(

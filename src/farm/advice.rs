@@ -47,8 +47,10 @@ fn starts_own_ranks(line: &ShellLine, start: TaskStart) -> Option<String> {
 }
 
 fn chooses_gpu(line: &ShellLine, _: TaskStart) -> Option<String> {
-    let (_, value) = line.code.split_once(&format!("{}=", mask::VARIABLE))?;
-    value.starts_with(|first: char| first.is_ascii_digit()).then(|| {
-        format!("sets {}, and so leaves the GPU that it is given; drop that", mask::VARIABLE)
-    })
+    let is_set = |name: &&str| {
+        let assignment = line.code.split_once(&format!("{name}="));
+        assignment.is_some_and(|(_, value)| value.starts_with(|first: char| first.is_ascii_digit()))
+    };
+    let name = mask::MASKS.into_iter().find(is_set)?;
+    Some(format!("sets {name}, and so leaves the GPU that it is given; drop that"))
 }

@@ -1,17 +1,35 @@
-//! What is particular to a GPU vendor, one folder for each, and the plain data that they fill in.
+//! GPUs and their vendors' software. Each vendor has a folder that implements [`stack::GpuStack`],
+//! and the other files are what they share.
 //!
-//! The rest of gpurun takes what every vendor must offer from here, under the names below. It names
-//! `nvidia` only for what no other vendor has: MPS, the shim, MIG and CUDA's helper process.
+//! The rest of gpurun names no vendor's folder, except `nvidia` for what no other vendor has: MPS,
+//! the shim, MIG and CUDA's version.
 
+mod amd;
+pub mod device_files;
+pub mod diagnosis;
+mod error;
+mod exposure;
+mod health;
+pub mod helper;
+mod intel;
+mod inventory;
+pub mod mask;
+pub mod monitor;
 pub mod nvidia;
-pub mod readings;
+mod runtime;
 pub mod self_test;
+mod stack;
+#[cfg(test)]
+mod test_node;
+mod vendors;
+mod view;
+mod visibility;
 
-// Scan the GPUs.
-pub use nvidia::{GpuScan, Health, Inventory, LoadWatch, Probe, Purpose, devices, read_gpus};
-// Read a mask.
-pub use nvidia::{DeviceView, Mask, NoGpu, Suspicion, mask};
-// Write a mask.
-pub use nvidia::Exposure;
-// Watch a run, test a GPU, and explain a fault.
-pub use nvidia::{diagnosis, monitor, self_test::run as run_self_test};
+pub use error::{NoGpu, ScanError, Suspicion};
+pub use exposure::{Exposure, ExposureRequest, OwnGpu};
+pub use health::Health;
+pub use inventory::{GpuScan, Inventory, Purpose};
+pub use mask::Mask;
+pub use vendors::{answer, likely_vendor, read_gpus, stack, vendor_of_saved};
+pub use view::DeviceView;
+pub use visibility::named_gpus;

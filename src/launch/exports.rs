@@ -25,7 +25,7 @@ const NOT_EXPORTED_PREFIXES: [&str; 5] = ["SSH_", "XDG_RUNTIME", "DBUS_", "OMPI_
 pub fn names(env: &Env, flavour: &Flavour) -> Vec<String> {
     let is_exported = |name: &&str| {
         if let Flavour::Known(_) = flavour {
-            return [mask::VARIABLE, mask::ORDER_VARIABLE].contains(name);
+            return mask::VARIABLES.contains(name);
         }
         is_variable_name(name.as_bytes())
             && !NOT_EXPORTED.contains(name)

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::gpu::mask;
+use crate::gpu::mask::{self, Mask};
 use crate::node::GpuIndex;
 use crate::plan::{Assignment, RankResources};
 use crate::protocol::RankRequest;
@@ -17,7 +17,9 @@ pub fn placeholders(
     present: &[RankRequest],
     absent: &[usize],
 ) -> Vec<RankRequest> {
-    let is_alike = |other: &RankRequest| (&other.view, &other.mask) == (&own.view, &own.mask);
+    let is_alike = |other: &RankRequest| {
+        (&other.view, &other.mask, &other.other_masks) == (&own.view, &own.mask, &own.other_masks)
+    };
     if absent.is_empty() || job.shape.gpus_per_task.is_some() || !present.iter().all(is_alike) {
         return Vec::new();
     }
@@ -27,14 +29,20 @@ pub fn placeholders(
     let placeholder = |&local_rank: &usize| {
         let process = processes.get(&local_rank);
         let cpus = process.and_then(|process| affinity::cpus_of(process.id.pid).ok());
-        let mask = process.and_then(|process| process.variable(mask::VARIABLE));
-        RankRequest {
+        let mut request = RankRequest {
             local_rank,
             is_absent: true,
             cpus: cpus.unwrap_or(own.cpus.clone()),
-            mask: mask.or(own.mask.clone()),
             ..model.clone()
+        };
+        let theirs =
+            Mask::of(&process.and_then(|process| process.environment()).unwrap_or_default());
+        let mut mask = own.mask();
+        for name in mask::MASKS.into_iter().filter(|name| theirs.get(name).is_some()) {
+            mask.set(name, theirs.get(name));
         }
+        request.set_mask(mask);
+        request
     };
     absent.iter().map(placeholder).collect()
 }

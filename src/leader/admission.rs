@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::applicant::{Applicant, Contest, Sight};
 use super::node_source::NodeSource;
 use super::wait::Wait;
-use super::{Notify, Planned, absent, rivals};
+use super::{Notify, Planned, absent, gpu_order, rivals};
 use crate::broker::{Claim, Store};
 use crate::discover::NodeView;
 use crate::fault::Fault;
@@ -90,6 +90,7 @@ pub fn admit(
             plan = plan::plan(node, ranks, policy, neighbours).map_err(Fault::failed)?;
         }
         absent::favour_present(&mut plan.assignments, &contest.ranks, requests);
+        gpu_order::follow_gpu_order(job, view, &mut plan.assignments, &contest.ranks, requests);
         let mut about_mps = Vec::from_iter(mps::about_running_daemon(view, own.in_program));
         let mps = mps::needed(applicant.mps, view, &own.settings, &plan, &mut about_mps)?;
 

@@ -9,6 +9,7 @@ use super::notice::{Notice, Notify};
 use super::proxies::ViewProxies;
 use super::{mps, placements, report, threads};
 use crate::fault::Fault;
+use crate::gpu::diagnosis::program::COLLECTIVES;
 use crate::gpu::nvidia::mps::{MpsSource, sweep};
 use crate::launch;
 use crate::options::MpiChoice;
@@ -102,16 +103,19 @@ fn programs_of(requests: &[RankRequest]) -> BTreeSet<(&Path, Option<MpiChoice>)>
 fn about_program(program: &Path, admitted: &Admitted) -> Vec<String> {
     let shim = admitted.node_view.own().shim();
     let mut warnings = Vec::from_iter(shim.and_then(|shim| shim.defeated_by(program)));
-    if admitted.plan.most_on_one_gpu() > 1 && links_nccl(program) {
+    if admitted.plan.most_on_one_gpu() > 1
+        && let Some(library) = linked_collectives(program)
+    {
         warnings.push(format!(
-            "{} links NCCL, which fails when ranks share a GPU; use --ranks-per-gpu 1",
+            "{} links {library}, which fails when ranks share a GPU; use --ranks-per-gpu 1",
             quote(program)
         ));
     }
     warnings
 }
 
-fn links_nccl(program: &Path) -> bool {
-    let needed = Linking::read(program).map(|linking| linking.needed).unwrap_or_default();
-    needed.iter().any(|name| name.starts_with("libnccl."))
+fn linked_collectives(program: &Path) -> Option<&'static str> {
+    let needed = Linking::read(program)?.needed;
+    let is_linked = |(stem, _): &(&str, &str)| needed.iter().any(|name| name.starts_with(stem));
+    COLLECTIVES.into_iter().find(is_linked).map(|(_, library)| library)
 }

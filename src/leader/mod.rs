@@ -6,6 +6,7 @@ mod admission;
 mod applicant;
 mod by_hand;
 mod decide;
+mod gpu_order;
 mod late;
 mod lead;
 mod mps;
@@ -21,6 +22,7 @@ pub mod reservations;
 mod rivals;
 mod shown_gpus;
 mod threads;
+mod usable_gpus;
 mod wait;
 mod wants;
 

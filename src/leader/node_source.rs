@@ -17,7 +17,7 @@ impl NodeSource<'_> {
     pub fn read(&mut self, job: &Job, own: &RankRequest) -> Result<NodeView, Fault> {
         match (self, &own.settings.topology) {
             (NodeSource::Known(node_view), _) => Ok(node_view.clone()),
-            (NodeSource::Ranks { .. }, Some(path)) => NodeView::saved(path),
+            (NodeSource::Ranks { .. }, Some(path)) => NodeView::saved(path, &own.settings),
             (NodeSource::Ranks { present, proxies }, None) => {
                 NodeView::live(&job.env, || proxies.scan_all_views(job, own, present))
             }

@@ -6,8 +6,8 @@ use super::admission::Admitted;
 use super::network;
 use super::shown_gpus::ShownGpus;
 use crate::fault::Fault;
-use crate::gpu::Exposure;
 use crate::gpu::nvidia::mps::{MpsClient, MpsSource};
+use crate::gpu::{Exposure, ExposureRequest};
 use crate::node::GpuIndex;
 use crate::options::{BindChoice, IdForm, Membind};
 use crate::plan::Assignment;
@@ -30,8 +30,9 @@ pub fn of_plan(
     let port = torch_port(job, requests)?;
     for (i, request) in requests.iter().enumerate() {
         let rank = RankInPlan { admitted, request, assignment: &admitted.plan.assignments[i] };
-        let shown = shown_gpus.of(i, request, warnings);
+        let shown = shown_gpus.of(i, request, warnings)?;
         let mut placement = RankPlacement { present, port, ..rank.placement(&shown, warnings)? };
+        warnings.extend(shown_gpus.about_order(request, &shown, &placement));
         warnings.extend(rank.about_workers(admitted.ranks[i].gpus.len()));
         if let Some(reservation) = &request.reservation {
             reservation.complete(&mut placement);
@@ -72,12 +73,14 @@ impl RankInPlan<'_> {
         let RankInPlan { admitted, request, assignment } = *self;
         let (settings, view) = (&request.settings, admitted.node_view.seen_by(&request.view));
         let with_mps = admitted.mps != MpsSource::Nowhere && !assignment.gpus.is_empty();
-        let exposure = if request.in_program {
-            Exposure::unchanged(view, &request.mask(), &assignment.gpus)
+        let (inherited, own) = (&request.mask(), &assignment.gpus);
+        let wish = ExposureRequest { view, inherited, form: settings.ids, own, shown, with_mps };
+        let mut exposure = if request.in_program {
+            Exposure::unchanged(view, inherited, own)
         } else if let Some(workers) =
             request.workers.as_ref().filter(|workers| workers.needs_indices)
         {
-            Exposure::new(view, IdForm::Index, &assignment.gpus, shown, with_mps).map_err(|_| {
+            Exposure::new(&ExposureRequest { form: IdForm::Index, ..wish }).map_err(|_| {
                 let cause = if with_mps { "GPUs under MPS" } else { "MIG slices" };
                 Fault::failed(format!(
                     "{} takes only GPU numbers, which cannot name {cause}; start the script with gpurun -n N --torch instead",
@@ -85,8 +88,9 @@ impl RankInPlan<'_> {
                 ))
             })?
         } else {
-            Exposure::new(view, settings.ids, &assignment.gpus, shown, with_mps)?
+            Exposure::new(&wish)?
         };
+        warnings.append(&mut exposure.warnings);
         let placed = |&index: &GpuIndex| {
             let gpu = view.node.gpu(index);
             PlacedGpu {

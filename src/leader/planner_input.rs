@@ -1,18 +1,18 @@
 //! From the node and its ranks' requests to what the planner is told.
 
 use super::by_hand;
+use super::usable_gpus::{SchedulersWord, UsableGpus, usable_gpus};
 use crate::discover::NodeView;
 use crate::fault::Fault;
-use crate::gpu::{NoGpu, Suspicion, devices, mask};
-use crate::node::{GpuIndex, Node};
+use crate::gpu::device_files::count_openable;
+use crate::gpu::{DeviceView, stack};
 use crate::options::variables::TASK_NUMBER;
-use crate::options::{BindChoice, GpuList, Membind, OptionGroup, Settings, Smt};
+use crate::options::{BindChoice, Membind, OptionGroup, Settings, Smt};
 use crate::plan::{Bind, GpusPerRank, Policy, RankNeeds, RankResources};
 use crate::protocol::RankRequest;
 use crate::site::Job;
-use crate::site::scheduler::{GpuCounts, Grant, NodeShare};
-use crate::sys::{CpuSet, IdSet, affinity};
-use crate::units::listed;
+use crate::site::scheduler::{GpuCounts, Grant};
+use crate::sys::{CpuSet, affinity};
 
 /// All that the planner needs besides the node and the other jobs.
 pub struct PlannerInput {
@@ -22,18 +22,6 @@ pub struct PlannerInput {
     pub policy: Policy,
     /// What the user should know so far.
     pub warnings: Vec<String>,
-}
-
-/// The GPUs that some ranks may use.
-#[derive(Default)]
-struct UsableGpus {
-    gpus: Vec<GpuIndex>,
-    /// Those that `--gpu-ids` names, if it applies.
-    listed: Option<Vec<GpuIndex>>,
-    /// Why the ranks see none at all.
-    why_none: Option<String>,
-    /// Whether that is because the driver hangs.
-    is_hung: bool,
 }
 
 impl PlannerInput {
@@ -50,12 +38,20 @@ impl PlannerInput {
 
         let all_cpus = node_view.node.cpus();
         let gpus_per_task = gpus_per_task(job, grant);
+        let of_step = grant.and_then(|grant| grant.gpus_on_node());
+        let mask_lengths = of_step
+            .iter()
+            .flat_map(|&count| [Some(count), job.shape.gpus_per_task])
+            .flatten()
+            .collect();
+        let scheduler = SchedulersWord { grant, share: share.as_ref(), not_ours, mask_lengths };
         let (mut ranks, mut groups) = (Vec::new(), Vec::new());
         for alike in requests.chunk_by(RankRequest::sees_gpus_like) {
             check_agreement(first, &alike[0])?;
             let wants_gpu =
                 alike.iter().any(|request| request.settings.gives_gpu_to(request.local_rank));
-            let usable = match usable_gpus(node_view, &alike[0], grant, share.as_ref(), not_ours) {
+            let usable = match usable_gpus(node_view.seen_by(&alike[0].view), &alike[0], &scheduler)
+            {
                 Err(_) if !wants_gpu => UsableGpus::default(),
                 usable => usable?,
             };
@@ -66,7 +62,8 @@ impl PlannerInput {
                 needs: needs(
                     request,
                     default_gpus(request, gpus_per_task, usable.gpus.len()),
-                    grant,
+                    // Inside a scheduler's job, the mask is the scheduler's and not the user's.
+                    usable.has_mask && grant.is_none(),
                 ),
             }));
             if wants_gpu {
@@ -84,6 +81,8 @@ impl PlannerInput {
         }
 
         let mut warnings = node_view.node.warnings.clone();
+        // Each task may have a mask of its own, and all have the same fault.
+        warnings.extend(groups.iter().find_map(|group| group.warning.clone()));
         if let Some(share) = &mut share {
             warnings.append(&mut share.warnings);
             if settings.bind != BindChoice::None {
@@ -105,7 +104,9 @@ impl PlannerInput {
         let listed: Option<Vec<_>> = groups.into_iter().map(|group| group.listed).collect();
         // Other schedulers may leave a job all of the node's GPUs in sight.
         let has_own_gpus = job.grant.is_some()
-            || share.is_some_and(|share| share.gpus.is_some() || first.mask.is_some());
+            || share.is_some_and(|share| {
+                share.gpus.is_some() || node_view.own().value_of(&first.mask()).is_some()
+            });
         let mut policy = Policy {
             only: listed.filter(|lists| !lists.is_empty()).map(|lists| lists.concat()),
             excluded_nics: super::network::excluded_nics(&node_view.node, requests),
@@ -113,7 +114,7 @@ impl PlannerInput {
         };
         warnings.extend(by_hand::apply(job, &node_view.node, requests, &mut ranks, &mut policy)?);
         if let Some(grant) = grant {
-            warnings.extend(grant.warnings(&count_gpus(&node_view.node), job.identity.is_task()));
+            warnings.extend(grant.warnings(&count_gpus(node_view.own()), job.identity.is_task()));
         }
         Ok(PlannerInput { ranks, policy, warnings })
     }
@@ -127,89 +128,6 @@ fn check_agreement(first: &RankRequest, other: &RankRequest) -> Result<(), Fault
             first.rank, other.rank
         ))),
     }
-}
-
-/// `not_ours` is the scheduler's reason why the GPUs that the rank sees belong to other jobs.
-fn usable_gpus(
-    node_view: &NodeView,
-    request: &RankRequest,
-    grant: Option<&dyn Grant>,
-    share: Option<&NodeShare>,
-    not_ours: Option<&str>,
-) -> Result<UsableGpus, Fault> {
-    let (view, mask) = (node_view.seen_by(&request.view), request.mask());
-    let why_none = not_ours.map(String::from).or_else(|| {
-        let no_gpu = view.why_no_gpu(&mask)?;
-        let not_asked = share.and_then(|share| share.why_none(&no_gpu, mask.value.as_deref()));
-        Some(not_asked.unwrap_or_else(|| explain(no_gpu, grant)))
-    });
-    if why_none.is_some() {
-        return Ok(UsableGpus {
-            gpus: Vec::new(),
-            listed: None,
-            why_none,
-            is_hung: view.is_hung(),
-        });
-    }
-    let mut usable =
-        UsableGpus { gpus: view.visible(&mask), listed: None, why_none, is_hung: false };
-    // A mask wins, as it does without gpurun.
-    let granted =
-        if mask.value.is_none() { share.and_then(|share| share.gpus.as_ref()) } else { None };
-    usable.gpus.retain(|gpu| granted.is_none_or(|granted| granted.contains(gpu)));
-    if let Some(list) = request.settings.gpu_ids() {
-        let listed = resolve(list, view.node)?;
-        usable.gpus.retain(|gpu| listed.contains(gpu));
-        usable.listed = Some(listed);
-        if usable.gpus.is_empty()
-            && !request.settings.cpu_fallback
-            && let Some(part) =
-                view.served_part().or_else(|| granted.map(|gpus| granted_part(gpus)))
-        {
-            return Err(Fault::failed(format!("--gpu-ids {list}: {part}; choose one of them")));
-        }
-    }
-    Ok(usable)
-}
-
-fn granted_part(gpus: &[GpuIndex]) -> String {
-    format!(
-        "the scheduler has granted only {}",
-        listed("GPU", &gpus.iter().map(|gpu| gpu.0).collect())
-    )
-}
-
-/// The scheduler knows whether the job was meant to have a GPU here.
-fn explain(no_gpu: NoGpu, grant: Option<&dyn Grant>) -> String {
-    match (no_gpu.suspicion, grant) {
-        (Some(Suspicion::NotGranted(cause)), Some(grant)) => {
-            grant.blame_node(&cause).unwrap_or_else(|| grant.why_none_granted().into())
-        }
-        (Some(Suspicion::DriverDown(cause)), Some(grant)) => {
-            grant.blame_node(&cause).unwrap_or(no_gpu.message)
-        }
-        _ => no_gpu.message,
-    }
-}
-
-/// The GPUs that `--gpu-ids` names on a node.
-fn resolve(list: &GpuList, node: &Node) -> Result<Vec<GpuIndex>, Fault> {
-    let all: Vec<GpuIndex> = node.gpu_indices().collect();
-    let mut gpus = Vec::new();
-    for entry in list.entries() {
-        let named = match entry.parse::<IdSet>() {
-            Ok(indices) => indices.iter().map(|index| GpuIndex(index as usize)).collect(),
-            Err(_) => mask::by_uuid(node, &all, entry),
-        };
-        if named.is_empty() || named.iter().any(|gpu| !all.contains(gpu)) {
-            let known = listed("GPU", &IdSet::from_iter(0..all.len()));
-            return Err(Fault::usage(format!(
-                "--gpu-ids {entry} names no GPU here; gpurun topo shows {known}"
-            )));
-        }
-        gpus.extend(named);
-    }
-    Ok(gpus)
 }
 
 /// The scheduler's number of GPUs for each rank.
@@ -231,18 +149,12 @@ fn default_gpus(request: &RankRequest, gpus_per_task: Option<usize>, usable: usi
     }
 }
 
-fn needs(
-    request: &RankRequest,
-    gpus_by_default: GpusPerRank,
-    grant: Option<&dyn Grant>,
-) -> RankNeeds {
+fn needs(request: &RankRequest, gpus_by_default: GpusPerRank, has_own_mask: bool) -> RankNeeds {
     let settings = &request.settings;
     let mut gpus = settings.gpus_per_rank.unwrap_or(gpus_by_default);
     if !settings.gives_gpu_to(request.local_rank) {
         gpus = GpusPerRank::Exactly(0);
     }
-    // Inside a scheduler's job, the mask is the scheduler's and not the user's.
-    let has_own_mask = request.mask.is_some() && grant.is_none();
     RankNeeds {
         cores: settings.cores,
         threads: request.threads,
@@ -277,8 +189,11 @@ fn policy(job: &Job, settings: &Settings, has_own_gpus: bool) -> Policy {
     }
 }
 
-fn count_gpus(node: &Node) -> GpuCounts {
-    let files = devices::gpu_files();
-    let openable = devices::count_openable(&files);
-    GpuCounts { installed: files.len(), openable, shown: node.gpus.len() }
+fn count_gpus(view: DeviceView) -> GpuCounts {
+    let files = stack(view.vendor).device_files();
+    GpuCounts {
+        installed: files.len(),
+        openable: count_openable(&files),
+        shown: view.node.gpus.len(),
+    }
 }

@@ -6,7 +6,7 @@ use super::notice::Planned;
 use super::planner_input::PlannerInput;
 use crate::discover::NodeView;
 use crate::fault::Fault;
-use crate::gpu::Purpose;
+use crate::gpu::{Mask, Purpose};
 use crate::options::{GpuRanks, RankMap, Settings};
 use crate::plan::{MAX_RANKS, PlanError, weak_gpus};
 use crate::protocol::RankRequest;
@@ -42,7 +42,7 @@ impl Preview {
     pub fn of_node(env: &Env, settings: &Settings) -> Result<Preview, Fault> {
         let mut preview = Preview::of_launch(env, settings, Purpose::Look)?;
         if preview.node_view.is_saved() {
-            preview.request.mask = None;
+            preview.request.set_mask(Mask::default());
             // Like OMP_NUM_THREADS, the CPUs per task are a wish and say nothing of this machine.
             preview.job.shape = TaskShape {
                 cpus_per_task: preview.job.shape.cpus_per_task,
@@ -78,8 +78,9 @@ impl Preview {
     }
 
     fn request_with(&self, settings: &Settings) -> RankRequest {
-        let request = RankRequest::new(&self.job.env, &self.job.identity, settings);
-        RankRequest { mask: self.request.mask.clone(), ..request }
+        let mut request = RankRequest::new(&self.job.env, &self.job.identity, settings);
+        request.set_mask(self.request.mask());
+        request
     }
 
     /// Plans for the ranks of a job's components, in order.

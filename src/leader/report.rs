@@ -72,11 +72,13 @@ pub fn start(
         let gpu = |index| {
             let gpu = node_view.node.gpu(index);
             let (uuid, name) = (gpu.uuid.clone().unwrap_or_default(), gpu.name.clone());
-            GpuRecord { index, uuid, name, total_mib: gpu.total, ..GpuRecord::default() }
+            let address = if gpu.vendor.is_nvidia() { None } else { gpu.key() };
+            GpuRecord { index, uuid, address, name, total_mib: gpu.total, ..GpuRecord::default() }
         };
         let task = SamplerTask {
             folder: folder.clone().into(),
             recording: Recording {
+                vendor: node_view.seen_by(&members[0].view).vendor,
                 mps: members.iter().any(|member| placements[&member.local_rank].mps.is_some()),
                 ranks: members.iter().map(rank).collect(),
                 gpus: node_view.seen_by(&members[0].view).openable().into_iter().map(gpu).collect(),

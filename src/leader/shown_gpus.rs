@@ -1,11 +1,14 @@
 //! `--expose`: which GPUs a rank sees, and in what order.
 
 use super::admission::Admitted;
+use super::gpu_order::expose_of;
+use crate::fault::Fault;
 use crate::gpu::nvidia::mps::{self, MpsSource};
+use crate::gpu::stack;
 use crate::node::GpuIndex;
 use crate::options::Expose;
 use crate::plan::Plan;
-use crate::protocol::RankRequest;
+use crate::protocol::{RankPlacement, RankRequest};
 use crate::site::Job;
 
 /// Lists the GPUs for each rank of one plan.
@@ -28,12 +31,19 @@ impl<'a> ShownGpus<'a> {
         place: usize,
         request: &RankRequest,
         warnings: &mut Vec<String>,
-    ) -> Vec<GpuIndex> {
+    ) -> Result<Vec<GpuIndex>, Fault> {
         let (node, own) =
             (&self.admitted.node_view.node, &self.admitted.plan.assignments[place].gpus);
-        let expose = request.settings.expose.unwrap_or(self.default_for(request));
+        let expose = expose_of(self.job, request);
         if expose == Expose::Own || own.is_empty() {
-            return own.clone();
+            return Ok(own.clone());
+        }
+        let vendor = node.gpu(own[0]).vendor;
+        if expose == Expose::First && !stack(vendor).can_reorder() {
+            return Err(Fault::usage(format!(
+                "--expose first: {} cannot change the order of the GPUs; use --expose all, and GPURUN_DEVICE in the program",
+                vendor.mask_variable()
+            )));
         }
         let is_slice = |gpu: &GpuIndex| node.gpu(*gpu).slice.is_some();
         if own.iter().any(is_slice) {
@@ -41,26 +51,37 @@ impl<'a> ShownGpus<'a> {
                 let warning = "a rank on a MIG slice sees only its own, as CUDA would hide the rest; use GPURUN_DEVICE";
                 warnings.push(warning.into());
             }
-            return own.clone();
+            return Ok(own.clone());
         }
         let mut allowed = self.admitted.ranks[place].gpus.clone();
         if self.admitted.mps == MpsSource::Own {
             warnings.extend(mps::keep_servable(node, own, &mut allowed));
         }
         allowed.retain(|gpu| !is_slice(gpu));
-        match expose {
+        Ok(match expose {
             Expose::Own => own.clone(),
             Expose::All => allowed,
             Expose::First => followed_by(own, &allowed),
             Expose::LocalRank => self.by_local_rank(request, own[0], &allowed, warnings),
-        }
+        })
     }
 
-    fn default_for(&self, request: &RankRequest) -> Expose {
-        let launcher = self.job.identity.launcher;
-        let device_is_local_rank = request.settings.torch
-            || launcher.is_some_and(|launcher| launcher.device_is_local_rank);
-        if device_is_local_rank && !request.in_program { Expose::LocalRank } else { Expose::Own }
+    /// A warning if a mask that cannot reorder has moved a rank's GPU from its place in `shown`.
+    pub fn about_order(
+        &self,
+        request: &RankRequest,
+        shown: &[GpuIndex],
+        placement: &RankPlacement,
+    ) -> Option<String> {
+        let place = shown
+            .iter()
+            .position(|&gpu| Some(gpu) == placement.gpus.first().map(|gpu| gpu.index))?;
+        (expose_of(self.job, request) == Expose::LocalRank && placement.device() != place as i32 && !request.in_program).then(|| {
+            format!(
+                "{} cannot put each rank's GPU at the number of its local rank; use GPURUN_DEVICE in the program",
+                placement.exposure.vendor.mask_variable()
+            )
+        })
     }
 
     /// If each rank has a GPU of its own, this is the same list for all of them.

@@ -6,7 +6,7 @@ use super::applicant::{Applicant, Contest, Sight};
 use super::notice::{Notice, Notify};
 use crate::broker::{PlaceInLine, Store, WaitTicket, Wakening};
 use crate::fault::Fault;
-use crate::gpu::LoadWatch;
+use crate::gpu::monitor::LoadWatch;
 use crate::node::GpuKey;
 use crate::options::Settings;
 use crate::site::Job;
@@ -49,7 +49,7 @@ pub struct Wait {
     /// Whether it is the one to watch the GPUs.
     is_on_watch: bool,
     /// Its line to the driver meanwhile.
-    watch: Option<LoadWatch>,
+    watch: Option<Box<dyn LoadWatch>>,
     /// The last thing that the user was told, and when that was last found to be true.
     last_note: Option<(String, Instant)>,
 }

@@ -129,7 +129,7 @@ pub struct PciAddress {
 
 impl PciAddress {
     /// From its numbers.
-    pub fn new(domain: u32, bus: u8, device: u8, function: u8) -> PciAddress {
+    pub const fn new(domain: u32, bus: u8, device: u8, function: u8) -> PciAddress {
         PciAddress { domain, bus, device, function }
     }
 

@@ -21,6 +21,7 @@ use super::values::{
     MpsChoice, OmpThreads, ShimChoice, Smt, ThreadShare, gpus_per_rank, launcher,
 };
 use super::variables::{SetVariable, variable_name};
+use crate::node::Vendor;
 use crate::plan::{GpusPerRank, MAX_RANKS, Prefer};
 use crate::sys::MAX_CPUS;
 use crate::units::Mib;
@@ -93,7 +94,8 @@ option_group! {
             option("omp-threads", "auto|keep|N").per_component().default("auto"),
             parsed::<OmpThreads>;
 
-        /// Use only these GPUs: indices as `gpurun topo` shows them, such as 0,2-3, or UUIDs, or all
+        /// Use only these GPUs: indices as `gpurun topo` shows them, such as 0,2-3, or UUIDs, or
+        /// PCI addresses, or all
         gpu_ids: Option<GpuList> = None =>
             option("gpu-ids", "LIST").per_component().in_library(),
             parsed::<GpuList>;
@@ -209,13 +211,13 @@ option_group! {
                 .in_tune(Swept),
             choice::<Membind>;
 
-        /// Which GPUs each rank sees in CUDA_VISIBLE_DEVICES [default: own; with --torch, and under
-        /// torchrun and DeepSpeed, local-rank]
+        /// Which GPUs each rank sees in its mask, such as CUDA_VISIBLE_DEVICES [default: own; with
+        /// --torch, and under torchrun and DeepSpeed, local-rank]
         expose: Option<Expose> = None =>
             option("expose", "WHAT").per_component().choices(choices::<Expose>).in_tune(Swept),
             choice::<Expose>;
 
-        /// How CUDA_VISIBLE_DEVICES names the GPUs
+        /// How that mask names the GPUs
         ids: IdForm = IdForm::Auto =>
             option("ids", "FORM").per_component().choices(choices::<IdForm>).default("auto"),
             choice::<IdForm>;
@@ -260,6 +262,13 @@ option_group! {
     #[derive(Serialize, Deserialize)]
     #[serde(default)]
     pub struct DriverSettings {
+        /// Whose GPUs to use, on a node that has several kinds [default: NVIDIA's if it has any, or
+        /// else those with the most memory]
+        #[serde(skip_serializing_if = "Option::is_none")]
+        vendor: Option<Vendor> = None =>
+            option("vendor", "NAME").section(Driver).choices(choices::<Vendor>).node_wide().in_library(),
+            choice::<Vendor>;
+
         /// When to repair a mismatch between the driver's libraries and its kernel module
         shim: ShimChoice = ShimChoice::Auto =>
             option("shim", "WHEN").section(Driver).choices(choices::<ShimChoice>).default("auto")
@@ -272,7 +281,7 @@ option_group! {
             option("shim-from", "PATH").section(Driver).value_kind(ValueKind::Path).in_library(),
             path;
 
-        /// How long the NVIDIA driver may take to answer
+        /// How long the GPU driver may take to answer
         driver_timeout: Duration = Duration::from_secs(120) =>
             option("driver-timeout", "TIME").section(Driver).default("120s").in_library(),
             time;

@@ -202,7 +202,11 @@ pub fn of_node(
         if policy.only.as_ref().is_some_and(|only| !only.contains(&index)) {
             capacity.obstacle = Some(Obstacle::NotListed);
         } else if !seen[index.0] {
-            capacity.obstacle = Some(Obstacle::Hidden);
+            capacity.obstacle = Some(Obstacle::of_unseen(
+                node,
+                index,
+                ranks.first().map_or(&[], |rank| &rank.gpus),
+            ));
         }
         capacity
     };

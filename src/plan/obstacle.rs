@@ -1,7 +1,7 @@
 //! Why a GPU can take no rank.
 
 use super::groups::group_by;
-use crate::node::GpuIndex;
+use crate::node::{GpuIndex, Node, Vendor};
 use crate::sys::IdSet;
 use crate::units::{Mib, listed};
 
@@ -11,7 +11,9 @@ pub enum Obstacle {
     /// `--gpu-ids` leaves it out.
     NotListed,
     /// No rank's mask or cgroup shows it.
-    Hidden,
+    Hidden(Vendor),
+    /// It is this vendor's, and the job uses another's.
+    OtherVendor(Vendor),
     /// Its compute mode admits nobody.
     Prohibited,
     /// It admits one process, and has one.
@@ -22,9 +24,18 @@ pub enum Obstacle {
     Full(Mib),
     /// It has only this much memory in all, far less than the others.
     Weak(Mib),
+    /// It is the processor's own graphics, and the node has cards too.
+    Integrated,
 }
 
 impl Obstacle {
+    /// For a GPU that is not among those that some rank has `seen`.
+    pub(super) fn of_unseen(node: &Node, gpu: GpuIndex, seen: &[GpuIndex]) -> Obstacle {
+        let vendor = node.gpu(gpu).vendor;
+        let is_other = seen.first().is_some_and(|&first| node.gpu(first).vendor != vendor);
+        if is_other { Obstacle::OtherVendor(vendor) } else { Obstacle::Hidden(vendor) }
+    }
+
     /// What is said of one GPU: `is not in --gpu-ids`.
     pub fn of_one(self) -> String {
         self.said_of(1)
@@ -34,7 +45,16 @@ impl Obstacle {
         let is = if gpus == 1 { "is" } else { "are" };
         match self {
             Obstacle::NotListed => format!("{is} not in --gpu-ids"),
-            Obstacle::Hidden => format!("{is} hidden by CUDA_VISIBLE_DEVICES or a cgroup"),
+            Obstacle::Hidden(Vendor::Amd) => {
+                format!("{is} hidden by a *_VISIBLE_DEVICES or a cgroup")
+            }
+            Obstacle::Hidden(vendor) => {
+                format!("{is} hidden by {} or a cgroup", vendor.mask_variable())
+            }
+            Obstacle::OtherVendor(vendor) => {
+                format!("{is} only for --vendor {}", vendor.option_value())
+            }
+            Obstacle::Integrated => format!("{is} integrated in the processor"),
             Obstacle::Prohibited => format!("{is} in compute mode Prohibited"),
             Obstacle::Held => format!("{is} in exclusive mode and held by another process"),
             Obstacle::Closed => format!("{is} reserved, waited for or too busy"),

@@ -6,11 +6,14 @@ use super::table::Build;
 use crate::sys::elf::Linking;
 use crate::sys::{Env, file_name, list_dir};
 
+/// What GROMACS links for AMD's and Intel's GPUs: HIP, or one of SYCL's implementations.
+const OTHER_RUNTIMES: [&str; 4] = ["libamdhip64.", "libsycl.", "libacpp-rt.", "libhipSYCL-rt."];
+
 impl Build {
     /// Whether an executable is shown to be such a build. What cannot be read is taken not to be one.
     pub fn describes(self, env: &Env, program: &Path) -> bool {
         match self {
-            Build::GromacsWithoutCuda => is_gromacs_without_cuda(env, program),
+            Build::GromacsWithoutGpu => is_gromacs_without_gpu(env, program),
             Build::GccWithoutOffload => is_gcc_without_offload(env, program),
         }
     }
@@ -30,7 +33,7 @@ fn is_gcc_without_offload(env: &Env, program: &Path) -> bool {
         && !calls("GOMP_offload_register")
 }
 
-fn is_gromacs_without_cuda(env: &Env, program: &Path) -> bool {
+fn is_gromacs_without_gpu(env: &Env, program: &Path) -> bool {
     let mut files = match Linking::read(program) {
         Some(linking) => {
             linking.libraries(env, program).into_iter().filter_map(|l| l.path).collect()
@@ -38,9 +41,12 @@ fn is_gromacs_without_cuda(env: &Env, program: &Path) -> bool {
         None => installed_with(program),
     };
     files.retain(|file| file_name(file).starts_with("libgromacs"));
-    let has_cuda =
-        |file: &PathBuf| Linking::read(file).is_some_and(|library| library.has_cuda_code);
-    !files.is_empty() && !files.iter().any(has_cuda)
+    let is_runtime = |name: &String| OTHER_RUNTIMES.iter().any(|stem| name.starts_with(stem));
+    let has_gpu_code = |file: &PathBuf| {
+        Linking::read(file)
+            .is_some_and(|library| library.has_cuda_code || library.needed.iter().any(is_runtime))
+    };
+    !files.is_empty() && !files.iter().any(has_gpu_code)
 }
 
 /// conda's `gmx` is a script that picks one of several builds, whose libraries are in `lib.NAME`.

@@ -40,8 +40,8 @@ pub enum Form {
 
 #[derive(Clone, Copy)]
 pub enum Build {
-    /// GROMACS without CUDA refuses every device number.
-    GromacsWithoutCuda,
+    /// GROMACS without GPU support refuses every device number.
+    GromacsWithoutGpu,
     /// To GCC's runtime without offloaded code, the host is device 0 and there is no other.
     GccWithoutOffload,
 }
@@ -92,7 +92,7 @@ pub const PROGRAMS: [Program; 7] = [
     // variable is a fatal error unless -ntmpi is given too.
     Program {
         names: &["gmx", "mdrun"],
-        variable: variable("GMX_GPU_ID", Form::GromacsList, Some(Build::GromacsWithoutCuda)),
+        variable: variable("GMX_GPU_ID", Form::GromacsList, Some(Build::GromacsWithoutGpu)),
         device_options: &[
             ("-gpu_id", Devices::Digits),
             ("-gputasks", Devices::Digits),
@@ -139,7 +139,14 @@ pub const PROGRAMS: [Program; 7] = [
         ..ANY
     },
     // PETSc
-    Program { device_options: &[("-device_select_cuda", Devices::One)], ..ANY },
+    Program {
+        device_options: &[
+            ("-device_select_cuda", Devices::One),
+            ("-device_select_hip", Devices::One),
+            ("-device_select_sycl", Devices::One),
+        ],
+        ..ANY
+    },
     // JAX
     Program { variable: variable("JAX_LOCAL_DEVICE_IDS", Form::List, None), ..ANY },
     // OpenACC

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gpu::nvidia::mps::MpsClient;
 use crate::gpu::nvidia::shim::Shim;
-use crate::gpu::{Exposure, Health};
+use crate::gpu::{Exposure, Health, OwnGpu};
 use crate::node::{GpuIndex, GpuKey, Uuid};
 use crate::options::GpuList;
 use crate::sys::{CpuSet, IdSet};
@@ -17,7 +17,7 @@ pub struct RankPlacement {
     pub gpus: Vec<PlacedGpu>,
     /// The free memory of the first, when the plan was made.
     pub free: Option<Mib>,
-    /// What its CUDA will show.
+    /// What its runtime will show.
     pub exposure: Exposure,
     /// Its CPUs.
     pub cpus: CpuSet,
@@ -98,6 +98,11 @@ impl PlacedGpu {
         })
     }
 
+    /// What a narrower mask needs to know of it.
+    pub fn own(&self) -> OwnGpu {
+        OwnGpu { index: self.index, uuid: self.uuid.clone() }
+    }
+
     /// See [`crate::node::Gpu::key`].
     pub fn key(&self) -> Option<GpuKey> {
         self.address.clone().or_else(|| self.uuid.as_ref().map(GpuKey::from))
@@ -105,7 +110,7 @@ impl PlacedGpu {
 }
 
 impl RankPlacement {
-    /// The number to pass to `cudaSetDevice`; -1 for the CPU.
+    /// The number to pass to `cudaSetDevice` or its like; -1 for the CPU.
     pub fn device(&self) -> i32 {
         self.exposure.devices.first().map_or(-1, |ordinal| ordinal.0 as i32)
     }

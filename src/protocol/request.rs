@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::reservation::Reservation;
 use crate::fault::Fault;
-use crate::gpu::{Mask, devices};
+use crate::gpu::device_files::view_key;
+use crate::gpu::mask::{Mask, OtherMasks};
 use crate::options::{Membind, OmpThreads, Settings};
 use crate::plan::GpusPerRank;
 use crate::programs::Workers;
@@ -35,7 +36,7 @@ pub struct RankRequest {
     /// A number that is the same for the ranks that run the same command with the same options.
     #[serde(default)]
     pub component: u64,
-    /// Whether it is a program that has called the library, so that its `CUDA_VISIBLE_DEVICES` must stay.
+    /// Whether it is a program that has called the library, so that its GPU mask must stay.
     pub in_program: bool,
     /// Its CPU mask.
     pub cpus: CpuSet,
@@ -47,6 +48,9 @@ pub struct RankRequest {
     pub mask: Option<String>,
     /// Whether numbers in that mask follow the PCI order.
     pub pci_order: bool,
+    /// Its masks for the other vendors.
+    #[serde(default, skip_serializing_if = "OtherMasks::is_empty")]
+    pub other_masks: OtherMasks,
     /// The number of threads that the user asked for.
     pub threads: Option<usize>,
     /// Its variables that pin OpenMP's threads.
@@ -105,9 +109,10 @@ impl RankRequest {
             } else {
                 affinity::memory_nodes()
             },
-            view: devices::view_key(),
+            view: view_key(settings.driver.vendor),
             mask: mask.value,
             pci_order: mask.pci_order,
+            other_masks: mask.others,
             threads: match settings.omp_threads {
                 OmpThreads::Exactly(count) => Some(count),
                 OmpThreads::Auto | OmpThreads::Keep => openmp::users_thread_count(env),
@@ -127,7 +132,17 @@ impl RankRequest {
 
     /// What its environment lets it see.
     pub fn mask(&self) -> Mask {
-        Mask { value: self.mask.clone(), pci_order: self.pci_order, is_fixed: self.in_program }
+        Mask {
+            value: self.mask.clone(),
+            pci_order: self.pci_order,
+            others: self.other_masks.clone(),
+            is_fixed: self.in_program,
+        }
+    }
+
+    /// Changes that.
+    pub fn set_mask(&mut self, mask: Mask) {
+        (self.mask, self.pci_order, self.other_masks) = (mask.value, mask.pci_order, mask.others);
     }
 
     /// Whether it is a plain `gpurun check`, which takes every GPU and tests each under a mask of its own.
@@ -139,7 +154,6 @@ impl RankRequest {
 
     /// Whether another rank may use the same GPUs as this one.
     pub fn sees_gpus_like(&self, other: &RankRequest) -> bool {
-        (&self.view, &self.mask, self.pci_order, self.in_program, &self.settings)
-            == (&other.view, &other.mask, other.pci_order, other.in_program, &other.settings)
+        (&self.view, self.mask(), &self.settings) == (&other.view, other.mask(), &other.settings)
     }
 }

@@ -9,9 +9,9 @@ use rendezvous::LeaderEnd;
 use super::variables::for_any_program;
 use crate::check::{self, Record, SelfTestError, Task};
 use crate::fault::Fault;
-use crate::gpu::{mask, run_self_test};
+use crate::gpu::{mask, self_test};
 use crate::leader::{Notice, Notify};
-use crate::node::Ordinal;
+use crate::node::{Ordinal, Uuid};
 use crate::options::Settings;
 use crate::protocol::rendezvous::{self, Reception, Role};
 use crate::protocol::{PlacedGpu, RankPlacement};
@@ -36,20 +36,26 @@ pub fn test(
         return vec![record(None, Err(SelfTestError::NoGpu))];
     }
     let variables = for_any_program(&job.env, &job.identity, placement, settings);
-    let is_slice = |gpu: &PlacedGpu| gpu.uuid.as_ref().is_some_and(|uuid| uuid.starts_with("MIG-"));
-    // CUDA may not show these together, and there is no program whose view is to be proved.
-    let one_by_one =
-        program.is_none() && placement.gpus.len() > 1 && placement.gpus.iter().any(is_slice);
+    let (gpus, exposure) = (&placement.gpus, &placement.exposure);
+    let has_slice = gpus.iter().any(|gpu| gpu.uuid.as_ref().is_some_and(Uuid::is_slice));
+    let has_shared_device = exposure.devices.windows(2).any(|pair| pair[0] == pair[1]);
+    // CUDA may not show slices together, and Level Zero may show tiles as one device. Without a
+    // program there is no view to be proved, so each gets a mask of its own.
+    let one_by_one = program.is_none() && gpus.len() > 1 && (has_slice || has_shared_device);
     let test = |(gpu, &ordinal): (&PlacedGpu, _)| {
-        let (uuid, program) = (gpu.uuid.clone().unwrap_or_default(), program.map(Into::into));
+        let (key, program) = (gpu.key().unwrap_or_default(), program.map(Into::into));
         let (mut ordinal, mut variables) = (ordinal, variables.clone());
         if one_by_one {
             ordinal = Ordinal(0);
-            variables.push((mask::VARIABLE.into(), Some(uuid.to_string().into())));
+            if has_slice {
+                variables.push((mask::CUDA.into(), Some(key.to_string().into())));
+            } else {
+                variables.extend(exposure.narrowed(&[gpu.own()]).variables());
+            }
         }
         let task = Task {
             ordinal,
-            uuid,
+            gpu: key,
             seed: job.identity.rank as u32,
             mps: placement.mps.is_some(),
             program,
@@ -57,10 +63,12 @@ pub fn test(
         };
         record(
             Some(gpu),
-            run_self_test(&job.env, &task, |child| command::set_variables(child, &variables)),
+            self_test::run(&job.env, exposure.vendor, &task, |child| {
+                command::set_variables(child, &variables)
+            }),
         )
     };
-    placement.gpus.iter().zip(&placement.exposure.devices).map(test).collect()
+    gpus.iter().zip(&exposure.devices).map(test).collect()
 }
 
 /// Pools the node's records. One rank tells the user of them all, and every rank gets the verdict.

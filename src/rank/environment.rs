@@ -18,7 +18,8 @@ use crate::sys::command::Variable;
 use crate::sys::{Env, file_name};
 
 /// `--set` of these says what the rank may use, and gpurun builds its own value on that.
-const INPUTS: [&str; 3] = [mask::VARIABLE, "PATH", "LD_LIBRARY_PATH"];
+const INPUTS: [&str; 7] =
+    [mask::CUDA, mask::ROCR, mask::HIP, mask::OPENCL, mask::ZE, "PATH", "LD_LIBRARY_PATH"];
 
 /// Undoes what the launcher of `gpurun -n` has done to the environment, and applies `--set`. Both
 /// come before the placement, which heeds `PATH`, the mask and `OMP_NUM_THREADS`. A `--set` that
@@ -79,6 +80,8 @@ impl ProgramEnvironment<'_> {
             request.threads = Some(count);
         }
         self.unset.iter().for_each(|name| request.pinning.remove(name));
+        let is_of_mask = |name: &&String| mask::VARIABLES.contains(&name.as_str());
+        request.other_masks.unset = self.unset.iter().filter(is_of_mask).cloned().collect();
         request.fixed = self.set.iter().map(|&name| name.to_owned()).collect();
         request.pin_option = self.command.pin_option().map(str::to_owned);
 
@@ -113,10 +116,16 @@ impl ProgramEnvironment<'_> {
     /// What the user has set for a container alone counts like the variable itself.
     fn inform_of_container(&self, request: &mut RankRequest) {
         let apptainer = Apptainer::new(self.env, &self.command);
-        if apptainer.is_named() && request.mask.is_none() {
-            request.mask = apptainer.users_value(mask::VARIABLE).map(str::to_owned);
-            request.pci_order |=
-                apptainer.users_value(mask::ORDER_VARIABLE) == Some(mask::PCI_ORDER);
+        if apptainer.is_named() {
+            let mut mask = request.mask();
+            // The order belongs to the mask that it was given with.
+            let has_cuda_mask = mask.value.is_some();
+            for name in mask::VARIABLES {
+                if mask.get(name).is_none() && !(name == mask::CUDA_ORDER && has_cuda_mask) {
+                    mask.set(name, apptainer.users_value(name));
+                }
+            }
+            request.set_mask(mask);
         }
         if apptainer.is_named() && request.threads.is_none() {
             request.threads = self.containers_threads().and_then(|count| count.parse().ok());
@@ -125,6 +134,7 @@ impl ProgramEnvironment<'_> {
             request.warnings.extend(container::about_fixed_mask(&self.command));
             request.warnings.extend(container::about_lost_placement(
                 &self.command,
+                request.settings.driver.vendor,
                 request.settings.mps != MpsChoice::Off,
             ));
         }
@@ -164,7 +174,7 @@ impl ProgramEnvironment<'_> {
 
     fn is_fixed(&self, name: &str) -> bool {
         (self.set.contains(&name) && !INPUTS.contains(&name))
-            || (name == mask::VARIABLE && self.set_later.iter().any(|later| later == name))
+            || (mask::MASKS.contains(&name) && self.set_later.iter().any(|later| later == name))
             || self.unset.iter().any(|unset| unset == name)
     }
 

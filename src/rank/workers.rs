@@ -32,8 +32,11 @@ pub fn inform(request: &mut RankRequest, workers: &Workers, identity: &Identity)
     }
     if request.settings.wants_gpus() {
         request.warnings.extend(workers.about_own_gpus());
-        if let Some(mask) = workers.own_mask() {
-            (request.mask, request.pci_order) = (Some(mask.into()), true);
+        if let Some(value) = workers.own_mask() {
+            let (mut mask, name) = (request.mask(), workers.own_mask_variable());
+            mask.set(name, Some(value));
+            (mask.pci_order, mask.others.programs_own) = (true, Some(name.into()));
+            request.set_mask(mask);
         }
         if let Some(count) = workers.fixed_gpus() {
             let wish = request.settings.gpus_per_rank.replace(GpusPerRank::Exactly(count));
@@ -70,7 +73,7 @@ pub fn variables(
     let mut variables = Vec::new();
     if workers.own_mask().is_some() {
         // The launcher's numbers were read in this order.
-        variables.push((mask::ORDER_VARIABLE.into(), Some(mask::PCI_ORDER.into())));
+        variables.push((mask::CUDA_ORDER.into(), Some(mask::PCI_ORDER.into())));
     }
     if are_several(workers, placement) {
         // A script may need them itself, as for `--node-rank $GPURUN_RANK`.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::node::GpuIndex;
+use crate::node::{GpuIndex, Vendor};
 use crate::sample::{GpuRecord, JobRecord, Owner, RankRecord, Recording};
 use crate::sys::IdSet;
 use crate::units::mean;
@@ -147,6 +147,13 @@ fn gpus_of_host<'a>(recordings: &[&'a Recording]) -> Vec<GpuFigures<'a>> {
     });
     gpus.dedup_by_key(|gpu| gpu.record.index);
     gpus
+}
+
+impl RunFigures<'_> {
+    /// Whose GPUs it ran on.
+    pub fn vendor(&self) -> Vendor {
+        self.gpus.first().map(|gpu| gpu.recording.vendor).unwrap_or_default()
+    }
 }
 
 impl GpuFigures<'_> {

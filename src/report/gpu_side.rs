@@ -11,8 +11,13 @@ use crate::units::{Mib, counted, elapsed, listed, mean, percent};
 /// A desktop's server sits on every GPU with less than this, and does no harm.
 const IDLE_DISPLAY: Mib = Mib(256);
 
-const USE_IT: &str = "check that the program was built with CUDA and is told to use it; \
-    gpurun doctor PROGRAM examines the program";
+fn use_it(run: &RunFigures) -> String {
+    format!(
+        "check that the program was built with {} and is told to use it; \
+         gpurun doctor PROGRAM examines the program",
+        run.vendor().runtime()
+    )
+}
 
 /// A finding with a line of evidence for each GPU that has any.
 pub fn for_each_gpu(
@@ -56,7 +61,7 @@ pub fn never_used(run: &RunFigures) -> Option<Finding> {
     }
     let subject = if run.gpus.len() == 1 { "the GPU was" } else { "the GPUs were" };
     let finding = Warning.of("gpu-unused", format!("{subject} never used"));
-    Some(finding.seen("no rank was seen to open a GPU").seen(utilisation(run)).fix(USE_IT))
+    Some(finding.seen("no rank was seen to open a GPU").seen(utilisation(run)).fix(use_it(run)))
 }
 
 /// Some ranks used their GPU, and others did not.
@@ -76,15 +81,17 @@ pub fn idle_ranks(run: &RunFigures) -> Option<Finding> {
     let finding = Warning
         .of("rank-without-gpu", format!("{} never opened a GPU", names_of(&absent)))
         .seen(format!("{present} of the {} opened one", counted(run.ranks.len(), "rank")))
-        .fix(format!("unless that is intended, {USE_IT}"));
+        .fix(format!("unless that is intended, {}", use_it(run)));
     Some(finding)
 }
 
 pub fn wrong_gpu(run: &RunFigures) -> Option<Finding> {
-    let finding = Warning.of("wrong-gpu", "a rank used a GPU that it was not given").fix(
-        "select the device in GPURUN_DEVICE before the first CUDA call, \
-         and do not set CUDA_VISIBLE_DEVICES in the program or its script",
-    );
+    let finding = Warning.of("wrong-gpu", "a rank used a GPU that it was not given").fix(format!(
+        "select the device in GPURUN_DEVICE before the first {} call, \
+         and do not set {} in the program or its script",
+        run.vendor().runtime(),
+        run.vendor().mask_variable()
+    ));
     for_each_gpu(run, finding, |gpu| {
         let intruders: IdSet = gpu.seen.iter().filter(|&rank| !gpu.given.contains(rank)).collect();
         let mut records = run.ranks.iter().map(|rank| rank.record);
@@ -159,9 +166,14 @@ pub fn time_sliced(run: &RunFigures) -> Option<Finding> {
     let is_sliced = |gpu: &GpuFigures| rank_count(gpu) > 1 && !gpu.recording.mps;
     let matters = |gpu: &GpuFigures| is_sliced(gpu) && gpu.busy().is_none_or(|busy| busy >= 30.0);
     let severity = if run.gpus.iter().any(matters) { Warning } else { Note };
-    let finding = severity
-        .of("time-sliced", "ranks took turns on a GPU, without MPS")
-        .fix("add --mps; gpurun tune --mps on,off shows what it gains");
+    let finding = if run.vendor().is_nvidia() {
+        severity
+            .of("time-sliced", "ranks took turns on a GPU, without MPS")
+            .fix("add --mps; gpurun tune --mps on,off shows what it gains")
+    } else {
+        Note.of("shared-gpu", "ranks shared a GPU")
+            .fix("gpurun tune --ranks-per-gpu 1,2,4 shows whether that pays")
+    };
     for_each_gpu(run, finding, |gpu| {
         if !is_sliced(gpu) {
             return None;

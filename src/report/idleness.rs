@@ -152,10 +152,11 @@ fn cpu_bound(run: &RunFigures) -> Option<Finding> {
     let (record, cores) = (top.record, level(&top.record.cores));
     let has_one_busy_thread = cores < level(&record.busiest) + 0.5;
     let finding = if has_one_busy_thread {
-        Warning.of("one-thread", "one CPU thread is the limit").fix(
+        Warning.of("one-thread", "one CPU thread is the limit").fix(format!(
             "profile that thread, and spread its work over more threads, \
-             or over more ranks per GPU with --mps; a faster GPU will not help",
-        )
+             or over {}; a faster GPU will not help",
+            more_ranks(run)
+        ))
     } else {
         Warning
             .of("cpu-bound", "the CPU is the limit")
@@ -176,9 +177,10 @@ fn cpu_bound(run: &RunFigures) -> Option<Finding> {
     }
     finding.evidence.extend(polling(run, |spent| spent.in_mpi, "MPI"));
     if top.spent().is_none() {
-        finding = finding.seen(
-            "some of that time may be polling in MPI or CUDA, which could not be told from work here",
-        );
+        finding = finding.seen(format!(
+            "some of that time may be polling in MPI or {}, which could not be told from work here",
+            run.vendor().runtime()
+        ));
     }
     Some(finding)
 }
@@ -216,10 +218,15 @@ fn small_work(run: &RunFigures) -> Option<Finding> {
     let mut finding = Warning
         .of("small-work", "the GPU gets too little work at a time, or gets it too seldom")
         .seen(format!("the CPU is not the limit: {thread} worked {working} of the time"))
-        .fix(
-            "use larger batches, fewer and larger kernels, or more ranks per GPU with --mps; \
+        .fix(format!(
+            "use larger batches, fewer and larger kernels, or {}; \
              gpurun tune --with-cpu shows whether the GPU helps at all",
-        );
-    finding.evidence.extend(polling(run, |spent| spent.in_cuda, "CUDA"));
+            more_ranks(run)
+        ));
+    finding.evidence.extend(polling(run, |spent| spent.in_cuda, run.vendor().runtime()));
     Some(finding)
+}
+
+fn more_ranks(run: &RunFigures) -> &'static str {
+    if run.vendor().is_nvidia() { "more ranks per GPU with --mps" } else { "more ranks per GPU" }
 }

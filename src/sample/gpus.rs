@@ -8,9 +8,10 @@ use super::family::{Kin, RankFamily};
 use super::pace::{Pace, TICK};
 use super::series::Span;
 use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording};
-use crate::gpu::monitor::{self, Monitor, MonitoredGpu};
-use crate::gpu::readings::{GpuProcesses, LoadReading};
-use crate::node::{GpuIndex, GpuProcess};
+use crate::gpu::monitor::{GpuProcesses, LoadReading, MonitoredGpu};
+use crate::gpu::nvidia::monitor::MPS_SERVER_NAME;
+use crate::gpu::stack;
+use crate::node::{GpuIndex, GpuKey, GpuProcess, Vendor};
 use crate::sys::process::{self, Process, ProcessId};
 
 /// Past this many kinds of other processes on one GPU, more are not listed.
@@ -40,9 +41,11 @@ impl GpuWatch {
         let records = recording.gpus.clone();
         let given = recording.ranks.iter().flat_map(|rank| rank.gpus.clone()).collect();
         let shared = Arc::new(Mutex::new(Shared { records, given, fault: None, asking: None }));
+        let vendor = recording.vendor;
         let watcher = Watcher { shared: shared.clone(), family, owners: HashMap::new() };
         if !recording.gpus.is_empty()
-            && let Err(error) = std::thread::Builder::new().spawn(move || watcher.run(start))
+            && let Err(error) =
+                std::thread::Builder::new().spawn(move || watcher.run(vendor, start))
         {
             lock(&shared).fault = Some(format!("no thread could be started to ask it: {error}"));
         }
@@ -74,9 +77,9 @@ struct Watcher {
 }
 
 impl Watcher {
-    fn run(mut self, start: Instant) {
+    fn run(mut self, vendor: Vendor, start: Instant) {
         lock(&self.shared).asking = Some(Instant::now());
-        let monitor = match Monitor::open() {
+        let monitor = match stack(vendor).monitor() {
             Ok(monitor) => monitor,
             Err(error) => {
                 let mut shared = lock(&self.shared);
@@ -86,14 +89,15 @@ impl Watcher {
         };
         let mut records = lock(&self.shared).records.clone();
         let open = |record: &mut GpuRecord| {
-            let device = monitor.gpu(&record.uuid)?;
+            let device =
+                monitor.gpu(&record.address.clone().unwrap_or(GpuKey::from(&record.uuid)))?;
             let limits = device.limits();
             record.link_mbs = limits.link_mbs;
             record.power_limit_w = limits.power_w;
             record.max_clock_mhz = limits.clock_mhz;
             Some(device)
         };
-        let devices: Vec<Option<MonitoredGpu>> = records.iter_mut().map(open).collect();
+        let devices: Vec<_> = records.iter_mut().map(open).collect();
         let mut traffic_read_until = vec![0.0; records.len()];
         let mut pace = Pace::new(0.003, start);
         loop {
@@ -102,7 +106,7 @@ impl Watcher {
                 for (device, record) in devices.iter().zip(&mut records) {
                     lock(&self.shared).asking = Some(Instant::now());
                     if let Some(device) = device {
-                        self.look(span, device, record, &mut earlier);
+                        self.look(span, device.as_ref(), record, &mut earlier);
                     }
                 }
                 self.read_traffic(span.to, &devices, &mut records, &mut traffic_read_until);
@@ -117,7 +121,7 @@ impl Watcher {
     fn look(
         &mut self,
         span: Span,
-        device: &MonitoredGpu,
+        device: &dyn MonitoredGpu,
         record: &mut GpuRecord,
         earlier: &mut Owners,
     ) {
@@ -171,7 +175,7 @@ impl Watcher {
     fn read_traffic(
         &self,
         now: f64,
-        devices: &[Option<MonitoredGpu>],
+        devices: &[Option<Box<dyn MonitoredGpu + '_>>],
         records: &mut [GpuRecord],
         read_until: &mut [f64],
     ) {
@@ -198,7 +202,7 @@ fn owner_of(pid: u32, family: &RankFamily) -> Option<Owner> {
         let is_hidden = ProcessId { pid, start: 0 }.is_alive();
         return is_hidden.then_some(Owner::Other { user: None, program: None });
     };
-    if process.name == monitor::MPS_SERVER_NAME {
+    if process.name == MPS_SERVER_NAME {
         return Some(Owner::MpsServer);
     }
     match family.kin(process.clone()) {

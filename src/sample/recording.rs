@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::Series;
-use crate::node::{GpuIndex, Uuid};
+use crate::node::{GpuIndex, GpuKey, Uuid, Vendor};
 use crate::sys::CpuSet;
 use crate::units::Mib;
 
@@ -27,6 +27,9 @@ pub struct Recording {
     pub finished: bool,
     /// The node, as the text of a node file.
     pub node: String,
+    /// Whose GPUs they are.
+    #[serde(default, skip_serializing_if = "Vendor::is_nvidia")]
+    pub vendor: Vendor,
     /// Whether the ranks were MPS clients.
     pub mps: bool,
     /// Why the driver could not be asked, or stopped answering.
@@ -52,7 +55,11 @@ pub struct JobRecord {
 #[serde(default)]
 pub struct GpuRecord {
     pub index: GpuIndex,
+    /// Empty for a GPU that has none.
     pub uuid: Uuid,
+    /// Its key, where that is not its UUID.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<GpuKey>,
     pub name: Option<String>,
     pub total_mib: Option<Mib>,
     /// The most that was in use at one moment.
@@ -152,7 +159,7 @@ pub struct ThreadRecord {
 pub struct Whereabouts {
     /// An MPI library, or a network library below one.
     pub mpi: u64,
-    /// NVIDIA's driver or runtime.
+    /// The GPU vendor's driver or runtime.
     pub cuda: u64,
     /// The C library, which all the others call.
     pub libc: u64,

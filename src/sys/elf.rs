@@ -66,3 +66,15 @@ impl Linking {
         self.imports.iter().any(|name| starters.iter().any(|start| name.starts_with(start)))
     }
 }
+
+/// Whether a file can be read and has `text` anywhere in it.
+pub fn holds_text(path: &Path, text: &str) -> bool {
+    let Ok(file) = File::open(path) else { return false };
+    // SAFETY: the map is only read, here and now, and both ranges are passed with their lengths.
+    unsafe {
+        memmap2::Mmap::map(&file).is_ok_and(|bytes| {
+            !libc::memmem(bytes.as_ptr().cast(), bytes.len(), text.as_ptr().cast(), text.len())
+                .is_null()
+        })
+    }
+}

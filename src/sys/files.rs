@@ -18,6 +18,11 @@ pub fn read_value(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).trim().to_owned())
 }
 
+/// The number in such a file.
+pub fn read_number<T: std::str::FromStr>(path: impl AsRef<Path>) -> Option<T> {
+    read_value(path)?.parse().ok()
+}
+
 /// The entries of a folder in name order; none if it cannot be read.
 pub fn list_dir(path: impl AsRef<Path>) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(path).into_iter().flatten().flatten();

@@ -25,10 +25,10 @@ mod users;
 
 pub use env::Env;
 pub use files::{
-    OWN_EXECUTABLE, file_name, list_dir, list_numbers, read_value, reason, remove_abandoned,
-    replace_file,
+    OWN_EXECUTABLE, file_name, list_dir, list_numbers, read_number, read_value, reason,
+    remove_abandoned, replace_file,
 };
 pub use hash::stable_hash;
 pub use id_set::{CpuSet, IdSet, IdSetError, MAX_CPUS};
 pub use socket::random_name;
-pub use users::{host_name, uid, user_name, without_domain};
+pub use users::{group_name, host_name, uid, user_name, without_domain};

@@ -33,6 +33,20 @@ pub fn user_name(uid: u32) -> String {
     }
 }
 
+/// A group's name, or else the number.
+pub fn group_name(gid: u32) -> String {
+    let (mut entry, mut found) = (MaybeUninit::uninit(), std::ptr::null_mut());
+    // The entry lists every member too.
+    let mut text = vec![0; 1 << 20];
+    // SAFETY: on success `found` points at `entry`, whose strings lie in `text`.
+    unsafe {
+        libc::getgrgid_r(gid, entry.as_mut_ptr(), text.as_mut_ptr(), text.len(), &mut found);
+        found.as_ref().map_or(gid.to_string(), |entry| {
+            CStr::from_ptr(entry.gr_name).to_string_lossy().into_owned()
+        })
+    }
+}
+
 /// A user's home folder.
 pub fn home_of(user: &str) -> Option<PathBuf> {
     let user = CString::new(user).ok()?;

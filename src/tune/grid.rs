@@ -1,7 +1,8 @@
 //! The combinations that a sweep tries.
 
 use crate::fault::Fault;
-use crate::gpu::mask;
+use crate::gpu::stack;
+use crate::node::Vendor;
 use crate::options::parse::choice;
 use crate::options::{MpsChoice, Needs, spec_of};
 use crate::runs::{Axis, Flag, combination, count_combinations};
@@ -19,7 +20,9 @@ pub struct Setting {
 }
 
 impl Setting {
-    fn of(axes: &[Axis], fixed: &[Flag], values: Vec<&String>, on_cpu: bool) -> Setting {
+    /// With `hidden`, it is the setting that runs on the CPU, without that vendor's GPUs.
+    fn of(axes: &[Axis], fixed: &[Flag], values: Vec<&String>, hidden: Option<Vendor>) -> Setting {
+        let on_cpu = hidden.is_some();
         let varied: Vec<Flag> =
             axes.iter().zip(&values).map(|(axis, value)| axis.flag(value)).collect();
         let is_off = |text: &String| choice(text.as_ref()) == Ok(MpsChoice::Off);
@@ -38,9 +41,10 @@ impl Setting {
             .collect();
         let mut flags: Vec<Flag> =
             fixed.iter().chain(&varied).filter(|flag| applies(flag)).cloned().collect();
-        if on_cpu {
+        if let Some(vendor) = hidden {
+            let empty_mask = format!("{}={}", vendor.mask_variable(), stack(vendor).empty_mask());
             flags.extend([
-                Flag::new("set", Some(&format!("{}=", mask::VARIABLE))),
+                Flag::new("set", Some(&empty_mask)),
                 Flag::new("cpu-fallback", None),
                 Flag::new("mps", Some("off")),
             ]);
@@ -51,7 +55,11 @@ impl Setting {
 
 /// Every combination of the axes' values; with `with_cpu`, also one without a GPU, which has the
 /// most ranks and otherwise the first values.
-pub fn settings(axes: &[Axis], fixed: &[Flag], with_cpu: bool) -> Result<Vec<Setting>, Fault> {
+pub fn settings(
+    axes: &[Axis],
+    fixed: &[Flag],
+    with_cpu: Option<Vendor>,
+) -> Result<Vec<Setting>, Fault> {
     let count = count_combinations(axes);
     if count > MAX_SETTINGS {
         return Err(Fault::usage(format!(
@@ -60,12 +68,12 @@ pub fn settings(axes: &[Axis], fixed: &[Flag], with_cpu: bool) -> Result<Vec<Set
     }
     let mut settings: Vec<Setting> = Vec::new();
     for number in 0..count {
-        let setting = Setting::of(axes, fixed, combination(axes, number), false);
+        let setting = Setting::of(axes, fixed, combination(axes, number), None);
         if !settings.contains(&setting) {
             settings.push(setting);
         }
     }
-    if with_cpu {
+    if with_cpu.is_some() {
         let values = axes.iter().map(|axis| {
             let counts_ranks =
                 !axis.is_variable && spec_of(&axis.name).is_some_and(|spec| spec.counts_ranks);
@@ -74,7 +82,7 @@ pub fn settings(axes: &[Axis], fixed: &[Flag], with_cpu: bool) -> Result<Vec<Set
                 _ => &axis.values[0],
             }
         });
-        settings.push(Setting::of(axes, fixed, values.collect(), true));
+        settings.push(Setting::of(axes, fixed, values.collect(), with_cpu));
     }
     Ok(settings)
 }
@@ -90,7 +98,8 @@ mod tests {
             Axis::new("mps", false, "on,off"),
             Axis::new("mps-threads", false, "50,auto"),
         ];
-        let all = settings(&axes, &[Flag::new("gpu-mem", Some("1G"))], true).unwrap();
+        let all =
+            settings(&axes, &[Flag::new("gpu-mem", Some("1G"))], Some(Vendor::Nvidia)).unwrap();
         let words = |i: usize| all[i].flags.iter().map(Flag::word).collect::<Vec<_>>().join(" ");
         assert_eq!(all.len(), 7);
         assert_eq!(words(1), "--gpu-mem=1G --ranks-per-gpu=2 --mps=on --mps-threads=auto");

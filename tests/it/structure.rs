@@ -351,8 +351,9 @@ fn only_the_command_line_names_clap() {
 #[test]
 fn only_nvidias_folder_names_its_libraries_and_variables() {
     let variable = regex_lite::Regex::new("^CUDA_[A-Z0-9_]+$").unwrap();
-    assert_only_in(&["gpu/nvidia/"], |module| {
-        let variables = module.strings.iter().filter(|text| variable.is_match(text));
-        variables.chain(crates_named(module, &["nvml_wrapper", "cudarc"])).collect()
+    assert_only_in(&["gpu/nvidia/"], |module| crates_named(module, &["nvml_wrapper", "cudarc"]));
+    // HIP reads CUDA's mask too.
+    assert_only_in(&["gpu/nvidia/", "gpu/mask.rs", "node/vendor.rs"], |module| {
+        module.strings.iter().filter(|text| variable.is_match(text)).collect()
     });
 }

@@ -1,12 +1,14 @@
 //! A node's lines for Slurm's `gres.conf`.
 
 use crate::fault::Fault;
-use crate::node::{Device, GpuIndex, Link, Node};
+use crate::gpu::device_files::render_file;
+use crate::node::{Device, DeviceMinor, Gpu, GpuIndex, Link, Node, Vendor};
 use crate::sys::{IdSet, without_domain};
 
-/// One line for each GPU. What may be wrong in them is added to `warnings`.
-pub fn lines(node: &Node, warnings: &mut Vec<String>) -> Result<String, Fault> {
-    if node.gpus.is_empty() {
+/// One line for each of a vendor's device files. What may be wrong in them is added to `warnings`.
+pub fn lines(node: &Node, vendor: Vendor, warnings: &mut Vec<String>) -> Result<String, Fault> {
+    let mut gpus = node.gpus_of(vendor);
+    if gpus.is_empty() {
         return Err(Fault::failed(
             "--gres-conf: the node shows no GPU; run it on a GPU node, or give --topology",
         ));
@@ -16,11 +18,20 @@ pub fn lines(node: &Node, warnings: &mut Vec<String>) -> Result<String, Fault> {
             "--gres-conf: MIG slices need several device files each; use AutoDetect=nvml",
         ));
     }
-    warnings.extend(doubts(node).into_iter().map(String::from));
-    Ok(node.gpu_indices().map(|gpu| line(node, gpu)).collect())
+    // Slurm writes a line's number in the mask, so the lines are in the runtime's order.
+    gpus.sort_by_key(|&gpu| {
+        (node.gpu(gpu).order, vendor == Vendor::Intel && node.gpu(gpu).integrated)
+    });
+    if vendor == Vendor::Intel {
+        // The tiles of a card share its file.
+        gpus = node.cards(&gpus).iter().map(|tiles| tiles[0]).collect();
+    }
+    warnings.extend(doubts(node, &gpus));
+    Ok((0..gpus.len()).map(|place| line(node, &gpus, place)).collect())
 }
 
-fn line(node: &Node, index: GpuIndex) -> String {
+fn line(node: &Node, gpus: &[GpuIndex], place: usize) -> String {
+    let index = gpus[place];
     let gpu = node.gpu(index);
     let mut fields = Vec::new();
     if let Some(name) = &node.name {
@@ -31,18 +42,32 @@ fn line(node: &Node, index: GpuIndex) -> String {
     if let Some(model) = &gpu.name {
         fields.push(format!("Type={}", word(model).to_lowercase()));
     }
-    let minor = gpu.minor.map_or(index.0, |minor| minor.0 as usize);
-    fields.push(format!("File=/dev/nvidia{minor}"));
+    fields.push(format!("File={}", device_file(gpu, place as u32)));
     let cores = cores_next_to(node, index);
     if !cores.is_empty() {
         fields.push(format!("Cores={cores}"));
     }
-    let nvlinks = nvlinks(node, index);
-    if nvlinks.iter().any(|&count| count > 0) {
-        let counts: Vec<String> = nvlinks.iter().map(ToString::to_string).collect();
+    let links: Vec<i32> = gpus.iter().map(|&other| link_count(node, index, other)).collect();
+    if links.iter().any(|&count| count > 0) {
+        let counts: Vec<String> = links.iter().map(ToString::to_string).collect();
         fields.push(format!("Links={}", counts.join(",")));
     }
+    // Without a flag Slurm sets every vendor's mask, and HIP applies two of them in turn.
+    match gpu.vendor {
+        Vendor::Nvidia => {}
+        Vendor::Amd => fields.push("Flags=amd_gpu_env".into()),
+        Vendor::Intel => fields.push("Flags=intel_gpu_env".into()),
+    }
     fields.join(" ") + "\n"
+}
+
+/// Where the node does not say, the files are taken to be numbered like the lines.
+fn device_file(gpu: &Gpu, place: u32) -> String {
+    const FIRST_RENDER_MINOR: u32 = 128;
+    if gpu.vendor.is_nvidia() {
+        return format!("/dev/nvidia{}", gpu.minor.unwrap_or(DeviceMinor(place)));
+    }
+    render_file(gpu.minor.unwrap_or(DeviceMinor(FIRST_RENDER_MINOR + place))).display().to_string()
 }
 
 /// Keeps what may stand in a value of `gres.conf`.
@@ -57,14 +82,14 @@ fn cores_next_to(node: &Node, gpu: GpuIndex) -> IdSet {
     (0..node.cores.len()).filter(|&core| node.cores[core].cpus.intersects(cpus)).collect()
 }
 
-/// How many NVLinks lead to each GPU, with -1 for the GPU itself.
-fn nvlinks(node: &Node, gpu: GpuIndex) -> Vec<i32> {
-    let count = |other| match node.links.get(Device::Gpu(gpu), Device::Gpu(other)) {
-        Some(Link::Same) => -1,
+/// How many links of the vendor's own fabric join two GPUs, with -1 for the GPU itself.
+fn link_count(node: &Node, gpu: GpuIndex, other: GpuIndex) -> i32 {
+    match node.links.get(Device::Gpu(gpu), Device::Gpu(other)) {
+        _ if gpu == other => -1,
         Some(Link::NvLink(count)) => i32::from(count),
+        Some(Link::Xgmi) => 1,
         _ => 0,
-    };
-    node.gpu_indices().map(count).collect()
+    }
 }
 
 fn splits_a_socket(node: &Node, cores: &IdSet) -> bool {
@@ -75,25 +100,31 @@ fn splits_a_socket(node: &Node, cores: &IdSet) -> bool {
     })
 }
 
-fn doubts(node: &Node) -> Vec<&'static str> {
+fn doubts(node: &Node, gpus: &[GpuIndex]) -> Vec<String> {
     let mut doubts = Vec::new();
-    if node.gpus.iter().any(|gpu| gpu.minor.is_none()) {
-        doubts.push(
-            "the node file names no device files, so File= assumes NVIDIA's, in PCI order; \
+    if let Some(gpu) = gpus.iter().map(|&gpu| node.gpu(gpu)).find(|gpu| gpu.minor.is_none()) {
+        doubts.push(format!(
+            "the node file names no device files, so File= assumes {}'s, in PCI order; \
              run this on the node to be sure",
-        );
+            gpu.vendor
+        ));
     }
     if node.cores.iter().any(|core| core.socket.is_none()) {
         doubts.push(
             "the node file lists only the cores next to a GPU, \
-             so Cores= is right only if the node has no other cores",
+             so Cores= is right only if the node has no other cores"
+                .into(),
         );
     }
-    if node.gpu_indices().any(|gpu| splits_a_socket(node, &cores_next_to(node, gpu))) {
+    if gpus.iter().any(|&gpu| splits_a_socket(node, &cores_next_to(node, gpu))) {
         doubts.push(
             "some Cores= cover part of a socket, and Slurm matches GPUs by socket; \
-             see SlurmdParameters=numa_node_as_socket",
+             see SlurmdParameters=numa_node_as_socket"
+                .into(),
         );
+    }
+    if node.gpus.iter().any(|gpu| gpu.vendor != node.gpu(gpus[0]).vendor) {
+        doubts.push("the node has GPUs of other vendors too; give --vendor for their lines".into());
     }
     doubts
 }

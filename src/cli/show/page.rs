@@ -4,7 +4,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::chart::{Curve, chart, sparkline};
 use super::picture::{self, DrawnRank, Scene};
-use super::report_text::{GPU_TITLES, RANK_TITLES, command, gpu_row, headline, rank_row};
+use super::report_text::{GPU_TITLES, command, gpu_row, headline, rank_row, rank_titles};
 use crate::finding::{Finding, Severity};
 use crate::report::{GpuFigures, RankFigures, RunFigures, RunReport};
 use crate::sample::{GpuRecord, RankRecord, Recording, Series, ThreadRecord};
@@ -115,20 +115,25 @@ fn node(run: &RunFigures, recording: &Recording) -> Markup {
             (rank_charts(&ranks, run.seconds))
         }
         (placement(recording, &ranks))
-        (rank_table(&ranks, run.seconds))
+        (rank_table(run, &ranks))
     }
 }
 
-fn rank_table(ranks: &[&RankFigures], seconds: f64) -> Markup {
+fn rank_table(run: &RunFigures, ranks: &[&RankFigures]) -> Markup {
     let most_cores = ranks.iter().filter_map(|rank| rank.record.cores.peak()).fold(1.0, f64::max);
     let row = |rank: &&RankFigures| {
         html! {
             (cells(&rank_row(rank)))
-            td { (sparkline(&rank.record.cores, seconds, most_cores)) }
+            td { (sparkline(&rank.record.cores, run.seconds, most_cores)) }
             td { (busiest_threads(&rank.record.threads)) }
         }
     };
-    let titles = [&RANK_TITLES[..], &["Cores over time", "CPU time by thread"]].concat();
+    let titles = rank_titles(run);
+    let titles: Vec<&str> = titles
+        .iter()
+        .map(String::as_str)
+        .chain(["Cores over time", "CPU time by thread"])
+        .collect();
     table(&titles, ranks.iter().map(row))
 }
 

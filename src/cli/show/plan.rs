@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::document::{Document, FORMAT};
 use super::text::{brief, columns, known, titles};
 use crate::leader::Planned;
-use crate::node::{CpuSet, GpuIndex, Node, Uuid};
+use crate::node::{CpuSet, GpuIndex, Node, Uuid, Vendor};
 use crate::options::Membind;
 use crate::plan::{Assignment, Distance};
 use crate::sys::IdSet;
@@ -56,8 +56,10 @@ pub struct PlannedRank<'a> {
 
 #[derive(Serialize)]
 struct PlannedGpu<'a> {
-    /// Its number, as in `nvidia-smi`.
+    /// Its number, as in `gpurun topo`.
     index: GpuIndex,
+    /// Its maker.
+    vendor: Vendor,
     /// Its UUID.
     uuid: Option<&'a Uuid>,
     /// How many ranks it has.
@@ -96,6 +98,7 @@ impl PlanDocument<'_> {
         let (node, plan) = (&planned.node, &planned.plan);
         let gpus = node.gpu_indices().zip(&plan.verdicts).map(|(index, verdict)| PlannedGpu {
             index,
+            vendor: node.gpu(index).vendor,
             uuid: node.gpu(index).uuid.as_ref(),
             ranks: plan.load(index),
             why: verdict.to_string(),
@@ -128,7 +131,14 @@ impl Document for PlanDocument<'_> {
             sections.push(self.gpu_table());
         }
         let most = self.planned.plan.most_on_one_gpu();
-        if most > 1 && !self.mps {
+        let has_mps = self
+            .planned
+            .plan
+            .assignments
+            .iter()
+            .flat_map(|rank| &rank.gpus)
+            .all(|&gpu| self.planned.node.gpu(gpu).vendor.is_nvidia());
+        if most > 1 && has_mps && !self.mps {
             sections.push(format!(
                 "Up to {most} ranks time-share a GPU; --mps lets their kernels run together.\n"
             ));

@@ -46,10 +46,10 @@ pub struct ReportDocument<'a> {
 struct ReportedGpu<'a> {
     /// Its node.
     host: &'a str,
-    /// Its number there, as in `nvidia-smi`.
+    /// Its number there, as in `gpurun topo`.
     index: GpuIndex,
     /// Its UUID.
-    uuid: &'a Uuid,
+    uuid: Option<&'a Uuid>,
     /// Its model.
     name: Option<&'a str>,
     /// The ranks that were given it.
@@ -94,7 +94,7 @@ struct ReportedRank<'a> {
     busiest_thread_share: Option<f64>,
     /// The share of time that this thread spent in MPI.
     in_mpi_share: Option<f64>,
-    /// The share of time that this thread spent in CUDA.
+    /// The share of time that this thread spent in CUDA, HIP or Level Zero.
     in_cuda_share: Option<f64>,
     /// How many of its threads were waiting for a core.
     queued_threads: Option<f64>,
@@ -153,7 +153,7 @@ impl<'a> ReportedGpu<'a> {
         ReportedGpu {
             host: &gpu.recording.host,
             index: record.index,
-            uuid: &record.uuid,
+            uuid: Some(&record.uuid).filter(|uuid| !uuid.0.is_empty()),
             name: record.name.as_deref(),
             ranks: gpu.given.iter().collect(),
             utilization_percent: mean(&record.busy),

@@ -56,19 +56,22 @@ pub fn gpu_row(gpu: &GpuFigures) -> Vec<String> {
     ]
 }
 
-pub const RANK_TITLES: [&str; 11] = [
-    "Rank",
-    "GPU",
-    "CPUs",
-    "Cores used",
-    "Busiest thread",
-    "In MPI",
-    "In CUDA",
-    "Core wait",
-    "Storage wait",
-    "I/O",
-    "Peak memory",
-];
+pub fn rank_titles(run: &RunFigures) -> Vec<String> {
+    let in_runtime = format!("In {}", run.vendor().runtime());
+    titles([
+        "Rank",
+        "GPU",
+        "CPUs",
+        "Cores used",
+        "Busiest thread",
+        "In MPI",
+        &in_runtime,
+        "Core wait",
+        "Storage wait",
+        "I/O",
+        "Peak memory",
+    ])
+}
 
 pub fn rank_row(rank: &RankFigures) -> Vec<String> {
     let record = rank.record;
@@ -94,7 +97,7 @@ pub fn tables(run: &RunFigures) -> String {
         sections.push(table(titles(GPU_TITLES), run.gpus.iter().map(gpu_row)));
     }
     if !run.ranks.is_empty() {
-        sections.push(table(titles(RANK_TITLES), run.ranks.iter().map(rank_row)));
+        sections.push(table(rank_titles(run), run.ranks.iter().map(rank_row)));
     }
     sections.join("\n")
 }

@@ -15,7 +15,7 @@ use crate::cli::show::status::{
 use crate::cli::split::Split;
 use crate::discover::NodeView;
 use crate::fault::Fault;
-use crate::gpu::LoadWatch;
+use crate::gpu::monitor::LoadWatch;
 use crate::launch::{argv, segments};
 use crate::node::{GpuIndex, GpuProcess, Node};
 use crate::options::Settings;
@@ -29,7 +29,7 @@ pub struct StatusReader {
     env: Env,
     settings: Settings,
     node_view: NodeView,
-    watch: Option<LoadWatch>,
+    watch: Option<Box<dyn LoadWatch>>,
 }
 
 impl StatusReader {
@@ -102,6 +102,7 @@ fn gpu_status(
     let processes = gpu.processes.iter().map(process_status).collect();
     GpuStatus {
         index,
+        vendor: gpu.vendor,
         uuid: gpu.uuid.clone(),
         name: gpu.name.clone(),
         free_mib: gpu.free,

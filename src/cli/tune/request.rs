@@ -5,6 +5,8 @@ use crate::cli::flags::parse_run_options;
 use crate::cli::passed_on;
 use crate::cli::split::Split;
 use crate::fault::Fault;
+use crate::gpu::likely_vendor;
+use crate::options::parse::choice;
 use crate::options::{InTune, negated_by, spec_of};
 use crate::runs::{Axis, Flag};
 use crate::sys::Env;
@@ -25,7 +27,9 @@ pub fn sweep(env: &Env, args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> 
         }
     }
     axes.extend(passed_on::varied(&args.vary)?);
-    let settings = tune::settings(&axes, &fixed, args.with_cpu)?;
+    let chosen = fixed.iter().rfind(|flag| flag.name == "vendor");
+    let chosen = chosen.and_then(|flag| choice(flag.value.as_ref()?.as_ref()).ok());
+    let settings = tune::settings(&axes, &fixed, args.with_cpu.then(|| likely_vendor(chosen)))?;
     if settings.len() < 2 {
         return Err(Fault::usage(
             "there is nothing to compare; give a list such as --ranks-per-gpu 1,2,4, --vary NAME=A,B or --with-cpu",

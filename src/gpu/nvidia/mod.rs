@@ -3,6 +3,7 @@
 //!
 //! | Module | Its job |
 //! |---|---|
+//! | `stack` | Offer the rest as every vendor does |
 //! | `scan` | List the GPUs that a process can open |
 //! | `visibility` | Read and write `CUDA_VISIBLE_DEVICES` |
 //! | `monitor` | Read the GPUs' load and processes, for a report |
@@ -24,11 +25,10 @@ mod nvml;
 mod scan;
 pub mod self_test;
 pub mod shim;
-#[cfg(test)]
-mod test_node;
+mod stack;
 mod visibility;
 
 pub use driver::{CudaVersion, DriverError, devices};
-pub use nvml::Health;
-pub use scan::{Attempt, GpuScan, Inventory, LoadWatch, MpsCaveat, Probe, Purpose, read_gpus};
-pub use visibility::{DeviceView, Exposure, Mask, NoGpu, Suspicion, mask, mig};
+pub use scan::{Attempt, Probe};
+pub use stack::NvidiaStack;
+pub use visibility::{mask, mig};

@@ -5,15 +5,14 @@ use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, PcieUtilCounter};
 use nvml_wrapper::error::NvmlError;
 
-use super::DriverError;
 use super::nvml::{self, Nvml};
-use crate::gpu::readings::{GpuLimits, GpuProcesses, LoadReading, PcieTraffic};
-use crate::node::Uuid;
+use crate::gpu::monitor::{
+    GpuLimits, GpuProcesses, LoadReading, Monitor, MonitoredGpu, PcieTraffic,
+};
+use crate::node::GpuKey;
 
 /// The MPS server's name in `/proc`, which cuts `nvidia-cuda-mps-server` short.
 pub const MPS_SERVER_NAME: &str = "nvidia-cuda-mps";
-/// How the names of the driver's and the runtime's libraries begin.
-pub const LIBRARY_PREFIXES: [&str; 3] = ["libcuda.", "libcudart", "libnvidia-"];
 
 /// What one PCIe lane carries in each generation, in MB/s.
 const LANE_MBS: [f64; 7] = [250.0, 500.0, 985.0, 1969.0, 3938.0, 7563.0, 15125.0];
@@ -26,27 +25,16 @@ const THROTTLES: [(ThrottleReasons, &str); 5] = [
     (ThrottleReasons::HW_SLOWDOWN, "a hardware slowdown"),
 ];
 
-/// An open line to the driver.
-pub struct Monitor(Nvml);
-
-/// One GPU on that line.
-pub struct MonitoredGpu<'a>(Device<'a>);
-
-impl Monitor {
-    /// Starts NVML.
-    pub fn open() -> Result<Monitor, DriverError> {
-        Nvml::open(None).map(Monitor)
-    }
-
-    /// The GPU with this UUID, if the driver shows it.
-    pub fn gpu(&self, uuid: &Uuid) -> Option<MonitoredGpu<'_>> {
-        self.0.device_by_uuid(uuid.to_string()).ok().map(MonitoredGpu)
+impl Monitor for Nvml {
+    fn gpu(&self, key: &GpuKey) -> Option<Box<dyn MonitoredGpu + '_>> {
+        Some(Box::new(NvmlGpu(self.device_by_uuid(key.to_string()).ok()?)))
     }
 }
 
-impl MonitoredGpu<'_> {
-    /// What does not change during a run.
-    pub fn limits(&self) -> GpuLimits {
+struct NvmlGpu<'a>(Device<'a>);
+
+impl MonitoredGpu for NvmlGpu<'_> {
+    fn limits(&self) -> GpuLimits {
         let generation = self.0.max_pcie_link_gen().ok();
         let lane_mbs =
             generation.and_then(|number| LANE_MBS.get((number as usize).checked_sub(1)?));
@@ -58,8 +46,7 @@ impl MonitoredGpu<'_> {
         }
     }
 
-    /// How hard it works.
-    pub fn load(&self) -> LoadReading {
+    fn load(&self) -> LoadReading {
         let used_memory = nvml::memory(&self.0).map(|memory| memory.used);
         let power_w = thousandths(self.0.power_usage());
         let clock_mhz = self.0.clock_info(Clock::SM).ok().map(f64::from);
@@ -71,16 +58,15 @@ impl MonitoredGpu<'_> {
         LoadReading { busy, used_memory, power_w, clock_mhz, throttled_by, is_lost }
     }
 
-    /// Its PCIe traffic. The driver counts for 20 ms in each direction.
-    pub fn traffic(&self) -> PcieTraffic {
+    /// The driver counts for 20 ms in each direction.
+    fn traffic(&self) -> PcieTraffic {
         PcieTraffic {
             to_gpu_mbs: thousandths(self.0.pcie_throughput(PcieUtilCounter::Receive)),
             from_gpu_mbs: thousandths(self.0.pcie_throughput(PcieUtilCounter::Send)),
         }
     }
 
-    /// Its processes, if the driver lists them.
-    pub fn processes(&self) -> Option<GpuProcesses> {
+    fn processes(&self) -> Option<GpuProcesses> {
         Some(GpuProcesses {
             computing: nvml::compute_processes(&self.0)?,
             drawing: nvml::graphics_processes(&self.0).unwrap_or_default(),

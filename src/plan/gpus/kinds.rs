@@ -83,7 +83,7 @@ impl RankKinds {
             let each = each.max(1);
             if usable.len() < each {
                 let shortage =
-                    Shortage { visible: views[*view], needs, ranks: members.len(), each };
+                    Shortage { node, visible: views[*view], needs, ranks: members.len(), each };
                 return Err(shortage.error(usable.len(), capacities));
             }
             for (component, ranks) in
@@ -179,7 +179,12 @@ fn mark_weak<'a>(
     offers.iter().flatten().for_each(|gpu| is_passed_over[gpu.0] = false);
     for (gpu, capacity) in capacities.iter_mut().enumerate() {
         if is_passed_over[gpu] && capacity.obstacle != Some(Obstacle::NotListed) {
-            capacity.obstacle = node.gpus[gpu].total.map(Obstacle::Weak);
+            let gpu = &node.gpus[gpu];
+            capacity.obstacle = if gpu.integrated {
+                Some(Obstacle::Integrated)
+            } else {
+                gpu.total.map(Obstacle::Weak)
+            };
         }
     }
 }
@@ -216,6 +221,7 @@ fn automatic_count(gpus: usize, rivals: impl Iterator<Item = (GpusPerRank, usize
 
 /// Ranks that can use fewer GPUs than each of them needs.
 struct Shortage<'a> {
+    node: &'a Node,
     visible: &'a [GpuIndex],
     needs: &'a RankNeeds,
     ranks: usize,
@@ -227,7 +233,9 @@ impl Shortage<'_> {
         let obstacle = |(i, capacity): (usize, &GpuCapacity)| {
             let obstacle = match capacity.obstacle {
                 Some(Obstacle::NotListed) => Obstacle::NotListed,
-                _ if !self.visible.contains(&GpuIndex(i)) => Obstacle::Hidden,
+                _ if !self.visible.contains(&GpuIndex(i)) => {
+                    Obstacle::of_unseen(self.node, GpuIndex(i), self.visible)
+                }
                 None if !capacity.has_room_for(self.needs.gpu_mem) => {
                     Obstacle::Full(capacity.free?)
                 }

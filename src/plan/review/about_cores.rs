@@ -121,7 +121,10 @@ fn idle_cores(review: &PlanReview) -> Option<Concern> {
         review.node.gpu_indices().filter(|gpu| review.loads[gpu.0].ranks > 0).collect();
     let is_spare = |gpu: usize| {
         review.loads[gpu].ranks == 0
-            && !matches!(review.capacities[gpu].obstacle, Some(Obstacle::Weak(_)))
+            && !matches!(
+                review.capacities[gpu].obstacle,
+                Some(Obstacle::Weak(_) | Obstacle::Integrated | Obstacle::OtherVendor(_))
+            )
     };
     let has_spare_gpu = (0..review.loads.len()).any(is_spare);
     let distances = pool.distances.seen_from(&used);

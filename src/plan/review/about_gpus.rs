@@ -83,8 +83,8 @@ fn about_loads(review: &PlanReview) -> Vec<Concern> {
             if load.ranks == 0 { review.is_full(gpu.0) } else { capacity.is_tight(load) };
         if let Some(obstacle) = capacity.obstacle {
             let is_news = match obstacle {
-                Obstacle::NotListed | Obstacle::Closed => false,
-                Obstacle::Hidden => policy.only.is_some(),
+                Obstacle::NotListed | Obstacle::Closed | Obstacle::Integrated => false,
+                Obstacle::Hidden(_) | Obstacle::OtherVendor(_) => policy.only.is_some(),
                 Obstacle::Weak(_) => true,
                 Obstacle::Prohibited | Obstacle::Held | Obstacle::Full(_) => is_wanted,
             };

@@ -49,11 +49,12 @@ pub fn workers(arguments: &LauncherArguments, is_adjustable: bool) -> Workers {
 
 fn own_gpus(arguments: &LauncherArguments, is_adjustable: bool) -> Option<OwnGpus> {
     let setting = |option: &str, value: &str| format!("{option} {}", quote(value));
-    let unknown = |setting| Some(OwnGpus { setting, mask: None, fix: FIX.into() });
+    let unknown = |setting| Some(OwnGpus { setting, mask: None, variable: None, fix: FIX.into() });
     if let Some(file) = host_file(arguments) {
         let fix =
             "to place its workers, use deepspeed --no_python --no_local_rank gpurun python SCRIPT";
         return Some(OwnGpus {
+            variable: None,
             setting: setting("the host file", file),
             mask: None,
             fix: fix.into(),

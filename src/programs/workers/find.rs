@@ -144,14 +144,19 @@ fn called(words: &[String]) -> Option<(&'static WorkerLauncher, usize)> {
 /// The mask that some of `words` assign, as in `CUDA_VISIBLE_DEVICES=0,1`. It is known only if they
 /// all agree. One that is made of gpurun's own does not count.
 fn assigned_mask(words: &[String]) -> Option<OwnGpus> {
-    let all = words.iter().filter_map(|word| word.strip_prefix(mask::VARIABLE)?.strip_prefix('='));
+    mask::MASKS.iter().find_map(|variable| assigned_to(variable, words))
+}
+
+fn assigned_to(variable: &str, words: &[String]) -> Option<OwnGpus> {
+    let all = words.iter().filter_map(|word| word.strip_prefix(variable)?.strip_prefix('='));
     let is_gpuruns = |value: &str| {
-        [mask::VARIABLE, "GPURUN_", "{gpurun:"].iter().any(|name| value.contains(name))
+        mask::MASKS.iter().chain(&["GPURUN_", "{gpurun:"]).any(|name| value.contains(name))
     };
     let values: Vec<&str> = all.filter(|value| !value.is_empty() && !is_gpuruns(value)).collect();
     let last = values.last()?;
-    let setting = format!("{}={}", mask::VARIABLE, quote(last));
+    let setting = format!("{variable}={}", quote(last));
     let mut own_gpus = OwnGpus::listed(setting, last, "drop that to let gpurun choose");
+    own_gpus.variable = (variable != mask::CUDA).then(|| variable.into());
     if values.iter().any(|value| value != last) {
         own_gpus.mask = None;
     }

@@ -44,6 +44,9 @@ pub struct OwnGpus {
     pub setting: String,
     /// The mask that its workers will get, if that can be told.
     pub mask: Option<String>,
+    /// The variable that it goes in, unless that is `CUDA_VISIBLE_DEVICES`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variable: Option<String>,
     /// How to let gpurun choose.
     pub fix: String,
 }
@@ -65,7 +68,7 @@ impl OwnGpus {
             entry.parse::<u32>().is_ok() || entry.starts_with("GPU-") || entry.starts_with("MIG-")
         };
         let mask = value.split(',').all(is_gpu).then(|| value.to_owned());
-        OwnGpus { setting, mask, fix: fix.into() }
+        OwnGpus { setting, mask, variable: None, fix: fix.into() }
     }
 }
 
@@ -78,6 +81,14 @@ impl Workers {
     /// The mask that the launcher will give its workers in place of gpurun's.
     pub fn own_mask(&self) -> Option<&str> {
         self.own_gpus.as_ref()?.mask.as_deref()
+    }
+
+    /// The variable that it will put that in.
+    pub fn own_mask_variable(&self) -> &str {
+        self.own_gpus
+            .as_ref()
+            .and_then(|own| own.variable.as_deref())
+            .unwrap_or(crate::gpu::mask::CUDA)
     }
 
     /// How many GPUs the launcher will use, whatever it is given.
@@ -99,7 +110,7 @@ impl Workers {
 
     /// A warning if gpurun cannot choose their GPUs.
     pub fn about_own_gpus(&self) -> Option<String> {
-        let OwnGpus { setting, mask, fix } = self.own_gpus.as_ref()?;
+        let OwnGpus { setting, mask, fix, .. } = self.own_gpus.as_ref()?;
         let outcome = match mask {
             Some(_) => "the job gets those, even if others are freer",
             None => "its workers may use other GPUs than gpurun claims",

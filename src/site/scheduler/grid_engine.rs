@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use super::interface::{Scheduler, TaskShape};
 use super::share::{NodeShare, whole_cores};
-use crate::gpu::mask;
+use crate::gpu::nvidia::mask::boards;
+use crate::gpu::{named_gpus, stack};
 use crate::node::{GpuIndex, Node};
 use crate::site::hosts::{HostList, read};
 use crate::sys::command::{self, quote};
@@ -59,8 +60,8 @@ fn share(env: &Env, node: &Node) -> Option<NodeShare> {
     };
     // A site that sets the mask knows best what its ids mean.
     if let Some((name, ids)) = granted
-        && env.raw(mask::VARIABLE).is_none()
-        && !node.gpus.is_empty()
+        && let Some(gpu) = node.gpus.first()
+        && stack(gpu.vendor).masks().iter().all(|name| env.raw(name).is_none())
         && !is_amount(env, &name[GRANTED.len()..], ids)
     {
         share.gpus = gpus(name, ids, node, &mut share.warnings);
@@ -138,7 +139,7 @@ fn gpus(name: &str, value: &str, node: &Node, warnings: &mut Vec<String>) -> Opt
     ids.sort_unstable();
     ids.dedup();
     let all: Vec<GpuIndex> = node.gpu_indices().collect();
-    let boards = mask::boards(node, &all);
+    let boards = boards(node, &all);
     // A device cgroup may have left just the job's, and then the numbers mean others.
     if ids.len() == boards.len() && boards.len() == all.len() {
         return Some(all);
@@ -148,12 +149,13 @@ fn gpus(name: &str, value: &str, node: &Node, warnings: &mut Vec<String>) -> Opt
             .parse::<usize>()
             .ok()
     };
-    let (setting, variable) = (format!("{name}={}", quote(value)), mask::VARIABLE);
+    let (setting, variable) =
+        (format!("{name}={}", quote(value)), node.gpus[0].vendor.mask_variable());
     let mut gpus = Vec::new();
     for id in &ids {
         let named = match number_in(id) {
             Some(number) => boards.get(number).cloned().unwrap_or_default(),
-            None => mask::by_uuid(node, &all, id),
+            None => named_gpus(node, id),
         };
         if named.is_empty() {
             warnings.push(format!(
@@ -211,7 +213,7 @@ mod tests {
         assert_eq!(granted(&[("SGE_HGR_GPU", "GPU1")]), (Some(vec![1]), 1));
         assert_eq!(granted(&[("SGE_HGR_gpu", "GPU2 GPU3")]), (None, 1));
         assert_eq!(granted(&[("SGE_HGR_gpu_mem", "1"), ("SGE_HGR_port", "2")]), (None, 0));
-        assert_eq!(granted(&[("SGE_HGR_gpu", "1"), (mask::VARIABLE, "0")]), (None, 0));
+        assert_eq!(granted(&[("SGE_HGR_gpu", "1"), (crate::gpu::mask::CUDA, "0")]), (None, 0));
     }
 
     #[test]

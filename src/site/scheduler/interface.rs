@@ -148,6 +148,9 @@ pub trait Grant {
     /// That part itself.
     fn step(&self) -> Option<JobStep>;
 
+    /// How many GPUs the step, or the job's script, has on this node.
+    fn gpus_on_node(&self) -> Option<usize>;
+
     /// The GPUs per task, where no variable states them. This node has `tasks`.
     fn unstated_gpus_per_task(&self, tasks: usize) -> Option<usize>;
 

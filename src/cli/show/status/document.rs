@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::cli::show::document::FORMAT;
-use crate::node::{ComputeMode, CpuSet, GpuIndex, Uuid};
+use crate::node::{ComputeMode, CpuSet, GpuIndex, Uuid, Vendor};
 use crate::units::Mib;
 
 /// Who is using the GPUs of a node.
@@ -24,8 +24,10 @@ pub struct StatusDocument {
 
 #[derive(Serialize)]
 pub struct GpuStatus {
-    /// Its number, as in `nvidia-smi`.
+    /// Its number, as in `gpurun topo`.
     pub index: GpuIndex,
+    /// Its maker.
+    pub vendor: Vendor,
     /// Its UUID.
     pub uuid: Option<Uuid>,
     /// Its model.

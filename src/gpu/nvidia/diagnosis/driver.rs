@@ -1,21 +1,19 @@
 //! Whether the driver works, and why not.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::{Access, access};
-use rustix::io::Errno;
-
-use super::{Machine, gpus};
+use super::gpus;
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
+use crate::gpu::diagnosis::{Machine, denied_file};
 use crate::gpu::nvidia::driver::{
     self, CONTROL_FILE, DriverError, MAKE_DEVICE_FILES, REINSTALL, START_CONTAINER, devices,
 };
 use crate::gpu::nvidia::mps::{NO_MPS, PIPE_VARIABLE};
-use crate::gpu::nvidia::{DeviceView, Inventory, Mask, Probe, nvml};
+use crate::gpu::nvidia::{Probe, nvml};
+use crate::gpu::{DeviceView, Inventory, Mask, ScanError};
 use crate::sys::command::quote;
-use crate::sys::{Env, file_name, list_dir, loader, uid, user_name};
+use crate::sys::{Env, file_name, list_dir, loader};
 use crate::units::counted;
 
 const READ_KERNEL_LOG: &str = "dmesg | grep NVRM  # for an administrator";
@@ -36,9 +34,14 @@ pub fn examine(
             findings.extend(view.served_part().map(|text| Note.of("mps-running", text)));
             findings.extend(gpus::examine(view, own_mask, machine));
         }
-        Some(Err(DriverError::NoPermission | DriverError::NoDevice)) if !findings.is_empty() => {}
-        Some(Err(error)) => findings.push(no_gpu(error, &Clues::read(&probe.helper.env))),
-        None => {}
+        Some(Err(ScanError::Nvidia(error))) => {
+            let is_explained = !findings.is_empty()
+                && matches!(error, DriverError::NoPermission | DriverError::NoDevice);
+            if !is_explained {
+                findings.push(no_gpu(error, &Clues::read(&probe.helper.env)));
+            }
+        }
+        Some(Err(ScanError::Device(_))) | None => {}
     }
     findings
 }
@@ -55,30 +58,12 @@ pub fn crash(probe: &Probe) -> Option<Finding> {
     Some(finding.seen(error).seen(quote(library)).fix(REINSTALL))
 }
 
-/// A cgroup's refusal is `EPERM`, and is the scheduler's intent; `EACCES` is a matter of file modes.
 fn permissions() -> Option<Finding> {
     let needed = |name: &str| {
         name.strip_prefix("nvidia")
             .is_some_and(|rest| matches!(rest, "ctl" | "-uvm") || rest.parse::<u32>().is_ok())
     };
-    let mut files = list_dir("/dev").into_iter().filter(|path| needed(&file_name(path)));
-    let denied = files
-        .find(|path| access(path, Access::READ_OK | Access::WRITE_OK) == Err(Errno::ACCESS))?;
-    let metadata = denied.metadata().ok()?;
-    let (mode, group) = (metadata.mode() & 0o777, metadata.gid());
-    let group_may_use_it = mode & 0o060 == 0o060 && group != 0;
-    let command = if group_may_use_it {
-        format!("usermod -aG {group} {}", quote(user_name(uid())))
-    } else {
-        format!("chmod a+rw {}", denied.display())
-    };
-    let evidence = format!(
-        "{} has mode {mode:o}, owner {} and group {group}",
-        denied.display(),
-        metadata.uid()
-    );
-    let finding = Fault.of("device-permissions", "this user may not open the GPU's device files");
-    Some(finding.seen(evidence).fix(format!("ask an administrator for: {command}")))
+    denied_file(list_dir("/dev").into_iter().filter(|path| needed(&file_name(path))))
 }
 
 /// What the machine shows without the driver's help.

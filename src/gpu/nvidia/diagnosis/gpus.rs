@@ -1,47 +1,24 @@
 //! The GPUs that the driver lists: their modes, their health, and the mask that hides them.
 
-use super::Machine;
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
-use crate::gpu::nvidia::{DeviceView, Mask};
+use crate::gpu::diagnosis::{Machine, health, mask_finding};
+use crate::gpu::{DeviceView, Mask};
 use crate::node::{ComputeMode, Gpu};
 use crate::sys::IdSet;
-use crate::sys::command::quote;
 use crate::units::{counted, listed};
 
 pub fn examine(view: DeviceView, own_mask: &Mask, machine: &Machine) -> Vec<Finding> {
     let mut findings = Vec::from_iter(mask(view, own_mask));
     findings.push(summary(view, machine));
     findings.extend(modes(view));
-    for gpu in view.node.gpu_indices() {
-        for complaint in view.health(view.node.gpu(gpu)).complaints() {
-            let finding = Warning.of("gpu-health", format!("GPU {gpu} is in poor health"));
-            findings.push(
-                finding
-                    .seen(format!("it {complaint}"))
-                    .fix("gpurun check  # and tell an administrator"),
-            );
-        }
-    }
+    findings.extend(health(view));
     findings
 }
 
 fn mask(view: DeviceView, own_mask: &Mask) -> Option<Finding> {
-    let value = own_mask.value.as_ref()?;
-    let visible = view.visible(own_mask).len();
-    let finding = if visible == 0 {
-        Fault.of("mask-hides-all", "CUDA_VISIBLE_DEVICES hides every GPU")
-    } else if visible < value.split(',').count() {
-        Warning.of(
-            "mask-cut-short",
-            "an entry of CUDA_VISIBLE_DEVICES names no GPU, so CUDA ignores it and all that follow",
-        )
-    } else {
-        return None;
-    };
-    let openable = listed("GPU", &IdSet::from_iter(0..view.openable().len()));
-    let evidence = format!("it is {}, and this process can open {openable}", quote(value));
-    Some(finding.seen(evidence).fix("unset CUDA_VISIBLE_DEVICES"))
+    let (name, visible) = (crate::gpu::mask::CUDA, view.visible(own_mask).len());
+    mask_finding(view, name, own_mask.value.as_ref()?, view.openable().len(), visible)
 }
 
 fn summary(view: DeviceView, machine: &Machine) -> Finding {
@@ -97,8 +74,8 @@ fn sentence(gpus: &IdSet, of_one: &str, of_several: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::nvidia::Health;
-    use crate::gpu::nvidia::test_node::{THREE_GPUS, TWO_SLICES, TestNode, mask_of, uuids};
+    use crate::gpu::Health;
+    use crate::gpu::test_node::{THREE_GPUS, TWO_SLICES, TestNode, mask_of};
 
     fn titles(node: &TestNode) -> Vec<String> {
         let findings = examine(node.view(), &Mask::default(), &Machine::default());
@@ -115,7 +92,8 @@ mod tests {
         node.node.gpus[1].mode = ComputeMode::Exclusive;
         node.node.gpus[2].mode = ComputeMode::Exclusive;
         let health = Health { lanes: Some((8, 16)), ecc_errors: Some(0), persistent: Some(false) };
-        node.inventory().health = vec![(uuids(&["GPU-cc"]).remove(0), health)];
+        let key = node.node.gpus[2].key().unwrap();
+        node.inventory().health = vec![(key, health)];
         assert_eq!(
             titles(&node),
             [

@@ -2,10 +2,7 @@
 
 pub mod driver;
 mod gpus;
-mod machine;
 mod nvcc;
 pub mod program;
 pub mod python;
 pub mod toolkit;
-
-pub use machine::Machine;

@@ -2,47 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Machine;
 use crate::finding::Finding;
-use crate::finding::Severity::{Fault, Note, Warning};
+use crate::finding::Severity::{Fault, Note};
+use crate::gpu::diagnosis::{Machine, ProgramFiles};
 use crate::gpu::nvidia::{CudaVersion, cuda, driver};
 use crate::sys::command::quote;
 use crate::sys::elf::Linking;
 use crate::sys::libraries::Library;
 use crate::sys::{Env, file_name, loader};
-use crate::units::counted;
 
-/// The findings on a program with these libraries. `name` is its path, quoted for a shell.
-pub fn examine(
-    name: &str,
-    linking: &Linking,
-    libraries: &[Library],
-    machine: &Machine,
-) -> Vec<Finding> {
+/// The findings on a program.
+pub fn examine(program: &ProgramFiles, machine: &Machine) -> Vec<Finding> {
     let findings = [
-        runtime(name, libraries, machine),
-        libtorch(name, libraries),
-        driver_in_rpath(name, linking, machine),
+        runtime(program, machine),
+        program.cpu_only_libtorch("cuda", "CUDA"),
+        driver_in_rpath(&program.name, program.linking, machine),
     ];
     findings.into_iter().flatten().collect()
-}
-
-/// A warning if the program cannot run with more `ranks` than `gpus`.
-pub fn cannot_share(
-    name: &str,
-    libraries: &[Library],
-    ranks: usize,
-    gpus: usize,
-) -> Option<Finding> {
-    let nccl = linked(libraries, "libnccl.")?;
-    let title = format!("{name} links NCCL, which fails when ranks share a GPU");
-    let evidence = format!("{}, and {ranks} ranks for {}", nccl.name, counted(gpus, "GPU"));
-    Some(
-        Warning
-            .of("nccl-shared", title)
-            .seen(evidence)
-            .fix(format!("gpurun --ranks-per-gpu 1 {name}")),
-    )
 }
 
 /// The folders in which a toolkit may be installed.
@@ -51,12 +27,8 @@ pub fn toolkit_roots(env: &Env) -> Vec<PathBuf> {
     named.chain([Path::new("/usr/local/cuda")]).map(Path::to_owned).collect()
 }
 
-fn linked<'a>(libraries: &'a [Library], stem: &str) -> Option<&'a Library> {
-    libraries.iter().find(|library| library.name.starts_with(stem))
-}
-
-fn runtime(name: &str, libraries: &[Library], machine: &Machine) -> Option<Finding> {
-    let library = linked(libraries, "libcudart.so.")?;
+fn runtime(program: &ProgramFiles, machine: &Machine) -> Option<Finding> {
+    let (name, library) = (&program.name, program.linked("libcudart.so.")?);
     let version = runtime_version(library)?;
     let Some(finding) = machine.too_old_for("runtime-newer", name, version) else {
         return Some(Note.of("runtime", format!("{name} uses the CUDA {version} runtime")));
@@ -77,24 +49,6 @@ fn driver_in_rpath(name: &str, linking: &Linking, machine: &Machine) -> Option<F
     let title = format!("the DT_RPATH of {name} leads to a libcuda that is not the driver's");
     let fix = format!("patchelf --remove-rpath {name}  # or link with -Wl,--enable-new-dtags");
     Some(Fault.of("rpath-driver", title).seen(quote(file)).fix(fix))
-}
-
-/// libtorch has a GPU only if its CUDA half is loaded, which nothing but the link makes happen.
-fn libtorch(program: &str, libraries: &[Library]) -> Option<Finding> {
-    let cpu_half = linked(libraries, "libtorch_cpu.so")?.path.as_ref()?;
-    if linked(libraries, "libtorch_cuda").is_some() {
-        return None;
-    }
-    let finding = Fault
-        .of("libtorch-cpu", format!("{program} is linked only to the CPU part of libtorch"))
-        .seen(format!("it loads {}, and no libtorch_cuda.so", quote(cpu_half)));
-    Some(if cpu_half.with_file_name("libtorch_cuda.so").exists() {
-        finding
-            .seen("libtorch_cuda.so is in that folder, so the linker has dropped it")
-            .fix("link again with -Wl,--no-as-needed -ltorch_cuda")
-    } else {
-        finding.fix("build it, and FTorch if it uses that, against a CUDA build of libtorch")
-    })
 }
 
 /// From the real file's name where there is one, `libcudart.so.12.9.79`, else from the soname.

@@ -1,91 +1,16 @@
-//! The GPU frameworks of a Python installation, each asked in a process of its own.
+//! Installing a CUDA build of a Python framework.
 
 use std::path::Path;
-use std::process::Command;
-use std::time::Duration;
 
-use serde::Deserialize;
-
-use super::Machine;
-use crate::finding::Finding;
-use crate::finding::Severity::{Fault, Note};
-use crate::gpu::nvidia::helper;
-use crate::sys::command::{self, quote};
-use crate::sys::{Env, reason};
-use crate::units::{Mib, counted};
-
-/// Each framework's module and name.
-const FRAMEWORKS: [(&str, &str); 4] =
-    [("torch", "PyTorch"), ("jax", "JAX"), ("cupy", "CuPy"), ("pycuda", "PyCUDA")];
-
-/// What `probe.py` prints.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct FrameworkReport {
-    installed: bool,
-    version: Option<String>,
-    cuda: Option<String>,
-    cudnn: Option<String>,
-    cpu_only: bool,
-    /// What installed it: `pip`, `conda` or another.
-    installer: Option<String>,
-    /// The folder of the Python environment.
-    prefix: Option<String>,
-    devices: Vec<FrameworkDevice>,
-    error: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct FrameworkDevice {
-    name: String,
-    capability: Option<String>,
-    memory_bytes: Option<u64>,
-}
-
-/// One finding for each framework that `python` has. Each may take `limit` to answer.
-pub fn examine(env: &Env, python: &Path, limit: Duration, machine: &Machine) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for (module, name) in FRAMEWORKS {
-        let report = ask(env, python, module, limit);
-        if report.installed {
-            let fix = reinstall(python, module, &report, machine);
-            findings.push(judge(&report, name, &fix, machine));
-        }
-    }
-    if findings.is_empty() {
-        let title = format!("{} has none of PyTorch, JAX, CuPy and PyCUDA", quote(python));
-        findings.push(Note.of("python", title));
-    }
-    findings
-}
-
-fn ask(env: &Env, python: &Path, module: &str, limit: Duration) -> FrameworkReport {
-    let mut probe = Command::new(python);
-    helper::isolate(env, &mut probe, None).args(["-c", include_str!("probe.py"), module]);
-    // Left alone, JAX would take most of each GPU's memory from the jobs on it.
-    probe.env("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
-    let broken = |error| FrameworkReport {
-        installed: true,
-        error: Some(error),
-        ..FrameworkReport::default()
-    };
-    let output = match command::run(&mut probe, "", limit) {
-        Ok(output) => output,
-        Err(error) => return broken(reason(&error)),
-    };
-    helper::read_reply(&output.stdout).unwrap_or_else(|| {
-        let last_words = output.stderr.lines().last().unwrap_or_default();
-        broken(format!("Python ended with {}: {last_words}", output.status))
-    })
-}
+use crate::gpu::diagnosis::{FrameworkBuild, Machine};
+use crate::sys::command::quote;
 
 /// The command that installs a build for this driver, with the tool that installed the present one.
 /// pip would leave a conda package's libraries in place, beside its own.
-fn reinstall(python: &Path, module: &str, report: &FrameworkReport, machine: &Machine) -> String {
+pub fn reinstall(python: &Path, build: &FrameworkBuild, machine: &Machine) -> String {
+    let module = build.module;
     let major = machine.cuda.map_or(12, |version| version.major);
-    if let Some(prefix) = &report.prefix
-        && report.installer.as_deref() == Some("conda")
-    {
+    if let Some(prefix) = build.conda_prefix {
         let package = match module {
             "torch" => format!("'pytorch=*=cuda{major}*'"),
             "jax" => format!("jax 'jaxlib=*=cuda{major}*'"),
@@ -106,55 +31,4 @@ fn reinstall(python: &Path, module: &str, report: &FrameworkReport, machine: &Ma
         (other, _) => other.into(),
     };
     format!("{} -m pip install --force-reinstall {package}", quote(python))
-}
-
-fn judge(report: &FrameworkReport, name: &str, reinstall: &str, machine: &Machine) -> Finding {
-    let title = match &report.version {
-        Some(version) => format!("{name} {version}"),
-        None => name.to_owned(),
-    };
-    if report.cpu_only {
-        return Fault
-            .of("python-cpu-build", format!("{title} is a CPU-only build"))
-            .seen("it was built without CUDA")
-            .fix(reinstall);
-    }
-    let parts = [("CUDA", &report.cuda), ("cuDNN", &report.cudnn)]
-        .into_iter()
-        .filter_map(|(part, version)| Some(format!("{part} {}", version.as_ref()?)));
-    let described = [title.clone()].into_iter().chain(parts).collect::<Vec<_>>().join(", ");
-    if report.devices.is_empty() || report.error.is_some() {
-        let too_new = report
-            .cuda
-            .as_ref()
-            .and_then(|cuda| machine.too_old_for("python-cuda-newer", &title, cuda.parse().ok()?));
-        let mut finding = match too_new {
-            Some(finding) => finding.fix(reinstall),
-            None if report.version.is_none() => {
-                Fault.of("python-broken", format!("{name} cannot be imported")).fix(reinstall)
-            }
-            None if machine.gpus.is_empty() => Fault
-                .of("python-no-gpu", format!("{described} sees no GPU"))
-                .fix("first fix the faults above"),
-            None => Fault
-                .of("python-no-gpu", format!("{described} sees no GPU, though gpurun does"))
-                .fix(format!("gpurun python ...  # or {reinstall}")),
-        };
-        finding.evidence.push(report.error.clone().unwrap_or("it lists no device".into()));
-        return finding;
-    }
-    let device = |device: &FrameworkDevice| {
-        let capability =
-            device.capability.as_ref().map(|capability| format!("capability {capability}"));
-        let parts = [
-            Some(device.name.clone()),
-            capability,
-            device.memory_bytes.map(|bytes| Mib::from_bytes(bytes).to_string()),
-        ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-    };
-    Finding {
-        evidence: report.devices.iter().map(device).collect(),
-        ..Note.of("python", format!("{described} sees {}", counted(report.devices.len(), "GPU")))
-    }
 }

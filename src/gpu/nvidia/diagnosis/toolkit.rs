@@ -1,9 +1,9 @@
 //! Whether the CUDA toolkit that a build would use suits the code, the driver and the GPU.
 
-use super::Machine;
 use super::nvcc::{self, CompileError, HEADER, Toolkit};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
+use crate::gpu::diagnosis::Machine;
 use crate::gpu::nvidia::CudaVersion;
 use crate::sys::Env;
 use crate::sys::command::quote;

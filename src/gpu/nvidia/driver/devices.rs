@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, RawDir};
-use rustix::io::Errno;
+use rustix::fs::RawDir;
 
 use crate::node::PciAddress;
-use crate::sys::{file_name, list_dir, read_value};
+use crate::sys::{list_dir, read_value};
 
 /// Whether the device at an address is an NVSwitch.
 pub fn is_nvswitch(address: PciAddress) -> bool {
@@ -36,34 +35,4 @@ pub fn gpu_files() -> Vec<PathBuf> {
     }
     files.sort();
     files
-}
-
-/// How many of those this process may open.
-pub fn count_openable(files: &[PathBuf]) -> usize {
-    files.iter().filter(|file| rustix::fs::access(*file, Access::READ_OK).is_ok()).count()
-}
-
-/// Whether a device cgroup keeps this process from one. A file's mode would give `EACCES`.
-pub fn is_denied_by_cgroup(file: &Path) -> bool {
-    rustix::fs::access(file, Access::READ_OK) == Err(Errno::PERM)
-}
-
-/// Text that is equal for two processes that can open the same GPUs.
-///
-/// `access(2)` gives a device cgroup's answer without opening the GPU. Where the driver has no
-/// such files, the cgroup's own name stands in.
-pub fn view_key() -> String {
-    let mut files = gpu_files();
-    if files.is_empty() {
-        let cgroups = read_value("/proc/self/cgroup").unwrap_or_default();
-        return cgroups
-            .lines()
-            .find(|line| line.contains(":devices:"))
-            .unwrap_or_default()
-            .to_owned();
-    }
-    // Access to a MIG slice is granted through these.
-    files.extend(list_dir("/dev/nvidia-caps"));
-    files.retain(|file| rustix::fs::access(file, Access::READ_OK).is_ok());
-    files.iter().map(|file| file_name(file)).collect::<Vec<_>>().join(",")
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::StartFailure;
+use crate::gpu::helper::NoAnswer;
 use crate::gpu::nvidia::nvml;
 
 /// The device file through which the libraries reach the kernel module.
@@ -72,6 +73,16 @@ pub enum DriverError {
 
 fn meaning_of_lack(library: &str) -> &'static str {
     if library == nvml::LIBRARY { ", so this machine has no NVIDIA driver" } else { "" }
+}
+
+impl From<NoAnswer> for DriverError {
+    fn from(error: NoAnswer) -> DriverError {
+        match error {
+            NoAnswer::NotAsked(cause) => DriverError::Other(cause),
+            NoAnswer::TimedOut(limit) => DriverError::TimedOut(limit),
+            NoAnswer::Crashed(status) => DriverError::Crashed(status),
+        }
+    }
 }
 
 impl DriverError {

@@ -3,8 +3,9 @@
 use super::control::CONTROL;
 use super::kind::{GpuKind, client_limit};
 use crate::fault::Fault;
-use crate::gpu::nvidia::{DeviceView, MpsCaveat};
-use crate::node::{ComputeMode, Gpu, GpuIndex, Node};
+use crate::gpu::DeviceView;
+use crate::gpu::inventory::MpsCaveat;
+use crate::node::{ComputeMode, Gpu, GpuIndex, Node, Vendor};
 use crate::options::{MpsChoice, Settings};
 use crate::plan::Plan;
 use crate::sys::{Env, IdSet};
@@ -23,6 +24,9 @@ pub enum MpsSource {
 
 /// The MPS that the job may have. A saved node is taken to have it installed.
 pub fn available(env: &Env, view: DeviceView, settings: &Settings) -> Result<MpsSource, Fault> {
+    if !view.vendor.is_nvidia() {
+        return refuse_for(view.vendor, settings);
+    }
     let in_shim =
         || view.shim().is_some_and(|shim| shim.folder().join("bin").join(CONTROL).exists());
     let installed = || view.is_saved() || in_shim() || env.find_program(CONTROL).is_some();
@@ -40,6 +44,19 @@ pub fn available(env: &Env, view: DeviceView, settings: &Settings) -> Result<Mps
             "--mps: {CONTROL} is not on PATH; it comes with the NVIDIA driver, and --mps=auto runs without it"
         ))),
     }
+}
+
+/// `--mps=auto` asks for MPS only where there is any.
+fn refuse_for(vendor: Vendor, settings: &Settings) -> Result<MpsSource, Fault> {
+    let option = match settings.mps {
+        MpsChoice::On => "--mps",
+        MpsChoice::Off if settings.mps_threads.is_some() => "--mps-threads",
+        MpsChoice::Off if settings.mps_mem.is_some() => "--mps-mem",
+        MpsChoice::Off | MpsChoice::Auto => return Ok(MpsSource::Nowhere),
+    };
+    Err(Fault::failed(format!(
+        "{option}: MPS is only for NVIDIA GPUs, and these are {vendor}'s, which ranks share without it; drop the option"
+    )))
 }
 
 /// A warning if the job does not simply join a daemon that is running already.
@@ -138,7 +155,7 @@ pub fn keep_servable(node: &Node, own: &[GpuIndex], allowed: &mut Vec<GpuIndex>)
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::nvidia::test_node::{THREE_GPUS, TestNode, indices, uuids};
+    use crate::gpu::test_node::{THREE_GPUS, TestNode, indices, uuids};
     use crate::plan::{Neighbours, Policy, RankResources};
 
     fn with(mps: MpsChoice) -> Settings {
@@ -169,7 +186,7 @@ mod tests {
         );
         node.inventory().served = Some(uuids(&["GPU-aa"]));
         assert_eq!(source(&node, MpsChoice::Off).unwrap(), MpsSource::Existing);
-        let saved = DeviceView { node: &node.node, scan: None };
+        let saved = DeviceView { scan: None, ..node.view() };
         assert_eq!(available(&env, saved, &with(MpsChoice::On)).unwrap(), MpsSource::Own);
     }
 

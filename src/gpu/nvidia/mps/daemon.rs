@@ -13,7 +13,7 @@ use super::control::{CONTROL, Control};
 use super::folder::Folder;
 use super::server::{self, ServerError};
 use super::variables::{MEMORY_VARIABLE, THREADS_VARIABLE};
-use crate::gpu::nvidia::mask;
+use crate::gpu::mask;
 use crate::node::Uuid;
 use crate::sys::process::{Process, to_pid};
 use crate::sys::sidecar::any_alive;
@@ -175,7 +175,7 @@ fn spawn(env: &Env, task: &KeeperTask, folder: &Folder, signals: &Signals) -> io
     let log = File::create(folder.path.join("output.log"))?;
     let uuids: Vec<String> = task.gpus.iter().map(ToString::to_string).collect();
     let mut command = Control { env, folder: Some(&folder.path), limit: ANSWER_LIMIT }.command();
-    command.arg("-f").env(mask::VARIABLE, uuids.join(",")).process_group(0);
+    command.arg("-f").env(mask::CUDA, uuids.join(",")).process_group(0);
     command.envs(server::search_path(env).map(|path| ("PATH", path)));
     // The daemon would make these the ceiling of every rank's own.
     command.env_remove(THREADS_VARIABLE).env_remove(MEMORY_VARIABLE);

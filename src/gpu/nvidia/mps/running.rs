@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::variables::PIPE_VARIABLE;
-use crate::gpu::nvidia::mask;
+use crate::gpu::mask;
 use crate::sys::process::Process;
 use crate::sys::{self, Env, socket};
 
@@ -53,7 +53,7 @@ impl Running {
     /// The variables that chose its GPUs; `None` if this user may not read them.
     pub fn device_variables(&self) -> Option<Vec<(&'static str, OsString)>> {
         let mut variables = Vec::new();
-        for name in [mask::VARIABLE, mask::ORDER_VARIABLE] {
+        for name in [mask::CUDA, mask::CUDA_ORDER] {
             let value = self.process.as_ref()?.look_up(name).ok()?;
             variables.extend(value.map(|value| (name, value.into())));
         }

@@ -1,12 +1,12 @@
 //! NVML, which tells what the GPUs are and what they hold.
 
-mod health;
 mod library;
 mod queries;
 
-pub use health::Health;
 pub use library::Nvml;
-pub use queries::{compute_processes, ends_at_switch, graphics_processes, memory, mig_instances};
+pub use queries::{
+    compute_processes, ends_at_switch, graphics_processes, health, memory, mig_instances,
+};
 
 /// The library's soname.
 pub const LIBRARY: &str = "libnvidia-ml.so.1";

@@ -1,8 +1,10 @@
 //! The calls that `nvml-wrapper` lacks or gets wrong.
 
 use nvml_wrapper::Device;
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper_sys::bindings as raw;
 
+use crate::gpu::Health;
 use crate::node::GpuProcess;
 use crate::units::Mib;
 
@@ -121,4 +123,13 @@ pub fn mig_instances(slice: &Device) -> Option<(u32, u32)> {
             (unsafe { call.as_ref().ok()?(slice.handle(), &mut id) } == 0).then_some(id)
         });
     gpu.zip(compute)
+}
+
+/// Its signs of wear or of a bad set-up.
+pub fn health(device: &Device) -> Health {
+    Health {
+        lanes: device.current_pcie_link_width().ok().zip(device.max_pcie_link_width().ok()),
+        ecc_errors: device.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile).ok(),
+        persistent: device.is_in_persistent_mode().ok(),
+    }
 }

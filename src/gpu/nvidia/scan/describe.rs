@@ -5,9 +5,9 @@ use nvml_wrapper::enum_wrappers::device::{ComputeMode as NvmlMode, TopologyLevel
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::struct_wrappers::device::PciInfo;
 
-use super::Inventory;
+use crate::gpu::Inventory;
 use crate::gpu::nvidia::driver::{DriverError, devices};
-use crate::gpu::nvidia::nvml::{self, Health, Nvml};
+use crate::gpu::nvidia::nvml::{self, Nvml};
 use crate::node::{ComputeMode, DeviceMinor, Gpu, Link, MAX_GPUS, PciAddress, Slice, Uuid};
 use crate::sys::{IdSet, MAX_CPUS};
 
@@ -50,7 +50,7 @@ pub fn read(nvml: &Nvml, with_health: bool) -> Result<Inventory, DriverError> {
     let (mut boards, mut board_of) = (Vec::new(), Vec::new());
     for (index, whole, device) in opened {
         if with_health {
-            inventory.health.extend(whole.uuid.clone().map(|uuid| (uuid, Health::of(&device))));
+            inventory.health.extend(whole.key().map(|key| (key, nvml::health(&device))));
         }
         let pci = whole.pci;
         let gpus = slices(&device, &whole).unwrap_or_else(|| vec![whole]);

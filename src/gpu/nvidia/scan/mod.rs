@@ -1,12 +1,11 @@
 //! Listing the GPUs that a process can open.
 
 mod describe;
-mod inventory;
+mod from_cuda;
 mod load_watch;
 mod probe;
 mod read;
 
-pub use inventory::{GpuScan, Inventory, MpsCaveat};
-pub use load_watch::LoadWatch;
+pub use load_watch::NvmlWatch;
 pub use probe::{Attempt, Probe};
-pub use read::{Purpose, read_gpus};
+pub use read::read_gpus;

@@ -1,13 +1,12 @@
 //! Asking for the GPUs: of NVML, through a shim if need be, or else of CUDA.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
-use std::time::Duration;
 
-use super::{Inventory, describe};
+use super::{describe, from_cuda};
+use crate::gpu::Inventory;
+use crate::gpu::helper::{Helper, within};
 use crate::gpu::nvidia::cuda;
 use crate::gpu::nvidia::driver::{self, CONTROL_FILE, DriverError};
-use crate::gpu::nvidia::helper::Helper;
 use crate::gpu::nvidia::nvml::{self, Nvml};
 use crate::gpu::nvidia::shim::{Repair, Shim, Trouble};
 use crate::options::{Settings, ShimChoice};
@@ -41,7 +40,7 @@ impl Probe {
     /// As the options say.
     pub fn new(env: &Env, settings: &Settings) -> Probe {
         Probe {
-            helper: Helper { env: env.clone(), limit: settings.driver_timeout() },
+            helper: Helper::new(env, settings),
             repair: settings.driver.shim == ShimChoice::Auto,
             shim_from: settings.driver.shim_from.clone(),
             health: settings.check,
@@ -79,7 +78,7 @@ impl Probe {
         let Ok(devices) = self.helper.cuda_devices(shim) else { return Err(nvml_error) };
         let free_memory =
             self.helper.cuda_free_memory(shim, self.opens_exclusive).unwrap_or_default();
-        Ok(Inventory::from_cuda(devices, &free_memory, &nvml_error))
+        Ok(from_cuda::inventory(devices, &free_memory, &nvml_error))
     }
 
     /// Asks NVML, and repairs the driver if it needs that. An error here is final.
@@ -165,7 +164,7 @@ impl Probe {
 
     fn read_nvml(&self, folder: Option<&Path>) -> Result<Inventory, DriverError> {
         let (folder, health) = (folder.map(Path::to_owned), self.health);
-        within(self.helper.limit, move || describe::read(&Nvml::open(folder.as_deref())?, health))
+        within(self.helper.limit, move || describe::read(&Nvml::open(folder.as_deref())?, health))?
     }
 
     /// Learns CUDA's default order, if it can differ from the PCI order.
@@ -194,25 +193,5 @@ impl Probe {
             }
             _ => Ok(()),
         }
-    }
-}
-
-/// Runs driver calls on a thread of their own, which is abandoned if they hang.
-pub(super) fn within<T: Send + 'static>(
-    limit: Duration,
-    calls: impl FnOnce() -> Result<T, DriverError> + Send + 'static,
-) -> Result<T, DriverError> {
-    let (sender, receiver) = mpsc::channel();
-    let thread = std::thread::Builder::new()
-        .spawn(move || sender.send(calls()).is_ok())
-        .map_err(|error| DriverError::Other(format!("cannot start a thread: {error}")))?;
-    match receiver.recv_timeout(limit) {
-        Ok(result) => {
-            // Joined, so that the caller is single-threaded again.
-            let _ = thread.join();
-            result
-        }
-        Err(mpsc::RecvTimeoutError::Timeout) => Err(DriverError::TimedOut(limit)),
-        Err(_) => Err(DriverError::Other("the NVIDIA library gave an impossible answer".into())),
     }
 }

@@ -1,28 +1,18 @@
 //! Reading the GPUs of one device view, with what CUDA will make of them.
 
-use serde::{Deserialize, Serialize};
-
-use super::{GpuScan, Inventory, MpsCaveat, Probe};
+use super::Probe;
+use crate::gpu::inventory::{Inventory, MpsCaveat, Purpose, ScanRequest};
 use crate::gpu::nvidia::DriverError;
 use crate::gpu::nvidia::cuda::CudaDevice;
 use crate::gpu::nvidia::mps::{NO_MPS, PIPE_VARIABLE, Running};
 use crate::node::Uuid;
 use crate::options::{MpsChoice, Settings};
 use crate::sys::command::quote;
-use crate::sys::{Env, user_name};
-
-/// Why the GPUs are read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Purpose {
-    /// To start a program on them.
-    #[default]
-    Launch,
-    /// Only to show something. gpurun must then not become an MPS client.
-    Look,
-}
+use crate::sys::user_name;
 
 /// Asks the driver for this process's GPUs; for CUDA's order too if a mask depends on it.
-pub fn read_gpus(env: &Env, settings: &Settings, need_order: bool, purpose: Purpose) -> GpuScan {
+pub fn read_gpus(request: &ScanRequest) -> Result<Inventory, DriverError> {
+    let ScanRequest { env, settings, need_order, purpose } = *request;
     let probe = Probe { opens_exclusive: purpose == Purpose::Launch, ..Probe::new(env, settings) };
     let mut inventory = probe.inventory()?;
     if settings.cpu_fallback {

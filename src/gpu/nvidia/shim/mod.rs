@@ -10,6 +10,8 @@ mod packages;
 mod parts;
 mod sources;
 mod trouble;
+mod vendor;
 
 pub use folder::Shim;
 pub use trouble::{Repair, Trouble};
+pub use vendor::require_nvidia;

@@ -1,129 +1,82 @@
 //! A rank's GPUs in CUDA's terms: its new `CUDA_VISIBLE_DEVICES`, and their ordinals under it.
 
-use serde::{Deserialize, Serialize};
-
-use super::mask::{self, Mask};
-use super::view::DeviceView;
+use super::mask::boards;
+use super::view::visible;
 use crate::fault::Fault;
-use crate::node::{Gpu, GpuIndex, Ordinal, Uuid};
+use crate::gpu::exposure::{Exposure, ExposureRequest, OwnGpu, ordinals};
+use crate::gpu::mask::Mask;
+use crate::gpu::view::DeviceView;
+use crate::node::{Gpu, GpuIndex, Ordinal};
 use crate::options::IdForm;
-use crate::sys::Env;
-use crate::sys::command::Variable;
 
-/// What a rank's CUDA will show.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Exposure {
-    /// The value of `CUDA_VISIBLE_DEVICES`.
-    pub mask: String,
-    /// Whether it holds indices, which need `CUDA_DEVICE_ORDER=PCI_BUS_ID`.
-    pub by_index: bool,
-    /// The GPUs in it.
-    pub shown: Vec<GpuIndex>,
-    /// The ordinals of the rank's own GPUs.
-    pub devices: Vec<Ordinal>,
-}
-
-impl Exposure {
-    /// For a rank whose mask stays as it is.
-    pub fn unchanged(view: DeviceView, mask: &Mask, own: &[GpuIndex]) -> Exposure {
-        let shown = view.visible(mask);
-        Exposure {
-            mask: mask.value.clone().unwrap_or_default(),
-            by_index: false,
-            devices: ordinals(own, &shown),
-            shown,
-        }
-    }
-
-    /// Writes the mask that shows `shown` to a rank whose GPUs are `own`.
-    pub fn new(
-        view: DeviceView,
-        form: IdForm,
-        own: &[GpuIndex],
-        shown: &[GpuIndex],
-        with_mps: bool,
-    ) -> Result<Exposure, Fault> {
-        let uuid = |&gpu: &GpuIndex| Some(view.node.gpu(gpu).uuid.as_ref()?.to_string());
-        let uuids: Option<Vec<String>> = shown.iter().map(uuid).collect();
-        let by_index = match form {
-            // An MPS client's indices would count within its daemon's list.
-            IdForm::Index if with_mps => {
-                return Err(Fault::usage(
-                    "--ids index: MPS renumbers its clients' GPUs; use --ids uuid",
-                ));
-            }
-            IdForm::Index => true,
-            IdForm::Uuid => false,
-            IdForm::Auto => uuids.is_none() || !(with_mps || are_indices_unsure(view)),
-        };
-        let entries = if by_index {
-            let refusal =
-                "--ids index: an index cannot name one of several MIG slices; use --ids uuid";
-            indices(view, shown).ok_or_else(|| Fault::usage(refusal))?
-        } else {
-            let refusal = "--ids uuid: the node file gives no UUIDs; drop the option";
-            uuids.ok_or_else(|| Fault::usage(refusal))?
-        };
-        Ok(Exposure {
-            mask: entries.join(","),
-            by_index,
-            shown: shown.to_vec(),
-            devices: ordinals(own, shown),
-        })
-    }
-
-    /// Whether it shows the rank's own GPUs in their order, and no others.
-    pub fn shows_only_own(&self) -> bool {
-        self.devices.iter().map(|ordinal| ordinal.0 as usize).eq(0..self.shown.len())
-    }
-
-    /// The same with only the rank's own GPUs, whose UUIDs are `uuids`. They keep the names that
-    /// they had, so `CUDA_DEVICE_ORDER` need not change.
-    pub fn narrowed(&self, uuids: &[Option<Uuid>]) -> Exposure {
-        let places = || self.devices.iter().map(|ordinal| ordinal.0 as usize);
-        let name = |(place, uuid): (usize, &Option<Uuid>)| {
-            let entry = self.mask.split(',').nth(place).filter(|entry| !entry.is_empty());
-            match (entry, uuid) {
-                (_, Some(uuid)) if uuid.is_slice() => uuid.to_string(),
-                (Some(entry), _) => entry.trim().to_owned(),
-                // Programs that read the mask themselves take a number for a place in PCI order.
-                (None, Some(uuid)) if self.shown[place].0 != place => uuid.to_string(),
-                (None, _) => place.to_string(),
-            }
-        };
-        Exposure {
-            mask: places().zip(uuids).map(name).collect::<Vec<_>>().join(","),
-            by_index: self.by_index,
-            shown: places().map(|place| self.shown[place]).collect(),
-            devices: (0..self.devices.len() as u32).map(Ordinal).collect(),
-        }
-    }
-
-    /// The variables that put it into effect.
-    pub fn variables(&self) -> Vec<Variable> {
-        let mut variables = vec![(mask::VARIABLE.into(), Some(self.mask.clone().into()))];
-        if self.by_index {
-            variables.push((mask::ORDER_VARIABLE.into(), Some(mask::PCI_ORDER.into())));
-        }
-        variables
-    }
-
-    /// Whether an environment still has this mask.
-    pub fn is_in_force(&self, env: &Env) -> bool {
-        env.text(mask::VARIABLE).unwrap_or_default() == self.mask
+/// For a rank whose mask stays as it is.
+pub fn keep(view: DeviceView, mask: &Mask, own: &[GpuIndex]) -> Exposure {
+    let shown = visible(view, mask);
+    Exposure {
+        mask: mask.value.clone().unwrap_or_default(),
+        devices: ordinals(own, &shown),
+        shown,
+        ..Exposure::default()
     }
 }
 
-fn ordinals(own: &[GpuIndex], shown: &[GpuIndex]) -> Vec<Ordinal> {
-    own.iter()
-        .filter_map(|gpu| shown.iter().position(|other| other == gpu))
-        .map(|place| Ordinal(place as u32))
-        .collect()
+/// Writes a new mask.
+pub fn expose(request: &ExposureRequest) -> Result<Exposure, Fault> {
+    let ExposureRequest { view, form, own, shown, with_mps, .. } = *request;
+    let uuid = |&gpu: &GpuIndex| Some(view.node.gpu(gpu).uuid.as_ref()?.to_string());
+    let uuids: Option<Vec<String>> = shown.iter().map(uuid).collect();
+    let by_index = match form {
+        // An MPS client's indices would count within its daemon's list.
+        IdForm::Index if with_mps => {
+            return Err(Fault::usage(
+                "--ids index: MPS renumbers its clients' GPUs; use --ids uuid",
+            ));
+        }
+        IdForm::Index => true,
+        IdForm::Uuid => false,
+        IdForm::Auto => uuids.is_none() || !(with_mps || are_indices_unsure(view)),
+    };
+    let entries = if by_index {
+        let refusal = "--ids index: an index cannot name one of several MIG slices; use --ids uuid";
+        indices(view, shown).ok_or_else(|| Fault::usage(refusal))?
+    } else {
+        let refusal = "--ids uuid: the node file gives no UUIDs; drop the option";
+        uuids.ok_or_else(|| Fault::usage(refusal))?
+    };
+    Ok(Exposure {
+        mask: entries.join(","),
+        by_index,
+        shown: shown.to_vec(),
+        devices: ordinals(own, shown),
+        ..Exposure::default()
+    })
+}
+
+/// The GPUs keep the names that they had, so `CUDA_DEVICE_ORDER` need not change.
+pub fn narrow(wide: &Exposure, own: &[OwnGpu]) -> Exposure {
+    let places = || wide.devices.iter().map(|ordinal| ordinal.0 as usize);
+    let name = |(place, gpu): (usize, &OwnGpu)| {
+        let entry = wide.mask.split(',').nth(place).filter(|entry| !entry.is_empty());
+        match (entry, &gpu.uuid) {
+            (_, Some(uuid)) if uuid.is_slice() => uuid.to_string(),
+            (Some(entry), _) => entry.trim().to_owned(),
+            // Programs that read the mask themselves take a number for a place in PCI order.
+            (None, Some(uuid)) if wide.shown[place].0 != place => uuid.to_string(),
+            (None, _) => place.to_string(),
+        }
+    };
+    Exposure {
+        mask: places().zip(own).map(name).collect::<Vec<_>>().join(","),
+        by_index: wide.by_index,
+        shown: places().map(|place| wide.shown[place]).collect(),
+        devices: (0..wide.devices.len() as u32).map(Ordinal).collect(),
+        ..Exposure::default()
+    }
 }
 
 /// Indices count the boards that a rank can open, which a cgroup numbers from 0.
 fn indices(view: DeviceView, shown: &[GpuIndex]) -> Option<Vec<String>> {
-    let boards = mask::boards(view.node, &view.openable());
+    let boards = boards(view.node, &view.openable());
     let index = |gpu: &GpuIndex| boards.iter().position(|board| board[..] == [*gpu]);
     shown.iter().map(|gpu| Some(index(gpu)?.to_string())).collect()
 }
@@ -138,15 +91,19 @@ fn are_indices_unsure(view: DeviceView) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gpu::nvidia::test_node::{
-        THREE_GPUS, TWO_SLICES, TestNode, indices, mask_of, uuids,
-    };
+    use crate::gpu::test_node::{THREE_GPUS, TWO_SLICES, TestNode, indices, mask_of, uuids};
+    use crate::sys::Env;
     use crate::sys::command::quote_variables;
+
+    fn request<'a>(node: &'a TestNode, mask: &'a Mask, own: &'a [GpuIndex]) -> ExposureRequest<'a> {
+        let (view, form) = (node.view(), IdForm::Auto);
+        ExposureRequest { view, inherited: mask, form, own, shown: own, with_mps: false }
+    }
 
     /// The variables that show a rank GPU 1 alone, or the refusal.
     fn shell_words(node: &TestNode, form: IdForm, with_mps: bool) -> String {
         let own = indices(&[1]);
-        match Exposure::new(node.view(), form, &own, &own, with_mps) {
+        match expose(&ExposureRequest { form, with_mps, ..request(node, &Mask::default(), &own) }) {
             Ok(exposure) => quote_variables(&exposure.variables()).trim().to_owned(),
             Err(fault) => fault.message,
         }
@@ -204,7 +161,9 @@ mod tests {
             (&slices, mask_of("0"), &[1], "MIG-bb"),
         ] {
             let own = indices(own);
-            let names: Vec<_> = own.iter().map(|&gpu| node.node.gpu(gpu).uuid.clone()).collect();
+            let name =
+                |&index: &GpuIndex| OwnGpu { index, uuid: node.node.gpu(index).uuid.clone() };
+            let names: Vec<_> = own.iter().map(name).collect();
             let narrowed = Exposure::unchanged(node.view(), &mask, &own).narrowed(&names);
             assert_eq!(narrowed.mask, expected);
             assert_eq!(node.view().visible(&mask_of(expected)), own);
@@ -215,10 +174,10 @@ mod tests {
     #[test]
     fn ordinals_are_places_in_the_mask() {
         let (node, own) = (TestNode::new(THREE_GPUS), indices(&[0]));
-        let written =
-            Exposure::new(node.view(), IdForm::Auto, &own, &indices(&[2, 0]), false).unwrap();
+        let (mask, shown) = (Mask::default(), &indices(&[2, 0]));
+        let written = expose(&ExposureRequest { shown, ..request(&node, &mask, &own) }).unwrap();
         assert_eq!((written.mask.as_str(), &written.devices[..]), ("2,0", &[Ordinal(1)][..]));
-        assert!(written.is_in_force(&Env::of(&[(mask::VARIABLE, "2,0")])));
+        assert!(written.is_in_force(&Env::of(&[(crate::gpu::mask::CUDA, "2,0")])));
         assert!(!written.is_in_force(&Env::default()));
         let kept = Exposure::unchanged(node.view(), &mask_of("1,2,0"), &own);
         assert_eq!(kept.devices, [Ordinal(2)]);

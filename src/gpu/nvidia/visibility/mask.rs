@@ -1,42 +1,7 @@
 //! Which GPUs a process may use: `CUDA_VISIBLE_DEVICES`, read as CUDA reads it.
 
+use crate::gpu::mask::leading_number;
 use crate::node::{Gpu, GpuIndex, Node};
-use crate::sys::Env;
-
-/// The variable that holds the mask.
-pub const VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
-
-/// The variable that says how the numbers in a mask count.
-pub const ORDER_VARIABLE: &str = "CUDA_DEVICE_ORDER";
-/// Its value for the PCI order.
-pub const PCI_ORDER: &str = "PCI_BUS_ID";
-
-/// What a process's environment lets its CUDA show.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Mask {
-    /// The value of [`VARIABLE`].
-    pub value: Option<String>,
-    /// Whether numbers in it follow the PCI order.
-    pub pci_order: bool,
-    /// Whether the process is the program already, so that gpurun can change no variable.
-    pub is_fixed: bool,
-}
-
-impl Mask {
-    /// The mask of a process that has yet to start its program.
-    pub fn of(env: &Env) -> Mask {
-        Mask {
-            value: env.raw(VARIABLE).map(|mask| mask.to_string_lossy().into_owned()),
-            pci_order: env.text(ORDER_VARIABLE) == Some(PCI_ORDER),
-            is_fixed: false,
-        }
-    }
-
-    /// Whether it, or an ordinal under it, means something else in CUDA's default order.
-    pub fn needs_cuda_order(&self) -> bool {
-        !self.pci_order && self.value.as_deref().map_or(self.is_fixed, has_numbers)
-    }
-}
 
 /// The GPUs that `mask` leaves visible, in the order of their ordinals.
 ///
@@ -59,17 +24,6 @@ pub fn through_mask(node: &Node, order: &[GpuIndex], mask: Option<&str>) -> Vec<
         visible.extend(named);
     }
     visible
-}
-
-/// Whether the meaning of `mask` depends on CUDA's order of the devices.
-fn has_numbers(mask: &str) -> bool {
-    mask.split(',').any(|entry| leading_number(entry.trim()).is_some())
-}
-
-/// CUDA reads numbers as `strtoul` does, so `1gpu2` is 1.
-fn leading_number(entry: &str) -> Option<usize> {
-    let digits = entry.strip_prefix('+').unwrap_or(entry);
-    digits[..digits.find(|c: char| !c.is_ascii_digit()).unwrap_or(digits.len())].parse().ok()
 }
 
 /// A number in a mask counts boards, and so stands for all the slices of one in MIG mode.

@@ -6,7 +6,8 @@
 
 use std::ffi::OsString;
 
-use crate::gpu::mask;
+use crate::gpu::{likely_vendor, mask, stack};
+use crate::node::Vendor;
 use crate::site::scheduler::slurm::SlurmAllocation;
 use crate::site::scheduler::slurm::scontrol::SlurmJob;
 use crate::site::scheduler::slurm::variables::{
@@ -76,13 +77,25 @@ pub fn implied_binding(env: &Env) -> Option<String> {
     Some(format!("--gpu-bind=per_task:{}", gpus_per_task(env)?))
 }
 
-/// srun overwrites `CUDA_VISIBLE_DEVICES`. If the user narrowed it, that wish has to travel as an
-/// option of the ranks.
-pub fn narrowed_mask(env: &Env) -> Option<OsString> {
-    let mask = env.text(mask::VARIABLE)?;
+/// srun overwrites the masks. If the user narrowed one, that wish has to travel as an option of the
+/// ranks. `--gpu-ids` counts as CUDA does, and not as the other vendors' masks do.
+pub fn narrowed_masks(env: &Env) -> Vec<OsString> {
     let is_bound =
         gpus_per_task(env).is_some() || has_gpu_binding(env) || env.has("SLURM_NTASKS_PER_GPU");
     let set_by_slurm = env.has("SLURM_STEP_ID") && is_bound;
-    let is_narrower = mask.split(',').count() < env.number("SLURM_GPUS_ON_NODE")?;
-    (is_narrower && !set_by_slurm).then(|| format!("--gpu-ids={mask}").into())
+    let Some(granted) = env.number("SLURM_GPUS_ON_NODE").filter(|_| !set_by_slurm) else {
+        return Vec::new();
+    };
+    let narrowed = |name| {
+        env.text(name).filter(|mask| mask.split(',').count() < granted || mask.contains('.'))
+    };
+    if !mask::MASKS.into_iter().any(|name| narrowed(name).is_some()) {
+        return Vec::new();
+    }
+    let vendor = likely_vendor(None);
+    let option = |&name: &&'static str| match (narrowed(name)?, vendor) {
+        (mask, Vendor::Nvidia) => Some(format!("--gpu-ids={mask}").into()),
+        (mask, _) => Some(format!("--set={name}={mask}").into()),
+    };
+    stack(vendor).masks().iter().filter_map(option).collect()
 }

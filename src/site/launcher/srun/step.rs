@@ -90,7 +90,7 @@ pub fn launch(
         Some(allocation) => {
             farm::require_no_task(env)?;
             step.fit_into(allocation, layout, extra);
-            launch.rank_options.extend(gpus::narrowed_mask(env));
+            launch.rank_options.extend(gpus::narrowed_masks(env));
         }
         None => {
             step.deal_components_in_turn(env, layout, extra);

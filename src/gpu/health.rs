@@ -1,8 +1,5 @@
 //! How well a GPU is.
 
-use nvml_wrapper::Device;
-use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
-
 /// Signs of wear or of a bad set-up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Health {
@@ -15,17 +12,6 @@ pub struct Health {
 }
 
 impl Health {
-    /// Asks a device.
-    pub fn of(device: &Device) -> Health {
-        Health {
-            lanes: device.current_pcie_link_width().ok().zip(device.max_pcie_link_width().ok()),
-            ecc_errors: device
-                .total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)
-                .ok(),
-            persistent: device.is_in_persistent_mode().ok(),
-        }
-    }
-
     /// What is wrong, each as the rest of a sentence about the GPU.
     pub fn complaints(&self) -> Vec<String> {
         let narrow = self.lanes.filter(|&(used, possible)| used < possible && used > 0);

@@ -2,34 +2,40 @@
 
 use std::process::Command;
 
-use super::compute;
+use super::task::{Measured, SelfTestError, Task};
+use crate::gpu::helper::{self, Helper, NoAnswer};
 use crate::gpu::nvidia::DriverError;
-use crate::gpu::nvidia::cuda::AliasFolder;
-use crate::gpu::nvidia::helper::{self, Helper};
-use crate::gpu::self_test::{Measured, SelfTestError, Task};
+use crate::node::Vendor;
 use crate::sys::Env;
-
-/// The child runs as `gpurun --internal=ROLE`.
-pub const ROLE: &str = "check";
 
 type Outcome = Result<Measured, SelfTestError>;
 
+/// The child for a vendor runs as `gpurun --internal=ROLE`.
+pub const fn role(vendor: Vendor) -> &'static str {
+    match vendor {
+        Vendor::Nvidia => "check",
+        Vendor::Amd => "hip-check",
+        Vendor::Intel => "ze-check",
+    }
+}
+
 /// Runs the test in a child, to which `prepare` gives the rank's environment.
-pub fn run(env: &Env, task: &Task, prepare: impl FnOnce(&mut Command)) -> Outcome {
+pub fn run(env: &Env, vendor: Vendor, task: &Task, prepare: impl FnOnce(&mut Command)) -> Outcome {
     let input = serde_json::to_string(task).map_err(unreadable)?;
-    Helper { env: env.clone(), limit: task.limit }.ask(ROLE, &input, prepare)
+    let helper = Helper { env: env.clone(), limit: task.limit };
+    helper.ask(role(vendor), &input, prepare).map_err(|error| match error {
+        NoAnswer::Crashed(_) if !vendor.is_nvidia() => {
+            SelfTestError::Runtime(format!("{} failed: {error}", vendor.runtime()))
+        }
+        _ => DriverError::from(error).into(),
+    })?
 }
 
-/// The child's side: takes a task from standard input, and returns what to print.
-pub fn answer(env: &Env) -> String {
+/// The child's side: returns what to print. `test` is given the way to take its task from standard
+/// input, which it can do only once.
+pub fn answer(test: impl FnOnce(fn() -> Result<Task, SelfTestError>) -> Outcome) -> String {
     helper::end_with_parent();
-    reply(&perform(env))
-}
-
-fn perform(env: &Env) -> Outcome {
-    let alias = AliasFolder::enter(env)?;
-    let task = serde_json::from_reader(std::io::stdin()).map_err(unreadable)?;
-    compute::test(env, alias, &task)
+    reply(&test(|| Ok(serde_json::from_reader(std::io::stdin()).map_err(unreadable)?)))
 }
 
 /// A parent takes the last line that it can read, and the first release reads only the driver's errors.

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::nvidia::DriverError;
-use crate::node::{Ordinal, Uuid};
+use crate::gpu::nvidia::DriverError;
+use crate::gpu::runtime::CallError;
+use crate::node::{GpuKey, Ordinal, Vendor};
 
 /// What the child is to test.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -14,7 +15,8 @@ pub struct Task {
     /// The number by which the program will ask for the GPU.
     pub ordinal: Ordinal,
     /// The GPU that it should get.
-    pub uuid: Uuid,
+    #[serde(rename = "uuid")]
+    pub gpu: GpuKey,
     /// Makes the data differ from rank to rank.
     pub seed: u32,
     /// Whether it must turn out to be an MPS client.
@@ -23,6 +25,18 @@ pub struct Task {
     pub program: Option<OsString>,
     /// How long the test may take.
     pub limit: Duration,
+}
+
+impl Task {
+    /// The failure if its ordinal leads to the GPU `found`.
+    pub fn wrong_device(&self, vendor: Vendor, found: GpuKey) -> SelfTestError {
+        SelfTestError::WrongDevice {
+            vendor,
+            ordinal: self.ordinal,
+            found,
+            planned: self.gpu.clone(),
+        }
+    }
 }
 
 /// The figures of a test that passed.
@@ -43,8 +57,14 @@ pub enum SelfTestError {
     #[error("there is nothing to test, since the rank falls back to the CPU")]
     NoGpu,
     /// The ordinal leads to another GPU than the planned one.
-    #[error("wrong device: CUDA's device {ordinal} is {found}, not {planned}")]
-    WrongDevice { ordinal: Ordinal, found: Uuid, planned: Uuid },
+    #[error("wrong device: {}'s device {ordinal} is {found}, not {planned}", vendor.runtime())]
+    WrongDevice {
+        #[serde(default)]
+        vendor: Vendor,
+        ordinal: Ordinal,
+        found: GpuKey,
+        planned: GpuKey,
+    },
     /// A copy to the GPU and back changed the data.
     #[error("wrong values: data came back from the GPU changed")]
     ChangedData,
@@ -59,7 +79,10 @@ pub enum SelfTestError {
     /// The test did not end in this time.
     #[error("the test hung, and was ended after {0:?} (--driver-timeout)")]
     Hung(Duration),
-    /// The driver failed. The first release sends every failure in this form.
+    /// HIP or Level Zero failed, in these words.
+    #[error("{0}")]
+    Runtime(String),
+    /// NVIDIA's driver failed. The first release sends every failure in this form.
     #[error(transparent)]
     #[serde(untagged)]
     Driver(DriverError),
@@ -71,5 +94,11 @@ impl From<DriverError> for SelfTestError {
             DriverError::TimedOut(limit) => SelfTestError::Hung(limit),
             other => SelfTestError::Driver(other),
         }
+    }
+}
+
+impl From<CallError> for SelfTestError {
+    fn from(error: CallError) -> SelfTestError {
+        SelfTestError::Runtime(error.to_string())
     }
 }

@@ -46,11 +46,23 @@ def installer(module: str) -> str | None:
 
 def torch(report: Report) -> None:
     module = load("torch")
-    report.update(version=str(module.__version__), cuda=module.version.cuda)
-    report["cpu_only"] = module.version.cuda is None
-    if report["cpu_only"]:
+    hip, xpu = getattr(module.version, "hip", None), getattr(module.version, "xpu", None)
+    report.update(version=str(module.__version__), cuda=module.version.cuda, hip=hip)
+    if xpu:
+        report["vendor"] = "intel"
+        for index in range(module.xpu.device_count()):
+            found = module.xpu.get_device_properties(index)
+            report["devices"].append(device(found.name, None, found.total_memory))
         return
-    report["cudnn"] = str(module.backends.cudnn.version() or "") or None
+    if hip:
+        report["vendor"] = "amd"
+    elif module.version.cuda:
+        report["vendor"] = "nvidia"
+        report["cudnn"] = str(module.backends.cudnn.version() or "") or None
+    else:
+        report["cpu_only"] = True
+        return
+    # A build for AMD's GPUs calls them CUDA devices too.
     module.cuda.init()
     for index in range(module.cuda.device_count()):
         found = module.cuda.get_device_properties(index)
@@ -63,7 +75,11 @@ def jax(report: Report) -> None:
     built_in = "cuda" in (installed("jaxlib") or "")
     report.update(version=module.__version__, cuda=str(plugins[0]) if plugins else None)
     report["cudnn"] = installed(*(f"nvidia-cudnn-cu{major}" for major in plugins))
-    report["cpu_only"] = not plugins and not built_in and module.default_backend() == "cpu"
+    if plugins or built_in:
+        report["vendor"] = "nvidia"
+    elif installed("jax-rocm7-plugin", "jax-rocm60-plugin"):
+        report["vendor"] = "amd"
+    report["cpu_only"] = "vendor" not in report and module.default_backend() == "cpu"
     if report["cpu_only"]:
         return
     for found in module.devices("gpu"):
@@ -74,8 +90,10 @@ def jax(report: Report) -> None:
 def cupy(report: Report) -> None:
     module = load("cupy")
     runtime = module.cuda.runtime
-    report.update(version=module.__version__)
-    report["cuda"] = dotted(runtime.runtimeGetVersion())
+    is_hip = getattr(runtime, "is_hip", False)
+    report.update(version=module.__version__, vendor="amd" if is_hip else "nvidia")
+    if not is_hip:
+        report["cuda"] = dotted(runtime.runtimeGetVersion())
     for index in range(runtime.getDeviceCount()):
         found = runtime.getDeviceProperties(index)
         capability = f"{found['major']}.{found['minor']}"
@@ -83,7 +101,7 @@ def cupy(report: Report) -> None:
 
 
 def pycuda(report: Report) -> None:
-    report.update(version=load("pycuda").VERSION_TEXT)
+    report.update(version=load("pycuda").VERSION_TEXT, vendor="nvidia")
     driver = load("pycuda.driver")
     report["cuda"] = "{}.{}".format(*driver.get_version())
     driver.init()

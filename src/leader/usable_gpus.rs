@@ -1,0 +1,127 @@
+//! The GPUs that a rank may use: what its mask, its scheduler and `--gpu-ids` leave of the node's.
+
+use crate::fault::Fault;
+use crate::gpu::{DeviceView, NoGpu, Suspicion, named_gpus};
+use crate::node::GpuIndex;
+use crate::options::GpuList;
+use crate::protocol::RankRequest;
+use crate::site::scheduler::{Grant, NodeShare};
+use crate::sys::IdSet;
+use crate::units::listed;
+
+/// The GPUs that some ranks may use.
+#[derive(Default)]
+pub struct UsableGpus {
+    pub gpus: Vec<GpuIndex>,
+    /// Those that `--gpu-ids` names, if it applies.
+    pub listed: Option<Vec<GpuIndex>>,
+    /// Why the ranks see none at all.
+    pub why_none: Option<String>,
+    /// Whether that is because the driver hangs.
+    pub is_hung: bool,
+    /// Whether the ranks have come with a mask.
+    pub has_mask: bool,
+    /// What was wrong with that, if it has been repaired.
+    pub warning: Option<String>,
+}
+
+/// What a scheduler says of the job's GPUs.
+pub struct SchedulersWord<'a> {
+    pub grant: Option<&'a dyn Grant>,
+    pub share: Option<&'a NodeShare>,
+    /// Why the GPUs that the ranks see belong to other jobs.
+    pub not_ours: Option<&'a str>,
+    /// How many GPUs its own mask may list: those of the step, or of one task.
+    pub mask_lengths: Vec<usize>,
+}
+
+pub fn usable_gpus(
+    view: DeviceView,
+    request: &RankRequest,
+    scheduler: &SchedulersWord,
+) -> Result<UsableGpus, Fault> {
+    let SchedulersWord { grant, share, not_ours, .. } = *scheduler;
+    let mut mask = request.mask();
+    let mut usable =
+        UsableGpus { has_mask: view.value_of(&mask).is_some(), ..UsableGpus::default() };
+    if let Some(repair) = view.repair(&mask, &scheduler.mask_lengths) {
+        usable.warning =
+            Some(format!("{}, so gpurun has corrected it; {}", repair.trouble, repair.fix));
+        mask = repair.mask;
+    }
+    usable.why_none = not_ours.map(String::from).or_else(|| {
+        let no_gpu = view.why_no_gpu(&mask)?;
+        let not_asked = share.and_then(|share| share.why_none(&no_gpu, view.value_of(&mask)));
+        Some(not_asked.unwrap_or_else(|| explain(no_gpu, grant)))
+    });
+    if usable.why_none.is_some() {
+        return Ok(UsableGpus { is_hung: view.is_hung(), ..usable });
+    }
+    usable.gpus = view.visible(&mask);
+    // A mask wins, as it does without gpurun.
+    let granted = if usable.has_mask { None } else { share.and_then(|share| share.gpus.as_ref()) };
+    usable.gpus.retain(|gpu| granted.is_none_or(|granted| granted.contains(gpu)));
+    if let Some(list) = request.settings.gpu_ids() {
+        let listed = resolve(list, view)?;
+        usable.gpus.retain(|gpu| listed.contains(gpu));
+        usable.listed = Some(listed);
+        if usable.gpus.is_empty()
+            && !request.settings.cpu_fallback
+            && let Some(part) =
+                view.served_part().or_else(|| granted.map(|gpus| granted_part(gpus)))
+        {
+            return Err(Fault::failed(format!("--gpu-ids {list}: {part}; choose one of them")));
+        }
+    }
+    Ok(usable)
+}
+
+fn granted_part(gpus: &[GpuIndex]) -> String {
+    format!(
+        "the scheduler has granted only {}",
+        listed("GPU", &gpus.iter().map(|gpu| gpu.0).collect())
+    )
+}
+
+/// The scheduler knows whether the job was meant to have a GPU here.
+fn explain(no_gpu: NoGpu, grant: Option<&dyn Grant>) -> String {
+    match (no_gpu.suspicion, grant) {
+        (Some(Suspicion::NotGranted(cause)), Some(grant)) => {
+            grant.blame_node(&cause).unwrap_or_else(|| grant.why_none_granted().into())
+        }
+        (Some(Suspicion::DriverDown(cause)), Some(grant)) => {
+            grant.blame_node(&cause).unwrap_or(no_gpu.message)
+        }
+        _ => no_gpu.message,
+    }
+}
+
+/// The GPUs that `--gpu-ids` names on a node.
+fn resolve(list: &GpuList, view: DeviceView) -> Result<Vec<GpuIndex>, Fault> {
+    let node = view.node;
+    let all: Vec<GpuIndex> = node.gpu_indices().collect();
+    let mut gpus = Vec::new();
+    for entry in list.entries() {
+        let named = match entry.parse::<IdSet>() {
+            Ok(indices) => indices.iter().map(|index| GpuIndex(index as usize)).collect(),
+            Err(_) => named_gpus(node, entry),
+        };
+        if named.is_empty() || named.iter().any(|gpu| !all.contains(gpu)) {
+            let known = listed("GPU", &IdSet::from_iter(0..all.len()));
+            return Err(Fault::usage(format!(
+                "--gpu-ids {entry} names no GPU here; gpurun topo shows {known}"
+            )));
+        }
+        if let Some(vendor) =
+            named.iter().map(|&gpu| node.gpu(gpu).vendor).find(|&vendor| vendor != view.vendor)
+        {
+            return Err(Fault::usage(format!(
+                "--gpu-ids {entry} names a GPU of {vendor}, and the job uses those of {}; give --vendor {}",
+                view.vendor,
+                vendor.option_value()
+            )));
+        }
+        gpus.extend(named);
+    }
+    Ok(gpus)
+}
