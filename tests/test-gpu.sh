@@ -1,7 +1,8 @@
 #!/bin/bash
 # gpurun-test-gpu [RANKS [SECONDS]]: tries gpurun on this machine's real GPUs, and prints a table
-# for a bug report. It needs only the NVIDIA driver. The defaults are 16 ranks and 5 s per load.
-# MPS is also tried with three times as many ranks, as far as one GPU takes them.
+# for a bug report. It needs only NVIDIA's driver, or ROCm, or Level Zero. The defaults are 16 ranks
+# and 5 s per load. On NVIDIA's GPUs, MPS is also tried with three times as many ranks, as far as
+# one GPU takes them.
 # The gpurun that is tested is $GPURUN, else the one beside this script, else the one on PATH.
 set -u -o pipefail
 export LC_ALL=C
@@ -50,22 +51,22 @@ field() { sed -n "/^  \"gpus\"/,/^  \\]/s/^      \"$1\": \"\\{0,1\\}\\([^\"]*[^\
 links() { sed -n '/^  "links"/,/^  \]/p' | tr -d ' \n"'; }
 has_mig() { field mig_parent <"$work/live" | grep -qv null; }
 
-# same WHAT OURS THEIRS
+# same WHAT OURS THEIRS: compares with what the vendor's $tool says.
 same() {
     [[ -n $2 && $2 == "$3" ]] && return
-    echo "$1: gpurun has '${2//$'\n'/ }', nvidia-smi has '${3//$'\n'/ }'"
+    echo "$1: gpurun has '${2//$'\n'/ }', $tool has '${3//$'\n'/ }'"
     return 1
 }
 
 # is_installed PROGRAM
 is_installed() {
-    gpurun shim -q -- sh -c "command -v $1" >/dev/null && return
+    { command -v "$1" || gpurun shim -q -- sh -c "command -v $1"; } &>/dev/null && return
     echo "$1 is not installed"
     return 77
 }
 
 compare_gpus() {
-    gpurun topo -q --json >"$work/live" && is_installed nvidia-smi || return
+    is_installed nvidia-smi || return
     # gpurun lists GPUs in PCI order, and nvidia-smi need not.
     ask() { paste <(query pci.bus_id) <(query "$1") | sort | cut -f2; }
     if has_mig; then
@@ -75,7 +76,40 @@ compare_gpus() {
             same 'PCI addresses' "$(field pci <"$work/live" | cut -d: -f2-)" "$(ask pci.bus_id | cut -d: -f2- | tr A-F a-f)" &&
             same 'total MiB' "$(field total_mib <"$work/live")" "$(ask memory.total)" || return
     fi
-    field name <"$work/live" | uniq -c | sed 's/^ *\([0-9]*\)/\1 x/'
+    models
+}
+models() { field name <"$work/live" | uniq -c | sed 's/^ *\([0-9]*\)/\1 x/'; }
+
+# The vendors' tools number partitions and tiles in ways of their own, so cards are compared.
+compare_cards() {
+    is_installed "$tool" || return
+    local listing=(rocm-smi --showbus)
+    [[ $vendor == intel ]] && listing=(xpu-smi discovery)
+    cards() { grep -oiE '[0-9a-f]{4}:[0-9a-f]{2}:[0-9a-f]{2}\.' | tr A-F a-f | sort -u; }
+    same cards "$(field pci <"$work/live" | cards)" "$("${listing[@]}" | cards)" && models
+}
+
+compare_amd_links() {
+    is_installed rocm-smi || return
+    rocm-smi --showtopo | gpurun topo -q --json --topology - >"$work/theirs" || return
+    fabric() { links | sed -E 's/PIX|PXB|PHB|NODE|SYS|null/PCIe/g'; }
+    same links "$(fabric <"$work/live")" "$(fabric <"$work/theirs")" || return
+    echo "near CPUs: $(field cpus <"$work/live" | sed s/null/unknown/ | uniq)"
+}
+
+# The doctor starts the runtime, and compares its number of devices with gpurun's.
+count_devices() {
+    gpurun doctor -q >"$work/doctor" || { grep -A1 ^fault: "$work/doctor"; return 1; }
+    echo "free memory is known for $(field free_mib <"$work/live" | grep -c '^[0-9]') of $(field index <"$work/live" | wc -l) GPUs"
+}
+
+# Each rank has one GPU, and the test confirms its address.
+check_every_gpu() { check "$(field index <"$work/live" | wc -l)" --gpu-ids "$(field index <"$work/live" | paste -sd,)"; }
+
+report_figures() {
+    gpurun -q --check --report="$work/report" sleep "$((seconds < 4 ? 4 : seconds))" &&
+        gpurun report -q "$work/report" >"$work/text" || return
+    grep ^missing: "$work/text" || echo 'nothing is missing'
 }
 
 compare_links() {
@@ -119,7 +153,7 @@ start_costs() {
     local launch test
     launch=$(milliseconds gpurun -q true) && test=$(milliseconds gpurun -q --check true) || return
     echo "$launch ms for a launch, $test ms with --check"
-    echo "persistence mode: $(query persistence_mode | sort -u | paste -sd/)"
+    [[ $vendor != nvidia ]] || echo "persistence mode: $(query persistence_mode | sort -u | paste -sd/)"
 }
 
 nvml_footprint() {
@@ -252,17 +286,33 @@ throughput() {
     gain plain shared
 }
 
-echo "$(gpurun --version), driver $(smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -m1 '^[0-9]' || echo unknown)," \
-    "$(uname -srm), $(nproc) of $(nproc --all) CPUs"
+gpurun topo -q --json >"$work/live"
+vendor=$(field vendor <"$work/live" | head -n 1)
+case $vendor in
+amd) tool=rocm-smi driver=amdgpu ;;
+intel) tool=xpu-smi driver=Intel ;;
+*) tool=nvidia-smi driver=$(smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | grep -m1 '^[0-9]') ;;
+esac
+echo "$(gpurun --version), driver ${driver:-unknown}, $(uname -srm), $(nproc) of $(nproc --all) CPUs"
 echo
-printf '| %-34s | %-7s | %s |\n' Test Result Details --- --- ---
-step 'topo: the GPUs of nvidia-smi' compare_gpus
-if [[ ! -s $work/live ]] || ! grep -q '"uuid"' "$work/live"; then
-    echo
+if [[ -z $vendor ]]; then
     echo 'There is no GPU to test. gpurun doctor says:'
     gpurun doctor -q
     exit 1
 fi
+printf '| %-34s | %-7s | %s |\n' Test Result Details --- --- ---
+if [[ $vendor != nvidia ]]; then
+    step "topo: the cards of $tool" compare_cards
+    [[ $vendor == amd ]] && step 'topo: the links of rocm-smi' compare_amd_links
+    step "the runtime's devices" count_devices
+    step 'check, 1 rank' check 1
+    step 'the time to start' start_costs
+    step 'check, every GPU' check_every_gpu
+    step "check, $ranks ranks" check "$ranks"
+    step "a report's figures" report_figures
+    exit $((failures > 0))
+fi
+step 'topo: the GPUs of nvidia-smi' compare_gpus
 step 'topo: the links of nvidia-smi' compare_links
 step 'check, 1 rank' check 1
 step 'the time to start' start_costs

@@ -11,10 +11,6 @@ use crate::doctor::expect;
 use crate::support::*;
 use crate::torch::beside_claim;
 
-fn app(path: &str) -> Option<PathBuf> {
-    Some(repo("target/apps").join(path)).filter(|path| path.exists())
-}
-
 /// Runs `command` after `plain` and after each of `starts`, and compares the statuses and what
 /// `results` prints afterwards. Returns that.
 #[track_caller]

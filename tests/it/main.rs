@@ -2,6 +2,7 @@
 
 mod support;
 
+mod amd;
 mod api;
 mod apps;
 mod broker;
@@ -23,6 +24,7 @@ mod harness;
 mod hosts;
 mod inheritance;
 mod install;
+mod intel;
 mod late;
 mod launch;
 mod mps;
@@ -56,5 +58,7 @@ mod torch;
 mod tune;
 mod typing;
 mod variables;
+mod vendor_apps;
+mod vendors;
 mod verdicts;
 mod worlds;

@@ -7,6 +7,7 @@ mod jobs;
 #[path = "../../standins/machine.rs"]
 mod machine;
 mod run;
+mod tree;
 
 use std::io::Write;
 use std::os::unix::process::CommandExt;
@@ -21,6 +22,7 @@ pub use guest::{guest_env, guest_kernel, in_guest, in_guest_with, in_guest_with_
 pub use jobs::Jobs;
 pub use machine::{FakeGpu, Machine};
 pub use run::Output;
+pub use tree::{AmdCard, IntelCard, TreeNode};
 
 pub const GPURUN: &str = env!("CARGO_BIN_EXE_gpurun");
 
@@ -64,6 +66,11 @@ pub fn corpus() -> Option<PathBuf> {
 /// A file of the tools that `make test` installs from NVIDIA's and other packages.
 pub fn tool(path: &str) -> Option<PathBuf> {
     Some(repo("target/tools").join(path)).filter(|path| path.exists())
+}
+
+/// A file of the real programs that `make test-apps` installs.
+pub fn app(path: &str) -> Option<PathBuf> {
+    Some(repo("target/apps").join(path)).filter(|path| path.exists())
 }
 
 /// A target that `cargo test --features mpi` builds from `examples/` or `tests/standins/`.
