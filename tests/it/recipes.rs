@@ -228,6 +228,15 @@ fn frontier_and_lumi() {
 }
 
 #[test]
+fn tuolumne() {
+    let row = |apu: u32| {
+        let caches = [1, 9, 17].map(|first| run_of(24 * apu + first, 7));
+        format!("{apu} {} cxi{apu} none", caches.join(","))
+    };
+    assert_eq!(rows(&Recipe::of("tuolumne").plan()), each_rank(4, row));
+}
+
+#[test]
 fn aurora() {
     let bound = "1-8:9-16:17-24:25-32:33-40:41-48:53-60:61-68:69-76:77-84:85-92:93-100".split(':');
     // Six ranks take turns on the four adapters of their socket.
@@ -244,6 +253,7 @@ fn captures_of_the_real_nodes_give_the_plans_of_their_descriptions() {
     for (site, capture, has_same_nics) in [
         ("juwels-booster", "field/juwels-booster.xml", true),
         ("frontier", "hwloc/mpibind-eas-tioga.xml", true),
+        ("tuolumne", "field/flux-tuolumne-spx.xml", true),
         ("polaris", "smi/10-polaris-markdown-reversed.txt", false),
         ("alps", "smi/21-gh200x4-numa-lists.txt", false),
     ] {
