@@ -60,7 +60,7 @@ same() {
 
 # is_installed PROGRAM
 is_installed() {
-    { command -v "$1" || gpurun shim -q -- sh -c "command -v $1"; } &>/dev/null && return
+    { sh -c "command -v $1" || gpurun shim -q -- sh -c "command -v $1"; } &>/dev/null && return
     echo "$1 is not installed"
     return 77
 }
