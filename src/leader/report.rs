@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::proxies::{SidecarOrder, ViewError, ViewProxies, check_one_namespace};
 use crate::discover::NodeView;
+use crate::node::Vendor;
 use crate::node::file::to_toml;
 use crate::protocol::{RankPlacement, RankRequest};
 use crate::sample::{self, GpuRecord, JobRecord, RankRecord, Recording, SamplerTask};
@@ -73,7 +74,16 @@ pub fn start(
             let gpu = node_view.node.gpu(index);
             let (uuid, name) = (gpu.uuid.clone().unwrap_or_default(), gpu.name.clone());
             let address = if gpu.vendor.is_nvidia() { None } else { gpu.key() };
-            GpuRecord { index, uuid, address, name, total_mib: gpu.total, ..GpuRecord::default() }
+            let shares_load = gpu.vendor == Vendor::Amd && gpu.part.is_some();
+            GpuRecord {
+                index,
+                uuid,
+                address,
+                shares_load,
+                name,
+                total_mib: gpu.total,
+                ..GpuRecord::default()
+            }
         };
         let task = SamplerTask {
             folder: folder.clone().into(),

@@ -18,6 +18,9 @@ pub fn of(run: &RunFigures, unreadable: &[UnreadableRecording]) -> Vec<String> {
     gaps.extend(a_few(recordings().filter_map(driver_fault)));
     if run.seconds >= SHORTEST {
         gaps.extend(a_few(run.gpus.iter().filter_map(hidden_by_driver)));
+        if run.gpus.iter().any(|gpu| gpu.record.shares_load) {
+            gaps.push("a partition's own load is not known, so the utilisation and the power are its whole card's".into());
+        }
         gaps.extend(hidden_by_kernel(run));
     }
     gaps

@@ -54,7 +54,9 @@ pub fn never_used(run: &RunFigures) -> Option<Finding> {
     // Contexts can come and go between two looks, so work that is nobody else's counts as the job's.
     let is_untouched = |gpu: &GpuFigures| {
         let is_idle = gpu.record.busy.peak().is_none_or(|peak| peak == 0.0);
-        gpu.seen.is_empty() && gpu.lists_ranks() && (is_idle || others(gpu).next().is_some())
+        gpu.seen.is_empty()
+            && gpu.lists_ranks()
+            && (is_idle || gpu.record.shares_load || others(gpu).next().is_some())
     };
     if !run.gpus.iter().all(is_untouched) {
         return None;

@@ -60,6 +60,9 @@ pub struct GpuRecord {
     /// Its key, where that is not its UUID.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<GpuKey>,
+    /// Whether its load is that of a whole card, of which it is one partition.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shares_load: bool,
     pub name: Option<String>,
     pub total_mib: Option<Mib>,
     /// The most that was in use at one moment.
