@@ -55,7 +55,13 @@ impl GpuKey {
         let (Some(own), Some(named)) = (GpuAddress::parse(&self.0), GpuAddress::parse(text)) else {
             return false;
         };
-        own.card == named.card && named.part.is_none_or(|part| Some(part) == own.part)
+        // HIP writes a partition's number in place of the function.
+        let is_in_hips_form =
+            named.card.first_function() == own.card && own.part == Some(named.card.function.into());
+        match named.part {
+            Some(_) => (own.card, own.part) == (named.card, named.part),
+            None => own.card == named.card || is_in_hips_form,
+        }
     }
 }
 
