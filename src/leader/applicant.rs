@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::time::SystemTime;
 
 use super::planner_input::PlannerInput;
-use super::wants;
+use super::{unknowns, wants};
 use crate::broker::{
     Barrier, ClaimedJob, Demand, Headway, Limits, Line, Occupancy, Store, Terms, Users,
     enclosing_claims,
@@ -13,13 +13,11 @@ use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mps::{self, MpsSource};
 use crate::gpu::nvidia::shim;
-use crate::node::{Gpu, GpuIndex, GpuKey, Node, Vendor};
+use crate::node::{Gpu, GpuIndex, GpuKey, Node};
 use crate::plan::{self, Access, Neighbours, Plan, PlanError, Policy, Prefer, RankResources};
 use crate::protocol::{OuterPlacement, RankRequest, lone_token};
 use crate::site::Job;
-use crate::sys::IdSet;
 use crate::sys::process::ProcessId;
-use crate::units::listed;
 
 /// A job on a node, before the other jobs are taken into account.
 pub struct Applicant<'a> {
@@ -72,9 +70,8 @@ impl<'a> Applicant<'a> {
         mut node_view: NodeView,
         arrived: SystemTime,
     ) -> Result<Applicant<'a>, Fault> {
-        let has_need = requests.iter().any(|request| request.settings.gpu_mem.is_some());
-        if has_need && node_view.own().vendor == Vendor::Intel && !node_view.is_saved() {
-            assume_all_free(&mut node_view.node);
+        if !node_view.is_saved() && !node_view.own().vendor.is_nvidia() {
+            unknowns::allow_for(&mut node_view.node, requests);
         }
         let mut input = PlannerInput::new(job, &node_view, requests)?;
         if own.settings.driver.shim_from.is_some() {
@@ -240,21 +237,4 @@ impl<'a> Applicant<'a> {
         let fits = contest.plan.as_ref().is_ok_and(is_good);
         !fits || !contest.headway.has_enough_gpus || contest.headway.gives_way
     }
-}
-
-/// Where the driver does not tell free memory, claims can still be counted against the total.
-fn assume_all_free(node: &mut Node) {
-    let unknown: IdSet =
-        node.gpu_indices().filter(|&gpu| node.gpu(gpu).free.is_none()).map(|gpu| gpu.0).collect();
-    if unknown.is_empty() {
-        return;
-    }
-    node.gpus.iter_mut().for_each(|gpu| gpu.free = gpu.free.or(gpu.total));
-    let has_sizes = node.gpus.iter().all(|gpu| gpu.total.is_some());
-    let outcome =
-        if has_sizes { "counts only what gpurun's jobs have claimed" } else { "cannot be checked" };
-    node.warnings.push(format!(
-        "the free memory of {} is unknown, so --gpu-mem {outcome}",
-        listed("GPU", &unknown)
-    ));
 }

@@ -22,6 +22,7 @@ pub mod reservations;
 mod rivals;
 mod shown_gpus;
 mod threads;
+mod unknowns;
 mod usable_gpus;
 mod wait;
 mod wants;
