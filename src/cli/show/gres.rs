@@ -40,7 +40,8 @@ fn line(node: &Node, gpus: &[GpuIndex], place: usize) -> String {
     }
     fields.push("Name=gpu".into());
     if let Some(model) = &gpu.name {
-        fields.push(format!("Type={}", word(model).to_lowercase()));
+        let name = if gpu.vendor.is_nvidia() { word(model) } else { plain_words(model) };
+        fields.push(format!("Type={}", name.to_lowercase()));
     }
     fields.push(format!("File={}", device_file(gpu, place as u32)));
     let cores = cores_next_to(node, index);
@@ -74,6 +75,12 @@ fn device_file(gpu: &Gpu, place: u32) -> String {
 fn word(text: &str) -> String {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     text.trim().chars().map(|c| if is_allowed(c) { c } else { '_' }).collect()
+}
+
+/// The same for a name such as `Intel(R) Max [1550]`.
+fn plain_words(text: &str) -> String {
+    let joined = word(&text.replace("(R)", "").replace("(TM)", ""));
+    joined.split('_').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("_")
 }
 
 /// Slurm numbers cores socket by socket, whatever the kernel calls their CPUs.

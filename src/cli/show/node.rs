@@ -196,6 +196,14 @@ impl<'a> NodeDocument<'a> {
     fn gpu_table(&self) -> String {
         let mut rows = vec![titles(["GPU", "Name", "Free", "Total", "PCI", "UUID", ""])];
         rows.extend(self.gpus.iter().map(NodeGpu::row));
+        let mut in_runtime = self.node.gpus_of(Vendor::Amd);
+        in_runtime.sort_by_key(|&gpu| self.node.gpu(gpu).order);
+        if !in_runtime.is_sorted() {
+            rows[0][6] = "In masks".into();
+            for (number, gpu) in in_runtime.iter().enumerate() {
+                rows[gpu.0 + 1][6] = number.to_string();
+            }
+        }
         columns(&rows)
     }
 

@@ -30,7 +30,7 @@ impl StatusDocument {
     pub fn tables(&self, look: Look) -> String {
         let mut tables = vec![self.gpu_table(look)];
         if !self.jobs.is_empty() {
-            tables.push(job_table(&self.jobs, look));
+            tables.push(job_table(&self.jobs, &self.gpus, look));
         }
         if !self.waiters.is_empty() {
             tables.push(waiter_table(&self.waiters, look));
@@ -89,12 +89,14 @@ fn add_bars(rows: &mut [Vec<String>], gpus: &[GpuStatus], look: Look) {
     }
 }
 
-fn job_table(jobs: &[JobStatus], look: Look) -> String {
+fn job_table(jobs: &[JobStatus], gpus: &[GpuStatus], look: Look) -> String {
     let mut rows =
         vec![titles(["GPUs", "PID", "User", "Age", "Used", "Claimed", "CPUs", "Command"])];
     for job in jobs {
+        let mut own_gpus = gpus.iter().filter(|gpu| job.gpus.contains(&gpu.index));
+        let is_listed = own_gpus.all(|gpu| gpu.processes.is_some());
         let used = match job.used_mib {
-            None if job.has_claim => look.dim("not yet"),
+            None if job.has_claim && is_listed => look.dim("not yet"),
             used => known(used),
         };
         let ranks = if job.ranks > 1 { format!("[{} ranks] ", job.ranks) } else { String::new() };
