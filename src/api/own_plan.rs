@@ -35,6 +35,7 @@ pub fn place(
     // A rank with a wrong option still comes, so that the others do not wait for it.
     let mut request = request(env, identity, &settings.clone().unwrap_or_default());
     request.cpus = before.cpus.clone();
+    request.other_masks.will_narrow = options.sets_mask;
     request.fault = settings.err().or(request.fault);
     request.warnings.extend(files.warnings.iter().cloned());
     request.warnings.extend(container::about_lost_launcher(env, identity));

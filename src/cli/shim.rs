@@ -18,7 +18,7 @@ pub fn run(env: &Env, args: &ShimArgs, words: &[OsString]) -> Result<u8, Fault> 
     if args.env.is_some() && !words.is_empty() {
         return Err(Fault::usage("gpurun shim takes either --env or a command; drop one of them"));
     }
-    require_nvidia("the shim", likely_vendor(args.driver.vendor))?;
+    require_nvidia("the shim", likely_vendor(env, args.driver.vendor))?;
     let probe = Probe::new(env, &args.driver.settings());
     let Attempt { listed, shim } = probe.through_nvml().map_err(Fault::failed)?;
     let is_query = args.env.is_none() && words.is_empty();

@@ -1,7 +1,7 @@
 //! Container runtimes that pass a placement on only where their command line says so.
 
+use crate::gpu::mask;
 use crate::gpu::nvidia::mps::PIPE_VARIABLE;
-use crate::gpu::{likely_vendor, mask};
 use crate::node::Vendor;
 use crate::programs::Mentions;
 
@@ -53,14 +53,14 @@ fn advice_for(runtime: &ContainerRuntime, vendor: Vendor) -> String {
         "docker" => format!("{devices}{names} --cpuset-cpus {{gpurun:cpus}}"),
         "podman" => format!("{devices}{names}"),
         "enroot" => names,
-        _ => format!("--setenv {0} \"${0}\", from a script,", variables[0]),
+        _ => format!("--setenv {} {{gpurun:mask}}", variables[0]),
     }
 }
 
 /// A warning if the command starts a container that will not know the rank's GPU, or its MPS daemon.
 pub fn about_lost_placement(
     command: &Mentions,
-    chosen: Option<Vendor>,
+    vendor: impl Fn() -> Vendor,
     with_mps: bool,
 ) -> Option<String> {
     let (name, runtime) = RUNTIMES.iter().find_map(|runtime| {
@@ -71,7 +71,7 @@ pub fn about_lost_placement(
     let has_sign = |sign: &str| command.words().any(|word| word.contains(sign));
     let trigger = runtime.trigger;
     if !HANDED_ON.into_iter().any(has_sign) {
-        let advice = advice_for(runtime, likely_vendor(chosen));
+        let advice = advice_for(runtime, vendor());
         return Some(format!(
             "{name} {trigger} does not pass the rank's GPU on to the container; add {advice} after {trigger}"
         ));
@@ -91,7 +91,7 @@ mod tests {
         let words: Vec<_> = line.split(' ').map(Into::into).collect();
         about_lost_placement(
             &Mentions::of(&Env::default(), "/absent".as_ref(), &words),
-            Some(if line.contains("--amd") { Vendor::Amd } else { Vendor::Nvidia }),
+            || if line.contains("--amd") { Vendor::Amd } else { Vendor::Nvidia },
             line.contains("--mps"),
         )
     }

@@ -4,6 +4,7 @@
 mod job;
 mod program;
 mod question;
+mod vendors;
 mod workers;
 
 pub use question::Question;
@@ -15,10 +16,11 @@ use crate::finding::{Finding, Severity};
 use crate::gpu::diagnosis::{FrameworkBuild, Machine, python};
 use crate::gpu::nvidia::Probe;
 use crate::gpu::nvidia::diagnosis::{driver, toolkit};
-use crate::gpu::{Mask, Purpose, stack};
+use crate::gpu::{Purpose, chosen_vendor, stack};
 use crate::options::Settings;
 use crate::plan::GpusPerRank;
 use crate::programs::is_python;
+use crate::protocol::inherited_mask;
 
 /// All findings, worst first. `command` is the question's program with its arguments.
 pub fn examine(question: &Question, command: &[OsString]) -> Vec<Finding> {
@@ -70,7 +72,7 @@ pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
 
 fn examine_driver(question: &Question) -> (Vec<Finding>, Machine) {
     let settings = Settings { check: true, ..question.settings.clone() };
-    let (env, mask) = (question.env, Mask::of(question.env));
+    let (env, mask) = (question.env, inherited_mask(question.env));
     let node_view = match NodeView::read(env, &settings, &mask, Purpose::Look) {
         Ok(node_view) => node_view,
         Err(fault) => {
@@ -79,5 +81,8 @@ fn examine_driver(question: &Question) -> (Vec<Finding>, Machine) {
         }
     };
     let view = node_view.own();
-    stack(view.vendor).examine(env, &settings, view)
+    let (mut findings, machine) = stack(view.vendor).examine(env, &settings, view, &mask);
+    let is_chosen = chosen_vendor(env, settings.driver.vendor).is_ok_and(|vendor| vendor.is_some());
+    findings.extend(vendors::examine(view.vendor, is_chosen));
+    (findings, machine)
 }

@@ -7,7 +7,7 @@ use rustix::io::Errno;
 
 use super::error::DeviceTrouble;
 use super::nvidia::devices;
-use crate::node::{DeviceMinor, Vendor};
+use crate::node::{DeviceMinor, PciAddress, Vendor};
 use crate::sys::{file_name, list_dir, read_value};
 
 /// The folder of AMD's and Intel's files.
@@ -73,12 +73,13 @@ pub(super) fn is_open(test: impl Fn(&Path) -> bool) -> bool {
     list_dir("/proc/self/fd").iter().any(|link| link.read_link().is_ok_and(|file| test(&file)))
 }
 
-/// How many of a vendor's GPUs the PCI bus has, whatever the state of their driver.
-pub(super) fn cards_on_bus(pci_vendor: &str) -> usize {
+/// The addresses of a vendor's GPUs on the PCI bus, whatever the state of their driver.
+pub(super) fn gpus_on_bus(pci_vendor: &str) -> Vec<PciAddress> {
     let is_gpu = |folder: &PathBuf| {
         read_value(folder.join("vendor")).as_deref() == Some(pci_vendor) && has_gpu_class(folder)
     };
-    list_dir("/sys/bus/pci/devices").into_iter().filter(is_gpu).count()
+    let folders = list_dir("/sys/bus/pci/devices").into_iter().filter(is_gpu);
+    folders.filter_map(|folder| file_name(&folder).parse().ok()).collect()
 }
 
 /// Whether a PCI device is a display controller, or has the class of AMD's MI300 series.

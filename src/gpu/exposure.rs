@@ -68,6 +68,11 @@ impl Exposure {
         self.devices.iter().map(|ordinal| ordinal.0 as usize).eq(0..self.shown.len())
     }
 
+    /// The value of the variable that names its GPUs.
+    pub fn own_mask(&self) -> &str {
+        self.value(self.vendor.mask_variable()).unwrap_or(&self.mask)
+    }
+
     /// The variables that put it into effect.
     pub fn variables(&self) -> Vec<Variable> {
         if !self.vendor.is_nvidia() {

@@ -26,6 +26,8 @@ pub struct ScanRequest<'a> {
     pub env: &'a Env,
     /// Its options.
     pub settings: &'a Settings,
+    /// Whether the user has chosen the vendor.
+    pub is_chosen: bool,
     /// Whether some mask depends on CUDA's default order of the GPUs.
     pub need_order: bool,
     /// Why it asks.

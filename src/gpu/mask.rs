@@ -60,6 +60,12 @@ pub struct OtherMasks {
     pub unset: Vec<String>,
     /// Set if the program will write one of the masks itself, with the value that it has here.
     pub programs_own: Option<String>,
+    /// Whether the process will narrow its mask to its own GPUs, for the library's `set_mask`.
+    pub will_narrow: bool,
+    /// The scheduler's numbers for the GPUs that it has granted this task, if it may have written the mask.
+    pub granted: Vec<usize>,
+    /// The variables that an outer gpurun has written, whether or not they are still in force.
+    pub outer: Option<BTreeMap<String, String>>,
 }
 
 impl OtherMasks {

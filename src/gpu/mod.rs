@@ -30,6 +30,8 @@ pub use exposure::{Exposure, ExposureRequest, OwnGpu};
 pub use health::Health;
 pub use inventory::{GpuScan, Inventory, Purpose};
 pub use mask::Mask;
-pub use vendors::{answer, likely_vendor, read_gpus, stack, vendor_of_saved};
+pub use vendors::{
+    VENDOR_VARIABLE, answer, chosen_vendor, likely_vendor, read_gpus, stack, vendor_of_saved,
+};
 pub use view::DeviceView;
 pub use visibility::named_gpus;

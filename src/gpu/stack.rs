@@ -23,7 +23,10 @@ pub trait GpuStack {
     /// Whether the kernel's driver has GPUs here, whether or not this process may open them.
     fn is_installed(&self) -> bool;
 
-    /// The device file of each of those.
+    /// How many of the vendor's cards the PCI bus has, whatever the state of their driver.
+    fn cards_on_bus(&self) -> usize;
+
+    /// The device file of each GPU that the driver has.
     fn device_files(&self) -> Vec<PathBuf>;
 
     /// Lists the GPUs that this process can open.
@@ -43,9 +46,8 @@ pub trait GpuStack {
     /// Why a mask leaves none of the GPUs that can be opened, with the fix.
     fn why_hidden(&self, view: DeviceView, mask: &Mask) -> String;
 
-    /// The mask that was meant, where the runtime would misread one in a known way. `granted` are
-    /// the numbers of GPUs that a scheduler's own mask may list.
-    fn repair(&self, view: DeviceView, mask: &Mask, granted: &[usize]) -> Option<MaskRepair>;
+    /// The mask that was meant, where the runtime would misread one in a known way.
+    fn repair(&self, view: DeviceView, mask: &Mask) -> Option<MaskRepair>;
 
     // Writing a mask.
 
@@ -79,7 +81,13 @@ pub trait GpuStack {
     // Explaining.
 
     /// The doctor's findings on the driver, the runtime and the mask.
-    fn examine(&self, env: &Env, settings: &Settings, view: DeviceView) -> (Vec<Finding>, Machine);
+    fn examine(
+        &self,
+        env: &Env,
+        settings: &Settings,
+        view: DeviceView,
+        mask: &Mask,
+    ) -> (Vec<Finding>, Machine);
 
     /// Its findings on the libraries of a program.
     fn examine_program(&self, program: &ProgramFiles, machine: &Machine) -> Vec<Finding>;

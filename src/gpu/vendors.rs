@@ -6,11 +6,16 @@ use super::amd::AmdStack;
 use super::error::{DeviceTrouble, ScanError};
 use super::intel::IntelStack;
 use super::inventory::{GpuScan, Purpose, ScanRequest};
-use super::nvidia::NvidiaStack;
+use super::nvidia::{DriverError, NvidiaStack};
 use super::stack::GpuStack;
 use crate::node::{Gpu, Node, Vendor};
 use crate::options::Settings;
+use crate::options::parse::choice;
 use crate::sys::Env;
+use crate::sys::command::quote;
+
+/// Hands `--vendor` on to what runs inside a job, and stands for it where there are no options.
+pub const VENDOR_VARIABLE: &str = "GPURUN_VENDOR";
 
 /// A vendor's software.
 pub fn stack(vendor: Vendor) -> &'static dyn GpuStack {
@@ -31,30 +36,52 @@ pub fn answer(env: &Env, question: &str) -> Option<String> {
 /// Without `--vendor` they are NVIDIA's if it is there, so such a node looks at nothing else.
 /// Otherwise they are those of the vendor with the most memory.
 pub fn read_gpus(env: &Env, settings: &Settings, need_order: bool, purpose: Purpose) -> GpuScan {
-    let request = ScanRequest { env, settings, need_order, purpose };
-    if let Some(vendor) = settings.driver.vendor {
+    let chosen = chosen_vendor(env, settings.driver.vendor).map_err(DriverError::Other)?;
+    let request = ScanRequest { env, settings, is_chosen: chosen.is_some(), need_order, purpose };
+    if let Some(vendor) = chosen {
         return stack(vendor).scan(&request);
     }
     let of_nvidia = NvidiaStack.scan(&request);
-    let Err(error) = &of_nvidia else { return of_nvidia };
-    if error.is_hang() || NvidiaStack.is_installed() {
-        return of_nvidia;
+    match &of_nvidia {
+        Err(error) if !error.is_hang() && !NvidiaStack.is_installed() => {
+            without_nvidia(&request).unwrap_or(of_nvidia)
+        }
+        _ => of_nvidia,
     }
-    let others = Vendor::VARIANTS.iter().filter(|vendor| !vendor.is_nvidia());
-    let mut scans: Vec<GpuScan> = others
-        .filter(|&&vendor| stack(vendor).is_installed())
-        .map(|&vendor| stack(vendor).scan(&request))
-        .collect();
+}
+
+/// The best of the other vendors' scans, unless NVIDIA's failure says more.
+fn without_nvidia(request: &ScanRequest) -> Option<GpuScan> {
+    let others =
+        Vendor::VARIANTS.iter().filter(|vendor| !vendor.is_nvidia()).map(|&vendor| stack(vendor));
+    let present = others.filter(|stack| stack.is_installed() || stack.cards_on_bus() > 0);
+    let best = present.map(|stack| stack.scan(request)).max_by_key(preference)?;
+    if NvidiaStack.cards_on_bus() == 0 {
+        return Some(best);
+    }
     // A processor's own graphics must not hide that the driver of NVIDIA's cards is down.
-    if NvidiaStack.has_cards() {
-        scans.retain(|scan| scan.as_ref().is_ok_and(|found| has_card(&found.gpus)));
-    }
-    scans.into_iter().max_by_key(preference).unwrap_or(of_nvidia)
+    let mut found = best.ok().filter(|found| has_card(&found.gpus))?;
+    found.warnings.push(format!(
+        "this node has NVIDIA GPUs too, but their driver does not work here, so these are {}'s; choose with --vendor",
+        found.vendor
+    ));
+    Some(Ok(found))
+}
+
+/// The vendor of the `option`, or else of [`VENDOR_VARIABLE`]. The error is a message.
+pub fn chosen_vendor(env: &Env, option: Option<Vendor>) -> Result<Option<Vendor>, String> {
+    let Some(value) = env.text(VENDOR_VARIABLE).filter(|_| option.is_none()) else {
+        return Ok(option);
+    };
+    let unknown = |error| format!("{VENDOR_VARIABLE}={}: {error}", quote(value));
+    choice(value.as_ref()).map(Some).map_err(unknown)
 }
 
 /// Any GPUs come before a driver that fails, and that before one that has nothing to show.
 fn preference(scan: &GpuScan) -> (Option<(bool, u64)>, bool) {
-    let is_empty = |error: &ScanError| error.trouble() == Some(&DeviceTrouble::NoDevice);
+    let is_empty = |error: &ScanError| {
+        matches!(error.trouble(), Some(DeviceTrouble::NoDevice | DeviceTrouble::NotLoaded))
+    };
     (scan.as_ref().ok().map(|found| weight(&found.gpus)), !scan.as_ref().is_err_and(is_empty))
 }
 
@@ -77,7 +104,8 @@ pub fn vendor_of_saved(node: &Node, settings: &Settings) -> Vendor {
 }
 
 /// The vendor that a job on this machine will probably use, for code that may not start a driver.
-pub fn likely_vendor(chosen: Option<Vendor>) -> Vendor {
+pub fn likely_vendor(env: &Env, option: Option<Vendor>) -> Vendor {
+    let chosen = chosen_vendor(env, option).ok().flatten();
     let installed =
         || Vendor::VARIANTS.iter().copied().find(|&vendor| stack(vendor).is_installed());
     chosen.or_else(installed).unwrap_or_default()

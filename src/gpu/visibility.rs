@@ -20,9 +20,9 @@ impl DeviceView<'_> {
         stack(self.vendor).masks().iter().find_map(|name| mask.get(name))
     }
 
-    /// See [`super::stack::GpuStack::repair`]. A running program's mask cannot be changed.
-    pub fn repair(self, mask: &Mask, granted: &[usize]) -> Option<MaskRepair> {
-        if mask.is_fixed { None } else { stack(self.vendor).repair(self, mask, granted) }
+    /// See [`super::stack::GpuStack::repair`].
+    pub fn repair(self, mask: &Mask) -> Option<MaskRepair> {
+        stack(self.vendor).repair(self, mask)
     }
 
     /// Why a process with this mask sees no GPU; `None` if it does see one.

@@ -111,7 +111,9 @@ pub fn admit(
 
         // These may ask a name service or a running daemon, so they come after the lock is released.
         warnings.extend([rivals::warnings(&contest, &plan), about_mps, about_store].concat());
-        warnings.extend(mps::about_limits(&job.env, &own.settings, mps, &plan));
+        if view.vendor.is_nvidia() {
+            warnings.extend(mps::about_limits(&job.env, &own.settings, mps, &plan));
+        }
         let (node_view, ranks) = (applicant.node_view, contest.ranks);
         return Ok(Admitted { node_view, ranks, plan, mps, warnings });
     }

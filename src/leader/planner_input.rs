@@ -38,13 +38,7 @@ impl PlannerInput {
 
         let all_cpus = node_view.node.cpus();
         let gpus_per_task = gpus_per_task(job, grant);
-        let of_step = grant.and_then(|grant| grant.gpus_on_node());
-        let mask_lengths = of_step
-            .iter()
-            .flat_map(|&count| [Some(count), job.shape.gpus_per_task])
-            .flatten()
-            .collect();
-        let scheduler = SchedulersWord { grant, share: share.as_ref(), not_ours, mask_lengths };
+        let scheduler = SchedulersWord { grant, share: share.as_ref(), not_ours };
         let (mut ranks, mut groups) = (Vec::new(), Vec::new());
         for alike in requests.chunk_by(RankRequest::sees_gpus_like) {
             check_agreement(first, &alike[0])?;

@@ -1,6 +1,7 @@
 //! The GPUs that a rank may use: what its mask, its scheduler and `--gpu-ids` leave of the node's.
 
 use crate::fault::Fault;
+use crate::gpu::mask::MaskRepair;
 use crate::gpu::{DeviceView, NoGpu, Suspicion, named_gpus};
 use crate::node::GpuIndex;
 use crate::options::GpuList;
@@ -31,8 +32,6 @@ pub struct SchedulersWord<'a> {
     pub share: Option<&'a NodeShare>,
     /// Why the GPUs that the ranks see belong to other jobs.
     pub not_ours: Option<&'a str>,
-    /// How many GPUs its own mask may list: those of the step, or of one task.
-    pub mask_lengths: Vec<usize>,
 }
 
 pub fn usable_gpus(
@@ -40,14 +39,18 @@ pub fn usable_gpus(
     request: &RankRequest,
     scheduler: &SchedulersWord,
 ) -> Result<UsableGpus, Fault> {
-    let SchedulersWord { grant, share, not_ours, .. } = *scheduler;
+    let SchedulersWord { grant, share, not_ours } = *scheduler;
     let mut mask = request.mask();
     let mut usable =
         UsableGpus { has_mask: view.value_of(&mask).is_some(), ..UsableGpus::default() };
-    if let Some(repair) = view.repair(&mask, &scheduler.mask_lengths) {
-        usable.warning =
-            Some(format!("{}, so gpurun has corrected it; {}", repair.trouble, repair.fix));
-        mask = repair.mask;
+    if let Some(MaskRepair { mask: meant, trouble, fix }) = view.repair(&mask) {
+        // A running program's mask cannot be changed.
+        if mask.is_fixed {
+            usable.warning = Some(format!("{trouble}; {fix}"));
+        } else {
+            usable.warning = Some(format!("{trouble}, so gpurun has corrected it; {fix}"));
+            mask = meant;
+        }
     }
     usable.why_none = not_ours.map(String::from).or_else(|| {
         let no_gpu = view.why_no_gpu(&mask)?;
@@ -63,17 +66,25 @@ pub fn usable_gpus(
     usable.gpus.retain(|gpu| granted.is_none_or(|granted| granted.contains(gpu)));
     if let Some(list) = request.settings.gpu_ids() {
         let listed = resolve(list, view)?;
+        // Other vendors' masks count otherwise than --gpu-ids does.
+        let has_own_numbers = usable.has_mask && !view.vendor.is_nvidia();
+        let masked = has_own_numbers.then(|| masked_part(&usable.gpus));
         usable.gpus.retain(|gpu| listed.contains(gpu));
         usable.listed = Some(listed);
         if usable.gpus.is_empty()
             && !request.settings.cpu_fallback
             && let Some(part) =
-                view.served_part().or_else(|| granted.map(|gpus| granted_part(gpus)))
+                view.served_part().or_else(|| granted.map(|gpus| granted_part(gpus))).or(masked)
         {
             return Err(Fault::failed(format!("--gpu-ids {list}: {part}; choose one of them")));
         }
     }
     Ok(usable)
+}
+
+fn masked_part(gpus: &[GpuIndex]) -> String {
+    let gpus = listed("GPU", &gpus.iter().map(|gpu| gpu.0).collect());
+    format!("by the numbers of gpurun topo, the mask leaves only {gpus}")
 }
 
 fn granted_part(gpus: &[GpuIndex]) -> String {
@@ -108,8 +119,10 @@ fn resolve(list: &GpuList, view: DeviceView) -> Result<Vec<GpuIndex>, Fault> {
         };
         if named.is_empty() || named.iter().any(|gpu| !all.contains(gpu)) {
             let known = listed("GPU", &IdSet::from_iter(0..all.len()));
+            let hint =
+                if entry.contains(':') { ", and with --vendor those of other vendors" } else { "" };
             return Err(Fault::usage(format!(
-                "--gpu-ids {entry} names no GPU here; gpurun topo shows {known}"
+                "--gpu-ids {entry} names no GPU here; gpurun topo shows {known}{hint}"
             )));
         }
         if let Some(vendor) =

@@ -23,10 +23,13 @@ use serde::{Deserialize, Serialize};
 pub enum Vendor {
     /// NVIDIA's GPUs, through CUDA
     #[default]
+    #[serde(alias = "NVIDIA", alias = "Nvidia")]
     Nvidia,
     /// AMD's GPUs, through HIP
+    #[serde(alias = "AMD")]
     Amd,
     /// Intel's GPUs, through Level Zero
+    #[serde(alias = "Intel")]
     Intel,
 }
 

@@ -322,7 +322,7 @@ option_group! {
     /// All the options of a run.
     pub struct RunOptions includes (launch: LaunchOptions, settings: Settings, common: Common) {
         /// Set a variable for every rank. VALUE and the program's arguments may hold {gpurun:NAME},
-        /// where NAME is rank, local_rank, host, device, gpu, gpu_uuid, cpus, numa, nic, or a name
+        /// where NAME is rank, local_rank, host, device, gpu, gpu_uuid, mask, cpus, numa, nic, or a name
         /// that is set here. May be repeated
         set: Vec<SetVariable> = Vec::new() =>
             option("set", "NAME=VALUE").per_component().section(Launching).arity(Arity::Many),

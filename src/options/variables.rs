@@ -12,8 +12,8 @@ const MAX_NAME: usize = 256;
 
 /// The placeholders that a rank can fill in from its start.
 pub const RANK_NAMES: [&str; 3] = ["rank", "local_rank", "host"];
-/// Those that come from its placement. Each is the `GPURUN_` variable of that name.
-pub const PLACEMENT_NAMES: [&str; 6] = ["device", "gpu", "gpu_uuid", "cpus", "numa", "nic"];
+/// Those that come from its placement. All but `mask` are the `GPURUN_` variable of that name.
+pub const PLACEMENT_NAMES: [&str; 7] = ["device", "gpu", "gpu_uuid", "mask", "cpus", "numa", "nic"];
 
 /// Whether a placeholder has a value without any `--set`.
 pub fn is_built_in(name: &str) -> bool {

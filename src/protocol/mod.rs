@@ -14,7 +14,7 @@ mod request;
 mod reservation;
 mod view_request;
 
-pub use outer::{OuterPlacement, PLACED_VARIABLE, lone_token};
+pub use outer::{OuterPlacement, PLACED_VARIABLE, inherited_mask, lone_token};
 pub use placement::{PlacedGpu, PlacedNic, RankPlacement};
 pub use request::RankRequest;
 pub use reservation::Reservation;

@@ -1,7 +1,10 @@
 //! The record of a placement that a program inherits, for a nested gpurun or the library to read.
 
 use super::placement::RankPlacement;
+use crate::gpu::Mask;
+use crate::site::scheduler;
 use crate::sys::Env;
+use crate::sys::command::Variable;
 use crate::sys::process::ProcessId;
 
 /// Holds the placement, with the rank and launch that it was made for.
@@ -18,13 +21,33 @@ pub struct OuterPlacement {
 impl OuterPlacement {
     /// `None` also if the mask has been changed since.
     pub fn read(env: &Env) -> Option<OuterPlacement> {
-        let (owner, placement): (String, RankPlacement) =
-            serde_json::from_str(env.text(PLACED_VARIABLE)?).ok()?;
-        placement.exposure.is_in_force(env).then_some(OuterPlacement { owner, placement })
+        OuterPlacement::as_made(env).filter(|outer| outer.placement.exposure.is_in_force(env))
+    }
+
+    /// Whatever has become of the mask.
+    fn as_made(env: &Env) -> Option<OuterPlacement> {
+        let (owner, placement) = serde_json::from_str(env.text(PLACED_VARIABLE)?).ok()?;
+        Some(OuterPlacement { owner, placement })
     }
 }
 
 /// The token of a process that has no launcher.
 pub fn lone_token(process: ProcessId) -> String {
     format!("{process}/0")
+}
+
+/// A process's mask, with what is known of who wrote it. Only AMD's and Intel's are ever repaired.
+pub fn inherited_mask(env: &Env) -> Mask {
+    let mut mask = Mask::of(env);
+    if mask.others.is_empty() {
+        return mask;
+    }
+    let text = |(name, value): Variable| Some((name, value?.into_string().ok()?));
+    let written = |outer: OuterPlacement| {
+        outer.placement.exposure.variables().into_iter().filter_map(text).collect()
+    };
+    mask.others.outer = OuterPlacement::as_made(env).map(written);
+    mask.others.granted =
+        scheduler::grant(env).map(|grant| grant.gpu_numbers()).unwrap_or_default();
+    mask
 }

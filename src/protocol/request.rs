@@ -4,8 +4,10 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
+use super::outer::inherited_mask;
 use super::reservation::Reservation;
 use crate::fault::Fault;
+use crate::gpu::chosen_vendor;
 use crate::gpu::device_files::view_key;
 use crate::gpu::mask::{Mask, OtherMasks};
 use crate::options::{Membind, OmpThreads, Settings};
@@ -92,7 +94,7 @@ impl RankRequest {
     pub fn new(env: &Env, identity: &Identity, settings: &Settings) -> RankRequest {
         let cpus = affinity::cpus()
             .map_err(|error| Fault::failed(format!("cannot read the CPU mask: {error}")));
-        let mask = Mask::of(env);
+        let mask = inherited_mask(env);
         RankRequest {
             rank: identity.rank,
             local_rank: identity.local_rank,
@@ -109,7 +111,7 @@ impl RankRequest {
             } else {
                 affinity::memory_nodes()
             },
-            view: view_key(settings.driver.vendor),
+            view: view_key(chosen_vendor(env, settings.driver.vendor).unwrap_or_default()),
             mask: mask.value,
             pci_order: mask.pci_order,
             other_masks: mask.others,

@@ -61,6 +61,7 @@ pub fn run(job: &Job, command: &RankCommand, notify: Notify) -> Result<Outcome, 
         command: mentions,
         set: options.set.iter().map(|set| set.name.as_str()).collect(),
         set_later: &early_values.waiting,
+        placeholders: program::placeholders_used(job, options),
         unset: &options.unset,
     };
     // A gpurun in a shell that gpurun started is a new job, inside what it inherited.
@@ -174,9 +175,9 @@ fn describe(
             let executable = program::first_executable(job, options, file);
             let ready = executable.and_then(|_| program::try_log(job, options, values));
             request.fault = ready.err().or(request.fault);
-            let used = program::placeholders_used(job, options);
-            request.warnings.extend(values.about_unknown(&used));
-            request.warnings.extend(super::workers::about_placeholders(&request, &used));
+            let used = &environment.placeholders;
+            request.warnings.extend(values.about_unknown(used));
+            request.warnings.extend(super::workers::about_placeholders(&request, used));
             request.warnings.extend(program::about_options(options, &job.identity));
         }
         Ok(_) => {}

@@ -5,7 +5,7 @@ use super::placeholders::Placeholders;
 use super::variables::for_any_program;
 use super::workers;
 use crate::container::{self, Apptainer, Passage};
-use crate::gpu::mask;
+use crate::gpu::{likely_vendor, mask};
 use crate::options::variables::SetVariable;
 use crate::options::{Expose, MpsChoice, OmpThreads, Settings};
 use crate::plan::GpusPerRank;
@@ -62,6 +62,8 @@ pub struct ProgramEnvironment<'a> {
     pub set: Vec<&'a str>,
     /// Those of them that need the placement.
     pub set_later: &'a [String],
+    /// The names of the placeholders in the command and its options.
+    pub placeholders: Vec<String>,
     /// The variables that the program is not to get.
     pub unset: &'a [String],
 }
@@ -82,6 +84,9 @@ impl ProgramEnvironment<'_> {
         self.unset.iter().for_each(|name| request.pinning.remove(name));
         let is_of_mask = |name: &&String| mask::VARIABLES.contains(&name.as_str());
         request.other_masks.unset = self.unset.iter().filter(is_of_mask).cloned().collect();
+        if self.set.contains(&mask::ZE) {
+            request.other_masks.granted.clear();
+        }
         request.fixed = self.set.iter().map(|&name| name.to_owned()).collect();
         request.pin_option = self.command.pin_option().map(str::to_owned);
 
@@ -95,6 +100,8 @@ impl ProgramEnvironment<'_> {
                  put gpurun inside the script instead: {launcher} [its options] gpurun PROGRAM"
             ));
         }
+
+        request.warnings.extend(self.about_numbers_in_mask(&request.settings));
 
         let own_gpus = match request.settings.gpus_per_rank {
             Some(GpusPerRank::Exactly(count)) => count,
@@ -111,6 +118,22 @@ impl ProgramEnvironment<'_> {
                 choice.option
             ));
         }
+    }
+
+    /// A warning if a mask is made of numbers or UUIDs that only CUDA reads as gpurun means them.
+    fn about_numbers_in_mask(&self, settings: &Settings) -> Option<String> {
+        let is_mask = |word: &str| mask::MASKS.iter().any(|name| word.contains(name));
+        let name = self.placeholders.iter().find(|name| name.starts_with("gpu"))?;
+        if !self.command.words().any(is_mask) && !self.set_later.iter().any(|name| is_mask(name)) {
+            return None;
+        }
+        let vendor = likely_vendor(self.env, settings.driver.vendor);
+        (!vendor.is_nvidia()).then(|| {
+            format!(
+                "in a mask, {{gpurun:{name}}} may not name the rank's {vendor} GPU; use {}={{gpurun:mask}}",
+                vendor.mask_variable()
+            )
+        })
     }
 
     /// What the user has set for a container alone counts like the variable itself.
@@ -134,7 +157,7 @@ impl ProgramEnvironment<'_> {
             request.warnings.extend(container::about_fixed_mask(&self.command));
             request.warnings.extend(container::about_lost_placement(
                 &self.command,
-                request.settings.driver.vendor,
+                || likely_vendor(self.env, request.settings.driver.vendor),
                 request.settings.mps != MpsChoice::Off,
             ));
         }

@@ -32,12 +32,14 @@ impl Placeholders {
     pub fn of(identity: &Identity, placement: &RankPlacement, set: &[SetVariable]) -> Placeholders {
         let mut values = rank_values(identity);
         let known = own_values(identity, placement);
-        for name in PLACEMENT_NAMES {
+        for name in PLACEMENT_NAMES.into_iter().filter(|&name| name != "mask") {
             let variable = format!("GPURUN_{}", name.to_ascii_uppercase());
             let value = known.iter().find(|(known, _)| *known == variable);
             let value = value.and_then(|(_, value)| value.clone()).unwrap_or_default();
             values.push(SetVariable { name: name.into(), value });
         }
+        values
+            .push(SetVariable { name: "mask".into(), value: placement.exposure.own_mask().into() });
         Placeholders::new(values, set)
     }
 
@@ -110,7 +112,8 @@ impl Placeholders {
     /// A warning for each of `names` that is empty because gpurun does not know its value.
     pub fn about_empty(&self, names: &[String], placement: &RankPlacement) -> Vec<String> {
         let is_missing = |name: &&String| {
-            let is_meant = (name.starts_with("gpu") && placement.gpus.is_empty())
+            let is_meant = ((name.starts_with("gpu") || *name == "mask")
+                && placement.gpus.is_empty())
                 || self.variables.iter().any(|variable| variable.name == **name);
             self.value(name) == Some("") && !is_meant
         };

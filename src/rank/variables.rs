@@ -2,6 +2,7 @@
 //! the library reads back.
 
 use crate::container::PLACED_OUTSIDE;
+use crate::gpu::VENDOR_VARIABLE;
 use crate::gpu::nvidia::mps;
 use crate::node::Ordinal;
 use crate::options::Settings;
@@ -45,6 +46,9 @@ pub fn for_any_program(
     let mut variables = placement.exposure.variables();
     let own = own_values(identity, placement).into_iter().chain([record(identity, placement)]);
     variables.extend(own.map(|(name, value)| (name.into(), value.map(Into::into))));
+    if let Some(vendor) = settings.driver.vendor {
+        variables.push((VENDOR_VARIABLE.into(), Some(vendor.option_value().into())));
+    }
     if placement.avoids_mps && placement.mps.is_none() {
         variables.push(mps::bypass());
     }

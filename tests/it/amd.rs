@@ -69,10 +69,42 @@ fn the_second_layer_names_the_gpu_where_the_first_is_not_wanted() {
     assert_eq!(node.run(&format!("{for_ray} {SHOW_MASKS}")).ok().lines(), ["1 none 2 2"]);
     node.script(
         "bin/torchrun",
-        "echo $GPURUN_GPU ${ROCR_VISIBLE_DEVICES-none} $HIP_VISIBLE_DEVICES",
+        "echo $GPURUN_GPU ${ROCR_VISIBLE_DEVICES-none} $HIP_VISIBLE_DEVICES $CUDA_VISIBLE_DEVICES",
     );
     let own_choice = "gpurun -q env HIP_VISIBLE_DEVICES=2,3 torchrun --nproc-per-node 2 train.py";
-    assert_eq!(node.run(own_choice).ok().lines(), ["0,1 none 2,3"]);
+    assert_eq!(node.run(own_choice).ok().lines(), ["0,1 none 2,3 2,3"]);
+}
+
+#[test]
+fn a_gpurun_inside_a_job_stays_on_the_jobs_gpus() {
+    require!(root(), "root");
+    let node = four_cards();
+    let inside = |change| {
+        node.run(&format!("gpurun -q -g 2 --gpu-ids 0,1 env {change} gpurun -g auto {SHOW_MASKS}"))
+            .ok()
+    };
+    let output = inside("-u ROCR_VISIBLE_DEVICES").says(&["was unset inside a job"]);
+    assert_eq!(output.lines(), ["0,1 3,2 0,1 0,1"]);
+    let output = inside("CUDA_VISIBLE_DEVICES=1").says(&["HIP ignores CUDA_VISIBLE_DEVICES=1"]);
+    assert_eq!(output.lines(), ["1 2 0 0"]);
+}
+
+#[test]
+fn the_numbers_of_masks_are_told_from_gpuruns_own() {
+    require!(root(), "root");
+    let node = four_cards();
+    let table = node.run("gpurun topo | grep -A4 'In masks' | awk 'NR > 1 { print $1, $NF }'").ok();
+    assert_eq!(table.lines(), ["0 3", "1 2", "2 1", "3 0"]);
+    node.run("ROCR_VISIBLE_DEVICES=0 gpurun --gpu-ids 0 true")
+        .refuses(125, &["the mask leaves only GPU 3"]);
+    let passed_on = |name| {
+        node.run(&format!(
+            "gpurun --gpu-ids 0 env -i ROCR_VISIBLE_DEVICES={{gpurun:{name}}} /usr/bin/env"
+        ))
+        .ok()
+    };
+    assert_eq!(passed_on("mask").silent().lines(), ["ROCR_VISIBLE_DEVICES=3"]);
+    passed_on("gpu").says(&["use ROCR_VISIBLE_DEVICES={gpurun:mask}"]);
 }
 
 #[test]
@@ -92,6 +124,7 @@ fn partitions_share_a_uuid_and_are_claimed_apart() {
     );
     assert_eq!(output.ok().lines(), ["admitted", "refused", "0", "1", "2"]);
     node.run(&format!("gpurun --gpu-ids 05:00.0/2 {SHOW_MASKS}")).ok().prints(&["2 2 0 0"]);
+    node.run(&format!("gpurun --gpu-ids 05:00.1 {SHOW_MASKS}")).ok().prints(&["1 1 0 0"]);
     node.run("gpurun --ids uuid true").refuses(2, &["GPU 0 has no UUID of its own"]);
 }
 
@@ -254,6 +287,8 @@ fn the_doctor_names_the_group_that_may_use_the_driver() {
     }
     let report = node.run("rm /dev/kfd; gpurun doctor --json").exits(1).json();
     expect(&report, "device-files-missing", &["--device /dev/kfd"]);
+    let report = node.run("rm /sys/class/kfd/kfd; gpurun doctor --json").exits(1).json();
+    expect(&report, "module-not-loaded", &["the PCI bus has 4 AMD GPUs", "modprobe amdgpu"]);
 }
 
 #[test]
@@ -298,4 +333,13 @@ fn a_report_has_the_cards_figures_and_the_ranks_memory() {
         (&93.0.into(), &42.0.into()),
         "{gpu:#}"
     );
+}
+
+#[test]
+fn a_partition_is_not_credited_with_its_neighbours_work() {
+    require!(root(), "root");
+    let node = TreeNode::amd(&[partitioned(0x05, 2)]);
+    node.write_pci("0000:05:00.0", "gpu_busy_percent", 97);
+    let output = node.run("gpurun -q --report=run sleep 3.5; gpurun report run").ok();
+    output.prints(&["the GPU was never used", "its whole card's"]);
 }

@@ -53,7 +53,11 @@ fn device_files_that_the_user_may_not_open() {
         .sh(&format!("unshare -m sh -c '{setup}; {AS_NOBODY} gpurun doctor --json'"))
         .exits(1)
         .json();
-    expect(&report, "device-permissions", &["/dev/nvidia0 has mode 660", "usermod -aG 44 nobody"]);
+    expect(
+        &report,
+        "device-permissions",
+        &["/dev/nvidia0 has mode 660", "usermod -aG video nobody"],
+    );
 }
 
 #[test]

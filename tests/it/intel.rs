@@ -35,6 +35,9 @@ fn without_sysman_claims_count_against_the_total() {
     node.write("tiles", "");
     assert_eq!(node.field("free_mib"), "null null null null");
     assert_eq!(node.field("total_mib"), "65536 65536 65536 65536");
+    node.run("gpurun --max-busy 10 true")
+        .ok()
+        .says(&["the load of GPUs 0-3 is unknown, so --max-busy"]);
     let job = "gpurun --gpu-ids 1 --honor-claims --gpu-mem 40G";
     let output = node.run(&format!(
         "{job} sh -c 'touch ready; until [ -e end ]; do sleep 0.1; done' &
@@ -82,9 +85,14 @@ fn a_mask_for_the_other_hierarchy_is_translated() {
     let report = node.run(&format!("{wrappers} gpurun doctor --json")).exits(1).json();
     expect(&report, "mask-hides-all", &["export ZE_AFFINITY_MASK=1"]);
 
-    let slurms = "SLURM_JOB_ID=1 SLURM_GPUS_ON_NODE=1 ZE_AFFINITY_MASK=1";
+    let slurms = "SLURM_JOB_ID=1 SLURM_GPUS_ON_NODE=1 SLURM_JOB_GPUS=1 ZE_AFFINITY_MASK=1";
     let output = node.run(&format!("{slurms} gpurun -g auto {SHOW_MASK}")).ok();
     assert_eq!(output.says(&["Slurm's list of cards"]).lines(), ["2,3 2,3 FLAT 0"]);
+    let nested =
+        node.run(&format!("{slurms} gpurun -q --gpu-ids 2 gpurun {SHOW_MASK}")).ok().silent();
+    assert_eq!(nested.lines(), ["2 2 FLAT 0"]);
+    let report = node.run(&format!("{slurms} gpurun doctor --json")).json();
+    expect(&report, "mask-cut-short", &["Slurm's list of cards"]);
     // Outside Slurm it is tile 1, and valid, though one MPICH fails on it.
     let output = node.run(&format!("ZE_AFFINITY_MASK=1 gpurun {SHOW_MASK}")).ok().silent();
     assert_eq!(output.lines(), ["1 1 FLAT 0"]);
@@ -99,6 +107,9 @@ fn the_mask_cannot_reorder() {
     node.run("gpurun --ids uuid true").refuses(2, &["takes only numbers"]);
     let output = node.run(&format!("gpurun --gpu-ids 0-2 --expose all {SHOW_MASK}")).ok();
     assert_eq!(output.lines(), ["2 0,1,2 FLAT 2"]);
+    let unmasked =
+        node.run("gpurun --gpu-ids 2 --unset ZE_AFFINITY_MASK printenv GPURUN_DEVICE").ok();
+    assert_eq!(unmasked.lines(), ["2"]);
     let ranks =
         "gpurun -n 2 --torch --bind none sh -c 'echo $LOCAL_RANK $GPURUN_DEVICE $ZE_AFFINITY_MASK'";
     assert_eq!(
@@ -116,11 +127,14 @@ fn an_integrated_gpu_is_counted_and_used_only_if_asked_for() {
     let integrated = IntelCard { address: "0000:00:02.0".into(), ..IntelCard::on_bus(0) };
     let node = TreeNode::intel(&[integrated]);
     node.run("gpurun true").refuses(125, &["no GPU"]);
+    expect(&node.run("gpurun doctor --json").json(), "other-vendor", &["--vendor intel"]);
     assert_eq!(node.run(&format!("gpurun --vendor intel {SHOW_MASK}")).ok().lines(), ["0 0 0"]);
     node.add_intel(&IntelCard { tiles: 1, ..IntelCard::on_bus(3) });
     assert_eq!(node.run(&format!("gpurun {SHOW_MASK}")).ok().silent().lines(), ["1 0 0"]);
     let output = node.run(&format!("ZE_ENABLE_PCI_ID_DEVICE_ORDER=1 gpurun {SHOW_MASK}")).ok();
     assert_eq!(output.lines(), ["1 1 0"]);
+    node.run("rm /dev/dri/renderD129; gpurun true")
+        .refuses(125, &["/dev/dri/renderD129 is missing"]);
 }
 
 #[test]

@@ -324,9 +324,9 @@ fn gres_conf_numbers_cores_as_slurm_does() {
     let lines: Vec<&str> = output.stdout.lines().collect();
     assert_eq!(
         lines[0],
-        "NodeName=n1 Name=gpu Type=card__b_____co_ File=/dev/nvidia0 Cores=0-1 Links=-1,0,12,0"
+        "NodeName=n1 Name=gpu Type=card__b_____co_ File=/dev/nvidia0 Cores=0-1 Links=-1,12"
     );
-    assert_eq!(lines[3], "NodeName=n1 Name=gpu File=/dev/nvidia3 Cores=2-3");
+    assert!(lines.len() == 2 && lines[1].contains("File=/dev/nvidia1 Cores=2-3"), "{output}");
 }
 
 #[test]

@@ -20,6 +20,13 @@ fn built_with(source: &str, prefix: &Path, library: &str) -> String {
     compiled(source, &source.replace('.', "-"), &options.split(' ').collect::<Vec<_>>())
 }
 
+/// Puts the package with the library of this build in the test's folder.
+fn install_python_package(node: &TreeNode) {
+    let (package, library) =
+        (repo("src/api/python/gpurun"), Path::new(GPURUN).with_file_name("deps/libgpurun.so"));
+    node.sh(&format!("cp -r {package:?} . && cp {library:?} gpurun/libgpurun.so.1")).ok();
+}
+
 /// A captured node with the real HIP, and `devices` on its `PATH`.
 fn amd_node(archive: &str) -> Option<TreeNode> {
     let (hip, partitions) = (app("hip")?, if archive == MI300X { 8 } else { 1 });
@@ -120,12 +127,7 @@ fn hip_shows_several_gpus_in_the_order_that_was_asked_for() {
 #[ignore = "make test-apps"]
 fn the_library_gives_a_running_program_hips_own_number() {
     let mut node = require!(amd_node(MI210), "root, HIP and GPURUN_CORPUS");
-    let library = Path::new(GPURUN).with_file_name("deps/libgpurun.so");
-    node.sh(&format!(
-        "cp -r {:?} . && cp {library:?} gpurun/libgpurun.so.1",
-        repo("src/api/python/gpurun")
-    ))
-    .ok();
+    install_python_package(&node);
     node.setup += "export PYTHONPATH=. LD_LIBRARY_PATH=$ROCM_PATH/lib\n";
     let attach = |variables: &str, words: &str| {
         node.run(&format!("{variables} python3 {:?} {words}", repo("tests/programs/hip_attach.py")))
@@ -272,4 +274,17 @@ fn the_spirv_kernel_gives_the_right_values_and_intels_driver_takes_it() {
 
     // The driver accepts every call and compiles the kernel. Its simulation copies nothing.
     node.run("gpurun check --gpu-ids 3").exits(1).says(&["data came back from the GPU changed"]);
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn the_library_sets_intels_mask_only_before_the_driver_starts() {
+    let node = require!(intel_node(), "root and Intel's driver");
+    install_python_package(&node);
+    let attach = |words| {
+        node.run(&format!("PYTHONPATH=. python3 {:?} {words}", repo("tests/programs/ze_attach.py")))
+    };
+    assert_eq!(attach("").ok().lines(), ["0 2.1 ()"]);
+    let late = attach("started").exits(1);
+    assert!(late.stderr.contains("Level Zero has started in this process"), "{late}");
 }

@@ -23,6 +23,9 @@ fn nvidia_comes_first_and_looks_at_no_other_vendors_files() {
     );
 
     node.run("gpurun --vendor amd printenv ROCR_VISIBLE_DEVICES").ok().prints(&["0"]);
+    node.run("gpurun --vendor intel gpurun topo").ok().prints(&["2 GPUs (Intel)"]);
+    node.run("GPURUN_VENDOR=matrox gpurun true").refuses(125, &["GPURUN_VENDOR=matrox", "intel"]);
+    node.run("gpurun doctor").prints(&["a GPU of AMD, which only --vendor amd uses"]);
     node.run("gpurun topo --vendor intel").ok().prints(&["2 GPUs (Intel)"]);
     node.run("gpurun --vendor matrox true").exits(2).says(&["nvidia", "amd", "intel"]);
 }
@@ -46,6 +49,10 @@ fn a_processors_graphics_do_not_hide_that_nvidias_driver_is_down() {
     node.write("tree/sys/bus/pci/devices/0000:01:00.0/vendor", "0x10de");
     node.write("tree/sys/bus/pci/devices/0000:01:00.0/class", "0x030000");
     node.run("gpurun doctor").exits(1).prints(&["the NVIDIA kernel module is not loaded"]);
+    node.add_intel(&IntelCard::on_bus(0x18));
+    node.run("gpurun true")
+        .ok()
+        .says(&["NVIDIA GPUs too, but their driver does not work", "Intel's"]);
 }
 
 #[test]

@@ -29,7 +29,8 @@ pub fn sweep(env: &Env, args: &TuneArgs, split: &Split) -> Result<Sweep, Fault> 
     axes.extend(passed_on::varied(&args.vary)?);
     let chosen = fixed.iter().rfind(|flag| flag.name == "vendor");
     let chosen = chosen.and_then(|flag| choice(flag.value.as_ref()?.as_ref()).ok());
-    let settings = tune::settings(&axes, &fixed, args.with_cpu.then(|| likely_vendor(chosen)))?;
+    let settings =
+        tune::settings(&axes, &fixed, args.with_cpu.then(|| likely_vendor(env, chosen)))?;
     if settings.len() < 2 {
         return Err(Fault::usage(
             "there is nothing to compare; give a list such as --ranks-per-gpu 1,2,4, --vary NAME=A,B or --with-cpu",

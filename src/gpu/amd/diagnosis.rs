@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use super::hip::{self, Hip, LOAD_ROCM};
-use super::mask::{repair, second_layer, through_first, visible};
+use super::mask::{second_layer, through_first, visible};
+use super::repair::repair;
+use super::scan::cards_on_bus;
 use crate::finding::Finding;
 use crate::finding::Severity::Warning;
 use crate::gpu::DeviceView;
@@ -19,7 +21,6 @@ use crate::sys::command::quote;
 pub const COUNT: &str = "hip-count";
 
 const ADVICE: DeviceAdvice = DeviceAdvice {
-    pci_vendor: "0x1002",
     module: "amdgpu",
     container_options: "docker run --device /dev/kfd --device /dev/dri, or apptainer exec --rocm",
     parts: "partitions",
@@ -27,7 +28,7 @@ const ADVICE: DeviceAdvice = DeviceAdvice {
 
 /// The findings on what this process can use.
 pub fn examine(helper: &Helper, view: DeviceView, mask: &Mask) -> Vec<Finding> {
-    let mut findings = examine_devices(view, &ADVICE);
+    let mut findings = examine_devices(view, &ADVICE, cards_on_bus());
     if view.error().is_some() {
         return findings;
     }
@@ -42,7 +43,12 @@ pub fn examine(helper: &Helper, view: DeviceView, mask: &Mask) -> Vec<Finding> {
             .seen("there is no libamdhip64 on the search path, in ROCM_PATH or in /opt/rocm");
         findings.push(finding.fix(LOAD_ROCM));
     } else if expected > 0 {
-        let fix = "see that this ROCm supports the GPU and the kernel; rocminfo says more";
+        let fix = match helper.env.text("HSA_OVERRIDE_GFX_VERSION") {
+            Some(_) => {
+                "unset HSA_OVERRIDE_GFX_VERSION  # or give it a whole version, such as 11.0.0"
+            }
+            None => "see that this ROCm supports the GPU and the kernel; rocminfo says more",
+        };
         findings.extend(runtime_finding(helper, COUNT, view.vendor, expected, fix));
     }
     findings

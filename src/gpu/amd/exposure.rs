@@ -24,7 +24,14 @@ enum Layer {
 /// Writes a new mask.
 pub fn expose(request: &ExposureRequest) -> Result<Exposure, Fault> {
     let ExposureRequest { view, inherited, form, own, shown, .. } = *request;
+    if [ROCR, HIP, CUDA].iter().all(|name| inherited.will_lack(name)) {
+        return Ok(keep(view, &Mask::default(), own));
+    }
     let programs_own = inherited.others.programs_own.as_deref();
+    // Both names of the second layer must have the program's own order.
+    let mut in_its_order = visible(view, inherited);
+    in_its_order.retain(|gpu| shown.contains(gpu));
+    let shown = if programs_own.is_some() { &in_its_order } else { shown };
     let (layer, counted) = if inherited.will_lack(ROCR) {
         (Layer::Second(None), unmasked(view))
     } else if matches!(programs_own, Some(HIP | CUDA)) {

@@ -1,5 +1,6 @@
 //! The values of a GPU that change: its memory, its load and its processes.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::kfd::KfdGpu;
@@ -18,20 +19,14 @@ pub struct AmdGpu {
 }
 
 impl AmdGpu {
-    /// The GPU as it is now.
+    /// The GPU as it is now, but see [`share_main_memory`].
     pub fn read(&self) -> Gpu {
         // In this order, memory that a neighbour takes in between counts twice and is not missed.
         let processes = self.kfd.processes();
         let unused = self.unused_memory(processes.as_deref());
         let used = self.gpu.total.zip(unused).map(|(total, unused)| Mib(total.0 - unused.0));
-        let mut free = unused;
-        if self.gpu.integrated
-            && let Some(main) = free_main_memory(self.gpu.numa)
-        {
-            free = free.map(|free| free.min(main));
-        }
         Gpu {
-            free,
+            free: unused,
             busy: self.busy(),
             unlisted: processes.is_none().then(|| used.unwrap_or_default()),
             processes: processes.unwrap_or_default(),
@@ -59,12 +54,36 @@ impl AmdGpu {
 
     /// The load of the whole card.
     pub fn busy(&self) -> Option<u32> {
-        if self.is_asleep() { Some(0) } else { read_number(self.card.join("gpu_busy_percent")) }
+        if self.is_asleep() {
+            return Some(0);
+        }
+        read_number(self.card.join("gpu_busy_percent")).filter(|&percent| percent <= 100)
     }
 
     /// Reading a sensor of a card that sleeps would wake it.
     pub fn is_asleep(&self) -> bool {
         read_value(self.card.join("power/runtime_status")).as_deref() == Some("suspended")
+    }
+}
+
+/// Programs on the CPU take an APU's memory too. So the APUs and partitions of a NUMA node have no
+/// more free together than the node has, and each bears its share of any lack.
+pub fn share_main_memory(gpus: &mut [Gpu]) {
+    let nodes: BTreeSet<Option<u32>> =
+        gpus.iter().filter(|gpu| gpu.integrated).map(|gpu| gpu.numa).collect();
+    for numa in nodes {
+        let Some(main) = free_main_memory(numa) else { continue };
+        let sharers = gpus.iter_mut().filter(|gpu| gpu.integrated && gpu.numa == numa);
+        scale_down(sharers.filter_map(|gpu| gpu.free.as_mut()).collect(), main);
+    }
+}
+
+fn scale_down(sizes: Vec<&mut Mib>, most: Mib) {
+    let sum: u128 = sizes.iter().map(|size| u128::from(size.0)).sum();
+    if sum > u128::from(most.0) {
+        sizes
+            .into_iter()
+            .for_each(|size| size.0 = (u128::from(size.0) * u128::from(most.0) / sum) as u64);
     }
 }
 
@@ -86,6 +105,16 @@ fn free_in(meminfo: &str) -> Option<Mib> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn partitions_bear_a_lack_of_main_memory_in_proportion() {
+        let scaled = |most| {
+            let mut sizes = [Mib(20), Mib(0), Mib(10)];
+            scale_down(sizes.iter_mut().collect(), Mib(most));
+            sizes.map(|size| size.0)
+        };
+        assert_eq!((scaled(40), scaled(15)), ([20, 0, 10], [10, 0, 5]));
+    }
 
     #[test]
     fn cached_files_count_as_free_main_memory() {

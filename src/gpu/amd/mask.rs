@@ -5,9 +5,8 @@
 //! both, an entry that names no GPU ends the list.
 
 use crate::gpu::DeviceView;
-use crate::gpu::mask::{CUDA, HIP, Mask, MaskRepair, ROCR, hides_all};
+use crate::gpu::mask::{CUDA, HIP, Mask, ROCR, hides_all};
 use crate::node::{GpuIndex, Node};
-use crate::sys::command::quote;
 use crate::units::counted;
 
 /// The GPUs that the runtime shows without a mask.
@@ -96,36 +95,6 @@ pub fn why_hidden(view: DeviceView, mask: &Mask) -> String {
     }
 }
 
-/// Slurm gives every vendor's variable the same value unless `gres.conf` names the vendor, and job
-/// scripts copy one to the other. Both mean the GPUs of the first layer.
-pub fn repair(view: DeviceView, mask: &Mask) -> Option<MaskRepair> {
-    let (name, value) = second_layer(mask)?;
-    if mask.get(ROCR) != Some(value) || mask.others.programs_own.is_some() {
-        return None;
-    }
-    let (meant, shown) = (through_first(view, mask).len(), visible(view, mask).len());
-    if shown == meant {
-        return None;
-    }
-    let mut repaired = mask.clone();
-    repaired.set(HIP, None);
-    repaired.set(CUDA, None);
-    let harm = match shown {
-        0 => "no GPU".into(),
-        _ => format!("only {shown} of {meant} GPUs"),
-    };
-    let fix = match name {
-        CUDA => format!("unset {CUDA}, or ask for Flags=amd_gpu_env in Slurm's gres.conf"),
-        _ if mask.get(CUDA).is_some() => format!("unset {HIP} {CUDA}"),
-        _ => format!("unset {HIP}"),
-    };
-    Some(MaskRepair {
-        mask: repaired,
-        trouble: format!("{name} repeats {ROCR}={}, which leaves HIP {harm}", quote(value)),
-        fix,
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -157,21 +126,5 @@ mod tests {
         assert_shows("ROCR_VISIBLE_DEVICES=GPU-aa", &[]);
         assert_shows("HIP_VISIBLE_DEVICES=GPU-aa", &[0]);
         assert_shows("HIP_VISIBLE_DEVICES=GPU-AA", &[]);
-    }
-
-    #[test]
-    fn only_a_copy_that_loses_gpus_is_repaired() {
-        let node = TestNode::new(AMD_GPUS);
-        let repaired = |variables| {
-            let repair = repair(node.view(), &masks_of(variables))?;
-            Some(visible(node.view(), &repair.mask))
-        };
-        assert_eq!(repaired("ROCR_VISIBLE_DEVICES=1 CUDA_VISIBLE_DEVICES=1"), Some(indices(&[2])));
-        assert_eq!(
-            repaired("ROCR_VISIBLE_DEVICES=0,3 HIP_VISIBLE_DEVICES=0,3"),
-            Some(indices(&[3, 1]))
-        );
-        assert_eq!(repaired("ROCR_VISIBLE_DEVICES=1,0 HIP_VISIBLE_DEVICES=1,0"), None);
-        assert_eq!(repaired("ROCR_VISIBLE_DEVICES=1 CUDA_VISIBLE_DEVICES=-1"), None);
     }
 }

@@ -8,6 +8,7 @@
 //! | `load` | Read a GPU's memory, load and processes |
 //! | `scan` | List the GPUs that a process can open |
 //! | `mask` | Read the stacked masks as the runtime does |
+//! | `repair` | Find what was meant by masks that it would misread |
 //! | `exposure` | Write them |
 //! | `monitor` | Watch GPUs, for a report or a job that waits |
 //! | `hip`, `self_test` | Call HIP, and run a kernel through it |
@@ -20,6 +21,7 @@ mod kfd;
 mod load;
 mod mask;
 mod monitor;
+mod repair;
 mod scan;
 mod self_test;
 mod stack;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::load::AmdGpu;
+use super::load::{AmdGpu, share_main_memory};
 use super::scan;
 use crate::gpu::ScanError;
 use crate::gpu::error::DeviceTrouble;
@@ -46,6 +46,7 @@ impl LoadWatch for AmdWatch {
         let now: Option<Vec<Gpu>> =
             within(self.limit, read).map_err(|error| DeviceTrouble::from(error).of(Vendor::Amd))?;
         *gpus = now.ok_or(DeviceTrouble::NoDevice.of(Vendor::Amd))?;
+        share_main_memory(gpus);
         Ok(())
     }
 }

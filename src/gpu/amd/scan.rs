@@ -3,21 +3,34 @@
 use std::path::Path;
 
 use super::kfd::{self, KfdGpu, KfdNodes};
-use super::load::AmdGpu;
-use crate::gpu::device_files::{check_access, keep_openable, render_file};
+use super::load::{AmdGpu, share_main_memory};
+use crate::gpu::device_files::{check_access, gpus_on_bus, keep_openable, render_file};
 use crate::gpu::error::DeviceTrouble;
 use crate::gpu::{Health, Inventory};
 use crate::node::{Gpu, Link, Vendor};
 use crate::sys::{CpuSet, read_number, read_value};
 use crate::units::Mib;
 
+/// AMD's number on the PCI bus.
+pub const PCI_VENDOR: &str = "0x1002";
+
+/// How many of AMD's GPUs the PCI bus has. The ATI chips that serve as a board's console do not count.
+pub fn cards_on_bus() -> usize {
+    let is_console = |id: String| id.starts_with("0x4") || id.starts_with("0x5");
+    let mut cards = gpus_on_bus(PCI_VENDOR);
+    cards.retain(|card| !read_value(card.sysfs_folder().join("device")).is_some_and(is_console));
+    cards.len()
+}
+
 /// Reads the GPUs. A card that is being reset makes this hang.
 pub fn inventory(with_health: bool) -> Result<Inventory, DeviceTrouble> {
     let found = find()?;
     let health = |gpu: &AmdGpu| Some((gpu.gpu.key()?, health(&gpu.card)));
+    let mut gpus: Vec<Gpu> = found.iter().map(AmdGpu::read).collect();
+    share_main_memory(&mut gpus);
     Ok(Inventory {
         vendor: Vendor::Amd,
-        gpus: found.iter().map(AmdGpu::read).collect(),
+        gpus,
         links: links(&found),
         driver: read_value("/sys/module/amdgpu/version"),
         health: if with_health { found.iter().filter_map(health).collect() } else { Vec::new() },

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::kfd::{self, KfdNodes};
 use super::monitor::{AmdMonitor, AmdWatch};
-use super::{diagnosis, exposure, mask, scan, self_test};
+use super::{diagnosis, exposure, mask, repair, scan, self_test};
 use crate::fault::Fault;
 use crate::finding::Finding;
 use crate::gpu::device_files::{is_open, render_files};
@@ -30,9 +30,13 @@ impl GpuStack for AmdStack {
         !KfdNodes::read().is_empty()
     }
 
+    fn cards_on_bus(&self) -> usize {
+        scan::cards_on_bus()
+    }
+
     fn device_files(&self) -> Vec<PathBuf> {
         // A partition's file belongs to no PCI device.
-        render_files(|pci_vendor| matches!(pci_vendor, Some("0x1002") | None))
+        render_files(|pci_vendor| matches!(pci_vendor, Some(scan::PCI_VENDOR) | None))
     }
 
     fn scan(&self, request: &ScanRequest) -> GpuScan {
@@ -58,8 +62,8 @@ impl GpuStack for AmdStack {
         mask::why_hidden(view, mask)
     }
 
-    fn repair(&self, view: DeviceView, mask: &Mask, _: &[usize]) -> Option<MaskRepair> {
-        mask::repair(view, mask)
+    fn repair(&self, view: DeviceView, mask: &Mask) -> Option<MaskRepair> {
+        repair::repair(view, mask)
     }
 
     fn can_reorder(&self) -> bool {
@@ -100,9 +104,14 @@ impl GpuStack for AmdStack {
         }
     }
 
-    fn examine(&self, env: &Env, settings: &Settings, view: DeviceView) -> (Vec<Finding>, Machine) {
-        let (helper, mask) = (Helper::new(env, settings), Mask::of(env));
-        (diagnosis::examine(&helper, view, &mask), Machine::read(view, &mask))
+    fn examine(
+        &self,
+        env: &Env,
+        settings: &Settings,
+        view: DeviceView,
+        mask: &Mask,
+    ) -> (Vec<Finding>, Machine) {
+        (diagnosis::examine(&Helper::new(env, settings), view, mask), Machine::read(view, mask))
     }
 
     fn examine_program(&self, program: &ProgramFiles, _: &Machine) -> Vec<Finding> {

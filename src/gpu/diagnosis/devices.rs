@@ -3,7 +3,6 @@
 use super::permissions::denied_file;
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
-use crate::gpu::device_files::cards_on_bus;
 use crate::gpu::error::{DeviceTrouble, ScanError};
 use crate::gpu::helper::Helper;
 use crate::gpu::mask::MaskRepair;
@@ -15,8 +14,6 @@ use crate::units::{counted, listed};
 
 /// What differs between the vendors whose driver is a part of Linux.
 pub struct DeviceAdvice {
-    /// The vendor's number on the PCI bus.
-    pub pci_vendor: &'static str,
     /// Its kernel module.
     pub module: &'static str,
     /// The options that give a container its device files.
@@ -25,10 +22,10 @@ pub struct DeviceAdvice {
     pub parts: &'static str,
 }
 
-/// The findings on the scan of such a driver.
-pub fn examine_devices(view: DeviceView, advice: &DeviceAdvice) -> Vec<Finding> {
+/// The findings on the scan of such a driver, where the PCI bus has `on_bus` of its cards.
+pub fn examine_devices(view: DeviceView, advice: &DeviceAdvice, on_bus: usize) -> Vec<Finding> {
     if let Some(error) = view.error() {
-        return vec![no_gpu(error, advice)];
+        return vec![no_gpu(error, advice, on_bus)];
     }
     let gpus = view.openable();
     let mut title = counted(gpus.len(), &format!("{} GPU", view.vendor));
@@ -36,20 +33,19 @@ pub fn examine_devices(view: DeviceView, advice: &DeviceAdvice) -> Vec<Finding> 
     if cards < gpus.len() {
         title += &format!(", which are the {} of {}", advice.parts, counted(cards, "card"));
     }
-    let mut findings = vec![Note.of("gpus", title)];
-    let warnings = view.inventory().into_iter().flat_map(|inventory| &inventory.warnings);
-    findings.extend(warnings.map(|warning| {
-        let finding = Warning.of("driver-partial", "the driver works only in part").seen(warning);
-        finding
-            .fix(format!("ls -l /dev/dri; dmesg | grep {}  # for an administrator", advice.module))
-    }));
+    let mut summary = Note.of("gpus", title);
+    if cards < on_bus {
+        summary = summary.seen(format!(
+            "the PCI bus has {on_bus} cards, and this process cannot open the others"
+        ));
+    }
+    let mut findings = vec![summary];
     findings.extend(health(view));
     findings
 }
 
-fn no_gpu(error: &ScanError, advice: &DeviceAdvice) -> Finding {
+fn no_gpu(error: &ScanError, advice: &DeviceAdvice, cards: usize) -> Finding {
     let (vendor, module) = (error.vendor(), advice.module);
-    let cards = cards_on_bus(advice.pci_vendor);
     let bus = format!("the PCI bus has {}", counted(cards, &format!("{vendor} GPU")));
     let failure = || {
         let finding = Fault.of("driver-fails", format!("the {vendor} driver does not work"));
@@ -63,7 +59,7 @@ fn no_gpu(error: &ScanError, advice: &DeviceAdvice) -> Finding {
         Some(DeviceTrouble::NotLoaded) => Fault
             .of("no-gpu", format!("there is no {vendor} GPU here"))
             .seen(bus)
-            .fix("gpurun doctor  # without --vendor, or on a GPU node"),
+            .fix("choose another vendor, or a node with such GPUs"),
         Some(DeviceTrouble::NoDevice) => Fault
             .of("no-gpu", format!("a device cgroup hides every {vendor} GPU"))
             .seen(bus)

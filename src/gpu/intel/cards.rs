@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::gpu::device_files::{DRM_FOLDER, keep_openable, render_file, render_minor};
+use crate::gpu::device_files::{DRM_FOLDER, gpus_on_bus, keep_openable, render_file, render_minor};
 use crate::gpu::error::DeviceTrouble;
 use crate::node::{DeviceMinor, Gpu, PciAddress, Vendor};
 use crate::sys::{CpuSet, file_name, list_dir, read_number, read_value};
@@ -22,6 +22,11 @@ pub struct Card {
     device: PathBuf,
     /// Its `cardN` folder.
     drm: Option<PathBuf>,
+}
+
+/// How many of Intel's cards the PCI bus has, whatever the state of their driver.
+pub fn on_bus() -> usize {
+    gpus_on_bus(PCI_VENDOR).into_iter().filter(|&address| address != INTEGRATED).count()
 }
 
 /// The cards that the kernel has, in PCI order.

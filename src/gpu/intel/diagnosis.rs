@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
-use super::cards::PCI_VENDOR;
+use super::cards;
 use super::exposure::{device_count, keep};
 use super::level_zero::{INSTALL, LOADER, LevelZero};
 use super::mask::{Hierarchy, entries, named, repair, value, visible};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
 use crate::gpu::DeviceView;
+use crate::gpu::device_files::render_file;
 use crate::gpu::diagnosis::{
-    DeviceAdvice, FrameworkBuild, examine_devices, misread_mask, runtime_finding,
+    DeviceAdvice, FrameworkBuild, denied_file, examine_devices, misread_mask, runtime_finding,
 };
 use crate::gpu::helper::Helper;
 use crate::gpu::mask::{Mask, ZE, ZE_HIERARCHY};
@@ -22,7 +23,6 @@ use crate::units::counted;
 pub const COUNT: &str = "ze-count";
 
 const ADVICE: DeviceAdvice = DeviceAdvice {
-    pci_vendor: PCI_VENDOR,
     module: "i915",
     container_options: "docker run --device /dev/dri, or apptainer exec without --contain",
     parts: "tiles",
@@ -30,10 +30,12 @@ const ADVICE: DeviceAdvice = DeviceAdvice {
 
 /// The findings on what this process can use.
 pub fn examine(helper: &Helper, view: DeviceView, mask: &Mask) -> Vec<Finding> {
-    let mut findings = examine_devices(view, &ADVICE);
+    let mut findings = examine_devices(view, &ADVICE, cards::on_bus());
     if view.error().is_some() {
         return findings;
     }
+    let denied = denied_file(cards::all().iter().map(|card| render_file(card.minor)));
+    findings.extend(denied.map(|finding| Finding { severity: Warning, ..finding }));
     findings.extend(misspelt_hierarchy(view, mask));
     findings.extend(mask_finding(view, mask));
     let expected = device_count(&keep(view, mask, &[]));
@@ -45,8 +47,12 @@ pub fn examine(helper: &Helper, view: DeviceView, mask: &Mask) -> Vec<Finding> {
         return findings;
     }
     if expected > 0 {
-        let fix =
-            "see that Intel's compute runtime is installed and supports the GPU; sycl-ls says more";
+        let is_old = view.inventory().is_some_and(|found| found.is_always_composite);
+        let fix = if is_old && Hierarchy::of(view, mask) == Hierarchy::Flat {
+            "unset ZE_FLAT_DEVICE_HIERARCHY  # the driver is too old to know it"
+        } else {
+            "see that Intel's compute runtime is installed and supports the GPU; sycl-ls says more"
+        };
         findings.extend(runtime_finding(helper, COUNT, view.vendor, expected, fix));
     }
     if view.node.gpus.iter().all(|gpu| gpu.free.is_none()) {
@@ -71,7 +77,7 @@ fn misspelt_hierarchy(view: DeviceView, mask: &Mask) -> Option<Finding> {
 
 fn mask_finding(view: DeviceView, mask: &Mask) -> Option<Finding> {
     let (value, shown) = (value(mask)?, visible(view, mask).len());
-    if let Some(repair) = repair(view, mask, &[]) {
+    if let Some(repair) = repair(view, mask) {
         return Some(misread_mask(repair, shown));
     }
     let hierarchy = Hierarchy::of(view, mask);

@@ -25,6 +25,8 @@ pub fn expose(request: &ExposureRequest) -> Result<Exposure, Fault> {
     } else {
         Hierarchy::of(view, inherited)
     };
+    let everything = view.openable();
+    let shown = if inherited.will_lack(ZE) { &everything } else { shown };
     let mut exposure = showing(view, inherited, hierarchy, shown, own);
     // Drivers differ in their default. Without tiles, the hierarchies are alike.
     let stated = match asked {
@@ -80,19 +82,23 @@ fn showing(
     };
     exposure.devices = devices(&exposure, own);
 
-    let is_foreign = |gpu: &GpuIndex| !own.contains(gpu);
-    let others: Vec<GpuIndex> = exposure.shown.iter().copied().filter(is_foreign).collect();
-    if devices(&exposure, &others).iter().any(|device| exposure.devices.contains(device)) {
+    let is_old = view.inventory().is_some_and(|found| found.is_always_composite);
+    let others: Vec<GpuIndex> =
+        exposure.shown.iter().copied().filter(|gpu| !own.contains(gpu)).collect();
+    let has_foreign_tile =
+        devices(&exposure, &others).iter().any(|device| exposure.devices.contains(device));
+    if has_foreign_tile && !mask.others.will_narrow {
+        let other_fix =
+            if is_old { String::new() } else { format!(", or set {ZE_HIERARCHY}=FLAT") };
         exposure.warnings.push(format!(
             "under the hierarchy COMPOSITE, a rank that sees both tiles of a card has them as one device; \
-             show it only its own, or set {ZE_HIERARCHY}=FLAT"
+             show it only its own{other_fix}"
         ));
     }
-    if hierarchy == Hierarchy::Flat
-        && view.inventory().is_some_and(|found| found.is_always_composite)
-    {
+    if hierarchy == Hierarchy::Flat && is_old {
         exposure.warnings.push(format!(
-            "this node's Level Zero driver is too old for the hierarchy FLAT, and takes tiles' numbers for cards; unset {ZE_HIERARCHY}"
+            "this node's Level Zero driver is too old to know {ZE_HIERARCHY}, so it will take the numbers of \
+             tiles for those of cards; unset that variable"
         ));
     }
     exposure

@@ -1,7 +1,9 @@
-//! Level Zero, as `ze_api.h` and `zes_api.h` declare it. Only helper processes and the sampler load it.
+//! Level Zero, as `ze_api.h` and `zes_api.h` declare it. Only helper processes and the sampler start it.
 
 use std::ffi::{c_char, c_void};
 use std::path::PathBuf;
+
+use libloading::os::unix::{Library, RTLD_LAZY};
 
 use crate::gpu::runtime::{CallError, Handle, c_library};
 use crate::node::PciAddress;
@@ -238,4 +240,18 @@ impl LevelZero {
 /// The driver's file.
 pub fn driver_file(env: &Env) -> Option<PathBuf> {
     loader::resolve(env, DRIVER)
+}
+
+/// Whether the program that holds gpurun's library has called `zeInit`. Asking neither loads Level
+/// Zero nor starts it.
+pub fn has_started() -> bool {
+    let mut count = 0;
+    // SAFETY: the library is loaded already, so none of its code runs on opening. Before `zeInit`,
+    // the function only returns an error.
+    unsafe {
+        Library::open(Some(LOADER), RTLD_LAZY | libc::RTLD_NOLOAD).is_ok()
+            && LevelZero::open().is_ok_and(|library| {
+                library.zeDriverGet(&mut count, std::ptr::null_mut()).is_ok() && count > 0
+            })
+    }
 }

@@ -122,7 +122,7 @@ fn in_hierarchy(view: DeviceView, mask: &Mask, hierarchy: Hierarchy) -> Vec<GpuI
 /// Why the mask leaves nothing, with the fix.
 pub fn why_hidden(view: DeviceView, mask: &Mask) -> String {
     let (value, gpus) = (value(mask).unwrap_or_default(), view.openable());
-    if let Some(MaskRepair { trouble, fix, .. }) = repair(view, mask, &[]) {
+    if let Some(MaskRepair { trouble, fix, .. }) = repair(view, mask) {
         return format!("{trouble}; {fix}");
     }
     if Hierarchy::of(view, mask) == Hierarchy::Flat || !has_tiles(view) {
@@ -135,18 +135,16 @@ pub fn why_hidden(view: DeviceView, mask: &Mask) -> String {
 }
 
 /// A mask that was written for the composite hierarchy, in the flat one. Sites' older scripts write
-/// tiles as `0.1`, and Slurm counts cards. `granted` are the lengths that its mask may have.
-pub fn repair(view: DeviceView, mask: &Mask, granted: &[usize]) -> Option<MaskRepair> {
+/// tiles as `0.1`, and Slurm counts cards.
+pub fn repair(view: DeviceView, mask: &Mask) -> Option<MaskRepair> {
     let value = value(mask)?;
     if Hierarchy::of(view, mask) != Hierarchy::Flat {
         return None;
     }
     let meant = in_hierarchy(view, mask, Hierarchy::Composite);
-    let count = value.split(',').count();
-    let is_slurms = granted.contains(&count) && view.node.cards(&meant).len() == count;
     let cause = if value.split(',').all(|entry| entry.contains('.')) {
         "names tiles within cards"
-    } else if is_slurms && !value.contains('.') {
+    } else if is_schedulers(view, mask) {
         "is Slurm's list of cards"
     } else {
         return None;
@@ -167,6 +165,16 @@ pub fn repair(view: DeviceView, mask: &Mask, granted: &[usize]) -> Option<MaskRe
         ),
         fix: format!("export {ZE}={tiles}, or {ZE_HIERARCHY}=COMPOSITE"),
     })
+}
+
+/// Whether a mask is just what Slurm writes: the task's cards, which under a device cgroup are
+/// counted from 0.
+fn is_schedulers(view: DeviceView, mask: &Mask) -> bool {
+    let (granted, cards) = (&mask.others.granted, view.node.cards(&view.openable()).len());
+    let numbers: Vec<usize> =
+        if cards == granted.len() { (0..cards).collect() } else { granted.clone() };
+    let written = numbers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    mask.others.outer.is_none() && value(mask) == Some(&written)
 }
 
 #[cfg(test)]
@@ -209,15 +217,19 @@ mod tests {
     #[test]
     fn a_composite_mask_in_the_flat_hierarchy_is_translated() {
         let node = TestNode::new(INTEL_GPUS);
-        let repaired = |value: &str, granted: &[usize]| {
-            let repair =
-                repair(node.view(), &masks_of(&format!("ZE_AFFINITY_MASK={value}")), granted)?;
-            repair.mask.get(ZE).map(String::from)
+        let repaired = |value: &str, granted: &[usize], is_nested: bool| {
+            let mut mask = masks_of(&format!("ZE_AFFINITY_MASK={value}"));
+            (mask.others.granted, mask.others.outer) =
+                (granted.to_vec(), is_nested.then(Default::default));
+            repair(node.view(), &mask)?.mask.get(ZE).map(String::from)
         };
-        assert_eq!(repaired("0.1", &[]).as_deref(), Some("1"));
-        assert_eq!(repaired("1", &[1]).as_deref(), Some("2,3"));
-        assert_eq!(repaired("1", &[2]), None);
-        assert_eq!(repaired("3", &[1]), None);
-        assert_eq!(repaired("7.1", &[]), None);
+        assert_eq!(repaired("0.1", &[], false).as_deref(), Some("1"));
+        assert_eq!(repaired("7.1", &[], false), None);
+        assert_eq!(repaired("1", &[1], false).as_deref(), Some("2,3"));
+        assert_eq!(repaired("0,1,2", &[4, 5, 6], false).as_deref(), Some("0,1,2,3,4"));
+        // A tile that a wrapper or an outer gpurun has chosen.
+        assert_eq!(repaired("1", &[0], false), None);
+        assert_eq!(repaired("1", &[0, 1], false), None);
+        assert_eq!(repaired("0", &[0], true), None);
     }
 }

@@ -4,6 +4,7 @@ use super::cards::{self, Card};
 use super::level_zero::{LOADER, driver_file};
 use super::sysman::{self, SysmanReading};
 use crate::gpu::Inventory;
+use crate::gpu::device_files::{check_access, render_file};
 use crate::gpu::error::DeviceTrouble;
 use crate::gpu::helper::{Helper, NoAnswer};
 use crate::gpu::mask::{ZE, ZE_HIERARCHY};
@@ -11,9 +12,14 @@ use crate::node::{Gpu, Vendor};
 use crate::sys::{elf, loader};
 use crate::units::Mib;
 
-/// Reads the GPUs.
-pub fn inventory(helper: &Helper) -> Result<Inventory, DeviceTrouble> {
+/// Reads the GPUs. Integrated graphics on their own count only if Intel `is_chosen` by the user.
+pub fn inventory(helper: &Helper, is_chosen: bool) -> Result<Inventory, DeviceTrouble> {
     let (cards, mut warnings) = cards::openable()?;
+    if !is_chosen && cards.iter().all(Card::is_integrated) {
+        let closed = cards::all().into_iter().filter(|card| !card.is_integrated());
+        let mut troubles = closed.filter_map(|card| check_access(&render_file(card.minor)).err());
+        return Err(troubles.next().unwrap_or(DeviceTrouble::NotLoaded));
+    }
     let mut gpus: Vec<Gpu> = cards.iter().flat_map(Card::gpus).collect();
     match read_load(helper) {
         Ok(readings) => readings.iter().for_each(|reading| add_load(&mut gpus, reading)),

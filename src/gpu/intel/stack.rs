@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::monitor::IntelMonitor;
-use super::{cards, diagnosis, exposure, mask, scan, self_test, sysman};
+use super::{cards, diagnosis, exposure, level_zero, mask, scan, self_test, sysman};
 use crate::fault::Fault;
 use crate::finding::Finding;
 use crate::gpu::device_files::{is_open, render_files, render_minor};
@@ -28,12 +28,16 @@ impl GpuStack for IntelStack {
         cards::all().iter().any(|card| !card.is_integrated())
     }
 
+    fn cards_on_bus(&self) -> usize {
+        cards::on_bus()
+    }
+
     fn device_files(&self) -> Vec<PathBuf> {
         render_files(|pci_vendor| pci_vendor == Some(cards::PCI_VENDOR))
     }
 
     fn scan(&self, request: &ScanRequest) -> GpuScan {
-        scan::inventory(&Helper::new(request.env, request.settings))
+        scan::inventory(&Helper::new(request.env, request.settings), request.is_chosen)
             .map_err(|trouble| trouble.of(Vendor::Intel))
     }
 
@@ -54,8 +58,8 @@ impl GpuStack for IntelStack {
         mask::why_hidden(view, mask)
     }
 
-    fn repair(&self, view: DeviceView, mask: &Mask, granted: &[usize]) -> Option<MaskRepair> {
-        mask::repair(view, mask, granted)
+    fn repair(&self, view: DeviceView, mask: &Mask) -> Option<MaskRepair> {
+        mask::repair(view, mask)
     }
 
     fn can_reorder(&self) -> bool {
@@ -78,9 +82,9 @@ impl GpuStack for IntelStack {
         exposure::narrow(exposure, own)
     }
 
-    /// The driver opens its GPUs as it starts, and keeps them open.
+    /// The driver keeps its GPUs open, also when it was started by the newer `zeInitDrivers`.
     fn has_started(&self) -> bool {
-        is_open(|file| render_minor(file).is_some())
+        level_zero::has_started() || is_open(|file| render_minor(file).is_some())
     }
 
     fn monitor(&self) -> Result<Box<dyn Monitor>, ScanError> {
@@ -97,9 +101,14 @@ impl GpuStack for IntelStack {
         }
     }
 
-    fn examine(&self, env: &Env, settings: &Settings, view: DeviceView) -> (Vec<Finding>, Machine) {
-        let (helper, mask) = (Helper::new(env, settings), Mask::of(env));
-        (diagnosis::examine(&helper, view, &mask), Machine::read(view, &mask))
+    fn examine(
+        &self,
+        env: &Env,
+        settings: &Settings,
+        view: DeviceView,
+        mask: &Mask,
+    ) -> (Vec<Finding>, Machine) {
+        (diagnosis::examine(&Helper::new(env, settings), view, mask), Machine::read(view, mask))
     }
 
     fn examine_program(&self, program: &ProgramFiles, _: &Machine) -> Vec<Finding> {

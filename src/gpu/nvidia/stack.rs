@@ -24,16 +24,13 @@ use crate::sys::Env;
 /// NVML and CUDA.
 pub struct NvidiaStack;
 
-impl NvidiaStack {
-    /// Whether the PCI bus has one of NVIDIA's GPUs, whatever the state of the driver.
-    pub fn has_cards(&self) -> bool {
-        devices::nvidia_cards_on_bus() > 0
-    }
-}
-
 impl GpuStack for NvidiaStack {
     fn is_installed(&self) -> bool {
         module_version().is_some() && !devices::gpu_files().is_empty()
+    }
+
+    fn cards_on_bus(&self) -> usize {
+        devices::nvidia_cards_on_bus()
     }
 
     fn device_files(&self) -> Vec<PathBuf> {
@@ -60,7 +57,7 @@ impl GpuStack for NvidiaStack {
         view::why_hidden(view, mask)
     }
 
-    fn repair(&self, _: DeviceView, _: &Mask, _: &[usize]) -> Option<MaskRepair> {
+    fn repair(&self, _: DeviceView, _: &Mask) -> Option<MaskRepair> {
         None
     }
 
@@ -103,11 +100,17 @@ impl GpuStack for NvidiaStack {
         }))
     }
 
-    fn examine(&self, env: &Env, settings: &Settings, view: DeviceView) -> (Vec<Finding>, Machine) {
-        let (probe, mask) = (Probe::new(env, settings), Mask::of(env));
+    fn examine(
+        &self,
+        env: &Env,
+        settings: &Settings,
+        view: DeviceView,
+        mask: &Mask,
+    ) -> (Vec<Finding>, Machine) {
+        let probe = Probe::new(env, settings);
         let cuda = view.inventory().and_then(|_| probe.helper.cuda_version(view.shim()).ok());
-        let machine = Machine { cuda, ..Machine::read(view, &mask) };
-        (diagnosis::driver::examine(&probe, view, &mask, &machine), machine)
+        let machine = Machine { cuda, ..Machine::read(view, mask) };
+        (diagnosis::driver::examine(&probe, view, mask, &machine), machine)
     }
 
     fn examine_program(&self, program: &ProgramFiles, machine: &Machine) -> Vec<Finding> {

@@ -148,8 +148,8 @@ pub trait Grant {
     /// That part itself.
     fn step(&self) -> Option<JobStep>;
 
-    /// How many GPUs the step, or the job's script, has on this node.
-    fn gpus_on_node(&self) -> Option<usize>;
+    /// The scheduler's numbers for the GPUs that this task, or the job's script, has.
+    fn gpu_numbers(&self) -> Vec<usize>;
 
     /// The GPUs per task, where no variable states them. This node has `tasks`.
     fn unstated_gpus_per_task(&self, tasks: usize) -> Option<usize>;

@@ -12,7 +12,7 @@ use crate::sys::user_name;
 
 /// Asks the driver for this process's GPUs; for CUDA's order too if a mask depends on it.
 pub fn read_gpus(request: &ScanRequest) -> Result<Inventory, DriverError> {
-    let ScanRequest { env, settings, need_order, purpose } = *request;
+    let ScanRequest { env, settings, need_order, purpose, .. } = *request;
     let probe = Probe { opens_exclusive: purpose == Purpose::Launch, ..Probe::new(env, settings) };
     let mut inventory = probe.inventory()?;
     if settings.cpu_fallback {

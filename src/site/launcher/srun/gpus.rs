@@ -92,7 +92,7 @@ pub fn narrowed_masks(env: &Env) -> Vec<OsString> {
     if !mask::MASKS.into_iter().any(|name| narrowed(name).is_some()) {
         return Vec::new();
     }
-    let vendor = likely_vendor(None);
+    let vendor = likely_vendor(env, None);
     let option = |&name: &&'static str| match (narrowed(name)?, vendor) {
         (mask, Vendor::Nvidia) => Some(format!("--gpu-ids={mask}").into()),
         (mask, _) => Some(format!("--set={name}={mask}").into()),

@@ -47,6 +47,11 @@ impl SlurmGrant {
         self.job.get_or_init(|| SlurmJob::ask(&self.id, LIMIT)).as_ref()
     }
 
+    /// The GPUs that our step, or batch script, has on this node. It is not set for none.
+    fn step_gpus(&self) -> Option<usize> {
+        self.env.number("SLURM_GPUS_ON_NODE").filter(|&gpus| gpus > 0)
+    }
+
     /// The GPUs that the whole job has on this node.
     fn job_gpus(&self) -> Option<usize> {
         Some(self.job()?.gpus_on(self.env.text("SLURMD_NODENAME")?))
@@ -54,7 +59,7 @@ impl SlurmGrant {
 
     /// A warning if the driver shows fewer GPUs than our step has and may open.
     fn lost_gpus(&self, gpus: &GpuCounts) -> Option<String> {
-        if gpus.shown == 0 || gpus.shown >= self.gpus_on_node()?.min(gpus.openable) {
+        if gpus.shown == 0 || gpus.shown >= self.step_gpus()?.min(gpus.openable) {
             return None;
         }
         self.blame_node(&format!("the driver shows only {}", gpus.shown))
@@ -62,7 +67,7 @@ impl SlurmGrant {
 
     /// A warning if our step has fewer GPUs here than its job. The node has `installed` in all.
     fn shortfall(&self, installed: usize) -> Option<String> {
-        let gpus = self.gpus_on_node()?;
+        let gpus = self.step_gpus()?;
         if gpus == installed || self.env.number("SLURM_NODEID")? >= NODES_THAT_ASK {
             return None;
         }
@@ -131,12 +136,13 @@ impl Grant for SlurmGrant {
         })
     }
 
-    fn gpus_on_node(&self) -> Option<usize> {
-        self.env.number("SLURM_GPUS_ON_NODE").filter(|&gpus| gpus > 0)
+    fn gpu_numbers(&self) -> Vec<usize> {
+        let list = self.env.text("SLURM_STEP_GPUS").or(self.env.text("SLURM_JOB_GPUS"));
+        list.unwrap_or_default().split(',').filter_map(|number| number.parse().ok()).collect()
     }
 
     fn unstated_gpus_per_task(&self, tasks: usize) -> Option<usize> {
-        if self.gpus_on_node()? < 2 * tasks {
+        if self.step_gpus()? < 2 * tasks {
             return None;
         }
         let ask = || gpus_in(&scontrol::request_per_task(&self.step_id()?, LIMIT)?);
@@ -146,7 +152,7 @@ impl Grant for SlurmGrant {
     /// Without a device cgroup, a job that asked for no GPU sees all that Slurm has given to others.
     fn why_not_ours(&self, is_task: bool) -> Option<&'static str> {
         // A prolog or an epilog acts for the node.
-        if self.gpus_on_node().is_some() || self.env.has("SLURM_SCRIPT_CONTEXT") {
+        if self.step_gpus().is_some() || self.env.has("SLURM_SCRIPT_CONTEXT") {
             return None;
         }
         let node = self.node_name();
@@ -173,7 +179,7 @@ impl Grant for SlurmGrant {
         Some(format!(
             "Slurm granted {} here, but {trouble}, so the node is at fault; \
              tell its administrators, and meanwhile submit with --exclude={}",
-            counted(self.gpus_on_node()?, "GPU"),
+            counted(self.step_gpus()?, "GPU"),
             self.node_name()
         ))
     }
