@@ -52,3 +52,4 @@ mod grid;
 mod jobs;
 mod plugin;
 mod steps;
+mod vendors;
