@@ -8,7 +8,7 @@ use super::cores;
 use crate::fault::Fault;
 use crate::gpu::monitor::LoadWatch;
 use crate::gpu::{
-    DeviceView, GpuScan, Inventory, Mask, Purpose, read_gpus, stack, vendor_of_saved,
+    DeviceView, GpuScan, Inventory, Mask, Purpose, chosen_vendor, read_gpus, stack, vendor_of_saved,
 };
 use crate::node::{Node, Vendor, file};
 use crate::options::Settings;
@@ -48,6 +48,7 @@ impl NodeView {
         match &settings.topology {
             Some(path) => NodeView::saved(path, settings),
             None => NodeView::live(env, || {
+                chosen_vendor(env, settings.driver.vendor).map_err(Fault::usage)?;
                 let own = read_gpus(env, settings, mask.needs_cuda_order(), purpose);
                 Ok(Scans { own, others: Vec::new() })
             }),

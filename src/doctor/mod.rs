@@ -73,6 +73,10 @@ pub fn examine_machine(question: &Question) -> (Vec<Finding>, Machine) {
 fn examine_driver(question: &Question) -> (Vec<Finding>, Machine) {
     let settings = Settings { check: true, ..question.settings.clone() };
     let (env, mask) = (question.env, inherited_mask(question.env));
+    let chosen = match chosen_vendor(env, settings.driver.vendor) {
+        Ok(chosen) => chosen,
+        Err(message) => return (vec![vendors::unknown(message)], Machine::default()),
+    };
     let node_view = match NodeView::read(env, &settings, &mask, Purpose::Look) {
         Ok(node_view) => node_view,
         Err(fault) => {
@@ -82,7 +86,6 @@ fn examine_driver(question: &Question) -> (Vec<Finding>, Machine) {
     };
     let view = node_view.own();
     let (mut findings, machine) = stack(view.vendor).examine(env, &settings, view, &mask);
-    let is_chosen = chosen_vendor(env, settings.driver.vendor).is_ok_and(|vendor| vendor.is_some());
-    findings.extend(vendors::examine(view.vendor, is_chosen));
+    findings.extend(vendors::examine(view.vendor, chosen.is_some()));
     (findings, machine)
 }

@@ -1,12 +1,18 @@
-//! The GPUs of other vendors than the one that jobs use.
+//! The choice of a vendor, and the GPUs that it leaves out.
 
 use strum::VariantArray;
 
 use crate::finding::Finding;
-use crate::finding::Severity::{Note, Warning};
-use crate::gpu::stack;
+use crate::finding::Severity::{Fault, Note, Warning};
+use crate::gpu::{VENDOR_VARIABLE, stack};
 use crate::node::Vendor;
 use crate::units::counted;
+
+/// The variable is wrong, as `message` says.
+pub fn unknown(message: String) -> Finding {
+    let finding = Fault.of("no-gpu", format!("{VENDOR_VARIABLE} names no vendor"));
+    finding.seen(message).fix(format!("unset {VENDOR_VARIABLE}"))
+}
 
 /// `is_chosen` says whether the user has asked for the vendor that is `used`.
 pub fn examine(used: Vendor, is_chosen: bool) -> Vec<Finding> {

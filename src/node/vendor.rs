@@ -26,10 +26,10 @@ pub enum Vendor {
     #[serde(alias = "NVIDIA", alias = "Nvidia")]
     Nvidia,
     /// AMD's GPUs, through HIP
-    #[serde(alias = "AMD")]
+    #[serde(alias = "AMD", alias = "Amd")]
     Amd,
     /// Intel's GPUs, through Level Zero
-    #[serde(alias = "Intel")]
+    #[serde(alias = "INTEL", alias = "Intel")]
     Intel,
 }
 

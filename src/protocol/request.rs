@@ -94,6 +94,7 @@ impl RankRequest {
     pub fn new(env: &Env, identity: &Identity, settings: &Settings) -> RankRequest {
         let cpus = affinity::cpus()
             .map_err(|error| Fault::failed(format!("cannot read the CPU mask: {error}")));
+        let vendor = chosen_vendor(env, settings.driver.vendor).map_err(Fault::usage);
         let mask = inherited_mask(env);
         RankRequest {
             rank: identity.rank,
@@ -104,14 +105,14 @@ impl RankRequest {
             program: None,
             component: 0,
             in_program: false,
-            fault: cpus.clone().err(),
+            fault: cpus.clone().err().or(vendor.clone().err()),
             cpus: cpus.unwrap_or_default(),
             memory_nodes: if settings.membind == Membind::None {
                 IdSet::default()
             } else {
                 affinity::memory_nodes()
             },
-            view: view_key(chosen_vendor(env, settings.driver.vendor).unwrap_or_default()),
+            view: view_key(vendor.unwrap_or_default()),
             mask: mask.value,
             pci_order: mask.pci_order,
             other_masks: mask.others,

@@ -24,7 +24,11 @@ fn nvidia_comes_first_and_looks_at_no_other_vendors_files() {
 
     node.run("gpurun --vendor amd printenv ROCR_VISIBLE_DEVICES").ok().prints(&["0"]);
     node.run("gpurun --vendor intel gpurun topo").ok().prints(&["2 GPUs (Intel)"]);
-    node.run("GPURUN_VENDOR=matrox gpurun true").refuses(125, &["GPURUN_VENDOR=matrox", "intel"]);
+    for command in ["--cpu-fallback true", "topo", "status"] {
+        node.run(&format!("GPURUN_VENDOR=matrox gpurun {command}"))
+            .refuses(2, &["GPURUN_VENDOR=matrox", "intel"]);
+    }
+    node.run("GPURUN_VENDOR=matrox gpurun doctor").prints(&["GPURUN_VENDOR names no vendor"]);
     node.run("gpurun doctor").prints(&["a GPU of AMD, which only --vendor amd uses"]);
     node.run("gpurun topo --vendor intel").ok().prints(&["2 GPUs (Intel)"]);
     node.run("gpurun --vendor matrox true").exits(2).says(&["nvidia", "amd", "intel"]);
