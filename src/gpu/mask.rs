@@ -116,6 +116,15 @@ impl Mask {
         }
     }
 
+    /// The mask as an outer gpurun wrote it.
+    pub(super) fn as_written(&self) -> Option<Mask> {
+        let outer = self.others.outer.as_ref()?;
+        let mut written = self.clone();
+        MASKS.iter().for_each(|name| written.set(name, None));
+        outer.iter().for_each(|(name, value)| written.set(name, Some(value)));
+        Some(written)
+    }
+
     /// Some of them, each with its value if it is set.
     pub(super) fn values(&self, names: &[&str]) -> BTreeMap<String, Option<String>> {
         names.iter().map(|&name| (name.into(), self.get(name).map(String::from))).collect()

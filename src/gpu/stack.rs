@@ -49,6 +49,11 @@ pub trait GpuStack {
     /// The mask that was meant, where the runtime would misread one in a known way.
     fn repair(&self, view: DeviceView, mask: &Mask) -> Option<MaskRepair>;
 
+    /// The GPUs that the scheduler has granted, where a mask can easily be mistaken about them.
+    fn granted(&self, _: DeviceView, _: &Mask) -> Vec<GpuIndex> {
+        Vec::new()
+    }
+
     // Writing a mask.
 
     /// Whether a mask can change the order of the GPUs.

@@ -25,6 +25,18 @@ impl DeviceView<'_> {
         stack(self.vendor).repair(self, mask)
     }
 
+    /// The GPUs that a mask shows although an outer gpurun, or else the scheduler, has not given them
+    /// to the job.
+    pub fn foreign(self, mask: &Mask) -> Vec<GpuIndex> {
+        let given = match mask.as_written() {
+            Some(written) if !self.vendor.is_nvidia() => self.visible(&written),
+            _ => stack(self.vendor).granted(self, mask),
+        };
+        let mut gpus = self.visible(mask);
+        gpus.retain(|gpu| !given.is_empty() && !given.contains(gpu));
+        gpus
+    }
+
     /// Why a process with this mask sees no GPU; `None` if it does see one.
     pub fn why_no_gpu(self, mask: &Mask) -> Option<NoGpu> {
         if !self.visible(mask).is_empty() {

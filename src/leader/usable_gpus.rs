@@ -2,7 +2,7 @@
 
 use crate::fault::Fault;
 use crate::gpu::mask::MaskRepair;
-use crate::gpu::{DeviceView, NoGpu, Suspicion, named_gpus};
+use crate::gpu::{DeviceView, Mask, NoGpu, Suspicion, named_gpus};
 use crate::node::GpuIndex;
 use crate::options::GpuList;
 use crate::protocol::RankRequest;
@@ -22,7 +22,7 @@ pub struct UsableGpus {
     pub is_hung: bool,
     /// Whether the ranks have come with a mask.
     pub has_mask: bool,
-    /// What was wrong with that, if it has been repaired.
+    /// What was wrong with that, if anything.
     pub warning: Option<String>,
 }
 
@@ -43,24 +43,33 @@ pub fn usable_gpus(
     let mut mask = request.mask();
     let mut usable =
         UsableGpus { has_mask: view.value_of(&mask).is_some(), ..UsableGpus::default() };
-    if let Some(MaskRepair { mask: meant, trouble, fix }) = view.repair(&mask) {
-        // A running program's mask cannot be changed.
-        if mask.is_fixed {
-            usable.warning = Some(format!("{trouble}; {fix}"));
-        } else {
-            usable.warning = Some(format!("{trouble}, so gpurun has corrected it; {fix}"));
-            mask = meant;
+    usable.gpus = view.visible(&mask);
+    let mut misled = None;
+    match view.repair(&mask) {
+        // A running program's mask cannot be changed, so it gets those of the meant GPUs that it sees.
+        Some(MaskRepair { mask: meant, trouble, fix }) if mask.is_fixed => {
+            let (meant, message) = (view.visible(&meant), format!("{trouble}; {fix}"));
+            usable.gpus.retain(|gpu| meant.contains(gpu));
+            if usable.gpus.is_empty() {
+                misled = Some(message);
+            } else {
+                usable.warning = Some(message);
+            }
         }
+        Some(MaskRepair { mask: meant, trouble, fix }) => {
+            usable.warning = Some(format!("{trouble}, so gpurun has corrected it; {fix}"));
+            (usable.gpus, mask) = (view.visible(&meant), meant);
+        }
+        None => usable.warning = about_foreign(view, &mask),
     }
-    usable.why_none = not_ours.map(String::from).or_else(|| {
+    usable.why_none = not_ours.map(String::from).or(misled).or_else(|| {
         let no_gpu = view.why_no_gpu(&mask)?;
         let not_asked = share.and_then(|share| share.why_none(&no_gpu, view.value_of(&mask)));
         Some(not_asked.unwrap_or_else(|| explain(no_gpu, grant)))
     });
     if usable.why_none.is_some() {
-        return Ok(UsableGpus { is_hung: view.is_hung(), ..usable });
+        return Ok(UsableGpus { gpus: Vec::new(), is_hung: view.is_hung(), ..usable });
     }
-    usable.gpus = view.visible(&mask);
     // A mask wins, as it does without gpurun.
     let granted = if usable.has_mask { None } else { share.and_then(|share| share.gpus.as_ref()) };
     usable.gpus.retain(|gpu| granted.is_none_or(|granted| granted.contains(gpu)));
@@ -80,6 +89,18 @@ pub fn usable_gpus(
         }
     }
     Ok(usable)
+}
+
+/// A warning if a script has changed the job's mask so that it leads to other GPUs.
+fn about_foreign(view: DeviceView, mask: &Mask) -> Option<String> {
+    let foreign: IdSet = view.foreign(mask).iter().map(|gpu| gpu.0).collect();
+    (!foreign.is_empty()).then(|| {
+        format!(
+            "this process sees {}, which this job was not given; \
+             leave the job's mask as it is, and choose with --gpu-ids",
+            listed("GPU", &foreign)
+        )
+    })
 }
 
 fn masked_part(gpus: &[GpuIndex]) -> String {

@@ -39,15 +39,14 @@ pub fn lone_token(process: ProcessId) -> String {
 /// A process's mask, with what is known of who wrote it. Only AMD's and Intel's are ever repaired.
 pub fn inherited_mask(env: &Env) -> Mask {
     let mut mask = Mask::of(env);
-    if mask.others.is_empty() {
-        return mask;
+    if !mask.others.is_empty() {
+        mask.others.granted =
+            scheduler::grant(env).map(|grant| grant.gpu_numbers()).unwrap_or_default();
     }
     let text = |(name, value): Variable| Some((name, value?.into_string().ok()?));
-    let written = |outer: OuterPlacement| {
-        outer.placement.exposure.variables().into_iter().filter_map(text).collect()
-    };
-    mask.others.outer = OuterPlacement::as_made(env).map(written);
-    mask.others.granted =
-        scheduler::grant(env).map(|grant| grant.gpu_numbers()).unwrap_or_default();
+    mask.others.outer = OuterPlacement::as_made(env)
+        .map(|outer| outer.placement.exposure)
+        .filter(|exposure| !exposure.vendor.is_nvidia())
+        .map(|exposure| exposure.variables().into_iter().filter_map(text).collect());
     mask
 }

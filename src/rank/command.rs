@@ -71,6 +71,9 @@ pub fn run(job: &Job, command: &RankCommand, notify: Notify) -> Result<Outcome, 
         Some(placed) => placed,
         None => place(job, describe(job, command, &environment, &early_values), notify)?,
     };
+    if is_inherited {
+        environment.check_unset(&placement).map_err(|fault| fail_alone(job, fault, notify))?;
+    }
     if is_inherited && command.has_flags && job.identity.local_rank == 0 {
         notify(Notice::Warning(
             "an outer gpurun has placed this rank already; give the options to that one",

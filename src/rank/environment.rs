@@ -5,6 +5,7 @@ use super::placeholders::Placeholders;
 use super::variables::for_any_program;
 use super::workers;
 use crate::container::{self, Apptainer, Passage};
+use crate::fault::Fault;
 use crate::gpu::{likely_vendor, mask};
 use crate::options::variables::SetVariable;
 use crate::options::{Expose, MpsChoice, OmpThreads, Settings};
@@ -215,6 +216,19 @@ impl ProgramEnvironment<'_> {
         variables.extend(self.for_program(placement, settings.omp_threads));
         variables.extend(of_torch);
         self.overridden(variables)
+    }
+
+    /// An outer gpurun's masks for AMD and Intel lead to other GPUs if one variable is taken away.
+    pub fn check_unset(&self, placement: &RankPlacement) -> Result<(), Fault> {
+        let needed = [mask::ROCR, mask::ZE, mask::ZE_HIERARCHY];
+        let is_needed = |name: &&String| needed.contains(&name.as_str()) && self.env.has(name);
+        match self.unset.iter().find(is_needed) {
+            Some(name) if !placement.exposure.vendor.is_nvidia() => Err(Fault::usage(format!(
+                "--unset {name} would take this rank off the GPU that an outer gpurun has given it; \
+                 give the option to that one"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// The changes for a rank that an outer gpurun has placed, which did not see this command.

@@ -87,6 +87,13 @@ fn a_gpurun_inside_a_job_stays_on_the_jobs_gpus() {
     assert_eq!(output.lines(), ["0,1 3,2 0,1 0,1"]);
     let output = inside("CUDA_VISIBLE_DEVICES=1").says(&["HIP ignores CUDA_VISIBLE_DEVICES=1"]);
     assert_eq!(output.lines(), ["1 2 0 0"]);
+    let output = inside("-u ROCR_VISIBLE_DEVICES -u HIP_VISIBLE_DEVICES");
+    assert_eq!(output.says(&["was unset inside a job"]).lines(), ["0,1 3,2 0,1 0,1"]);
+    inside("ROCR_VISIBLE_DEVICES=0").says(&["GPU 3, which this job was not given"]);
+    assert_eq!(inside("HIP_VISIBLE_DEVICES=1").silent().lines(), ["1 2 0 0"]);
+    node.run("gpurun -q --mpi none -n 1 gpurun --unset ROCR_VISIBLE_DEVICES true")
+        .exits(2)
+        .says(&["would take this rank off the GPU"]);
 }
 
 #[test]

@@ -93,6 +93,9 @@ fn a_mask_for_the_other_hierarchy_is_translated() {
     assert_eq!(nested.lines(), ["2 2 FLAT 0"]);
     let report = node.run(&format!("{slurms} gpurun doctor --json")).json();
     expect(&report, "mask-cut-short", &["Slurm's list of cards"]);
+    node.run(&format!("{slurms} ZE_AFFINITY_MASK=3 gpurun true")).ok().silent();
+    node.run(&format!("{slurms} ZE_AFFINITY_MASK=0 gpurun true"))
+        .says(&["GPU 0, which this job was not given"]);
     // Outside Slurm it is tile 1, and valid, though one MPICH fails on it.
     let output = node.run(&format!("ZE_AFFINITY_MASK=1 gpurun {SHOW_MASK}")).ok().silent();
     assert_eq!(output.lines(), ["1 1 FLAT 0"]);

@@ -136,6 +136,8 @@ fn the_library_gives_a_running_program_hips_own_number() {
     attach("HIP_VISIBLE_DEVICES=4,0,1", "").ok().prints(&["2 2 3 0000:43:00.0"]);
     attach("", "set_mask").ok().prints(&["2 0 1 0000:43:00.0"]);
     attach("HIP_VISIBLE_DEVICES=4,0,1", "set_mask").ok().prints(&["2 0 1 0000:43:00.0"]);
+    let astray = attach("gpurun -q -g 2 --gpu-ids 4,6 env -u ROCR_VISIBLE_DEVICES", "").exits(1);
+    assert!(astray.stderr.contains("was unset inside a job"), "{astray}");
     let late = attach("", "started set_mask").exits(1);
     assert!(late.stderr.contains("HIP has started in this process"), "{late}");
 }

@@ -11,9 +11,9 @@ pub fn repair(view: DeviceView, mask: &Mask) -> Option<MaskRepair> {
         return None;
     }
     let inside_job = || {
-        // HIP's variable is still the one that the outer gpurun wrote.
+        // The second layer is still the one that the outer gpurun wrote.
         let outer = |name| Some(mask.others.outer.as_ref()?.get(name)?.as_str());
-        if outer(HIP)? != mask.get(HIP)? {
+        if outer(HIP)? != second_layer(mask)?.1 {
             return None;
         }
         lost_first_layer(mask, outer(ROCR)).or_else(|| overruled_choice(view, mask))
@@ -53,7 +53,7 @@ fn repeated_layer(view: DeviceView, mask: &Mask) -> Option<MaskRepair> {
 
 /// Without the first layer, the second counts the whole node and leads to other jobs' GPUs.
 fn lost_first_layer(mask: &Mask, written: Option<&str>) -> Option<MaskRepair> {
-    let (value, second) = (written?, mask.get(HIP)?);
+    let (value, (name, second)) = (written?, second_layer(mask)?);
     if mask.get(ROCR).is_some() {
         return None;
     }
@@ -62,7 +62,7 @@ fn lost_first_layer(mask: &Mask, written: Option<&str>) -> Option<MaskRepair> {
     Some(MaskRepair {
         mask: repaired,
         trouble: format!(
-            "{ROCR} was unset inside a job, so {HIP}={} now counts all of the node's GPUs",
+            "{ROCR} was unset inside a job, so {name}={} now counts all of the node's GPUs",
             quote(second)
         ),
         fix: format!("give the outer gpurun --unset {ROCR} instead"),

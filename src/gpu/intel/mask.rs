@@ -144,7 +144,7 @@ pub fn repair(view: DeviceView, mask: &Mask) -> Option<MaskRepair> {
     let meant = in_hierarchy(view, mask, Hierarchy::Composite);
     let cause = if value.split(',').all(|entry| entry.contains('.')) {
         "names tiles within cards"
-    } else if is_schedulers(view, mask) {
+    } else if mask.others.outer.is_none() && schedulers_list(view, mask).as_deref() == Some(value) {
         "is Slurm's list of cards"
     } else {
         return None;
@@ -167,14 +167,21 @@ pub fn repair(view: DeviceView, mask: &Mask) -> Option<MaskRepair> {
     })
 }
 
-/// Whether a mask is just what Slurm writes: the task's cards, which under a device cgroup are
-/// counted from 0.
-fn is_schedulers(view: DeviceView, mask: &Mask) -> bool {
+/// What Slurm writes: the task's cards, which under a device cgroup are counted from 0.
+fn schedulers_list(view: DeviceView, mask: &Mask) -> Option<String> {
     let (granted, cards) = (&mask.others.granted, view.node.cards(&view.openable()).len());
     let numbers: Vec<usize> =
         if cards == granted.len() { (0..cards).collect() } else { granted.clone() };
-    let written = numbers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
-    mask.others.outer.is_none() && value(mask) == Some(&written)
+    let list = numbers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    (!list.is_empty()).then_some(list)
+}
+
+/// The tiles of the cards that Slurm has granted.
+pub fn granted(view: DeviceView, mask: &Mask) -> Vec<GpuIndex> {
+    let Some(list) = schedulers_list(view, mask) else { return Vec::new() };
+    let mut of_cards = mask.clone();
+    of_cards.set(ZE, Some(&list));
+    in_hierarchy(view, &of_cards, Hierarchy::Composite)
 }
 
 #[cfg(test)]

@@ -62,6 +62,10 @@ impl GpuStack for IntelStack {
         mask::repair(view, mask)
     }
 
+    fn granted(&self, view: DeviceView, mask: &Mask) -> Vec<GpuIndex> {
+        mask::granted(view, mask)
+    }
+
     fn can_reorder(&self) -> bool {
         false
     }
