@@ -8,7 +8,7 @@ out=$(realpath "$1")
 for command in "" topo plan status check doctor shim report tune; do
     gpurun $command --help >help
     grep -E '^ +(-[a-zA-Z], )?--[a-z]' help | grep -oE -- ' --?[a-zA-Z][a-z-]*' | sed "s/^/gpurun $command/"
-    awk -v command="$command" '/^ +(-., )?--/ { option = $1 ~ /,/ ? $2 : $1; sub(/\[.*/, "", option) }
+    awk -v command="$command" '/^(  -., |      )--/ { option = $1 ~ /,/ ? $2 : $1; sub(/\[.*/, "", option) }
         /^ +- [a-z]+:/ { sub(/:/, "", $2); print "gpurun " command " " option "=" $2 }' help
 done | tr -s ' ' | sort -u >"$out/options"
 
