@@ -4,9 +4,8 @@
 //! `HIP_VISIBLE_DEVICES`, or without it `CUDA_VISIBLE_DEVICES`, counts what the first has left. In
 //! both, an entry that names no GPU ends the list.
 
-use super::repair::repair;
 use crate::gpu::DeviceView;
-use crate::gpu::mask::{CUDA, HIP, Mask, MaskRepair, ROCR, hides_all};
+use crate::gpu::mask::{CUDA, HIP, Mask, ROCR, hides_all};
 use crate::node::{GpuIndex, Node};
 use crate::units::counted;
 
@@ -85,9 +84,6 @@ fn second_layer_entry(node: &Node, left: &[GpuIndex], entry: &str) -> Option<Gpu
 
 /// The layer that leaves nothing, with the fix.
 pub fn why_hidden(view: DeviceView, mask: &Mask) -> String {
-    if let Some(MaskRepair { trouble, fix, .. }) = repair(view, mask) {
-        return format!("{trouble}; {fix}");
-    }
     let (left, first) = (through_first(view, mask).len(), mask.get(ROCR));
     match (first, second_layer(mask)) {
         (Some(first), Some((name, value))) if left > 0 => format!(
