@@ -99,8 +99,8 @@ impl Inventory {
 
     /// Where its GPUs are in the node that was assembled from it.
     pub fn indices_in(&self, node: &Node) -> Vec<GpuIndex> {
-        let index =
-            |gpu: &Gpu| node.gpus.iter().position(|known| known.key() == gpu.key()).map(GpuIndex);
-        self.gpus.iter().filter_map(index).collect()
+        let keys: Vec<Option<GpuKey>> = node.gpus.iter().map(Gpu::key).collect();
+        let index = |key| keys.iter().position(|known| *known == key).map(GpuIndex);
+        self.gpus.iter().map(Gpu::key).filter_map(index).collect()
     }
 }

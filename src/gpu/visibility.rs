@@ -32,9 +32,10 @@ impl DeviceView<'_> {
             Some(written) if !self.vendor.is_nvidia() => self.visible(&written),
             _ => stack(self.vendor).granted(self, mask),
         };
-        let mut gpus = self.visible(mask);
-        gpus.retain(|gpu| !given.is_empty() && !given.contains(gpu));
-        gpus
+        if given.is_empty() {
+            return Vec::new();
+        }
+        self.visible(mask).into_iter().filter(|gpu| !given.contains(gpu)).collect()
     }
 
     /// Why a process with this mask sees no GPU; `None` if it does see one.

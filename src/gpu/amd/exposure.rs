@@ -29,9 +29,10 @@ pub fn expose(request: &ExposureRequest) -> Result<Exposure, Fault> {
     }
     let programs_own = inherited.others.programs_own.as_deref();
     // Both names of the second layer must have the program's own order.
-    let mut in_its_order = visible(view, inherited);
-    in_its_order.retain(|gpu| shown.contains(gpu));
-    let shown = if programs_own.is_some() { &in_its_order } else { shown };
+    let shown: &[GpuIndex] = &match programs_own {
+        Some(_) => visible(view, inherited).into_iter().filter(|gpu| shown.contains(gpu)).collect(),
+        None => shown.to_vec(),
+    };
     let (layer, counted) = if inherited.will_lack(ROCR) {
         (Layer::Second(None), unmasked(view))
     } else if matches!(programs_own, Some(HIP | CUDA)) {
