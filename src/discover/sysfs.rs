@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::gpu::device_files::has_gpu_class;
+use crate::gpu::device_files::{has_gpu_class, local_cpus};
 use crate::node::{CpuSet, PciAddress, PciRoute};
-use crate::sys::read_value;
+use crate::sys::{read_number, read_value};
 
 /// Where a PCI device is.
 pub struct PciPlace {
@@ -20,8 +20,7 @@ pub fn locate_pci(address: PciAddress) -> Option<PciPlace> {
     if !has_gpu_class(&folder) {
         return None;
     }
-    let cpus = read_value(folder.join("local_cpulist")).and_then(|list| list.parse().ok());
-    Some(PciPlace { cpus: cpus.unwrap_or_default(), route: route(&folder)? })
+    Some(PciPlace { cpus: local_cpus(&folder).unwrap_or_default(), route: route(&folder)? })
 }
 
 /// A device's real path is its route: `/sys/devices/pci0000:3a/0000:3a:00.0/0000:3b:00.0`.
@@ -31,7 +30,7 @@ pub fn route(device: &Path) -> Option<PciRoute> {
     Some(PciRoute {
         bridges: parts.skip_while(|part| !part.starts_with("pci")).collect(),
         // -1 means that the firmware does not say.
-        numa: read_value(real.join("numa_node")).and_then(|node| node.parse().ok()),
+        numa: read_number(real.join("numa_node")),
     })
 }
 

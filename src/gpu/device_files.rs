@@ -8,7 +8,7 @@ use rustix::io::Errno;
 use super::error::DeviceTrouble;
 use super::nvidia::devices;
 use crate::node::{DeviceMinor, PciAddress, Vendor};
-use crate::sys::{file_name, list_dir, read_value};
+use crate::sys::{CpuSet, file_name, list_dir, read_value};
 
 /// The folder of AMD's and Intel's files.
 const RENDER_FOLDER: &str = "/dev/dri";
@@ -86,6 +86,12 @@ pub(super) fn gpus_on_bus(pci_vendor: &str) -> Vec<PciAddress> {
 pub fn has_gpu_class(folder: &Path) -> bool {
     read_value(folder.join("class"))
         .is_some_and(|class| class.starts_with("0x03") || class.starts_with("0x12"))
+}
+
+/// The CPUs next to the PCI device in `folder`, if the kernel names any.
+pub fn local_cpus(folder: &Path) -> Option<CpuSet> {
+    let cpus: CpuSet = read_value(folder.join("local_cpulist"))?.parse().ok()?;
+    (!cpus.is_empty()).then_some(cpus)
 }
 
 /// How many of some files this process may open.

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use super::kfd::{self, KfdGpu, KfdNodes};
 use super::load::{AmdGpu, share_main_memory};
-use crate::gpu::device_files::{check_access, gpus_on_bus, keep_openable, render_file};
+use crate::gpu::device_files::{check_access, gpus_on_bus, keep_openable, local_cpus, render_file};
 use crate::gpu::error::DeviceTrouble;
 use crate::gpu::{Health, Inventory};
 use crate::node::{Gpu, Link, Vendor};
-use crate::sys::{CpuSet, read_number, read_value};
+use crate::sys::{read_number, read_value};
 use crate::units::Mib;
 
 /// AMD's number on the PCI bus.
@@ -65,7 +65,6 @@ fn describe(kfd: &KfdGpu, all: &[KfdGpu]) -> AmdGpu {
     let bytes = if part.is_some() || integrated { offered } else { own_bytes.or(offered) };
 
     let model = read_value(card.join("product_name")).filter(|name| !name.is_empty());
-    let cpus = read_value(card.join("local_cpulist")).and_then(|list| list.parse().ok());
     let gpu = Gpu {
         vendor: Vendor::Amd,
         uuid: kfd.uuid(),
@@ -75,7 +74,7 @@ fn describe(kfd: &KfdGpu, all: &[KfdGpu]) -> AmdGpu {
         order: Some(kfd.node),
         integrated,
         minor: Some(kfd.minor()),
-        cpus: cpus.filter(|cpus: &CpuSet| !cpus.is_empty()),
+        cpus: local_cpus(&card),
         // KFD's own link to a CPU says node 0 where the firmware says nothing.
         numa: read_number(card.join("numa_node")),
         total: bytes.map(Mib::from_bytes),

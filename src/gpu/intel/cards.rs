@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::gpu::device_files::{DRM_FOLDER, gpus_on_bus, keep_openable, render_file, render_minor};
+use crate::gpu::device_files::{
+    DRM_FOLDER, gpus_on_bus, keep_openable, local_cpus, render_file, render_minor,
+};
 use crate::gpu::error::DeviceTrouble;
 use crate::node::{DeviceMinor, Gpu, PciAddress, Vendor};
-use crate::sys::{CpuSet, file_name, list_dir, read_number, read_value};
+use crate::sys::{file_name, list_dir, read_number, read_value};
 use crate::units::Mib;
 
 /// Intel's number on the PCI bus.
@@ -95,14 +97,13 @@ impl Card {
         let tiles = self.tiles();
         let bytes: Option<u64> =
             self.drm.as_ref().and_then(|drm| read_number(drm.join("lmem_total_bytes")));
-        let cpus = read_value(self.device.join("local_cpulist")).and_then(|list| list.parse().ok());
         let card = Gpu {
             vendor: Vendor::Intel,
             name: self.model(),
             pci: Some(self.address),
             integrated: self.is_integrated(),
             minor: Some(self.minor),
-            cpus: cpus.filter(|cpus: &CpuSet| !cpus.is_empty()),
+            cpus: local_cpus(&self.device),
             numa: read_number(self.device.join("numa_node")),
             total: bytes.map(|bytes| Mib::from_bytes(bytes / u64::from(tiles))),
             unlisted: Some(Mib(0)),

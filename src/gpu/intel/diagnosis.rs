@@ -5,7 +5,7 @@ use std::path::Path;
 use super::cards;
 use super::exposure::{device_count, keep};
 use super::level_zero::{INSTALL, LOADER, LevelZero};
-use super::mask::{Hierarchy, entries, named, repair, value, visible};
+use super::mask::{Hierarchy, entries, has_old_driver, named, repair, value, visible};
 use crate::finding::Finding;
 use crate::finding::Severity::{Fault, Note, Warning};
 use crate::gpu::DeviceView;
@@ -47,8 +47,7 @@ pub fn examine(helper: &Helper, view: DeviceView, mask: &Mask) -> Vec<Finding> {
         return findings;
     }
     if expected > 0 {
-        let is_old = view.inventory().is_some_and(|found| found.is_always_composite);
-        let fix = if is_old && Hierarchy::of(view, mask) == Hierarchy::Flat {
+        let fix = if has_old_driver(view) && Hierarchy::of(view, mask) == Hierarchy::Flat {
             "unset ZE_FLAT_DEVICE_HIERARCHY  # the driver is too old to know it"
         } else {
             "see that Intel's compute runtime is installed and supports the GPU; sycl-ls says more"

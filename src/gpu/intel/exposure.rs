@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::mask::{Hierarchy, entries, has_tiles, visible};
+use super::mask::{Hierarchy, entries, has_old_driver, has_tiles, visible};
 use crate::fault::Fault;
 use crate::gpu::mask::{CUDA, Mask, SYCL, ZE, ZE_HIERARCHY};
 use crate::gpu::{DeviceView, Exposure, ExposureRequest, OwnGpu};
@@ -82,7 +82,7 @@ fn showing(
     };
     exposure.devices = devices(&exposure, own);
 
-    let is_old = view.inventory().is_some_and(|found| found.is_always_composite);
+    let is_old = has_old_driver(view);
     let others: Vec<GpuIndex> =
         exposure.shown.iter().copied().filter(|gpu| !own.contains(gpu)).collect();
     let has_foreign_tile =

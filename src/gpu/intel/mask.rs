@@ -39,8 +39,11 @@ impl Hierarchy {
 
     /// The driver's default: flat on GPU Max, which alone has tiles.
     pub fn default_of(view: DeviceView) -> Hierarchy {
-        let is_old = view.inventory().is_some_and(|inventory| inventory.is_always_composite);
-        if has_tiles(view) && !is_old { Hierarchy::Flat } else { Hierarchy::Composite }
+        if has_tiles(view) && !has_old_driver(view) {
+            Hierarchy::Flat
+        } else {
+            Hierarchy::Composite
+        }
     }
 
     pub fn name(self) -> &'static str {
@@ -49,6 +52,11 @@ impl Hierarchy {
             Hierarchy::Composite => "COMPOSITE",
         }
     }
+}
+
+/// Whether the driver counts cards, whatever hierarchy is asked for.
+pub fn has_old_driver(view: DeviceView) -> bool {
+    view.inventory().is_some_and(|inventory| inventory.is_always_composite)
 }
 
 pub fn has_tiles(view: DeviceView) -> bool {
@@ -122,9 +130,6 @@ fn in_hierarchy(view: DeviceView, mask: &Mask, hierarchy: Hierarchy) -> Vec<GpuI
 /// Why the mask leaves nothing, with the fix.
 pub fn why_hidden(view: DeviceView, mask: &Mask) -> String {
     let (value, gpus) = (value(mask).unwrap_or_default(), view.openable());
-    if let Some(MaskRepair { trouble, fix, .. }) = repair(view, mask) {
-        return format!("{trouble}; {fix}");
-    }
     if Hierarchy::of(view, mask) == Hierarchy::Flat || !has_tiles(view) {
         return hides_all(ZE, value, gpus.len());
     }
