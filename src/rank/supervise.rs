@@ -75,6 +75,7 @@ pub fn run(
         }
     };
     let status = Relay::start(job_signaller).attend(&mut child, &signals, report)?;
+    sidecars.iter_mut().for_each(|sidecar| sidecar.tell_status(status));
     let is_told_to_end = !wait_for_output(&labellers, status, &signals, report);
     let output_loss = labellers.into_iter().find_map(Labeller::loss);
     let is_failure = !status.success() || is_told_to_end;

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use serde::Serialize;
+
 use crate::node::{GpuIndex, Vendor};
-use crate::sample::{GpuRecord, JobRecord, Owner, RankRecord, Recording};
+use crate::sample::{GpuRecord, JobRecord, Owner, ProgramExit, RankRecord, Recording};
 use crate::sys::IdSet;
-use crate::units::mean;
+use crate::units::{Mib, mean};
 
 /// A run of fewer seconds is mostly its start.
 pub const SHORTEST: f64 = 3.0;
@@ -25,6 +27,18 @@ pub struct RunFigures<'a> {
     pub ranks: Vec<RankFigures<'a>>,
 }
 
+/// How far a run's recordings reach.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RunState {
+    /// To the end of their ranks.
+    Ended,
+    /// To now: the job goes on.
+    Running,
+    /// Not to the end, as the job was killed or a file could not be saved.
+    CutShort,
+}
+
 /// A GPU that the job was given, or used.
 pub struct GpuFigures<'a> {
     pub record: &'a GpuRecord,
@@ -35,6 +49,8 @@ pub struct GpuFigures<'a> {
     pub given: IdSet,
     /// The ranks that were seen on it.
     pub seen: IdSet,
+    /// What `--gpu-mem` asked for on it, for all the ranks that were given it.
+    pub asked: Option<Mib>,
 }
 
 /// A GPU whose utilisation is known.
@@ -53,6 +69,8 @@ pub struct RankFigures<'a> {
     pub seen_on: Vec<GpuIndex>,
     /// The mean utilisation of its GPUs, as a share.
     pub gpu_busy: Option<f64>,
+    /// The most memory that it had on one GPU, with its children.
+    pub gpu_peak: Option<Mib>,
 }
 
 /// How a rank's busiest thread spent the run, in shares of the time.
@@ -100,6 +118,41 @@ impl<'a> RunFigures<'a> {
         mean(self.loads().map(|load| load.busy))
     }
 
+    pub fn state(&self) -> RunState {
+        if self.recordings.iter().any(|recording| recording.is_running) {
+            RunState::Running
+        } else if self.recordings.iter().all(|recording| recording.finished) {
+            RunState::Ended
+        } else {
+            RunState::CutShort
+        }
+    }
+
+    /// A rank that is known to have failed. One that exited comes before one that was killed,
+    /// since a launcher kills the other ranks when one fails.
+    pub fn failure(&self) -> Option<&RankRecord> {
+        let records = || self.ranks.iter().map(|rank| rank.record);
+        records()
+            .find(|rank| matches!(rank.exit, Some(ProgramExit::Status(1..))))
+            .or_else(|| records().find(|rank| matches!(rank.exit, Some(ProgramExit::Signal(_)))))
+    }
+
+    /// That of a rank which failed, or success if every rank is known to have succeeded.
+    pub fn exit(&self) -> Option<ProgramExit> {
+        if let Some(rank) = self.failure() {
+            return rank.exit;
+        }
+        let is_known =
+            self.is_complete() && self.ranks.iter().all(|rank| rank.record.exit.is_some());
+        is_known.then_some(ProgramExit::Status(0))
+    }
+
+    /// The most memory that the job had on one GPU, if that is known of all its GPUs.
+    pub fn job_peak(&self) -> Option<Mib> {
+        let peaks: Option<Vec<Mib>> = self.gpus.iter().map(GpuFigures::job_peak).collect();
+        peaks?.into_iter().max()
+    }
+
     /// Whether every rank was recorded to its end.
     pub fn is_complete(&self) -> bool {
         self.ranks.len() >= self.job.ranks
@@ -132,6 +185,7 @@ fn gpus_of_host<'a>(recordings: &[&'a Recording]) -> Vec<GpuFigures<'a>> {
                 record,
                 recording,
                 label: record.index.to_string(),
+                asked: Mib::sum(given.clone().filter_map(|rank| rank.gpu_mem_mib)),
                 given: given.map(|rank| rank.rank).collect(),
                 seen: record.users.iter().filter_map(|user| user.owner.rank()).collect(),
             });
@@ -174,11 +228,35 @@ impl GpuFigures<'_> {
 
     /// Whether a rank that is not among `seen` was really not on it.
     pub fn lists_ranks(&self) -> bool {
-        let hides = |owner: &Owner| {
-            *owner == Owner::Unknown || (*owner == Owner::MpsServer && self.seen.is_empty())
+        self.record.listed_s >= self.recording.seconds / 2.0 && self.hider().is_none()
+    }
+
+    /// What the driver listed that may stand for the job's processes.
+    pub fn hider(&self) -> Option<&Owner> {
+        let hides = |owner: &&Owner| {
+            **owner == Owner::Unknown || (**owner == Owner::MpsServer && self.seen.is_empty())
         };
-        self.record.listed_s >= self.recording.seconds / 2.0
-            && !self.record.users.iter().any(|user| hides(&user.owner))
+        self.record.users.iter().map(|user| &user.owner).find(hides)
+    }
+
+    /// The most memory that the job's own processes had on it at one moment.
+    pub fn job_peak(&self) -> Option<Mib> {
+        if self.seen.is_empty() {
+            return self.lists_ranks().then_some(Mib(0));
+        }
+        if self.hider().is_some() {
+            return None;
+        }
+        // An older recording has only each rank's peak, and these need not have come together.
+        match self.seen.iter().collect::<Vec<_>>()[..] {
+            [only] => self.record.job_peak_mib.or(self.peak_of(only as usize)),
+            _ => self.record.job_peak_mib,
+        }
+    }
+
+    fn peak_of(&self, rank: usize) -> Option<Mib> {
+        let own = self.record.users.iter().filter(|user| user.owner.rank() == Some(rank));
+        own.filter_map(|user| user.peak_mib).max()
     }
 }
 
@@ -192,6 +270,7 @@ impl<'a> RankFigures<'a> {
             host,
             seen_on: seen_on.map(|gpu| gpu.record.index).collect(),
             gpu_busy: mean(own.filter_map(GpuFigures::busy)).map(|percent| percent / 100.0),
+            gpu_peak: gpus.iter().filter_map(|gpu| gpu.peak_of(record.rank)).max(),
         }
     }
 

@@ -1,9 +1,9 @@
 //! What a report lacks, so that nobody takes an unmeasured figure for a good one.
 
-use super::figures::{GpuFigures, RunFigures, SHORTEST};
+use super::figures::{GpuFigures, RunFigures, RunState, SHORTEST};
 use super::phrases::{a_few, named};
 use super::saved::UnreadableRecording;
-use crate::sample::Recording;
+use crate::sample::{Owner, Recording};
 use crate::sys::IdSet;
 use crate::units::elapsed;
 
@@ -14,6 +14,10 @@ pub fn of(run: &RunFigures, unreadable: &[UnreadableRecording]) -> Vec<String> {
     let recordings = || run.recordings.iter().copied();
     let mut gaps = a_few(unreadable.iter().map(ToString::to_string));
     gaps.extend(absent_ranks(run));
+    if run.state() == RunState::Running && run.seconds >= SHORTEST {
+        let time = elapsed(run.seconds);
+        gaps.push(format!("the job is still running, so this covers only its first {time}"));
+    }
     gaps.extend(a_few(recordings().filter_map(cut_short)));
     gaps.extend(a_few(recordings().filter_map(driver_fault)));
     if run.seconds >= SHORTEST {
@@ -38,7 +42,7 @@ fn absent_ranks(run: &RunFigures) -> Option<String> {
 }
 
 fn cut_short(recording: &Recording) -> Option<String> {
-    if recording.finished {
+    if recording.finished || recording.is_running || recording.unsaved.is_some() {
         return None;
     }
     let (host, time) = (&recording.host, elapsed(recording.seconds));
@@ -64,10 +68,23 @@ fn hidden_by_driver(gpu: &GpuFigures) -> Option<String> {
     if !gpu.lists_ranks() {
         names.push("which processes are the job's");
     }
+    let sizes_ranks =
+        record.users.iter().any(|user| user.owner.rank().and(user.peak_mib).is_some());
+    if gpu.job_peak().is_none()
+        && record.peak_mib.is_some()
+        && (!sizes_ranks || gpu.hider().is_some())
+    {
+        names.push("the job's own memory");
+    }
     if names.is_empty() || gpu.recording.driver_fault.is_some() {
         return None;
     }
-    Some(format!("for {} the driver does not give {}", gpu.name(), names.join(", ")))
+    let cause = match gpu.hider() {
+        Some(Owner::MpsServer) => " (it lists the MPS server in place of its clients)",
+        Some(_) => " (it lists pids from outside this PID namespace)",
+        None => "",
+    };
+    Some(format!("for {} the driver does not give {}{cause}", gpu.name(), names.join(", ")))
 }
 
 fn hidden_by_kernel(run: &RunFigures) -> Vec<String> {

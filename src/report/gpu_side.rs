@@ -39,7 +39,7 @@ fn others<'a>(gpu: &'a GpuFigures) -> impl Iterator<Item = &'a GpuUser> {
 }
 
 /// How many ranks were on a GPU.
-fn rank_count(gpu: &GpuFigures) -> usize {
+pub fn rank_count(gpu: &GpuFigures) -> usize {
     if gpu.lists_ranks() { gpu.seen.len() } else { gpu.given.len() }
 }
 
@@ -183,21 +183,4 @@ pub fn time_sliced(run: &RunFigures) -> Option<Finding> {
         let busy = gpu.busy().map(|busy| format!(", which was busy {}", percent(busy / 100.0)));
         Some(format!("{} ranks shared {}{}", rank_count(gpu), gpu.name(), busy.unwrap_or_default()))
     })
-}
-
-pub fn memory_full(run: &RunFigures) -> Option<Finding> {
-    let evidence = |gpu: &GpuFigures| {
-        let (peak, total) = gpu.record.peak_mib.zip(gpu.record.total_mib)?;
-        if (peak.0 as f64) < total.0 as f64 * 0.95 {
-            return None;
-        }
-        Some(format!("{} had {peak} of {total} in use", gpu.name()))
-    };
-    let is_shared = run.gpus.iter().any(|gpu| rank_count(gpu) > 1 && evidence(gpu).is_some());
-    let fewer_ranks = if is_shared { "fewer ranks per GPU, or " } else { "" };
-    let finding = Warning.of("memory-full", "the GPU's memory was nearly full").fix(format!(
-        "use {fewer_ranks}a smaller case or batch; \
-         ignore this if the program reserves all memory at its start, as some frameworks do"
-    ));
-    for_each_gpu(run, finding, evidence)
 }

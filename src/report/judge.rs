@@ -1,11 +1,12 @@
 //! Applies the rules to a run, in order.
 
-use super::figures::{RunFigures, SHORTEST};
+use super::figures::{RunFigures, RunState, SHORTEST};
 use super::folder::RecordedRun;
-use super::phrases::utilisation;
-use super::{gaps, gpu_side, idleness};
+use super::phrases::{a_few, utilisation};
+use super::{gaps, gpu_side, idleness, memory};
 use crate::finding::Finding;
-use crate::finding::Severity::Note;
+use crate::finding::Severity::{Note, Warning};
+use crate::sample::Recording;
 use crate::units::elapsed;
 
 /// A run, judged.
@@ -32,13 +33,59 @@ impl RunReport<'_> {
 }
 
 fn findings(run: &RunFigures) -> Vec<Finding> {
-    if run.seconds < SHORTEST {
-        let finding = Note
-            .of("too-short", "the run is too short to judge")
-            .seen(format!("it took {}", elapsed(run.seconds)))
-            .fix("run a case that takes a minute or more");
-        return vec![finding];
+    match (not_saved(run), run.seconds < SHORTEST) {
+        (Some(finding), true) => vec![finding],
+        (None, true) => vec![too_short(run)],
+        (Some(finding), false) => {
+            // The first part of a run can show a fault, but not that there was none.
+            let faults = of_recorded_time(run).into_iter().filter(|found| found.severity != Note);
+            [finding].into_iter().chain(faults).collect()
+        }
+        (None, false) => of_recorded_time(run),
     }
+}
+
+fn not_saved(run: &RunFigures) -> Option<Finding> {
+    let evidence = |recording: &&Recording| {
+        let failure = recording.unsaved.as_ref()?;
+        Some(format!(
+            "{} could not write its file ({}), which holds only the first {} of {}",
+            recording.host,
+            failure.cause,
+            elapsed(recording.seconds),
+            elapsed(failure.seconds)
+        ))
+    };
+    let evidence = a_few(run.recordings.iter().filter_map(evidence));
+    if evidence.is_empty() {
+        return None;
+    }
+    let finding = Warning
+        .of("not-saved", "the recording could not be saved, so the whole run cannot be judged");
+    Some(
+        Finding { evidence, ..finding }
+            .fix("make room in the report's folder, or name another with --report=DIR"),
+    )
+}
+
+fn too_short(run: &RunFigures) -> Finding {
+    let time = elapsed(run.seconds);
+    if run.state() == RunState::Running {
+        Note.of("too-short", "the job is still running, and it is too early to judge")
+            .seen(format!("{time} have been recorded so far"))
+            .fix("ask again in a minute")
+    } else if run.recordings.iter().all(|recording| recording.finished) {
+        Note.of("too-short", "the run is too short to judge")
+            .seen(format!("it took {time}"))
+            .fix("run a case that takes a minute or more")
+    } else {
+        Note.of("too-short", "too little of the run was recorded to judge it")
+            .seen(format!("the recording holds only its first {time}"))
+            .fix("see whether the job failed or was killed, and whether the report's disk is full")
+    }
+}
+
+fn of_recorded_time(run: &RunFigures) -> Vec<Finding> {
     if let Some(finding) = gpu_side::never_used(run) {
         return [finding].into_iter().chain(gpu_side::strangers(run)).collect();
     }
@@ -50,7 +97,9 @@ fn findings(run: &RunFigures) -> Vec<Finding> {
         idleness::explain,
         gpu_side::uneven,
         gpu_side::time_sliced,
-        gpu_side::memory_full,
+        memory::full,
+        memory::request_too_low,
+        memory::request_too_high,
     ];
     let mut findings: Vec<Finding> = rules.iter().filter_map(|rule| rule(run)).collect();
     if findings.iter().all(|finding| finding.severity == Note) {

@@ -9,9 +9,12 @@ mod gaps;
 mod gpu_side;
 mod idleness;
 mod judge;
+mod liveness;
+mod memory;
 mod phrases;
 mod saved;
 
-pub use figures::{GpuFigures, RankFigures, RunFigures};
+pub use figures::{GpuFigures, RankFigures, RunFigures, RunState};
 pub use folder::{RecordedRun, leads};
 pub use judge::RunReport;
+pub use liveness::mark_running;

@@ -13,6 +13,7 @@ use crate::gpu::nvidia::monitor::MPS_SERVER_NAME;
 use crate::gpu::stack;
 use crate::node::{GpuIndex, GpuKey, GpuProcess, Vendor};
 use crate::sys::process::{self, Process, ProcessId};
+use crate::units::Mib;
 
 /// Past this many kinds of other processes on one GPU, more are not listed.
 const MAX_OTHERS: usize = 32;
@@ -148,22 +149,36 @@ impl Watcher {
         earlier: &mut Owners,
     ) {
         record.listed_s += span.seconds();
-        let mut note = |list: Vec<GpuProcess>, graphics| {
-            let mut counted = Vec::new();
+        let mut present: Vec<GpuUser> = Vec::new();
+        // A process that both computes and draws is in both lists, with the same memory.
+        let mut of_job = HashMap::new();
+        for (list, graphics) in [(processes.computing, false), (processes.drawing, true)] {
             for GpuProcess { pid, used } in list {
                 let trace = || earlier.remove(&pid).unwrap_or_else(|| owner_of(pid, &self.family));
                 let Some(owner) = self.owners.entry(pid).or_insert_with(trace).clone() else {
                     continue;
                 };
+                if let (Owner::Rank { .. }, Some(used)) = (&owner, used) {
+                    of_job.insert(pid, used);
+                }
                 // An owner's time counts once, however many processes it has.
-                let seconds = if counted.contains(&owner) { 0.0 } else { span.seconds() };
-                counted.push(owner.clone());
-                let user = GpuUser { owner, pid, graphics, seconds, peak_mib: used };
-                note_user(&mut record.users, user);
+                match present
+                    .iter_mut()
+                    .find(|user| (&user.owner, user.graphics) == (&owner, graphics))
+                {
+                    Some(user) => {
+                        (user.pid, user.peak_mib) =
+                            (pid, Mib::sum(user.peak_mib.into_iter().chain(used)));
+                    }
+                    None => {
+                        let seconds = span.seconds();
+                        present.push(GpuUser { owner, pid, graphics, seconds, peak_mib: used });
+                    }
+                }
             }
-        };
-        note(processes.computing, false);
-        note(processes.drawing, true);
+        }
+        record.job_peak_mib = record.job_peak_mib.max(Mib::sum(of_job.into_values()));
+        present.into_iter().for_each(|user| note_user(&mut record.users, user));
     }
 
     fn is_ours(&self, record: &GpuRecord) -> bool {

@@ -3,7 +3,9 @@
 //! It judges nothing; `report` does. Each of its activities has a [`Pace`], so its share of a
 //! core is the same for 4 ranks as for 400, and every figure is a [`Series`] of fixed size.
 
+mod exits;
 mod family;
+mod file;
 mod gpus;
 mod pace;
 mod polling;
@@ -19,7 +21,8 @@ use std::time::{Duration, Instant, SystemTime};
 use serde::{Deserialize, Serialize};
 
 pub use recording::{
-    FORMAT, GpuRecord, GpuUser, JobRecord, Owner, RankRecord, Recording, ThreadRecord,
+    FORMAT, GpuRecord, GpuUser, JobRecord, Owner, ProgramExit, RankRecord, Recording,
+    SamplerRecord, ThreadRecord,
 };
 pub use series::Series;
 
@@ -27,6 +30,7 @@ use crate::sys::command::quote;
 use crate::sys::process::ProcessId;
 use crate::sys::sidecar::SidecarServer;
 use crate::sys::{self, reason};
+use file::RecordingFile;
 use pace::{Pace, TICK, cpu_time};
 
 /// Its role's name.
@@ -88,7 +92,7 @@ struct UnwritableFolder {
 
 struct Sampler {
     recording: Recording,
-    path: PathBuf,
+    file: RecordingFile,
     start: Instant,
     gpus: gpus::GpuWatch,
 }
@@ -101,7 +105,7 @@ impl Sampler {
         recording.sampler_cpu_s = cpu_time(libc::CLOCK_PROCESS_CPUTIME_ID).as_secs_f64();
         let resident = sys::process::Process::current().map_or(0, |me| me.resident_bytes);
         recording.sampler_mib = recording.sampler_mib.max(resident as f64 / 1_048_576.0);
-        sys::replace_file(&self.path, &serde_json::to_vec(recording)?)
+        self.file.save(recording)
     }
 }
 
@@ -110,6 +114,9 @@ pub fn record() -> io::Result<()> {
     let (mut sidecar, SamplerTask { folder, mut recording, processes }) = SidecarServer::start()?;
     let (start, now) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
     recording.started = now.as_secs_f64();
+    let (process, beat_s) = (ProcessId::current(), file::beat_interval(&recording));
+    recording.sampler =
+        Some(SamplerRecord { process, machine: SamplerRecord::this_machine(), beat_s });
     let first = recording.ranks.iter().map(|rank| rank.rank).min().unwrap_or(0);
     let host = recording.host.replace('/', "_");
     let name = format!("{}-rank{first}-{host}-{}.json", now.as_secs(), std::process::id());
@@ -117,11 +124,14 @@ pub fn record() -> io::Result<()> {
     let family = family::RankFamily::of(&processes);
     let gpus = gpus::GpuWatch::start(&recording, family.clone(), start);
     let mut ranks = ranks::RankWatch::new(&recording.ranks, family.clone());
-    let mut sampler = Sampler { recording, path: nodes.join(name), start, gpus };
+    let mut exits = exits::ExitWatch::default();
+    exits.add(&processes, &recording.ranks);
+    let mut sampler =
+        Sampler { recording, file: RecordingFile::new(nodes.join(name)), start, gpus };
 
     let begun = std::fs::create_dir_all(&nodes).and_then(|()| sampler.save(false));
     let begun = begun.map_err(|error| UnwritableFolder { folder, error });
-    sidecar.answer(begun.as_ref().map(|()| sampler.path.as_path()))?;
+    sidecar.answer(begun.as_ref().map(|()| sampler.file.path.as_path()))?;
 
     let (mut looking, mut saving) = (Pace::new(0.004, start), Pace::new(0.001, start));
     let mut was_released = false;
@@ -130,23 +140,33 @@ pub fn record() -> io::Result<()> {
         if looking.time_left().is_zero() {
             looking.turn(TICK, |span| ranks.look(span, &mut sampler.recording.ranks, is_released));
         }
+        if let Some(status) = sidecar.program_status() {
+            ranks.note_exit(status.into(), &mut sampler.recording.ranks);
+        }
         // Either of these may be the last thing before the whole job is killed.
         let is_warned =
             sidecar.signals.next(Duration::ZERO).is_some() || is_released != was_released;
         was_released = is_released;
         if is_warned || saving.time_left().is_zero() {
+            exits.collect(&mut sampler.recording.ranks);
             // A full disk may have room again by the next time.
             let _ =
                 saving.turn(save_interval(start.elapsed().as_secs_f64()), |_| sampler.save(false));
         }
+        sampler.file.beat(Duration::from_secs_f64(beat_s));
         sidecar.rest(TICK);
         sidecar.admit(|late: SamplerTask| {
             family.add(&late.processes);
+            exits.add(&late.processes, &late.recording.ranks);
             sampler.gpus.add(&late.recording.ranks);
             ranks.add(late.recording.ranks, &mut sampler.recording.ranks);
             true
         });
     }
+    if let Some(status) = sidecar.program_status() {
+        ranks.note_exit(status.into(), &mut sampler.recording.ranks);
+    }
+    exits.collect_last(&mut sampler.recording.ranks);
     let saved = begun.is_ok() && sampler.save(true).is_ok();
     // SAFETY: it takes no pointer. Unlike `exit`, it does not wait for a driver that hangs.
     unsafe { libc::_exit((!saved).into()) }

@@ -7,7 +7,7 @@ use procfs_core::process::Schedstat;
 
 use super::family::{Kin, RankFamily};
 use super::polling::ThreadProbe;
-use super::recording::{RankRecord, ThreadRecord};
+use super::recording::{ProgramExit, RankRecord, ThreadRecord};
 use super::series::Span;
 use crate::sys::process::Process;
 use crate::sys::{affinity, list_numbers, read_value};
@@ -62,6 +62,14 @@ impl RankWatch {
         }
         // Their processes were taken for strangers.
         self.known.clear();
+    }
+
+    /// Notes how the program of the rank that started us has ended.
+    pub fn note_exit(&self, exit: ProgramExit, records: &mut [RankRecord]) {
+        if let Some(record) = records.iter_mut().find(|record| Some(record.rank) == self.supervisor)
+        {
+            record.exit = Some(exit);
+        }
     }
 
     /// Adds what each rank has done in `span`.

@@ -2,12 +2,16 @@
 //! a new one needs a default.
 
 use std::collections::BTreeSet;
+use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
 use super::Series;
 use crate::node::{GpuIndex, GpuKey, Uuid, Vendor};
-use crate::sys::CpuSet;
+use crate::sys::process::{self, ProcessId};
+use crate::sys::{CpuSet, read_value};
 use crate::units::Mib;
 
 /// The version of this format.
@@ -39,6 +43,89 @@ pub struct Recording {
     /// What the sampler itself took.
     pub sampler_cpu_s: f64,
     pub sampler_mib: f64,
+    /// How to find out whether it is still being made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sampler: Option<SamplerRecord>,
+    /// Why the file holds only the first part of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsaved: Option<SaveFailure>,
+    /// Whether a reader has found its sampler still at work.
+    #[serde(skip)]
+    pub is_running: bool,
+}
+
+impl Recording {
+    /// Whether its sampler has written all that it ever will.
+    pub fn has_ended(&self) -> bool {
+        self.finished || self.unsaved.as_ref().is_some_and(|failure| failure.finished)
+    }
+}
+
+/// The process that makes a recording.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SamplerRecord {
+    pub process: ProcessId,
+    /// Where that pid has its meaning.
+    pub machine: String,
+    /// It touches its file at intervals of this many seconds.
+    pub beat_s: f64,
+}
+
+impl SamplerRecord {
+    /// Names this boot of this node, and the PID namespace.
+    pub fn this_machine() -> String {
+        let boot = read_value("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        format!("{boot}/{}", process::namespace())
+    }
+}
+
+/// The latest attempt to save a recording, which failed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SaveFailure {
+    /// What the system said.
+    pub cause: String,
+    /// How long the run had lasted by then.
+    pub seconds: f64,
+    /// Whether the run had ended.
+    pub finished: bool,
+}
+
+/// How a program ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ProgramExit {
+    /// It exited with this status.
+    Status(u8),
+    /// This signal killed it.
+    Signal(u8),
+}
+
+impl ProgramExit {
+    /// As a shell reports it: 128 plus the signal for a program that was killed.
+    pub fn shell_status(self) -> u8 {
+        match self {
+            ProgramExit::Status(status) => status,
+            ProgramExit::Signal(number) => number.saturating_add(128),
+        }
+    }
+}
+
+impl From<ExitStatus> for ProgramExit {
+    fn from(status: ExitStatus) -> ProgramExit {
+        match status.signal() {
+            Some(number) => ProgramExit::Signal(number as u8),
+            None => ProgramExit::Status(status.code().unwrap_or(1) as u8),
+        }
+    }
+}
+
+impl fmt::Display for ProgramExit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            ProgramExit::Status(status) => write!(f, "exit status {status}"),
+            ProgramExit::Signal(number) => write!(f, "killed by signal {number}"),
+        }
+    }
 }
 
 /// What all recordings of a run have in common.
@@ -65,8 +152,10 @@ pub struct GpuRecord {
     pub shares_load: bool,
     pub name: Option<String>,
     pub total_mib: Option<Mib>,
-    /// The most that was in use at one moment.
+    /// The most that was in use at one moment, by anyone.
     pub peak_mib: Option<Mib>,
+    /// The most that the ranks and their children had together at one moment.
+    pub job_peak_mib: Option<Mib>,
     pub power_limit_w: Option<f64>,
     pub max_clock_mhz: Option<f64>,
     /// What its PCIe link can carry in each direction, in MB/s.
@@ -96,6 +185,7 @@ pub struct GpuUser {
     pub graphics: bool,
     /// For how long there was one.
     pub seconds: f64,
+    /// The most memory that they had together at one moment.
     pub peak_mib: Option<Mib>,
 }
 
@@ -126,6 +216,11 @@ pub struct RankRecord {
     pub rank: usize,
     /// The GPUs that it was given.
     pub gpus: Vec<GpuIndex>,
+    /// What `--gpu-mem` asked for on each of them.
+    pub gpu_mem_mib: Option<Mib>,
+    /// How its program ended. Before Linux 6.15 only a parent can learn that, so there it is known
+    /// only of the rank that started the sampler; the others have become their programs.
+    pub exit: Option<ProgramExit>,
     pub planned_cpus: CpuSet,
     /// The mask of its busiest thread, when that was last seen.
     pub cpus: CpuSet,

@@ -8,9 +8,9 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
@@ -160,6 +160,14 @@ impl Sidecar {
         Err(cause)
     }
 
+    /// Leaves word of how this rank's program has ended, to be read after [`Sidecar::release`].
+    pub fn tell_status(&mut self, status: ExitStatus) {
+        if let Some(channel) = &mut self.channel {
+            // It may have died, and the job does not depend on it.
+            let _ = channel.send(&status.into_raw(), Duration::ZERO);
+        }
+    }
+
     /// Says that this rank's program has ended. The sidecar ends once the others' have too.
     pub fn release(&mut self) {
         self.channel = None;
@@ -260,6 +268,11 @@ impl SidecarServer {
     /// Whether that rank's program has ended.
     pub fn is_released(&self) -> bool {
         self.channel.is_closed()
+    }
+
+    /// How that program ended, if its rank has said so. Only the first call can tell.
+    pub fn program_status(&mut self) -> Option<ExitStatus> {
+        self.channel.receive(Duration::ZERO).ok().map(ExitStatus::from_raw)
     }
 
     /// Whether any rank still runs.

@@ -198,6 +198,55 @@ mod live {
     }
 
     #[test]
+    fn the_jobs_own_memory_is_summed_over_its_processes_and_leaves_out_the_rest() {
+        let env = env(vec![FakeGpu { free_mib: 1024, ..busy(90) }]);
+        let ranks = "-n 2 --mpi none --gpu-mem 500M sh -c 'load sleep 1.5 & [ $GPURUN_RANK = 0 ] || load sleep 1.5; wait'";
+        let report = run(&env, ranks).report;
+        let (gpu, ranks) = (&report["gpus"][0], &report["ranks"]);
+        assert_eq!(
+            json!([gpu["peak_mib"], gpu["job_peak_mib"], gpu["gpu_mem_mib"]]),
+            json!([80896, 1200, 1000])
+        );
+        assert_eq!(
+            json!([ranks[0]["gpu_peak_mib"], ranks[1]["gpu_peak_mib"], ranks[1]["gpu_mem_mib"]]),
+            json!([400, 800, 500])
+        );
+        env.sh("gpurun report")
+            .ok()
+            .prints(&["1.1 GiB (asked 1000 MiB)", "800 MiB (asked 500 MiB)"]);
+    }
+
+    #[test]
+    fn the_exit_status_is_the_programs() {
+        let env = env(vec![busy(0)]);
+        for (script, status, words) in [
+            ("true", 0, "; exit status 0\n"),
+            ("exit 7", 7, "; exit status 7\n"),
+            ("kill $$", 143, "; killed by signal 15\n"),
+        ] {
+            env.sh(&format!(
+                "rm -rf gpurun-report; gpurun --report sh -c '{script}'; gpurun report"
+            ))
+            .ok()
+            .prints(&[words]);
+            assert_eq!(env.read_json("gpurun-report/report.json")["exit_status"], status);
+        }
+    }
+
+    #[test]
+    fn the_status_of_any_rank_is_known_where_the_kernel_tells_it() {
+        let release = gpurun::internal::sys::read_value("/proc/sys/kernel/osrelease").unwrap();
+        let version: Vec<u32> =
+            release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+        require!((version >= vec![6, 15]).then_some(()), "Linux 6.15");
+        let env = env(vec![busy(0)]);
+        assert_eq!(run(&env, "-n 3 --mpi none true").report["exit_status"], 0);
+        env.sh("gpurun --report=out -n 3 --mpi none sh -c '[ $GPURUN_RANK != 2 ] || { sleep 0.5; exit 5; }'; gpurun report out")
+            .ok()
+            .prints(&["; rank 2: exit status 5\n"]);
+    }
+
+    #[test]
     fn writing_to_a_disk_is_measured() {
         let env = env(vec![busy(8)]).alone();
         let is_on_disk = rustix::fs::statfs(env.path("")).unwrap().f_type != libc::TMPFS_MAGIC;

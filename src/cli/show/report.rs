@@ -6,8 +6,8 @@ use super::document::{Document, FORMAT};
 use super::report_text::{tables, verdict_lines};
 use crate::finding::Finding;
 use crate::node::{CpuSet, GpuIndex, Uuid};
-use crate::report::{GpuFigures, RankFigures, RunReport};
-use crate::sample::{GpuUser, JobRecord, Series, ThreadRecord};
+use crate::report::{GpuFigures, RankFigures, RunReport, RunState};
+use crate::sample::{GpuUser, JobRecord, ProgramExit, Series, ThreadRecord};
 use crate::sys::file_name;
 use crate::units::Mib;
 
@@ -24,6 +24,10 @@ pub struct ReportDocument<'a> {
     seconds: f64,
     /// Whether every rank was recorded to its end.
     complete: bool,
+    /// Whether it has ended, is still running, or its recording was cut short.
+    state: RunState,
+    /// That of a rank which failed, or 0 if every rank is known to have succeeded.
+    exit_status: Option<u8>,
     /// The id of the first finding.
     verdict: &'static str,
     /// What was found, the most important first.
@@ -32,6 +36,8 @@ pub struct ReportDocument<'a> {
     missing: &'a [String],
     /// The utilisation of all its GPUs.
     utilization_percent: Option<f64>,
+    /// The most memory that its own processes had on one GPU.
+    job_peak_mib: Option<Mib>,
     /// The GPUs that it was given, or used.
     gpus: Vec<ReportedGpu<'a>>,
     /// Its ranks, in order.
@@ -58,6 +64,10 @@ struct ReportedGpu<'a> {
     utilization_percent: Option<f64>,
     /// The most memory that was in use at one moment.
     peak_mib: Option<Mib>,
+    /// The most that the job's own processes had.
+    job_peak_mib: Option<Mib>,
+    /// What `--gpu-mem` asked for, for all its ranks together.
+    gpu_mem_mib: Option<Mib>,
     /// All its memory.
     total_mib: Option<Mib>,
     /// The power that it drew.
@@ -104,6 +114,12 @@ struct ReportedRank<'a> {
     io_mbs: Option<f64>,
     /// The most host memory that it had.
     peak_mib: Option<f64>,
+    /// The most memory that it had on one GPU.
+    gpu_peak_mib: Option<Mib>,
+    /// What `--gpu-mem` asked for.
+    gpu_mem_mib: Option<Mib>,
+    /// How its program ended, as a shell would say.
+    exit_status: Option<u8>,
     /// Its busiest threads, in order.
     threads: &'a [ThreadRecord],
 }
@@ -125,10 +141,13 @@ impl<'a> ReportDocument<'a> {
             started: rounded(run.started),
             seconds: rounded(run.seconds),
             complete: run.is_complete(),
+            state: run.state(),
+            exit_status: run.exit().map(ProgramExit::shell_status),
             verdict: report.verdict().id,
             findings: &report.findings,
             missing: &report.gaps,
             utilization_percent: run.busy().map(rounded),
+            job_peak_mib: run.job_peak(),
             gpus: run.gpus.iter().map(ReportedGpu::new).collect(),
             ranks: run.ranks.iter().map(ReportedRank::new).collect(),
             recordings: report.run.saved.iter().map(|saved| file_name(&saved.path)).collect(),
@@ -158,6 +177,8 @@ impl<'a> ReportedGpu<'a> {
             ranks: gpu.given.iter().collect(),
             utilization_percent: mean(&record.busy),
             peak_mib: record.peak_mib,
+            job_peak_mib: gpu.job_peak(),
+            gpu_mem_mib: gpu.asked,
             total_mib: record.total_mib,
             power_w: mean(&record.power_w),
             clock_mhz: mean(&record.clock_mhz),
@@ -187,6 +208,9 @@ impl<'a> ReportedRank<'a> {
             storage_wait_share: mean(&record.blocked),
             io_mbs: mean(&record.io_mbs),
             peak_mib: record.memory_mib.peak().map(rounded),
+            gpu_peak_mib: rank.gpu_peak,
+            gpu_mem_mib: record.gpu_mem_mib,
+            exit_status: record.exit.map(ProgramExit::shell_status),
             threads: &record.threads,
         }
     }

@@ -2,7 +2,7 @@
 
 use super::text::{brief, columns, known, titles};
 use crate::fault::visible;
-use crate::report::{GpuFigures, RankFigures, RunFigures, RunReport};
+use crate::report::{GpuFigures, RankFigures, RunFigures, RunReport, RunState};
 use crate::sample::Series;
 use crate::sys::IdSet;
 use crate::sys::command::quote;
@@ -34,12 +34,46 @@ pub fn headline(run: &RunFigures) -> String {
     format!("{ranks} on {gpus} for {}{id}", elapsed(run.seconds))
 }
 
+/// `exit status 0`, `rank 2: killed by signal 9`, `still running`; `None` if nothing is known.
+pub fn ending(run: &RunFigures) -> Option<String> {
+    if run.state() == RunState::Running {
+        return Some("still running".into());
+    }
+    match (run.exit(), run.failure()) {
+        (Some(exit), Some(rank)) if run.job.ranks > 1 => {
+            Some(format!("rank {}: {exit}", rank.rank))
+        }
+        (Some(exit), _) => Some(exit.to_string()),
+        (None, _) if run.state() == RunState::CutShort => Some("cut short".into()),
+        (None, _) => {
+            let known = run.ranks.iter().filter(|rank| rank.record.exit.is_some()).count();
+            let all = counted(run.job.ranks, "rank");
+            (known > 0).then(|| format!("exit status 0 in {known} of {all}, not known of the rest"))
+        }
+    }
+}
+
+/// `3 GiB`, or `3 GiB (asked 4 GiB)` with `--gpu-mem`.
+fn peak_and_request(peak: Option<Mib>, asked: Option<Mib>) -> String {
+    known(peak) + &asked.map_or(String::new(), |asked| format!(" (asked {asked})"))
+}
+
 fn mean(series: &Series, digits: usize, unit: &str) -> String {
     known(series.mean().map(|value| format!("{value:.digits$}{unit}")))
 }
 
-pub const GPU_TITLES: [&str; 9] =
-    ["GPU", "Ranks", "Busy", "Peak memory", "Power", "Clock", "Throttled", "To GPU", "From GPU"];
+pub const GPU_TITLES: [&str; 10] = [
+    "GPU",
+    "Ranks",
+    "Busy",
+    "Job's peak",
+    "Card's peak",
+    "Power",
+    "Clock",
+    "Throttled",
+    "To GPU",
+    "From GPU",
+];
 
 pub fn gpu_row(gpu: &GpuFigures) -> Vec<String> {
     let record = gpu.record;
@@ -47,6 +81,7 @@ pub fn gpu_row(gpu: &GpuFigures) -> Vec<String> {
         gpu.label.clone(),
         brief(&gpu.given),
         known(gpu.busy().map(|busy| percent(busy / 100.0))),
+        peak_and_request(gpu.job_peak(), gpu.asked),
         known(record.peak_mib),
         mean(&record.power_w, 0, " W"),
         mean(&record.clock_mhz, 0, " MHz"),
@@ -63,13 +98,14 @@ pub fn rank_titles(run: &RunFigures) -> Vec<String> {
         "GPU",
         "CPUs",
         "Cores used",
+        "Cores lacking",
         "Busiest thread",
         "In MPI",
         &in_runtime,
-        "Core wait",
         "Storage wait",
         "I/O",
-        "Peak memory",
+        "Host memory",
+        "GPU memory",
     ])
 }
 
@@ -80,19 +116,21 @@ pub fn rank_row(rank: &RankFigures) -> Vec<String> {
         brief(&record.gpus.iter().map(|gpu| gpu.0).collect::<IdSet>()),
         brief(if record.cpus.is_empty() { &record.planned_cpus } else { &record.cpus }),
         mean(&record.cores, 2, ""),
+        mean(&record.queued, 2, ""),
         known(record.busiest.mean().map(percent)),
         known(rank.spent().map(|spent| percent(spent.in_mpi))),
         known(rank.spent().map(|spent| percent(spent.in_cuda))),
-        known(record.queued.mean().map(percent)),
         known(record.blocked.mean().map(percent)),
         mean(&record.io_mbs, 1, " MB/s"),
         known(record.memory_mib.peak().map(|peak| Mib(peak as u64))),
+        peak_and_request(rank.gpu_peak, record.gpu_mem_mib),
     ]
 }
 
 /// The command and the headline, and the tables of GPUs and of ranks.
 pub fn tables(run: &RunFigures) -> String {
-    let mut sections = vec![format!("{}\n{}\n", visible(&command(run)), visible(&headline(run)))];
+    let summary = Vec::from_iter([headline(run)].into_iter().chain(ending(run))).join("; ");
+    let mut sections = vec![format!("{}\n{}\n", visible(&command(run)), visible(&summary))];
     if !run.gpus.is_empty() {
         sections.push(table(titles(GPU_TITLES), run.gpus.iter().map(gpu_row)));
     }
