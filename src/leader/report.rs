@@ -53,6 +53,8 @@ pub fn start(
             command: job.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
             ranks: job.identity.size,
         },
+        launch: job.launch_name(),
+        in_array: job.grant.as_ref().is_some_and(|grant| grant.is_in_array()),
         host: host_name(),
         node: to_toml(&node_view.node).map_err(std::io::Error::other)?,
         ..Recording::default()

@@ -22,6 +22,13 @@ pub const FORMAT: u32 = 1;
 pub struct Recording {
     pub format: u32,
     pub job: JobRecord,
+    /// The launcher's name for the run, which is the same on all its nodes. It comes before
+    /// `seconds`, where a reader stops that only sorts recordings into runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub launch: Option<String>,
+    /// Whether the job is one task of a job array.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_array: bool,
     pub host: String,
     /// When it began, in seconds since 1970.
     pub started: f64,

@@ -41,6 +41,25 @@ impl Job {
         }
     }
 
+    /// A name that is the same on all nodes of this launch, and that tells it from most others.
+    /// `None` if the launcher gives none.
+    pub fn launch_name(&self) -> Option<String> {
+        let launcher = self.identity.launcher?;
+        let name = if let Some(option) = launcher.launch_option {
+            let words = Process::read(self.identity.launcher_pid?)?.arguments();
+            words.iter().skip_while(|word| *word != option).nth(1)?.to_str()?.to_owned()
+        } else {
+            let variables = launcher.launch_variables.iter();
+            let values: Vec<&str> = variables.filter_map(|name| self.env.text(name)).collect();
+            values.join(".")
+        };
+        if name.is_empty() {
+            return None;
+        }
+        let restarts = self.grant.as_ref().map_or(0, |grant| grant.restarts());
+        Some(format!("{}/{name}/{restarts}", launcher.key))
+    }
+
     /// What it has of this node, under a scheduler that gives no `grant`.
     ///
     /// An mpirun may copy the first node's variables to every rank. Its own process on this node

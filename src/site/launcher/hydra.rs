@@ -19,6 +19,7 @@ pub const LAUNCHER: Launcher = Launcher {
     local_rank_variable: "MPI_LOCALRANKID",
     read_numbers,
     launch_variables: &slurm::STEP_VARIABLES,
+    launch_option: Some("--control-port"),
     serves: |_, mpi, _| mpi.family() == MpiFamily::Mpich,
     abort: pmi::abort,
     ..Launcher::USUAL

@@ -23,6 +23,8 @@ pub struct Launcher {
     pub read_numbers: fn(&Env, &Lineage) -> Option<RankNumbers>,
     /// Variables that tell one launch from another, for when its process is hidden.
     pub launch_variables: &'static [&'static str],
+    /// An option of that process whose value names the launch on every node, if those variables do not.
+    pub launch_option: Option<&'static str>,
     /// Whether that process may serve several launches at once, so that the variables always count.
     pub serves_many_launches: bool,
     /// Whether it can make one world of the ranks of an MPI, given its process on the node.
@@ -47,6 +49,7 @@ impl Launcher {
         local_rank_variable: "",
         read_numbers: |_, _| None,
         launch_variables: &[],
+        launch_option: None,
         serves_many_launches: false,
         serves: |_, _, _| true,
         abort: |_, _| {},

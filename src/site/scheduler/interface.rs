@@ -142,6 +142,12 @@ pub trait Grant {
     /// The job's id.
     fn job_id(&self) -> &str;
 
+    /// How often the job has been put back in the queue and started again, under the same id.
+    fn restarts(&self) -> usize;
+
+    /// Whether the job is one task of a job array.
+    fn is_in_array(&self) -> bool;
+
     /// The id of the part of the job that this process is a task of.
     fn step_id(&self) -> Option<String>;
 

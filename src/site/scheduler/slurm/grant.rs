@@ -121,6 +121,14 @@ impl Grant for SlurmGrant {
         &self.id
     }
 
+    fn restarts(&self) -> usize {
+        self.env.number("SLURM_RESTART_COUNT").unwrap_or(0)
+    }
+
+    fn is_in_array(&self) -> bool {
+        self.env.has("SLURM_ARRAY_TASK_ID")
+    }
+
     fn step_id(&self) -> Option<String> {
         step_id(&self.env)
     }
