@@ -192,9 +192,7 @@ fn gpus_of_host<'a>(recordings: &[&'a Recording]) -> Vec<GpuFigures<'a>> {
         }
     }
     gpus.retain(|gpu| !gpu.given.is_empty() || !gpu.seen.is_empty());
-    let seconds_measured = |gpu: &GpuFigures| {
-        gpu.record.memory_mib.points().count() as f64 * gpu.record.memory_mib.step_s
-    };
+    let seconds_measured = |gpu: &GpuFigures| gpu.record.memory_mib.measured_s();
     gpus.sort_by(|a, b| {
         let longer_first = seconds_measured(b).total_cmp(&seconds_measured(a));
         a.record.index.cmp(&b.record.index).then(longer_first)

@@ -6,7 +6,7 @@ use crate::finding::Finding;
 use crate::finding::Severity::{Note, Warning};
 use crate::sample::{GpuUser, Owner};
 use crate::sys::IdSet;
-use crate::units::{Mib, counted, elapsed, listed, mean, percent};
+use crate::units::{Mib, counted, elapsed, listed, percent};
 
 /// A desktop's server sits on every GPU with less than this, and does no harm.
 const IDLE_DISPLAY: Mib = Mib(256);
@@ -131,9 +131,7 @@ pub fn throttled(run: &RunFigures) -> Option<Finding> {
     for_each_gpu(run, finding, |gpu| {
         let record = gpu.record;
         let share = record.throttled.mean().filter(|&share| share >= 0.25)?;
-        let held = record.throttled.points().filter(|&(_, held)| held >= share * 0.99);
-        let held_clock = mean(held.filter_map(|(time, _)| record.clock_mhz.at(time)));
-        let speed = match held_clock.zip(record.max_clock_mhz) {
+        let speed = match record.held_clock_mhz.zip(record.max_clock_mhz) {
             Some((clock, most)) if clock > most * 0.85 => return None,
             Some((clock, most)) => format!(", to {clock:.0} of {most:.0} MHz"),
             None => String::new(),

@@ -13,7 +13,7 @@ use crate::sys::reason;
 
 const MAX_MIB: u64 = 256;
 
-/// A recording, and where it was found.
+/// A recording without its timelines, and where it was found.
 pub struct SavedRecording {
     pub path: PathBuf,
     pub recording: Recording,
@@ -57,9 +57,17 @@ impl fmt::Display for UnreadableRecording {
 impl SavedRecording {
     pub fn read(path: PathBuf) -> Result<SavedRecording, UnreadableRecording> {
         match parse(&path) {
-            Ok(recording) => Ok(SavedRecording { path, recording }),
+            Ok(mut recording) => {
+                recording.summarise();
+                Ok(SavedRecording { path, recording })
+            }
             Err(cause) => Err(UnreadableRecording { path, cause }),
         }
+    }
+
+    /// The recording with its timelines and its node, which are read again from the file.
+    pub fn whole(&self) -> Result<Recording, UnreadableRecording> {
+        parse(&self.path).map_err(|cause| UnreadableRecording { path: self.path.clone(), cause })
     }
 
     /// The numbers of its ranks.

@@ -12,6 +12,7 @@ mod polling;
 mod ranks;
 mod recording;
 mod series;
+mod summary;
 
 use std::ffi::OsString;
 use std::io;

@@ -177,6 +177,9 @@ pub struct GpuRecord {
     /// The share of time in which its clock was held down, and by what.
     pub throttled: Series,
     pub throttled_by: BTreeSet<String>,
+    /// Its mean clock at those times, which is worked out when the recording is summarised.
+    #[serde(skip)]
+    pub held_clock_mhz: Option<f64>,
     /// For how long the driver listed its processes.
     pub listed_s: f64,
     pub users: Vec<GpuUser>,

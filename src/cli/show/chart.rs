@@ -82,13 +82,15 @@ pub fn sparkline(series: &Series, seconds: f64, top: f64) -> Markup {
 impl Plot {
     /// Steps, with a break wherever nothing was measured.
     fn path(&self, series: &Series) -> String {
-        let x =
-            |step: usize| (step as f64 * series.step_s / self.seconds).clamp(0.0, 1.0) * self.width;
+        let x = |step: usize| {
+            (step as f64 * series.step_s() / self.seconds).clamp(0.0, 1.0) * self.width
+        };
         let y = |value: f32| {
             let share = (f64::from(value) / self.top).clamp(0.0, 1.0);
             format!("{:.1}", self.height * (1.0 - share))
         };
-        let levels: Vec<Option<String>> = series.values.iter().map(|value| value.map(y)).collect();
+        let levels: Vec<Option<String>> =
+            series.values().iter().map(|value| value.map(y)).collect();
         let (mut path, mut step, mut is_drawing) = (String::new(), 0, false);
         for flat in levels.chunk_by(|a, b| a == b) {
             if let Some(y) = &flat[0] {

@@ -8,7 +8,7 @@ use super::report_text::{GPU_TITLES, command, gpu_row, headline, rank_row, rank_
 use crate::finding::{Finding, Severity};
 use crate::report::{GpuFigures, RankFigures, RunFigures, RunReport};
 use crate::sample::{GpuRecord, RankRecord, Recording, Series, ThreadRecord};
-use crate::units::{counted, mean};
+use crate::units::mean;
 
 /// Nodes past this many are only in the table of GPUs.
 const MAX_NODES: usize = 32;
@@ -18,6 +18,8 @@ const COLOURS: [&str; 8] =
     ["#1f6fb2", "#d9730d", "#1f9468", "#c2458f", "#9c9310", "#6f52bd", "#c9452a", "#2a9db0"];
 
 pub fn html(report: &RunReport) -> String {
+    let shown = report.run.saved.iter().take(MAX_NODES + 1);
+    let whole: Vec<Recording> = shown.filter_map(|saved| saved.whole().ok()).collect();
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -29,7 +31,7 @@ pub fn html(report: &RunReport) -> String {
                 title { "gpurun: " (report.verdict().title) }
                 style { (PreEscaped(include_str!("page.css"))) }
             }
-            body { (overview(report)) (nodes(&report.figures)) }
+            body { (overview(report)) @if !whole.is_empty() { (nodes(&RunFigures::of(whole.iter().collect()))) } }
         }
         "\n"
     };
@@ -96,8 +98,7 @@ fn nodes(run: &RunFigures) -> Markup {
         @for recording in nodes.iter().take(MAX_NODES) { (node(run, recording)) }
         @if nodes.len() > MAX_NODES {
             p {
-                "For the timelines of " (counted(nodes.len() - MAX_NODES, "more node"))
-                ", give their recordings to " code { "gpurun report" } "."
+                "For the timelines of the other nodes, give their recordings to " code { "gpurun report" } "."
             }
         }
     }

@@ -1,6 +1,6 @@
 //! `gpurun report` and `--report`: what held a run back.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::document::{Document, FORMAT};
 use super::report_text::{tables, verdict_lines};
@@ -39,9 +39,11 @@ pub struct ReportDocument<'a> {
     /// The most memory that its own processes had on one GPU.
     job_peak_mib: Option<Mib>,
     /// The GPUs that it was given, or used.
-    gpus: Vec<ReportedGpu<'a>>,
+    #[serde(serialize_with = "each_gpu")]
+    gpus: &'a [GpuFigures<'a>],
     /// Its ranks, in order.
-    ranks: Vec<ReportedRank<'a>>,
+    #[serde(serialize_with = "each_rank")]
+    ranks: &'a [RankFigures<'a>],
     /// The names of the files that this was made from.
     recordings: Vec<String>,
     #[serde(skip)]
@@ -124,6 +126,15 @@ struct ReportedRank<'a> {
     threads: &'a [ThreadRecord],
 }
 
+/// A large run's rows are made one at a time, as they are written.
+fn each_gpu<S: Serializer>(gpus: &[GpuFigures], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(gpus.iter().map(ReportedGpu::new))
+}
+
+fn each_rank<S: Serializer>(ranks: &[RankFigures], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(ranks.iter().map(ReportedRank::new))
+}
+
 fn rounded(value: f64) -> f64 {
     (value * 1e3).round() / 1e3
 }
@@ -148,8 +159,8 @@ impl<'a> ReportDocument<'a> {
             missing: &report.gaps,
             utilization_percent: run.busy().map(rounded),
             job_peak_mib: run.job_peak(),
-            gpus: run.gpus.iter().map(ReportedGpu::new).collect(),
-            ranks: run.ranks.iter().map(ReportedRank::new).collect(),
+            gpus: &run.gpus,
+            ranks: &run.ranks,
             recordings: report.run.saved.iter().map(|saved| file_name(&saved.path)).collect(),
             report,
         }
