@@ -2,8 +2,7 @@
 
 use std::ffi::OsString;
 
-use clap::Command;
-
+use super::definition::Definition;
 use super::split::{Given, SEPARATOR, Split};
 use crate::fault::Fault;
 use crate::options::{Arity, OptionSpec, spec_of};
@@ -15,7 +14,7 @@ const MAX_COMPONENTS: usize = 32;
 
 /// Cuts a command line into its components, each with its own options and those of the whole job.
 /// `definition` is that of the command that it is for. Most lines are one component, and come back as they are.
-pub fn of(env: &Env, first: Split, definition: &Command) -> Result<Vec<Split>, Fault> {
+pub fn of(env: &Env, first: Split, definition: Definition) -> Result<Vec<Split>, Fault> {
     let mut parts = vec![first];
     while let Some(next) = parts.last_mut().and_then(|last| cut_off_next(env, last, definition)) {
         parts.push(next);
@@ -41,7 +40,7 @@ pub fn of(env: &Env, first: Split, definition: &Command) -> Result<Vec<Split>, F
 }
 
 /// A `:` starts a component only if a number of ranks is among the options after it, and never after `--`.
-fn cut_off_next(env: &Env, part: &mut Split, definition: &Command) -> Option<Split> {
+fn cut_off_next(env: &Env, part: &mut Split, definition: Definition) -> Option<Split> {
     if part.is_verbatim {
         return None;
     }
@@ -63,7 +62,7 @@ fn cut_off_next(env: &Env, part: &mut Split, definition: &Command) -> Option<Spl
 }
 
 /// In `: -x FOO -n 2 ./ocean`, the value of mpirun's option passes for the program and hides the count.
-fn about_hidden_count(env: &Env, after: &Split, definition: &Command) -> Option<String> {
+fn about_hidden_count(env: &Env, after: &Split, definition: Definition) -> Option<String> {
     let mistake = after.mistake.as_ref()?;
     let is_count = |word: &OsString| {
         Split::of_component(env, std::slice::from_ref(word), definition).count_option().is_some()

@@ -2,11 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::Command;
-
-use super::flags::run_definition;
+use super::definition::Definition;
 use super::foreign;
-use super::split::{Given, Split, long_option};
+use super::split::{Given, Split};
 use crate::config::{
     ConfigEntry, ConfigFile, ConfigLayer, ConfigPath, InForce, KeyError, KeyMistake, RunPlace,
     prefix_of_command, standing_files,
@@ -61,15 +59,14 @@ impl Configuration {
     }
 
     /// The entries of the files and of the command line that count, of those that `command` takes.
-    pub fn in_force(&self, split: &Split, command: &Command) -> Result<InForce, Fault> {
+    pub fn in_force(&self, split: &Split, command: Definition) -> Result<InForce, Fault> {
         let mut in_force = InForce::default();
         self.layers_here().for_each(|layer| in_force.add(&layer.entries));
         in_force.add(&split.entries());
         in_force.0.retain(|entry| {
             // The doctor's -n is a node's ranks, not the job's.
-            let is_doctors_count = command.get_name() == "doctor" && entry.spec.counts_ranks;
-            long_option(command, entry.spec.name).is_some()
-                && !(is_doctors_count && entry.origin.is_some())
+            let is_doctors_count = command.name() == "doctor" && entry.spec.counts_ranks;
+            command.long(entry.spec.name).is_some() && !(is_doctors_count && entry.origin.is_some())
         });
         check_conflicts(&in_force.0)?;
         Ok(in_force)
@@ -100,8 +97,7 @@ fn check_conflicts(entries: &[ConfigEntry]) -> Result<(), Fault> {
 /// A mistake with its fix.
 pub fn explain(mistake: &KeyMistake) -> Fault {
     let KeyError::Unknown(key) = &mistake.cause else { return Fault::usage(mistake) };
-    let definition = run_definition();
-    let nearest = foreign::nearest(key, &definition).filter(|name| spec_of(name).is_some());
+    let nearest = foreign::nearest(key, Definition::Run).filter(|name| spec_of(name).is_some());
     let fix = match (foreign::advice(key), nearest) {
         (Some(advice), _) => format!("it is an option of Slurm or mpirun; {advice}"),
         (None, Some(name)) => format!("did you mean '{name}'?"),

@@ -2,8 +2,9 @@
 
 use std::ffi::OsStr;
 
-use clap::{Arg, Command};
+use clap::Command;
 
+use super::definition::Definition;
 use crate::options::spec_of;
 use crate::sys::command::quote;
 
@@ -64,9 +65,9 @@ pub fn advice(name: &str) -> Option<&'static str> {
 }
 
 /// The long option that `name` is a misspelling of, or the only one that starts with it.
-pub fn nearest<'a>(name: &str, definition: &'a Command) -> Option<&'a str> {
+pub fn nearest<'a>(name: &str, definition: Definition<'a>) -> Option<&'a str> {
     let name = name.to_ascii_lowercase().replace('_', "-");
-    let known = || definition.get_arguments().filter_map(Arg::get_long).chain(["help", "version"]);
+    let known = || definition.names().into_iter().chain(["help", "version"]);
     let typos = if name.len() > 7 { 2 } else { usize::from(name.len() > 2) };
     let distance = |long: &&str| strsim::damerau_levenshtein(&name, long);
     let mut longer = known().filter(|long| name.len() > 2 && long.starts_with(&name));
@@ -78,20 +79,20 @@ pub fn nearest<'a>(name: &str, definition: &'a Command) -> Option<&'a str> {
 }
 
 /// The message for a word that starts with a dash and is no option of `definition`.
-pub fn unknown_option(word: &str, definition: &Command) -> String {
+pub fn unknown_option(word: &str, definition: Definition) -> String {
     let option = word.split('=').next().unwrap_or(word);
     let name = option.trim_start_matches('-');
     if let Some(message) = about_no_form(word, name, definition) {
         return message;
     }
     // It starts nothing, so none of a launcher's options is meant.
-    let advice = if definition.get_name() == "status" { None } else { advice(name) };
+    let advice = if definition.name() == "status" { None } else { advice(name) };
     match (advice, nearest(name, definition)) {
         (Some(advice), _) => {
             format!("{option} is an option of Slurm or another launcher; {advice}")
         }
         (None, Some(long)) => format!("unknown option {option}; did you mean --{long}?"),
-        (None, None) => match definition.get_name() {
+        (None, None) => match definition.name() {
             "gpurun" => format!("unknown option {option}; see gpurun --help"),
             command => {
                 format!("gpurun {command} has no option {option}; see gpurun {command} --help")
@@ -101,7 +102,7 @@ pub fn unknown_option(word: &str, definition: &Command) -> String {
 }
 
 /// The message for a word that is close to a `--no-` form. `name` is the word without dashes and value.
-fn about_no_form(word: &str, name: &str, definition: &Command) -> Option<String> {
+fn about_no_form(word: &str, name: &str, definition: Definition) -> Option<String> {
     let rest = name.strip_prefix("no")?.trim_start_matches(['-', '_']);
     let spec = spec_of(nearest(rest, definition)?)?;
     let meant = spec.name;

@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use clap::error::ErrorKind;
-use clap::{CommandFactory, FromArgMatches};
+use clap::CommandFactory;
 
 use super::args::{Cli, PlanArgs, Subcommand, Tool};
 use super::config::Configuration;
 use super::configured::ConfiguredOptions;
-use super::flags::{one_line, run_definition};
+use super::definition::Definition;
+use super::parser::{self, Parsed};
 use super::show_config::SettingsInForce;
 use super::split::{FARM_ALIAS, Given, HELP, SEPARATOR, Split};
 use super::{components, config, foreign, sections};
@@ -105,16 +105,11 @@ fn is_bare(words: &[OsString]) -> bool {
         .is_some_and(|word| !word.starts_with('-') && !is_command(&word))
 }
 
-/// Defining every command's options takes longer than all else that a rank does, so it is done
-/// only if a word may need them.
-fn definition_for(words: &[OsString]) -> clap::Command {
+/// Whether some word may ask for a command or for help.
+fn may_be_more_than_a_run(words: &[OsString]) -> bool {
     let mut before_program =
         words.iter().take_while(|word| *word != "--").filter_map(|word| word.to_str());
-    if before_program.any(|word| is_command(word) || HELP.contains(&word)) {
-        Cli::command()
-    } else {
-        run_definition()
-    }
+    before_program.any(|word| is_command(word) || HELP.contains(&word))
 }
 
 pub fn parse(
@@ -139,8 +134,9 @@ pub fn parse(
     if is_bare(&words) && !may_be_coupled && !config::exists(env) {
         return Ok(Invocation::Wrap(Box::new(Run { command: words, launched, ..Run::default() })));
     }
-    let definition = definition_for(&words);
-    let split = Split::of(env, &words, &definition);
+    let commands = may_be_more_than_a_run(&words).then(Cli::command);
+    let definition = commands.as_ref().map_or(Definition::Run, Definition::Of);
+    let split = Split::of(env, &words, definition);
     let blame = if split.is_job() { Mistake::InJob } else { Mistake::InTool };
     if may_be_coupled {
         return interpret_components(env, split, definition, identity).map_err(blame);
@@ -156,7 +152,7 @@ pub fn parse(
 fn interpret_components(
     env: &Env,
     split: Split,
-    top: clap::Command,
+    top: Definition,
     identity: &Identity,
 ) -> Result<Invocation, Fault> {
     let takes_components =
@@ -164,7 +160,7 @@ fn interpret_components(
     if !takes_components || split.asks_for_help() {
         return interpret_alone(env, split, top, false, identity);
     }
-    let definition = split.definition_in(&top);
+    let definition = split.definition_in(top);
     let mut parts = components::of(env, split, definition)?;
     if parts.len() == 1 {
         return interpret_alone(env, parts.remove(0), top, false, identity);
@@ -172,7 +168,7 @@ fn interpret_components(
     let configuration = Rc::new(Configuration::read(env, &parts[0])?);
     let (mut runs, mut plans, mut shown) = (Vec::new(), Vec::new(), Vec::new());
     for part in parts {
-        match interpret(&configuration, part, top.clone(), false, identity)? {
+        match interpret(&configuration, part, top, false, identity)? {
             Invocation::Launch(run) => runs.extend(run),
             Invocation::ShowConfig(settings) => shown.push(settings),
             Invocation::Tool(tool, split, _) => match *tool {
@@ -197,7 +193,7 @@ fn interpret_components(
 fn interpret_alone(
     env: &Env,
     mut split: Split,
-    definition: clap::Command,
+    definition: Definition,
     launched: bool,
     identity: &Identity,
 ) -> Result<Invocation, Fault> {
@@ -215,35 +211,25 @@ fn interpret_alone(
 fn interpret(
     configuration: &Rc<Configuration>,
     mut split: Split,
-    mut definition: clap::Command,
+    definition: Definition,
     launched: bool,
     identity: &Identity,
 ) -> Result<Invocation, Fault> {
-    let mut in_force = configuration.in_force(&split, split.definition_in(&definition))?;
+    let mut in_force = configuration.in_force(&split, split.definition_in(definition))?;
     split.configured = config::from_files(&in_force);
     let mut words: Vec<OsString> = split.configured.iter().map(Given::word).collect();
     words.extend(split.options_in_force());
 
-    let line = ["gpurun".into()]
-        .into_iter()
-        .chain(split.subcommand.clone().map(OsString::from))
-        .chain(words.iter().cloned());
-    let cli = match definition
-        .try_get_matches_from_mut(line)
-        .and_then(|matches| Cli::from_arg_matches(&matches))
-    {
-        Ok(cli) => cli,
-        Err(help) if matches!(help.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) => {
-            return Ok(Invocation::Help(help.to_string()));
-        }
-        Err(error) => return Err(Fault::usage(one_line(&error))),
+    let cli = match parser::parse(split.subcommand.as_deref(), &words)? {
+        Parsed::Options(cli) => *cli,
+        Parsed::Help(text) => return Ok(Invocation::Help(text)),
     };
     if in_force.has("show-config") {
         if identity.size > 1 && !matches!(cli.subcommand, Some(Subcommand::Tool(_))) {
             // The launcher has counted the ranks.
             in_force.0.retain(|entry| !(entry.spec.counts_ranks && entry.origin.is_some()));
         }
-        let command = split.definition_in(&definition);
+        let command = split.definition_in(definition);
         return Ok(Invocation::ShowConfig(SettingsInForce::new(configuration, command, in_force)));
     }
     let (mut options, checks_only) = match cli.subcommand {

@@ -2,9 +2,8 @@
 
 use std::rc::Rc;
 
-use clap::Command;
-
 use super::config::{Configuration, explain};
+use super::definition::Definition;
 use super::output;
 use super::show::config::{ConfigDocument, ShownSetting};
 use crate::config::{ConfigEntry, InForce};
@@ -21,9 +20,8 @@ pub struct SettingsInForce {
 }
 
 impl SettingsInForce {
-    pub fn new(configuration: &Rc<Configuration>, command: &Command, in_force: InForce) -> Self {
-        let mut specs: Vec<_> =
-            command.get_arguments().filter_map(|arg| spec_of(arg.get_long()?)).collect();
+    pub fn new(configuration: &Rc<Configuration>, command: Definition, in_force: InForce) -> Self {
+        let mut specs: Vec<_> = command.names().into_iter().filter_map(spec_of).collect();
         specs.retain(|spec| !matches!(spec.name, "config" | "show-config"));
         specs.sort_by_key(|spec| spec.name);
         SettingsInForce { configuration: configuration.clone(), specs, components: vec![in_force] }

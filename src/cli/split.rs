@@ -3,8 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use clap::{Arg, Command, ValueHint};
-
+use super::definition::{Definition, OptionForm, Takes};
 use super::foreign;
 use super::optional::{self, Next};
 use crate::config::{ConfigEntry, EntryValue};
@@ -94,26 +93,22 @@ fn is_option(word: &OsStr) -> bool {
     word.len() > 1 && word.as_bytes()[0] == b'-'
 }
 
-pub fn long_option<'a>(definition: &'a Command, name: &str) -> Option<&'a Arg> {
-    definition.get_arguments().find(|arg| arg.get_long() == Some(name))
-}
-
 impl Split {
-    pub fn of(env: &Env, words: &[OsString], top: &Command) -> Split {
+    pub fn of(env: &Env, words: &[OsString], top: Definition) -> Split {
         Split::read(env, words, top, true)
     }
 
     /// For the words after a `:`, where the name of a subcommand is a program's.
-    pub fn of_component(env: &Env, words: &[OsString], definition: &Command) -> Split {
+    pub fn of_component(env: &Env, words: &[OsString], definition: Definition) -> Split {
         Split::read(env, words, definition, false)
     }
 
-    fn read(env: &Env, words: &[OsString], top: &Command, has_subcommands: bool) -> Split {
+    fn read(env: &Env, words: &[OsString], top: Definition, has_subcommands: bool) -> Split {
         let mut split = Split { env: env.clone(), ..Split::default() };
         let (mut definition, mut rest) = (top, words);
         while let Some(word) = rest.split_off_first() {
             let may_be_subcommand = has_subcommands && split.subcommand.is_none();
-            let subcommand = if may_be_subcommand { top.find_subcommand(word) } else { None };
+            let subcommand = if may_be_subcommand { top.subcommand(word) } else { None };
             if word == "--" {
                 split.is_verbatim = true;
                 break;
@@ -124,7 +119,7 @@ impl Split {
             } else if let Some(subcommand) = subcommand
                 && !split.is_program_named_farm(word)
             {
-                split.subcommand = Some(subcommand.get_name().to_owned());
+                split.subcommand = Some(subcommand.name().to_owned());
                 definition = subcommand;
             } else {
                 split.command.push(word.clone());
@@ -175,7 +170,7 @@ impl Split {
     }
 
     /// Takes the options in `word`, and the value of the last from `rest` if it is there.
-    fn take_options(&mut self, word: &OsString, rest: &mut &[OsString], definition: &Command) {
+    fn take_options(&mut self, word: &OsString, rest: &mut &[OsString], definition: Definition) {
         if let Some(given) = no_form(word, definition) {
             if let Some(spec) = negated_by(&given.name) {
                 self.given.retain(|earlier| earlier.name != spec.name);
@@ -189,27 +184,26 @@ impl Split {
             self.unknown.push(word.to_string_lossy().into_owned());
             return;
         };
-        if let Some((arg, value @ None)) = named.last_mut()
-            && self.is_followed_by_value(arg, rest, definition)
+        if let Some((option, value @ None)) = named.last_mut()
+            && self.is_followed_by_value(*option, rest, definition)
         {
             *value = rest.split_off_first().cloned();
         }
-        for (arg, value) in named {
-            let name = arg.get_long().unwrap_or_default().to_owned();
+        for (option, value) in named {
+            let name = option.name.to_owned();
             if name == "mpi" {
                 let advice = value.as_ref().and_then(|value| foreign::sruns_mpi(value.to_str()?));
                 self.mistake = self.mistake.take().or(advice.map(Fault::usage));
             }
             if let Some(value) = &value
-                && !arg.get_action().takes_values()
+                && option.takes == Takes::Nothing
             {
                 let advice = foreign::value_of_switch(&name, value);
                 self.mistake = self.mistake.take().or(Some(Fault::usage(advice)));
             }
             // A shell leaves the `~` in `--report=~/x` to us.
-            let is_path = arg.get_value_hint() == ValueHint::AnyPath;
             let value =
-                value.map(|value| if is_path { self.env.expand_home(value) } else { value });
+                value.map(|value| if option.is_path { self.env.expand_home(value) } else { value });
             let given = Given { name, value };
             self.options.push(given.word());
             self.given.push(given);
@@ -218,28 +212,28 @@ impl Split {
 
     fn is_followed_by_value(
         &mut self,
-        arg: &Arg,
+        option: OptionForm,
         words: &[OsString],
-        definition: &Command,
+        definition: Definition,
     ) -> bool {
         let Some((next, rest)) = words.split_first() else { return false };
-        if !arg.get_action().takes_values() {
+        if option.takes == Takes::Nothing {
             return false;
         }
-        if next == SEPARATOR && arg.get_num_args().is_some_and(|count| count.min_values() == 0) {
+        if next == SEPARATOR && option.takes == Takes::OptionalValue {
             return false;
         }
         if is_option(next) {
-            return arg.is_allow_hyphen_values_set() || next.as_bytes()[1].is_ascii_digit();
+            return option.allows_dash || next.as_bytes()[1].is_ascii_digit();
         }
-        let name = arg.get_long().unwrap_or_default();
+        let name = option.name;
         let spec = match spec_of(name) {
-            Some(spec) if arg.is_require_equals_set() => spec,
+            Some(spec) if option.prefers_equals => spec,
             _ => return true,
         };
         // `--report farm ./solver` names a folder.
-        let tool = definition.find_subcommand(next).filter(|tool| tool.get_name() != FARM);
-        if tool.is_some_and(|tool| long_option(tool, name).is_some()) {
+        let tool = definition.subcommand(next).filter(|tool| tool.name() != FARM);
+        if tool.is_some_and(|tool| tool.long(name).is_some()) {
             return false;
         }
         let job_follows = || match rest.first() {
@@ -250,7 +244,7 @@ impl Split {
                     || no_form(word, definition).is_some()
             }
             Some(word) => {
-                definition.find_subcommand(word).is_some() || self.env.find_program(word).is_some()
+                definition.subcommand(word).is_some() || self.env.find_program(word).is_some()
             }
         };
         match optional::classify(&self.env, spec, next, rest, job_follows) {
@@ -264,8 +258,8 @@ impl Split {
     }
 
     /// The definition of the command that the words are for.
-    pub fn definition_in<'a>(&self, top: &'a Command) -> &'a Command {
-        self.subcommand.as_ref().and_then(|name| top.find_subcommand(name)).unwrap_or(top)
+    pub fn definition_in<'a>(&self, top: Definition<'a>) -> Definition<'a> {
+        self.subcommand.as_ref().and_then(|name| top.subcommand(name)).unwrap_or(top)
     }
 
     /// The options for the parser, which knows no `--no-` form: each of those is left out, with
@@ -319,11 +313,11 @@ fn long_name(word: &OsStr) -> Option<&str> {
 }
 
 /// What a word stands for, if it is the `--no-` form of an option of `definition`. These are not
-/// in the definition, since each would lengthen the start of a rank.
-fn no_form(word: &OsStr, definition: &Command) -> Option<Given> {
+/// in the definition, since they would double the length of the help.
+fn no_form(word: &OsStr, definition: Definition) -> Option<Given> {
     let name = word.to_str()?.strip_prefix("--")?;
     let spec = negated_by(name)?;
-    long_option(definition, spec.name)?;
+    definition.long(spec.name)?;
     Some(match spec.no_form()? {
         NoForm::Removes => Given { name: name.into(), value: None },
         NoForm::Gives(value) => Given { name: spec.name.into(), value: Some(value.into()) },
@@ -334,33 +328,33 @@ fn no_form(word: &OsStr, definition: &Command) -> Option<Given> {
 /// `None` if there is one that `definition` lacks.
 fn options_in<'a>(
     word: &OsStr,
-    definition: &'a Command,
-) -> Option<Vec<(&'a Arg, Option<OsString>)>> {
+    definition: Definition<'a>,
+) -> Option<Vec<(OptionForm<'a>, Option<OsString>)>> {
     let value = |bytes: &[u8]| OsStr::from_bytes(bytes).to_owned();
     let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=');
     let (option, attached) = (String::from_utf8_lossy(parts.next()?), parts.next().map(value));
     let name = option.trim_start_matches('-');
     if let Some(count) = name.strip_prefix("np").filter(|n| n.bytes().all(|d| d.is_ascii_digit())) {
         let count = if count.is_empty() { attached } else { Some(count.into()) };
-        return Some(vec![(long_option(definition, "ntasks")?, count)]);
+        return Some(vec![(definition.long("ntasks")?, count)]);
     }
     if let Some(long) = option.strip_prefix("--") {
-        return Some(vec![(long_option(definition, long)?, attached)]);
+        return Some(vec![(definition.long(long)?, attached)]);
     }
     // These would be misread as short options: -npernode as -n pernode, and -check as -c heck.
-    let is_long = long_option(definition, name).is_some() || negated_by(name).is_some();
+    let is_long = definition.long(name).is_some() || negated_by(name).is_some();
     if is_long || foreign::advice(name).is_some() {
         return None;
     }
     let mut found = Vec::new();
     let mut letters = &word.as_bytes()[1..];
     while let Some(&letter) = letters.split_off_first() {
-        let arg = definition.get_arguments().find(|arg| arg.get_short() == Some(letter.into()))?;
-        if arg.get_action().takes_values() && !letters.is_empty() {
-            found.push((arg, Some(value(letters.strip_prefix(b"=").unwrap_or(letters)))));
+        let option = definition.short(letter.into())?;
+        if option.takes != Takes::Nothing && !letters.is_empty() {
+            found.push((option, Some(value(letters.strip_prefix(b"=").unwrap_or(letters)))));
             break;
         }
-        found.push((arg, None));
+        found.push((option, None));
     }
     Some(found)
 }

@@ -99,7 +99,7 @@ impl ConfigEntry {
     }
 
     /// Whether it takes the place of an entry of the same option.
-    fn replaces(&self, earlier: &ConfigEntry) -> bool {
+    pub fn replaces(&self, earlier: &ConfigEntry) -> bool {
         self.spec.name == earlier.spec.name && !self.adds_to_list()
     }
 

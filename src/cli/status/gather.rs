@@ -8,6 +8,7 @@ use clap::CommandFactory;
 
 use crate::broker::{ClaimedJob, Headway, Line, Occupancy, Store, Users, Waiter};
 use crate::cli::args::Cli;
+use crate::cli::definition::Definition;
 use crate::cli::invocation::LAUNCHED;
 use crate::cli::show::status::{
     ClaimStatus, GpuStatus, JobStatus, ProcessStatus, StatusDocument, WaiterStatus,
@@ -249,7 +250,7 @@ fn program_of_gpurun(words: &[OsString]) -> Option<Vec<OsString>> {
             Some(decoded.skip_while(|word| word != "--").skip(1).collect())
         }
         [name, rest @ ..] if file_name(name.as_ref()) == "gpurun" => {
-            let split = Split::of(&Env::default(), rest, &Cli::command());
+            let split = Split::of(&Env::default(), rest, Definition::Of(&Cli::command()));
             split.subcommand.is_none().then_some(split.command)
         }
         _ => None,
