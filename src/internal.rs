@@ -17,6 +17,11 @@ pub mod plan {
     };
 }
 
+/// The search of `gpurun tune` for a figure in a run's output.
+pub mod tune {
+    pub use crate::tune::FigurePattern;
+}
+
 /// Linux.
 pub mod sys {
     pub use crate::sys::{

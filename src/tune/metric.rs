@@ -1,19 +1,15 @@
 //! What runs are compared by: their wall time, or a figure in their output.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read, Seek};
 
-use regex_lite::Regex;
-
+use super::pattern::FigurePattern;
 use crate::sys::reason;
-
-/// A longer line is searched in pieces of this many bytes.
-const MAX_LINE: u64 = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub enum Metric {
     WallTime,
-    Highest(Regex),
-    Lowest(Regex),
+    Highest(FigurePattern),
+    Lowest(FigurePattern),
 }
 
 impl Metric {
@@ -21,7 +17,7 @@ impl Metric {
         matches!(self, Metric::Highest(_))
     }
 
-    pub fn pattern(&self) -> Option<&Regex> {
+    pub fn pattern(&self) -> Option<&FigurePattern> {
         match self {
             Metric::WallTime => None,
             Metric::Highest(pattern) | Metric::Lowest(pattern) => Some(pattern),
@@ -35,7 +31,7 @@ pub enum NoFigure {
     #[error("its output cannot be read ({})", reason(.0))]
     Unreadable(#[from] io::Error),
     #[error("nothing in its output matches {0}")]
-    NoMatch(Regex),
+    NoMatch(FigurePattern),
     #[error("'{0}' in its output is not a number")]
     NotANumber(String),
 }
@@ -50,23 +46,9 @@ impl NoFigure {
 }
 
 /// The number in the last match: in its first group, or else in the whole of it.
-pub fn last_figure(pattern: &Regex, output: impl Read) -> Result<f64, NoFigure> {
-    let (mut output, mut line, mut last) = (BufReader::new(output), Vec::new(), None);
-    while output.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
-        // A progress bar redraws its line after a carriage return.
-        for piece in String::from_utf8_lossy(&line).split(['\r', '\n']) {
-            last = last_match(pattern, piece).map(str::to_owned).or(last);
-        }
-        line.clear();
-    }
-    let text = last.ok_or_else(|| NoFigure::NoMatch(pattern.clone()))?;
+pub fn last_figure(pattern: &FigurePattern, output: impl Read + Seek) -> Result<f64, NoFigure> {
+    let text = pattern.last_in(output)?.ok_or_else(|| NoFigure::NoMatch(pattern.clone()))?;
     number(&text).ok_or(NoFigure::NotANumber(text))
-}
-
-fn last_match<'a>(pattern: &Regex, text: &'a str) -> Option<&'a str> {
-    let found = pattern.captures_iter(text).last()?;
-    let first_group = found.iter().skip(1).flatten().next();
-    Some(first_group.or(found.get(0))?.as_str())
 }
 
 /// Also Fortran's `1.5D+03`, and `12,345.6`. A decimal comma is refused, since it could be read two ways.
@@ -88,8 +70,10 @@ mod tests {
 
     #[test]
     fn the_last_figure_counts_however_it_is_written() {
-        let pattern = Regex::new(r"rate: (\S+)$").unwrap();
-        let find = |output: &[u8]| last_figure(&pattern, output).map_err(|error| error.to_string());
+        let pattern = r"rate: (\S+)$".parse().unwrap();
+        let find = |output: &[u8]| {
+            last_figure(&pattern, io::Cursor::new(output)).map_err(|error| error.to_string())
+        };
         assert_eq!(find(b"rate: 1\r\nrate: 2\rrate: 3.\r\n\xff\ndone"), Ok(3.0));
         assert_eq!(find(b"rate: 1.5D+03"), Ok(1500.0));
         assert_eq!(find(b"rate: 12,345.5"), Ok(12345.5));

@@ -3,8 +3,10 @@
 mod candidate;
 mod grid;
 mod metric;
+mod pattern;
 mod process;
 mod ranking;
+mod sieve;
 mod statistics;
 mod sweep;
 mod trial;
@@ -12,6 +14,7 @@ mod trial;
 pub use candidate::Candidate;
 pub use grid::settings;
 pub use metric::Metric;
+pub use pattern::FigurePattern;
 pub use process::log_in;
 pub use ranking::{Ranked, Ranking, Standing};
 pub use statistics::Summary;

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgMatches, Args, Command, FromArgMatches, value_parser};
-use regex_lite::Regex;
 
 use crate::cli::flags;
 use crate::options::parse::{ValueError, count_or};
 use crate::options::variables::SetVariable;
 use crate::options::{Common, InTune, OptionSpec, RunOptions};
+use crate::tune::FigurePattern;
 use crate::units::parse_time;
 
 #[derive(Args)]
@@ -22,11 +22,11 @@ pub struct TuneArgs {
     #[arg(long)]
     pub with_cpu: bool,
     /// Judge runs by the last number in their output that this pattern matches, where higher is better. For example: 'Performance: +([0-9.]+)'
-    #[arg(long, value_name = "REGEX", conflicts_with = "minimize", allow_hyphen_values = true, value_parser = Regex::new)]
-    pub maximize: Option<Regex>,
+    #[arg(long, value_name = "REGEX", conflicts_with = "minimize", allow_hyphen_values = true)]
+    pub maximize: Option<FigurePattern>,
     /// The same, where lower is better. Without either option, the wall time counts
-    #[arg(long, value_name = "REGEX", allow_hyphen_values = true, value_parser = Regex::new)]
-    pub minimize: Option<Regex>,
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    pub minimize: Option<FigurePattern>,
     /// How many times to measure each setting
     #[arg(long, value_name = "N", default_value = "3", value_parser = |text: &str| count_or(text, 1000, ""))]
     pub repeats: usize,
@@ -62,7 +62,8 @@ struct PassedOn;
 
 impl Args for PassedOn {
     fn augment_args(tune: Command) -> Command {
-        let define = |spec: &'static OptionSpec| match spec.in_tune {
+        let define = |spec: &'static OptionSpec| {
+            match spec.in_tune {
             InTune::Withheld => None,
             InTune::PassedOn => Some(flags::define(spec)),
             InTune::Swept => Some(
@@ -71,8 +72,9 @@ impl Args for PassedOn {
                     .require_equals(false)
                     .hide_default_value(true)
                     .value_name("A,B,...")
-                    .help_heading("Options of a run that take a list of values to try"),
+                    .help_heading("Options of a run that take a list of values to try, such as on,off or 1-4,8"),
             ),
+        }
         };
         tune.args(flags::in_help_order::<RunOptions>().into_iter().filter_map(define))
     }
