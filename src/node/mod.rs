@@ -5,6 +5,7 @@
 
 pub mod boards;
 mod checks;
+pub mod favoured;
 pub mod file;
 mod gpu;
 mod ids;

@@ -57,7 +57,8 @@ pub struct GpuCapacity {
     pub is_claimed: bool,
     /// Higher when more is running on it.
     pub busy: i64,
-    /// What counts before its free memory, under `--prefer idle` and when packing. Lower is better.
+    /// What counts before its free memory, under `--prefer idle`, when packing, and if some GPUs
+    /// are favoured. Lower is better.
     pub handicap: i64,
 }
 
@@ -199,6 +200,13 @@ pub fn of_node(
     let capacity = |index: GpuIndex| {
         let claimed = neighbours.gpus.get(index.0).copied().unwrap_or_default();
         let mut capacity = GpuCapacity::new(node.gpu(index), claimed, policy, least_need);
+        if !policy.favoured.is_empty() {
+            // The others keep their order among themselves.
+            capacity.handicap = match policy.favoured.iter().position(|&gpu| gpu == index) {
+                Some(place) => 1 + place as i64,
+                None => 1 + policy.favoured.len() as i64 + capacity.handicap,
+            };
+        }
         if policy.only.as_ref().is_some_and(|only| !only.contains(&index)) {
             capacity.obstacle = Some(Obstacle::NotListed);
         } else if !seen[index.0] {

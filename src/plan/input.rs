@@ -140,6 +140,8 @@ pub struct Policy {
     pub prefer: Prefer,
     /// Whether to take the fullest GPU that has room, and so leave the others to jobs that wait.
     pub packs: bool,
+    /// GPUs to take, in this order, in place of the freest. They are those of a sweep's earlier runs.
+    pub favoured: Vec<GpuIndex>,
     /// `--reserve-cpus`: no rank gets the core of any of these.
     pub reserved: CpuSet,
     /// `--smt off`.

@@ -121,7 +121,8 @@ fn about_loads(review: &PlanReview) -> Vec<Concern> {
 
 fn about_spare(review: &PlanReview) -> Option<Concern> {
     let PlanReview { node, capacities, policy, .. } = *review;
-    if policy.packs || matches!(policy.prefer, Prefer::Locality | Prefer::Idle) {
+    let has_other_aim = policy.packs || !policy.favoured.is_empty();
+    if has_other_aim || matches!(policy.prefer, Prefer::Locality | Prefer::Idle) {
         return None;
     }
     let gpus: Vec<Vec<GpuIndex>> =

@@ -1,6 +1,7 @@
 //! Why each GPU was chosen or passed over.
 
 use super::finished::PlanReview;
+use crate::node::GpuIndex;
 use crate::plan::distance::Distance;
 use crate::plan::verdict::Verdict;
 
@@ -19,7 +20,10 @@ fn advantage(
 ) -> Advantage {
     let (won, lost) = (&review.capacities[winner], &review.capacities[loser]);
     let has_several = review.kinds.0.iter().any(|kind| kind.each > 1);
-    let (of_winner, of_loser) = if won.handicap < lost.handicap && review.policy.packs {
+    let is_favoured = review.policy.favoured.contains(&GpuIndex(winner));
+    let (of_winner, of_loser) = if won.handicap < lost.handicap && is_favoured {
+        ("the sweep's earlier runs had it", "not needed")
+    } else if won.handicap < lost.handicap && review.policy.packs {
         ("the fullest that has room, since jobs are waiting", "left for the jobs that are waiting")
     } else if won.handicap < lost.handicap {
         ("the least busy", "busier")
