@@ -38,7 +38,6 @@ mod pid_namespace;
 mod planner;
 mod pools;
 mod queue;
-mod queue_soak;
 mod real_driver;
 mod recipes;
 mod releases;

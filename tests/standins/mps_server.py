@@ -29,7 +29,8 @@ def fail(reason):
 
 def served():
     """The entries of its mask, each with its GPU."""
-    with open(MACHINE) as file:
+    of_host = f"{MACHINE}.{os.uname().nodename}"
+    with open(of_host if os.path.exists(of_host) else MACHINE) as file:
         cards = json.load(file)["gpus"]
     named = {str(index): card for index, card in enumerate(cards)}
     mask = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(named))

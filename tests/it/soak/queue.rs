@@ -1,7 +1,5 @@
 //! Jobs of two users go through the queue, while some are killed or stopped. By the jobs' own log,
 //! no GPU is ever overcommitted, and every job that is not killed runs once.
-//!
-//! `GPURUN_SOAK_LAUNCHES` says how many, and `GPURUN_SOAK_SEED` which.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
@@ -10,7 +8,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 
-use crate::soak::{launches, seeded_runner};
+use super::{await_no_process, launches, seeded_runner};
 use crate::support::*;
 
 const GPUS: usize = 4;
@@ -104,6 +102,18 @@ fn check_log(log: &str, jobs: &[SoakJob]) -> (Vec<usize>, usize) {
     (starts, most_at_once)
 }
 
+/// CUDA must have shown each job just its GPUs. Returns how many jobs have asked it.
+fn check_devices(log: &str, jobs: &[SoakJob]) -> usize {
+    for line in log.lines() {
+        let words: Vec<&str> = line.split(' ').collect();
+        let [number, planned, _rank, found, visible, _mps] = words[..] else { panic!("{line}") };
+        let first = planned.split(',').next().unwrap().parse().unwrap();
+        assert_eq!(found, bare_uuids(&[first])[0], "{line}");
+        assert_eq!(visible, jobs[number.parse::<usize>().unwrap()].gpus.to_string(), "{line}");
+    }
+    log.lines().count()
+}
+
 #[test]
 fn nothing_is_overcommitted_and_no_waiter_is_lost() {
     require!(root(), "root");
@@ -112,7 +122,8 @@ fn nothing_is_overcommitted_and_no_waiter_is_lost() {
     let plan = plan.current();
     let env = TestEnv::new(GPUS);
     env.install("queue-soak-job.sh", "soak-job");
-    env.sh("install -m 666 /dev/null events").ok();
+    let logs = "install -m 666 /dev/null events; install -m 666 /dev/null devices";
+    env.sh(&format!("cp {} device; {logs}", device_program())).ok();
     let mut log = std::fs::File::options().append(true).open(env.path("events")).unwrap();
     let mut jobs = Jobs::new(&env);
 
@@ -143,6 +154,8 @@ fn nothing_is_overcommitted_and_no_waiter_is_lost() {
     assert!(survivors().all(|number| starts[number] == 1), "{starts:?}");
     let waited = survivors().filter(|number| jobs.said(&number.to_string()).contains("in line"));
     assert!(most_at_once > 1 && waited.count() > count / 4, "the node was shared, and full");
+    assert!(check_devices(&env.read("devices"), &plan) >= survivors().count());
+    await_no_process(&env).unwrap();
     env.sh(&format!("gpurun status && {AS_NOBODY} gpurun status")).silent();
     assert_eq!(env.sh("ls state").stdout, "");
 }
