@@ -11,11 +11,10 @@ use libc::{SIGQUIT, SIGTERM, c_int};
 use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 
-use super::log;
 use super::record::{self, RecordLine, TaskState};
 use crate::discover::SharedCores;
 use crate::options::variables::TASK_NUMBER;
-use crate::runs::RunProcess;
+use crate::runs::{RunProcess, log};
 use crate::site::launcher::srun;
 use crate::sys::command::poll;
 use crate::sys::signals::{Received, Signals, shell_status};
@@ -42,6 +41,8 @@ const WORTH_SYNCING: Duration = Duration::from_secs(1);
 pub struct TaskOrder {
     /// The record's line for the task's start.
     pub started: RecordLine,
+    /// The executable that starts it.
+    pub gpurun: OsString,
     /// The task's options to gpurun.
     pub options: Vec<String>,
     pub program: Vec<OsString>,
@@ -90,7 +91,9 @@ pub fn run(
     let mut variables = vec![(TASK_NUMBER.into(), Some(order.started.task.to_string().into()))];
     variables.extend(cores.map(SharedCores::variable));
     let start = Instant::now();
-    let run = RunProcess::start(&options, &order.program, &variables, log.try_clone()?, signals)?;
+    let gpurun = order.gpurun.as_ref();
+    let run =
+        RunProcess::start(gpurun, &options, &order.program, &variables, log.try_clone()?, signals)?;
     let mut task =
         RunningTask { run, log, is_step: order.is_step, farm, signals, is_hurried: false };
     let (mut state, status) = task.attend();

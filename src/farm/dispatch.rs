@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
@@ -13,14 +13,14 @@ use rustix::process::{WaitOptions, wait};
 use super::attempt::{self, TaskEnding, TaskOrder};
 use super::folder::{ENDING_TIME, FarmFolder};
 use super::keeper::{IdleKeeper, KeeperReport, Keepers};
-use super::log;
 use super::node_health::NodeHealth;
 use super::options::TaskOptions;
 use super::record::{self, RecordLine, TaskState};
 use super::slots::Slot;
 use super::tasks::FarmTask;
 use crate::broker::Store;
-use crate::fault::Fault;
+use crate::fault::{Fault, FaultKind};
+use crate::runs::{OwnExecutable, log};
 use crate::site::launcher::srun;
 use crate::sys::command::quote;
 use crate::sys::process::Process;
@@ -92,6 +92,14 @@ struct TaskAttempt {
     count: usize,
     /// How the one before has failed.
     last_failure: Option<FailedTask>,
+    /// The path by which a launcher was to find gpurun.
+    gpurun: PathBuf,
+}
+
+impl TaskAttempt {
+    fn first(task: FarmTask) -> TaskAttempt {
+        TaskAttempt { task, count: 1, last_failure: None, gpurun: PathBuf::new() }
+    }
 }
 
 /// A slot that still gets tasks.
@@ -106,6 +114,7 @@ struct Dispatcher<'a> {
     tell: &'a mut dyn FnMut(&FarmTally, FarmEvent),
     signals: Signals,
     keepers: Keepers,
+    gpurun: OwnExecutable,
     /// The pids of the keepers that have not ended.
     children: HashSet<u32>,
     tally: FarmTally,
@@ -133,6 +142,7 @@ impl Farm<'_> {
             tell,
             signals: Signals::hold_endings(),
             keepers,
+            gpurun: OwnExecutable::new(&self.folder.path),
             children: HashSet::new(),
             tally: FarmTally::default(),
             health: NodeHealth::new(self.slots),
@@ -157,7 +167,7 @@ impl Farm<'_> {
     }
 
     /// Writes a task's start to the record, and begins its log.
-    fn prepare(&self, task: &FarmTask, slot: &Slot) -> io::Result<TaskOrder> {
+    fn prepare(&self, task: &FarmTask, slot: &Slot, gpurun: &Path) -> io::Result<TaskOrder> {
         let started = RecordLine {
             task: task.number as u32,
             state: TaskState::Started,
@@ -170,6 +180,7 @@ impl Farm<'_> {
         record::append(&self.folder.record, &started)?;
         Ok(TaskOrder {
             started,
+            gpurun: gpurun.into(),
             options: self.options.words(
                 task,
                 slot,
@@ -191,12 +202,12 @@ impl<'a> Dispatcher<'a> {
             && let Some(mut open) = self.free.pop_front()
         {
             // Retries come last, by when a broken node has been found out.
-            let first = tasks.next().map(|task| TaskAttempt { task, count: 1, last_failure: None });
-            let Some(attempt) = first.or_else(|| self.to_retry.pop_front()) else {
+            let first = tasks.next().map(TaskAttempt::first);
+            let Some(mut attempt) = first.or_else(|| self.to_retry.pop_front()) else {
                 self.free.push_front(open);
                 break;
             };
-            match self.start(&attempt.task, &mut open) {
+            match self.start(&mut attempt, &mut open) {
                 Ok(pid) => {
                     self.children.insert(pid);
                     self.running.insert(pid, (attempt, open));
@@ -212,8 +223,9 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Returns the pid of the task's keeper.
-    fn start(&self, task: &FarmTask, open: &mut OpenSlot) -> io::Result<u32> {
-        let order = self.farm.prepare(task, open.slot)?;
+    fn start(&mut self, attempt: &mut TaskAttempt, open: &mut OpenSlot) -> io::Result<u32> {
+        let order = self.farm.prepare(&attempt.task, open.slot, self.gpurun.for_run())?;
+        attempt.gpurun = self.gpurun.path_for_ranks();
         if let Some(Ok(pid)) = open.keeper.take().map(|keeper| keeper.give(&order)) {
             return Ok(pid);
         }
@@ -284,6 +296,8 @@ impl<'a> Dispatcher<'a> {
             (self.tell)(&self.tally, FarmEvent::Succeeded(&attempt.task));
         } else if ending.state == TaskState::Interrupted || self.is_stopping() {
             self.tally.interrupted += 1;
+        } else if self.has_lost_gpurun(&attempt, ending.status()) {
+            self.to_retry.push_back(attempt);
         } else {
             self.count_failure(attempt, ending.status());
         }
@@ -302,6 +316,17 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
+    /// Whether a task has failed because gpurun's file went while its ranks were being started.
+    fn has_lost_gpurun(&mut self, attempt: &TaskAttempt, status: ExitStatus) -> bool {
+        self.gpurun.for_run();
+        if self.gpurun.path_for_ranks() == attempt.gpurun {
+            return false;
+        }
+        let log = log::tail(&self.farm.folder.log_of(attempt.task.number));
+        status.code() == Some(FaultKind::Failed as i32)
+            || log.contains(&*attempt.gpurun.to_string_lossy())
+    }
+
     fn count_failure(&mut self, TaskAttempt { task, count, .. }: TaskAttempt, status: ExitStatus) {
         let log = self.farm.folder.log_of(task.number);
         let failed = FailedTask {
@@ -309,16 +334,16 @@ impl<'a> Dispatcher<'a> {
             command: task.command.clone(),
             status,
             attempts: count,
-            last_line: log::last_line(&log::tail(&log)).map(str::to_owned),
+            last_line: log::last_line(&log::tail(&log)),
             log,
         };
         let is_retried = count <= self.farm.retries;
         (self.tell)(&self.tally, FarmEvent::Failed { task: &failed, is_retried });
         if is_retried {
             self.to_retry.push_back(TaskAttempt {
-                task,
                 count: count + 1,
                 last_failure: Some(failed),
+                ..TaskAttempt::first(task)
             });
         } else {
             self.tally.failed.push(failed);

@@ -11,7 +11,6 @@ mod dispatch;
 mod folder;
 mod history;
 pub mod keeper;
-mod log;
 mod node_health;
 pub mod nodes;
 mod options;

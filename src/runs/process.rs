@@ -5,12 +5,12 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
 
-use crate::sys::OWN_EXECUTABLE;
 use crate::sys::command::{Variable, poll, set_variables};
 use crate::sys::descendants::Descendants;
 use crate::sys::process::{Process, ProcessId, group_of, session_of, to_pid};
@@ -31,8 +31,9 @@ pub struct RunProcess {
 }
 
 impl RunProcess {
-    /// Starts gpurun with these options, this program and these variables. All its output goes to `log`.
+    /// Starts `gpurun` with these options, this program and these variables. All its output goes to `log`.
     pub fn start(
+        gpurun: &Path,
         options: &[OsString],
         program: &[OsString],
         variables: &[Variable],
@@ -40,7 +41,7 @@ impl RunProcess {
         signals: &Signals,
     ) -> io::Result<RunProcess> {
         let descendants = Descendants::adopt();
-        let mut command = Command::new(OWN_EXECUTABLE);
+        let mut command = Command::new(gpurun);
         command.arg0("gpurun").args(options).arg("--").args(program);
         set_variables(&mut command, variables);
         // In a group of its own, so that all of it can be ended and a Ctrl-C does not reach it.

@@ -1,9 +1,10 @@
 //! A setting with its runs.
 
+use super::gpus::UsedGpus;
 use super::grid::Setting;
 use super::statistics::Summary;
 use super::trial::Trial;
-use crate::units::mean;
+use crate::units::{Mib, mean};
 
 /// One of the settings that a sweep compares.
 pub struct Candidate {
@@ -29,5 +30,29 @@ impl Candidate {
     /// The mean utilisation of its GPUs, in percent.
     pub fn busy(&self) -> Option<f64> {
         mean(self.counted().filter_map(|trial| trial.utilization_percent))
+    }
+
+    /// The most memory that a run of it had on one GPU. A run that failed counts too, since that is
+    /// often why.
+    pub fn peak_memory(&self) -> Option<Mib> {
+        self.trials.iter().filter_map(|trial| trial.peak_memory_mib).max()
+    }
+
+    /// An upper bound for that, where the driver does not tell whose the memory is.
+    pub fn peak_used(&self) -> Option<Mib> {
+        self.trials.iter().filter_map(|trial| trial.peak_used_mib).max()
+    }
+
+    /// Whether each run that counts has told which GPUs it had.
+    pub fn knows_its_gpus(&self) -> bool {
+        self.setting.on_cpu || self.counted().all(|trial| trial.gpus.is_some())
+    }
+
+    /// The different sets of GPUs that the runs which count have had, as far as that is known.
+    pub fn gpu_sets(&self) -> Vec<&UsedGpus> {
+        let mut sets: Vec<_> = self.counted().filter_map(|trial| trial.gpus.as_ref()).collect();
+        sets.sort();
+        sets.dedup();
+        sets
     }
 }

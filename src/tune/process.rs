@@ -25,8 +25,9 @@ pub fn log_in(folder: &Path) -> PathBuf {
     folder.join("output.log")
 }
 
-/// Runs a program under gpurun, for `limit` at most. Returns how it ended and after how long.
+/// Runs a program under `gpurun`, for `limit` at most. Returns how it ended and after how long.
 pub fn run(
+    gpurun: &Path,
     flags: &[Flag],
     program: &[OsString],
     folder: &Path,
@@ -42,7 +43,7 @@ pub fn run(
     // The figures are read from the output as the program wrote it.
     options.extend([report, "--quiet".into(), "--no-label".into(), "--no-log".into()]);
     let start = Instant::now();
-    let mut run = RunProcess::start(&options, program, &[], log, signals)?;
+    let mut run = RunProcess::start(gpurun, &options, program, &[], log, signals)?;
     let ending = loop {
         if let Some(status) = run.status() {
             break Ending::Exited(status);

@@ -1,28 +1,31 @@
-//! Running all settings.
-//!
-//! They take turns, forwards in one round and backwards in the next, so that a machine that warms
-//! up or fills with other work favours none of them.
+//! A sweep: its settings, and their results so far.
 
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use serde::Serialize;
 
 use super::candidate::Candidate;
+use super::gpus;
 use super::metric::Metric;
-use super::process::{self, Ending};
+use super::program::TunedFiles;
 use super::ranking::Ranking;
-use super::trial::Trial;
 use crate::runs::Axis;
 use crate::sys::command::quote;
 use crate::sys::reason;
-use crate::sys::signals::Signals;
+use crate::units::elapsed;
 
 /// A sweep, with its results so far.
 pub struct Sweep {
     pub axes: Vec<Axis>,
     pub entries: Vec<Candidate>,
     pub program: Vec<OsString>,
+    /// The program's files, as the last run found them.
+    pub files: TunedFiles,
+    /// The first change of those.
+    pub change: Option<ProgramChange>,
     pub metric: Metric,
     pub warm_ups: usize,
     pub repeats: usize,
@@ -41,79 +44,49 @@ pub struct Sweep {
 pub enum Cut {
     Budget,
     Signal(i32),
-    Trouble(CannotStartRun),
+    Trouble(SweepTrouble),
 }
 
+/// Why a sweep cannot go on.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot start a run in {}: {}", quote(folder), reason(cause))]
-pub struct CannotStartRun {
-    folder: PathBuf,
-    cause: io::Error,
+pub enum SweepTrouble {
+    #[error("cannot start a run in {}: {}", quote(folder), reason(cause))]
+    CannotStart { folder: PathBuf, cause: io::Error },
+    #[error(
+        "{} has been missing or not executable for {}, so the sweep ends; tune a copy of a program that you may rebuild",
+        quote(file), elapsed(waited.as_secs_f64())
+    )]
+    ProgramGone { file: PathBuf, waited: Duration },
+    #[error(
+        "{file} has changed, and a setting that worked now fails, so the sweep ends; see {}",
+        quote(log)
+    )]
+    ProgramBroken { file: String, log: PathBuf },
+    #[error(
+        "gpurun's executable has been replaced or removed, and no copy of it can be run from {}, so the sweep ends; start it again",
+        quote(.0)
+    )]
+    GpurunGone(PathBuf),
 }
 
-/// What a sweep tells as it goes. The number is the setting's.
-pub enum Progress {
-    /// Told every second, with how long this run has taken.
-    Running(usize, Duration),
-    Finished(usize),
+/// That the program was rebuilt or edited between two runs.
+#[derive(Serialize)]
+pub struct ProgramChange {
+    pub file: String,
+    /// How many runs the earlier program had.
+    pub after_runs: usize,
 }
 
 impl Sweep {
-    /// Runs it to its end, the budget's, or a signal.
-    pub fn run(&mut self, tell: &mut dyn FnMut(&Sweep, Progress)) {
-        let (signals, start) = (Signals::hold_endings(), Instant::now());
-        let count = self.entries.len();
-        for round in 0..self.repeats {
-            for i in (0..count).map(|i| if round % 2 == 0 { i } else { count - 1 - i }) {
-                while self.entries[i].failure().is_none()
-                    && self.entries[i].trials.len() <= self.warm_ups + round
-                {
-                    let left = self.budget.map(|budget| budget.saturating_sub(start.elapsed()));
-                    if let Err(cut) = self.try_once(i, left, &signals, tell) {
-                        self.cut = Some(cut);
-                        return;
-                    }
-                }
-            }
+    /// Whether each setting had the same GPUs in all its runs, and those that had more also had all
+    /// the GPUs of those with fewer. `None` if a run that counts has no report to tell.
+    pub fn has_same_gpus(&self) -> Option<bool> {
+        let sets: Vec<_> = self.entries.iter().map(Candidate::gpu_sets).collect();
+        let are_steady = sets.iter().all(|own| own.len() <= 1);
+        if !are_steady || !gpus::are_nested(sets.into_iter().flatten()) {
+            return Some(false);
         }
-    }
-
-    fn try_once(
-        &mut self,
-        i: usize,
-        left: Option<Duration>,
-        signals: &Signals,
-        tell: &mut dyn FnMut(&Sweep, Progress),
-    ) -> Result<(), Cut> {
-        let Candidate { setting, trials } = &self.entries[i];
-        let expected = trials.iter().map(|trial| trial.seconds).reduce(f64::min).unwrap_or(0.0);
-        if left.is_some_and(|left| left.as_secs_f64() <= expected) {
-            return Err(Cut::Budget);
-        }
-        let folder = self.folder.join(format!("setting{}-run{}", i + 1, trials.len() + 1));
-        let limit = left.map_or(self.timeout, |left| left.min(self.timeout));
-        let mut tick = |time| tell(self, Progress::Running(i, time));
-        let (ending, seconds) =
-            process::run(&setting.flags, &self.program, &folder, limit, signals, &mut tick)
-                .map_err(|cause| Cut::Trouble(CannotStartRun { folder: folder.clone(), cause }))?;
-        let status = match ending {
-            Ending::Exited(status) => Some(status),
-            Ending::OutOfTime if limit == self.timeout => None,
-            Ending::OutOfTime => return Err(Cut::Budget),
-            Ending::Signalled(number) => return Err(Cut::Signal(number)),
-        };
-        // A batch system signals the run too, which may end before we look.
-        let mut pending = std::iter::from_fn(|| signals.pending());
-        if let Some(signal) = pending.find(|signal| signal.is_fatal()) {
-            return Err(Cut::Signal(signal.number));
-        }
-        let trial = Trial {
-            warm_up: trials.len() < self.warm_ups,
-            ..Trial::read(&folder, status, seconds, &self.metric)
-        };
-        self.entries[i].trials.push(trial);
-        tell(self, Progress::Finished(i));
-        Ok(())
+        self.entries.iter().all(Candidate::knows_its_gpus).then_some(true)
     }
 
     pub fn runs_done(&self) -> usize {

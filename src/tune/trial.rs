@@ -7,13 +7,14 @@ use std::process::ExitStatus;
 
 use serde::Serialize;
 
+use super::gpus::{self, UsedGpus};
 use super::metric::{self, Metric, NoFigure};
 use super::process::log_in;
 use crate::fault::visible;
-use crate::report::{RecordedRun, RunReport};
-use crate::runs::describe_ending;
+use crate::report::{RecordedRun, RunFigures, RunReport};
+use crate::runs::{describe_ending, log};
 use crate::sys;
-use crate::units::elapsed;
+use crate::units::{Mib, elapsed};
 
 /// gpurun fails before the program starts, so its message is within this many bytes of a log's start.
 const MESSAGE_WITHIN: u64 = 1 << 16;
@@ -29,6 +30,14 @@ pub struct Trial {
     pub value: Option<f64>,
     /// Why it has no figure.
     pub failure: Option<String>,
+    /// The last line of its output, if it failed.
+    pub last_line: Option<String>,
+    /// Its GPUs, if it has a report.
+    pub gpus: Option<UsedGpus>,
+    /// The most memory that its processes had on one GPU.
+    pub peak_memory_mib: Option<Mib>,
+    /// The most that was in use on one of its GPUs, by any process.
+    pub peak_used_mib: Option<Mib>,
     /// The mean utilisation of its GPUs.
     pub utilization_percent: Option<f64>,
     /// The id of its report's verdict.
@@ -66,16 +75,27 @@ impl Trial {
         let value = figure(&log_in(folder), status, seconds, metric);
         let run = RecordedRun::newest(&[folder.to_owned()]).ok();
         let report = run.as_ref().map(RunReport::of);
+        let figures = report.as_ref().map(|report| &report.figures);
+        let last_line = || log::last_line(&log::tail(&log_in(folder)));
         Trial {
             warm_up: false,
             seconds,
             value: value.as_ref().ok().copied(),
+            last_line: if value.is_err() { last_line() } else { None },
+            gpus: figures.map(gpus::used_by),
+            peak_memory_mib: figures.and_then(RunFigures::job_peak),
+            peak_used_mib: figures.and_then(peak_used),
             failure: value.err().map(|failure| visible(&failure.to_string())),
-            utilization_percent: report.as_ref().and_then(|report| report.figures.busy()),
+            utilization_percent: figures.and_then(RunFigures::busy),
             verdict: report.map(|report| report.verdict().id),
             folder: sys::file_name(folder),
         }
     }
+}
+
+fn peak_used(run: &RunFigures) -> Option<Mib> {
+    let peaks: Option<Vec<Mib>> = run.gpus.iter().map(|gpu| gpu.record.peak_mib).collect();
+    peaks?.into_iter().max()
 }
 
 fn figure(

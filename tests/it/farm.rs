@@ -405,3 +405,11 @@ fn mistakes_are_found_before_any_task_or_folder() {
     assert!(ranks.stderr.contains("drop the outer launcher"), "{ranks}");
     assert!(!env.path("ran").exists() && !env.path("gpurun-farm").exists());
 }
+
+#[test]
+fn a_farm_goes_on_when_gpurun_is_removed() {
+    let env = TestEnv::new(4);
+    env.write("tasks", "[ $GPURUN_TASK != 2 ] || rm -f bin/gpurun\n".repeat(8));
+    assert_eq!(counts(&env.sh("gpurun farm --json -n 2 --mpi mpich tasks").ok()), [8, 0, 0, 0]);
+    assert_eq!(env.sh("ls -A gpurun-farm").lines(), ["logs", "record.jsonl"]);
+}

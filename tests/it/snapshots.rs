@@ -217,10 +217,14 @@ fn tune() {
     // A run may end before the sampler has seen its GPU.
     let text = tune("--vary BATCH=16,32,64,128 --with-cpu --repeats 2 --warmup 0");
     let (table, conclusion) = text.split_once("\n\n").unwrap();
-    snapshot("tune", &format!("{}\n{conclusion}", mask_columns(table, &["GPU busy"])));
+    snapshot(
+        "tune",
+        &format!("{}\n{conclusion}", mask_columns(table, &["GPU busy", "Peak memory"])),
+    );
     let json = tune("--vary BATCH=32,128 --repeats 1 --warmup 0 --json");
-    let json = replace(&json, r#"("(?:utilization_percent|verdict)": )[^,]*"#, "${1}[...]");
-    snapshot("tune-json", &mask_fields(&json, &["seconds"]));
+    let json =
+        replace(&json, r#"("(?:utilization_percent|verdict|peak_\w+)": )[^,]*"#, "${1}[...]");
+    snapshot("tune-json", &mask_fields(&json, &["seconds", "host"]));
     snapshot("tune-dry-run", &tune("--vary BATCH=16,32 --with-cpu --dry-run"));
 }
 

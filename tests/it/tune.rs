@@ -72,10 +72,10 @@ fn noise_is_a_tie_and_the_runs_are_warmed_up_and_interleaved() {
 #[test]
 fn runs_that_fail_or_hang_are_recorded_and_the_rest_go_on() {
     let env = env();
-    env.script("solver", "case $X in fails) exit 3;; hangs) sleep 600 & sleep 600;; mute) ;; *) sleep 600 & echo cost 5;; esac");
+    env.script("solver", "case $X in fails) printf '\\e[31mno data\\e[0m\\n\\n'; exit 3;; hangs) sleep 600 & sleep 600;; mute) ;; *) sleep 600 & echo cost 5;; esac");
     let output = env.sh("gpurun tune --vary X=fails,hangs,mute,works --timeout 3 --minimize 'cost (.*)' ./solver").ok();
     output.prints(&[
-        "X=fails: exit status 3; see gpurun-tune/setting1-run1/output.log",
+        "X=fails: exit status 3; see gpurun-tune/setting1-run1/output.log\n  Its last line: no data\n",
         "X=hangs: timed out",
         "X=mute: nothing in its output",
         "Best: X=works",
@@ -118,6 +118,8 @@ fn mistakes_are_found_before_any_run() {
         ("--ranks-per-gpu 1,two true", "'two'"),
         ("--mps on,of true", "'of'"),
         ("-n 1,2 --ranks-per-gpu 1,2 true", "cannot be used with"),
+        ("-n 4-1 true", "write 1-4"),
+        ("-n 1-x true", "'1-x'"),
         ("-n 4 true", "nothing to compare"),
         ("--vary BATCH true", "BATCH=32"),
         ("--vary A=1,2 --vary A=3 true", "twice"),
@@ -134,6 +136,9 @@ fn mistakes_are_found_before_any_run() {
         .sh("gpurun tune --dry-run -n 1,2 --gpu-ids 0,1 --vary 'A=$x y' echo; ls -d gpurun-tune*")
         .exits(2);
     assert_eq!(output.lines()[1], "gpurun --gpu-ids=0,1 --ntasks=2 '--set=A=$x y' -- echo");
+    let output = env.sh("gpurun tune --dry-run -n 2-3,8 --gpu-ids 0-1 --vary A=1-4 echo").ok();
+    assert_eq!(output.column(2), ["--ntasks=2", "--ntasks=3", "--ntasks=8"]);
+    output.prints(&["--gpu-ids=0-1 --ntasks=8 --set=A=1-4"]);
 }
 
 #[test]
@@ -149,4 +154,94 @@ fn it_works_inside_a_slurm_job() {
     let sweep = output.json();
     let medians = [0, 1].map(|i| sweep["settings"][i]["median"].as_f64());
     assert_eq!(medians, [Some(8.0), Some(4.0)], "{output}");
+}
+
+#[test]
+fn mps_is_refused_at_the_start_for_other_vendors_gpus() {
+    let env = env();
+    let frontier = repo("examples/sites/frontier.toml");
+    for options in ["--vendor intel".to_owned(), format!("--topology {frontier:?}")] {
+        env.sh(&format!("gpurun tune {options} --mps on,off true"))
+            .refuses(125, &["MPS is only for NVIDIA GPUs"]);
+    }
+    assert!(!env.path("gpurun-tune").exists());
+    require!(root(), "root");
+    let node = TreeNode::amd(&[AmdCard::on_bus(0x11)]);
+    node.run("gpurun tune --mps on,off true").refuses(125, &["these are AMD's"]);
+    node.run("gpurun tune --dry-run --mps auto,off true").ok();
+    node.run("gpurun tune --dry-run --host elsewhere -n 1 --mps on,off true").ok();
+}
+
+/// A program that prints its `X` as a figure, and in the sweep's second run also does `deed`.
+fn install_solver_that(env: &TestEnv, deed: &str) {
+    let is_second_run = "[ $GPURUN_RANK = 0 ] && echo >>runs && [ $(wc -l <runs) = 2 ]";
+    env.script("solver", &format!("if {is_second_run}; then {deed}; fi; echo cost $X"));
+}
+
+const FOUR_RUNS: &str = "--vary X=1,2 --warmup 0 --repeats 2 --minimize 'cost (.*)' ./solver";
+
+#[test]
+fn a_sweep_goes_on_when_gpurun_is_replaced_or_removed() {
+    for (deed, mpi) in
+        [("install /bin/false bin/gpurun", "mpich"), ("rm bin/gpurun; exit 1", "none")]
+    {
+        let env = env();
+        env.write("etc/gpurun.toml", "set = ['SITE=here']");
+        install_solver_that(&env, deed);
+        let sweep = format!("unset GPURUN_CONFIG; gpurun tune --json -n 2 --mpi {mpi} {FOUR_RUNS}");
+        env.sh("echo 'echo $SITE >>sites' >>solver").ok();
+        let sweep = env.sh(&sweep).ok().json();
+        assert_eq!((results(&sweep), &sweep["complete"]), (vec!["best", "worse"], &json!(true)));
+        assert_eq!(env.sh("sort -u sites; ls -d gpurun-tune/.g*").stdout, "here\n");
+    }
+}
+
+#[test]
+fn a_sweep_says_that_its_program_was_rebuilt_and_keeps_what_it_has() {
+    let rebuilt = env();
+    // The build outlasts the run, as one in another terminal would.
+    install_solver_that(&rebuilt, "mv solver old; touch building");
+    let build = "(until [ -e building ]; do sleep 0.05; done; sleep 1; cp old solver) &";
+    let output = rebuilt.sh(&format!("{build} gpurun tune {FOUR_RUNS}")).ok();
+    output.prints(&["./solver changed after 2 runs", "Best: X=1 (runs of one setting"]);
+
+    let broken = env();
+    install_solver_that(&broken, "install /bin/false solver");
+    let output = broken.sh(&format!("gpurun tune -q --json {FOUR_RUNS}")).exits(125);
+    let sweep = output.says(&["./solver has changed", "setting2-run2/output.log"]).json();
+    assert_eq!(results(&sweep), ["best", "worse"]);
+    assert_eq!(sweep["program_change"], json!({"file": "./solver", "after_runs": 2}));
+    assert!(broken.read("gpurun-tune/best.toml").contains("X=1"));
+}
+
+/// Three GPUs, of which the last is the freest until the program has run. Then it has `free_mib`.
+fn env_where_the_freest_changes(free_mib: u64) -> TestEnv {
+    let gpu = |index, free_mib| FakeGpu { free_mib, ..fake_gpu(index) };
+    let mut env = TestEnv::with(vec![gpu(0, 60_000), gpu(1, 40_000), gpu(2, free_mib)]);
+    env.sh("cp machine later").ok();
+    env.change(|machine| machine.gpus[2].free_mib = 80_000);
+    env.script("solver", "[ $GPURUN_RANK != 0 ] || mv later machine; echo $GPURUN_GPU >>gpus");
+    env
+}
+
+#[test]
+fn a_sweep_says_when_its_settings_were_on_different_gpus() {
+    let env = env_where_the_freest_changes(100);
+    let output = env.sh("gpurun tune --vary X=1,2 --warmup 0 --repeats 2 ./solver").ok();
+    output.prints(&["X  GPUs", "1  0 or 2", "The runs were on different GPUs"]);
+    let sweep = env.read_json("gpurun-tune/results.json");
+    let settings = sweep["settings"].as_array().unwrap();
+    let first = settings.iter().find(|setting| setting["values"]["X"] == "1").unwrap();
+    let gpu = &first["runs"][0]["gpus"][0];
+    assert_eq!((&gpu["index"], &gpu["id"]), (&json!(2), &json!(uuid(2))));
+    assert_eq!(sweep["same_gpus"], false);
+}
+
+#[test]
+fn the_peak_memory_is_the_jobs_own() {
+    let neighbour = FakeGpu { free_mib: 70_000, processes: vec![(1, 11_920)], ..fake_gpu(0) };
+    let env = TestEnv::with(vec![neighbour]).with_load();
+    let output = env.sh("gpurun tune --mpi none -n 1,2 --warmup 0 --repeats 1 load sleep 2").ok();
+    let of = |ranks| output.stdout.lines().find(|line| line.starts_with(ranks)).unwrap();
+    assert!(of("1 ").contains("  400 MiB") && of("2 ").contains("  800 MiB"), "{output}");
 }

@@ -8,7 +8,8 @@ use super::document::{Document, FORMAT};
 use super::text::lossy;
 use super::tune_text::{command, results};
 use crate::runs::Flag;
-use crate::tune::{Ranked, Standing, Sweep, Trial};
+use crate::tune::{ProgramChange, Ranked, Standing, Sweep, Trial};
+use crate::units::Mib;
 
 /// A sweep, with its results so far.
 #[derive(Serialize)]
@@ -26,6 +27,10 @@ pub struct TuneDocument<'a> {
     tie: bool,
     /// How much runs of one setting typically differ, as a share, if any setting ran twice.
     noise_share: Option<f64>,
+    /// Whether the settings were compared on the same GPUs, apart from their number.
+    same_gpus: Option<bool>,
+    /// That the program changed during the sweep, if it did.
+    program_change: Option<&'a ProgramChange>,
     /// Where the results and each run's files are.
     folder: Cow<'a, str>,
     /// From best to worst.
@@ -57,6 +62,8 @@ struct TunedSetting<'a> {
     max: Option<f64>,
     /// The mean utilisation of its GPUs.
     utilization_percent: Option<f64>,
+    /// The most memory that a run of it had on one GPU.
+    peak_memory_mib: Option<Mib>,
     /// Its options to gpurun.
     options: Vec<String>,
     /// The command that runs it, for a shell.
@@ -89,6 +96,8 @@ impl TuneDocument<'_> {
             complete: sweep.runs_done() == sweep.runs_planned(),
             tie: ranking.ties() > 0,
             noise_share: ranking.noise.share,
+            same_gpus: sweep.has_same_gpus(),
+            program_change: sweep.change.as_ref(),
             folder: sweep.folder.to_string_lossy(),
             settings: ranking.places.iter().map(|place| TunedSetting::new(sweep, place)).collect(),
             sweep,
@@ -120,6 +129,7 @@ impl<'a> TunedSetting<'a> {
             min: summary.map(|summary| summary.min),
             max: summary.map(|summary| summary.max),
             utilization_percent: candidate.busy(),
+            peak_memory_mib: candidate.peak_memory(),
             options: setting.flags.iter().map(Flag::word).collect(),
             command: command(sweep, candidate),
             runs: &candidate.trials,

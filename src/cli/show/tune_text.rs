@@ -1,11 +1,15 @@
 //! A sweep's progress, and its results as a table with a conclusion.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::text::{columns, known, titles};
 use crate::fault::visible;
+use crate::sys::IdSet;
 use crate::sys::command::{quote, quote_all};
-use crate::tune::{Candidate, Cut, Metric, Ranked, Ranking, Standing, Summary, Sweep, log_in};
+use crate::tune::{
+    Candidate, Cut, Metric, Ranked, Ranking, Standing, Summary, Sweep, UsedGpus, log_in,
+};
 use crate::units::{counted, elapsed, percent};
 
 /// The file that holds the best setting.
@@ -68,6 +72,7 @@ pub fn results(sweep: &Sweep) -> String {
     let mut lines: Vec<String> =
         sweep.entries.iter().filter_map(|candidate| failure(sweep, candidate)).collect();
     lines.extend(early_end(sweep));
+    lines.extend(caveats(sweep));
     match ranking.best() {
         Some(best) => {
             lines.extend(worth_of_gpu(&sweep.metric, &ranking));
@@ -102,7 +107,13 @@ fn table(sweep: &Sweep, ranking: &Ranking) -> String {
     if has_cpu_run {
         head.push("On".into());
     }
-    head.extend(titles(["Median", "Spread", "GPU busy", "Runs", "Result"]));
+    let sets: BTreeSet<&UsedGpus> = sweep.entries.iter().flat_map(Candidate::gpu_sets).collect();
+    let shows_gpus = sets.iter().filter(|set| !set.is_empty()).count() > 1;
+    let hosts: BTreeSet<&String> = sets.iter().copied().flatten().map(|gpu| &gpu.host).collect();
+    if shows_gpus {
+        head.push("GPUs".into());
+    }
+    head.extend(titles(["Median", "Spread", "GPU busy", "Peak memory", "Runs", "Result"]));
     let mut rows = vec![head];
     for place in &ranking.places {
         let setting = &place.candidate.setting;
@@ -111,6 +122,9 @@ fn table(sweep: &Sweep, ranking: &Ranking) -> String {
         if has_cpu_run {
             row.push(if setting.on_cpu { "CPU" } else { "GPU" }.into());
         }
+        if shows_gpus {
+            row.push(gpus_of(place.candidate, hosts.len() > 1));
+        }
         row.extend(figures(&sweep.metric, place.candidate));
         row.push(result(&sweep.metric, ranking, place));
         rows.push(row);
@@ -118,14 +132,42 @@ fn table(sweep: &Sweep, ranking: &Ranking) -> String {
     columns(&rows)
 }
 
-/// A setting's median, spread, utilisation and number of runs.
-fn figures(metric: &Metric, candidate: &Candidate) -> [String; 4] {
+/// `0-1`, `n1:0 n2:0` or `64 on 16 nodes`. If its runs differ in that, `0 or 1`.
+fn gpus_of(candidate: &Candidate, names_hosts: bool) -> String {
+    const MAX_NAMED: usize = 3;
+    let describe = |gpus: &UsedGpus| {
+        let mut by_host: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
+        for gpu in gpus {
+            by_host.entry(&gpu.host).or_default().push(gpu.index.0 as u32);
+        }
+        let of_host = |(host, indices): (&&str, &Vec<u32>)| {
+            let indices = IdSet::from_iter(indices.iter().copied());
+            if names_hosts { format!("{}:{indices}", visible(host)) } else { indices.to_string() }
+        };
+        match by_host.len() {
+            0 => "-".into(),
+            1..=MAX_NAMED => by_host.iter().map(of_host).collect::<Vec<_>>().join(" "),
+            nodes => format!("{} on {nodes} nodes", gpus.len()),
+        }
+    };
+    let sets: Vec<String> = candidate.gpu_sets().into_iter().map(describe).collect();
+    match sets.len() {
+        0 => "N/A".into(),
+        1..=MAX_NAMED => sets.join(" or "),
+        count => format!("{count} different sets"),
+    }
+}
+
+/// A setting's median, spread, utilisation, memory and number of runs.
+fn figures(metric: &Metric, candidate: &Candidate) -> [String; 5] {
     let summary = candidate.summary();
     let repeated = summary.filter(|summary| summary.count > 1);
+    let bound = || candidate.peak_used().map(|used| format!("at most {used}"));
     [
         known(summary.map(|summary| figure(metric, summary.median, summary.median))),
         known(repeated.map(|summary| figure(metric, summary.max - summary.min, summary.median))),
         known(candidate.busy().map(|busy| percent(busy / 100.0))),
+        known(candidate.peak_memory().map(|peak| peak.to_string()).or_else(bound)),
         summary.map_or(0, |summary| summary.count).to_string(),
     ]
 }
@@ -145,7 +187,38 @@ fn failure(sweep: &Sweep, candidate: &Candidate) -> Option<String> {
     let trial = candidate.failure()?;
     let (label, cause) = (label(sweep, candidate), trial.failure.as_ref()?);
     let log = quote(log_in(&sweep.folder.join(&trial.folder)));
-    Some(format!("Failed: {label}: {cause}; see {log}"))
+    let mut text = format!("Failed: {label}: {cause}; see {log}");
+    // A message of gpurun's own is part of the cause.
+    if let Some(line) = &trial.last_line
+        && !line
+            .strip_prefix("gpurun: ")
+            .is_some_and(|message| cause.contains(message.trim_end_matches('…')))
+    {
+        text += &format!("\n  Its last line: {line}");
+    }
+    Some(text)
+}
+
+/// What makes the comparison unfair.
+fn caveats(sweep: &Sweep) -> Vec<String> {
+    let mut lines = Vec::new();
+    let varies_choice = sweep.axes.iter().any(|axis| !axis.is_variable && axis.name == "prefer");
+    let fix = if varies_choice { "" } else { " To rule that out, name the GPUs with --gpu-ids." };
+    match sweep.has_same_gpus() {
+        Some(true) => {}
+        Some(false) => lines.push(format!(
+            "The runs were on different GPUs, so a difference may come from the GPU and not from the setting.{fix}"
+        )),
+        None => lines.push(format!("Some runs have no report, so they may have been on different GPUs.{fix}")),
+    }
+    if let Some(change) = &sweep.change {
+        lines.push(format!(
+            "{} changed after {}, so the results are of different programs.",
+            change.file,
+            counted(change.after_runs, "run")
+        ));
+    }
+    lines
 }
 
 fn early_end(sweep: &Sweep) -> Option<String> {

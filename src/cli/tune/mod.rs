@@ -17,7 +17,7 @@ use crate::runs::new_folder;
 use crate::site::Identity;
 use crate::sys::command::quote;
 use crate::sys::{Env, reason, replace_file};
-use crate::tune::{Cut, Progress, Sweep};
+use crate::tune::{self, Cut, Progress, Sweep};
 use args::TuneArgs;
 
 pub fn run(
@@ -53,7 +53,7 @@ pub fn run(
 
 fn run_showing_progress(sweep: &mut Sweep, configuration: &Configuration, common: &Common) {
     let bar = ProgressBar::new(common);
-    sweep.run(&mut |sweep, progress| match progress {
+    tune::run(sweep, &mut |sweep, progress| match progress {
         Progress::Running(i, time) => {
             let text = tune_text::beside_bar(sweep, &sweep.entries[i], time);
             bar.draw(sweep.runs_done(), sweep.runs_planned(), &text);

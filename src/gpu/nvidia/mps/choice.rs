@@ -46,8 +46,9 @@ pub fn available(env: &Env, view: DeviceView, settings: &Settings) -> Result<Mps
     }
 }
 
-/// `--mps=auto` asks for MPS only where there is any.
-fn refuse_for(vendor: Vendor, settings: &Settings) -> Result<MpsSource, Fault> {
+/// Refuses the options that need MPS, for a vendor other than NVIDIA. `--mps=auto` asks for MPS only
+/// where there is any.
+pub fn refuse_for(vendor: Vendor, settings: &Settings) -> Result<MpsSource, Fault> {
     let option = match settings.mps {
         MpsChoice::On => "--mps",
         MpsChoice::Off if settings.mps_threads.is_some() => "--mps-threads",

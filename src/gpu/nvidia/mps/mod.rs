@@ -11,7 +11,9 @@ mod running;
 mod server;
 mod variables;
 
-pub use choice::{MpsSource, about_running_daemon, available, is_required, keep_servable, needed};
+pub use choice::{
+    MpsSource, about_running_daemon, available, is_required, keep_servable, needed, refuse_for,
+};
 pub use client::{MpsClient, about_limits, bypass};
 pub use control::has_client;
 pub use daemon::KeeperTask;
