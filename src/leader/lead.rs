@@ -14,7 +14,7 @@ use crate::site::Job;
 use crate::sys::process::Process;
 use crate::sys::sidecar::Sidecar;
 use crate::sys::socket::{Channel, IO_TIMEOUT};
-use crate::sys::{IdSet, reason};
+use crate::sys::{CpuSet, IdSet, reason};
 use crate::units::listed;
 
 /// Who waits for the leader.
@@ -73,6 +73,9 @@ pub fn lead(
                     )));
                 }
             }
+            if let Ok(placements) = &outcome {
+                socket.bind_ahead(|rank| cpus_of_command(rank, &requests, placements));
+            }
             socket.answer(answer);
         }
         Audience::Server(mut channel) => {
@@ -89,6 +92,18 @@ pub fn lead(
         job.abort(requests.len(), fault.kind as u8);
     }
     Ok(Answer { placement: answer(own.local_rank)?, sidecars: proxies.sidecars })
+}
+
+/// The CPUs that a rank will be bound to, unless it is a program that runs already. The thread that
+/// has called the library need not be that program's first.
+fn cpus_of_command<'a>(
+    local_rank: usize,
+    requests: &[RankRequest],
+    placements: &'a BTreeMap<usize, RankPlacement>,
+) -> Option<&'a CpuSet> {
+    let at = requests.binary_search_by_key(&local_rank, |request| request.local_rank).ok()?;
+    let placement = placements.get(&local_rank)?;
+    (placement.bind && !requests[at].in_program).then_some(&placement.cpus)
 }
 
 /// The requests of the ranks that come in time, in order.
@@ -109,7 +124,7 @@ fn gather(
         if is_proxy {
             views.push(follower.view.clone());
         }
-        Reception { is_proxy, fail_fast: follower.fault.is_some() }
+        Reception { is_proxy, can_stay: follower.can_stay, fail_fast: follower.fault.is_some() }
     };
     let limit = if own.fault.is_some() { FAIL_FAST_TIMEOUT } else { own.settings.meet_timeout };
     let mut requests = vec![own.clone()];

@@ -1,9 +1,10 @@
 //! How the ranks of one node meet: whoever binds the launch's socket first is the leader, and the
 //! others are its followers.
 //!
-//! A follower calls twice. First it hands in its message and gets a ticket, which names a second
-//! socket; then it waits in that socket's backlog for its answer. So the leader needs a handful of
-//! descriptors however many ranks there are, and the followers still notice at once if it dies.
+//! A follower hands in its message and gets a ticket. While the leader has descriptors to spare,
+//! the ticket says to stay on the line for the answer. After that it names a second socket, in
+//! whose backlog the follower waits. So the leader gets by with a handful of descriptors however
+//! many ranks there are, and the followers still notice at once if it dies.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::site::Identity;
 use crate::sys::socket::{Channel, IO_TIMEOUT, Listener};
-use crate::sys::{self, command, interrupt};
+use crate::sys::{self, CpuSet, affinity, command, interrupt};
 
 /// The version of the protocol. Ranks find each other only if theirs is the same, so it changes
 /// only if a message has to change in a way that an older release cannot read.
@@ -43,6 +44,8 @@ pub(super) enum Ticket {
         #[serde(rename = "errands")]
         is_proxy: bool,
     },
+    /// The answer will come on this connection. Only a follower that has offered to stay gets this.
+    Stay,
     Repeat,
 }
 
@@ -55,8 +58,10 @@ pub struct LeaderEnd {
     answers_name: String,
     /// Where late ranks wait, if some rank has not come.
     pub late: Option<Listener>,
-    /// The local ranks that have a ticket, and so wait for an answer.
+    /// The local ranks that will call `answers`.
     waiting: BTreeSet<usize>,
+    /// Those that have stayed on the line, in the order in which they are to be answered.
+    staying: Vec<(usize, Channel)>,
 }
 
 /// A follower that has arrived.
@@ -72,6 +77,8 @@ pub struct Arrived<M> {
 pub struct Reception {
     /// Keep a channel open to it.
     pub is_proxy: bool,
+    /// It can wait for its answer on the connection that it has.
+    pub can_stay: bool,
     /// The outcome is settled, so wait only briefly for the rest.
     pub fail_fast: bool,
 }
@@ -79,9 +86,15 @@ pub struct Reception {
 /// A follower's side.
 pub struct FollowerEnd {
     local_rank: usize,
-    answers_name: String,
+    answer: AnswerPlace,
     /// Open if this follower is the proxy for its device view, until the leader hangs up.
     pub channel: Option<Channel>,
+}
+
+/// Where a follower gets its answer.
+enum AnswerPlace {
+    Connection(Channel),
+    Socket(String),
 }
 
 /// Joins the node's rendezvous on `topic`. A follower hands in `message` and waits up to `limit` for its ticket.
@@ -143,6 +156,7 @@ fn try_join(
             answers_name,
             late: None,
             waiting: BTreeSet::new(),
+            staying: Vec::new(),
         }));
     }
     let mut channel = Channel::connect(name, limit)?;
@@ -150,8 +164,13 @@ fn try_join(
     Ok(match channel.receive(limit)? {
         Ticket::Wait { at, is_proxy } => Role::Follower(FollowerEnd {
             local_rank: identity.local_rank,
-            answers_name: at,
+            answer: AnswerPlace::Socket(at),
             channel: is_proxy.then_some(channel),
+        }),
+        Ticket::Stay => Role::Follower(FollowerEnd {
+            local_rank: identity.local_rank,
+            answer: AnswerPlace::Connection(channel),
+            channel: None,
         }),
         Ticket::Repeat => Role::Repeat,
     })
@@ -186,11 +205,17 @@ impl LeaderEnd {
                 let _ = channel.send(&Ticket::Repeat, IO_TIMEOUT);
                 continue;
             }
-            let Reception { is_proxy, fail_fast } = receive(&message);
+            let Reception { is_proxy, can_stay, fail_fast } = receive(&message);
             if fail_fast {
                 deadline = deadline.min(Instant::now() + FAIL_FAST_TIMEOUT);
             }
             // A follower that has died by now shows when it is asked for something.
+            if can_stay && !is_proxy && channel.is_cheap_to_keep() {
+                let _ = channel.send(&Ticket::Stay, IO_TIMEOUT);
+                self.staying.push((rank, channel));
+                followers.insert(rank, Arrived { message, channel: None });
+                continue;
+            }
             let _ =
                 channel.send(&Ticket::Wait { at: self.answers_name.clone(), is_proxy }, IO_TIMEOUT);
             self.waiting.insert(rank);
@@ -199,9 +224,28 @@ impl LeaderEnd {
         Ok(followers)
     }
 
+    /// Binds the followers that have stayed to the CPUs that `cpus_of` gives for their local ranks.
+    /// Each then wakes where it belongs, and not on the CPU on which the leader has yet to answer
+    /// the others. This only saves time: each also binds itself, and reports it if that fails.
+    pub fn bind_ahead<'a>(&mut self, cpus_of: impl Fn(usize) -> Option<&'a CpuSet>) {
+        for (rank, channel) in &self.staying {
+            if let Some(cpus) = cpus_of(*rank)
+                && let Some(pid) = channel.peer_pid()
+            {
+                let _ = affinity::bind_thread(pid, cpus);
+            }
+        }
+        let here = rustix::thread::sched_getcpu() as u32;
+        self.staying.sort_by_key(|(rank, _)| cpus_of(*rank).is_none_or(|cpus| cpus.contains(here)));
+    }
+
     /// Hands each follower the answer for its local rank, also if gathering them was cut short.
     pub fn answer<A: Serialize>(mut self, answer: impl Fn(usize) -> A) {
+        // A follower that has died is its launcher's to report.
         interrupt::suspended(|| {
+            for (rank, channel) in &mut self.staying {
+                let _ = channel.send(&answer(*rank), IO_TIMEOUT);
+            }
             while !self.waiting.is_empty() {
                 let Ok(Some(mut channel)) = self.answers.accept(Instant::now() + IO_TIMEOUT) else {
                     break;
@@ -209,7 +253,6 @@ impl LeaderEnd {
                 if let Some(rank) =
                     channel.receive(IO_TIMEOUT).ok().filter(|rank| self.waiting.remove(rank))
                 {
-                    // A follower that has died is its launcher's to report.
                     let _ = channel.send(&answer(rank), IO_TIMEOUT);
                 }
             }
@@ -223,9 +266,14 @@ pub const FAIL_FAST_TIMEOUT: Duration = Duration::from_secs(3);
 impl FollowerEnd {
     /// Waits for the leader's answer.
     pub fn wait<A: DeserializeOwned>(self, limit: Duration) -> io::Result<A> {
-        let mut channel = Channel::connect(&self.answers_name, limit)?;
-        channel.send(&self.local_rank, limit)?;
-        channel.receive(limit)
+        match self.answer {
+            AnswerPlace::Connection(mut channel) => channel.receive(limit),
+            AnswerPlace::Socket(name) => {
+                let mut channel = Channel::connect(&name, limit)?;
+                channel.send(&self.local_rank, limit)?;
+                channel.receive(limit)
+            }
+        }
     }
 }
 

@@ -79,6 +79,9 @@ pub struct RankRequest {
     /// What the user should know about it.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// Whether it knows how to wait for its answer on its first connection. An older release does not.
+    #[serde(default)]
+    pub can_stay: bool,
     /// Whether this only stands for a rank that has not come.
     #[serde(skip)]
     pub is_absent: bool,
@@ -128,6 +131,7 @@ impl RankRequest {
             quotas: quota::quotas(),
             network: NetworkSettings::of(env, settings.nic),
             warnings: Vec::new(),
+            can_stay: true,
             is_absent: false,
             reservation: None,
         }

@@ -71,7 +71,8 @@ pub fn bind_other_threads(cpus: &CpuSet) {
     }
 }
 
-fn bind_thread(thread: u32, cpus: &CpuSet) -> io::Result<()> {
+/// Binds one thread, of any process of this user.
+pub fn bind_thread(thread: u32, cpus: &CpuSet) -> io::Result<()> {
     let mask = to_mask(cpus);
     // SAFETY: the kernel reads at most the given number of bytes from `mask`.
     checked(unsafe {

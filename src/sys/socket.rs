@@ -1,13 +1,16 @@
 //! Abstract Unix sockets between processes of one user. They leave no file behind.
 
-use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType, sockopt};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, SocketType, sockopt,
+};
+use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,6 +20,9 @@ use super::interrupt;
 pub const IO_TIMEOUT: Duration = Duration::from_secs(10);
 
 const MAX_MESSAGE: u32 = 64 << 20;
+
+/// The shortest time limit. To the kernel, one of zero means none.
+const A_MOMENT: Duration = Duration::from_millis(1);
 
 /// Holds a name, and takes connections to it.
 pub struct Listener(OwnedFd);
@@ -28,17 +34,12 @@ fn socket() -> io::Result<OwnedFd> {
     Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?)
 }
 
-/// To the kernel a time limit of zero means none.
-fn at_least_a_moment(limit: Duration) -> Option<Duration> {
-    Some(limit.max(Duration::from_millis(1)))
-}
-
-/// Whether there is something to read before `deadline`.
-fn wait_readable(socket: &impl AsFd, deadline: Instant) -> io::Result<bool> {
+/// Whether `event` comes before `deadline`.
+fn wait_for(socket: &impl AsFd, event: PollFlags, deadline: Instant) -> io::Result<bool> {
     loop {
         let timeout =
             Timespec::try_from(interrupt::next_slice(deadline)?).map_err(io::Error::other)?;
-        match poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&timeout)) {
+        match poll(&mut [PollFd::new(socket, event)], Some(&timeout)) {
             Ok(0) if Instant::now() >= deadline => return Ok(false),
             Ok(0) | Err(Errno::INTR) => {}
             Ok(_) => return Ok(true),
@@ -62,7 +63,7 @@ impl Listener {
     /// The next connection from this user; `None` once `deadline` has passed with none waiting.
     pub fn accept(&self, deadline: Instant) -> io::Result<Option<Channel>> {
         loop {
-            if !wait_readable(&self.0, deadline)? {
+            if !wait_for(&self.0, PollFlags::IN, deadline)? {
                 return Ok(None);
             }
             match Channel::of_this_user(net::accept_with(&self.0, SocketFlags::CLOEXEC)?) {
@@ -97,7 +98,7 @@ impl Channel {
     /// Connects to a name. If another user holds it, the error is `PermissionDenied`.
     pub fn connect(name: &str, limit: Duration) -> io::Result<Channel> {
         let socket = socket()?;
-        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, at_least_a_moment(limit))?;
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(limit.max(A_MOMENT)))?;
         let address = SocketAddrUnix::new_abstract_name(name.as_bytes())?;
         rustix::io::retry_on_intr(|| net::connect(&socket, &address))?;
         Channel::of_this_user(socket)
@@ -134,38 +135,71 @@ impl Channel {
         serde_json::to_writer(&mut frame, message)?;
         let length = frame.len() as u32 - 4;
         frame[..4].copy_from_slice(&length.to_ne_bytes());
-        self.0.set_write_timeout(at_least_a_moment(limit))?;
         // A C program that calls the library may not be ignoring SIGPIPE.
+        let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
         let mut rest = &frame[..];
         while !rest.is_empty() {
-            rest = &rest[rustix::io::retry_on_intr(|| {
-                net::send(&self.0, rest, net::SendFlags::NOSIGNAL)
-            })?..];
+            match net::send(&self.0, rest, flags) {
+                Ok(count) => rest = &rest[count..],
+                Err(Errno::AGAIN) => self.wait_in_message(PollFlags::OUT, limit)?,
+                Err(error) => return Err(error.into()),
+            }
         }
         Ok(())
     }
 
     /// Receives one message. Past `limit` the error is `WouldBlock`.
     pub fn receive<T: DeserializeOwned>(&mut self, limit: Duration) -> io::Result<T> {
-        if !wait_readable(&self.0, Instant::now() + limit)? {
+        if !wait_for(&self.0, PollFlags::IN, Instant::now() + limit)? {
             return Err(ErrorKind::WouldBlock.into());
         }
-        self.0.set_read_timeout(at_least_a_moment(limit))?;
         let mut length = [0; 4];
-        self.0.read_exact(&mut length)?;
+        self.fill(&mut length, limit)?;
         let length = Some(u32::from_ne_bytes(length)).filter(|&length| length <= MAX_MESSAGE);
         let mut body = vec![0; length.ok_or(ErrorKind::InvalidData)? as usize];
-        self.0.read_exact(&mut body)?;
+        self.fill(&mut body, limit)?;
         Ok(serde_json::from_slice(&body)?)
+    }
+
+    fn fill(&self, mut buffer: &mut [u8], limit: Duration) -> io::Result<()> {
+        while !buffer.is_empty() {
+            match net::recv(&self.0, &mut *buffer, RecvFlags::DONTWAIT) {
+                Ok((0, _)) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok((count, _)) => buffer = &mut buffer[count..],
+                Err(Errno::AGAIN) => self.wait_in_message(PollFlags::IN, limit)?,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Half a message would be of no use to anyone, so the library's caller cannot end this wait.
+    fn wait_in_message(&self, event: PollFlags, limit: Duration) -> io::Result<()> {
+        let deadline = Instant::now() + limit.max(A_MOMENT);
+        let is_ready = interrupt::suspended(|| wait_for(&self.0, event, deadline))?;
+        if is_ready { Ok(()) } else { Err(ErrorKind::WouldBlock.into()) }
+    }
+
+    /// The process at the other end, while it is there and in our PID namespace.
+    pub fn peer_pid(&self) -> Option<u32> {
+        let pid = peer(&self.0).pid as u32;
+        if pid == 0 || self.is_closed() { None } else { Some(pid) }
+    }
+
+    /// Whether this process has descriptors to spare. A new one has the lowest free number, so
+    /// that of a new connection tells. Those from 1024 on would break a library that uses `select`.
+    pub fn is_cheap_to_keep(&self) -> bool {
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1024);
+        (self.0.as_raw_fd() as u64) < limit / 4
     }
 }
 
 /// Who is at the other end of a Unix socket. The pid is 0 for a peer in another PID namespace,
 /// which rustix's call cannot represent.
-pub fn peer(socket: &OwnedFd) -> libc::ucred {
+pub fn peer(socket: &impl AsRawFd) -> libc::ucred {
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: 0 };
     let mut size = size_of::<libc::ucred>() as libc::socklen_t;
-    let fd = std::os::fd::AsRawFd::as_raw_fd(socket);
+    let fd = socket.as_raw_fd();
     // SAFETY: the kernel writes at most `size` bytes to `peer`.
     unsafe {
         libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
