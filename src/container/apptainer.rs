@@ -60,6 +60,15 @@ impl<'a> Apptainer<'a> {
         !self.prefixes.is_empty()
     }
 
+    /// Whether a container may start at all, so that there is something to pass on.
+    pub fn may_run(&self, changes: &[Variable]) -> bool {
+        let inherited = self.env.iter().map(|(name, _)| name.as_bytes());
+        let mut names = inherited.chain(changes.iter().map(|(name, _)| name.as_bytes()));
+        let is_runtimes =
+            |name: &[u8]| PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
+        self.is_named() || names.any(is_runtimes)
+    }
+
     /// The value that the user has given a variable for containers alone.
     pub fn users_value(&self, name: &str) -> Option<&'a str> {
         PREFIXES.iter().find_map(|prefix| self.env.text(&format!("{prefix}ENV_{name}")))

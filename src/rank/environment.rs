@@ -174,6 +174,9 @@ impl ProgramEnvironment<'_> {
 
     /// What takes `changes` into a container that the command starts.
     pub fn container_passage(&self, changes: &[Variable], placement: &RankPlacement) -> Passage {
+        if !Apptainer::new(self.env, &self.command).may_run(changes) {
+            return Passage::default();
+        }
         let env = self.env.with(changes);
         let apptainer = Apptainer::new(&env, &self.command);
         let mut changes = changes.to_vec();

@@ -58,6 +58,9 @@ impl Env {
 
     /// A snapshot with these changes.
     pub fn with(&self, changes: &[Variable]) -> Env {
+        if changes.is_empty() {
+            return self.clone();
+        }
         let mut variables = self.0.to_vec();
         for (name, value) in changes {
             variables.retain(|(old, _)| old != name.as_str());

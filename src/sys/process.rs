@@ -29,6 +29,9 @@ pub struct ProcessId {
     pub start: u64,
 }
 
+/// The first reading of the calling process. After a fork it is the parent's.
+static OWN_ID: std::sync::OnceLock<ProcessId> = std::sync::OnceLock::new();
+
 /// One reading of `/proc/PID/stat`.
 #[derive(Clone, Debug)]
 pub struct Process {
@@ -96,7 +99,9 @@ impl Process {
 
     /// The calling process.
     pub fn current() -> Option<Process> {
-        Process::parse(&super::read_value("/proc/self/stat")?)
+        let me = Process::parse(&super::read_value("/proc/self/stat")?)?;
+        let _ = OWN_ID.set(me.id);
+        Some(me)
     }
 
     /// Every rank reads several of these as it starts, so only the fields in use are converted.
@@ -242,7 +247,11 @@ fn constant(name: libc::c_int) -> u64 {
 impl ProcessId {
     /// The calling process.
     pub fn current() -> ProcessId {
-        Process::current().map_or(ProcessId { pid: std::process::id(), start: 0 }, |me| me.id)
+        let pid = std::process::id();
+        match OWN_ID.get() {
+            Some(&known) if known.pid == pid => known,
+            _ => Process::current().map_or(ProcessId { pid, start: 0 }, |me| me.id),
+        }
     }
 
     /// Whether it still runs. Under `hidepid` another user's process is known by its pid alone.

@@ -60,8 +60,10 @@ pub fn sweep() {
 }
 
 fn sweep_in(parent: &str) {
-    let ours = sys::list_dir(parent)
-        .into_iter()
-        .filter(|path| sys::file_name(path).starts_with(&prefix()));
-    ours.for_each(|path| drop(Folder::lock(path)));
+    let prefix = prefix();
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        if entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()) {
+            drop(Folder::lock(entry.path()));
+        }
+    }
 }
