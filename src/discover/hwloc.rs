@@ -3,12 +3,13 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_ulong, c_void};
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use libloading::Library;
 
 use crate::sys::process::Process;
-use crate::sys::{CpuSet, Env, MAX_CPUS, reason};
+use crate::sys::{CpuSet, Env, MAX_CPUS, loader, reason};
 
 /// Every hwloc 2 has this soname, and with it these structs.
 const LIBRARY: &str = "libhwloc.so.15";
@@ -95,10 +96,20 @@ fn checked(status: c_int) -> Result<(), HwlocError> {
     if status == 0 { Ok(()) } else { Err(HwlocError::Failed(io::Error::last_os_error().into())) }
 }
 
-fn calls() -> Result<Calls, libloading::Error> {
+/// The tarball's own copy, unless the user's search path has one. A run path in the command would
+/// say the same, but would have every rank look for libc there.
+fn library(env: &Env) -> PathBuf {
+    let folders = env.search_path("LD_LIBRARY_PATH");
+    let is_users = || folders.iter().any(|folder| loader::is_loadable(&folder.join(LIBRARY)));
+    let command = std::env::current_exe().unwrap_or_default();
+    let bundled = command.with_file_name("../lib/gpurun").join(LIBRARY);
+    if bundled.is_absolute() && bundled.exists() && !is_users() { bundled } else { LIBRARY.into() }
+}
+
+fn calls(file: &Path) -> Result<Calls, libloading::Error> {
     // SAFETY: hwloc's initialisers are harmless, the types are its header's, and it is never unloaded.
     unsafe {
-        let library: &Library = Box::leak(Box::new(Library::new(LIBRARY)?));
+        let library: &Library = Box::leak(Box::new(Library::new(file)?));
         Ok(Calls {
             init: *library.get(b"hwloc_topology_init")?,
             set_flags: *library.get(b"hwloc_topology_set_flags")?,
@@ -144,7 +155,7 @@ pub struct Object<'a> {
 impl Topology {
     /// Reads all online CPUs, also those outside our cpuset.
     pub fn load(env: &Env) -> Result<Topology, HwlocError> {
-        let calls = calls().map_err(|error| HwlocError::NotLoaded(error.into()))?;
+        let calls = calls(&library(env)).map_err(|error| HwlocError::NotLoaded(error.into()))?;
         let mut handle = std::ptr::null_mut();
         // SAFETY: it writes one pointer.
         without_plugins(env, || checked(unsafe { (calls.init)(&mut handle) }))?;

@@ -161,6 +161,13 @@ fn the_command_loads_only_libc() {
 }
 
 #[test]
+fn the_command_is_linked_for_a_quick_start() {
+    let command = prefix().join("bin/gpurun");
+    let layout = TestEnv::new(0).sh(&format!("readelf -hSW {command:?}")).ok();
+    layout.prints(&["EXEC (Executable file)", ".text.start"]);
+}
+
+#[test]
 fn uninstall_removes_what_was_installed_and_nothing_else() {
     let env = TestEnv::new(0);
     env.write("a prefix/bin/other", "");

@@ -37,6 +37,7 @@ if [[ ${3:-} == --bundle ]]; then
     for licence in /usr/share/doc/libhwloc*/copyright /usr/share/licenses/hwloc*/COPYING; do
         [[ ! -f $licence ]] || put "$licence" share/doc/gpurun/LICENSE-hwloc
     done
+    # The command looks there by itself.
     # shellcheck disable=SC2016 # expanded by the dynamic loader
-    patchelf --set-rpath '$ORIGIN/../lib/gpurun' "$tree/bin/gpurun" "$tree/lib/libgpurun.so.1"
+    patchelf --set-rpath '$ORIGIN/../lib/gpurun' "$tree/lib/libgpurun.so.1"
 fi
