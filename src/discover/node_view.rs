@@ -8,7 +8,8 @@ use super::cores;
 use crate::fault::Fault;
 use crate::gpu::monitor::LoadWatch;
 use crate::gpu::{
-    DeviceView, GpuScan, Inventory, Mask, Purpose, chosen_vendor, read_gpus, stack, vendor_of_saved,
+    DeviceView, GpuScan, Inventory, Mask, Purpose, ScanNeeds, chosen_vendor, read_gpus, stack,
+    vendor_of_saved,
 };
 use crate::node::{Node, Vendor, file};
 use crate::options::Settings;
@@ -49,7 +50,8 @@ impl NodeView {
             Some(path) => NodeView::saved(path, settings),
             None => NodeView::live(env, || {
                 chosen_vendor(env, settings.driver.vendor).map_err(Fault::usage)?;
-                let own = read_gpus(env, settings, mask.needs_cuda_order(), purpose);
+                let needs = ScanNeeds { order: mask.needs_cuda_order(), links: true };
+                let own = read_gpus(env, settings, needs, purpose);
                 Ok(Scans { own, others: Vec::new() })
             }),
         }

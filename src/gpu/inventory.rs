@@ -20,6 +20,15 @@ pub enum Purpose {
     Look,
 }
 
+/// The parts of a scan that take the driver long, and that not every caller needs.
+#[derive(Clone, Copy)]
+pub struct ScanNeeds {
+    /// CUDA's default order of the GPUs, since some mask depends on it.
+    pub order: bool,
+    /// The links between the GPUs.
+    pub links: bool,
+}
+
 /// What a scan is asked.
 pub struct ScanRequest<'a> {
     /// The environment of the process that asks.
@@ -28,8 +37,8 @@ pub struct ScanRequest<'a> {
     pub settings: &'a Settings,
     /// Whether the user has chosen the vendor.
     pub is_chosen: bool,
-    /// Whether some mask depends on CUDA's default order of the GPUs.
-    pub need_order: bool,
+    /// What it needs besides the GPUs and their load.
+    pub needs: ScanNeeds,
     /// Why it asks.
     pub purpose: Purpose,
 }

@@ -28,10 +28,11 @@ mod visibility;
 pub use error::{NoGpu, ScanError, Suspicion};
 pub use exposure::{Exposure, ExposureRequest, OwnGpu};
 pub use health::Health;
-pub use inventory::{GpuScan, Inventory, Purpose};
+pub use inventory::{GpuScan, Inventory, Purpose, ScanNeeds};
 pub use mask::Mask;
 pub use vendors::{
-    VENDOR_VARIABLE, answer, chosen_vendor, likely_vendor, read_gpus, stack, vendor_of_saved,
+    VENDOR_VARIABLE, answer, chosen_vendor, likely_vendor, read_gpus, stack, start_driver,
+    vendor_of_saved,
 };
 pub use view::DeviceView;
 pub use visibility::named_gpus;

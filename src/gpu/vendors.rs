@@ -5,8 +5,8 @@ use strum::VariantArray;
 use super::amd::AmdStack;
 use super::error::{DeviceTrouble, ScanError};
 use super::intel::IntelStack;
-use super::inventory::{GpuScan, Purpose, ScanRequest};
-use super::nvidia::{DriverError, NvidiaStack};
+use super::inventory::{GpuScan, Purpose, ScanNeeds, ScanRequest};
+use super::nvidia::{self, DriverError, NvidiaStack};
 use super::stack::GpuStack;
 use crate::node::{Gpu, Node, Vendor};
 use crate::options::Settings;
@@ -31,13 +31,22 @@ pub fn answer(env: &Env, question: &str) -> Option<String> {
     Vendor::VARIANTS.iter().find_map(|&vendor| stack(vendor).answer(env, question))
 }
 
-/// Asks the driver for this process's GPUs; for CUDA's order too if a mask depends on it.
+/// Has the driver start in the background, for a [`read_gpus`] that is to follow. Only NVIDIA's
+/// takes long enough for that to matter.
+pub fn start_driver(env: &Env, settings: &Settings) {
+    let chosen = chosen_vendor(env, settings.driver.vendor);
+    if settings.wants_gpus() && chosen.is_ok_and(|vendor| vendor.unwrap_or_default().is_nvidia()) {
+        nvidia::start_nvml(env);
+    }
+}
+
+/// Asks the driver for this process's GPUs.
 ///
 /// Without `--vendor` they are NVIDIA's if it is there, so such a node looks at nothing else.
 /// Otherwise they are those of the vendor with the most memory.
-pub fn read_gpus(env: &Env, settings: &Settings, need_order: bool, purpose: Purpose) -> GpuScan {
+pub fn read_gpus(env: &Env, settings: &Settings, needs: ScanNeeds, purpose: Purpose) -> GpuScan {
     let chosen = chosen_vendor(env, settings.driver.vendor).map_err(DriverError::Other)?;
-    let request = ScanRequest { env, settings, is_chosen: chosen.is_some(), need_order, purpose };
+    let request = ScanRequest { env, settings, is_chosen: chosen.is_some(), needs, purpose };
     if let Some(vendor) = chosen {
         return stack(vendor).scan(&request);
     }

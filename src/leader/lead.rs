@@ -6,7 +6,6 @@ use super::notice::{Notice, Notify};
 use super::proxies::ViewProxies;
 use super::reservations::Reservations;
 use super::{absent, decide};
-use crate::discover;
 use crate::fault::Fault;
 use crate::protocol::rendezvous::{FAIL_FAST_TIMEOUT, LeaderEnd, Reception};
 use crate::protocol::{RankPlacement, RankRequest};
@@ -16,6 +15,7 @@ use crate::sys::sidecar::Sidecar;
 use crate::sys::socket::{Channel, IO_TIMEOUT};
 use crate::sys::{CpuSet, IdSet, reason};
 use crate::units::listed;
+use crate::{discover, gpu};
 
 /// Who waits for the leader.
 pub enum Audience {
@@ -115,8 +115,11 @@ fn gather(
 ) -> Vec<RankRequest> {
     let is_live = own.settings.topology.is_none();
     if is_live {
-        // The others are still starting, so this costs the job nothing now. The result is cached.
+        // The others are still starting, so this costs the job nothing now. The results are kept.
         let _ = discover::read_cores(&job.env);
+        if own.fault.is_none() && !own.in_program {
+            gpu::start_driver(&job.env, &own.settings);
+        }
     }
     let mut views = vec![own.view.clone()];
     let receive = |follower: &RankRequest| {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::discover::{NodeView, Scans};
 use crate::fault::Fault;
-use crate::gpu::{DeviceView, Purpose, read_gpus};
+use crate::gpu::{DeviceView, Purpose, ScanNeeds, read_gpus};
 use crate::protocol::{RankRequest, SidecarReply, ViewRequest, scan_time_limit};
 use crate::site::Job;
 use crate::sys::sidecar::{Sidecar, SidecarAddress, SidecarError, SidecarSpec};
@@ -93,7 +93,12 @@ impl ViewProxies {
             let request = ViewRequest::ReadGpus { need_order: need_order(view), purpose };
             channel.send(&request, IO_TIMEOUT).map_err(lost)?;
         }
-        let own_scan = read_gpus(&job.env, &own.settings, need_order(&own.view), purpose);
+        // A report draws the links.
+        let links = job.identity.local_size > 1
+            || own.may_take_several_gpus()
+            || own.settings.report.is_some();
+        let needs = ScanNeeds { order: need_order(&own.view), links };
+        let own_scan = read_gpus(&job.env, &own.settings, needs, purpose);
         let mut others = Vec::new();
         for (view, channel) in &mut self.channels {
             let scan = channel.receive(scan_time_limit(&own.settings)).map_err(lost)?;

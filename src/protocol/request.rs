@@ -159,6 +159,13 @@ impl RankRequest {
             && self.settings.gpus_per_rank == Some(GpusPerRank::Auto)
     }
 
+    /// Whether the plan may give it more than one GPU.
+    pub fn may_take_several_gpus(&self) -> bool {
+        let wants_one =
+            matches!(self.settings.gpus_per_rank, None | Some(GpusPerRank::Exactly(0 | 1)));
+        !wants_one || self.workers.is_some()
+    }
+
     /// Whether another rank may use the same GPUs as this one.
     pub fn sees_gpus_like(&self, other: &RankRequest) -> bool {
         (&self.view, self.mask(), &self.settings) == (&other.view, other.mask(), &other.settings)

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use crate::fault::Fault;
-use crate::gpu::read_gpus;
+use crate::gpu::{ScanNeeds, read_gpus};
 use crate::leader::{Answer, Audience, Notice, Notify, lead};
 use crate::options::Settings;
 use crate::plan::{MAX_RANKS, PlanError};
@@ -106,7 +106,8 @@ fn act_as_proxy(job: &Job, settings: &Settings, mut channel: Channel) -> Vec<Sid
         // If the leader has gone, the wait for its answer says so.
         let _ = match request {
             ViewRequest::ReadGpus { need_order, purpose } => {
-                channel.send(&read_gpus(&job.env, settings, need_order, purpose), IO_TIMEOUT)
+                let needs = ScanNeeds { order: need_order, links: true };
+                channel.send(&read_gpus(&job.env, settings, needs, purpose), IO_TIMEOUT)
             }
             ViewRequest::Start(spec) => {
                 let started = Sidecar::start(spec);

@@ -77,3 +77,48 @@ fn slow_pcie_counters_are_read_in_turn_on_many_gpus() {
     let (looks, pcie_calls) = (env.logged(power) / 8, env.logged(pcie));
     assert!(pcie_calls <= 4 * (looks + 1), "{pcie_calls} calls of 20 ms in {looks} looks");
 }
+
+/// A machine like a DGX, whose driver logs every call.
+fn eight_gpus_on_a_switch() -> TestEnv {
+    let on_switch = |i| FakeGpu { nvlinks: vec![None; 18], ..fake_gpu(i) };
+    let mut env = TestEnv::with((0..8).map(on_switch).collect());
+    env.change(|machine| machine.logs = vec!["*".into()]);
+    env
+}
+
+#[test]
+fn a_launch_asks_the_driver_once_for_each_fact() {
+    let env = eight_gpus_on_a_switch();
+    env.sh("gpurun -q -n 8 --mpi none true").ok();
+    assert_eq!((env.logged("nvmlInit_v2"), env.logged("NvLink")), (1, 0));
+    assert_eq!(env.logged("nvmlDeviceGet"), 1 + 8 * 15);
+}
+
+#[test]
+fn links_are_read_only_for_a_job_that_may_use_several_gpus() {
+    let env = eight_gpus_on_a_switch();
+    env.sh("gpurun true").ok();
+    assert_eq!(env.logged("FieldValues") + env.logged("CommonAncestor"), 0);
+    env.sh("gpurun -g 2 true").ok();
+    assert_eq!(env.logged("FieldValues"), 8);
+}
+
+#[test]
+fn a_driver_that_does_not_count_links_to_a_switch_is_asked_about_each() {
+    let mut env = eight_gpus_on_a_switch();
+    env.change(|machine| machine.errors = [("nvmlDeviceGetFieldValues".into(), 3)].into());
+    assert_eq!(env.sh("gpurun topo --json").ok().json()["links"][0][7], "NV18");
+}
+
+#[test]
+fn the_driver_starts_while_ranks_arrive_and_the_gpus_are_read_after_that() {
+    let env = TestEnv::new(3);
+    let mut later = env.machine.clone();
+    later.gpus[0].free_mib = 100;
+    env.write("later", serde_json::to_string(&later).unwrap());
+    env.install("wait-until.sh", "wait-until");
+    let wait = "./wait-until grep -qs nvmlInit machine.log && sleep 0.2 && mv later machine";
+    env.script("second", &format!("{wait} && exec gpurun {SHOW}"));
+    let output = env.sh(&format!("mpiexec.mpich -n 1 gpurun {SHOW} : -n 1 ./second")).ok();
+    assert_eq!((output.column(1), env.logged("nvmlInit")), (vec!["1", "2"], 1));
+}

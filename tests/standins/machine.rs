@@ -13,7 +13,7 @@ pub struct Machine {
     pub gpus: Vec<FakeGpu>,
     /// What a function returns in place of doing its work.
     pub errors: BTreeMap<String, u32>,
-    /// Functions whose calls are logged by name.
+    /// Functions whose calls are logged by name. `*` is all of them.
     pub logs: Vec<String>,
     /// Functions that never return.
     pub hangs: Vec<String>,

@@ -29,6 +29,6 @@ mod stack;
 mod visibility;
 
 pub use driver::{CudaVersion, DriverError, devices};
-pub use scan::{Attempt, Probe};
+pub use scan::{Attempt, Probe, start_nvml};
 pub use stack::NvidiaStack;
 pub use visibility::{mask, mig};

@@ -50,7 +50,7 @@ fn read_machine() -> Machine {
 static MACHINE: LazyLock<Machine> = LazyLock::new(read_machine);
 
 fn inject(function: &str) -> Result<(), u32> {
-    if MACHINE.logs.iter().any(|name| name == function) {
+    if MACHINE.logs.iter().any(|name| name == function || name == "*") {
         log(function);
     }
     while MACHINE.hangs.iter().any(|name| name == function) {

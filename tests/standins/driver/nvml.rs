@@ -272,6 +272,15 @@ exports! {
     fn nvmlDeviceGetNvLinkRemoteDeviceType(device: nvmlDevice_t, number: u32, kind: *mut nvmlIntNvLinkDeviceType_t) {
         *kind = if link(device, number)?.is_some() { 0 } else { 2 }
     }
+    fn nvmlDeviceGetFieldValues(device: nvmlDevice_t, count: c_int, fields: *mut nvmlFieldValue_t) {
+        let to_switch = card(device)?.nvlinks.iter().filter(|end| end.is_none()).count();
+        for field in std::slice::from_raw_parts_mut(fields, count as usize) {
+            let is_known = field.fieldId == field_id::NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT;
+            field.nvmlReturn = if is_known { 0 } else { NOT_SUPPORTED };
+            field.valueType = nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT;
+            field.value.uiVal = to_switch as u32;
+        }
+    }
     fn nvmlDeviceGetCurrPcieLinkWidth(device: nvmlDevice_t, lanes: *mut u32) { *lanes = card(device)?.lanes }
     fn nvmlDeviceGetMaxPcieLinkWidth(device: nvmlDevice_t, lanes: *mut u32) { *lanes = card(device).map(|_| 16)? }
     fn nvmlDeviceGetTotalEccErrors(device: nvmlDevice_t, kind: nvmlMemoryErrorType_t, _counter: nvmlEccCounterType_t, count: *mut u64) {

@@ -6,6 +6,7 @@ mod queries;
 pub use library::Nvml;
 pub use queries::{
     compute_processes, ends_at_switch, graphics_processes, health, memory, mig_instances,
+    switch_links,
 };
 
 /// The library's soname.

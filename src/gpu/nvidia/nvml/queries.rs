@@ -2,6 +2,8 @@
 
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::enums::device::SampleValue;
+use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper_sys::bindings as raw;
 
 use crate::gpu::Health;
@@ -48,6 +50,15 @@ pub fn ends_at_switch(device: &Device, link: u32) -> Option<bool> {
     let status = unsafe { call(device.handle(), link, &mut kind) };
     (status == 0)
         .then_some(kind == raw::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH)
+}
+
+/// How many of a GPU's NVLinks end at an NVSwitch.
+pub fn switch_links(device: &Device) -> Option<usize> {
+    let field = FieldId(raw::field_id::NVML_FI_DEV_NVSWITCH_CONNECTED_LINK_COUNT);
+    match device.field_values_for(&[field]).ok()?.pop()?.ok()?.value.ok()? {
+        SampleValue::U32(count) => Some(count as usize),
+        _ => None,
+    }
 }
 
 /// One of the `_v2` process lists. The wrapper calls `_v3`, with which drivers 535.43 to 535.86

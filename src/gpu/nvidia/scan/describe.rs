@@ -24,7 +24,14 @@ struct Board<'a> {
     switch_links: usize,
 }
 
-pub fn read(nvml: &Nvml, with_health: bool) -> Result<Inventory, DriverError> {
+/// What to read besides the GPUs and their load.
+#[derive(Clone, Copy)]
+pub struct Extras {
+    pub health: bool,
+    pub links: bool,
+}
+
+pub fn read(nvml: &Nvml, extras: Extras) -> Result<Inventory, DriverError> {
     let count = nvml
         .device_count()
         .map_err(|error| DriverError::Other(format!("NVML cannot count the GPUs: {error}")))?;
@@ -49,7 +56,7 @@ pub fn read(nvml: &Nvml, with_health: bool) -> Result<Inventory, DriverError> {
 
     let (mut boards, mut board_of) = (Vec::new(), Vec::new());
     for (index, whole, device) in opened {
-        if with_health {
+        if extras.health {
             inventory.health.extend(whole.key().map(|key| (key, nvml::health(&device))));
         }
         let pci = whole.pci;
@@ -61,7 +68,13 @@ pub fn read(nvml: &Nvml, with_health: bool) -> Result<Inventory, DriverError> {
         }
         board_of.extend(gpus.iter().map(|_| boards.len()));
         inventory.gpus.extend(gpus);
-        boards.push(Board::new(device, pci, count > 1));
+        boards.push(Board { device, pci, peers: Vec::new(), switch_links: 0 });
+    }
+    if !extras.links {
+        return Ok(inventory);
+    }
+    if boards.len() > 1 {
+        boards.iter_mut().for_each(Board::read_nvlinks);
     }
     for a in 0..boards.len() {
         for b in 0..=a {
@@ -136,27 +149,29 @@ fn slices(device: &Device, whole: &Gpu) -> Option<Vec<Gpu>> {
     Some((0..device.mig_device_count().unwrap_or(0).min(64)).filter_map(slice).collect())
 }
 
-impl<'a> Board<'a> {
-    fn new(device: Device<'a>, pci: Option<PciAddress>, has_peers: bool) -> Board<'a> {
-        let (mut peers, mut switch_links) = (Vec::new(), 0);
-        let links_to_ask = if has_peers { MAX_NVLINKS } else { 0 };
-        for number in 0..links_to_ask {
-            let link = device.link_wrapper_for(number);
+impl Board<'_> {
+    fn read_nvlinks(&mut self) {
+        // No machine has both a switch and direct links, so one call then does for all of them.
+        if let Some(count @ 1..) = nvml::switch_links(&self.device) {
+            self.switch_links = count;
+            return;
+        }
+        for number in 0..MAX_NVLINKS {
+            let link = self.device.link_wrapper_for(number);
             match link.is_active() {
                 Ok(true) => {}
                 Ok(false) | Err(NvmlError::NotSupported) => continue,
                 Err(_) => break,
             }
             let remote = address(link.remote_pci_info());
-            if nvml::ends_at_switch(&device, number)
+            if nvml::ends_at_switch(&self.device, number)
                 .unwrap_or_else(|| remote.is_some_and(devices::is_nvswitch))
             {
-                switch_links += 1;
+                self.switch_links += 1;
             } else {
-                peers.extend(remote);
+                self.peers.extend(remote);
             }
         }
-        Board { device, pci, peers, switch_links }
     }
 
     fn link_to(&self, other: &Board) -> Option<Link> {

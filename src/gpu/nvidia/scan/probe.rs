@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{describe, from_cuda};
+use super::describe::{self, Extras};
+use super::{from_cuda, head_start};
 use crate::gpu::Inventory;
 use crate::gpu::helper::{Helper, within};
 use crate::gpu::nvidia::cuda;
@@ -24,6 +25,8 @@ pub struct Probe {
     pub shim_from: Option<PathBuf>,
     /// Whether to read [`Inventory::health`].
     pub health: bool,
+    /// Whether to read [`Inventory::links`].
+    pub links: bool,
     /// Whether, without NVML, a GPU in exclusive mode may be taken for a moment to see if it is free.
     pub opens_exclusive: bool,
 }
@@ -44,6 +47,7 @@ impl Probe {
             repair: settings.driver.shim == ShimChoice::Auto,
             shim_from: settings.driver.shim_from.clone(),
             health: settings.check,
+            links: true,
             opens_exclusive: false,
         }
     }
@@ -163,8 +167,12 @@ impl Probe {
     }
 
     fn read_nvml(&self, folder: Option<&Path>) -> Result<Inventory, DriverError> {
-        let (folder, health) = (folder.map(Path::to_owned), self.health);
-        within(self.helper.limit, move || describe::read(&Nvml::open(folder.as_deref())?, health))?
+        let folder = folder.map(Path::to_owned);
+        let extras = Extras { health: self.health, links: self.links };
+        within(self.helper.limit, move || {
+            let nvml = head_start::take().unwrap_or_else(|| Nvml::open(folder.as_deref()))?;
+            describe::read(&nvml, extras)
+        })?
     }
 
     /// Learns CUDA's default order, if it can differ from the PCI order.

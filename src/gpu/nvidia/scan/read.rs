@@ -12,8 +12,12 @@ use crate::sys::user_name;
 
 /// Asks the driver for this process's GPUs; for CUDA's order too if a mask depends on it.
 pub fn read_gpus(request: &ScanRequest) -> Result<Inventory, DriverError> {
-    let ScanRequest { env, settings, need_order, purpose, .. } = *request;
-    let probe = Probe { opens_exclusive: purpose == Purpose::Launch, ..Probe::new(env, settings) };
+    let ScanRequest { env, settings, needs, purpose, .. } = *request;
+    let probe = Probe {
+        opens_exclusive: purpose == Purpose::Launch,
+        links: needs.links,
+        ..Probe::new(env, settings)
+    };
     let mut inventory = probe.inventory()?;
     if settings.cpu_fallback {
         probe.rule_out_broken_cuda(&inventory)?;
@@ -22,7 +26,7 @@ pub fn read_gpus(request: &ScanRequest) -> Result<Inventory, DriverError> {
         add_daemon(&daemon, &probe, settings, purpose, &mut inventory)?;
     }
     let is_unasked = matches!(inventory.mps_caveat, Some(MpsCaveat::Unasked(_)));
-    if need_order && inventory.served.is_none() {
+    if needs.order && inventory.served.is_none() {
         probe.add_cuda_order(&mut inventory)?;
     }
     if is_unasked {
