@@ -6,6 +6,7 @@ use crate::discover::NodeView;
 use crate::fault::Fault;
 use crate::gpu::device_files::count_openable;
 use crate::gpu::{DeviceView, stack};
+use crate::node::favoured;
 use crate::options::variables::TASK_NUMBER;
 use crate::options::{BindChoice, Membind, OptionGroup, Settings, Smt};
 use crate::plan::{Bind, GpusPerRank, Policy, RankNeeds, RankResources};
@@ -103,6 +104,7 @@ impl PlannerInput {
             });
         let mut policy = Policy {
             only: listed.filter(|lists| !lists.is_empty()).map(|lists| lists.concat()),
+            favoured: favoured::on_this_host(&job.env, &node_view.node),
             excluded_nics: super::network::excluded_nics(&node_view.node, requests),
             ..policy(job, settings, has_own_gpus)
         };

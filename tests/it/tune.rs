@@ -238,6 +238,49 @@ fn a_sweep_says_when_its_settings_were_on_different_gpus() {
 }
 
 #[test]
+fn settings_stay_on_the_same_gpus_and_the_best_one_is_not_tied_to_them() {
+    let sweep = "gpurun tune --mpi none --warmup 0 --repeats 1";
+    for (options, gpus) in [
+        ("--vary X=1,2", "2 2"),
+        ("-n 1-2", "0 2 2"),
+        ("-g 1,2 --vary X=1,2", "0,2 0,2 2 2"),
+        ("--ranks-per-gpu 1 --vary X=1,2", "0 0 1 1 2 2"),
+    ] {
+        let env = env_where_the_freest_changes(20_000);
+        let output = env.sh(&format!("{sweep} {options} ./solver")).ok();
+        assert_eq!(env.sh("sort gpus | xargs").stdout.trim(), gpus, "{options}");
+        assert_eq!(env.read_json("gpurun-tune/results.json")["same_gpus"], true, "{output}");
+        let advice = output.stdout + &env.read("gpurun-tune/best.toml");
+        assert!(!advice.contains("GPU-") && !advice.contains("gpu-ids"), "{advice}");
+    }
+
+    // Each value of --prefer chooses for itself.
+    let env = env_where_the_freest_changes(20_000);
+    env.sh(&format!("{sweep} --prefer balance,memory ./solver")).ok().prints(&["different GPUs"]);
+    assert_eq!(env.read("gpus"), "2\n0\n");
+}
+
+#[test]
+fn in_a_slurm_job_settings_stay_on_the_same_gpus_of_each_node() {
+    require!(root(), "root");
+    let mut env = TestEnv::new(2);
+    env.change(|machine| machine.gpus[0].free_mib = 40_000);
+    let cluster = Cluster::up(env, "");
+    let take_gpu_1 = "sed -i s/\\\"free_mib\\\":81920/\\\"free_mib\\\":20000/ machine machine.n2";
+    cluster.env.script(
+        "solver",
+        &format!("echo $GPURUN_GPU >>gpus; [ $X/$GPURUN_RANK != 2/0 ] || {take_gpu_1}"),
+    );
+    let sweep =
+        "gpurun tune --json --mpi none -N 2 -n 2 --vary X=1,2,3 --warmup 0 --repeats 1 ./solver";
+    let sweep = cluster.allocate("-N 2 --gres=gpu:2", sweep).ok().json();
+    assert!(cluster.env.read("machine.n2").contains("20000"));
+    assert_eq!(cluster.env.read("gpus"), "1\n".repeat(6));
+    let gpus = &sweep["settings"][0]["runs"][0]["gpus"];
+    assert_eq!((&gpus[1]["host"], &gpus[1]["id"]), (&json!("n2"), &json!(uuid(17))));
+}
+
+#[test]
 fn the_peak_memory_is_the_jobs_own() {
     let neighbour = FakeGpu { free_mib: 70_000, processes: vec![(1, 11_920)], ..fake_gpu(0) };
     let env = TestEnv::with(vec![neighbour]).with_load();
