@@ -24,7 +24,7 @@ STAGE = src/api/packaging/stage.sh $(TARGET)/release
 MANIFEST = $(DESTDIR)$(PREFIX)/share/doc/gpurun/installed-files
 DIST = gpurun-$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)-$(shell uname -m)
 
-.PHONY: build install uninstall dist demo test test-apps soak test-gpu header kernel lint bench
+.PHONY: build install uninstall dist demo test test-apps soak test-gpu header kernel link-order lint bench
 
 build:
 	@.ci/packages $(BUILD_PACKAGES)
@@ -78,6 +78,12 @@ kernel:
 	ocloc compile -q -file src/gpu/intel/kernel.cl -device pvc -spv_only -output_no_suffix -out_dir $(TARGET)/kernel
 	spirv-dis $(TARGET)/kernel/kernel.spv | spirv-as --target-env spv1.2 -o src/gpu/intel/kernel.spv -
 	spirv-val --target-env spv1.2 src/gpu/intel/kernel.spv
+
+link-order:
+	@.ci/packages $(TEST_PACKAGES) valgrind
+	cargo rustc --release --locked --bin gpurun -- -C strip=none
+	src/api/packaging/link-order.sh $(TARGET)/release/gpurun >$(TARGET)/link-order.ld
+	mv $(TARGET)/link-order.ld src/api/packaging
 
 lint: $(TOOLS)/installed
 	cargo fmt --check

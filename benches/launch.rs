@@ -12,7 +12,7 @@ mod support;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use support::{TestEnv, compiled};
+use support::{FakeGpu, TestEnv, compiled, fake_gpu};
 
 /// The median, with its 95% confidence interval from the order statistics.
 fn median(mut values: Vec<f64>) -> [f64; 3] {
@@ -53,6 +53,23 @@ fn show(title: &str, ours: &[f64], theirs: &[f64]) {
     println!("| {title} | {ours:.0} ms | {theirs:.0} ms | {ratio:.2} ({low:.2} to {high:.2}) |");
 }
 
+/// Counts the calls to NVML that a launch makes on a node with eight GPUs.
+fn show_driver_calls() {
+    println!("\n| Node | `gpurun -n 40` | One process |\n|---|---|---|");
+    for (node, nvlinks) in [("NVSwitch, 18 links each", vec![None; 18]), ("PCIe only", Vec::new())]
+    {
+        let gpu = |i| FakeGpu { nvlinks: nvlinks.clone(), ..fake_gpu(i) };
+        let mut env = TestEnv::with((0..8).map(gpu).collect());
+        env.change(|machine| machine.logs = vec!["*".into()]);
+        let [many, one] = ["gpurun -n 40 --mpi mpich true", "gpurun true"].map(|launch| {
+            env.sh(&format!("rm -f machine.log; {launch}")).ok();
+            // The stand-in has one more line for a start.
+            env.logged("nvml") - env.logged("nvmlInit_v2")
+        });
+        println!("| {node} | {many} | {one} |");
+    }
+}
+
 fn main() {
     let env = TestEnv::reference();
     let mask =
@@ -69,6 +86,7 @@ fn main() {
     );
     let [floor, peak] = ["floor", "peak"]
         .map(|name| compiled(&format!("../../benches/{name}.c"), name, &["cc", "-O2", "-static"]));
+    let barrier = compiled("../../benches/barrier.c", "barrier", &["cc", "-O2"]);
     let mpich =
         |ranks: usize, wrapper: &str| format!("mpiexec.mpich -n {ranks} {wrapper} /bin/true");
 
@@ -78,16 +96,17 @@ fn main() {
     lines.extend(["gpurun -n 40 --mpi mpich /bin/true".into(), mpich(40, "gpurun --gpu-mem 100M")]);
     env.write("gpurun.toml", "gpu-mem = \"100M\"\n");
     let config = format!("-genv GPURUN_CONFIG {} gpurun", env.path("gpurun.toml").display());
-    lines.push(mpich(40, &config));
+    lines.extend([mpich(40, &config), mpich(40, &barrier)]);
     let times = race(&env, 201, &lines);
     show("`mpiexec.mpich -n 40 gpurun`, to the bash wrapper", &times[0], &times[1]);
-    show("The same, to a static `exec` wrapper", &times[0], &times[2]);
     show("The same, to bash with `numactl`", &times[0], &times[3]);
     let slow = race(&env, 31, &[mpich(40, "gpurun"), mpich(40, "mask-hwloc")]);
     show("The same, to bash with `hwloc-bind`", &slow[0], &slow[1]);
     show("With an option, to the bash wrapper", &times[5], &times[1]);
     show("With a configuration file, to the bash wrapper", &times[6], &times[1]);
     show("`gpurun -n 40`, to MPICH with the bash wrapper", &times[4], &times[1]);
+    show("A static `exec` wrapper, to the bash wrapper", &times[2], &times[1]);
+    show("A C program that only meets and binds, to the bash wrapper", &times[7], &times[1]);
     let open_mpi = [
         "gpurun -n 40 --mpi openmpi /bin/true",
         "mpirun.openmpi -n 40 --bind-to none mask /bin/true",
@@ -110,4 +129,5 @@ fn main() {
         "\n{count} ranks with `ulimit -n 256` peak at {:.1} MiB each, and the planning rank at {most:.1} MiB.",
         median(sizes)[0]
     );
+    show_driver_calls();
 }

@@ -107,8 +107,8 @@ pub fn is_denied_by_cgroup(file: &Path) -> bool {
 /// Text that is equal for two processes that can open the same GPUs. `chosen` is their `--vendor`.
 ///
 /// `access(2)` gives a device cgroup's answer without opening the GPU. Where the driver has no
-/// such files, the cgroup's own name stands in.
-pub fn view_key(chosen: Option<Vendor>) -> String {
+/// such files, the name of the device cgroup among the process's `cgroups` stands in.
+pub fn view_key(chosen: Option<Vendor>, cgroups: &str) -> String {
     let may_be_nvidia = chosen.is_none_or(|vendor| vendor.is_nvidia());
     let mut files = if may_be_nvidia { devices::gpu_files() } else { Vec::new() };
     if files.is_empty() {
@@ -119,7 +119,6 @@ pub fn view_key(chosen: Option<Vendor>) -> String {
         files.extend(list_dir("/dev/nvidia-caps"));
     }
     if files.is_empty() {
-        let cgroups = read_value("/proc/self/cgroup").unwrap_or_default();
         return cgroups
             .lines()
             .find(|line| line.contains(":devices:"))

@@ -98,7 +98,7 @@ impl RankRequest {
         let cpus = affinity::cpus()
             .map_err(|error| Fault::failed(format!("cannot read the CPU mask: {error}")));
         let vendor = chosen_vendor(env, settings.driver.vendor).map_err(Fault::usage);
-        let mask = inherited_mask(env);
+        let (mask, cgroups) = (inherited_mask(env), quota::memberships());
         RankRequest {
             rank: identity.rank,
             local_rank: identity.local_rank,
@@ -115,7 +115,7 @@ impl RankRequest {
             } else {
                 affinity::memory_nodes()
             },
-            view: view_key(vendor.unwrap_or_default()),
+            view: view_key(vendor.unwrap_or_default(), &cgroups),
             mask: mask.value,
             pci_order: mask.pci_order,
             other_masks: mask.others,
@@ -128,7 +128,7 @@ impl RankRequest {
             missing_thread_option: None,
             workers: None,
             fixed: Vec::new(),
-            quotas: quota::quotas(),
+            quotas: quota::quotas_of(&cgroups),
             network: NetworkSettings::of(env, settings.nic),
             warnings: Vec::new(),
             can_stay: true,

@@ -16,9 +16,18 @@ pub struct Quota {
     pub cpus: f64,
 }
 
+/// The cgroups that this process is in, one on each line.
+pub fn memberships() -> String {
+    read_value("/proc/self/cgroup").unwrap_or_default()
+}
+
 /// The limits of this process's cgroup and of those above it.
 pub fn quotas() -> Vec<Quota> {
-    let memberships = read_value("/proc/self/cgroup").unwrap_or_default();
+    quotas_of(&memberships())
+}
+
+/// The same, for a caller that has read the [`memberships`] already.
+pub fn quotas_of(memberships: &str) -> Vec<Quota> {
     let path_under = |controller: &str| {
         memberships.lines().find_map(|line| {
             let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
