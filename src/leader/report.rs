@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use super::proxies::{SidecarOrder, ViewError, ViewProxies, check_one_namespace};
 use crate::discover::NodeView;
-use crate::node::Vendor;
 use crate::node::file::to_toml;
 use crate::protocol::{RankPlacement, RankRequest};
-use crate::sample::{self, GpuRecord, JobRecord, RankRecord, Recording, SamplerTask};
+use crate::sample::{self, JobRecord, RankRecord, Recording, SamplerTask};
 use crate::site::Job;
 use crate::sys::{host_name, reason};
 
@@ -76,28 +75,13 @@ pub fn start(
                 ..RankRecord::default()
             }
         };
-        let gpu = |index| {
-            let gpu = node_view.node.gpu(index);
-            let (uuid, name) = (gpu.uuid.clone().unwrap_or_default(), gpu.name.clone());
-            let address = if gpu.vendor.is_nvidia() { None } else { gpu.key() };
-            let shares_load = gpu.vendor == Vendor::Amd && gpu.part.is_some();
-            GpuRecord {
-                index,
-                uuid,
-                address,
-                shares_load,
-                name,
-                total_mib: gpu.total,
-                ..GpuRecord::default()
-            }
-        };
         let task = SamplerTask {
             folder: folder.clone().into(),
             recording: Recording {
                 vendor: node_view.seen_by(&members[0].view).vendor,
                 mps: members.iter().any(|member| placements[&member.local_rank].mps.is_some()),
                 ranks: members.iter().map(rank).collect(),
-                gpus: node_view.seen_by(&members[0].view).openable().into_iter().map(gpu).collect(),
+                gpus: sample::blank_gpus(node_view.seen_by(&members[0].view)),
                 ..blank.clone()
             },
             processes: present().map(|request| (request.rank, request.process)).collect(),

@@ -5,12 +5,15 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use crate::node::{GpuIndex, Vendor};
-use crate::sample::{GpuRecord, JobRecord, Owner, ProgramExit, RankRecord, Recording};
+use crate::sample::{GpuRecord, JobRecord, Owner, ProgramExit, RankRecord, Recording, Series};
 use crate::sys::IdSet;
 use crate::units::{Mib, mean};
 
 /// A run of fewer seconds is mostly its start.
 pub const SHORTEST: f64 = 3.0;
+
+/// A GPU with this utilisation is busy.
+pub const BUSY: f64 = 70.0;
 
 /// Fewer samples of a thread than this do not show where it spends its time.
 const ENOUGH_SAMPLES: u64 = 20;
@@ -35,6 +38,8 @@ pub enum RunState {
     Ended,
     /// To now: the job goes on.
     Running,
+    /// Over a stretch of a job that went on afterwards.
+    Watched,
     /// Not to the end, as the job was killed or a file could not be saved.
     CutShort,
 }
@@ -83,7 +88,9 @@ pub struct Spent {
 
 impl<'a> RunFigures<'a> {
     /// There must be at least one recording.
-    pub fn of(recordings: Vec<&'a Recording>) -> RunFigures<'a> {
+    pub fn of(mut recordings: Vec<&'a Recording>) -> RunFigures<'a> {
+        // A watched job may have nodes without a rank.
+        recordings.sort_by_key(|recording| recording.ranks.is_empty());
         let hosts = by_host(&recordings);
         let (mut gpus, mut ranks) = (Vec::new(), Vec::new());
         for of_host in &hosts {
@@ -121,11 +128,28 @@ impl<'a> RunFigures<'a> {
     pub fn state(&self) -> RunState {
         if self.recordings.iter().any(|recording| recording.is_running) {
             RunState::Running
-        } else if self.recordings.iter().all(|recording| recording.finished) {
-            RunState::Ended
-        } else {
+        } else if !self.recordings.iter().all(|recording| recording.finished) {
             RunState::CutShort
+        } else if self
+            .recordings
+            .iter()
+            .any(|recording| recording.watch.as_ref().is_some_and(|watch| watch.goes_on))
+        {
+            RunState::Watched
+        } else {
+            RunState::Ended
         }
+    }
+
+    /// How long the run is known to have lasted, which is longer than what a full disk let be saved.
+    pub fn lasted(&self) -> f64 {
+        let failures = self.recordings.iter().filter_map(|recording| recording.unsaved.as_ref());
+        failures.map(|failure| failure.seconds).fold(self.seconds, f64::max)
+    }
+
+    /// Whether the job was already running when its recording began.
+    pub fn is_watch(&self) -> bool {
+        self.recordings[0].watch.is_some()
     }
 
     /// A rank that is known to have failed. One that exited comes before one that was killed,
@@ -155,9 +179,13 @@ impl<'a> RunFigures<'a> {
 
     /// Whether every rank was recorded to its end.
     pub fn is_complete(&self) -> bool {
-        self.ranks.len() >= self.job.ranks
-            && self.recordings.iter().all(|recording| recording.finished)
+        self.ranks.len() >= self.job.ranks && self.state() == RunState::Ended
     }
+}
+
+/// A figure's mean, for rules to which one that was not measured is nothing.
+pub fn level(series: &Series) -> f64 {
+    series.mean().unwrap_or(0.0)
 }
 
 /// The recordings of each host, in the order in which the hosts first appear.
@@ -191,7 +219,7 @@ fn gpus_of_host<'a>(recordings: &[&'a Recording]) -> Vec<GpuFigures<'a>> {
             });
         }
     }
-    gpus.retain(|gpu| !gpu.given.is_empty() || !gpu.seen.is_empty());
+    gpus.retain(|gpu| !gpu.given.is_empty() || !gpu.seen.is_empty() || gpu.record.is_spare);
     let seconds_measured = |gpu: &GpuFigures| gpu.record.memory_mib.measured_s();
     gpus.sort_by(|a, b| {
         let longer_first = seconds_measured(b).total_cmp(&seconds_measured(a));
@@ -227,6 +255,12 @@ impl GpuFigures<'_> {
     /// Whether a rank that is not among `seen` was really not on it.
     pub fn lists_ranks(&self) -> bool {
         self.record.listed_s >= self.recording.seconds / 2.0 && self.hider().is_none()
+    }
+
+    /// Whether a watched job has it, and no rank can have been on it.
+    pub fn is_spare(&self) -> bool {
+        let is_idle = self.record.busy.peak().is_none_or(|peak| peak == 0.0);
+        self.record.is_spare && self.seen.is_empty() && (self.lists_ranks() || is_idle)
     }
 
     /// What the driver listed that may stand for the job's processes.
@@ -270,6 +304,16 @@ impl<'a> RankFigures<'a> {
             gpu_busy: mean(own.filter_map(GpuFigures::busy)).map(|percent| percent / 100.0),
             gpu_peak: gpus.iter().filter_map(|gpu| gpu.peak_of(record.rank)).max(),
         }
+    }
+
+    /// Whether it has a GPU, and that is not known to have been busy.
+    pub fn has_idle_gpu(&self) -> bool {
+        !self.record.gpus.is_empty() && self.gpu_busy.is_none_or(|busy| busy < BUSY / 100.0)
+    }
+
+    /// The share of time that a cause must take to account for most of the time that its GPU was idle.
+    pub fn enough(&self) -> f64 {
+        0.6 * (1.0 - self.gpu_busy.unwrap_or(0.0)).max(1.0 - BUSY / 100.0)
     }
 
     /// `None` where the kernel did not show which code the thread was in.

@@ -13,6 +13,8 @@ const MAX_RANKS: usize = 1 << 24;
 pub fn of(run: &RunFigures, unreadable: &[UnreadableRecording]) -> Vec<String> {
     let recordings = || run.recordings.iter().copied();
     let mut gaps = a_few(unreadable.iter().map(ToString::to_string));
+    let watches = recordings().filter_map(|recording| recording.watch.as_ref());
+    gaps.extend(a_few(watches.flat_map(|watch| watch.failures.clone())));
     gaps.extend(absent_ranks(run));
     if run.state() == RunState::Running && run.seconds >= SHORTEST {
         let time = elapsed(run.seconds);
@@ -36,6 +38,14 @@ fn absent_ranks(run: &RunFigures) -> Option<String> {
     let absent: IdSet = expected.filter(|&rank| !present.contains(rank)).collect();
     if absent.is_empty() {
         return None;
+    }
+    if run.is_watch() {
+        let fix = "name the launcher's pid for all ranks of a node, or use --job for all nodes of a Slurm job";
+        return Some(format!(
+            "{} of {} could not be watched; {fix}",
+            named(&absent),
+            run.job.ranks
+        ));
     }
     let fix = "if each node wrote to a folder of its own, give all those folders to gpurun report";
     Some(format!("there is no recording of {}; {fix}", named(&absent)))

@@ -44,6 +44,11 @@ pub fn rank_count(gpu: &GpuFigures) -> usize {
 }
 
 pub fn never_used(run: &RunFigures) -> Option<Finding> {
+    if run.gpus.is_empty() && run.is_watch() {
+        let finding = Warning.of("gpu-unused", "the job has no GPU that could be watched");
+        let fix = "check that its mask leaves it a GPU, and run gpurun doctor on its node";
+        return Some(finding.seen("no GPU that it may use could be opened from here").fix(fix));
+    }
     if run.gpus.is_empty() {
         let finding = Warning
             .of("gpu-unused", "the job ran without a GPU")
@@ -85,6 +90,18 @@ pub fn idle_ranks(run: &RunFigures) -> Option<Finding> {
         .seen(format!("{present} of the {} opened one", counted(run.ranks.len(), "rank")))
         .fix(format!("unless that is intended, {}", use_it(run)));
     Some(finding)
+}
+
+/// GPUs that a watched job has, and that none of its ranks is on.
+pub fn spare_gpus(run: &RunFigures) -> Option<Finding> {
+    let finding = Warning.of("gpu-spare", "the job has a GPU that no rank uses").fix(
+        "start a rank for each GPU, with gpurun in front of the program to give each its own; \
+         or ask for fewer GPUs",
+    );
+    for_each_gpu(run, finding, |gpu| {
+        let busy = gpu.busy().map(|busy| format!(", which was busy {}", percent(busy / 100.0)));
+        gpu.is_spare().then(|| format!("no rank opened {}{}", gpu.name(), busy.unwrap_or_default()))
+    })
 }
 
 pub fn wrong_gpu(run: &RunFigures) -> Option<Finding> {
@@ -143,8 +160,9 @@ pub fn throttled(run: &RunFigures) -> Option<Finding> {
 }
 
 pub fn uneven(run: &RunFigures) -> Option<Finding> {
-    let least = run.loads().min_by(|a, b| a.busy.total_cmp(&b.busy))?;
-    let most = run.loads().max_by(|a, b| a.busy.total_cmp(&b.busy))?;
+    let in_use = || run.loads().filter(|load| !load.gpu.record.is_spare);
+    let least = in_use().min_by(|a, b| a.busy.total_cmp(&b.busy))?;
+    let most = in_use().max_by(|a, b| a.busy.total_cmp(&b.busy))?;
     if most.busy - least.busy < 30.0 {
         return None;
     }
@@ -152,7 +170,9 @@ pub fn uneven(run: &RunFigures) -> Option<Finding> {
         let ranks = if gpu.seen.is_empty() { &gpu.given } else { &gpu.seen };
         format!("{} was busy {} with {}", gpu.name(), percent(busy / 100.0), named(ranks))
     };
-    let fix = if least.gpu.given.len() == most.gpu.given.len() {
+    let fix = if run.ranks.len() == 1 {
+        "even out the work between the GPUs, or use fewer"
+    } else if least.gpu.given.len() == most.gpu.given.len() {
         "even out the work between ranks, or use fewer GPUs"
     } else {
         "give each GPU the same number of ranks, with --ranks-per-gpu"

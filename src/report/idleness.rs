@@ -1,29 +1,37 @@
 //! Why no GPU was busy: what the ranks were doing instead. The first cause that fits is the finding.
 
-use super::figures::{RankFigures, RunFigures, Spent};
+use super::figures::{BUSY, RankFigures, RunFigures, Spent, level};
 use super::gpu_side::for_each_gpu;
-use super::phrases::{names_of, range, utilisation};
+use super::loader;
+use super::phrases::{cores, names_of, range, utilisation};
 use crate::finding::Finding;
 use crate::finding::Severity::Warning;
-use crate::sample::{RankRecord, Series};
+use crate::sample::RankRecord;
 use crate::sys::CpuSet;
 use crate::units::{counted, listed, mean, percent};
 
-/// A GPU with this utilisation is busy.
-const BUSY: f64 = 70.0;
+/// The id of the finding on ranks that waited for cores.
+pub const CROWDED: &str = "crowded";
 
 pub fn explain(run: &RunFigures) -> Option<Finding> {
     let busiest = run.loads().map(|load| load.busy).reduce(f64::max);
-    let mut finding = if busiest.is_some_and(|busy| busy >= BUSY) {
+    let mut finding = if let Some(finding) = loader::too_slow(run) {
+        finding
+    } else if busiest.is_some_and(|busy| busy >= BUSY) {
         // Kernels that read host memory count as busy while they wait for it.
         transfers(run, 0.7)?
     } else {
-        crowded(run)
-            .or_else(|| input_output(run))
+        // Workers would hide a wait for storage, but not the time that copies take.
+        let without_workers = loader::missing(run);
+        let mut finding = crowded(run)
+            .or_else(|| input_output(run).map(|finding| without_workers.clone().unwrap_or(finding)))
             .or_else(|| transfers(run, 0.3))
+            .or(without_workers)
             .or_else(|| cpu_bound(run))
             .or_else(|| mpi_wait(run))
-            .or_else(|| small_work(run))?
+            .or_else(|| small_work(run))?;
+        finding.evidence.extend(loader::not_to_blame(run));
+        finding
     };
     finding.evidence.insert(0, utilisation(run));
     Some(finding)
@@ -36,15 +44,6 @@ fn ranks_where<'a>(
 ) -> Option<Vec<&'a RankFigures<'a>>> {
     let ranks: Vec<_> = run.ranks.iter().filter(|rank| holds(rank)).collect();
     if ranks.is_empty() { None } else { Some(ranks) }
-}
-
-fn level(series: &Series) -> f64 {
-    series.mean().unwrap_or(0.0)
-}
-
-/// The share of time that a cause must take to account for most of the time that the rank's GPU was idle.
-fn enough(rank: &RankFigures) -> f64 {
-    0.6 * (1.0 - rank.gpu_busy.unwrap_or(0.0)).max(1.0 - BUSY / 100.0)
 }
 
 /// The cores that a rank would have used if it had never had to wait for one.
@@ -82,23 +81,19 @@ fn crowded(run: &RunFigures) -> Option<Finding> {
 
     let title =
         if run.ranks.len() == 1 { "the rank waited for cores" } else { "ranks competed for cores" };
-    let finding = Warning.of("crowded", title).seen(waited).seen(bound);
+    let finding = Warning.of(CROWDED, title).seen(waited).seen(bound);
     if let Some(moved) = ranks.iter().find_map(|rank| left_its_cpus(rank.record)) {
         return Some(finding.seen(moved).fix("turn off the program's or its script's own binding"));
     }
     Some(finding.fix(if !has_too_few {
         "other work runs on those CPUs; find it with top, and give each job its own cores with -c"
+    } else if ranks.iter().any(|rank| loader::keeps_up(rank)) {
+        "use fewer threads (OMP_NUM_THREADS) or a lower num_workers, or more cores per rank (-c)"
     } else if here.len() == 1 {
         "use fewer threads (OMP_NUM_THREADS), or more cores per rank (-c)"
     } else {
         "use fewer ranks or threads (OMP_NUM_THREADS), or more cores per rank (-c)"
     }))
-}
-
-/// `1 core`, `2 cores`, `2.4 cores`.
-fn cores(amount: f64) -> String {
-    let rounded = (amount * 10.0).round() / 10.0;
-    format!("{rounded} core{}", if rounded == 1.0 { "" } else { "s" })
 }
 
 /// A line on a rank that ran outside the CPUs that it was given.
@@ -113,8 +108,15 @@ fn left_its_cpus(rank: &RankRecord) -> Option<String> {
 fn input_output(run: &RunFigures) -> Option<Finding> {
     // Some network file systems wait in a way that the kernel does not mark.
     let is_streaming =
-        |rank: &RankFigures| level(&rank.record.io_mbs) >= 20.0 && rank.working() < enough(rank);
-    let ranks = ranks_where(run, |rank| level(&rank.record.blocked) >= 0.3 || is_streaming(rank))?;
+        |rank: &RankFigures| level(&rank.record.io_mbs) >= 20.0 && rank.working() < rank.enough();
+    let waits = |rank: &RankFigures| match &rank.record.loader {
+        // Workers that keep up may read as much and wait as long as they like.
+        Some(workers) if loader::keeps_up(rank) => {
+            level(&rank.record.blocked) - level(&workers.blocked) >= 0.3
+        }
+        _ => level(&rank.record.blocked) >= 0.3 || is_streaming(rank),
+    };
+    let ranks = ranks_where(run, waits)?;
     let blocked = range(ranks.iter().map(|rank| level(&rank.record.blocked)));
     let traffic: f64 = ranks.iter().map(|rank| level(&rank.record.io_mbs)).sum();
     let evidence = format!(
@@ -147,11 +149,17 @@ fn transfers(run: &RunFigures, share_of_link: f64) -> Option<Finding> {
 fn cpu_bound(run: &RunFigures) -> Option<Finding> {
     // A rank without a GPU is there to compute on its cores.
     let ranks =
-        ranks_where(run, |rank| !rank.record.gpus.is_empty() && rank.working() >= enough(rank))?;
+        ranks_where(run, |rank| !rank.record.gpus.is_empty() && rank.working() >= rank.enough())?;
     let top = ranks.iter().max_by(|a, b| a.working().total_cmp(&b.working()))?;
     let (record, cores) = (top.record, level(&top.record.cores));
-    let has_one_busy_thread = cores < level(&record.busiest) + 0.5;
-    let finding = if has_one_busy_thread {
+    let by_workers = record.loader.as_ref().map_or(0.0, |loader| level(&loader.cores));
+    let has_one_busy_thread = cores - by_workers < level(&record.busiest) + 0.5;
+    let finding = if has_one_busy_thread && loader::keeps_up(top) {
+        Warning.of("one-thread", "one CPU thread is the limit").fix(
+            "profile the training loop with torch.profiler, move its work on samples into the dataset, \
+             and give the GPU more per step, with larger batches or torch.compile",
+        )
+    } else if has_one_busy_thread {
         Warning.of("one-thread", "one CPU thread is the limit").fix(format!(
             "profile that thread, and spread its work over more threads, \
              or over {}; a faster GPU will not help",
@@ -189,7 +197,7 @@ fn cpu_bound(run: &RunFigures) -> Option<Finding> {
 fn polling(run: &RunFigures, share: fn(Spent) -> f64, library: &str) -> Option<String> {
     let time = |rank: &RankFigures| rank.spent().map_or(0.0, share);
     let ranks = ranks_where(run, |rank| {
-        time(rank) >= enough(rank).min(0.5) && rank.working() < enough(rank)
+        time(rank) >= rank.enough().min(0.5) && rank.working() < rank.enough()
     })?;
     let shares = range(ranks.iter().map(|rank| time(rank)));
     Some(format!(
@@ -205,7 +213,8 @@ fn mpi_wait(run: &RunFigures) -> Option<Finding> {
         return None;
     }
     let evidence = polling(run, |spent| spent.in_mpi, "MPI")?;
-    let fix = "look for a rank that is late, send fewer and larger messages, or use fewer ranks";
+    let fewer_ranks = if run.ranks.len() > 1 { ", or use fewer ranks" } else { "" };
+    let fix = format!("look for a rank that is late, send fewer and larger messages{fewer_ranks}");
     Some(Warning.of("mpi-wait", "ranks waited for each other in MPI").seen(evidence).fix(fix))
 }
 

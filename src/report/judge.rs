@@ -3,7 +3,7 @@
 use super::figures::{RunFigures, RunState, SHORTEST};
 use super::folder::RecordedRun;
 use super::phrases::{a_few, utilisation};
-use super::{gaps, gpu_side, idleness, memory};
+use super::{gaps, gpu_side, idleness, loader, memory};
 use crate::finding::Finding;
 use crate::finding::Severity::{Note, Warning};
 use crate::sample::Recording;
@@ -32,7 +32,7 @@ impl RunReport<'_> {
     }
 }
 
-fn findings(run: &RunFigures) -> Vec<Finding> {
+pub fn findings(run: &RunFigures) -> Vec<Finding> {
     match (not_saved(run), run.seconds < SHORTEST) {
         (Some(finding), true) => vec![finding],
         (None, true) => vec![too_short(run)],
@@ -74,6 +74,14 @@ fn too_short(run: &RunFigures) -> Finding {
         Note.of("too-short", "the job is still running, and it is too early to judge")
             .seen(format!("{time} have been recorded so far"))
             .fix("ask again in a minute")
+    } else if run.state() == RunState::Watched {
+        Note.of("too-short", "the watch is too short to judge")
+            .seen(format!("it took {time}"))
+            .fix("watch for longer, as with --for 30s")
+    } else if run.is_watch() {
+        Note.of("too-short", "the job ended too soon after the watch began to be judged")
+            .seen(format!("it was watched for {time}"))
+            .fix("to record a whole run, start it with gpurun --report")
     } else if run.recordings.iter().all(|recording| recording.finished) {
         Note.of("too-short", "the run is too short to judge")
             .seen(format!("it took {time}"))
@@ -92,6 +100,7 @@ fn of_recorded_time(run: &RunFigures) -> Vec<Finding> {
     let rules = [
         gpu_side::wrong_gpu,
         gpu_side::idle_ranks,
+        gpu_side::spare_gpus,
         gpu_side::strangers,
         gpu_side::throttled,
         idleness::explain,
@@ -102,6 +111,10 @@ fn of_recorded_time(run: &RunFigures) -> Vec<Finding> {
         memory::request_too_high,
     ];
     let mut findings: Vec<Finding> = rules.iter().filter_map(|rule| rule(run)).collect();
+    if findings.iter().any(|finding| finding.id == idleness::CROWDED) {
+        // Free cores alone would not feed the GPU.
+        findings.extend(loader::missing(run));
+    }
     if findings.iter().all(|finding| finding.severity == Note) {
         findings.insert(0, nothing_wrong(run));
     }

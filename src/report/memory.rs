@@ -103,6 +103,48 @@ pub fn request_too_high(run: &RunFigures) -> Option<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::report::test_run::{assert_finds, idle_run, steady};
+    use crate::sample::{Owner, ProgramExit, Recording};
+
+    /// Two ranks on busy GPUs, which asked for some MiB and used 400 and `peak`.
+    fn run(asked: u64, peak: u64) -> Recording {
+        let mut run = idle_run(2);
+        run.gpus.iter_mut().for_each(|gpu| gpu.busy = steady(90.0));
+        run.ranks.iter_mut().for_each(|rank| rank.gpu_mem_mib = Some(Mib(asked)));
+        run.gpus[1].users[0].peak_mib = Some(Mib(peak));
+        run
+    }
+
+    #[test]
+    fn a_request_is_corrected_by_the_highest_peak() {
+        assert_finds(
+            run(8192, 10_240),
+            &["gpu-mem-low"],
+            &["10 GiB, in rank 1", "--gpu-mem 11G in place of 8G"],
+        );
+        assert_finds(run(8192, 80_000), &["gpu-mem-low"], &["--gpu-mem 80000M in"]);
+        assert_finds(run(8192, 8192), &["healthy"], &[]);
+        assert_finds(run(8192, 5000), &["healthy"], &[]);
+        assert_finds(
+            run(8192, 1000),
+            &["healthy", "gpu-mem-high"],
+            &["--gpu-mem 1100M in place of 8G"],
+        );
+    }
+
+    #[test]
+    fn less_is_not_advised_on_a_part_of_the_evidence() {
+        let changes: [fn(&mut Recording); 3] = [
+            |run| run.finished = false,
+            |run| run.ranks[0].exit = Some(ProgramExit::Status(1)),
+            |run| run.gpus[1].users[0].owner = Owner::MpsServer,
+        ];
+        for change in changes {
+            let mut run = run(8192, 1000);
+            change(&mut run);
+            assert_finds(run, &["healthy"], &[]);
+        }
+    }
 
     #[test]
     fn the_advised_value_is_round_and_has_a_margin() {

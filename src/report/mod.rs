@@ -10,9 +10,12 @@ mod gpu_side;
 mod idleness;
 mod judge;
 mod liveness;
+mod loader;
 mod memory;
 mod phrases;
 mod saved;
+#[cfg(test)]
+mod test_run;
 
 pub use figures::{GpuFigures, RankFigures, RunFigures, RunState};
 pub use folder::{RecordedRun, leads};

@@ -40,6 +40,12 @@ pub fn names_of(ranks: &[&RankFigures]) -> String {
     named(&ranks.iter().map(|rank| rank.record.rank).collect())
 }
 
+/// `1 core`, `2 cores`, `2.4 cores`.
+pub fn cores(amount: f64) -> String {
+    let rounded = (amount * 10.0).round() / 10.0;
+    format!("{rounded} core{}", if rounded == 1.0 { "" } else { "s" })
+}
+
 /// The first few of some lines, and how many more there are.
 pub fn a_few(lines: impl IntoIterator<Item = String>) -> Vec<String> {
     const MOST: usize = 3;

@@ -69,7 +69,7 @@ impl ExitWatch {
             PidfdAnswer::Unknown => false,
             PidfdAnswer::Ended(status) => {
                 if let Some(record) = records.iter_mut().find(|record| record.rank == handle.rank) {
-                    record.exit.get_or_insert(status.into());
+                    record.exit = Some(status.into());
                 }
                 false
             }

@@ -10,7 +10,8 @@ use crate::sys::process::{Process, ProcessId};
 pub enum Kin {
     /// This rank, or one of its descendants.
     Rank(usize),
-    /// One of gpurun's own helpers, such as the sampler or the compute test.
+    /// One of gpurun's own helpers, such as the sampler or the compute test. In a watch, also a
+    /// part of the job that is in no rank.
     Helper,
     /// Nothing.
     Stranger,
@@ -25,6 +26,15 @@ struct Members {
     ranks: HashMap<ProcessId, usize>,
     /// When the first began. No older process descends from one.
     eldest: u64,
+    /// In a watch, the processes that the whole job descends from.
+    roots: Vec<ProcessId>,
+}
+
+impl Members {
+    fn find_eldest(&mut self) {
+        self.eldest =
+            self.ranks.keys().chain(&self.roots).map(|process| process.start).min().unwrap_or(0);
+    }
 }
 
 impl RankFamily {
@@ -41,7 +51,18 @@ impl RankFamily {
     pub fn add(&self, ranks: &[(usize, ProcessId)]) {
         let mut members = self.members();
         members.ranks.extend(ranks.iter().map(|&(rank, process)| (process, rank)));
-        members.eldest = members.ranks.keys().map(|process| process.start).min().unwrap_or(0);
+        members.find_eldest();
+    }
+
+    pub fn set_roots(&self, roots: &[ProcessId]) {
+        let mut members = self.members();
+        members.roots = roots.to_vec();
+        members.find_eldest();
+    }
+
+    /// Each rank's process, with its number.
+    pub fn processes(&self) -> Vec<(usize, ProcessId)> {
+        self.members().ranks.iter().map(|(&process, &rank)| (rank, process)).collect()
     }
 
     pub fn rank_of(&self, process: ProcessId) -> Option<usize> {
@@ -57,6 +78,9 @@ impl RankFamily {
                 } else {
                     Kin::Rank(rank)
                 };
+            }
+            if self.members().roots.contains(&ancestor.id) {
+                return Kin::Helper;
             }
             between.push(ancestor);
         }

@@ -10,7 +10,7 @@ use super::series::Span;
 use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording};
 use crate::gpu::monitor::{GpuProcesses, LoadReading, MonitoredGpu};
 use crate::gpu::nvidia::monitor::MPS_SERVER_NAME;
-use crate::gpu::stack;
+use crate::gpu::{DeviceView, stack};
 use crate::node::{GpuIndex, GpuKey, GpuProcess, Vendor};
 use crate::sys::process::{self, Process, ProcessId};
 use crate::units::Mib;
@@ -24,10 +24,15 @@ const SILENCE: Duration = Duration::from_secs(3);
 
 pub struct GpuWatch(Arc<Mutex<Shared>>);
 
+#[derive(Default)]
 struct Shared {
     records: Vec<GpuRecord>,
     /// The GPUs of our ranks.
     given: HashSet<GpuIndex>,
+    /// The GPUs that each pid was on at the last look.
+    by_pid: HashMap<u32, Vec<GpuIndex>>,
+    /// Whether ranks have been added, so that processes may have other owners than they had.
+    has_new_ranks: bool,
     fault: Option<String>,
     /// When the call began that the thread is in.
     asking: Option<Instant>,
@@ -37,13 +42,43 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
     shared.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// A record for each GPU of a device view, with nothing measured yet.
+pub fn blank_gpus(view: DeviceView) -> Vec<GpuRecord> {
+    let gpu = |index| {
+        let gpu = view.node.gpu(index);
+        let (uuid, name) = (gpu.uuid.clone().unwrap_or_default(), gpu.name.clone());
+        let address = if gpu.vendor.is_nvidia() { None } else { gpu.key() };
+        let shares_load = gpu.vendor == Vendor::Amd && gpu.part.is_some();
+        GpuRecord {
+            index,
+            uuid,
+            address,
+            shares_load,
+            name,
+            total_mib: gpu.total,
+            ..GpuRecord::default()
+        }
+    };
+    view.openable().into_iter().map(gpu).collect()
+}
+
 impl GpuWatch {
     pub fn start(recording: &Recording, family: RankFamily, start: Instant) -> GpuWatch {
         let records = recording.gpus.clone();
-        let given = recording.ranks.iter().flat_map(|rank| rank.gpus.clone()).collect();
-        let shared = Arc::new(Mutex::new(Shared { records, given, fault: None, asking: None }));
+        let given = if recording.watch.is_some() {
+            // Which of them are the job's is known only at the end.
+            records.iter().map(|gpu| gpu.index).collect()
+        } else {
+            recording.ranks.iter().flat_map(|rank| rank.gpus.clone()).collect()
+        };
+        let shared = Arc::new(Mutex::new(Shared { records, given, ..Shared::default() }));
         let vendor = recording.vendor;
-        let watcher = Watcher { shared: shared.clone(), family, owners: HashMap::new() };
+        let watcher = Watcher {
+            shared: shared.clone(),
+            family,
+            owners: HashMap::new(),
+            by_pid: HashMap::new(),
+        };
         if !recording.gpus.is_empty()
             && let Err(error) =
                 std::thread::Builder::new().spawn(move || watcher.run(vendor, start))
@@ -55,7 +90,14 @@ impl GpuWatch {
 
     /// Counts the GPUs of ranks that have come late as ours.
     pub fn add(&self, late: &[RankRecord]) {
-        lock(&self.0).given.extend(late.iter().flat_map(|rank| &rank.gpus));
+        let mut shared = lock(&self.0);
+        shared.given.extend(late.iter().flat_map(|rank| &rank.gpus));
+        shared.has_new_ranks = true;
+    }
+
+    /// The GPUs that each pid computed on at the last look.
+    pub fn by_pid(&self) -> HashMap<u32, Vec<GpuIndex>> {
+        lock(&self.0).by_pid.clone()
     }
 
     /// The records, and why they are not whole.
@@ -75,6 +117,7 @@ struct Watcher {
     shared: Arc<Mutex<Shared>>,
     family: RankFamily,
     owners: Owners,
+    by_pid: HashMap<u32, Vec<GpuIndex>>,
 }
 
 impl Watcher {
@@ -104,6 +147,9 @@ impl Watcher {
         loop {
             pace.turn(TICK, |span| {
                 let mut earlier = std::mem::take(&mut self.owners);
+                if std::mem::take(&mut lock(&self.shared).has_new_ranks) {
+                    earlier.clear();
+                }
                 for (device, record) in devices.iter().zip(&mut records) {
                     lock(&self.shared).asking = Some(Instant::now());
                     if let Some(device) = device {
@@ -113,6 +159,7 @@ impl Watcher {
                 self.read_traffic(span.to, &devices, &mut records, &mut traffic_read_until);
                 let mut shared = lock(&self.shared);
                 shared.records.clone_from(&records);
+                shared.by_pid = std::mem::take(&mut self.by_pid);
                 shared.asking = None;
             });
             std::thread::sleep(pace.time_left());
@@ -149,6 +196,9 @@ impl Watcher {
         earlier: &mut Owners,
     ) {
         record.listed_s += span.seconds();
+        for process in &processes.computing {
+            self.by_pid.entry(process.pid).or_default().push(record.index);
+        }
         let mut present: Vec<GpuUser> = Vec::new();
         // A process that both computes and draws is in both lists, with the same memory.
         let mut of_job = HashMap::new();

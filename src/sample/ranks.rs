@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, HashMap};
 use procfs_core::FromRead;
 use procfs_core::process::Schedstat;
 
+use super::counter::SummedCounter;
 use super::family::{Kin, RankFamily};
+use super::loader::{LoaderTracker, PINNER_NAME, ProcessActivity, RankProcesses};
 use super::polling::ThreadProbe;
 use super::recording::{ProgramExit, RankRecord, ThreadRecord};
 use super::series::Span;
@@ -29,17 +31,22 @@ pub struct RankWatch {
 /// One rank's counters at the last look.
 #[derive(Default)]
 struct Tracker {
-    totals: Totals,
-    threads: HashMap<u32, ThreadRecord>,
+    /// Sums over its processes. The counts of a child pass to its parent when it is waited for.
+    cpu_s: SummedCounter,
+    kernel_s: SummedCounter,
+    io_bytes: SummedCounter,
+    threads: HashMap<u32, ThreadCounters>,
     probe: Option<ThreadProbe>,
+    loader: LoaderTracker,
 }
 
-/// Sums over a rank's processes. Those of a child pass to its parent when it is waited for.
-#[derive(Clone, Copy, Default)]
-struct Totals {
+#[derive(Default)]
+struct ThreadCounters {
+    /// The kernel's, which count from the thread's start.
     cpu_s: f64,
-    kernel_s: f64,
-    io_bytes: Option<f64>,
+    queued_s: f64,
+    /// What has been added to those since the first look.
+    record: ThreadRecord,
 }
 
 impl RankWatch {
@@ -81,14 +88,12 @@ impl RankWatch {
             let Some(kin) = before.get(&pid).copied().or_else(trace) else { continue };
             self.known.insert(pid, kin);
             if let Kin::Rank(rank) = kin {
-                members
-                    .entry(rank)
-                    .or_default()
-                    .extend(Process::read(pid).filter(Process::is_running));
+                members.entry(rank).or_default().extend(Process::read(pid));
             }
         }
         members.retain(|&rank, processes| {
-            !(processes.is_empty() || supervisor_is_done && self.supervisor == Some(rank))
+            processes.iter().any(Process::is_running)
+                && !(supervisor_is_done && self.supervisor == Some(rank))
         });
         for (i, (record, tracker)) in records.iter_mut().zip(&mut self.trackers).enumerate() {
             match members.get(&record.rank) {
@@ -107,34 +112,39 @@ impl Tracker {
         record: &mut RankRecord,
         may_probe: bool,
     ) {
-        let totals = Totals {
-            cpu_s: processes.iter().map(|process| process.cpu_seconds.0).sum(),
-            kernel_s: processes.iter().map(|process| process.cpu_seconds.1).sum(),
-            io_bytes: processes
-                .iter()
-                .filter_map(|process| io_bytes(process.id.pid))
-                .reduce(|a, b| a + b),
+        let counts = |count: fn(&Process) -> Option<f64>| {
+            Vec::from_iter(
+                processes.iter().filter_map(|process| Some((process.id.pid, count(process)?))),
+            )
         };
-        let before = std::mem::replace(&mut self.totals, totals);
+        let cpu_s = self.cpu_s.advance(counts(|process| Some(process.cpu_seconds.0)));
+        let kernel_s = self.kernel_s.advance(counts(|process| Some(process.cpu_seconds.1)));
+        let io_counts = counts(|process| io_bytes(process.id.pid));
+        let io_bytes = (!io_counts.is_empty()).then(|| self.io_bytes.advance(io_counts));
+        // A zombie still has its counts, and nothing else.
+        let processes =
+            &Vec::from_iter(processes.iter().filter(|process| process.is_running()).cloned());
         let is_first_look = self.threads.is_empty();
-        let threads = self.look_at_threads(processes);
-        // The first look only sets the counters, which hold the rank's start under gpurun.
+        let threads = self.look_at_threads(processes, is_first_look);
+        // The first look only sets the counters, which hold all that the rank did before.
         if is_first_look {
             return;
         }
         let rate = |amount: f64| amount.max(0.0) / span.seconds();
         let resident: u64 = processes.iter().map(|process| process.resident_bytes).sum();
         record.seconds = span.to;
-        record.cores.add(span, rate(totals.cpu_s - before.cpu_s));
-        record.kernel.add(span, rate(totals.kernel_s - before.kernel_s));
-        record.io_mbs.add(
-            span,
-            totals.io_bytes.zip(before.io_bytes).map(|(now, then)| rate(now - then) / 1e6),
-        );
+        record.cores.add(span, rate(cpu_s));
+        record.kernel.add(span, rate(kernel_s));
+        record.io_mbs.add(span, io_bytes.map(|bytes| rate(bytes) / 1e6));
         record.memory_mib.add(span, (resident >> 20) as f64);
         record.blocked.add(span, f64::from(u8::from(threads.is_blocked)));
         record.queued.add(span, threads.queued_s.map(rate));
         self.note_busiest_threads(&mut record.threads);
+        self.loader.look(
+            span,
+            &RankProcesses { list: processes, activity: &threads.by_process },
+            record,
+        );
 
         let Some(BusiestThread { seconds, pid, thread }) = threads.busiest else { return };
         record.busiest.add(span, rate(seconds).min(1.0));
@@ -152,7 +162,7 @@ impl Tracker {
         }
     }
 
-    fn look_at_threads(&mut self, processes: &[Process]) -> ThreadActivity {
+    fn look_at_threads(&mut self, processes: &[Process], is_first_look: bool) -> ThreadActivity {
         let mut before = std::mem::take(&mut self.threads);
         let mut activity = ThreadActivity::default();
         for process in processes {
@@ -172,22 +182,32 @@ impl Tracker {
                 let times = scheduled(pid, id);
                 let cpu_s = times.as_ref().map(|times| times.sum_exec_runtime as f64 / 1e9);
                 let queued_s = times.map(|times| times.run_delay as f64 / 1e9);
-                let now = ThreadRecord {
-                    id,
-                    name: thread.name,
-                    cpu_s: cpu_s.unwrap_or(thread.cpu_seconds.0),
-                    queued_s: queued_s.unwrap_or(0.0),
-                };
-                let then = before.remove(&id).unwrap_or_default();
+                let mut counters = before.remove(&id).unwrap_or_default();
+                let since =
+                    |counter: &mut f64, now: f64| (now - std::mem::replace(counter, now)).max(0.0);
+                let seconds = since(&mut counters.cpu_s, cpu_s.unwrap_or(thread.cpu_seconds.0));
+                let queued = since(&mut counters.queued_s, queued_s.unwrap_or(0.0));
                 activity.is_blocked |= thread.is_blocked;
                 if queued_s.is_some() {
-                    *activity.queued_s.get_or_insert(0.0) += now.queued_s - then.queued_s;
+                    *activity.queued_s.get_or_insert(0.0) += queued;
                 }
-                let seconds = now.cpu_s - then.cpu_s;
+                let own = activity.by_process.entry(pid).or_default();
+                own.cpu_s += seconds;
+                own.queued_s += queued;
+                own.is_blocked |= thread.is_blocked;
+                own.pins_memory |= thread.name == PINNER_NAME;
+                if id == pid {
+                    own.main_awake_s = seconds + queued;
+                }
+                (counters.record.id, counters.record.name) = (id, thread.name);
+                if !is_first_look {
+                    counters.record.cpu_s += seconds;
+                    counters.record.queued_s += queued;
+                }
                 if activity.busiest.is_none_or(|busiest| seconds > busiest.seconds) {
                     activity.busiest = Some(BusiestThread { seconds, pid, thread: id });
                 }
-                self.threads.insert(id, now);
+                self.threads.insert(id, counters);
             }
         }
         activity
@@ -196,7 +216,7 @@ impl Tracker {
     /// Threads that have ended keep their place until busier ones take it.
     fn note_busiest_threads(&self, kept: &mut Vec<ThreadRecord>) {
         kept.retain(|thread| !self.threads.contains_key(&thread.id));
-        kept.extend(self.threads.values().cloned());
+        kept.extend(self.threads.values().map(|counters| counters.record.clone()));
         kept.sort_by(|a, b| b.cpu_s.total_cmp(&a.cpu_s));
         kept.truncate(THREADS_KEPT);
         kept.shrink_to_fit();
@@ -217,6 +237,7 @@ struct ThreadActivity {
     busiest: Option<BusiestThread>,
     queued_s: Option<f64>,
     is_blocked: bool,
+    by_process: HashMap<u32, ProcessActivity>,
 }
 
 /// How long a thread has run, and waited for a core. Some kernels do not count.

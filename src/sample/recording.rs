@@ -56,6 +56,9 @@ pub struct Recording {
     /// Why the file holds only the first part of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unsaved: Option<SaveFailure>,
+    /// Set if it covers only a stretch of a job that was already running.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watch: Option<WatchRecord>,
     /// Whether a reader has found its sampler still at work.
     #[serde(skip)]
     pub is_running: bool,
@@ -66,6 +69,16 @@ impl Recording {
     pub fn has_ended(&self) -> bool {
         self.finished || self.unsaved.as_ref().is_some_and(|failure| failure.finished)
     }
+}
+
+/// What `gpurun report --pid` and `--job` add to a recording.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WatchRecord {
+    /// Whether the job still ran when the watch ended.
+    pub goes_on: bool,
+    /// In the first recording, a line for each node that could not be watched.
+    pub failures: Vec<String>,
 }
 
 /// The process that makes a recording.
@@ -157,6 +170,9 @@ pub struct GpuRecord {
     /// Whether its load is that of a whole card, of which it is one partition.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shares_load: bool,
+    /// Whether a watched job has it, though none of its ranks does.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_spare: bool,
     pub name: Option<String>,
     pub total_mib: Option<Mib>,
     /// The most that was in use at one moment, by anyone.
@@ -224,6 +240,9 @@ impl Owner {
 #[serde(default)]
 pub struct RankRecord {
     pub rank: usize,
+    /// Its process, in a watch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
     /// The GPUs that it was given.
     pub gpus: Vec<GpuIndex>,
     /// What `--gpu-mem` asked for on each of them.
@@ -252,6 +271,34 @@ pub struct RankRecord {
     /// Its busiest threads, in order.
     pub threads: Vec<ThreadRecord>,
     pub whereabouts: Whereabouts,
+    /// Set if it runs PyTorch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loader: Option<Box<LoaderRecord>>,
+}
+
+/// The workers of a rank's PyTorch DataLoaders. The timelines begin when the first was seen.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoaderRecord {
+    /// How many workers were seen in all, and how many at one time.
+    pub started: u32,
+    pub most_workers: u32,
+    /// How many of the rank's processes had workers. Under torchrun, one rank may hold several.
+    pub trainers: u32,
+    /// Whether Python had started copies of itself, which may be an older PyTorch's workers.
+    pub has_unnamed_copies: bool,
+    /// The workers of the loaders that were in use.
+    pub workers: Series,
+    /// The cores' worth of CPU that they used.
+    pub cores: Series,
+    /// Their threads that were ready to run and had no core.
+    pub queued: Series,
+    /// How many of them waited for a disk or a file server.
+    pub blocked: Series,
+    /// The share of time in which the trainer waited for data.
+    pub starved: Series,
+    /// The part of that in which there was no worker.
+    pub starting: Series,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

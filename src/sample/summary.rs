@@ -2,7 +2,7 @@
 //!
 //! The rules see only summaries. What one of them needs of a timeline is worked out here.
 
-use super::recording::{GpuRecord, RankRecord, Recording};
+use super::recording::{GpuRecord, LoaderRecord, RankRecord, Recording};
 use super::series::Series;
 use crate::units::mean;
 
@@ -33,4 +33,10 @@ fn summarise_rank(rank: &mut RankRecord) {
     let RankRecord { cores, kernel, busiest, queued, blocked, io_mbs, memory_mib, .. } = rank;
     let all = [cores, kernel, busiest, queued, blocked, io_mbs, memory_mib];
     all.into_iter().for_each(Series::summarise);
+    if let Some(loader) = rank.loader.as_deref_mut() {
+        let LoaderRecord { workers, cores, queued, blocked, starved, starting, .. } = loader;
+        [workers, cores, queued, blocked, starved, starting]
+            .into_iter()
+            .for_each(Series::summarise);
+    }
 }

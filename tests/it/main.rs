@@ -27,6 +27,7 @@ mod install;
 mod intel;
 mod late;
 mod launch;
+mod loader_apps;
 mod mps;
 mod mps_running;
 mod nics;

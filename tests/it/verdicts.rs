@@ -185,6 +185,60 @@ mod live {
         run(&env(vec![busy(0)]), "true").finds(&["too-short"], &["too short to judge"]);
     }
 
+    #[test]
+    fn a_disk_that_fills_is_named_and_its_stale_recording_is_not_the_run() {
+        require!(root(), "root");
+        let script = "mount -t tmpfs -o size=256k none out
+            timeout 9 gpurun --report=out sh -c 'cat /dev/zero >out/filler; sleep 0.5; exit 0'
+            echo status $?; rm out/filler; gpurun report out";
+        let env = env(vec![busy(90)]);
+        env.script("job", script);
+        let output = env.sh("mkdir out; unshare -m ./job").ok().prints(&["status 0"]);
+        for text in [&output.stderr, &output.stdout] {
+            let words = [
+                "verdict: the recording could not be saved",
+                "(No space left on device)",
+                "--report=DIR",
+            ];
+            assert!(
+                words.iter().all(|word| text.contains(word)) && !text.contains("it took"),
+                "{output}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_job_that_runs_is_told_from_one_that_was_killed_on_its_own_node_and_from_another() {
+        require!(root(), "root");
+        let env = env(vec![busy(90)]);
+        let mut job = start_job(&env, "gpurun --report sh -c 'touch ready; exec sleep 60'");
+        let reports = || {
+            let elsewhere = "unshare -u sh -c 'hostname other; gpurun report'";
+            ["gpurun report", elsewhere].map(|command| env.sh(command).ok().stdout)
+        };
+        for text in reports() {
+            assert!(
+                text.contains("; still running\n") && !text.contains("before its ranks ended"),
+                "{text}"
+            );
+        }
+        assert_eq!(env.read_json("gpurun-report/report.json")["state"], "running");
+        // The sampler goes first, or it would see its rank end.
+        let mut processes = env.running();
+        processes.sort_by_key(|(_, command)| !command.contains("sampler"));
+        for (pid, _) in processes {
+            gpurun::internal::sys::signals::send(pid, libc::SIGKILL);
+        }
+        job.wait().unwrap();
+        env.nothing_runs_within(20);
+        for text in reports() {
+            assert!(
+                text.contains("before its ranks ended") && !text.contains("still running"),
+                "{text}"
+            );
+        }
+    }
+
     // A figure needs no verdict, so the runs below are short.
 
     #[test]

@@ -7,7 +7,7 @@ use super::report_text::{tables, verdict_lines};
 use crate::finding::Finding;
 use crate::node::{CpuSet, GpuIndex, Uuid};
 use crate::report::{GpuFigures, RankFigures, RunReport, RunState};
-use crate::sample::{GpuUser, JobRecord, ProgramExit, Series, ThreadRecord};
+use crate::sample::{GpuUser, JobRecord, LoaderRecord, ProgramExit, Series, ThreadRecord};
 use crate::sys::file_name;
 use crate::units::Mib;
 
@@ -24,7 +24,7 @@ pub struct ReportDocument<'a> {
     seconds: f64,
     /// Whether every rank was recorded to its end.
     complete: bool,
-    /// Whether it has ended, is still running, or its recording was cut short.
+    /// Whether it has ended, is still running, was watched for a while, or its recording was cut short.
     state: RunState,
     /// That of a rank which failed, or 0 if every rank is known to have succeeded.
     exit_status: Option<u8>,
@@ -92,6 +92,8 @@ struct ReportedRank<'a> {
     host: &'a str,
     /// Its number in the job.
     rank: usize,
+    /// Its process, if it was watched with `--pid` or `--job`.
+    pid: Option<u32>,
     /// The GPUs that it was given.
     gpus: &'a [GpuIndex],
     /// The GPUs that it was seen on.
@@ -122,6 +124,8 @@ struct ReportedRank<'a> {
     gpu_mem_mib: Option<Mib>,
     /// How its program ended, as a shell would say.
     exit_status: Option<u8>,
+    /// The workers of its PyTorch DataLoaders, if it runs PyTorch.
+    loader: Option<ReportedLoader>,
     /// Its busiest threads, in order.
     threads: &'a [ThreadRecord],
 }
@@ -133,6 +137,32 @@ fn each_gpu<S: Serializer>(gpus: &[GpuFigures], to: S) -> Result<S::Ok, S::Error
 
 fn each_rank<S: Serializer>(ranks: &[RankFigures], to: S) -> Result<S::Ok, S::Error> {
     to.collect_seq(ranks.iter().map(ReportedRank::new))
+}
+
+#[derive(Serialize)]
+struct ReportedLoader {
+    /// The most workers at one time.
+    workers: u32,
+    /// How many were seen in all.
+    started: u32,
+    /// How many cores they kept busy.
+    cores_used: Option<f64>,
+    /// How many of their threads were waiting for a core.
+    queued_threads: Option<f64>,
+    /// The share of time in which the trainer waited for them.
+    data_wait_share: Option<f64>,
+}
+
+impl ReportedLoader {
+    fn new(record: &LoaderRecord) -> ReportedLoader {
+        ReportedLoader {
+            workers: record.most_workers,
+            started: record.started,
+            cores_used: mean(&record.cores),
+            queued_threads: mean(&record.queued),
+            data_wait_share: mean(&record.starved),
+        }
+    }
 }
 
 fn rounded(value: f64) -> f64 {
@@ -150,7 +180,7 @@ impl<'a> ReportDocument<'a> {
             format: FORMAT,
             job: run.job,
             started: rounded(run.started),
-            seconds: rounded(run.seconds),
+            seconds: rounded(run.lasted()),
             complete: run.is_complete(),
             state: run.state(),
             exit_status: run.exit().map(ProgramExit::shell_status),
@@ -207,6 +237,7 @@ impl<'a> ReportedRank<'a> {
         ReportedRank {
             host: rank.host,
             rank: record.rank,
+            pid: record.pid,
             gpus: &record.gpus,
             gpus_opened: &rank.seen_on,
             planned_cpus: &record.planned_cpus,
@@ -222,6 +253,7 @@ impl<'a> ReportedRank<'a> {
             gpu_peak_mib: rank.gpu_peak,
             gpu_mem_mib: record.gpu_mem_mib,
             exit_status: record.exit.map(ProgramExit::shell_status),
+            loader: record.loader.as_deref().map(ReportedLoader::new),
             threads: &record.threads,
         }
     }

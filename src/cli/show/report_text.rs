@@ -31,13 +31,18 @@ pub fn command(run: &RunFigures) -> String {
 pub fn headline(run: &RunFigures) -> String {
     let (ranks, gpus) = (counted(run.ranks.len(), "rank"), counted(run.gpus.len(), "GPU"));
     let id = run.job.id.as_ref().map_or(String::new(), |id| format!(", Slurm job {id}"));
-    format!("{ranks} on {gpus} for {}{id}", elapsed(run.seconds))
+    format!("{ranks} on {gpus} for {}{id}", elapsed(run.lasted()))
 }
 
 /// `exit status 0`, `rank 2: killed by signal 9`, `still running`; `None` if nothing is known.
 pub fn ending(run: &RunFigures) -> Option<String> {
-    if run.state() == RunState::Running {
-        return Some("still running".into());
+    match run.state() {
+        RunState::CutShort if run.lasted() > run.seconds => {
+            return Some(format!("only the first {} could be saved", elapsed(run.seconds)));
+        }
+        RunState::Running => return Some("still running".into()),
+        RunState::Watched => return Some("watched while it ran".into()),
+        RunState::Ended | RunState::CutShort => {}
     }
     match (run.exit(), run.failure()) {
         (Some(exit), Some(rank)) if run.job.ranks > 1 => {
@@ -45,11 +50,13 @@ pub fn ending(run: &RunFigures) -> Option<String> {
         }
         (Some(exit), _) => Some(exit.to_string()),
         (None, _) if run.state() == RunState::CutShort => Some("cut short".into()),
-        (None, _) => {
-            let known = run.ranks.iter().filter(|rank| rank.record.exit.is_some()).count();
-            let all = counted(run.job.ranks, "rank");
-            (known > 0).then(|| format!("exit status 0 in {known} of {all}, not known of the rest"))
-        }
+        (None, _) => match run.ranks.iter().filter(|rank| rank.record.exit.is_some()).count() {
+            0 => run.is_watch().then(|| "ended while it was watched".into()),
+            known => Some(format!(
+                "exit status 0 in {known} of {} ranks, not known of the rest",
+                run.job.ranks
+            )),
+        },
     }
 }
 
@@ -112,7 +119,7 @@ pub fn rank_titles(run: &RunFigures) -> Vec<String> {
 pub fn rank_row(rank: &RankFigures) -> Vec<String> {
     let record = rank.record;
     vec![
-        record.rank.to_string(),
+        record.pid.map_or(record.rank.to_string(), |pid| format!("{} (pid {pid})", record.rank)),
         brief(&record.gpus.iter().map(|gpu| gpu.0).collect::<IdSet>()),
         brief(if record.cpus.is_empty() { &record.planned_cpus } else { &record.cpus }),
         mean(&record.cores, 2, ""),
