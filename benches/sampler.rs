@@ -1,4 +1,4 @@
-//! What the sampler of `--report` takes, by its own count, with the stand-in driver.
+//! What the sampler of `--report` and of `gpurun report --pid` takes, by its own count, with the stand-in driver.
 
 #![allow(clippy::print_stdout)]
 
@@ -22,11 +22,16 @@ fn main() {
             "gpurun -q -n {ranks} --mpi none --gpu-mem 100M --report load {load} {seconds}"
         );
         let recording = env.sh(&format!("{job} && cat gpurun-report/nodes/*")).ok().json();
-        let [cpu, time, memory] = ["sampler_cpu_s", "seconds", "sampler_mib"]
-            .map(|name| recording[name].as_f64().unwrap());
-        println!(
-            "| {ranks} ranks, `load {load}`, {seconds} s | {:.2}% | {memory:.1} MiB |",
-            100.0 * cpu / time
-        );
+        print_row(&format!("{ranks} ranks, `load {load}`, {seconds} s"), &recording);
     }
+    let watch = "gpurun -q -n 40 --mpi none --gpu-mem 100M load sleep 40 & sleep 5
+        gpurun report -q --pid $! --output out >/dev/null && cat out/nodes/*; wait";
+    let recording = TestEnv::new(2).with_load().sh(watch).ok().json();
+    print_row("40 ranks, `load sleep`, watched with `--pid` for 30 s", &recording);
+}
+
+fn print_row(job: &str, recording: &serde_json::Value) {
+    let [cpu, time, memory] =
+        ["sampler_cpu_s", "seconds", "sampler_mib"].map(|name| recording[name].as_f64().unwrap());
+    println!("| {job} | {:.2}% | {memory:.1} MiB |", 100.0 * cpu / time);
 }

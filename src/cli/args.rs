@@ -23,6 +23,10 @@ const FARM_USAGE: &str =
     "gpurun farm [OPTIONS] FILE    one shell line per task; - is standard input
        gpurun farm [OPTIONS] --vary NAME=A,B [--] PROGRAM [ARG...]";
 
+const REPORT_USAGE: &str = "gpurun report [OPTIONS] [DIR|FILE...]    read recordings
+       gpurun report [OPTIONS] --pid PID        watch a process and its children
+       gpurun report [OPTIONS] --job ID         watch a Slurm job on all its nodes";
+
 const UNDO_HELP: &str = "\
 Each option of a run can also be set in a configuration file. To undo one, put no- before its name, as in \
 --no-nic, --no-mps or --no-launcher-arg. --no-config reads no file.";
@@ -62,9 +66,9 @@ pub enum Tool {
     /// Run a command, or set up a shell, with driver libraries that match the kernel module
     #[command(override_usage = "gpurun shim [OPTIONS] [--] [COMMAND [ARG...]]")]
     Shim(ShimArgs),
-    /// Show what slowed down a run that was recorded with --report
-    #[command(override_usage = "gpurun report [OPTIONS] [DIR|FILE...]")]
-    Report(Common),
+    /// Show what slowed down a run that was recorded with --report, or watch a job that is running
+    #[command(override_usage = REPORT_USAGE)]
+    Report(ReportArgs),
     /// Try a program with several settings, and find the fastest
     #[command(override_usage = "gpurun tune [OPTIONS] [--] PROGRAM [ARG...]")]
     Tune(Box<TuneArgs>),
@@ -82,6 +86,35 @@ pub struct StatusArgs {
     pub driver: DriverSettings,
     #[command(flatten)]
     pub common: Common,
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    /// Watch this process and its children: a launcher, a script or a rank. Several may be named
+    #[arg(long, value_name = "PID", conflicts_with = "job")]
+    pub pid: Vec<String>,
+    /// Watch this Slurm job on all its nodes, or one step of it, such as 1234.0
+    #[arg(long, value_name = "ID")]
+    pub job: Option<String>,
+    /// How long to watch [default: 30s]
+    #[arg(long = "for", value_name = "TIME", value_parser = time_above_zero)]
+    pub time: Option<Duration>,
+    /// The folder for the files of a watch [default: gpurun-report-pid-PID or gpurun-report-job-ID]
+    #[arg(long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub driver: DriverSettings,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+fn time_above_zero(text: &str) -> Result<Duration, String> {
+    match parse_time(text) {
+        Ok(Duration::ZERO) => {
+            Err(format!("'{text}' is no time at all; a verdict needs 3s or more"))
+        }
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
 }
 
 #[derive(Args)]

@@ -32,6 +32,7 @@ mod split;
 mod status;
 mod topo;
 mod tune;
+mod watch;
 mod wrap;
 
 use std::ffi::{OsStr, OsString};
@@ -87,7 +88,7 @@ fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
             (Tool::Farm(args), _) => farm::run(env, &args, &identity, &split),
             (Tool::Shim(args), _) => shim::run(env, &args, &split.command),
             (Tool::Doctor(args), _) => doctor::run(env, &args, &identity, &split.command),
-            (Tool::Report(common), _) => report::run(env, &common, &split.command),
+            (Tool::Report(args), _) => watch::run(env, &args, &identity, &split.command),
             (tool, Some(extra)) => Err(unexpected_argument(&tool, extra)),
             (Tool::Topo(args), None) => topo::run(env, &args),
             (Tool::Plan(args), None) => plan::run(env, &[*args]),

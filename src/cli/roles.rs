@@ -19,6 +19,7 @@ pub fn play(env: &Env, role: &str, words: &[OsString]) -> Option<Result<u8, Faul
     let answer = match role {
         mps::KEEPER => return done(mps::keep(env)),
         sample::SAMPLER => return done(sample::record()),
+        sample::watch::OBSERVER => return done(sample::watch::observe(env, words)),
         reservations::RESERVATIONS => return done(reservations::serve()),
         label::LABELLER => return done(label::copy_standard_input(words.first()?.to_str()?)),
         relay::WITNESS => return done(relay::witness()),

@@ -19,6 +19,7 @@ mod sampler;
 mod series;
 mod sidecar;
 mod summary;
+pub mod watch;
 
 pub use gpus::blank_gpus;
 pub use names::{NODES, default_folder, default_folders, parse_name};

@@ -42,7 +42,16 @@ impl Identity {
         if !has_rank_variable(env) {
             return Identity::alone();
         }
-        let me = Process::current();
+        Identity::of(env, Process::current())
+    }
+
+    /// The same for another process, if it has a launcher's variables and we may read them.
+    pub fn of_process(process: &Process) -> Option<Identity> {
+        let env = process.environment().filter(has_rank_variable)?;
+        Some(Identity::of(&env, Some(process.clone())))
+    }
+
+    fn of(env: &Env, me: Option<Process>) -> Identity {
         let mut is_under_root = me.as_ref().is_some_and(|me| me.parent != 0);
         for ancestor in me.clone().into_iter().flat_map(Process::lineage).skip(1) {
             if let Some(launcher) = recognise(env, &ancestor) {

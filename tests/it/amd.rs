@@ -7,7 +7,7 @@ use crate::support::*;
 const SHOW_MASKS: &str = "sh -c 'echo $GPURUN_GPU ${ROCR_VISIBLE_DEVICES-none} $HIP_VISIBLE_DEVICES $CUDA_VISIBLE_DEVICES'";
 
 /// In the kernel's order, so GPU 3 is the runtime's 0.
-fn four_cards() -> TreeNode {
+pub fn four_cards() -> TreeNode {
     TreeNode::amd(&[0xc7, 0x83, 0x43, 0x03].map(AmdCard::on_bus))
 }
 

@@ -61,4 +61,5 @@ mod variables;
 mod vendor_apps;
 mod vendors;
 mod verdicts;
+mod watch;
 mod worlds;

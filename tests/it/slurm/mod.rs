@@ -53,3 +53,4 @@ mod jobs;
 mod plugin;
 mod steps;
 mod vendors;
+mod watch;

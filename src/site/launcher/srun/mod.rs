@@ -11,6 +11,7 @@ mod spread;
 mod step;
 mod task;
 mod users_options;
+mod watch;
 
 pub use farm::{
     TASK_HOSTS, chooses_nodes, node_name, require_no_task, says_job_is_over, task_hosts,
@@ -22,3 +23,4 @@ pub use spread::{NodeCapacity, spread};
 pub use step::launch;
 pub use task::{COMMAND, LAUNCHER};
 pub use users_options::{names_any, working_folder};
+pub use watch::{RunningJob, WatchStep};
