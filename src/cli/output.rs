@@ -1,9 +1,9 @@
 //! Standard output and standard error.
 
-use std::io::{ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::Path;
 
-use super::show::{Document, indented_json, json_line};
+use super::show::Document;
 use crate::fault::Fault;
 use crate::options::Common;
 use crate::sys::command::quote;
@@ -12,7 +12,8 @@ use crate::sys::reason;
 /// Prints a command's result: as JSON, or as text with its warnings on standard error.
 pub fn result<D: Document>(document: &D, common: &Common) -> Result<(), Fault> {
     if common.json {
-        return out(&if D::IS_ONE_LINE { json_line(document) } else { indented_json(document) });
+        let layout = if D::IS_ONE_LINE { JsonLayout::OneLine } else { JsonLayout::Indented };
+        return reader_is_there(write_json(&mut io::stdout(), document, layout)).map(drop);
     }
     out(&document.text())?;
     if !common.quiet {
@@ -24,9 +25,37 @@ pub fn result<D: Document>(document: &D, common: &Common) -> Result<(), Fault> {
 /// Prints a document on standard error, where standard output is the program's. JSON is one line
 /// there, so that a script can pick it out.
 pub fn beside_program(document: &impl Document, common: &Common) {
-    if !common.quiet {
-        aside(&if common.json { json_line(document) } else { document.text_aside() });
+    if common.quiet {
+        return;
     }
+    if common.json {
+        let _ = write_json(&mut io::stderr(), document, JsonLayout::OneLine);
+    } else {
+        aside(&document.text_aside());
+    }
+}
+
+/// How JSON is written.
+#[derive(Clone, Copy)]
+pub enum JsonLayout {
+    Indented,
+    OneLine,
+}
+
+/// Writes a document as it is made, since a large run's report is 100 MB. Any other goes out in
+/// one write, so that ranks do not cut into each other's lines.
+pub fn write_json(
+    to: &mut dyn Write,
+    document: &impl Document,
+    layout: JsonLayout,
+) -> io::Result<()> {
+    let mut buffer = BufWriter::with_capacity(1 << 20, to);
+    match layout {
+        JsonLayout::Indented => serde_json::to_writer_pretty(&mut buffer, document)?,
+        JsonLayout::OneLine => serde_json::to_writer(&mut buffer, document)?,
+    }
+    buffer.write_all(b"\n")?;
+    buffer.flush()
 }
 
 /// Prints to standard output. A reader that has seen enough, such as `head`, is no error.
@@ -37,7 +66,11 @@ pub fn out(text: &str) -> Result<(), Fault> {
 /// The same, and tells whether the reader is still there.
 pub fn out_to_reader(text: &str) -> Result<bool, Fault> {
     let mut stdout = std::io::stdout();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    reader_is_there(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+}
+
+fn reader_is_there(written: io::Result<()>) -> Result<bool, Fault> {
+    match written {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         Err(error) => Err(Fault::failed(format!("cannot write the output: {}", reason(&error)))),

@@ -1,11 +1,13 @@
 //! `gpurun report`, and the same at the end of a run with `--report`.
 
 use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::output;
+use super::output::{self, JsonLayout};
+use super::show::page;
 use super::show::report::ReportDocument;
-use super::show::{indented_json, page};
 use crate::fault::Fault;
 use crate::options::Common;
 use crate::report::{self, RecordedRun, RunReport};
@@ -14,7 +16,7 @@ use crate::site::scheduler;
 use crate::sys::command::quote;
 use crate::sys::sidecar::Sidecar;
 use crate::sys::signals::Signals;
-use crate::sys::{Env, reason, replace_file};
+use crate::sys::{Env, reason, replace_file_with};
 use crate::units::counted;
 
 pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> {
@@ -24,9 +26,12 @@ pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> 
         let grant = scheduler::grant(env);
         paths = sample::default_folders(grant.as_ref().map(|grant| grant.job_id()));
     }
-    let run = RecordedRun::newest(&paths)?;
+    let mut run = RecordedRun::newest(&paths)?;
+    report::mark_running(&mut run.saved);
     let report = RunReport::of(&run);
-    let saved = save(&report);
+    // Files may be only a part of a run, and that must not replace the run's own page.
+    let own_folder = if paths.iter().all(|path| path.is_dir()) { run.own_folder() } else { None };
+    let saved = save(&report, own_folder);
     output::result(&ReportDocument::new(&report), common)?;
     if run.others > 0 && !common.quiet {
         let files = counted(run.others, "recording");
@@ -42,21 +47,35 @@ pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> 
     Ok(0)
 }
 
-/// Writes the JSON and the page beside the recordings, and returns the page's path.
-fn save(report: &RunReport) -> Result<PathBuf, Fault> {
-    let write = |name: &str, text: String| {
-        let path = report.run.folder().join(name);
-        let failed = |error| {
-            Fault::failed(format!(
-                "cannot write {} ({}); copy the folder to a place of your own",
-                quote(&path),
-                reason(&error)
-            ))
-        };
-        replace_file(&path, text.as_bytes()).map_err(failed).map(|()| path.clone())
-    };
-    write("report.json", indented_json(&ReportDocument::new(report)))?;
-    write("report.html", page::html(report))
+/// Writes the JSON and the page beside the recordings, and returns the page's path. If the run has
+/// its `own_folder`, they go there, and those beside the recordings are copies.
+fn save(report: &RunReport, own_folder: Option<PathBuf>) -> Result<PathBuf, Fault> {
+    const JSON: &str = "report.json";
+    const PAGE: &str = "report.html";
+    let shared = report.run.folder();
+    let folder = own_folder.as_ref().unwrap_or(&shared);
+    if let Some(own) = &own_folder {
+        fs::create_dir_all(own).map_err(|error| unwritable(own, &error))?;
+    }
+    let document = ReportDocument::new(report);
+    write(&folder.join(JSON), |file| output::write_json(file, &document, JsonLayout::Indented))?;
+    write(&folder.join(PAGE), |file| file.write_all(page::html(report).as_bytes()))?;
+    if let Some(own) = &own_folder {
+        for name in [JSON, PAGE] {
+            let copy = |file: &mut File| io::copy(&mut File::open(own.join(name))?, file).map(drop);
+            write(&shared.join(name), copy)?;
+        }
+    }
+    Ok(folder.join(PAGE))
+}
+
+fn write(path: &Path, content: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), Fault> {
+    replace_file_with(path, content).map_err(|error| unwritable(path, &error))
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> Fault {
+    let (path, cause) = (quote(path), reason(error));
+    Fault::failed(format!("cannot write {path} ({cause}); copy the folder to a place of your own"))
 }
 
 /// What the rank does that started `sampler`. With `signals` it may wait for the other nodes.
@@ -76,7 +95,7 @@ fn report_run_around(own: &Path, common: &Common, signals: Option<&Signals>) -> 
         run.await_end(|time| !signals.next(time).is_some_and(|signal| signal.is_fatal()));
     }
     let report = RunReport::of(&run);
-    let saved = save(&report);
+    let saved = save(&report, run.own_folder());
     output::beside_program(&ReportDocument::new(&report), common);
     let page = saved?;
     if !common.quiet && !common.json {

@@ -5,7 +5,9 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::saved::{SavedRecording, UnreadableRecording};
+use super::catalog::{Catalog, most_typical};
+use super::pairing::SLACK;
+use super::saved::{RecordingHead, SavedRecording, UnreadableRecording};
 use crate::fault::Fault;
 use crate::sample::{self, NODES, Recording};
 use crate::sys;
@@ -13,10 +15,10 @@ use crate::sys::command::quote;
 use crate::sys::socket::IO_TIMEOUT;
 
 const MAX_FILES: usize = 8192;
-/// The nodes of one run start within this many seconds of each other.
+/// A file that cannot be read may be of a run, if its name has a start within this many seconds.
 const START_SPREAD: u64 = 600;
-/// How much their clocks may differ, with the end that a killed sampler has not saved.
-const SLACK: f64 = 35.0;
+/// The folder within a report's where runs that share it have their own pages.
+const RUNS: &str = "runs";
 
 /// The recordings of one run.
 pub struct RecordedRun {
@@ -26,13 +28,25 @@ pub struct RecordedRun {
     pub others: usize,
     /// The files that may be of this run and cannot be used.
     pub unreadable: Vec<UnreadableRecording>,
+    /// The nodes whose clocks differ from the others'. Their recordings' starts are corrected.
+    pub wrong_clocks: Vec<WrongClock>,
+}
+
+pub struct WrongClock {
+    pub host: String,
+    /// How far ahead it is.
+    pub seconds: f64,
 }
 
 /// The recordings in a report's folder, or in its `nodes`.
 fn list(folder: &Path) -> Vec<PathBuf> {
     let nodes = folder.join(NODES);
     let mut files = sys::list_dir(if nodes.is_dir() { &nodes } else { folder });
-    files.retain(|file| file.extension().is_some_and(|end| end == "json") && file.is_file());
+    // Each node lists the files of all nodes, so those with a sampler's names are not looked up.
+    files.retain(|file| {
+        file.extension().is_some_and(|end| end == "json")
+            && (sample::parse_name(file).is_some() || file.is_file())
+    });
     files
 }
 
@@ -55,65 +69,103 @@ fn started_together(a: &Path, b: &Path) -> bool {
 
 /// Whether the rank that owns this recording is the one to speak for the run.
 pub fn leads(own: &Path) -> bool {
-    let first_rank = |path: &Path| sample::parse_name(path).map_or(usize::MAX, |(_, rank)| rank);
-    let is_ahead =
-        |other: &PathBuf| started_together(own, other) && first_rank(other) < first_rank(own);
-    first_rank(own) == 0 || !list(&own.with_file_name("")).iter().any(is_ahead)
+    if sample::parse_name(own).is_some_and(|(_, rank)| rank == 0) {
+        return true;
+    }
+    let Ok(head) = RecordingHead::read(own) else { return true };
+    let catalog = Catalog::of(&list(&own.with_file_name("")));
+    catalog.run_of(&head).next().is_none_or(|first| first.path == own)
+}
+
+/// The first recording of the run that has `folder` for its own pages.
+fn owner_of(folder: &Path) -> Option<PathBuf> {
+    let runs = folder.parent().filter(|parent| parent.ends_with(RUNS))?;
+    let file = runs.with_file_name(NODES).join(sys::file_name(folder) + ".json");
+    file.is_file().then_some(file)
 }
 
 impl RecordedRun {
-    /// The newest run in some folders and files.
+    /// The newest run in some folders and files. A run's own folder means that run.
     pub fn newest(paths: &[PathBuf]) -> Result<RecordedRun, Fault> {
+        if let [only] = paths
+            && let Some(first) = owner_of(only)
+        {
+            return Ok(RecordedRun { others: 0, ..RecordedRun::around(&first)? });
+        }
         let mut files = Vec::new();
         for path in paths {
             files.extend(named_by(path)?);
         }
         files.sort_by_cached_key(|file| (sample::parse_name(file), file.clone()));
         files.dedup();
-        let newest = files.last().cloned().unwrap_or_default();
-        RecordedRun::pick(files, &newest, |found| {
-            let started = |i: usize| found[i].recording.started;
-            (0..found.len()).max_by(|&a, &b| started(a).total_cmp(&started(b)))
-        })
+        let (catalog, mut damaged) = (Catalog::of(&files), HashSet::new());
+        while let Some(head) = catalog.newest(&damaged) {
+            match SavedRecording::read(head.path.clone()) {
+                Ok(own) => return RecordedRun::gather(&files, &catalog, head, own, &damaged),
+                Err(_) => damaged.insert(head.path.as_path()),
+            };
+        }
+        let last = files.pop().unwrap_or_default();
+        let fault = SavedRecording::read(last.clone()).err().map(Fault::usage);
+        Err(fault
+            .unwrap_or_else(|| Fault::usage(format!("{} is changing; try again", quote(last)))))
     }
 
     /// The run that a recording is part of.
     pub fn around(own: &Path) -> Result<RecordedRun, Fault> {
-        RecordedRun::pick(list(&own.with_file_name("")), own, |found| {
-            found.iter().position(|saved| saved.path == own)
-        })
+        if !own.exists() {
+            return Err(Fault::usage(format!("the recording {} is gone", quote(own))));
+        }
+        let head = RecordingHead::read(own).map_err(Fault::usage)?;
+        let saved = SavedRecording::read(own.to_owned()).map_err(Fault::usage)?;
+        let files = list(&own.with_file_name(""));
+        RecordedRun::gather(&files, &Catalog::of(&files), &head, saved, &HashSet::new())
     }
 
-    /// Reads the files from about the time of `like`, and keeps those that go with the one that
-    /// `choose` picks.
-    fn pick(
-        mut files: Vec<PathBuf>,
-        like: &Path,
-        choose: impl Fn(&[SavedRecording]) -> Option<usize>,
+    /// Reads the run of `own`, one recording at a time. `damaged` are newer files that were tried.
+    fn gather(
+        files: &[PathBuf],
+        catalog: &Catalog,
+        head: &RecordingHead,
+        own: SavedRecording,
+        damaged: &HashSet<&Path>,
     ) -> Result<RecordedRun, Fault> {
-        let count = files.len();
-        files.retain(|file| started_together(like, file));
-        if files.len() > MAX_FILES {
+        let mut members: Vec<&RecordingHead> = catalog.run_of(head).collect();
+        if members.len() > MAX_FILES {
             return Err(Fault::usage(format!(
                 "{} recordings are more than the limit of {MAX_FILES}; name only some of them",
-                files.len()
+                members.len()
             )));
         }
-        let (mut found, mut unreadable) = (Vec::new(), Vec::new());
-        for path in files {
-            match SavedRecording::read(path) {
-                Ok(saved) => found.push(saved),
+        // Of two that have the same rank, the one that started nearer to `own` counts.
+        let gap = |other: &RecordingHead| (other.started - head.started).abs();
+        members.sort_by(|a, b| gap(a).total_cmp(&gap(b)));
+        let mut ranks: HashSet<usize> = own.ranks().collect();
+        let (mut saved, mut unreadable) = (Vec::with_capacity(members.len()), Vec::new());
+        saved.push(own);
+        for member in members.iter().filter(|member| member.path != head.path) {
+            match SavedRecording::read(member.path.clone()) {
+                Ok(other) if other.ranks().any(|rank| ranks.contains(&rank)) => {}
+                Ok(other) => {
+                    ranks.extend(other.ranks());
+                    saved.push(other);
+                }
                 Err(error) => unreadable.push(error),
             }
         }
-        let Some(chosen) = choose(&found) else {
-            return Err(match unreadable.first() {
-                Some(error) => Fault::usage(error),
-                None => Fault::usage(format!("the recording {} is gone", quote(like))),
-            });
-        };
-        let saved = of_one_run(found.swap_remove(chosen), found);
-        Ok(RecordedRun { others: count - saved.len() - unreadable.len(), saved, unreadable })
+        saved.sort_by_cached_key(|saved| saved.ranks().min());
+
+        let tried: HashSet<&Path> = members.iter().map(|member| member.path.as_path()).collect();
+        for file in files.iter().filter(|file| !tried.contains(file.as_path())) {
+            if damaged.contains(file.as_path()) {
+                unreadable.extend(SavedRecording::read(file.clone()).err());
+            } else if started_together(&head.path, file) && catalog.is_unreadable(file) {
+                unreadable.extend(RecordingHead::read(file).err());
+            }
+        }
+        let others = files.len().saturating_sub(saved.len() + unreadable.len());
+        let wrong_clocks = correct_clocks(&mut saved);
+        Ok(RecordedRun { saved, others, unreadable, wrong_clocks })
     }
 
     pub fn recordings(&self) -> impl Iterator<Item = &Recording> {
@@ -125,15 +177,19 @@ impl RecordedRun {
     pub fn await_end(&mut self, mut rest: impl FnMut(Duration) -> bool) {
         // Those that are waited for later have been silent since now at least, unless they have changed.
         let start = Instant::now();
+        let unsaved_s = |saved: &SavedRecording| Some(saved.recording.unsaved.as_ref()?.seconds);
         for saved in &mut self.saved {
             let (mut version, mut heard) = (None, start);
-            while !saved.recording.finished {
+            while !saved.recording.has_ended() {
                 let seconds = saved.recording.seconds;
                 let earlier = std::mem::replace(&mut version, modified(&saved.path));
                 if version != earlier
-                    && let Ok(newer) = SavedRecording::read(saved.path.clone())
-                    && newer.recording.seconds > seconds
+                    && let Ok(mut newer) = SavedRecording::read(saved.path.clone())
+                    && (newer.recording.seconds > seconds
+                        || newer.recording.has_ended()
+                        || unsaved_s(&newer) > unsaved_s(saved))
                 {
+                    newer.recording.started = saved.recording.started;
                     (*saved, heard) = (newer, Instant::now());
                 } else if heard.elapsed() > sample::save_interval(seconds) + IO_TIMEOUT {
                     break;
@@ -152,6 +208,35 @@ impl RecordedRun {
             _ => folder.to_owned(),
         }
     }
+
+    /// A folder for this run's pages alone, if other jobs use the report's folder too. A run that
+    /// only follows another, in one job or outside any, takes the folder over.
+    pub fn own_folder(&self) -> Option<PathBuf> {
+        /// Jobs that run beside this one are among the latest.
+        const LOOKED_AT: usize = 256;
+        let (first, folder) = (&self.saved[0], self.folder());
+        let own = folder.join(RUNS).join(first.path.file_stem()?);
+        let job = first.recording.job.id.as_deref().and_then(|id| id.split('.').next());
+        let is_jobs_own = folder.ends_with(sample::default_folder(job));
+        if own.is_dir() || (first.recording.in_array && !is_jobs_own) {
+            return Some(own);
+        }
+        let head = RecordingHead::read(&first.path).ok()?;
+        let last_saved = modified(&first.path)?;
+        let is_beside = |other: RecordingHead| {
+            // Both times are from the clock of the folder's file system.
+            let silence = || last_saved.duration_since(modified(&other.path)?).ok();
+            other.job_id != head.job_id
+                || other.overlaps(&head, 0.0)
+                || (!other.finished && silence().is_none_or(|time| time.as_secs_f64() < SLACK))
+        };
+        let paths = self.saved.iter().map(|saved| &saved.path);
+        let ours: HashSet<&PathBuf> =
+            paths.chain(self.unreadable.iter().map(|it| &it.path)).collect();
+        let files = list(&first.path.with_file_name(""));
+        let others = files.iter().rev().filter(|file| !ours.contains(file)).take(LOOKED_AT);
+        others.filter_map(|file| RecordingHead::read(file).ok()).any(is_beside).then_some(own)
+    }
 }
 
 /// Opening the file makes a network file system fetch its time afresh.
@@ -159,25 +244,20 @@ fn modified(path: &Path) -> Option<SystemTime> {
     File::open(path).and_then(|file| file.metadata()?.modified()).ok()
 }
 
-/// `first`, with those of `others` that are of its run. Of two that have the same rank, the one
-/// that started nearer to `first` counts.
-fn of_one_run(first: SavedRecording, mut others: Vec<SavedRecording>) -> Vec<SavedRecording> {
-    let gap = |other: &SavedRecording| (other.recording.started - first.recording.started).abs();
-    others.sort_by(|a, b| gap(a).total_cmp(&gap(b)));
-    let mut ranks: HashSet<usize> = first.ranks().collect();
-    let mut run = vec![first];
-    for other in others {
-        let has_new_ranks = other.ranks().all(|rank| !ranks.contains(&rank));
-        if has_new_ranks && same_run(&run[0].recording, &other.recording) {
-            ranks.extend(other.ranks());
-            run.push(other);
+/// Moves the recordings that both start and end apart from most, and tells whose those are.
+fn correct_clocks(saved: &mut [SavedRecording]) -> Vec<WrongClock> {
+    let starts: Vec<f64> = saved.iter().map(|saved| saved.recording.started).collect();
+    let Recording { host, started, seconds, .. } = saved[most_typical(&starts)].recording.clone();
+    let mut wrong = Vec::new();
+    for SavedRecording { recording, .. } in saved.iter_mut().filter(|it| it.recording.host != host)
+    {
+        let at_start = recording.started - started;
+        let at_end = at_start + recording.seconds - seconds;
+        if at_start.min(at_end) > SLACK || at_start.max(at_end) < -SLACK {
+            wrong.push(WrongClock { host: recording.host.clone(), seconds: at_start });
+            recording.started = started;
         }
     }
-    run.sort_by_cached_key(|saved| saved.ranks().min());
-    run
-}
-
-fn same_run(a: &Recording, b: &Recording) -> bool {
-    let before = |a: &Recording, b: &Recording| a.started + a.seconds + SLACK < b.started;
-    (&a.job.id, a.job.ranks) == (&b.job.id, b.job.ranks) && !before(a, b) && !before(b, a)
+    wrong.dedup_by(|a, b| a.host == b.host);
+    wrong
 }

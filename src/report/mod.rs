@@ -3,6 +3,7 @@
 //! `folder` finds and reads the recordings. The rest is pure: `figures` sums them up, `gpu_side`
 //! and `idleness` hold the rules, and `judge` applies those in order.
 
+mod catalog;
 mod figures;
 mod folder;
 mod gaps;
@@ -12,6 +13,7 @@ mod judge;
 mod liveness;
 mod loader;
 mod memory;
+mod pairing;
 mod phrases;
 mod saved;
 #[cfg(test)]

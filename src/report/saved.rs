@@ -2,12 +2,14 @@
 
 use std::fmt;
 use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use crate::node::file::read_text;
-use crate::sample::{FORMAT, Recording};
+use crate::sample::{FORMAT, JobRecord, Recording};
 use crate::sys::command::quote;
 use crate::sys::reason;
 
@@ -19,10 +21,26 @@ pub struct SavedRecording {
     pub recording: Recording,
 }
 
+/// What a recording says at its start: enough to tell which run it is of.
+#[derive(Default)]
+pub struct RecordingHead {
+    pub path: PathBuf,
+    pub job_id: Option<String>,
+    pub launch: Option<String>,
+    /// A hash of the command.
+    pub command: u64,
+    /// The ranks on all nodes.
+    pub ranks: usize,
+    pub host: String,
+    pub started: f64,
+    pub seconds: f64,
+    pub finished: bool,
+}
+
 /// A file that cannot be used as a recording.
 #[derive(Debug, thiserror::Error)]
 pub struct UnreadableRecording {
-    path: PathBuf,
+    pub path: PathBuf,
     cause: RecordingFault,
 }
 
@@ -76,6 +94,55 @@ impl SavedRecording {
     }
 }
 
+impl RecordingHead {
+    /// It reads the whole file only if that is not laid out as a sampler writes it.
+    pub fn read(path: &Path) -> Result<RecordingHead, UnreadableRecording> {
+        let path = path.to_owned();
+        let whole = || {
+            let Recording { format, job, launch, host, started, seconds, finished, .. } =
+                parse(&path)?;
+            Ok(FirstFields { format, job, launch, host, started, seconds, finished })
+        };
+        let FirstFields { job, launch, host, started, seconds, finished, .. } =
+            match first_fields(&path).map_or_else(whole, Ok) {
+                Ok(fields) => fields,
+                Err(cause) => return Err(UnreadableRecording { path, cause }),
+            };
+        let mut hasher = DefaultHasher::new();
+        job.command.hash(&mut hasher);
+        let (job_id, command, ranks) = (job.id, hasher.finish(), job.ranks);
+        Ok(RecordingHead { path, job_id, launch, command, ranks, host, started, seconds, finished })
+    }
+
+    /// Whether the two were made at the same time, or at most `slack` seconds apart.
+    pub fn overlaps(&self, other: &RecordingHead, slack: f64) -> bool {
+        let is_before = |a: &Self, b: &Self| a.started + a.seconds + slack < b.started;
+        !is_before(self, other) && !is_before(other, self)
+    }
+}
+
+/// The fields of a [`Recording`] that come before its node.
+#[derive(Deserialize)]
+struct FirstFields {
+    format: u32,
+    job: JobRecord,
+    launch: Option<String>,
+    host: String,
+    started: f64,
+    seconds: f64,
+    finished: bool,
+}
+
+fn first_fields(path: &Path) -> Option<FirstFields> {
+    const ENOUGH: usize = 8192;
+    const NEXT_FIELD: &[u8] = br#","node":"#;
+    let mut start = Vec::with_capacity(ENOUGH);
+    File::open(path).ok()?.take(ENOUGH as u64).read_to_end(&mut start).ok()?;
+    start.truncate(start.windows(NEXT_FIELD.len()).position(|bytes| bytes == NEXT_FIELD)?);
+    start.push(b'}');
+    serde_json::from_slice(&start).ok().filter(|fields: &FirstFields| fields.format == FORMAT)
+}
+
 fn parse(path: &Path) -> Result<Recording, RecordingFault> {
     /// The one field that every format has.
     #[derive(Deserialize)]
@@ -83,8 +150,11 @@ fn parse(path: &Path) -> Result<Recording, RecordingFault> {
         format: u32,
     }
     let text = read_text(File::open(path)?, MAX_MIB << 20)?.ok_or(RecordingFault::TooLarge)?;
-    match serde_json::from_str::<AnyRecording>(&text)?.format {
-        FORMAT => Ok(serde_json::from_str(&text)?),
-        other => Err(RecordingFault::OtherFormat(other)),
+    match serde_json::from_str::<Recording>(&text) {
+        Ok(recording) if recording.format == FORMAT => Ok(recording),
+        outcome => match serde_json::from_str::<AnyRecording>(&text)?.format {
+            FORMAT => Ok(outcome?),
+            other => Err(RecordingFault::OtherFormat(other)),
+        },
     }
 }

@@ -1,6 +1,7 @@
 //! Small helpers for files and folders.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -53,10 +54,20 @@ pub fn list_numbers(path: impl AsRef<Path>) -> Vec<u32> {
 
 /// Replaces a file in one step, so that a reader never sees half of it.
 pub fn replace_file(path: &Path, content: &[u8]) -> std::io::Result<()> {
+    replace_file_with(path, |file| file.write_all(content))
+}
+
+/// The same, for content that is too large to hold.
+pub fn replace_file_with(
+    path: &Path,
+    write: impl FnOnce(&mut File) -> std::io::Result<()>,
+) -> std::io::Result<()> {
     // Not `tempfile`, which makes the path absolute. On a compute node, the working folder's own
     // path may lead nowhere, or to another mount.
     let draft = path.with_file_name(format!(".gpurun-{}", random_name()));
-    let written = std::fs::write(&draft, content).and_then(|()| std::fs::rename(&draft, path));
+    let written = File::create(&draft)
+        .and_then(|mut file| write(&mut file))
+        .and_then(|()| std::fs::rename(&draft, path));
     written.inspect_err(|_| _ = std::fs::remove_file(&draft))
 }
 

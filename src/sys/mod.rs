@@ -26,7 +26,7 @@ mod users;
 pub use env::Env;
 pub use files::{
     OWN_EXECUTABLE, file_name, list_dir, list_numbers, read_number, read_value, reason,
-    remove_abandoned, replace_file,
+    remove_abandoned, replace_file, replace_file_with,
 };
 pub use hash::stable_hash;
 pub use id_set::{CpuSet, IdSet, IdSetError, MAX_CPUS};
