@@ -32,7 +32,7 @@ pub fn run(env: &Env, components: &[PlanArgs]) -> Result<u8, Fault> {
     }
 
     if let Some(path) = &args.svg {
-        output::save("--svg", path, &picture::svg(&Scene::from(&planned)))?;
+        output::save("--svg", path, &picture::svg(&Scene::of_plan(&planned, &ranks)))?;
     }
     let picture_is_result = args.svg.as_ref().is_some_and(|path| path.as_os_str() == "-");
     if !picture_is_result {

@@ -1,5 +1,9 @@
 //! The sampler's life, and the files of a report.
 
+mod made_up;
+mod page;
+mod runs;
+
 use regex_lite::Regex;
 use serde_json::json;
 
@@ -134,7 +138,7 @@ fn stored_recordings_open_whole() {
         (&report["utilization_percent"], &report["ranks"][1]["host"]),
         (&json!(3.0), &json!("n2"))
     );
-    assert_eq!(env.read("out/report.html").matches("<h2>Node n").count(), 2);
+    assert_eq!(env.read("out/report.html").matches("<h3>Node n").count(), 2);
 }
 
 #[test]

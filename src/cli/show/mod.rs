@@ -2,7 +2,6 @@
 //!
 //! Each command has a file with its [`Document`], whose fields are those of its JSON.
 
-mod chart;
 pub mod check;
 pub mod config;
 pub mod doctor;
