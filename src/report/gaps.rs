@@ -111,3 +111,24 @@ fn hidden_by_kernel(run: &RunFigures) -> Vec<String> {
 fn unknown<const N: usize>(figures: [(&str, Option<f64>); N]) -> impl Iterator<Item = &str> {
     figures.into_iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::test_run::idle_run;
+    use crate::units::Mib;
+
+    #[test]
+    fn the_jobs_own_memory_is_unknown_where_the_driver_hides_its_processes() {
+        for (owner, cause) in [(Owner::MpsServer, "MPS server"), (Owner::Unknown, "PID namespace")]
+        {
+            let mut recording = idle_run(1);
+            (recording.gpus[0].peak_mib, recording.gpus[0].users[0].owner) =
+                (Some(Mib(900)), owner);
+            let run = RunFigures::of(vec![&recording]);
+            assert_eq!((run.job_peak(), run.ranks[0].gpu_peak), (None, None));
+            let gap = hidden_by_driver(&run.gpus[0]).unwrap();
+            assert!(gap.contains("the job's own memory") && gap.contains(cause), "{gap}");
+        }
+    }
+}

@@ -34,7 +34,7 @@ enum LoaderLimit {
 impl<'a> LoaderFigures<'a> {
     fn of(rank: &'a RankFigures) -> Option<LoaderFigures<'a>> {
         let record = rank.record.loader.as_deref()?;
-        if record.workers.measured_s() < (rank.record.seconds / 5.0).max(1.0) {
+        if record.starved.measured_s() < (rank.record.seconds / 5.0).max(1.0) {
             return None;
         }
         Some(LoaderFigures {
@@ -55,6 +55,11 @@ impl<'a> LoaderFigures<'a> {
         (count / f64::from(self.record.trainers.max(1))).round().max(1.0)
     }
 
+    /// Whether there were workers for much of the time.
+    fn is_in_use(&self) -> bool {
+        self.record.workers.measured_s() >= self.record.starved.measured_s() * 0.4
+    }
+
     /// How many times its workers were started.
     fn generations(&self) -> u32 {
         self.record.started / self.record.most_workers.max(1)
@@ -71,7 +76,7 @@ impl<'a> LoaderFigures<'a> {
 
     /// `None` if it kept up with its trainer.
     fn limit(&self, run: &RunFigures) -> Option<LoaderLimit> {
-        let lifetime = self.record.workers.measured_s() / f64::from(self.generations().max(1));
+        let lifetime = self.record.starved.measured_s() / f64::from(self.generations().max(1));
         let waits_for_start =
             self.generations() >= 2 && level(&self.record.starting) >= self.rank.enough() / 2.0;
         // Forking is the trainer's own work. If it only waits, the workers are slow once they run.
@@ -79,7 +84,7 @@ impl<'a> LoaderFigures<'a> {
         if waits_for_start || keeps_forking {
             return Some(LoaderLimit::Restarts);
         }
-        if self.workers < 0.5 {
+        if !self.is_in_use() {
             return None;
         }
         // Workers that are ahead of their trainer rest, so those that never do are behind it.
@@ -294,7 +299,7 @@ pub fn missing(run: &RunFigures) -> Option<Finding> {
 
 /// Whether a rank has workers. It is asked once [`too_slow`] has found nothing against them.
 pub fn keeps_up(rank: &RankFigures) -> bool {
-    LoaderFigures::of(rank).is_some_and(|loader| loader.workers >= 0.5)
+    LoaderFigures::of(rank).is_some_and(|loader| loader.is_in_use())
 }
 
 /// A line that clears the loader, where another cause has been found.

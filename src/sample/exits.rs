@@ -69,7 +69,8 @@ impl ExitWatch {
             PidfdAnswer::Unknown => false,
             PidfdAnswer::Ended(status) => {
                 if let Some(record) = records.iter_mut().find(|record| record.rank == handle.rank) {
-                    record.exit = Some(status.into());
+                    // What a supervisor has said of its program counts for more than its own end.
+                    record.exit.get_or_insert(status.into());
                 }
                 false
             }

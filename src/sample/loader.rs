@@ -116,7 +116,10 @@ impl RankProcesses<'_> {
                 return false;
             };
             let command = process.command_line();
-            command == parent.command_line() || command.contains("multiprocessing.spawn")
+            let is_copy =
+                command == parent.command_line() || command.contains("multiprocessing.spawn");
+            // Those are torch.compile's.
+            is_copy && !command.contains("compile_worker")
         })
     }
 }
@@ -169,10 +172,12 @@ impl LoaderTracker {
         let Some(starved) = self.starved_share(span, processes) else { return };
         record.most_workers = record.most_workers.max(workers.len() as u32);
         record.trainers = record.trainers.max(self.trainers.len() as u32);
-        record.workers.add(span, in_use as f64);
-        record.cores.add(span, total(|worker| worker.cpu_s) / span.seconds());
-        record.queued.add(span, total(|worker| worker.queued_s) / span.seconds());
-        record.blocked.add(span, total(|worker| f64::from(u8::from(worker.is_blocked))));
+        if !workers.is_empty() {
+            record.workers.add(span, in_use as f64);
+            record.cores.add(span, total(|worker| worker.cpu_s) / span.seconds());
+            record.queued.add(span, total(|worker| worker.queued_s) / span.seconds());
+            record.blocked.add(span, total(|worker| f64::from(u8::from(worker.is_blocked))));
+        }
         record.starved.add(span, starved);
         record.starting.add(span, if workers.is_empty() { starved } else { 0.0 });
     }

@@ -276,7 +276,8 @@ pub struct RankRecord {
     pub loader: Option<Box<LoaderRecord>>,
 }
 
-/// The workers of a rank's PyTorch DataLoaders. The timelines begin when the first was seen.
+/// The workers of a rank's PyTorch DataLoaders. The timelines of the workers cover the time in which
+/// there were any, and those of the trainer all the time since the first was seen.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LoaderRecord {

@@ -48,6 +48,15 @@ impl Sampler {
 
     /// Takes on ranks that have come late, or new processes of ranks that it has.
     pub fn add(&mut self, processes: &[(usize, ProcessId)], late: Vec<RankRecord>) {
+        self.exits.collect(&mut self.recording.ranks);
+        for record in &mut self.recording.ranks {
+            let is_new = |&(rank, process): &(usize, ProcessId)| {
+                rank == record.rank && self.family.rank_of(process).is_none()
+            };
+            if processes.iter().any(is_new) {
+                record.exit = None;
+            }
+        }
         self.family.add(processes);
         self.gpus.add(&late);
         self.ranks.add(late, &mut self.recording.ranks);

@@ -12,7 +12,7 @@ const COMPOSITE: &str = "ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE";
 const TILES: &str =
     "18 0 65536 20000 0\n18 1 65536 30000 0\n42 0 65536 65500 40\n42 1 65536 65536 0\n";
 
-fn two_cards() -> TreeNode {
+pub fn two_cards() -> TreeNode {
     TreeNode::intel(&[0x18, 0x42].map(IntelCard::on_bus)).with_standin_level_zero(TILES)
 }
 

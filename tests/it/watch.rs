@@ -279,3 +279,13 @@ fn an_amd_gpu_is_watched_through_its_own_driver() {
         "{report:#}"
     );
 }
+
+#[test]
+fn where_the_driver_lists_no_processes_the_mask_says_which_gpu_is_the_jobs() {
+    require!(root(), "root");
+    let watch =
+        "ZE_AFFINITY_MASK=2 sleep 60 & sleep 0.2; gpurun report --json --for 1s --pid $!; kill $!";
+    let report = crate::intel::two_cards().run(watch).ok().json();
+    assert_eq!((of_ranks(&report, "gpus"), &report["job_peak_mib"]), (json!([[2]]), &Value::Null));
+    assert_eq!(report["utilization_percent"].as_f64().map(f64::round), Some(40.0), "{report:#}");
+}

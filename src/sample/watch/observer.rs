@@ -21,7 +21,7 @@ use crate::node::file::to_toml;
 use crate::sample::family::RankFamily;
 use crate::sample::gpus::blank_gpus;
 use crate::sample::pace::{Pace, TICK};
-use crate::sample::recording::{FORMAT, JobRecord, RankRecord, Recording, WatchRecord};
+use crate::sample::recording::{FORMAT, JobRecord, Owner, RankRecord, Recording, WatchRecord};
 use crate::sample::sampler::Sampler;
 use crate::site::launcher::srun::{self, RunningJob};
 use crate::site::scheduler;
@@ -77,6 +77,10 @@ struct Observer<'a> {
     sampler: Sampler,
     /// The outermost processes at the last search.
     roots: Vec<ProcessId>,
+    /// Who was on the GPUs then.
+    on_gpus: GpusByPid,
+    /// The job's processes that have been on a GPU. Until a search finds one, it counts as a stranger.
+    own_pids: BTreeSet<u32>,
 }
 
 /// The trees of the processes that are to be watched.
@@ -233,6 +237,8 @@ impl<'a> Observer<'a> {
             slots,
             sampler,
             roots,
+            on_gpus,
+            own_pids: BTreeSet::new(),
         })
     }
 
@@ -244,11 +250,14 @@ impl<'a> Observer<'a> {
         tell(ObserverNews::Begun(self.slots.0.len()))?;
         let (mut searching, mut next_sending) =
             (Pace::new(0.002, self.sampler.start), FIRST_SENDING);
-        let mut had_ended = self.slots.0.is_empty();
+        let (mut had_ended, mut searched) = (self.slots.0.is_empty(), Duration::ZERO);
         loop {
             self.sampler.look(false);
             let now = self.sampler.start.elapsed();
-            if searching.time_left().is_zero() || (!had_ended && !self.goes_on()) {
+            let is_out_of_date = now >= searched + SEARCH_INTERVAL && self.has_newcomer_on_gpu();
+            if searching.time_left().is_zero() || is_out_of_date || (!had_ended && !self.goes_on())
+            {
+                searched = now;
                 searching.turn(SEARCH_INTERVAL, |_| self.search());
             }
             if now >= self.task.time || signals.pending().is_some_and(|signal| signal.is_fatal()) {
@@ -272,8 +281,17 @@ impl<'a> Observer<'a> {
         self.slots.any_alive() || self.roots.iter().any(|root| root.is_alive())
     }
 
+    fn has_newcomer_on_gpu(&self) -> bool {
+        self.sampler.gpus.by_pid().keys().any(|pid| !self.on_gpus.contains_key(pid))
+    }
+
     fn search(&mut self) {
-        let trees = trees(self.env, self.task, &self.sampler.gpus.by_pid());
+        self.on_gpus = self.sampler.gpus.by_pid();
+        let trees = trees(self.env, self.task, &self.on_gpus);
+        let is_ours = |pid: &u32| {
+            trees.iter().any(|tree| tree.find(&|process| process.id.pid == *pid).is_some())
+        };
+        self.own_pids.extend(self.on_gpus.keys().copied().filter(is_ours));
         self.roots = trees.iter().map(|tree| tree.id).collect();
         self.sampler.set_roots(&self.roots);
         let (target, known) = (&self.task.target, self.slots.0.len());
@@ -296,15 +314,14 @@ impl<'a> Observer<'a> {
         let slots = &self.slots.0;
         recording.ranks.retain(|rank| !slots[rank.rank].is_launcher);
         for gpu in &mut recording.gpus {
-            gpu.users.retain(|user| user.owner.rank().is_none_or(|rank| !slots[rank].is_launcher));
+            gpu.users.retain(|user| match user.owner {
+                Owner::Rank { rank } => !slots[rank].is_launcher,
+                Owner::Other { .. } => !self.own_pids.contains(&user.pid),
+                Owner::MpsServer | Owner::Unknown => true,
+            });
         }
         for rank in &mut recording.ranks {
-            let process = slots[rank.rank].process;
-            rank.pid = Some(process.pid);
-            if process.is_alive() {
-                // It is that of an earlier process in the same slot.
-                rank.exit = None;
-            }
+            rank.pid = Some(slots[rank.rank].process.pid);
         }
         let kept = Vec::from_iter(recording.ranks.iter().map(|rank| &slots[rank.rank]));
         given::assign(

@@ -7,19 +7,23 @@ use super::*;
 on_each_slurm!(one_command_watches_all_nodes_of_a_job_and_leaves_it_running);
 
 #[test]
-fn a_step_that_starts_during_the_watch_is_watched_until_the_job_ends() {
+fn steps_that_start_during_the_watch_are_watched_until_the_job_ends() {
     require!(root(), "root");
     let cluster = Cluster::up(TestEnv::new(2).with_load(), CGROUPS);
     let env = &cluster.env;
     env.install("wait-until.sh", "bin/wait-until");
     env.script(
         "job.sh",
-        "touch ready; wait-until grep -qs watching said; srun -N1 -n1 -w n2 load sleep 2.5 0",
+        "touch ready; wait-until grep -qs watching said; for step in 1 2; do srun -N1 -n1 -w n2 load sleep 1.5 0; done",
     );
     let watch = "job=$(sbatch --parsable -N2 --gres=gpu:1 job.sh); wait-until test -e ready
         gpurun report --json --job $job --for 1h 2>said";
     let report = cluster.sh(watch).ok().json();
     assert_eq!(places(&report), json!([[0, "n2", [0]]]), "{report:#}");
+    assert!(
+        report["seconds"].as_f64() > Some(3.0) && !report["gpus"].to_string().contains("other"),
+        "{report:#}"
+    );
     assert_eq!(
         (&report["gpus"][1]["host"], &report["job"]["command"][1]),
         (&json!("n1"), &json!("sleep"))

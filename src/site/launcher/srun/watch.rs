@@ -14,6 +14,7 @@ use crate::sys::{self, Env, reason};
 
 /// The variables that only say where Slurm is. All others describe some job, or are srun's options.
 const OF_CLUSTER: [&str; 3] = ["SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"];
+const STEP_DAEMON: &str = "slurmstepd";
 const LIST_JOBS: &str = "squeue --me lists your jobs";
 
 /// One of this user's running jobs, or one step of it.
@@ -103,7 +104,7 @@ impl RunningJob {
 
     fn is_marked(&self, process: &Process, parent: Option<&Process>) -> bool {
         let step = self.step.map(|step| step.to_string());
-        if let Some(stepd) = parent.filter(|parent| parent.name == "slurmstepd") {
+        if let Some(stepd) = parent.filter(|parent| parent.name == STEP_DAEMON) {
             let title = stepd.command_line();
             let own = title
                 .split_once(&format!("[{}.", self.id))
@@ -114,7 +115,10 @@ impl RunningJob {
             });
         }
         let has = |name, value: &str| process.was_given(name, value) == Some(true);
-        has(STEP_VARIABLES[0], &self.id) && step.is_none_or(|step| has(STEP_VARIABLES[1], &step))
+        has(STEP_VARIABLES[0], &self.id)
+            && step.is_none_or(|step| has(STEP_VARIABLES[1], &step))
+            // What descends from a task belongs where that task does.
+            && !process.clone().lineage().any(|ancestor| ancestor.name == STEP_DAEMON)
     }
 
     /// The step that an srun on this node has started, as `--job` takes it.
