@@ -101,13 +101,11 @@ fn on_one_node_each_task_succeeds_once() {
     });
 }
 
-/// `slurm::farm` has one such farm for the main suite.
 #[test]
-#[ignore = "make soak runs it"]
 fn in_a_slurm_job_each_task_succeeds_once() {
     require!(root(), "root");
     let cluster = Cluster::up(env_for_farms(2), "TASKPLUGIN=task/cgroup PROCTRACK=cgroup");
-    let farms = draw(launches().unwrap_or(100).div_ceil(4), farm(), |farm| &mut farm.fates);
+    let farms = draw(launches().map_or(6, |count| count.div_ceil(4)), farm(), |farm| &mut farm.fates);
     run_rounds("farms in a Slurm job", &farms, 1, |number, farm| {
         let job = "-N2 --ntasks-per-node=6 --gres=gpu:2";
         farm.run(&cluster.env, number, |script| cluster.allocate(job, script))
