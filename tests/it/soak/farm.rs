@@ -105,7 +105,8 @@ fn on_one_node_each_task_succeeds_once() {
 fn in_a_slurm_job_each_task_succeeds_once() {
     require!(root(), "root");
     let cluster = Cluster::up(env_for_farms(2), "TASKPLUGIN=task/cgroup PROCTRACK=cgroup");
-    let farms = draw(launches().map_or(6, |count| count.div_ceil(4)), farm(), |farm| &mut farm.fates);
+    let farms =
+        draw(launches().map_or(6, |count| count.div_ceil(8)), farm(), |farm| &mut farm.fates);
     run_rounds("farms in a Slurm job", &farms, 1, |number, farm| {
         let job = "-N2 --ntasks-per-node=6 --gres=gpu:2";
         farm.run(&cluster.env, number, |script| cluster.allocate(job, script))

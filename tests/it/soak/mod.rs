@@ -1,7 +1,7 @@
 //! Many launches, each with a fault or none, several at once. Every one must end in a correct
 //! placement or a clear error, in time, and leave nothing behind.
 //!
-//! `GPURUN_SOAK_LAUNCHES` says how many, and `GPURUN_SOAK_SEED` which.
+//! `GPURUN_SOAK_LAUNCHES` says how many there are on one node, and `GPURUN_SOAK_SEED` which.
 
 mod farm;
 mod launchers;

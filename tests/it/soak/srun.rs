@@ -149,7 +149,9 @@ fn every_step_ends_in_a_placement_or_a_clear_error() {
     env.install("soak-step-prolog.sh", "prolog");
     env.sh(&format!("cp {} device", device_program())).ok();
     let cluster = Cluster::up(env, "TASKPLUGIN=task/cgroup PROCTRACK=cgroup");
-    let jobs = draw(launches().unwrap_or(10), job(), |job| &mut job.steps);
+    // A step takes several times as long as a launch on one node.
+    let count = launches().map_or(10, |count| count.div_ceil(4));
+    let jobs = draw(count, job(), |job| &mut job.steps);
     run_rounds("gpurun -n under srun", &jobs, 4, |number, job| job.run(&cluster, number));
     assert_is_clean(&cluster);
 }
