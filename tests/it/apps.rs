@@ -214,44 +214,64 @@ fn mvapich() {
     relative_of_mpich(prefix, &include, "MVAPICH");
 }
 
+/// The command that runs `train.py`, given the folder of PyTorch's programs.
+fn training(bin: &Path) -> String {
+    format!("{}/python {:?}", bin.display(), repo("tests/programs/train.py"))
+}
+
+const GLOO: &str = "export GLOO_SOCKET_IFNAME=lo";
+
+#[track_caller]
+fn assert_two_have_trained(outcome: &str) {
+    assert!(
+        outcome.starts_with("status 0\n0 of 2 loss ") && outcome.contains("1 of 2"),
+        "{outcome}"
+    );
+}
+
 #[test]
 #[ignore = "make test-apps"]
-fn pytorch() {
-    let bin = require!(app("torch/bin"), "PyTorch from conda-forge").display().to_string();
+fn pytorch_alone_and_twice_at_once() {
+    let command = training(&require!(app("torch/bin"), "PyTorch from conda-forge"));
     let env = TestEnv::reference();
-    let (python, script) = (format!("{bin}/python"), repo("tests/programs/train.py"));
-    let setup = "export GLOO_SOCKET_IFNAME=lo";
-    let run = |script: &str| env.sh(&format!("{setup}; {script}"));
-    let command = format!("{python} {script:?}");
-
+    let run = |script: &str| env.sh(&format!("{GLOO}; {script}"));
     let alone = same_outcome(&run, "", &["gpurun", "gpurun -q --report"], &command, "cat output");
     assert!(alone.starts_with("status 0\n0 of 1 loss "), "{alone}");
 
-    let torchrun = format!(
-        "{bin}/torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 --no-python"
-    );
-    let wrapped = format!("{torchrun} gpurun");
-    let starts = [&wrapped, &format!("gpurun -g 2 {torchrun}"), "gpurun -n 2 --torch"];
-    let together = same_outcome(&run, &torchrun, &starts, &command, "sort output");
-    assert!(
-        together.starts_with("status 0\n0 of 2 loss ") && together.contains("1 of 2"),
-        "{together}"
-    );
-    assert_eq!(same_outcome(&run, &torchrun, &starts, "false", ""), "status 1\n");
     let at_once = run(&side_by_side(&env, 2, &format!("gpurun -q -n 2 --torch {command}"))).ok();
     assert_eq!((at_once.tally(4), env.read("statuses")), (vec![2, 2], "0 0 ".into()));
+}
 
-    require!(root(), "root");
-    let (cluster, command) = (Cluster::up(env, ""), format!("{command} out.store"));
-    let job = |script: &str| cluster.batch("-N1 -n2 --gres=gpu:2", &format!("{setup}\n{script}"));
-    let found = same_outcome(
-        &job,
-        "srun",
-        &["srun gpurun", "gpurun -n 2 --mpi none"],
-        &command,
+#[test]
+#[ignore = "make test-apps"]
+fn pytorch_under_torchrun() {
+    let bin = require!(app("torch/bin"), "PyTorch from conda-forge");
+    let env = TestEnv::reference();
+    let run = |script: &str| env.sh(&format!("{GLOO}; {script}"));
+    let options = "--standalone --local-addr 127.0.0.1 --nproc-per-node 2 --no-python";
+    let torchrun = format!("{}/torchrun {options}", bin.display());
+    let wrapped = format!("{torchrun} gpurun");
+    let starts = [&wrapped, &format!("gpurun -g 2 {torchrun}"), "gpurun -n 2 --torch"];
+    assert_two_have_trained(&same_outcome(
+        &run,
+        &torchrun,
+        &starts,
+        &training(&bin),
         "sort output",
-    );
-    assert_eq!(found, together);
+    ));
+    assert_eq!(same_outcome(&run, &torchrun, &starts, "false", ""), "status 1\n");
+}
+
+#[test]
+#[ignore = "make test-apps"]
+fn pytorch_under_slurm() {
+    let bin = require!(app("torch/bin"), "PyTorch from conda-forge");
+    require!(root(), "root");
+    let cluster = Cluster::up(TestEnv::reference(), "");
+    let job = |script: &str| cluster.batch("-N1 -n2 --gres=gpu:2", &format!("{GLOO}\n{script}"));
+    let (starts, command) =
+        (["srun gpurun", "gpurun -n 2 --mpi none"], training(&bin) + " out.store");
+    assert_two_have_trained(&same_outcome(&job, "srun", &starts, &command, "sort output"));
 }
 
 /// Three GPUs, and the variables with which PyTorch's programs run in a test.

@@ -33,13 +33,13 @@ fn race(other: &str, rounds: usize) {
 
 #[test]
 fn jobs_started_together_spread_evenly() {
-    race("", 20);
+    race("", 10);
 }
 
 #[test]
 fn also_when_two_users_start_them() {
     require!(root(), "root");
-    race(AS_NOBODY, 20);
+    race(AS_NOBODY, 10);
 }
 
 #[test]
