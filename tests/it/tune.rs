@@ -261,7 +261,7 @@ fn settings_stay_on_the_same_gpus_and_the_best_one_is_not_tied_to_them() {
 }
 
 #[test]
-fn in_a_slurm_job_settings_stay_on_the_same_gpus_of_each_node() {
+fn in_a_slurm_job_settings_stay_on_each_nodes_gpus_also_once_gpurun_is_removed() {
     require!(root(), "root");
     let mut env = TestEnv::new(2);
     env.change(|machine| machine.gpus[0].free_mib = 40_000);
@@ -269,7 +269,7 @@ fn in_a_slurm_job_settings_stay_on_the_same_gpus_of_each_node() {
     let take_gpu_1 = "sed -i s/\\\"free_mib\\\":81920/\\\"free_mib\\\":20000/ machine machine.n2";
     cluster.env.script(
         "solver",
-        &format!("echo $GPURUN_GPU >>gpus; [ $X/$GPURUN_RANK != 2/0 ] || {take_gpu_1}"),
+        &format!("echo $GPURUN_GPU >>gpus; [ $X/$GPURUN_RANK != 2/0 ] || {{ {take_gpu_1}; rm bin/gpurun; }}"),
     );
     let sweep =
         "gpurun tune --json --mpi none -N 2 -n 2 --vary X=1,2,3 --warmup 0 --repeats 1 ./solver";
