@@ -101,6 +101,7 @@ fn length(run: &RunFigures) -> FigureTile {
 }
 
 fn exit(run: &RunFigures) -> FigureTile {
+    let known = run.ranks.iter().filter(|rank| rank.record.exit.is_some()).count();
     let (value, remark) = match (run.state(), run.exit()) {
         (RunState::Running, _) => (Some("Running".into()), "the job has not ended".into()),
         (RunState::Watched, _) => (Some("Running".into()), "it went on after the watch".into()),
@@ -110,6 +111,11 @@ fn exit(run: &RunFigures) -> FigureTile {
             (None, ending(run).unwrap_or_default())
         }
         (RunState::CutShort, None) => (Some("Cut short".into()), "the recording has no end".into()),
+        // gpurun is the parent of only one rank on each node.
+        (RunState::Ended, None) if known > 0 => (
+            Some("0".into()),
+            format!("in {known} of {} ranks; not known of the rest", run.job.ranks),
+        ),
         (RunState::Ended, None) => (None, ending(run).unwrap_or("it was not recorded".into())),
     };
     let is_alarming = run.failure().is_some();

@@ -45,7 +45,7 @@ pub fn draw(scene: &Scene, index: GpuIndex, width: usize) -> Markup {
         }
         @if let Some(memory) = &drawn.memory {
             text x=(width - GAP) y=(middle) font-size="11" text-anchor="end" { (label) }
-            (bar(memory, inner, colour(index)))
+            (bar(memory, bar_width(scene, memory, inner), colour(index)))
         }
     }
 }
@@ -54,6 +54,13 @@ pub fn draw(scene: &Scene, index: GpuIndex, width: usize) -> Markup {
 fn short_name(name: &str, room: usize) -> &str {
     let without_maker = ["NVIDIA ", "AMD ", "Intel "].iter().find_map(|it| name.strip_prefix(it));
     if name.len() > room { without_maker.unwrap_or(name) } else { name }
+}
+
+/// All bars of a node have one scale, so a smaller GPU has a shorter one.
+fn bar_width(scene: &Scene, memory: &MemoryBar, room: usize) -> usize {
+    let totals = scene.gpus.iter().filter_map(|gpu| Some(gpu.memory.as_ref()?.total.0));
+    let share = memory.total.0 as f64 / totals.max().unwrap_or(0).max(1) as f64;
+    (share * room as f64).ceil() as usize
 }
 
 fn bar(memory: &MemoryBar, width: usize, colour: &str) -> Markup {

@@ -79,9 +79,13 @@ impl Wiring {
                 wiring.keys.push(LinkKey { link: Some(link), text: pen.name + remark });
             }
         }
-        if wiring.keys.is_empty() && !kinds.is_empty() {
-            let text = "The GPUs reach each other only through the processor.".into();
-            wiring.keys.push(LinkKey { link: None, text });
+        if wiring.keys.is_empty() && column.len() > 1 {
+            let text = if kinds.is_empty() {
+                "The links between the GPUs are not known."
+            } else {
+                "The GPUs reach each other only through the processor."
+            };
+            wiring.keys.push(LinkKey { link: None, text: text.into() });
         }
         wiring
     }
