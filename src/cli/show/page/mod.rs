@@ -161,6 +161,15 @@ fn list(lines: &[String]) -> Markup {
 fn evidence_and_fix(finding: &Finding) -> Markup {
     html! {
         (list(&finding.evidence))
-        @if let Some(fix) = &finding.fix { p.fix { b { "What to do:" } " " (fix) } }
+        @if let Some(fix) = &finding.fix { p.fix { b { "What to do:" } (with_whole_options(fix)) } }
+    }
+}
+
+/// A browser would break a line after any hyphen of `--wait-for-gpu`.
+fn with_whole_options(text: &str) -> Markup {
+    html! {
+        @for word in text.split(' ') {
+            " " @if word.starts_with('-') { span.option { (word) } } @else { (word) }
+        }
     }
 }

@@ -10,7 +10,7 @@ use crate::node::{Device, GpuIndex, Link, Node};
 
 const LANE: usize = 14;
 const MAX_LANES: usize = 4;
-const ARC_WIDTH: usize = 48;
+const ARC_WIDTH: usize = 64;
 /// More arcs of one kind than this could not be told apart.
 const MAX_ARCS: usize = 64;
 

@@ -118,7 +118,7 @@ fn legend(scene: &Scene, grid: &CoreGrid) -> String {
         } else {
             "A square is a core, with its rank,"
         });
-        sentences.push("in the colour of the rank's GPU. Grey is unused.");
+        sentences.push("in the colour of the rank's GPU. A grey one is unused.");
     }
     if scene.gpus.iter().any(|gpu| gpu.memory.is_some()) {
         sentences.push(scene.memory_legend);

@@ -67,7 +67,7 @@ impl<'a> Scene<'a> {
             node: &planned.node,
             ranks,
             gpus: planned.node.gpu_indices().map(gpu).collect(),
-            memory_legend: "A bar is a GPU's memory: grey is in use, colour is what --gpu-mem \
+            memory_legend: "A bar is a GPU's memory: dark grey is taken, colour is what --gpu-mem \
                 asks for, and the rest is free.",
         }
     }

@@ -106,7 +106,7 @@ impl<'a> Prover<'a> {
         let rows: Vec<Bar> = users.iter().take(MOST).filter_map(bar).collect();
         let title = format!("Peak memory on {}, by process{}", gpu.name(), part_of(users.len()));
         let mut charts = vec![self.of_gpus(&measures::GPU_MEMORY, &[gpu])];
-        if !rows.is_empty() {
+        if rows.len() > 1 {
             charts.push(bars(&title, &rows));
         }
         Some(Proof { host: &gpu.recording.host, charts })
