@@ -104,7 +104,7 @@ impl<'a> RunFigures<'a> {
             }
             gpus.extend(here);
         }
-        ranks.sort_by_key(|rank| rank.record.rank);
+        ranks.sort_unstable_by_key(|rank| rank.record.rank);
         RunFigures {
             job: &recordings[0].job,
             started: recordings.iter().map(|recording| recording.started).fold(f64::MAX, f64::min),

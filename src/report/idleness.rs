@@ -170,7 +170,7 @@ fn cpu_bound(run: &RunFigures) -> Option<Finding> {
             .of("cpu-bound", "the CPU is the limit")
             .fix("give each rank more cores (-c) and threads, or move more of the work to the GPU")
     };
-    let thread = match record.threads.first() {
+    let thread = match record.packed_threads.unpack().first() {
         Some(thread) => format!("thread {} ({})", thread.name, thread.id),
         None => "a thread".into(),
     };

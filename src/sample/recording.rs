@@ -9,6 +9,7 @@ use std::process::ExitStatus;
 use serde::{Deserialize, Serialize};
 
 use super::Series;
+use super::threads::{PackedThreads, ThreadRecord};
 use crate::node::{GpuIndex, GpuKey, Uuid, Vendor};
 use crate::sys::process::{self, ProcessId};
 use crate::sys::{CpuSet, read_value};
@@ -270,6 +271,9 @@ pub struct RankRecord {
     pub memory_mib: Series,
     /// Its busiest threads, in order.
     pub threads: Vec<ThreadRecord>,
+    /// Where a summary has them instead.
+    #[serde(skip)]
+    pub packed_threads: PackedThreads,
     pub whereabouts: Whereabouts,
     /// Set if it runs PyTorch.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -300,14 +304,6 @@ pub struct LoaderRecord {
     pub starved: Series,
     /// The part of that in which there was no worker.
     pub starting: Series,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct ThreadRecord {
-    pub id: u32,
-    pub name: String,
-    pub cpu_s: f64,
-    pub queued_s: f64,
 }
 
 /// How often a rank's busiest thread was found in which code.

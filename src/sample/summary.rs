@@ -4,6 +4,7 @@
 
 use super::recording::{GpuRecord, LoaderRecord, RankRecord, Recording};
 use super::series::Series;
+use super::threads::PackedThreads;
 use crate::units::mean;
 
 impl Recording {
@@ -30,6 +31,7 @@ fn summarise_gpu(gpu: &mut GpuRecord) {
 }
 
 fn summarise_rank(rank: &mut RankRecord) {
+    rank.packed_threads = PackedThreads::of(&std::mem::take(&mut rank.threads));
     let RankRecord { cores, kernel, busiest, queued, blocked, io_mbs, memory_mib, .. } = rank;
     let all = [cores, kernel, busiest, queued, blocked, io_mbs, memory_mib];
     all.into_iter().for_each(Series::summarise);

@@ -127,7 +127,7 @@ struct ReportedRank<'a> {
     /// The workers of its PyTorch DataLoaders, if it runs PyTorch.
     loader: Option<ReportedLoader>,
     /// Its busiest threads, in order.
-    threads: &'a [ThreadRecord],
+    threads: Vec<ThreadRecord>,
 }
 
 /// A large run's rows are made one at a time, as they are written.
@@ -254,7 +254,7 @@ impl<'a> ReportedRank<'a> {
             gpu_mem_mib: record.gpu_mem_mib,
             exit_status: record.exit.map(ProgramExit::shell_status),
             loader: record.loader.as_deref().map(ReportedLoader::new),
-            threads: &record.threads,
+            threads: record.packed_threads.unpack(),
         }
     }
 }

@@ -71,7 +71,8 @@ impl<'a> Prover<'a> {
 
     fn of_gpus(&self, measure: &Measure<GpuRecord>, gpus: &[&GpuFigures]) -> Markup {
         let records: Vec<GpuRecord> = gpus.iter().map(|gpu| self.whole.gpu(gpu)).collect();
-        let are_neighbours = gpus.len() > 1 && gpus.iter().all(|gpu| gpu.recording.host == gpus[0].recording.host);
+        let are_neighbours =
+            gpus.len() > 1 && gpus.iter().all(|gpu| gpu.recording.host == gpus[0].recording.host);
         let curve = |(i, (gpu, record)): (usize, (&&GpuFigures, &GpuRecord))| {
             measure.curve(gpu.name(), if are_neighbours { record.index.0 } else { i }, record)
         };
