@@ -113,8 +113,9 @@ pub fn wrong_gpu(run: &RunFigures) -> Option<Finding> {
     ));
     for_each_gpu(run, finding, |gpu| {
         let intruders: IdSet = gpu.seen.iter().filter(|&rank| !gpu.given.contains(rank)).collect();
-        let mut records = run.ranks.iter().map(|rank| rank.record);
-        let first = records.find(|record| intruders.contains(record.rank as u32))?;
+        let place_of =
+            |number: u32| run.ranks.binary_search_by_key(&(number as usize), |it| it.record.rank);
+        let first = run.ranks[intruders.iter().find_map(|number| place_of(number).ok())?].record;
         let own: IdSet = first.gpus.iter().map(|gpu| gpu.0).collect();
         let own = if own.is_empty() { "no GPU".into() } else { listed("GPU", &own) };
         let (ranks, name) = (named(&intruders), gpu.name());
