@@ -4,6 +4,7 @@
 //! two apart is the trainer, which sleeps on the workers' queue only in the second case.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io::{BufRead, BufReader};
 
 use super::recording::{LoaderRecord, RankRecord};
@@ -195,9 +196,9 @@ impl LoaderTracker {
             sum.cpu_s += own.cpu_s;
             sum.queued_s += own.queued_s;
             sum.is_blocked |= own.is_blocked;
-            if !self.workers.contains_key(&worker.id) {
+            if let Entry::Vacant(new) = self.workers.entry(worker.id) {
                 record.started += 1;
-                self.workers.insert(worker.id, span.to);
+                new.insert(span.to);
                 if let Some(trainer) = processes.trainer_of(worker) {
                     self.trainers.entry(trainer.id).or_default();
                 }
