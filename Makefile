@@ -9,7 +9,7 @@ DEMO_PACKAGES := $(BUILD_PACKAGES) pkg-config libhwloc-dev libudev-dev libclang-
 TEST_PACKAGES := $(DEMO_PACKAGES) mpich libmpich-dev gfortran slurm-wlm munge libpmix-dev iproute2 \
 	hwloc-nox python3-mpi4py python3-pip busybox-static cpio xz-utils shellcheck tcsh \
 	cmake git patchelf python3-venv environment-modules musl-tools ninja-build rpm libjemalloc2 libtirpc3 libdb5.3 \
-	bubblewrap strace gdb tmux libze-dev
+	bubblewrap strace gdb valgrind tmux libze-dev
 
 APP_PACKAGES := gromacs lammps intel-opencl-icd libigc1 libigdfcl1
 
@@ -80,7 +80,7 @@ kernel:
 	spirv-val --target-env spv1.2 src/gpu/intel/kernel.spv
 
 link-order:
-	@.ci/packages $(TEST_PACKAGES) valgrind
+	@.ci/packages $(TEST_PACKAGES)
 	cargo rustc --release --locked --bin gpurun -- -C strip=none
 	src/api/packaging/link-order.sh $(TARGET)/release/gpurun >$(TARGET)/link-order.ld
 	mv $(TARGET)/link-order.ld src/api/packaging

@@ -143,23 +143,14 @@ fn try_join(
     message: &impl Serialize,
     limit: Duration,
 ) -> io::Result<Role> {
-    if let Some(requests) = Listener::bind(name)? {
-        if let Ok(channel) = Channel::connect(late_name, Duration::ZERO) {
-            return Ok(Role::Late(channel));
-        }
-        let answers_name = format!("{name}/{}", sys::random_name());
-        let answers = Listener::bind(&answers_name)?.ok_or(ErrorKind::PermissionDenied)?;
-        return Ok(Role::Leader(LeaderEnd {
-            late_name: late_name.to_owned(),
-            requests: Some(requests),
-            answers,
-            answers_name,
-            late: None,
-            waiting: BTreeSet::new(),
-            staying: Vec::new(),
-        }));
-    }
-    let mut channel = Channel::connect(name, limit)?;
+    // All ranks but one find a leader, so that is tried first.
+    let mut channel = match Channel::connect(name, limit) {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => match Listener::bind(name)? {
+            Some(requests) => return as_first_to_come(requests, name, late_name),
+            None => Channel::connect(name, limit)?,
+        },
+        connection => connection?,
+    };
     channel.send(&(identity.local_rank, message), limit)?;
     Ok(match channel.receive(limit)? {
         Ticket::Wait { at, is_proxy } => Role::Follower(FollowerEnd {
@@ -174,6 +165,24 @@ fn try_join(
         }),
         Ticket::Repeat => Role::Repeat,
     })
+}
+
+/// The role of the rank that holds the socket called `name`.
+fn as_first_to_come(requests: Listener, name: &str, late_name: &str) -> io::Result<Role> {
+    if let Ok(channel) = Channel::connect(late_name, Duration::ZERO) {
+        return Ok(Role::Late(channel));
+    }
+    let answers_name = format!("{name}/{}", sys::random_name());
+    let answers = Listener::bind(&answers_name)?.ok_or(ErrorKind::PermissionDenied)?;
+    Ok(Role::Leader(LeaderEnd {
+        late_name: late_name.to_owned(),
+        requests: Some(requests),
+        answers,
+        answers_name,
+        late: None,
+        waiting: BTreeSet::new(),
+        staying: Vec::new(),
+    }))
 }
 
 impl LeaderEnd {
@@ -235,8 +244,10 @@ impl LeaderEnd {
                 let _ = affinity::bind_thread(pid, cpus);
             }
         }
-        let here = rustix::thread::sched_getcpu() as u32;
-        self.staying.sort_by_key(|(rank, _)| cpus_of(*rank).is_none_or(|cpus| cpus.contains(here)));
+        let here = affinity::current_cpu();
+        self.staying.sort_by_key(|(rank, _)| {
+            cpus_of(*rank).is_none_or(|cpus| here.is_some_and(|cpu| cpus.contains(cpu)))
+        });
     }
 
     /// Hands each follower the answer for its local rank, also if gathering them was cut short.

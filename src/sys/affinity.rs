@@ -30,6 +30,12 @@ pub fn cpus() -> io::Result<CpuSet> {
     cpus_of(0)
 }
 
+/// The CPU that the calling thread is on.
+pub fn current_cpu() -> Option<u32> {
+    // SAFETY: it takes no pointer.
+    u32::try_from(unsafe { libc::sched_getcpu() }).ok()
+}
+
 /// The CPUs that a process or thread may run on.
 pub fn cpus_of(pid: u32) -> io::Result<CpuSet> {
     let mut mask: Mask = [0; WORDS];

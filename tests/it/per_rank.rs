@@ -228,6 +228,13 @@ fn strace_and_gdb_go_in_front_of_the_ranks_that_are_named() {
 }
 
 #[test]
+fn ranks_are_placed_with_valgrind_in_front_of_gpurun() {
+    let env = TestEnv::new(2);
+    let run = "mpiexec.mpich -n 2 valgrind -q --tool=none gpurun -q --meet-timeout 2m";
+    assert_eq!(env.sh(&format!("{run} printenv GPURUN_GPU")).ok().lines(), ["0", "1"]);
+}
+
+#[test]
 fn a_tools_words_stay_text_and_its_mistakes_are_named() {
     let env = TestEnv::new(2);
     let run = |tools: &str| env.sh(&format!("gpurun -n 2 --mpi none --bind none {tools} true"));
