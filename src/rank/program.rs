@@ -1,10 +1,14 @@
 //! The command that a rank becomes: its tools, its program and its output.
 
+use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use rustix::stdio::{dup2_stderr, dup2_stdout};
 
 use super::output::{self, ProgramOutput};
 use super::placeholders::Placeholders;
@@ -14,7 +18,9 @@ use crate::launch;
 use crate::options::variables::placeholders;
 use crate::options::{RankTool, RunOptions};
 use crate::site::{Identity, Job};
+use crate::sys::Env;
 use crate::sys::command::{self, Variable};
+use crate::sys::exec::replace_process;
 use crate::sys::label::copy_of;
 use crate::sys::sidecar::Sidecar;
 
@@ -122,7 +128,7 @@ impl RankProgram {
 
     /// Returns only if `executable` cannot be started, or if this rank has to stay as its parent.
     pub fn start(
-        &self,
+        mut self,
         job: &Job,
         options: &RunOptions,
         executable: &Path,
@@ -135,30 +141,34 @@ impl RankProgram {
         let label = has_label.then(|| output::label_of(&job.identity));
         let output = ProgramOutput { log: log.transpose()?, label };
 
-        let mut process = Command::new(executable);
-        command::set_variables(
-            process.arg0(&self.words[0]).args(&self.words[1..]),
-            &self.variables,
-        );
-        process.envs(self.log.as_ref().map(|_| (output::IN_LOG, "1")));
-        process.envs(has_label.then_some((output::IN_LABEL, "1")));
+        if self.log.is_some() {
+            self.variables.push((output::IN_LOG.into(), Some("1".into())));
+        }
+        if has_label {
+            self.variables.push((output::IN_LABEL.into(), Some("1".into())));
+        }
+
         let outcome = if has_label || supervise::is_needed(job, &sidecars) {
+            let mut process = Command::new(executable);
+            process.arg0(&self.words[0]).args(&self.words[1..]);
+            command::set_variables(&mut process, &self.variables);
             supervise::run(job, process, output, sidecars)
         } else {
-            exec(process, output)
+            let Err(error) = self.exec(&job.env, executable, output.log);
+            Err(error)
         };
         outcome.map_err(|error| launch::exec_fault(&self.words[0], &error))
     }
-}
 
-fn exec(mut process: Command, output: ProgramOutput) -> io::Result<Supervised> {
-    if output.log.is_none() {
-        return Err(command::exec(&mut process));
+    fn exec(&self, env: &Env, executable: &Path, log: Option<File>) -> io::Result<Infallible> {
+        let exec = || replace_process(executable, &self.words, env, &self.variables);
+        let Some(log) = log else { return exec() };
+        let own_stderr = copy_of(io::stderr())?;
+        dup2_stdout(&log)?;
+        dup2_stderr(&log)?;
+        let failure = exec();
+        // The failure is gpurun's message, and does not belong in the log.
+        dup2_stderr(own_stderr)?;
+        failure
     }
-    let own_stderr = copy_of(io::stderr())?;
-    output.connect(&mut process)?;
-    let error = command::exec(&mut process);
-    // The failure is gpurun's message, and does not belong in the log.
-    rustix::stdio::dup2_stderr(own_stderr)?;
-    Err(error)
 }

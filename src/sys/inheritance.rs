@@ -17,6 +17,18 @@ struct Inherited {
     mask: libc::sigset_t,
 }
 
+impl Inherited {
+    fn apply(&self) {
+        // SAFETY: the dispositions and the mask are those that this process had.
+        unsafe {
+            for (number, disposition) in self.dispositions {
+                libc::signal(number, disposition);
+            }
+            libc::pthread_sigmask(libc::SIG_SETMASK, &self.mask, std::ptr::null_mut());
+        }
+    }
+}
+
 static INHERITED: OnceLock<Inherited> = OnceLock::new();
 
 /// Sets the command's process up, and remembers what it replaces. The library never calls this.
@@ -40,16 +52,20 @@ pub fn prepare_process() {
 
 /// Makes a command start with the signal dispositions and mask that gpurun was started with.
 pub fn restore(command: &mut Command) -> &mut Command {
-    let Some(&Inherited { dispositions, mask }) = INHERITED.get() else { return command };
+    let Some(&inherited) = INHERITED.get() else { return command };
     // SAFETY: the closure makes only async-signal-safe calls.
     unsafe {
         command.pre_exec(move || {
-            for (number, disposition) in dispositions {
-                libc::signal(number, disposition);
-            }
-            libc::pthread_sigmask(libc::SIG_SETMASK, &mask, std::ptr::null_mut());
+            inherited.apply();
             Ok(())
         })
+    }
+}
+
+/// The same for this process, which is about to become another program.
+pub fn restore_here() {
+    if let Some(inherited) = INHERITED.get() {
+        inherited.apply();
     }
 }
 

@@ -6,6 +6,7 @@ pub mod command;
 pub mod descendants;
 pub mod elf;
 mod env;
+pub mod exec;
 mod files;
 mod hash;
 mod id_set;
