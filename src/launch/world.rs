@@ -5,7 +5,7 @@ use std::path::Path;
 use super::choose::find_mpirun;
 use crate::fault::Fault;
 use crate::options::MpiChoice;
-use crate::site::Job;
+use crate::site::Identity;
 use crate::site::launcher::{open_mpi, srun};
 use crate::site::mpi::Flavour;
 use crate::sys::Env;
@@ -13,16 +13,20 @@ use crate::sys::command::quote;
 use crate::sys::process::Process;
 
 /// Refuses ranks that would certainly each start a world of their own, or fail in `MPI_Init`.
-pub fn check_one_world(job: &Job, program: &Path, said: Option<MpiChoice>) -> Result<(), Fault> {
-    let env = &job.env;
-    let Some(launcher) = job.identity.launcher else { return Ok(()) };
+pub fn check_one_world(
+    env: &Env,
+    identity: &Identity,
+    program: &Path,
+    said: Option<MpiChoice>,
+) -> Result<(), Fault> {
+    let Some(launcher) = identity.launcher else { return Ok(()) };
     let flavour = Flavour::as_said(said, || Flavour::of(env, program))?;
     let Flavour::Known(mpi) = &flavour else { return Ok(()) };
-    let process = job.identity.launcher_pid.and_then(Process::read);
-    if (launcher.serves)(&job.env, mpi, process.as_ref()) {
+    let process = identity.launcher_pid.and_then(Process::read);
+    if (launcher.serves)(env, mpi, process.as_ref()) {
         return Ok(());
     }
-    let size = job.identity.size;
+    let size = identity.size;
     let right = match (launcher, find_mpirun(env, &flavour)) {
         _ if *launcher == srun::LAUNCHER => format!("srun --mpi={}", srun::plugin(mpi.family())),
         (_, Some(mpirun)) => quote(&mpirun.path),

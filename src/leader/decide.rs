@@ -1,28 +1,24 @@
 //! The leader's decision: from the ranks' requests to a placement for each.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::collections::BTreeMap;
 
-use super::admission::{Admitted, admit};
+use super::admission::admit;
 use super::node_source::NodeSource;
 use super::notice::{Notice, Notify};
+use super::programs::{ExaminedProgram, Examiner};
 use super::proxies::ViewProxies;
 use super::{mps, placements, report, threads};
 use crate::fault::Fault;
-use crate::gpu::diagnosis::program::COLLECTIVES;
 use crate::gpu::nvidia::mps::{MpsSource, sweep};
-use crate::launch;
-use crate::options::MpiChoice;
 use crate::protocol::{RankPlacement, RankRequest};
 use crate::site::Job;
-use crate::sys::command::quote;
-use crate::sys::elf::Linking;
 
 /// Plans for the ranks that are `present`, which are in order, and for the `absent` if they fit too.
-/// Returns the placements by local rank.
+/// Returns the placements by local rank. `own_program` is there if it has been read already.
 pub fn decide(
     job: &Job,
     own: &RankRequest,
+    own_program: Option<ExaminedProgram>,
     present: &[RankRequest],
     absent: Vec<RankRequest>,
     proxies: &mut ViewProxies,
@@ -31,11 +27,9 @@ pub fn decide(
     if let Some(fault) = present.iter().find_map(|request| request.fault.clone()) {
         return Err(fault);
     }
-    let programs = programs_of(present);
-    if job.identity.size > 1 && !job.launched {
-        for &(program, mpi) in &programs {
-            launch::check_one_world(job, program, mpi)?;
-        }
+    let programs = Examiner::of(job).examine_all(present, own_program);
+    if let Some(fault) = programs.iter().find_map(|program| program.refusal.clone()) {
+        return Err(fault);
     }
     sweep();
 
@@ -55,7 +49,7 @@ pub fn decide(
     };
 
     let mut warnings: Vec<String> =
-        programs.iter().flat_map(|(program, _)| about_program(program, &admitted)).collect();
+        programs.iter().flat_map(|program| program.warnings(&admitted)).collect();
     let mut placements = placements::of_plan(job, &admitted, requests, &mut warnings)?;
     warnings.extend(requests.iter().flat_map(|request| request.warnings.clone()));
     warnings.extend(threads::settle(&admitted.node_view.node, requests, &mut placements));
@@ -85,37 +79,4 @@ pub fn decide(
     }
     notify(Notice::Planned(&admitted.into_planned(requests)));
     Ok(placements)
-}
-
-/// The different programs that the ranks run, each with its `--mpi`.
-fn programs_of(requests: &[RankRequest]) -> BTreeSet<(&Path, Option<MpiChoice>)> {
-    let mut programs = BTreeSet::new();
-    for request in requests {
-        if let Some(program) = &request.program {
-            let settings = &request.settings;
-            let mpi = settings.mpi.or(settings.torch.then_some(MpiChoice::None));
-            programs.insert((Path::new(program), mpi));
-        }
-    }
-    programs
-}
-
-fn about_program(program: &Path, admitted: &Admitted) -> Vec<String> {
-    let shim = admitted.node_view.own().shim();
-    let mut warnings = Vec::from_iter(shim.and_then(|shim| shim.defeated_by(program)));
-    if admitted.plan.most_on_one_gpu() > 1
-        && let Some(library) = linked_collectives(program)
-    {
-        warnings.push(format!(
-            "{} links {library}, which fails when ranks share a GPU; use --ranks-per-gpu 1",
-            quote(program)
-        ));
-    }
-    warnings
-}
-
-fn linked_collectives(program: &Path) -> Option<&'static str> {
-    let needed = Linking::read(program)?.needed;
-    let is_linked = |(stem, _): &(&str, &str)| needed.iter().any(|name| name.starts_with(stem));
-    COLLECTIVES.into_iter().find(is_linked).map(|(_, library)| library)
 }

@@ -1,8 +1,10 @@
 //! Leading a node's ranks: gather their requests, have them planned, and answer them.
 
 use std::collections::BTreeMap;
+use std::thread::Builder;
 
 use super::notice::{Notice, Notify};
+use super::programs::{ExaminedProgram, Examiner};
 use super::proxies::ViewProxies;
 use super::reservations::Reservations;
 use super::{absent, decide};
@@ -45,13 +47,15 @@ pub fn lead(
     let running = own.reservation.iter().flat_map(|kept| kept.sidecars.clone()).collect();
     let mut proxies = ViewProxies::new(running);
     let (mut requests, mut absent) = (vec![own.clone()], Vec::new());
+    let mut program = None;
     if let Audience::Followers(socket) = &mut audience {
-        requests = gather(job, &own, socket, &mut proxies);
+        look_ahead(job, &own);
+        program = examine_during(job, &own, || requests = gather(job, &own, socket, &mut proxies));
         absent = absent_ranks(job, &own, &requests, notify);
     }
 
     let placeholders = absent::placeholders(job, &own, &requests, &absent);
-    let outcome = decide::decide(job, &own, &requests, placeholders, &mut proxies, notify);
+    let outcome = decide::decide(job, &own, program, &requests, placeholders, &mut proxies, notify);
     proxies.hang_up();
     if let Err(fault) = &outcome {
         notify(Notice::Failed(fault));
@@ -94,6 +98,32 @@ pub fn lead(
     Ok(Answer { placement: answer(own.local_rank)?, sidecars: proxies.sidecars })
 }
 
+/// Reads the cores and starts the driver. The others are still starting, so this costs the job
+/// nothing now, and the results are kept. The cores come first, while there is only one thread.
+fn look_ahead(job: &Job, own: &RankRequest) {
+    if own.settings.topology.is_none() {
+        let _ = discover::read_cores(&job.env);
+        if own.fault.is_none() && !own.in_program {
+            gpu::start_driver(&job.env, &own.settings);
+        }
+    }
+}
+
+/// Reads the leader's own program on another thread, while this one waits. The others mostly run
+/// the same, and on a network file system that read can take seconds.
+fn examine_during(job: &Job, own: &RankRequest, wait: impl FnOnce()) -> Option<ExaminedProgram> {
+    if own.program.is_none() || own.fault.is_some() {
+        wait();
+        return None;
+    }
+    let examiner = Examiner::of(job);
+    std::thread::scope(|scope| {
+        let reading = Builder::new().spawn_scoped(scope, || examiner.examine(own));
+        wait();
+        reading.ok()?.join().ok()?
+    })
+}
+
 /// The CPUs that a rank will be bound to, unless it is a program that runs already. The thread that
 /// has called the library need not be that program's first.
 fn cpus_of_command<'a>(
@@ -114,13 +144,6 @@ fn gather(
     proxies: &mut ViewProxies,
 ) -> Vec<RankRequest> {
     let is_live = own.settings.topology.is_none();
-    if is_live {
-        // The others are still starting, so this costs the job nothing now. The results are kept.
-        let _ = discover::read_cores(&job.env);
-        if own.fault.is_none() && !own.in_program {
-            gpu::start_driver(&job.env, &own.settings);
-        }
-    }
     let mut views = vec![own.view.clone()];
     let receive = |follower: &RankRequest| {
         let is_proxy = is_live && !views.contains(&follower.view);

@@ -16,6 +16,7 @@ mod notice;
 mod placements;
 mod planner_input;
 mod preview;
+mod programs;
 mod proxies;
 mod report;
 pub mod reservations;
