@@ -118,8 +118,8 @@ impl Tracker {
                 processes.iter().filter_map(|process| Some((process.id.pid, count(process)?))),
             )
         };
-        let cpu_s = self.cpu_s.advance(counts(|process| Some(process.cpu_seconds.0)));
-        let kernel_s = self.kernel_s.advance(counts(|process| Some(process.cpu_seconds.1)));
+        let cpu_s = self.cpu_s.advance(counts(|process| Some(process.cpu_seconds())));
+        let kernel_s = self.kernel_s.advance(counts(|process| Some(process.kernel_seconds())));
         let io_counts = counts(|process| io_bytes(process.id.pid));
         let io_bytes = (!io_counts.is_empty()).then(|| self.io_bytes.advance(io_counts));
         // A zombie still has its counts, and nothing else.
@@ -132,7 +132,7 @@ impl Tracker {
             return;
         }
         let rate = |amount: f64| amount.max(0.0) / span.seconds();
-        let resident: u64 = processes.iter().map(|process| process.resident_bytes).sum();
+        let resident: u64 = processes.iter().map(|process| process.resident_bytes()).sum();
         record.seconds = span.to;
         record.cores.add(span, rate(cpu_s));
         record.kernel.add(span, rate(kernel_s));
@@ -186,7 +186,7 @@ impl Tracker {
                 let mut counters = before.remove(&id).unwrap_or_default();
                 let since =
                     |counter: &mut f64, now: f64| (now - std::mem::replace(counter, now)).max(0.0);
-                let seconds = since(&mut counters.cpu_s, cpu_s.unwrap_or(thread.cpu_seconds.0));
+                let seconds = since(&mut counters.cpu_s, cpu_s.unwrap_or(thread.cpu_seconds()));
                 let queued = since(&mut counters.queued_s, queued_s.unwrap_or(0.0));
                 activity.is_blocked |= thread.is_blocked;
                 if queued_s.is_some() {

@@ -84,7 +84,7 @@ impl Sampler {
         }
         (recording.gpus, recording.driver_fault) = self.gpus.so_far();
         recording.sampler_cpu_s = cpu_time(libc::CLOCK_PROCESS_CPUTIME_ID).as_secs_f64();
-        let resident = Process::current().map_or(0, |me| me.resident_bytes);
+        let resident = Process::current().map_or(0, |me| me.resident_bytes());
         recording.sampler_mib = recording.sampler_mib.max(resident as f64 / 1_048_576.0);
         recording
     }

@@ -47,10 +47,10 @@ pub struct Process {
     pub threads: usize,
     /// Whether it, or for a thread that thread, waits for a disk or a file server.
     pub is_blocked: bool,
-    /// The seconds of CPU that it and the children that it has waited for have used: in all, and in the kernel.
-    pub cpu_seconds: (f64, f64),
-    /// Its resident memory.
-    pub resident_bytes: u64,
+    /// The CPU time of it and of the children that it has waited for.
+    user_ticks: u64,
+    kernel_ticks: u64,
+    resident_pages: u64,
     is_stopped: bool,
     ended: bool,
 }
@@ -114,11 +114,6 @@ impl Process {
             *field = words.next()?;
         }
         let number = |at: usize| fields[at].parse::<u64>().ok();
-        let seconds = |own, children| {
-            Some((number(own)? + number(children)?) as f64 / constant(libc::_SC_CLK_TCK) as f64)
-        };
-        let user = seconds(field::USER_TIME, field::CHILDREN_USER_TIME)?;
-        let system = seconds(field::SYSTEM_TIME, field::CHILDREN_SYSTEM_TIME)?;
         let threads = fields[field::THREADS].parse().ok()?;
         Some(Process {
             id: ProcessId { pid: pid.trim_end().parse().ok()?, start: number(field::START_TIME)? },
@@ -128,11 +123,27 @@ impl Process {
             threads,
             is_stopped: fields[field::STATE] == "T",
             is_blocked: fields[field::STATE] == "D",
-            cpu_seconds: (user + system, system),
-            resident_bytes: number(field::RESIDENT_PAGES)? * constant(libc::_SC_PAGESIZE),
+            user_ticks: number(field::USER_TIME)? + number(field::CHILDREN_USER_TIME)?,
+            kernel_ticks: number(field::SYSTEM_TIME)? + number(field::CHILDREN_SYSTEM_TIME)?,
+            resident_pages: number(field::RESIDENT_PAGES)?,
             // A main thread that has exited shows as a zombie while other threads still run.
             ended: matches!(fields[field::STATE], "Z" | "X") && threads <= 1,
         })
+    }
+
+    /// The CPU time of it and of the children that it has waited for.
+    pub fn cpu_seconds(&self) -> f64 {
+        seconds(self.user_ticks + self.kernel_ticks)
+    }
+
+    /// The part of that which was spent in the kernel.
+    pub fn kernel_seconds(&self) -> f64 {
+        seconds(self.kernel_ticks)
+    }
+
+    /// Its resident memory.
+    pub fn resident_bytes(&self) -> u64 {
+        self.resident_pages * constant(libc::_SC_PAGESIZE)
     }
 
     /// Whether it is more than a zombie.
@@ -169,8 +180,7 @@ impl Process {
     /// How long ago it started.
     pub fn age(&self) -> Option<Duration> {
         let uptime = Uptime::from_read(super::read_value("/proc/uptime")?.as_bytes()).ok()?.uptime;
-        let start = self.id.start as f64 / constant(libc::_SC_CLK_TCK) as f64;
-        Duration::try_from_secs_f64((uptime - start).max(0.0)).ok()
+        Duration::try_from_secs_f64((uptime - seconds(self.id.start)).max(0.0)).ok()
     }
 
     /// Whether gpurun started it for some work of its own. Ranks are started by gpurun's path
@@ -237,6 +247,10 @@ impl Process {
             entries.find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="));
         Ok(value.map(|value| String::from_utf8_lossy(value).into_owned()))
     }
+}
+
+fn seconds(ticks: u64) -> f64 {
+    ticks as f64 / constant(libc::_SC_CLK_TCK) as f64
 }
 
 fn constant(name: libc::c_int) -> u64 {

@@ -88,7 +88,7 @@ fn watchable(text: &str) -> Result<ProcessId, String> {
     // In a container, pid 1 is often the job itself.
     let is_init = pid == 1 && process::in_first_namespace();
     let is_kernels =
-        process.resident_bytes == 0 && process.threads == 1 && process.arguments().is_empty();
+        process.resident_bytes() == 0 && process.threads == 1 && process.arguments().is_empty();
     if is_init || is_kernels {
         return Err(format!("{} is part of the system, and no job; {LIST_OWN}", process.name));
     }

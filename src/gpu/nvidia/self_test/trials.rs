@@ -41,7 +41,7 @@ impl Footprint {
         Footprint {
             descriptors: list_numbers("/proc/self/fd").len(),
             threads: list_numbers("/proc/self/task").len(),
-            memory: Mib::from_bytes(Process::current().map_or(0, |me| me.resident_bytes)),
+            memory: Mib::from_bytes(Process::current().map_or(0, |me| me.resident_bytes())),
         }
     }
 
