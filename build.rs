@@ -4,7 +4,7 @@ use std::env;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-/// The functions that a follower runs. `make link-order` writes it.
+/// The functions that a launch runs. `make link-order` writes it.
 const ORDER: &str = "src/api/packaging/link-order.ld";
 
 fn main() {
