@@ -19,6 +19,10 @@ use crate::sys::{CpuSet, IdSet, reason};
 use crate::units::listed;
 use crate::{discover, gpu};
 
+/// So many ranks arrive almost together. Starting the driver meanwhile would gain nothing, and if it
+/// crashed, the ranks that are not yet followers would each crash in turn.
+const FEW_RANKS: usize = 8;
+
 /// Who waits for the leader.
 pub enum Audience {
     /// Nobody: the rank is alone on its node, or cannot reach the others.
@@ -103,7 +107,7 @@ pub fn lead(
 fn look_ahead(job: &Job, own: &RankRequest) {
     if own.settings.topology.is_none() {
         let _ = discover::read_cores(&job.env);
-        if own.fault.is_none() && !own.in_program {
+        if own.fault.is_none() && !own.in_program && job.identity.local_size > FEW_RANKS {
             gpu::start_driver(&job.env, &own.settings);
         }
     }

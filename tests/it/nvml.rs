@@ -111,7 +111,7 @@ fn a_driver_that_does_not_count_links_to_a_switch_is_asked_about_each() {
 }
 
 #[test]
-fn the_driver_starts_while_ranks_arrive_and_the_gpus_are_read_after_that() {
+fn the_driver_starts_while_many_ranks_arrive_and_the_gpus_are_read_after_that() {
     let env = TestEnv::new(3);
     let mut later = env.machine.clone();
     later.gpus[0].free_mib = 100;
@@ -119,6 +119,7 @@ fn the_driver_starts_while_ranks_arrive_and_the_gpus_are_read_after_that() {
     env.install("wait-until.sh", "wait-until");
     let wait = "./wait-until grep -qs nvmlInit machine.log && sleep 0.2 && mv later machine";
     env.script("second", &format!("{wait} && exec gpurun {SHOW}"));
-    let output = env.sh(&format!("mpiexec.mpich -n 1 gpurun {SHOW} : -n 1 ./second")).ok();
-    assert_eq!((output.column(1), env.logged("nvmlInit")), (vec!["1", "2"], 1));
+    let output = env.sh(&format!("mpiexec.mpich -n 9 gpurun {SHOW} : -n 1 ./second")).ok();
+    assert!(!output.column(1).contains(&"0"), "{output}");
+    assert_eq!((output.tally(1), env.logged("nvmlInit")), (vec![5, 5], 1));
 }
