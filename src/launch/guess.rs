@@ -84,7 +84,7 @@ fn from_python(env: &Env, python: &Path, is_sure: bool) -> Option<Guess> {
     if ["/usr", "/"].iter().any(|system| prefix == Path::new(system)) {
         return None;
     }
-    let mpi = Mpi::named(Mpirun::in_folder(bin)?.implementation()?, vec![bin.to_owned()]);
+    let mpi = Mpi::named(Mpirun::in_folder(bin)?.implementation?, vec![bin.to_owned()]);
     // mpi4py's wheels have a module for each MPI, and take the one in their own environment.
     let basis =
         (modules.is_empty() || !is_sure).then(|| format!("the mpirun beside {}", quote(&python)));

@@ -24,7 +24,7 @@ pub fn replace_process(
     let arguments = words.iter().map(|word| CString::new(word.as_bytes()));
     let arguments: Vec<CString> = arguments.collect::<Result<_, _>>()?;
 
-    let mut variables = Vec::new();
+    let mut variables = Vec::with_capacity(env.iter().count() + changes.len());
     for (name, value) in env.iter().filter(|(name, _)| !is_changed(name, changes)) {
         variables.push(assignment(name, value)?);
     }
@@ -48,8 +48,12 @@ fn is_changed(name: &OsStr, changes: &[Variable]) -> bool {
 }
 
 fn assignment(name: &OsStr, value: &OsStr) -> io::Result<CString> {
-    let text = [name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat();
-    CString::from_vec_with_nul(text).map_err(io::Error::other)
+    // With room for the final zero.
+    let mut text = Vec::with_capacity(name.len() + value.len() + 2);
+    text.extend_from_slice(name.as_bytes());
+    text.push(b'=');
+    text.extend_from_slice(value.as_bytes());
+    Ok(CString::new(text)?)
 }
 
 fn pointers(strings: &[CString]) -> Vec<*const c_char> {

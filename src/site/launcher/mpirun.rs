@@ -31,12 +31,14 @@ enum MpirunKind {
 pub struct Mpirun {
     pub path: PathBuf,
     kind: MpirunKind,
+    /// The MPI that it came with.
+    pub implementation: Option<&'static MpiLibrary>,
 }
 
 impl MpirunKind {
-    /// Running the program takes time, so its real name is tried first.
-    fn of(path: &Path) -> MpirunKind {
-        match file_name(&path.canonicalize().unwrap_or_default()).as_str() {
+    /// Running the program takes time, so the name of its real `file` is tried first.
+    fn of(path: &Path, file: &Path) -> MpirunKind {
+        match file_name(file).as_str() {
             "orterun" => return MpirunKind::OpenMpi(Runtime::Orte),
             "mpiexec.hydra" => return MpirunKind::Hydra,
             _ => {}
@@ -54,28 +56,23 @@ impl MpirunKind {
 
 impl Mpirun {
     fn identify(path: PathBuf) -> Mpirun {
-        Mpirun { kind: MpirunKind::of(&path), path }
-    }
-
-    /// The MPI that it came with.
-    pub fn implementation(&self) -> Option<&'static MpiLibrary> {
-        match self.kind {
+        let file = path.canonicalize().unwrap_or_default();
+        let kind = MpirunKind::of(&path, &file);
+        let implementation = match kind {
             MpirunKind::OpenMpi(_) => Some(&mpi::open_mpi::LIBRARY),
-            MpirunKind::Hydra => {
-                let file = self.path.canonicalize().unwrap_or_default();
-                file.parent().and_then(mpi::relative_in).or(Some(&mpich::LIBRARY))
-            }
+            MpirunKind::Hydra => file.parent().and_then(mpi::relative_in).or(Some(&mpich::LIBRARY)),
             MpirunKind::Pals | MpirunKind::Other => None,
-        }
+        };
+        Mpirun { path, kind, implementation }
     }
 
     /// Whether it is the very launcher of that MPI. Cray's comes with PALS, and has no mark.
     fn belongs_to(&self, mpi: &Mpi) -> bool {
-        self.implementation().unwrap_or(&cray::LIBRARY) == mpi.implementation
+        self.implementation.unwrap_or(&cray::LIBRARY) == mpi.implementation
     }
 
     fn serves(&self, mpi: &Mpi) -> bool {
-        let is_of_family = self.implementation().is_some_and(|own| own.family == mpi.family());
+        let is_of_family = self.implementation.is_some_and(|own| own.family == mpi.family());
         let is_too_new = self.kind == MpirunKind::OpenMpi(Runtime::Prrte) && mpi.uses_orte;
         (is_of_family || self.belongs_to(mpi)) && !is_too_new
     }
@@ -116,7 +113,7 @@ impl Mpirun {
     pub fn without_script(self, env: &Env, has_host_list: bool) -> Mpirun {
         let hydra = self.path.with_file_name("mpiexec.hydra");
         let is_needed = has_host_list && env.find_program("mpiexec.hydra").as_ref() == Some(&hydra);
-        let is_intels = self.implementation() == Some(&intel::LIBRARY);
+        let is_intels = self.implementation == Some(&intel::LIBRARY);
         if is_intels && !is_needed && command::is_executable(&hydra) {
             return Mpirun { path: hydra, ..self };
         }
@@ -127,7 +124,7 @@ impl Mpirun {
     pub fn named(env: &Env, path: PathBuf, flavour: &Flavour) -> Result<Mpirun, Fault> {
         let mpirun = Mpirun::identify(path);
         if let Flavour::Known(mpi) = flavour
-            && mpirun.implementation().is_some()
+            && mpirun.implementation.is_some()
             && !mpirun.serves(mpi)
             && !mpi.has_foreign_client(env)
         {
@@ -141,7 +138,7 @@ impl Mpirun {
     }
 
     fn host_counts(&self) -> HostCounts {
-        if self.implementation() == Some(&intel::LIBRARY) {
+        if self.implementation == Some(&intel::LIBRARY) {
             HostCounts::ByRepeating
         } else {
             HostCounts::InList
@@ -184,7 +181,7 @@ impl Mpirun {
         let name = self.shortest_name(request.env);
         let mut launch = Launch {
             launcher: vec![name.into()],
-            serves: self.implementation(),
+            serves: self.implementation,
             ..Launch::default()
         };
         // An mpirun that starts the components itself gives each its MPI_APPNUM.
@@ -235,8 +232,10 @@ impl Mpirun {
     /// Called by its full path, Open MPI adds its own folders to the ranks' search paths.
     fn shortest_name(&self, env: &Env) -> &OsStr {
         let leads_here = |name: &&OsStr| {
-            env.find_program(name).and_then(|found| found.canonicalize().ok())
-                == self.path.canonicalize().ok()
+            let found = env.find_program(name);
+            found.as_ref() == Some(&self.path)
+                || found.and_then(|found| found.canonicalize().ok())
+                    == self.path.canonicalize().ok()
         };
         self.path.file_name().filter(leads_here).unwrap_or(self.path.as_os_str())
     }
@@ -257,7 +256,7 @@ mod tests {
             extra: &[],
             has_other_hosts: true,
         };
-        match (Mpirun { path: "/absent/run".into(), kind }).launch(&request) {
+        match (Mpirun { path: "/absent/run".into(), kind, implementation: None }).launch(&request) {
             Ok(launch) => command::quote_all(&launch.launcher).replace(" --allow-run-as-root", ""),
             Err(fault) => fault.message,
         }

@@ -18,7 +18,7 @@ pub fn plugin(family: MpiFamily) -> &'static str {
 /// The MPI that a step is to serve.
 fn mpi_to_serve(env: &Env, flavour: &Flavour) -> Option<&'static MpiLibrary> {
     match flavour {
-        Flavour::Unknown => Mpirun::find(env, flavour)?.implementation(),
+        Flavour::Unknown => Mpirun::find(env, flavour)?.implementation,
         _ => flavour.mpi().map(|mpi| mpi.implementation),
     }
 }
