@@ -37,6 +37,7 @@ install: build
 	umask 022 && (cd $(TARGET)/stage && find . ! -type d) >"$(MANIFEST)"
 
 uninstall:
+	@test -f "$(MANIFEST)" || { echo "gpurun is not installed in $(DESTDIR)$(PREFIX); give the PREFIX that make install had" >&2; exit 1; }
 	xargs -a "$(MANIFEST)" -d '\n' -I{} rm -f "$(DESTDIR)$(PREFIX)/{}"
 	cd "$(DESTDIR)$(PREFIX)" && rm -rf share/doc/gpurun lib/python/gpurun lib/cmake/gpurun
 	-rmdir "$(DESTDIR)$(PREFIX)/share/modulefiles/gpurun"

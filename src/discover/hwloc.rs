@@ -79,13 +79,20 @@ struct Calls {
     next_bit: unsafe extern "C" fn(Pointer, c_int) -> c_int,
 }
 
+/// The loader names the library that it lacks, which may be one that hwloc needs.
+fn how_to_get(error: &libloading::Error) -> &'static str {
+    if error.to_string().starts_with("libudev") {
+        "install libudev (libudev1 in Debian), which hwloc needs"
+    } else {
+        "load your site's hwloc 2 module, or install gpurun from its tarball, which includes hwloc"
+    }
+}
+
 /// hwloc could not be used.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum HwlocError {
     /// The library, or a function in it, is missing.
-    #[error(
-        "{0}; load your site's hwloc 2 module, or install gpurun from its tarball, which includes hwloc"
-    )]
+    #[error("{0}; {fix}", fix = how_to_get(.0))]
     NotLoaded(Arc<libloading::Error>),
     /// A call to it failed.
     #[error("{}; check that /sys is mounted and no HWLOC_ variable is set wrongly", reason(.0))]

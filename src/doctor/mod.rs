@@ -81,7 +81,9 @@ fn examine_driver(question: &Question) -> (Vec<Finding>, Machine) {
         Ok(node_view) => node_view,
         Err(fault) => {
             let finding = Severity::Fault.of("cpus", "the CPUs cannot be read");
-            return (vec![finding.seen(fault).fix("env | grep HWLOC_")], Machine::default());
+            let fix = "install hwloc 2 (libhwloc15 in Debian) or load its module; \
+                       if it is there, check env | grep HWLOC_";
+            return (vec![finding.seen(fault).fix(fix)], Machine::default());
         }
     };
     let view = node_view.own();

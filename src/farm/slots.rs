@@ -224,7 +224,7 @@ impl TaskRanks<'_> {
         let part = group.iter().min_by_key(|part| self.room_in_memory(part)).unwrap_or(&group[0]);
         let largest = part.node.gpus.iter().flatten().max().copied().unwrap_or_default();
         Fault::failed(format!(
-            "--gpu-mem {}: a task with {} does not fit on {} with at most {largest} free; ask for less",
+            "--gpu-mem {}: a task with {} does not fit on {} with at most {largest} free when idle; ask for less",
             self.memory_need().unwrap_or_default().exact(),
             counted(part.ranks, "rank"),
             counted(part.node.gpus.len(), "GPU"),

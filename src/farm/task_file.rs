@@ -36,7 +36,7 @@ enum BadTask {
     #[error("it starts with an option; if it belongs to the line before, end that with \\")]
     NoProgram,
     #[error(
-        "it has no effect on the other lines, since each has a shell of its own; run it before gpurun farm, or join it to a task with &&"
+        "a command such as cd or export has no effect on the other lines, since each has a shell of its own; run it before gpurun farm, or join it to a task with &&"
     )]
     OnlySetsUp,
 }

@@ -109,11 +109,16 @@ fn misfit(source: MpsSource, node: &Node, driver: Option<&str>, plan: &Plan) -> 
     for gpu in node.gpu_indices() {
         let (load, limit) = (plan.load(gpu), client_limit(node.gpu(gpu), driver));
         if load > limit {
+            let is_uneven = node.gpu_indices().any(|other| (1..limit).contains(&plan.load(other)));
             return Some(Misfit {
                 cause: format!(
                     "GPU {gpu} would have {load} ranks, and MPS takes {limit} clients per GPU here"
                 ),
-                fix: "use fewer ranks or more GPUs",
+                fix: if is_uneven {
+                    "the split follows free memory, so give --gpu-mem or --ranks-per-gpu"
+                } else {
+                    "use fewer ranks or more GPUs"
+                },
             });
         }
     }
