@@ -38,9 +38,11 @@ impl Candidate {
         self.trials.iter().filter_map(|trial| trial.peak_memory_mib).max()
     }
 
-    /// An upper bound for that, where the driver does not tell whose the memory is.
+    /// An upper bound for that, where the driver does not tell whose the memory is. In a run of
+    /// less than a second it has hardly been asked.
     pub fn peak_used(&self) -> Option<Mib> {
-        self.trials.iter().filter_map(|trial| trial.peak_used_mib).max()
+        let sampled = self.trials.iter().filter(|trial| trial.seconds >= 1.0);
+        sampled.filter_map(|trial| trial.peak_used_mib).max()
     }
 
     /// Whether each run that counts has told which GPUs it had.
