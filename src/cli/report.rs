@@ -19,6 +19,9 @@ use crate::sys::signals::Signals;
 use crate::sys::{Env, reason, replace_file_with};
 use crate::units::counted;
 
+const JSON: &str = "report.json";
+const PAGE: &str = "report.html";
+
 pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> {
     let mut paths: Vec<PathBuf> =
         words.iter().map(|word| env.expand_home(word.clone()).into()).collect();
@@ -29,9 +32,11 @@ pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> 
     let mut run = RecordedRun::newest(&paths)?;
     report::mark_running(&mut run.saved);
     let report = RunReport::of(&run);
-    // Files may be only a part of a run, and that must not replace the run's own page.
-    let own_folder = if paths.iter().all(|path| path.is_dir()) { run.own_folder() } else { None };
-    let saved = save(&report, own_folder);
+    let saved = if paths.iter().all(|path| path.is_dir()) {
+        save(&report)
+    } else {
+        save_in(&report, &run.folder_for_part().unwrap_or_else(|| run.folder()))
+    };
     output::result(&ReportDocument::new(&report), common)?;
     if run.others > 0 && !common.quiet {
         let files = counted(run.others, "recording");
@@ -48,24 +53,23 @@ pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> 
 }
 
 /// Writes the JSON and the page beside the recordings, and returns the page's path. If the run has
-/// its `own_folder`, they go there, and those beside the recordings are copies.
-fn save(report: &RunReport, own_folder: Option<PathBuf>) -> Result<PathBuf, Fault> {
-    const JSON: &str = "report.json";
-    const PAGE: &str = "report.html";
+/// a folder of its own, they go there, and those beside the recordings are copies.
+fn save(report: &RunReport) -> Result<PathBuf, Fault> {
     let shared = report.run.folder();
-    let folder = own_folder.as_ref().unwrap_or(&shared);
-    if let Some(own) = &own_folder {
-        fs::create_dir_all(own).map_err(|error| unwritable(own, &error))?;
+    let Some(own) = report.run.own_folder() else { return save_in(report, &shared) };
+    let page = save_in(report, &own)?;
+    for name in [JSON, PAGE] {
+        let copy = |file: &mut File| io::copy(&mut File::open(own.join(name))?, file).map(drop);
+        write(&shared.join(name), copy)?;
     }
+    Ok(page)
+}
+
+fn save_in(report: &RunReport, folder: &Path) -> Result<PathBuf, Fault> {
+    fs::create_dir_all(folder).map_err(|error| unwritable(folder, &error))?;
     let document = ReportDocument::new(report);
     write(&folder.join(JSON), |file| output::write_json(file, &document, JsonLayout::Indented))?;
     write(&folder.join(PAGE), |file| file.write_all(page::html(report).as_bytes()))?;
-    if let Some(own) = &own_folder {
-        for name in [JSON, PAGE] {
-            let copy = |file: &mut File| io::copy(&mut File::open(own.join(name))?, file).map(drop);
-            write(&shared.join(name), copy)?;
-        }
-    }
     Ok(folder.join(PAGE))
 }
 
@@ -95,7 +99,7 @@ fn report_run_around(own: &Path, common: &Common, signals: Option<&Signals>) -> 
         run.await_end(|time| !signals.next(time).is_some_and(|signal| signal.is_fatal()));
     }
     let report = RunReport::of(&run);
-    let saved = save(&report, run.own_folder());
+    let saved = save(&report);
     output::beside_program(&ReportDocument::new(&report), common);
     let page = saved?;
     if !common.quiet && !common.json {

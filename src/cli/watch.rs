@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::args::ReportArgs;
 use super::progress::ProgressBar;
-use super::report;
+use super::{output, report};
 use crate::fault::Fault;
 use crate::sample::watch::{self, WatchProgress, WatchTarget};
-use crate::sample::{self, NODES};
+use crate::sample::{self, NODES, Recording};
 use crate::site::Identity;
 use crate::site::launcher::srun::RunningJob;
 use crate::sys::command::quote;
@@ -39,7 +39,7 @@ pub fn run(
     };
     let new_folders = make_folders(&folder.join(NODES)).map_err(unwritable)?;
     let files = record(env, args, &target)
-        .and_then(|gathered| watch::save(&folder, gathered).map_err(unwritable));
+        .and_then(|gathered| save(&folder, &watch::merge(gathered)).map_err(unwritable));
     if files.is_err() {
         new_folders.iter().for_each(|folder| _ = std::fs::remove_dir(folder));
     }
@@ -92,6 +92,20 @@ fn make_folders(nodes: &Path) -> std::io::Result<Vec<PathBuf>> {
     std::fs::create_dir_all(nodes)?;
     rustix::fs::access(nodes, rustix::fs::Access::WRITE_OK)?;
     Ok(new)
+}
+
+/// The user has waited for these, so a disk that has filled meanwhile must not lose them.
+fn save(folder: &Path, recordings: &[Recording]) -> std::io::Result<Vec<PathBuf>> {
+    let error = match watch::save(folder, recordings) {
+        Ok(files) => return Ok(files),
+        Err(error) => error,
+    };
+    let spare = tempfile::Builder::new().prefix("gpurun-report-").tempdir()?;
+    std::fs::create_dir(spare.path().join(NODES))?;
+    let files = watch::save(spare.path(), recordings)?;
+    let (folder, cause, spare) = (quote(folder), reason(&error), quote(spare.keep()));
+    output::warn(&[format!("cannot write in {folder} ({cause}), so the report goes to {spare}")]);
+    Ok(files)
 }
 
 fn record(env: &Env, args: &ReportArgs, target: &WatchTarget) -> Result<watch::Gathered, Fault> {

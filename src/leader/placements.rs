@@ -122,6 +122,7 @@ impl RankInPlan<'_> {
             mps: with_mps.then(MpsClient::default),
             avoids_mps: view.unusable_daemon().is_some(),
             shim: view.shim().cloned(),
+            gpu_mem: settings.gpu_mem.filter(|need| need.0 > 0 && !assignment.gpus.is_empty()),
             memory_fraction: self.memory_fraction(),
             sharers: assignment.gpus.iter().map(|&gpu| admitted.plan.load(gpu)).max().unwrap_or(0),
             ..RankPlacement::default()

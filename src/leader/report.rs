@@ -67,10 +67,7 @@ pub fn start(
             RankRecord {
                 rank: request.rank,
                 gpus: placement.gpus.iter().map(|gpu| gpu.index).collect(),
-                gpu_mem_mib: request
-                    .settings
-                    .gpu_mem
-                    .filter(|need| need.0 > 0 && !placement.gpus.is_empty()),
+                gpu_mem_mib: placement.gpu_mem,
                 planned_cpus: placement.cpus.clone(),
                 ..RankRecord::default()
             }

@@ -47,6 +47,9 @@ pub struct RankPlacement {
     pub avoids_mps: bool,
     /// The repair that its driver needs.
     pub shim: Option<Shim>,
+    /// What `--gpu-mem` asked for on each of its GPUs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_mem: Option<Mib>,
     /// With `--gpu-mem`, the fraction of a GPU's total memory that each of its processes may take.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory_fraction: Option<f64>,

@@ -152,19 +152,24 @@ impl<'a> RunFigures<'a> {
         self.recordings[0].watch.is_some()
     }
 
-    /// A rank that is known to have failed. One that exited comes before one that was killed,
-    /// since a launcher kills the other ranks when one fails.
-    pub fn failure(&self) -> Option<&RankRecord> {
-        let records = || self.ranks.iter().map(|rank| rank.record);
-        records()
-            .find(|rank| matches!(rank.exit, Some(ProgramExit::Status(1..))))
-            .or_else(|| records().find(|rank| matches!(rank.exit, Some(ProgramExit::Signal(_)))))
+    /// A rank that is known to have failed. A launcher ends the other ranks when one fails, so one
+    /// that exited or crashed comes before one that was ended.
+    pub fn failure(&self) -> Option<&RankFigures<'a>> {
+        let order = |rank: &&RankFigures| match rank.record.exit {
+            Some(exit) if exit.is_interruption() => 3,
+            Some(ProgramExit::Signal(number)) if i32::from(number) == libc::SIGKILL => 2,
+            Some(ProgramExit::Signal(_)) => 1,
+            _ => 0,
+        };
+        let has_failed =
+            |rank: &&RankFigures| rank.record.exit.is_some_and(|exit| exit.shell_status() != 0);
+        self.ranks.iter().filter(has_failed).min_by_key(order)
     }
 
     /// That of a rank which failed, or success if every rank is known to have succeeded.
     pub fn exit(&self) -> Option<ProgramExit> {
         if let Some(rank) = self.failure() {
-            return rank.exit;
+            return rank.record.exit;
         }
         let is_known =
             self.is_complete() && self.ranks.iter().all(|rank| rank.record.exit.is_some());

@@ -20,6 +20,9 @@ const START_SPREAD: u64 = 600;
 /// The folder within a report's where runs that share it have their own pages.
 const RUNS: &str = "runs";
 
+/// That for the page of a few nodes, which must not replace the whole run's.
+const PART: &str = "part";
+
 /// The recordings of one run.
 pub struct RecordedRun {
     /// In the order of their ranks. There is at least one.
@@ -207,6 +210,14 @@ impl RecordedRun {
             Some(parent) if folder.ends_with(NODES) => parent.to_owned(),
             _ => folder.to_owned(),
         }
+    }
+
+    /// A folder for its pages, if it is only some of the recordings that its run has there.
+    pub fn folder_for_part(&self) -> Option<PathBuf> {
+        let first = &self.saved[0].path;
+        let head = RecordingHead::read(first).ok()?;
+        let all = Catalog::of(&list(&first.with_file_name(""))).run_of(&head).count();
+        (all > self.saved.len() + self.unreadable.len()).then(|| self.folder().join(PART))
     }
 
     /// A folder for this run's pages alone, if other jobs use the report's folder too. A run that

@@ -39,6 +39,12 @@ fn absent_ranks(run: &RunFigures) -> Option<String> {
     if absent.is_empty() {
         return None;
     }
+    if run.recordings[0].watch.as_ref().is_some_and(|watch| watch.is_of_job) {
+        let (ranks, size) = (named(&absent), run.job.ranks);
+        return Some(format!(
+            "{ranks} of {size} had ended or had not started, or could not be reached"
+        ));
+    }
     if run.is_watch() {
         let fix = "name the launcher's pid for all ranks of a node, or use --job for all nodes of a Slurm job";
         return Some(format!(

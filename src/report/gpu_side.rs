@@ -57,14 +57,27 @@ pub fn never_used(run: &RunFigures) -> Option<Finding> {
         return Some(finding);
     }
     // Contexts can come and go between two looks, so work that is nobody else's counts as the job's.
+    // A process that is watched beside another's is more likely the wrong one.
+    let may_be_mistaken = run.is_watch() && run.gpus.iter().any(|gpu| others(gpu).next().is_some());
     let is_untouched = |gpu: &GpuFigures| {
         let is_idle = gpu.record.busy.peak().is_none_or(|peak| peak == 0.0);
         gpu.seen.is_empty()
             && gpu.lists_ranks()
-            && (is_idle || gpu.record.shares_load || others(gpu).next().is_some())
+            && (is_idle
+                || may_be_mistaken
+                || gpu.record.shares_load
+                || others(gpu).next().is_some())
     };
     if !run.gpus.iter().all(is_untouched) {
         return None;
+    }
+    if run.is_watch() {
+        let fix = format!(
+            "if it is the wrong process, gpurun status lists those on the GPUs; if not, {}",
+            use_it(run)
+        );
+        let finding = Warning.of("gpu-unused", "the job had no GPU open");
+        return Some(finding.seen("no rank was seen on a GPU").seen(utilisation(run)).fix(fix));
     }
     let subject = if run.gpus.len() == 1 { "the GPU was" } else { "the GPUs were" };
     let finding = Warning.of("gpu-unused", format!("{subject} never used"));

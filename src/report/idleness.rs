@@ -2,8 +2,8 @@
 
 use super::figures::{BUSY, RankFigures, RunFigures, Spent, level};
 use super::gpu_side::for_each_gpu;
-use super::loader;
 use super::phrases::{cores, names_of, range, utilisation};
+use super::{loader, standstill};
 use crate::finding::Finding;
 use crate::finding::Severity::Warning;
 use crate::sample::RankRecord;
@@ -15,7 +15,9 @@ pub const CROWDED: &str = "crowded";
 
 pub fn explain(run: &RunFigures) -> Option<Finding> {
     let busiest = run.loads().map(|load| load.busy).reduce(f64::max);
-    let mut finding = if let Some(finding) = loader::too_slow(run) {
+    let mut finding = if let Some(finding) =
+        standstill::stopped(run).or_else(|| loader::too_slow(run))
+    {
         finding
     } else if busiest.is_some_and(|busy| busy >= BUSY) {
         // Kernels that read host memory count as busy while they wait for it.
@@ -26,6 +28,7 @@ pub fn explain(run: &RunFigures) -> Option<Finding> {
         let mut finding = crowded(run)
             .or_else(|| input_output(run).map(|finding| without_workers.clone().unwrap_or(finding)))
             .or_else(|| transfers(run, 0.3))
+            .or_else(|| standstill::stalled(run))
             .or(without_workers)
             .or_else(|| cpu_bound(run))
             .or_else(|| mpi_wait(run))

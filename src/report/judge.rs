@@ -3,7 +3,7 @@
 use super::figures::{RunFigures, RunState, SHORTEST};
 use super::folder::RecordedRun;
 use super::phrases::{a_few, utilisation};
-use super::{gaps, gpu_side, idleness, loader, memory};
+use super::{gaps, gpu_side, idleness, loader, memory, standstill};
 use crate::finding::Finding;
 use crate::finding::Severity::{Note, Warning};
 use crate::sample::Recording;
@@ -109,6 +109,7 @@ fn of_recorded_time(run: &RunFigures) -> Vec<Finding> {
         memory::full,
         memory::request_too_low,
         memory::request_too_high,
+        standstill::failed,
     ];
     let mut findings: Vec<Finding> = rules.iter().filter_map(|rule| rule(run)).collect();
     if findings.iter().any(|finding| finding.id == idleness::CROWDED) {

@@ -99,12 +99,33 @@ impl<'a> LoaderFigures<'a> {
         }
     }
 
+    /// The workers of all the rank's trainers.
+    fn count(&self) -> u32 {
+        self.num_workers() as u32 * self.record.trainers.max(1)
+    }
+
+    /// Whether there were idle workers too, as of a loader for validation. They blur the count.
+    fn has_other_loaders(&self) -> bool {
+        self.record.most_workers > self.count()
+    }
+
     /// `the 4 loader workers of rank 0`.
     fn subject(&self) -> String {
-        let count = self.num_workers() as usize * self.record.trainers.max(1) as usize;
-        let workers =
-            if count == 1 { "loader worker".into() } else { format!("{count} loader workers") };
+        let workers = match self.count() {
+            _ if self.has_other_loaders() => "active loader workers".into(),
+            1 => "loader worker".into(),
+            count => format!("{count} loader workers"),
+        };
         format!("the {workers} of rank {}", self.rank.record.rank)
+    }
+
+    /// `raise num_workers from 2 to 4`.
+    fn raise_to(&self, advised: f64) -> String {
+        if self.has_other_loaders() {
+            format!("raise the training loader's num_workers to {advised}")
+        } else {
+            format!("raise num_workers from {} to {advised}", self.num_workers())
+        }
     }
 
     /// How many workers would keep the trainer fed, if each were as fast as now.
@@ -225,8 +246,8 @@ fn too_few(run: &RunFigures, loader: &LoaderFigures) -> Finding {
             cores(free)
         ))
         .fix(format!(
-            "raise num_workers from {now} to {advised}, or do less work per sample, \
-             for example by preparing the data beforehand"
+            "{}, or do less work per sample, for example by preparing the data beforehand",
+            loader.raise_to(advised)
         ))
 }
 
@@ -234,8 +255,8 @@ fn waiting(loader: &LoaderFigures) -> Finding {
     let on_storage = (level(&loader.record.blocked) / loader.workers).min(1.0);
     let (now, worked) = (loader.num_workers(), percent(loader.demand()));
     let more = format!(
-        "raise num_workers from {now} to {}, since waiting needs no core",
-        loader.workers_needed().max(now * 2.0)
+        "{}, since waiting needs no core",
+        loader.raise_to(loader.workers_needed().max(now * 2.0))
     );
     if on_storage >= 0.2 {
         Warning
@@ -281,7 +302,7 @@ pub fn missing(run: &RunFigures) -> Option<Finding> {
     } else {
         String::new()
     };
-    let finding = Warning
+    let mut finding = Warning
         .of("loader-none", "PyTorch has no DataLoader workers, so the GPU waits while the main thread loads data or computes")
         .seen(format!("{} ran PyTorch with no worker process, as with num_workers=0", names_of(&ranks)))
         .seen(format!(
@@ -294,6 +315,11 @@ pub fn missing(run: &RunFigures) -> Option<Finding> {
             "set num_workers={advised} in the DataLoader{more_cores}; \
              if the program loads no data, profile its main thread with torch.profiler"
         ));
+    if top.working() + level(&top.record.blocked) < top.enough() {
+        finding = finding.seen(
+            "that thread mostly slept, so loading is the cause only if the dataset waits, as for a network",
+        );
+    }
     Some(finding)
 }
 
@@ -414,6 +440,15 @@ mod tests {
             &["one-thread"],
             &["is not the limit", "torch.profiler"],
         );
+    }
+
+    #[test]
+    fn beside_an_idle_loader_no_present_value_of_num_workers_is_claimed() {
+        let mut run =
+            Training { workers: 2, cores: 0.1, starved: 0.85, ..Training::default() }.run();
+        let loader = loader_of(&mut run);
+        (loader.started, loader.most_workers) = (4, 4);
+        assert_finds(run, &["loader-waits"], &["the training loader's num_workers to 8"]);
     }
 
     #[test]

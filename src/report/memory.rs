@@ -89,7 +89,8 @@ pub fn request_too_low(run: &RunFigures) -> Option<Finding> {
 
 /// Only a run that has come to a good end has shown all that it needs.
 pub fn request_too_high(run: &RunFigures) -> Option<Finding> {
-    if !run.is_complete() || run.failure().is_some() {
+    // The peak may have come before a watch began.
+    if !run.is_complete() || run.failure().is_some() || run.is_watch() {
         return None;
     }
     let mut wrong = uses(run);
@@ -142,7 +143,8 @@ mod tests {
         for change in changes {
             let mut run = run(8192, 1000);
             change(&mut run);
-            assert_finds(run, &["healthy"], &[]);
+            let has_failed = run.ranks[0].exit.is_some();
+            assert_finds(run, &[if has_failed { "failed" } else { "healthy" }], &[]);
         }
     }
 

@@ -16,6 +16,7 @@ mod memory;
 mod pairing;
 mod phrases;
 mod saved;
+mod standstill;
 #[cfg(test)]
 mod test_run;
 

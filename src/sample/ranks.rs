@@ -134,6 +134,10 @@ impl Tracker {
         let rate = |amount: f64| amount.max(0.0) / span.seconds();
         let resident: u64 = processes.iter().map(|process| process.resident_bytes()).sum();
         record.seconds = span.to;
+        // A stopped child does not matter while the rest work.
+        if rate(cpu_s) < 0.1 && processes.iter().any(|process| process.is_stopped) {
+            record.stopped_s += span.seconds();
+        }
         record.cores.add(span, rate(cpu_s));
         record.kernel.add(span, rate(kernel_s));
         record.io_mbs.add(span, io_bytes.map(|bytes| rate(bytes) / 1e6));

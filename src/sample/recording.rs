@@ -78,6 +78,8 @@ impl Recording {
 pub struct WatchRecord {
     /// Whether the job still ran when the watch ended.
     pub goes_on: bool,
+    /// Whether all of a scheduler's job or step was searched for ranks, and not some processes.
+    pub is_of_job: bool,
     /// In the first recording, a line for each node that could not be watched.
     pub failures: Vec<String>,
 }
@@ -128,6 +130,12 @@ impl ProgramExit {
             ProgramExit::Status(status) => status,
             ProgramExit::Signal(number) => number.saturating_add(128),
         }
+    }
+
+    /// Whether the program was asked to end, as by Ctrl-C or a time limit.
+    pub fn is_interruption(self) -> bool {
+        let signal = i32::from(self.shell_status()) - 128;
+        [libc::SIGHUP, libc::SIGINT, libc::SIGTERM].contains(&signal)
     }
 }
 
@@ -256,6 +264,8 @@ pub struct RankRecord {
     pub cpus: CpuSet,
     /// For how long it was seen.
     pub seconds: f64,
+    /// For how much of that a signal had stopped it.
+    pub stopped_s: f64,
     /// The cores' worth of CPU that it used.
     pub cores: Series,
     /// The part of that which was in the kernel.

@@ -47,11 +47,12 @@ pub struct Process {
     pub threads: usize,
     /// Whether it, or for a thread that thread, waits for a disk or a file server.
     pub is_blocked: bool,
+    /// Whether a signal has stopped it.
+    pub is_stopped: bool,
     /// The CPU time of it and of the children that it has waited for.
     user_ticks: u64,
     kernel_ticks: u64,
     resident_pages: u64,
-    is_stopped: bool,
     ended: bool,
 }
 

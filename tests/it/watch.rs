@@ -107,7 +107,7 @@ fn ranks_are_found_beneath_a_script_several_pids_and_gpurun_itself() {
 
     let placed = Background::start(
         &env,
-        "exec gpurun -n 2 --mpi mpich --gpu-ids 1,2 --report load sleep 60",
+        "exec gpurun -n 2 --mpi mpich --gpu-ids 1,2 --gpu-mem 200M --report load sleep 60",
         2,
     );
     let report = glance(&env, placed.pid());
@@ -116,6 +116,34 @@ fn ranks_are_found_beneath_a_script_several_pids_and_gpurun_itself() {
         (json!([[1], [2]]), json!([[1], [2]]))
     );
     assert_ne!(report["ranks"][0]["planned_cpus"], "");
+    assert_eq!(of_ranks(&report, "gpu_mem_mib"), json!([200, 200]));
+}
+
+#[test]
+fn a_stopped_job_and_a_wrong_pid_are_told_as_such() {
+    let env = env();
+    let wrong = Background::start(&env, "exec sleep 60", 0);
+    let job = Background::start(&env, "exec load spin 60 2", 1);
+    signals::send(job.pid(), libc::SIGSTOP);
+    let watch = |name, pid| format!("gpurun report -q --for 3s --output {name} --pid {pid}");
+    let output = env.sh(&format!("{} & {}; wait", watch("a", job.pid()), watch("b", wrong.pid())));
+    assert!(Process::read(job.pid()).unwrap().is_stopped);
+    signals::send(job.pid(), libc::SIGCONT);
+    let verdicts = ["a", "b"].map(|name| env.read_json(&format!("{name}/report.json")));
+    assert_eq!(verdicts.map(|report| report["verdict"].clone()), ["stopped", "gpu-unused"]);
+    output.prints(&["kill -CONT", "if it is the wrong process"]);
+}
+
+#[test]
+fn a_watch_whose_folder_fails_meanwhile_is_saved_elsewhere() {
+    let env = env();
+    env.install("wait-until.sh", "bin/wait-until");
+    let job = Background::start(&env, "exec load sleep 60 0", 1);
+    let watch = format!("TMPDIR=$PWD gpurun report --for 1h --output out --pid {}", job.pid());
+    let remove = format!("wait-until grep -qs watching said; rm -r out; kill {}", job.pid());
+    env.sh(&format!("{{ {remove}; }} & {watch} 2>said")).ok().prints(&["verdict:"]);
+    assert!(env.read("said").contains("cannot write in out"), "{}", env.read("said"));
+    env.sh("test -s gpurun-report-*/report.html").ok();
 }
 
 #[test]

@@ -46,7 +46,7 @@ pub fn ending(run: &RunFigures) -> Option<String> {
     }
     match (run.exit(), run.failure()) {
         (Some(exit), Some(rank)) if run.job.ranks > 1 => {
-            Some(format!("rank {}: {exit}", rank.rank))
+            Some(format!("rank {}: {exit}", rank.record.rank))
         }
         (Some(exit), _) => Some(exit.to_string()),
         (None, _) if run.state() == RunState::CutShort => Some("cut short".into()),
@@ -139,20 +139,43 @@ pub fn tables(run: &RunFigures) -> String {
     let summary = Vec::from_iter([headline(run)].into_iter().chain(ending(run))).join("; ");
     let mut sections = vec![format!("{}\n{}\n", visible(&command(run)), visible(&summary))];
     if !run.gpus.is_empty() {
-        sections.push(table(titles(GPU_TITLES), run.gpus.iter().map(gpu_row)));
+        let shown = least_busy(&run.gpus, GpuFigures::busy);
+        sections.push(table(titles(GPU_TITLES), shown.into_iter().map(gpu_row), run.gpus.len()));
     }
     if !run.ranks.is_empty() {
-        sections.push(table(rank_titles(run), run.ranks.iter().map(rank_row)));
+        let failed = run.failure().map(|rank| rank.record.rank);
+        let load = |rank: &RankFigures| {
+            if Some(rank.record.rank) == failed { Some(f64::MIN) } else { rank.gpu_busy }
+        };
+        let has_one_host = run.ranks.iter().all(|rank| rank.host == run.ranks[0].host);
+        let row = |rank: &RankFigures| {
+            let mut row = rank_row(rank);
+            if let Some(pid) = rank.record.pid.filter(|_| !has_one_host) {
+                row[0] = format!("{} (pid {pid} on {})", rank.record.rank, rank.host);
+            }
+            row
+        };
+        let shown = least_busy(&run.ranks, load);
+        sections.push(table(rank_titles(run), shown.into_iter().map(row), run.ranks.len()));
     }
     sections.join("\n")
 }
 
-fn table(head: Vec<String>, body: impl ExactSizeIterator<Item = Vec<String>>) -> String {
-    let left_out = body.len().saturating_sub(MAX_ROWS);
+/// As many as a table holds, in their own order. Those whose load is not known are left out first.
+fn least_busy<T>(all: &[T], load: impl Fn(&T) -> Option<f64>) -> Vec<&T> {
+    let mut places: Vec<usize> = (0..all.len()).collect();
+    let load_at = |place: usize| load(&all[place]).unwrap_or(f64::MAX);
+    places.sort_by(|&a, &b| load_at(a).total_cmp(&load_at(b)));
+    places.truncate(MAX_ROWS);
+    places.sort_unstable();
+    places.into_iter().map(|place| &all[place]).collect()
+}
+
+fn table(head: Vec<String>, body: impl Iterator<Item = Vec<String>>, count: usize) -> String {
     let mut rows = vec![head];
-    rows.extend(body.take(MAX_ROWS).map(|row| row.iter().map(|cell| visible(cell)).collect()));
-    if left_out > 0 {
-        rows.push(vec![format!("and {left_out} more")]);
+    rows.extend(body.map(|row| row.iter().map(|cell| visible(cell)).collect()));
+    if count > MAX_ROWS {
+        rows.push(vec![format!("and {} more", count - MAX_ROWS)]);
     }
     columns(&rows)
 }

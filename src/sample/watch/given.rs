@@ -8,6 +8,7 @@ use crate::node::GpuIndex;
 use crate::protocol::{OuterPlacement, PlacedGpu};
 use crate::sample::recording::{GpuUser, Owner, Recording};
 use crate::sys::{CpuSet, Env};
+use crate::units::Mib;
 
 /// What a rank's variables let it use.
 #[derive(Clone, Default)]
@@ -17,6 +18,7 @@ pub struct RankAccess {
     /// Whether gpurun has placed it, so that any other GPU is a wrong one.
     is_placed: bool,
     planned_cpus: CpuSet,
+    gpu_mem: Option<Mib>,
     has_mps: bool,
 }
 
@@ -41,6 +43,7 @@ impl RankAccess {
             gpus: Some(placement.gpus.iter().filter_map(index).collect()),
             is_placed: true,
             planned_cpus: if placement.bind { placement.cpus } else { CpuSet::default() },
+            gpu_mem: placement.gpu_mem,
             has_mps,
         }
     }
@@ -70,6 +73,7 @@ pub fn assign(recording: &mut Recording, access: &[&RankAccess], granted: &BTree
     for ((rank, own), access) in recording.ranks.iter_mut().zip(own).zip(access) {
         rank.gpus = own.unwrap_or_else(|| any.clone()).into_iter().collect();
         rank.planned_cpus = access.planned_cpus.clone();
+        rank.gpu_mem_mib = access.gpu_mem;
     }
     for gpu in &mut recording.gpus {
         let is_given = recording.ranks.iter().any(|rank| rank.gpus.contains(&gpu.index));

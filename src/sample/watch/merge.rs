@@ -11,18 +11,23 @@ use crate::sample::recording::{Owner, Recording};
 use crate::sys::replace_file;
 use crate::sys::socket::random_name;
 
-/// Saves the recordings in a report's folder, and returns their files.
-pub fn save(folder: &Path, gathered: Gathered) -> io::Result<Vec<PathBuf>> {
-    let write = |recording: Recording| {
-        let path = folder.join(NODES).join(file_name(&recording));
-        replace_file(&path, &serde_json::to_vec(&recording)?).map(|()| path)
-    };
-    merge(gathered).into_iter().map(write).collect()
+/// Saves the recordings in a report's folder, and returns their files. It leaves all or none.
+pub fn save(folder: &Path, recordings: &[Recording]) -> io::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for recording in recordings {
+        let path = folder.join(NODES).join(file_name(recording));
+        if let Err(error) = replace_file(&path, &serde_json::to_vec(recording)?) {
+            files.iter().for_each(|file| _ = std::fs::remove_file(file));
+            return Err(error);
+        }
+        files.push(path);
+    }
+    Ok(files)
 }
 
 /// Ranks keep their launcher's numbers if all have one and no two the same. Or else they are
 /// numbered through the nodes.
-fn merge(Gathered { nodes, started, failures }: Gathered) -> Vec<Recording> {
+pub fn merge(Gathered { nodes, started, failures }: Gathered) -> Vec<Recording> {
     let numbers = || nodes.iter().flat_map(|node| &node.numbers);
     let distinct: HashSet<usize> = numbers().flatten().map(|number| number.rank).collect();
     let keeps_numbers = distinct.len() == numbers().count();

@@ -15,7 +15,7 @@ mod target;
 mod wire;
 
 pub use gather::{Gathered, WatchProgress, gather};
-pub use merge::save;
+pub use merge::{merge, save};
 pub use observer::observe;
 pub use target::WatchTarget;
 pub use wire::OBSERVER;

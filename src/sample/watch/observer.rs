@@ -331,6 +331,7 @@ impl<'a> Observer<'a> {
         );
         recording.watch = Some(WatchRecord {
             goes_on: !kept.is_empty() && self.goes_on(),
+            is_of_job: matches!(self.task.target, WatchTarget::Job(_)),
             ..WatchRecord::default()
         });
         recording.driver_fault =

@@ -193,7 +193,7 @@ fn each_verdict_is_proved_on_the_node_that_it_is_about() {
 fn the_page_leads_with_its_verdict_and_a_few_figures_in_human_units() {
     let run = MadeUpRun { nodes: 1, gpus: 1, ranks: 1, steps: 100 };
     let (_, page) = page_of(run, |_, node| node["ranks"][0]["exit"] = json!({"status": 3}));
-    assert_eq!(page.matches("all is well").count(), 1);
+    assert_eq!(page.matches("the program failed").count(), 1);
     let unfolded = page.split_once("<details").unwrap().0;
     assert_eq!(unfolded.matches("<figure").count(), 2);
     let words = text(unfolded);
@@ -227,4 +227,18 @@ fn the_page_of_many_nodes_shows_the_idle_gpu_and_does_not_grow() {
         page.len()
     });
     assert!(larger < smaller * 21 / 20, "{smaller} {larger}");
+}
+
+#[test]
+fn of_many_nodes_those_that_matter_are_in_the_tables_and_on_the_page() {
+    let (env, run) = (TestEnv::new(0), MadeUpRun { nodes: 40, gpus: 1, ranks: 1, steps: 2 });
+    run.write(&env.path("out"), |node, recording| match node {
+        20 => recording["gpus"][0]["busy"] = run.series(100.0),
+        30 => recording["gpus"][0]["busy"] = run.series(10.0),
+        35 => recording["ranks"][0]["exit"] = json!({"signal": 11}),
+        _ => {}
+    });
+    env.sh("gpurun report out").ok().prints(&["\n0 of n31 ", "\n30 ", "\n35 ", "and 24 more"]);
+    let page = env.read("out/report.html");
+    assert!(["n21", "n31", "n36"].iter().all(|host| page.contains(&format!("<h3>Node {host}<"))));
 }

@@ -47,6 +47,15 @@ fn an_earlier_run_on_a_node_whose_clock_is_ahead_is_not_the_newest() {
     assert_eq!(env.sh("gpurun report --json out").ok().json()["job"]["id"], "8.0");
 }
 
+#[test]
+fn the_report_of_one_node_does_not_replace_that_of_its_run() {
+    let env = TestEnv::new(0);
+    RUN.write(&env.path("out"), |_, _| {});
+    env.sh("gpurun report out && gpurun report out/nodes/*-n2-*").ok();
+    let ranks = |file| env.read_json(file)["ranks"].as_array().unwrap().len();
+    assert_eq!((ranks("out/report.json"), ranks("out/part/report.json")), (3, 1));
+}
+
 /// The page that a run was told of, in the file that has its messages.
 fn told(env: &TestEnv, log: &str) -> String {
     let said = env.read(log);

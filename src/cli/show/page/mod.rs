@@ -54,7 +54,9 @@ fn body(report: &RunReport) -> Markup {
     let (run, whole) = (&report.figures, WholeRecordings::of(report.run));
     let prover = Prover { run, whole: &whole };
     let proofs: Vec<Option<Proof>> = report.findings.iter().map(|it| prover.prove(it.id)).collect();
-    let hosts: Vec<&str> = proofs.iter().flatten().map(|proof| proof.host).collect();
+    let mut hosts: Vec<&str> = proofs.iter().flatten().map(|proof| proof.host).collect();
+    hosts.extend(run.failure().map(|rank| rank.host));
+    hosts.extend(hosts_named(report));
     html! {
         (masthead(run))
         section.card.finding.(class(report.verdict())) {
@@ -86,6 +88,14 @@ fn body(report: &RunReport) -> Markup {
         (nodes::sections(run, &whole, &hosts))
         (about(report))
     }
+}
+
+/// The nodes that the findings mention.
+fn hosts_named<'a>(report: &'a RunReport) -> impl Iterator<Item = &'a str> {
+    let lines = report.findings.iter().flat_map(|finding| &finding.evidence);
+    let words: HashSet<&str> = lines.flat_map(|line| line.split([' ', ',', ':', ';'])).collect();
+    let hosts = report.run.recordings().map(|recording| recording.host.as_str());
+    hosts.filter(move |host| words.contains(host))
 }
 
 fn masthead(run: &RunFigures) -> Markup {

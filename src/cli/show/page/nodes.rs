@@ -132,5 +132,9 @@ fn placement(node: &Node, gpus: &[&GpuFigures], ranks: &[&RankFigures]) -> Marku
 fn at_peak(gpu: &GpuFigures) -> Option<MemoryBar> {
     let (peak, total) = gpu.record.peak_mib.zip(gpu.record.total_mib)?;
     let own = gpu.job_peak().unwrap_or_default().min(peak);
-    Some(MemoryBar { total, others: Mib(peak.0 - own.0), own, label: format!("{peak} of {total}") })
+    let label = match gpu.job_peak() {
+        Some(own) => format!("job: {own} of {total}"),
+        None => format!("all: {peak} of {total}"),
+    };
+    Some(MemoryBar { total, others: Mib(peak.0 - own.0), own, label })
 }

@@ -56,6 +56,10 @@ impl<'a> CoreGrid<'a> {
         self.pitch >= ROOMY
     }
 
+    pub fn has_shared_cpus(&self) -> bool {
+        self.ranks_on.values().any(|ranks| ranks.len() > 1)
+    }
+
     /// Lines of equal length look best, so a few more lines are fine if they make them so.
     fn columns(&self, cores: usize) -> usize {
         let most = (self.width / self.pitch).max(1);

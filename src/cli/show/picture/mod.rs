@@ -120,6 +120,9 @@ fn legend(scene: &Scene, grid: &CoreGrid) -> String {
         });
         sentences.push("in the colour of the rank's GPU. A grey one is unused.");
     }
+    if grid.has_shared_cpus() {
+        sentences.push("A + means that more ranks share it.");
+    }
     if scene.gpus.iter().any(|gpu| gpu.memory.is_some()) {
         sentences.push(scene.memory_legend);
     }

@@ -58,8 +58,9 @@ impl<'a> Prover<'a> {
             "loader-none" => self.without_workers(),
             "loader-few" | "loader-crowded" | "loader-waits" | "loader-restarts" => self.loader(),
             "gpu-spare" => self.spare_gpu(),
+            "stopped" => self.stopped(),
             "not-saved" => return None,
-            "healthy" => self.load_and(&measures::GPU_MEMORY),
+            "healthy" | "failed" => self.load_and(&measures::GPU_MEMORY),
             _ => None,
         };
         own.or_else(|| self.overview())

@@ -96,6 +96,11 @@ impl<'a> Prover<'a> {
         self.cause_and_effect(chart, ranks.first()?.0)
     }
 
+    pub(super) fn stopped(&self) -> Option<Proof<'a>> {
+        let rank = highest(&self.run.ranks, |rank| Some(rank.record.stopped_s))?;
+        self.cause_and_effect(self.of_rank(&measures::CORES, rank), rank)
+    }
+
     pub(super) fn mpi_wait(&self) -> Option<Proof<'a>> {
         self.shares("Time inside MPI", |rank| Some(rank.spent()?.in_mpi))
     }
@@ -131,7 +136,7 @@ impl<'a> Prover<'a> {
             ceiling: None,
         };
         let workers = Timeline {
-            title: "Its DataLoader's workers".into(),
+            title: format!("DataLoader workers of rank {}", rank.record.rank),
             quantity: Quantity::Count,
             curves: vec![
                 curve("Running", 0, loader.cores),
