@@ -72,6 +72,8 @@ fn show_driver_calls() {
 
 fn main() {
     let env = TestEnv::reference();
+    // A copy, as every installation makes. Linux caches the linker's own output in smaller pieces.
+    env.sh("cp bin/gpurun copy && mv copy bin/gpurun").ok();
     let mask =
         "export CUDA_VISIBLE_DEVICES=$((${MPI_LOCALRANKID:-$OMPI_COMM_WORLD_LOCAL_RANK} % 2))";
     let cpus = gpurun::internal::sys::affinity::cpus().unwrap().len();
