@@ -14,6 +14,8 @@ fn is_plain(byte: &u8) -> bool {
     byte.is_ascii_alphanumeric() || b"+,-./=@_".contains(byte)
 }
 
+const HEX: &[u8; 16] = b"0123456789abcdef";
+
 /// The length in percent codes from which a command line counts as long.
 const LONG: usize = 32 << 10;
 
@@ -43,10 +45,15 @@ fn encode(word: &OsStr) -> OsString {
     if bytes.first().is_some_and(|&first| first != b'-') && bytes.iter().all(is_plain) {
         return word.to_owned();
     }
-    let code = |byte: &u8| {
-        if is_plain(byte) { char::from(*byte).to_string() } else { format!("%{byte:02x}") }
-    };
-    format!("%{}", bytes.iter().map(code).collect::<String>()).into()
+    let mut coded = vec![b'%'];
+    for byte in bytes {
+        if is_plain(byte) {
+            coded.push(*byte);
+        } else {
+            coded.extend([b'%', HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]]);
+        }
+    }
+    OsString::from_vec(coded)
 }
 
 /// The word that [`encode_all`] was given.

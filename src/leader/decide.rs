@@ -9,7 +9,7 @@ use super::programs::{ExaminedProgram, Examiner};
 use super::proxies::ViewProxies;
 use super::{mps, placements, report, threads};
 use crate::fault::Fault;
-use crate::gpu::nvidia::mps::{MpsSource, sweep};
+use crate::gpu::nvidia::mps::MpsSource;
 use crate::protocol::{RankPlacement, RankRequest};
 use crate::site::Job;
 
@@ -31,7 +31,6 @@ pub fn decide(
     if let Some(fault) = programs.iter().find_map(|program| program.refusal.clone()) {
         return Err(fault);
     }
-    sweep();
 
     let mut source = NodeSource::Ranks { present, proxies };
     let mut everyone = Vec::new();

@@ -9,6 +9,7 @@ use super::proxies::ViewProxies;
 use super::reservations::Reservations;
 use super::{absent, decide};
 use crate::fault::Fault;
+use crate::gpu::nvidia::mps;
 use crate::protocol::rendezvous::{FAIL_FAST_TIMEOUT, LeaderEnd, Reception};
 use crate::protocol::{RankPlacement, RankRequest};
 use crate::site::Job;
@@ -52,6 +53,7 @@ pub fn lead(
     let mut proxies = ViewProxies::new(running);
     let (mut requests, mut absent) = (vec![own.clone()], Vec::new());
     let mut program = None;
+    mps::sweep();
     if let Audience::Followers(socket) = &mut audience {
         look_ahead(job, &own);
         program = examine_during(job, &own, || requests = gather(job, &own, socket, &mut proxies));
@@ -157,22 +159,25 @@ fn gather(
         Reception { is_proxy, can_stay: follower.can_stay, fail_fast: follower.fault.is_some() }
     };
     let limit = if own.fault.is_some() { FAIL_FAST_TIMEOUT } else { own.settings.meet_timeout };
-    let mut requests = vec![own.clone()];
+    let mut own = own.clone();
+    let mut requests = Vec::new();
     match socket.gather(&job.identity, job.identity.local_size, limit, receive) {
         Ok(followers) => {
+            requests.reserve_exact(followers.len() + 1);
             for follower in followers.into_values() {
                 if let Some(channel) = follower.channel {
                     proxies.add(&follower.message.view, channel);
                 }
-                requests.push(follower.message);
+                requests.push(*follower.message);
             }
         }
         Err(error) => {
             let fault = Fault::failed(format!("the node's ranks could not meet: {error}"));
-            requests[0].fault = Some(fault);
+            own.fault = Some(fault);
         }
     }
-    requests.sort_by_key(|request| request.local_rank);
+    let place = requests.partition_point(|request| request.local_rank < own.local_rank);
+    requests.insert(place, own);
     requests
 }
 

@@ -67,7 +67,7 @@ pub struct LeaderEnd {
 /// A follower that has arrived.
 pub struct Arrived<M> {
     /// What it handed in.
-    pub message: M,
+    pub message: Box<M>,
     /// Stays open if it is the proxy for its device view.
     pub channel: Option<Channel>,
 }
@@ -203,7 +203,7 @@ impl LeaderEnd {
                 break;
             };
             let Ok((rank, message)) =
-                interrupt::suspended(|| channel.receive::<(usize, M)>(IO_TIMEOUT))
+                interrupt::suspended(|| channel.receive::<(usize, Box<M>)>(IO_TIMEOUT))
             else {
                 continue;
             };

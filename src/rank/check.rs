@@ -124,7 +124,7 @@ fn collect(
     let receive = |_: &Vec<Record>| Reception::default();
     let followers = socket.gather(&job.identity, present, limit, receive).map_err(lost)?;
     let missing = present - 1 - followers.len();
-    records.extend(followers.into_values().flat_map(|follower| follower.message));
+    records.extend(followers.into_values().flat_map(|follower| *follower.message));
     if missing > 0 {
         return Err(Fault::failed(format!(
             "{missing} of the node's ranks did not finish the test"

@@ -25,13 +25,14 @@ fi
 gpurun=$(realpath "$1")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-printf 'gpu-mem = "1G"\n[node."*"]\nquiet = true\n' >"$work/site.toml"
+printf 'gpu-mem = "1G"\n[node."*"]\nsmt = "on"\n' >"$work/site.toml"
 export GPURUN_CONFIG=$work/site.toml GPURUN_STATE_DIR=$work/state
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 rank=("$0" --rank "$work" "$gpurun")
-saved=(--topology "$PWD/examples/reference-node.toml")
+printf '[[gpu]]\ncpus = "0-3"\ntotal = "80G"\nfree = "70G"\nuuid = "GPU-%s"\n' aa bb >"$work/node.toml"
+saved=(--topology "$work/node.toml")
 mpiexec.mpich -n 3 "${rank[@]}" "${saved[@]}" true
-mpiexec.mpich -n 3 "${rank[@]}" --cpu-fallback true
+mpiexec.mpich -n 9 "${rank[@]}" --meet-timeout 60 --cpu-fallback true
 mpirun.openmpi -n 2 --oversubscribe "${rank[@]}" "${saved[@]}" -c 1 --set A=b true
 launch=("$gpurun" -n 2 --mpi mpich --cpu-fallback)
 traced "$work/launch" "${launch[@]}" true
