@@ -28,6 +28,9 @@ const L1_INSTRUCTIONS: ObjectType = 9;
 pub const NUMA_NODE: ObjectType = 13;
 
 const INCLUDE_DISALLOWED: c_ulong = 1;
+/// No distances, memory attributes or kinds of CPU, which take several files for each CPU to read.
+/// hwloc knows these flags since 2.8.
+const NO_EXTRAS: c_ulong = 1 << 7 | 1 << 8 | 1 << 9;
 const BLACKLIST: c_ulong = 1;
 const KEEP_NONE: c_int = 1;
 
@@ -170,7 +173,8 @@ impl Topology {
         let calls = &topology.calls;
         // SAFETY: the handle is initialised, and not yet loaded.
         unsafe {
-            checked((calls.set_flags)(handle, INCLUDE_DISALLOWED))?;
+            checked((calls.set_flags)(handle, INCLUDE_DISALLOWED | NO_EXTRAS))
+                .or_else(|_| checked((calls.set_flags)(handle, INCLUDE_DISALLOWED)))?;
             // The x86 component would move to every CPU in turn, to learn nothing that Linux does not tell.
             if let Some(set_components) = calls.set_components {
                 set_components(handle, BLACKLIST, c"x86".as_ptr());
