@@ -156,7 +156,9 @@ fn gather(
         if is_proxy {
             views.push(follower.view.clone());
         }
-        Reception { is_proxy, can_stay: follower.can_stay, fail_fast: follower.fault.is_some() }
+        // A program's call cannot be interrupted until it has its ticket.
+        let can_stay = follower.can_stay && !follower.in_program;
+        Reception { is_proxy, can_stay, fail_fast: follower.fault.is_some() }
     };
     let limit = if own.fault.is_some() { FAIL_FAST_TIMEOUT } else { own.settings.meet_timeout };
     let mut own = own.clone();

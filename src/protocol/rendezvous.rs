@@ -1,10 +1,11 @@
 //! How the ranks of one node meet: whoever binds the launch's socket first is the leader, and the
 //! others are its followers.
 //!
-//! A follower hands in its message and gets a ticket. While the leader has descriptors to spare,
-//! the ticket says to stay on the line for the answer. After that it names a second socket, in
-//! whose backlog the follower waits. So the leader gets by with a handful of descriptors however
-//! many ranks there are, and the followers still notice at once if it dies.
+//! A follower hands in its message and waits for a ticket. While the leader has descriptors to spare,
+//! it keeps the follower on the line, and the ticket comes only with the answer, so that the follower
+//! wakes once. After that a ticket names a second socket, in whose backlog the follower waits. So the
+//! leader gets by with a handful of descriptors however many ranks there are, and the followers still
+//! notice at once if it dies.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
@@ -14,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::site::Identity;
-use crate::sys::socket::{Channel, IO_TIMEOUT, Listener};
+use crate::sys::socket::{Channel, IO_TIMEOUT, Listener, frame};
 use crate::sys::{self, CpuSet, affinity, command, interrupt};
 
 /// The version of the protocol. Ranks find each other only if theirs is the same, so it changes
@@ -44,7 +45,7 @@ pub(super) enum Ticket {
         #[serde(rename = "errands")]
         is_proxy: bool,
     },
-    /// The answer will come on this connection. Only a follower that has offered to stay gets this.
+    /// The answer follows on this connection. Only a follower that has offered to stay gets this.
     Stay,
     Repeat,
 }
@@ -94,6 +95,8 @@ pub struct FollowerEnd {
 /// Where a follower gets its answer.
 enum AnswerPlace {
     Connection(Channel),
+    /// The same, after a [`Ticket::Stay`] that is still to come.
+    ConnectionAfterTicket(Channel),
     Socket(String),
 }
 
@@ -106,10 +109,11 @@ pub fn join(
 ) -> io::Result<Role> {
     let stem = socket_stem(identity, topic);
     let late_name = format!("{stem}/late");
+    let message = frame(&(identity.local_rank, message))?;
     for name in (0..NAMES).map(|spare| format!("{stem}/{spare}")) {
         // A name that stays taken and never answers is a stranger's.
         let outcome = command::poll(Duration::from_secs(2), || {
-            match interrupt::suspended(|| try_join(identity, &name, &late_name, message, limit)) {
+            match interrupt::suspended(|| try_join(identity, &name, &late_name, &message, limit)) {
                 Err(error) if leader_left(&error) => None,
                 outcome => Some(outcome),
             }
@@ -140,7 +144,7 @@ fn try_join(
     identity: &Identity,
     name: &str,
     late_name: &str,
-    message: &impl Serialize,
+    message: &[u8],
     limit: Duration,
 ) -> io::Result<Role> {
     // All ranks but one find a leader, so that is tried first.
@@ -151,20 +155,28 @@ fn try_join(
         },
         connection => connection?,
     };
-    channel.send(&(identity.local_rank, message), limit)?;
-    Ok(match channel.receive(limit)? {
-        Ticket::Wait { at, is_proxy } => Role::Follower(FollowerEnd {
-            local_rank: identity.local_rank,
-            answer: AnswerPlace::Socket(at),
-            channel: is_proxy.then_some(channel),
-        }),
-        Ticket::Stay => Role::Follower(FollowerEnd {
-            local_rank: identity.local_rank,
-            answer: AnswerPlace::Connection(channel),
-            channel: None,
-        }),
-        Ticket::Repeat => Role::Repeat,
-    })
+    channel.send_frames(message, limit)?;
+    let follower = |answer, channel| {
+        Role::Follower(FollowerEnd { local_rank: identity.local_rank, answer, channel })
+    };
+    match channel.receive(limit) {
+        Ok(Ticket::Wait { at, is_proxy }) => {
+            Ok(follower(AnswerPlace::Socket(at), is_proxy.then_some(channel)))
+        }
+        Ok(Ticket::Stay) => Ok(follower(AnswerPlace::Connection(channel), None)),
+        Ok(Ticket::Repeat) => Ok(Role::Repeat),
+        Err(error) if was_taken(&channel, &error) => {
+            Ok(follower(AnswerPlace::ConnectionAfterTicket(channel), None))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Whether a leader that has sent no ticket has read our message, so that we are its follower. It
+/// then takes long, or has died. Linux resets a connection that is closed with a message unread.
+fn was_taken(channel: &Channel, error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::UnexpectedEof)
+        && !channel.has_unread()
 }
 
 /// The role of the rank that holds the socket called `name`.
@@ -220,7 +232,6 @@ impl LeaderEnd {
             }
             // A follower that has died by now shows when it is asked for something.
             if can_stay && !is_proxy && channel.is_cheap_to_keep() {
-                let _ = channel.send(&Ticket::Stay, IO_TIMEOUT);
                 self.staying.push((rank, channel));
                 followers.insert(rank, Arrived { message, channel: None });
                 continue;
@@ -255,7 +266,9 @@ impl LeaderEnd {
         // A follower that has died is its launcher's to report.
         interrupt::suspended(|| {
             for (rank, channel) in &mut self.staying {
-                let _ = channel.send(&answer(*rank), IO_TIMEOUT);
+                if let (Ok(ticket), Ok(answer)) = (frame(&Ticket::Stay), frame(&answer(*rank))) {
+                    let _ = channel.send_frames(&[ticket, answer].concat(), IO_TIMEOUT);
+                }
             }
             while !self.waiting.is_empty() {
                 let Ok(Some(mut channel)) = self.answers.accept(Instant::now() + IO_TIMEOUT) else {
@@ -279,6 +292,10 @@ impl FollowerEnd {
     pub fn wait<A: DeserializeOwned>(self, limit: Duration) -> io::Result<A> {
         match self.answer {
             AnswerPlace::Connection(mut channel) => channel.receive(limit),
+            AnswerPlace::ConnectionAfterTicket(mut channel) => {
+                channel.receive::<Ticket>(limit)?;
+                channel.receive(limit)
+            }
             AnswerPlace::Socket(name) => {
                 let mut channel = Channel::connect(&name, limit)?;
                 channel.send(&self.local_rank, limit)?;

@@ -30,6 +30,16 @@ pub struct Listener(OwnedFd);
 /// A connection that carries whole messages.
 pub struct Channel(UnixStream);
 
+/// A message as it travels: its length, and its JSON.
+pub fn frame(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut frame = Vec::with_capacity(1536);
+    frame.extend([0; 4]);
+    serde_json::to_writer(&mut frame, message)?;
+    let length = frame.len() as u32 - 4;
+    frame[..4].copy_from_slice(&length.to_ne_bytes());
+    Ok(frame)
+}
+
 fn socket() -> io::Result<OwnedFd> {
     Ok(net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?)
 }
@@ -131,13 +141,14 @@ impl Channel {
 
     /// Sends one message.
     pub fn send(&mut self, message: &impl Serialize, limit: Duration) -> io::Result<()> {
-        let mut frame = vec![0; 4];
-        serde_json::to_writer(&mut frame, message)?;
-        let length = frame.len() as u32 - 4;
-        frame[..4].copy_from_slice(&length.to_ne_bytes());
+        self.send_frames(&frame(message)?, limit)
+    }
+
+    /// Sends the [`frame`] of one message, or of several together.
+    pub fn send_frames(&mut self, frames: &[u8], limit: Duration) -> io::Result<()> {
         // A C program that calls the library may not be ignoring SIGPIPE.
         let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
-        let mut rest = &frame[..];
+        let mut rest = frames;
         while !rest.is_empty() {
             match net::send(&self.0, rest, flags) {
                 Ok(count) => rest = &rest[count..],
@@ -178,6 +189,14 @@ impl Channel {
         let deadline = Instant::now() + limit.max(A_MOMENT);
         let is_ready = interrupt::suspended(|| wait_for(&self.0, event, deadline))?;
         if is_ready { Ok(()) } else { Err(ErrorKind::WouldBlock.into()) }
+    }
+
+    /// Whether the other end is known to have left some of what we sent unread.
+    pub fn has_unread(&self) -> bool {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the kernel writes one integer.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        bytes > 0
     }
 
     /// The process at the other end, while it is there and in our PID namespace.

@@ -125,6 +125,16 @@ fn when_the_leader_dies_the_followers_end_with_one_message() {
 }
 
 #[test]
+fn followers_outwait_a_leader_that_is_slow_to_answer() {
+    let env = TestEnv::new(1);
+    let holder = "gpurun --exclusive-gpu sh -c 'touch held; exec sleep 14' &";
+    let job = "gpurun -q -n 2 --mpi mpich --meet-timeout 2 --wait-for-gpu=1m printenv GPURUN_GPU";
+    env.install("wait-until.sh", "wait-until");
+    let output = env.sh(&format!("{holder} ./wait-until test -e held; {job}")).ok();
+    assert_eq!(output.lines(), ["0", "0"]);
+}
+
+#[test]
 fn more_ranks_than_descriptors_can_meet() {
     let output = TestEnv::new(4)
         .sh(&format!("ulimit -n 32; gpurun -q -n 100 --mpi none --meet-timeout 100 {SHOW}"));
