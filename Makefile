@@ -94,7 +94,7 @@ lint: $(TOOLS)/installed
 	PYTHONPATH=$(TOOLS) python3 -m mypy --strict --cache-dir target/mypy src/gpu/diagnosis/probe.py \
 		src/api/python/gpurun src/api/packaging/wheel_backend.py
 
-# BENCH=plan, node_files, launch, sampler, near, queue or farm runs one.
+# BENCH=plan, node_files, launch, sampler, merge, tune, near, queue or farm runs one.
 bench:
 	@.ci/packages $(TEST_PACKAGES) numactl time parallel
 	cargo build --locked --release --example standin_driver
