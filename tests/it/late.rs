@@ -14,7 +14,7 @@ struct Job<'a> {
     prefix: &'a str,
     options: &'a str,
     program: &'a str,
-    /// Whether each program lasts until the last rank's has run, as in an MPI job.
+    /// Whether each program lasts until every rank's has run, as in an MPI job.
     together: bool,
 }
 
@@ -33,7 +33,8 @@ fn write_rank(env: &TestEnv, job: Job) {
     let Job { late, until, prefix, options, program, together } = job;
     env.install("late-rank.sh", "late-rank");
     env.install("wait-until.sh", "bin/wait-until");
-    let wait = if together { "wait-until test -e done$LAST" } else { "" };
+    let wait_for_all = "for rank in $(seq 0 $LAST); do wait-until test -e done$rank; done";
+    let wait = if together { wait_for_all } else { "" };
     env.script("program", &format!("touch started; {program}; touch done$GPURUN_RANK; {wait}"));
     env.script("rank", &format!("exec ./late-rank '{late}' '{until}' '{prefix}' {options}"));
 }
