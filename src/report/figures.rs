@@ -147,6 +147,11 @@ impl<'a> RunFigures<'a> {
         failures.map(|failure| failure.seconds).fold(self.seconds, f64::max)
     }
 
+    /// Whether all its recordings are of one host.
+    pub fn has_one_node(&self) -> bool {
+        self.recordings.iter().all(|recording| recording.host == self.recordings[0].host)
+    }
+
     /// Whether the job was already running when its recording began.
     pub fn is_watch(&self) -> bool {
         self.recordings[0].watch.is_some()

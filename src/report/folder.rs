@@ -1,13 +1,12 @@
 //! Finding the recordings of one run among those of many, and waiting for them to be finished.
 
 use std::collections::HashSet;
-use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use super::catalog::{Catalog, most_typical};
 use super::pairing::SLACK;
-use super::saved::{RecordingHead, SavedRecording, UnreadableRecording};
+use super::saved::{RecordingHead, SavedRecording, UnreadableRecording, modified};
 use crate::fault::Fault;
 use crate::sample::{self, NODES, Recording};
 use crate::sys;
@@ -248,11 +247,6 @@ impl RecordedRun {
         let others = files.iter().rev().filter(|file| !ours.contains(file)).take(LOOKED_AT);
         others.filter_map(|file| RecordingHead::read(file).ok()).any(is_beside).then_some(own)
     }
-}
-
-/// Opening the file makes a network file system fetch its time afresh.
-fn modified(path: &Path) -> Option<SystemTime> {
-    File::open(path).and_then(|file| file.metadata()?.modified()).ok()
 }
 
 /// Moves the recordings that both start and end apart from most, and tells whose those are.

@@ -3,11 +3,9 @@
 //! A sampler on this node is looked up in `/proc`. One elsewhere is known by touching its file,
 //! which needs no two clocks to agree.
 
-use std::fs::File;
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::saved::SavedRecording;
+use super::saved::{SavedRecording, modified};
 use crate::sample::SamplerRecord;
 use crate::sys::command::poll;
 use crate::sys::host_name;
@@ -52,9 +50,4 @@ fn next_touch(watched: &[RemoteRecording]) -> Option<SystemTime> {
     poll(watched.first()?.beat + LATENESS, || {
         times().zip(&before).find_map(|(now, then)| now.filter(|_| now != *then))
     })
-}
-
-/// Opening the file makes a network file system fetch its time afresh.
-fn modified(path: &Path) -> Option<SystemTime> {
-    File::open(path).and_then(|file| file.metadata()?.modified()).ok()
 }

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::Deserialize;
 
@@ -119,6 +120,11 @@ impl RecordingHead {
         let is_before = |a: &Self, b: &Self| a.started + a.seconds + slack < b.started;
         !is_before(self, other) && !is_before(other, self)
     }
+}
+
+/// When a file last changed. Opening it makes a network file system fetch its time afresh.
+pub fn modified(path: &Path) -> Option<SystemTime> {
+    File::open(path).and_then(|file| file.metadata()?.modified()).ok()
 }
 
 /// The fields of a [`Recording`] that come before its node.

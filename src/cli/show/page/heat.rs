@@ -17,7 +17,7 @@ const LABEL_HEIGHT: usize = 16;
 
 /// Nothing for a run that has so few GPUs that one timeline shows them.
 pub fn map(run: &RunFigures, whole: &WholeRecordings) -> Markup {
-    if run.busy().is_none() || (has_one_node(run) && run.gpus.len() <= 4) {
+    if run.busy().is_none() || (run.has_one_node() && run.gpus.len() <= 4) {
         return html! {};
     }
     let (rows, explanation) = rows(&run.gpus);
@@ -75,10 +75,6 @@ fn rows<'a>(gpus: &'a [GpuFigures<'a>]) -> (Vec<&'a GpuFigures<'a>>, String) {
     (rows.collect(), format!("Each row is the least busy GPU of {group}."))
 }
 
-fn has_one_node(run: &RunFigures) -> bool {
-    run.recordings.iter().all(|it| it.host == run.recordings[0].host)
-}
-
 fn load(gpu: &GpuFigures) -> f64 {
     gpu.busy().unwrap_or(f64::MAX)
 }
@@ -103,7 +99,7 @@ fn labels(rows: &[&GpuFigures], row_height: usize, run: &RunFigures) -> Markup {
         @for (y, gpu) in rows.iter().enumerate().skip(lowest % every).step_by(every) {
             @let from_bottom = 1.0 - (y as f64 + 0.5) / rows.len() as f64;
             span.y.lowest[y == lowest] style={ "bottom:" (css_share(from_bottom)) } {
-                @if !has_one_node(run) { (short_host(&gpu.recording.host)) }
+                @if !run.has_one_node() { (short_host(&gpu.recording.host)) }
                 @if is_row_per_gpu || y == lowest { " GPU " (gpu.record.index) }
             }
         }

@@ -83,8 +83,8 @@ impl<'a> Prover<'a> {
 
     /// Who a rank is, with its node if the job has several.
     fn name(&self, rank: &RankFigures) -> String {
-        let is_only_host = self.run.recordings.iter().all(|it| it.host == rank.host);
-        let host = if is_only_host { String::new() } else { format!(" on {}", rank.host) };
+        let host =
+            if self.run.has_one_node() { String::new() } else { format!(" on {}", rank.host) };
         format!("Rank {}{host}", rank.record.rank)
     }
 
