@@ -4,15 +4,19 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
+use smallvec::SmallVec;
 
 /// The number of CPUs a node may have; CPU numbers are below it.
 pub const MAX_CPUS: u32 = 8192;
 
 /// A set of numbers, kept as sorted ranges that do not touch.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct IdSet(Vec<(u32, u32)>);
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct IdSet(Ranges);
+
+/// Most sets are one run of cores and that of their second threads, which then need no allocation.
+type Ranges = SmallVec<[(u32, u32); 2]>;
 
 /// A set of kernel CPU numbers.
 pub type CpuSet = IdSet;
@@ -29,7 +33,7 @@ pub enum IdSetError {
 }
 
 impl IdSet {
-    fn from_ranges(mut ranges: Vec<(u32, u32)>) -> IdSet {
+    fn from_ranges(mut ranges: Ranges) -> IdSet {
         ranges.sort_unstable();
         ranges.dedup_by(|next, kept| {
             let touches = next.0 <= kept.1.saturating_add(1);
@@ -38,6 +42,7 @@ impl IdSet {
             }
             touches
         });
+        ranges.shrink_to_fit();
         IdSet(ranges)
     }
 
@@ -162,6 +167,12 @@ impl fmt::Display for IdSet {
 impl fmt::Debug for IdSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "[{self}]")
+    }
+}
+
+impl Serialize for IdSet {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
     }
 }
 
