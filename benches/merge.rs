@@ -1,5 +1,5 @@
 //! The time and the peak memory of `gpurun report --json` on the recordings of a very large run.
-//! A rank does the same at the end of a run. With up to 8 ranks per node, it may take 200 MiB.
+//! A rank does the same at the end of a run. It may take 200 MiB.
 //!
 //! `cargo bench --bench merge -- NODES` takes fewer nodes. 8,000 need 4 GB in the temporary folder.
 
@@ -53,7 +53,7 @@ fn main() -> ExitCode {
         let mib = stderr.lines().last().unwrap().parse::<f64>().unwrap() / 1024.0;
         let page = folder.path().join("report.html").metadata().unwrap().len() / 1000;
         println!("| {nodes} | {gpus} | {ranks} | {seconds:.1} s | {mib:.0} MiB | {page} kB |");
-        is_met &= ranks > 8 || mib < MOST_MIB;
+        is_met &= mib < MOST_MIB;
     }
     if is_met { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

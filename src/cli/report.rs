@@ -37,7 +37,10 @@ pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> 
     } else {
         save_in(&report, &run.folder_for_part().unwrap_or_else(|| run.folder()))
     };
-    output::result(&ReportDocument::new(&report), common)?;
+    if let Err(fault) = output::result(&ReportDocument::new(&report), common) {
+        // A large run's JSON needs room in the folder too, and the fault in saving has the fix.
+        return Err(saved.err().unwrap_or(fault));
+    }
     if run.others > 0 && !common.quiet {
         let files = counted(run.others, "recording");
         let message = format!(

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use crate::node::{GpuIndex, Vendor};
-use crate::sample::{GpuRecord, JobRecord, Owner, ProgramExit, RankRecord, Recording, Series};
+use crate::node::Vendor;
+use crate::sample::{
+    GpuRecord, JobRecord, Owner, ProgramExit, RankGpus, RankRecord, Recording, Series,
+};
 use crate::sys::IdSet;
 use crate::units::{Mib, mean};
 
@@ -71,7 +73,7 @@ pub struct RankFigures<'a> {
     pub record: &'a RankRecord,
     pub host: &'a str,
     /// The GPUs that it was seen on.
-    pub seen_on: Vec<GpuIndex>,
+    pub seen_on: RankGpus,
     /// The mean utilisation of its GPUs, as a share.
     pub gpu_busy: Option<f64>,
     /// The most memory that it had on one GPU, with its children.

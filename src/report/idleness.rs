@@ -173,8 +173,8 @@ fn cpu_bound(run: &RunFigures) -> Option<Finding> {
             .of("cpu-bound", "the CPU is the limit")
             .fix("give each rank more cores (-c) and threads, or move more of the work to the GPU")
     };
-    let thread = match record.packed_threads.unpack().first() {
-        Some(thread) => format!("thread {} ({})", thread.name, thread.id),
+    let thread = match &record.busiest_thread {
+        Some((id, name)) => format!("thread {name} ({id})"),
         None => "a thread".into(),
     };
     let mut finding = finding.seen(format!(

@@ -19,8 +19,10 @@ mod saved;
 mod standstill;
 #[cfg(test)]
 mod test_run;
+mod threads;
 
 pub use figures::{GpuFigures, RankFigures, RunFigures, RunState};
 pub use folder::{RecordedRun, leads};
 pub use judge::RunReport;
 pub use liveness::mark_running;
+pub use threads::RunThreads;

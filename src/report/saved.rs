@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use serde::Deserialize;
 
 use crate::node::file::read_text;
-use crate::sample::{FORMAT, JobRecord, Recording};
+use crate::sample::{FORMAT, JobRecord, Recording, ThreadRecord};
 use crate::sys::command::quote;
 use crate::sys::reason;
 
@@ -89,6 +89,12 @@ impl SavedRecording {
         parse(&self.path).map_err(|cause| UnreadableRecording { path: self.path.clone(), cause })
     }
 
+    /// Each of its ranks with all of its threads, which are read again from the file.
+    pub fn threads(&self) -> Result<Vec<(usize, Vec<ThreadRecord>)>, UnreadableRecording> {
+        parse_threads(&self.path)
+            .map_err(|cause| UnreadableRecording { path: self.path.clone(), cause })
+    }
+
     /// The numbers of its ranks.
     pub fn ranks(&self) -> impl Iterator<Item = usize> {
         self.recording.ranks.iter().map(|rank| rank.rank)
@@ -149,13 +155,33 @@ fn first_fields(path: &Path) -> Option<FirstFields> {
     serde_json::from_slice(&start).ok().filter(|fields: &FirstFields| fields.format == FORMAT)
 }
 
+fn text_of(path: &Path) -> Result<String, RecordingFault> {
+    read_text(File::open(path)?, MAX_MIB << 20)?.ok_or(RecordingFault::TooLarge)
+}
+
+/// Skips the timelines, whose numbers take most of the time to read.
+fn parse_threads(path: &Path) -> Result<Vec<(usize, Vec<ThreadRecord>)>, RecordingFault> {
+    #[derive(Deserialize)]
+    struct RanksOnly {
+        ranks: Vec<ThreadsOnly>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct ThreadsOnly {
+        rank: usize,
+        threads: Vec<ThreadRecord>,
+    }
+    let RanksOnly { ranks } = serde_json::from_str(&text_of(path)?)?;
+    Ok(ranks.into_iter().map(|it| (it.rank, it.threads)).collect())
+}
+
 fn parse(path: &Path) -> Result<Recording, RecordingFault> {
     /// The one field that every format has.
     #[derive(Deserialize)]
     struct AnyRecording {
         format: u32,
     }
-    let text = read_text(File::open(path)?, MAX_MIB << 20)?.ok_or(RecordingFault::TooLarge)?;
+    let text = text_of(path)?;
     match serde_json::from_str::<Recording>(&text) {
         Ok(recording) if recording.format == FORMAT => Ok(recording),
         outcome => match serde_json::from_str::<AnyRecording>(&text)?.format {

@@ -32,7 +32,7 @@ pub fn idle_run(ranks: usize) -> Recording {
     };
     let rank = |rank| RankRecord {
         rank,
-        gpus: vec![GpuIndex(rank)],
+        gpus: [GpuIndex(rank)].into_iter().collect(),
         cpus: (8 * rank..8 * rank + 8).collect(),
         seconds: 60.0,
         ..RankRecord::default()

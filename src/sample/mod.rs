@@ -19,15 +19,13 @@ mod sampler;
 mod series;
 mod sidecar;
 mod summary;
-mod threads;
 pub mod watch;
 
 pub use gpus::blank_gpus;
 pub use names::{NODES, default_folder, default_folders, parse_name};
 pub use recording::{
-    FORMAT, GpuRecord, GpuUser, JobRecord, LoaderRecord, Owner, ProgramExit, RankRecord, Recording,
-    SamplerRecord,
+    FORMAT, GpuRecord, GpuUser, JobRecord, LoaderRecord, Owner, ProgramExit, RankGpus, RankRecord,
+    Recording, SamplerRecord, ThreadRecord,
 };
 pub use series::Series;
 pub use sidecar::{SAMPLER, SamplerTask, record, save_interval};
-pub use threads::ThreadRecord;

@@ -9,9 +9,9 @@ use super::counter::SummedCounter;
 use super::family::{Kin, RankFamily};
 use super::loader::{LoaderTracker, PINNER_NAME, ProcessActivity, RankProcesses};
 use super::polling::ThreadProbe;
+use super::recording::ThreadRecord;
 use super::recording::{ProgramExit, RankRecord};
 use super::series::Span;
-use super::threads::ThreadRecord;
 use crate::sys::process::Process;
 use crate::sys::{affinity, list_numbers, read_value};
 

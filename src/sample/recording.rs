@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::Series;
-use super::threads::{PackedThreads, ThreadRecord};
 use crate::node::{GpuIndex, GpuKey, Uuid, Vendor};
 use crate::sys::process::{self, ProcessId};
 use crate::sys::{CpuSet, read_value};
@@ -244,6 +245,9 @@ impl Owner {
     }
 }
 
+/// The GPUs of one rank. Up to two take no memory of their own, which counts in a very large run.
+pub type RankGpus = SmallVec<[GpuIndex; 2]>;
+
 /// A rank with all its children. Shares are of one core, or of the time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -253,7 +257,7 @@ pub struct RankRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid: Option<u32>,
     /// The GPUs that it was given.
-    pub gpus: Vec<GpuIndex>,
+    pub gpus: RankGpus,
     /// What `--gpu-mem` asked for on each of them.
     pub gpu_mem_mib: Option<Mib>,
     /// How its program ended. Before Linux 6.15 only a parent can learn that, so there it is known
@@ -281,13 +285,21 @@ pub struct RankRecord {
     pub memory_mib: Series,
     /// Its busiest threads, in order.
     pub threads: Vec<ThreadRecord>,
-    /// Where a summary has them instead.
+    /// The id and the name of the first, which is all that a summary keeps of them.
     #[serde(skip)]
-    pub packed_threads: PackedThreads,
+    pub busiest_thread: Option<(u32, Arc<str>)>,
     pub whereabouts: Whereabouts,
     /// Set if it runs PyTorch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub loader: Option<Box<LoaderRecord>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ThreadRecord {
+    pub id: u32,
+    pub name: String,
+    pub cpu_s: f64,
+    pub queued_s: f64,
 }
 
 /// The workers of a rank's PyTorch DataLoaders. The timelines of the workers cover the time in which

@@ -2,17 +2,20 @@
 //!
 //! The rules see only summaries. What one of them needs of a timeline is worked out here.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use super::recording::{GpuRecord, LoaderRecord, RankRecord, Recording};
 use super::series::Series;
-use super::threads::PackedThreads;
 use crate::units::mean;
 
 impl Recording {
-    /// Drops its timelines and its node, which are most of its size.
+    /// Drops its timelines, its node and all but each rank's busiest thread, which are most of its size.
     pub fn summarise(&mut self) {
         self.node = String::new();
         self.gpus.iter_mut().for_each(summarise_gpu);
         self.ranks.iter_mut().for_each(summarise_rank);
+        summarise_threads(&mut self.ranks);
         // A copy has no spare room, and leaves none between the recordings that are kept.
         *self = self.clone();
     }
@@ -31,7 +34,6 @@ fn summarise_gpu(gpu: &mut GpuRecord) {
 }
 
 fn summarise_rank(rank: &mut RankRecord) {
-    rank.packed_threads = PackedThreads::of(&std::mem::take(&mut rank.threads));
     let RankRecord { cores, kernel, busiest, queued, blocked, io_mbs, memory_mib, .. } = rank;
     let all = [cores, kernel, busiest, queued, blocked, io_mbs, memory_mib];
     all.into_iter().for_each(Series::summarise);
@@ -40,5 +42,16 @@ fn summarise_rank(rank: &mut RankRecord) {
         [workers, cores, queued, blocked, starved, starting]
             .into_iter()
             .for_each(Series::summarise);
+    }
+}
+
+/// The ranks mostly run one program, so their busiest threads share one copy of its name.
+fn summarise_threads(ranks: &mut [RankRecord]) {
+    let mut names: HashMap<String, Arc<str>> = HashMap::new();
+    for rank in ranks {
+        if let Some(thread) = std::mem::take(&mut rank.threads).into_iter().next() {
+            let name = names.entry(thread.name).or_insert_with_key(|name| name.as_str().into());
+            rank.busiest_thread = Some((thread.id, name.clone()));
+        }
     }
 }

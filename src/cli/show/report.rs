@@ -1,14 +1,15 @@
 //! `gpurun report` and `--report`: what held a run back.
 
+use serde::ser::{Error, SerializeSeq};
 use serde::{Serialize, Serializer};
 
 use super::document::{Document, FORMAT};
 use super::report_text::{tables, verdict_lines};
 use crate::finding::Finding;
 use crate::node::{CpuSet, GpuIndex, Uuid};
-use crate::report::{GpuFigures, RankFigures, RunReport, RunState};
+use crate::report::{GpuFigures, RankFigures, RunReport, RunState, RunThreads};
 use crate::sample::{GpuUser, JobRecord, LoaderRecord, ProgramExit, Series, ThreadRecord};
-use crate::sys::file_name;
+use crate::sys::{file_name, reason};
 use crate::units::Mib;
 
 /// A run, judged. Figures are means over the run unless they are called peaks, and a share is
@@ -43,7 +44,7 @@ pub struct ReportDocument<'a> {
     gpus: &'a [GpuFigures<'a>],
     /// Its ranks, in order.
     #[serde(serialize_with = "each_rank")]
-    ranks: &'a [RankFigures<'a>],
+    ranks: &'a RunReport<'a>,
     /// The names of the files that this was made from.
     recordings: Vec<String>,
     #[serde(skip)]
@@ -135,8 +136,17 @@ fn each_gpu<S: Serializer>(gpus: &[GpuFigures], to: S) -> Result<S::Ok, S::Error
     to.collect_seq(gpus.iter().map(ReportedGpu::new))
 }
 
-fn each_rank<S: Serializer>(ranks: &[RankFigures], to: S) -> Result<S::Ok, S::Error> {
-    to.collect_seq(ranks.iter().map(ReportedRank::new))
+fn each_rank<S: Serializer>(report: &RunReport, to: S) -> Result<S::Ok, S::Error> {
+    let failure = |error| {
+        S::Error::custom(format!("the ranks' threads cannot be gathered: {}", reason(&error)))
+    };
+    let mut threads = RunThreads::read(report.run).map_err(failure)?;
+    let mut rows = to.serialize_seq(Some(report.figures.ranks.len()))?;
+    for rank in &report.figures.ranks {
+        let own = threads.of_rank(rank.record.rank).map_err(failure)?;
+        rows.serialize_element(&ReportedRank::new(rank, own))?;
+    }
+    rows.end()
 }
 
 #[derive(Serialize)]
@@ -190,7 +200,7 @@ impl<'a> ReportDocument<'a> {
             utilization_percent: run.busy().map(rounded),
             job_peak_mib: run.job_peak(),
             gpus: &run.gpus,
-            ranks: &run.ranks,
+            ranks: report,
             recordings: report.run.saved.iter().map(|saved| file_name(&saved.path)).collect(),
             report,
         }
@@ -232,7 +242,7 @@ impl<'a> ReportedGpu<'a> {
 }
 
 impl<'a> ReportedRank<'a> {
-    fn new(rank: &'a RankFigures) -> ReportedRank<'a> {
+    fn new(rank: &'a RankFigures, threads: Vec<ThreadRecord>) -> ReportedRank<'a> {
         let (record, spent) = (rank.record, rank.spent());
         ReportedRank {
             host: rank.host,
@@ -254,7 +264,7 @@ impl<'a> ReportedRank<'a> {
             gpu_mem_mib: record.gpu_mem_mib,
             exit_status: record.exit.map(ProgramExit::shell_status),
             loader: record.loader.as_deref().map(ReportedLoader::new),
-            threads: record.packed_threads.unpack(),
+            threads,
         }
     }
 }

@@ -56,6 +56,27 @@ fn the_report_of_one_node_does_not_replace_that_of_its_run() {
     assert_eq!((ranks("out/report.json"), ranks("out/part/report.json")), (3, 1));
 }
 
+#[test]
+fn each_rank_has_its_own_threads_however_the_ranks_lie_on_the_nodes() {
+    // Dealt out in turn, and too many for their threads to be kept in memory.
+    let (env, run) = (TestEnv::new(0), MadeUpRun { ranks: 1500, ..RUN });
+    run.write(&env.path("out"), |node, recording| {
+        for (local, rank) in recording["ranks"].as_array_mut().unwrap().iter_mut().enumerate() {
+            rank["rank"] = json!(node + run.nodes * local);
+            rank["threads"][7]["id"] = rank["rank"].clone();
+        }
+    });
+    let left = env.sh("cd out; gpurun report -q nodes >/dev/null; ls -A").ok();
+    assert_eq!(left.stdout, "nodes\nreport.html\nreport.json\n");
+    let report = env.read_json("out/report.json");
+    let ranks = report["ranks"].as_array().unwrap();
+    assert_eq!(ranks.len(), 4500);
+    for rank in ranks {
+        let last = &rank["threads"][7];
+        assert_eq!([&last["id"], &last["name"]], [&rank["rank"], &json!("cuda-EvtHandlr")]);
+    }
+}
+
 /// The page that a run was told of, in the file that has its messages.
 fn told(env: &TestEnv, log: &str) -> String {
     let said = env.read(log);
