@@ -105,6 +105,7 @@ impl PlannerInput {
         let mut policy = Policy {
             only: listed.filter(|lists| !lists.is_empty()).map(|lists| lists.concat()),
             favoured: favoured::on_this_host(&job.env, &node_view.node),
+            unserved: node_view.own().unserved(),
             excluded_nics: super::network::excluded_nics(&node_view.node, requests),
             ..policy(job, settings, has_own_gpus)
         };

@@ -209,6 +209,8 @@ pub fn of_node(
         }
         if policy.only.as_ref().is_some_and(|only| !only.contains(&index)) {
             capacity.obstacle = Some(Obstacle::NotListed);
+        } else if !seen[index.0] && policy.unserved.contains(&index) {
+            capacity.obstacle = Some(Obstacle::Unserved);
         } else if !seen[index.0] {
             capacity.obstacle = Some(Obstacle::of_unseen(
                 node,

@@ -154,6 +154,8 @@ pub struct Policy {
     pub mps: bool,
     /// Whether that MPS daemon is the site's, whose server may hold an exclusive GPU already.
     pub shares_server: bool,
+    /// The GPUs that no rank sees because a running MPS daemon leaves them out.
+    pub unserved: Vec<GpuIndex>,
     /// `SLURM_CPUS_PER_TASK`, in hardware threads.
     pub cpus_per_task: Option<usize>,
     /// The NICs that the user's variables rule out, by their places in the node's list.

@@ -12,6 +12,8 @@ pub enum Obstacle {
     NotListed,
     /// No rank's mask or cgroup shows it.
     Hidden(Vendor),
+    /// A running MPS daemon leaves it out.
+    Unserved,
     /// It is this vendor's, and the job uses another's.
     OtherVendor(Vendor),
     /// Its compute mode admits nobody.
@@ -51,6 +53,7 @@ impl Obstacle {
             Obstacle::Hidden(vendor) => {
                 format!("{is} hidden by {} or a cgroup", vendor.mask_variable())
             }
+            Obstacle::Unserved => format!("{is} not served by the running MPS daemon"),
             Obstacle::OtherVendor(vendor) => {
                 format!("{is} only for --vendor {}", vendor.option_value())
             }

@@ -32,6 +32,8 @@ fn it_is_used_and_left_alone() {
     let served = "daemon serves only GPUs 1,3";
     env.sh(&format!("{SITE} gpurun --gpu-ids 0 echo")).refuses(125, &["--gpu-ids 0", served]);
     env.sh(&format!("{SITE} CUDA_VISIBLE_DEVICES=3 gpurun echo")).refuses(125, &["='3'", served]);
+    let unserved = "not served by the running MPS daemon";
+    env.sh(&format!("{SITE} gpurun --gpu-ids 0,1 true")).ok().says(&["over GPU 0", unserved]);
     env.sh(&format!("{SITE} gpurun doctor")).ok().prints(&[served]);
     // As under Slurm's gres/mps: the mask counts within the daemon's GPUs, and a share is set.
     let granted =

@@ -232,7 +232,7 @@ impl Shortage<'_> {
     fn error(&self, usable: usize, capacities: &[GpuCapacity]) -> PlanError {
         let obstacle = |(i, capacity): (usize, &GpuCapacity)| {
             let obstacle = match capacity.obstacle {
-                Some(Obstacle::NotListed) => Obstacle::NotListed,
+                Some(obstacle @ (Obstacle::NotListed | Obstacle::Unserved)) => obstacle,
                 _ if !self.visible.contains(&GpuIndex(i)) => {
                     Obstacle::of_unseen(self.node, GpuIndex(i), self.visible)
                 }

@@ -84,7 +84,9 @@ fn about_loads(review: &PlanReview) -> Vec<Concern> {
         if let Some(obstacle) = capacity.obstacle {
             let is_news = match obstacle {
                 Obstacle::NotListed | Obstacle::Closed | Obstacle::Integrated => false,
-                Obstacle::Hidden(_) | Obstacle::OtherVendor(_) => policy.only.is_some(),
+                Obstacle::Hidden(_) | Obstacle::Unserved | Obstacle::OtherVendor(_) => {
+                    policy.only.is_some()
+                }
                 Obstacle::Weak(_) => true,
                 Obstacle::Prohibited | Obstacle::Held | Obstacle::Full(_) => is_wanted,
             };

@@ -35,13 +35,21 @@ impl<'a> DeviceView<'a> {
         }
     }
 
+    /// The GPUs that the process can open, and that a running MPS daemon keeps from its CUDA.
+    pub fn unserved(self) -> Vec<GpuIndex> {
+        if self.inventory().is_none_or(|inventory| inventory.served.is_none()) {
+            return Vec::new();
+        }
+        let served = visible(self, &Mask::default());
+        self.openable().into_iter().filter(|gpu| !served.contains(gpu)).collect()
+    }
+
     /// Which GPUs a running MPS daemon serves, if that is not all of them.
     pub fn served_part(self) -> Option<String> {
-        self.inventory()?.served.as_ref()?;
-        let served: IdSet = visible(self, &Mask::default()).iter().map(|gpu| gpu.0).collect();
-        if served.len() >= self.openable().len() {
+        if self.unserved().is_empty() {
             return None;
         }
+        let served: IdSet = visible(self, &Mask::default()).iter().map(|gpu| gpu.0).collect();
         Some(format!(
             "the running MPS daemon serves only {}, and CUDA_VISIBLE_DEVICES counts those from 0",
             listed("GPU", &served)
