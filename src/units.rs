@@ -1,6 +1,6 @@
 //! Sizes, times and counts as people write and read them.
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -158,6 +158,18 @@ pub fn ordinal(number: usize) -> String {
 /// Numbered things by name: `GPU 3`, `GPUs 0-7`.
 pub fn listed(noun: &str, numbers: &IdSet) -> String {
     format!("{noun}{} {numbers}", if numbers.len() == 1 { "" } else { "s" })
+}
+
+/// `0,2,5`.
+pub fn with_commas<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    let mut text = String::new();
+    for (i, item) in items.into_iter().enumerate() {
+        if i > 0 {
+            text.push(',');
+        }
+        let _ = write!(text, "{item}");
+    }
+    text
 }
 
 /// A length of time in the two largest units that it needs: `4.2 s`, `2 min 20 s`, `3 h 5 min`.

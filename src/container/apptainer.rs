@@ -71,7 +71,7 @@ impl<'a> Apptainer<'a> {
 
     /// The value that the user has given a variable for containers alone.
     pub fn users_value(&self, name: &str) -> Option<&'a str> {
-        PREFIXES.iter().find_map(|prefix| self.env.text(&format!("{prefix}ENV_{name}")))
+        PREFIXES.iter().find_map(|prefix| self.env.text(&[prefix, "ENV_", name].concat()))
     }
 
     /// Passes `changes` on. Where the command names no runtime, one may still hide in a script, so

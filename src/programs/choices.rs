@@ -6,6 +6,7 @@ use super::table::{Build, Devices, Form, PROGRAMS, Program, Threads};
 use crate::node::Ordinal;
 use crate::sys::command::Variable;
 use crate::sys::file_name;
+use crate::units::with_commas;
 
 /// Who decides how many threads a program runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -152,14 +153,13 @@ impl Mentions {
 
     fn value(&self, program: &Program, devices: &[Ordinal], visible: usize) -> Option<String> {
         let (variable, first) = (program.variable.as_ref()?, devices.first()?);
-        let list = devices.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let value = match variable.form {
             Form::First => first.to_string(),
-            Form::List => list,
+            Form::List => with_commas(devices),
             Form::GromacsList if devices.len() == visible => return None,
             // Without a comma, 12 would be devices 1 and 2.
-            Form::GromacsList if devices.len() == 1 && first.0 > 9 => list + ",",
-            Form::GromacsList => list,
+            Form::GromacsList if devices.len() == 1 && first.0 > 9 => format!("{first},"),
+            Form::GromacsList => with_commas(devices),
         };
         let is_harmful = match variable.harms {
             Some(Build::GccWithoutOffload) if first.0 == 0 => false,

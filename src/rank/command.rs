@@ -99,7 +99,12 @@ pub fn run(job: &Job, command: &RankCommand, notify: Notify) -> Result<Outcome, 
         }
     };
 
-    let program = prepare(job, options, &environment, &placement, is_inherited, notify)
+    let values = if environment.placeholders.is_empty() {
+        &early_values
+    } else {
+        &Placeholders::of(&job.identity, &placement, &options.set)
+    };
+    let program = prepare(job, options, &environment, values, &placement, is_inherited, notify)
         .map_err(|fault| fail_alone(job, fault, notify))?;
     if job.preview {
         return Ok(Outcome::WouldRun(program));
@@ -115,11 +120,11 @@ fn prepare(
     job: &Job,
     options: &RunOptions,
     environment: &ProgramEnvironment,
+    values: &Placeholders,
     placement: &RankPlacement,
     is_inherited: bool,
     notify: Notify,
 ) -> Result<RankProgram, Fault> {
-    let values = Placeholders::of(&job.identity, placement, &options.set);
     let mut variables: Vec<Variable> = values.variables.iter().map(SetVariable::variable).collect();
     variables.extend(if is_inherited {
         environment.removals(placement)
@@ -134,7 +139,7 @@ fn prepare(
     let passage = environment.container_passage(&variables, placement);
     variables.extend(passage.variables);
     if job.identity.local_rank == 0 {
-        let empty = values.about_empty(&program::placeholders_used(job, options), placement);
+        let empty = values.about_empty(&environment.placeholders, placement);
         empty.iter().chain(&passage.warnings).for_each(|warning| notify(Notice::Warning(warning)));
     }
     let words = match &environment.workers {
@@ -149,7 +154,7 @@ fn prepare(
         }
         None => job.command.clone(),
     };
-    Ok(RankProgram::new(job, options, &words, &values, variables))
+    Ok(RankProgram::new(job, options, &words, values, variables))
 }
 
 /// Ends a job whose arguments are wrong, with one message per node.

@@ -1,6 +1,8 @@
 //! A placement as variables: those that any program gets, and the record that a nested gpurun or
 //! the library reads back.
 
+use std::fmt::Display;
+
 use crate::container::PLACED_OUTSIDE;
 use crate::gpu::VENDOR_VARIABLE;
 use crate::gpu::nvidia::mps;
@@ -11,6 +13,7 @@ use crate::site::Identity;
 use crate::sys::Env;
 use crate::sys::command::Variable;
 use crate::sys::process::Process;
+use crate::units::with_commas;
 
 /// Holds the rank's first device.
 pub const DEVICE_VARIABLE: &str = "GPURUN_DEVICE";
@@ -95,7 +98,7 @@ pub fn own_values(
 }
 
 /// Items with commas between them; `None` if that is empty.
-fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> Option<String> {
-    let text = items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",");
+fn list<T: Display>(items: impl IntoIterator<Item = T>) -> Option<String> {
+    let text = with_commas(items);
     if text.is_empty() { None } else { Some(text) }
 }

@@ -28,17 +28,18 @@ pub fn quotas() -> Vec<Quota> {
 
 /// The same, for a caller that has read the [`memberships`] already.
 pub fn quotas_of(memberships: &str) -> Vec<Quota> {
-    let path_under = |controller: &str| {
-        memberships.lines().find_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            if controllers.split(',').any(|name| name == controller) { Some(path) } else { None }
-        })
-    };
-    match (path_under("cpu"), path_under("")) {
-        (Some(path), _) => read_upwards("/sys/fs/cgroup/cpu", path, read_v1),
-        (None, Some(path)) => read_upwards("/sys/fs/cgroup", path, read_v2),
-        (None, None) => Vec::new(),
+    let mut unified = None;
+    for line in memberships.lines() {
+        let mut fields = line.splitn(3, ':').skip(1);
+        match fields.next().zip(fields.next()) {
+            Some(("", path)) => unified = Some(path),
+            Some((controllers, path)) if controllers.split(',').any(|name| name == "cpu") => {
+                return read_upwards("/sys/fs/cgroup/cpu", path, read_v1);
+            }
+            _ => {}
+        }
     }
+    unified.map_or_else(Vec::new, |path| read_upwards("/sys/fs/cgroup", path, read_v2))
 }
 
 /// A container may have its own cgroup mounted at the root, with the path leading nowhere.

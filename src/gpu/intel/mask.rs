@@ -10,6 +10,7 @@ use crate::gpu::mask::{
 use crate::node::GpuIndex;
 use crate::sys::command::quote;
 use crate::units::counted;
+use crate::units::with_commas;
 
 /// What Level Zero shows as one device.
 #[derive(Clone, Copy, PartialEq)]
@@ -177,7 +178,7 @@ fn schedulers_list(view: DeviceView, mask: &Mask) -> Option<String> {
     let (granted, cards) = (&mask.others.granted, view.node.cards(&view.openable()).len());
     let numbers: Vec<usize> =
         if cards == granted.len() { (0..cards).collect() } else { granted.clone() };
-    let list = numbers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    let list = with_commas(&numbers);
     (!list.is_empty()).then_some(list)
 }
 
