@@ -12,7 +12,7 @@ use super::configured::ConfiguredOptions;
 use super::definition::Definition;
 use super::parser::{self, Parsed};
 use super::show_config::SettingsInForce;
-use super::split::{FARM_ALIAS, Given, HELP, SEPARATOR, Split};
+use super::split::{FARM_ALIAS, Given, HELP, SEPARATOR, Split, long_name};
 use super::{components, config, foreign, sections};
 use crate::fault::{Fault, FaultKind};
 use crate::launch::{argv, segments};
@@ -105,6 +105,21 @@ fn is_bare(words: &[OsString]) -> bool {
         .is_some_and(|word| !word.starts_with('-') && !is_command(&word))
 }
 
+/// The rank of a `gpurun -n 40 ./solver`, whose options need neither splitting nor layering.
+fn plainly_launched(words: &[OsString]) -> Option<Run> {
+    let is_plain = |word: &&OsString| matches!(long_name(word), Some("ntasks" | "mpi"));
+    let (plain, rest) = words.split_at(words.iter().take_while(is_plain).count());
+    let (_, command) = rest.split_first().filter(|(next, _)| *next == "--")?;
+    Some(Run {
+        options: parser::options_of_run(plain)?,
+        command: command.to_vec(),
+        words: plain.to_vec(),
+        has_flags: !plain.is_empty(),
+        launched: true,
+        ..Run::default()
+    })
+}
+
 /// Whether some word may ask for a command or for help.
 fn may_be_more_than_a_run(words: &[OsString]) -> bool {
     let mut before_program =
@@ -127,6 +142,9 @@ pub fn parse(
             .collect();
         configured = ConfiguredOptions::take(&mut words);
         sections::resolve(env, &mut words).map_err(Mistake::InJob)?;
+        if let Some(run) = plainly_launched(&words) {
+            return Ok(Invocation::Wrap(Box::new(Run { configured, ..run })));
+        }
     }
     // A rank is one component already, so a `:` can only be its program's.
     let may_be_coupled =

@@ -38,7 +38,7 @@ pub fn parse(subcommand: Option<&str>, words: &[OsString]) -> Result<Parsed, Fau
 }
 
 /// `None` if the words have a mistake, or ask for help.
-fn options_of_run(words: &[OsString]) -> Option<RunOptions> {
+pub fn options_of_run(words: &[OsString]) -> Option<RunOptions> {
     let mut entries: Vec<ConfigEntry> = Vec::new();
     for word in words {
         let entry = Given::of_word(word)?.entry().filter(is_well_formed)?;

@@ -307,7 +307,7 @@ impl Split {
 }
 
 /// The name in a word such as `--bind=none`.
-fn long_name(word: &OsStr) -> Option<&str> {
+pub fn long_name(word: &OsStr) -> Option<&str> {
     let option = word.as_bytes().strip_prefix(b"--")?;
     std::str::from_utf8(option.split(|&byte| byte == b'=').next()?).ok()
 }
