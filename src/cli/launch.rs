@@ -34,7 +34,7 @@ pub fn run(env: &Env, runs: &[Run]) -> Result<u8, Fault> {
         NodeView::saved(path, settings)?;
     }
     let targets = runs.iter().zip(&programs).map(|(run, program)| target(env, run, program));
-    let targets: Vec<Target> = targets.collect::<Result<_, _>>()?;
+    let targets: Vec<Target> = targets.collect();
     let launch = launch::prepare(env, &targets)?;
     if !common.quiet {
         runs.iter().for_each(|run| output::warn(run.warning.as_slice()));
@@ -60,7 +60,7 @@ pub fn run(env: &Env, runs: &[Run]) -> Result<u8, Fault> {
     launch::run(&launch, &words)
 }
 
-fn target<'a>(env: &'a Env, run: &'a Run, program: &'a Path) -> Result<Target<'a>, Fault> {
+fn target<'a>(env: &'a Env, run: &'a Run, program: &'a Path) -> Target<'a> {
     let settings = &run.options.settings;
     let purpose = if run.options.dry_run { Purpose::Look } else { Purpose::Launch };
     let remote_count = if settings.topology.is_some() {
@@ -68,9 +68,9 @@ fn target<'a>(env: &'a Env, run: &'a Run, program: &'a Path) -> Result<Target<'a
     } else if run.options.dry_run {
         RemoteCount::Assume
     } else {
-        RemoteCount::Ask(count_command(settings)?)
+        RemoteCount::Ask(Box::new(|| count_command(settings)))
     };
-    Ok(Target {
+    Target {
         program,
         command: &run.command,
         options: &run.options.launch,
@@ -83,7 +83,7 @@ fn target<'a>(env: &'a Env, run: &'a Run, program: &'a Path) -> Result<Target<'a
             Preview::of_launch(env, settings, purpose)?.usable_gpus(settings)
         }),
         remote_count,
-    })
+    }
 }
 
 /// The command that runs [`count_gpus_here`] on another host.

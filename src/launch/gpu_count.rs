@@ -61,7 +61,7 @@ impl GpuCounter<'_> {
         let hosts = self.job.list.as_ref().map_or(&[][..], |list| &list.hosts[..nodes]);
         if !hosts.iter().all(|host| is_this_host(&host.name)) {
             match &target.remote_count {
-                RemoteCount::Ask(command) => return self.ask(hosts, command),
+                RemoteCount::Ask(command) => return self.ask(hosts, &command()?),
                 RemoteCount::Assume => return self.assume(target, nodes),
                 RemoteCount::Alike => {}
             }

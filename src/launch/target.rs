@@ -27,13 +27,13 @@ pub struct Target<'a> {
     /// Counts this node's usable GPUs, which only `--ranks-per-gpu` needs.
     pub count_gpus: Box<dyn Fn() -> Result<usize, Fault> + 'a>,
     /// How to count those of other hosts, where no scheduler tells.
-    pub remote_count: RemoteCount,
+    pub remote_count: RemoteCount<'a>,
 }
 
 /// How the GPUs of other hosts are counted.
-pub enum RemoteCount {
-    /// The launcher runs this command on each host.
-    Ask(Vec<OsString>),
+pub enum RemoteCount<'a> {
+    /// The launcher runs the command that this makes on each host.
+    Ask(Box<dyn Fn() -> Result<Vec<OsString>, Fault> + 'a>),
     /// Nothing may be started, so they are assumed to be like this one.
     Assume,
     /// One saved node stands for them all.
