@@ -8,6 +8,7 @@ use super::programs::{ExaminedProgram, Examiner};
 use super::proxies::ViewProxies;
 use super::reservations::Reservations;
 use super::{absent, decide};
+use crate::broker::Store;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mps;
 use crate::protocol::rendezvous::{FAIL_FAST_TIMEOUT, LeaderEnd, Reception};
@@ -104,13 +105,15 @@ pub fn lead(
     Ok(Answer { placement: answer(own.local_rank)?, sidecars: proxies.sidecars })
 }
 
-/// Reads the cores and starts the driver. The others are still starting, so this costs the job
-/// nothing now, and the results are kept. The cores come first, while there is only one thread.
+/// Reads the cores, starts the driver and clears away the claims of ended jobs. The others are
+/// still starting, so this costs the job nothing now. The cores come first, while there is only
+/// one thread.
 fn look_ahead(job: &Job, own: &RankRequest) {
     if own.settings.topology.is_none() {
         let _ = discover::read_cores(&job.env);
         if own.fault.is_none() && !own.in_program && job.identity.local_size > FEW_RANKS {
             gpu::start_driver(&job.env, &own.settings);
+            Store::open(&job.env).jobs();
         }
     }
 }

@@ -256,7 +256,7 @@ impl LeaderEnd {
             }
         }
         let here = affinity::current_cpu();
-        self.staying.sort_by_key(|(rank, _)| {
+        self.staying.sort_by_cached_key(|(rank, _)| {
             cpus_of(*rank).is_none_or(|cpus| here.is_some_and(|cpu| cpus.contains(cpu)))
         });
     }
