@@ -42,7 +42,9 @@ use crate::gpu::helper;
 use crate::site::Identity;
 use crate::sys::Env;
 use args::Tool;
+use config::Configuration;
 use invocation::{Invocation, Mistake};
+use split::Split;
 
 /// Runs the command, and returns its exit status unless it became the program.
 pub fn main() -> u8 {
@@ -83,18 +85,32 @@ fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
         Ok(Invocation::Launch(runs)) => launch::run(env, &runs),
         Ok(Invocation::CoupledPlan(components)) => plan::run(env, &components),
         Ok(Invocation::Wrap(run)) => Ok(wrap::run(env, &identity, &run)),
-        Ok(Invocation::Tool(tool, split, configuration)) => match (*tool, split.command.first()) {
-            (Tool::Tune(args), _) => tune::run(env, &args, &identity, &split, &configuration),
-            (Tool::Farm(args), _) => farm::run(env, &args, &identity, &split),
-            (Tool::Shim(args), _) => shim::run(env, &args, &split.command),
-            (Tool::Doctor(args), _) => doctor::run(env, &args, &identity, &split.command),
-            (Tool::Report(args), _) => watch::run(env, &args, &identity, &split.command),
-            (tool, Some(extra)) => Err(unexpected_argument(&tool, extra)),
-            (Tool::Topo(args), None) => topo::run(env, &args),
-            (Tool::Plan(args), None) => plan::run(env, &[*args]),
-            (Tool::Status(args), None) => status::run(env, &args),
-        },
+        Ok(Invocation::Tool(tool, split, configuration)) => {
+            run_tool(env, *tool, &identity, &split, &configuration)
+        }
         Err(Mistake::InJob(fault)) => Ok(wrap::fail_together(env, &identity, fault)),
         Err(Mistake::InTool(fault)) => Err(fault),
+    }
+}
+
+// Inlined, all the tools would lie in the middle of the code that a rank runs.
+#[inline(never)]
+fn run_tool(
+    env: &Env,
+    tool: Tool,
+    identity: &Identity,
+    split: &Split,
+    configuration: &Configuration,
+) -> Result<u8, Fault> {
+    match (tool, split.command.first()) {
+        (Tool::Tune(args), _) => tune::run(env, &args, identity, split, configuration),
+        (Tool::Farm(args), _) => farm::run(env, &args, identity, split),
+        (Tool::Shim(args), _) => shim::run(env, &args, &split.command),
+        (Tool::Doctor(args), _) => doctor::run(env, &args, identity, &split.command),
+        (Tool::Report(args), _) => watch::run(env, &args, identity, &split.command),
+        (tool, Some(extra)) => Err(unexpected_argument(&tool, extra)),
+        (Tool::Topo(args), None) => topo::run(env, &args),
+        (Tool::Plan(args), None) => plan::run(env, &[*args]),
+        (Tool::Status(args), None) => status::run(env, &args),
     }
 }
