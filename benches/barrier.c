@@ -1,4 +1,4 @@
-/* The least that a tool can do which plans for a whole node: wait for all of MPICH's ranks, bind, and exec. */
+/* The least that a tool can do which plans for a whole node: wait for all of its ranks, bind, and exec. */
 #define _GNU_SOURCE
 #include <sched.h>
 #include <stdio.h>
@@ -7,8 +7,14 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+static int number(const char *of_mpich, const char *of_open_mpi) {
+    const char *value = getenv(of_mpich);
+    return atoi(value ? value : getenv(of_open_mpi));
+}
+
 int main(int argc, char **argv) {
-    int rank = atoi(getenv("MPI_LOCALRANKID")), ranks = atoi(getenv("MPI_LOCALNRANKS"));
+    int rank = number("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK");
+    int ranks = number("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE");
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "barrier-%d", getppid());
     int line = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);

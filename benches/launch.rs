@@ -1,7 +1,8 @@
 //! What gpurun adds to a job's start, against the wrappers that it replaces, with the stand-in driver.
 //!
-//! Every round runs each command once, in an order that rotates. A ratio is the median of the
-//! rounds' own ratios, so that a machine whose speed drifts moves both sides alike.
+//! Every round runs each command once, in a shuffled order, since a command pays for the kernel's
+//! cleaning up after the one before. A ratio is the median of the rounds' own ratios, so that a
+//! machine whose speed drifts moves both sides alike.
 
 #![allow(clippy::print_stdout)]
 
@@ -9,6 +10,7 @@
 #[allow(unused)]
 mod support;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -40,9 +42,9 @@ fn race(env: &TestEnv, rounds: usize, lines: &[String]) -> Vec<Vec<f64>> {
     lines.iter().for_each(|line| _ = time(line));
     let mut times = vec![Vec::new(); lines.len()];
     for round in 0..rounds {
-        (0..lines.len())
-            .map(|i| (i + round) % lines.len())
-            .for_each(|i| times[i].push(time(&lines[i])));
+        let mut order = Vec::from_iter(0..lines.len());
+        order.sort_by_key(|i| BuildHasherDefault::<DefaultHasher>::default().hash_one((round, *i)));
+        order.into_iter().for_each(|i| times[i].push(time(&lines[i])));
     }
     times
 }
@@ -109,12 +111,12 @@ fn main() {
     show("`gpurun -n 40`, to MPICH with the bash wrapper", &times[4], &times[1]);
     show("A static `exec` wrapper, to the bash wrapper", &times[2], &times[1]);
     show("A C program that only meets and binds, to the bash wrapper", &times[7], &times[1]);
-    let open_mpi = [
-        "gpurun -n 40 --mpi openmpi /bin/true",
-        "mpirun.openmpi -n 40 --bind-to none mask /bin/true",
-    ];
-    let times = race(&env, 51, &open_mpi.map(String::from));
+    let open_mpi = |wrapper| format!("mpirun.openmpi -n 40 --bind-to none {wrapper} /bin/true");
+    let lines =
+        ["gpurun -n 40 --mpi openmpi /bin/true".into(), open_mpi("mask"), open_mpi(&barrier)];
+    let times = race(&env, 51, &lines);
     show("`gpurun -n 40`, to Open MPI with the bash wrapper", &times[0], &times[1]);
+    show("The C program, to the same", &times[2], &times[1]);
     let times = race(
         &env,
         31,
