@@ -4,7 +4,7 @@ use super::figures::{GpuFigures, GpuLoad, RankFigures, RunFigures, SHORTEST};
 use super::phrases::{a_few, named, names_of, utilisation};
 use crate::finding::Finding;
 use crate::finding::Severity::{Note, Warning};
-use crate::sample::{GpuUser, Owner};
+use crate::sample::{GpuUser, OtherOwner, Owner};
 use crate::sys::IdSet;
 use crate::units::{Mib, counted, elapsed, listed, percent};
 
@@ -34,7 +34,7 @@ fn others<'a>(gpu: &'a GpuFigures) -> impl Iterator<Item = &'a GpuUser> {
     gpu.record.users.iter().filter(|user| {
         let stayed = user.seconds >= gpu.recording.seconds / 10.0;
         let is_idle_display = user.graphics && user.peak_mib < Some(IDLE_DISPLAY);
-        matches!(user.owner, Owner::Other { .. }) && stayed && !is_idle_display
+        matches!(user.owner, Owner::Other(_)) && stayed && !is_idle_display
     })
 }
 
@@ -144,7 +144,8 @@ pub fn strangers(run: &RunFigures) -> Option<Finding> {
     );
     for_each_gpu(run, finding, |gpu| {
         let longest = others(gpu).max_by(|a, b| a.seconds.total_cmp(&b.seconds))?;
-        let Owner::Other { user, program } = &longest.owner else { return None };
+        let Owner::Other(other) = &longest.owner else { return None };
+        let OtherOwner { user, program } = &**other;
         let program = program.as_deref().unwrap_or("a hidden process");
         let user = user.as_ref().map_or("another user".into(), |user| format!("user {user}"));
         let memory = longest.peak_mib.map_or(String::new(), |size| format!(" and used {size}"));

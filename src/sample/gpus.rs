@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::family::{Kin, RankFamily};
 use super::pace::{Pace, TICK};
 use super::series::Span;
-use super::{GpuRecord, GpuUser, Owner, RankRecord, Recording};
+use super::{GpuRecord, GpuUser, OtherOwner, Owner, RankRecord, Recording};
 use crate::gpu::monitor::{GpuProcesses, LoadReading, MonitoredGpu};
 use crate::gpu::nvidia::monitor::MPS_SERVER_NAME;
 use crate::gpu::{DeviceView, stack};
@@ -265,7 +265,7 @@ fn owner_of(pid: u32, family: &RankFamily) -> Option<Owner> {
             return Some(Owner::Unknown);
         }
         let is_hidden = ProcessId { pid, start: 0 }.is_alive();
-        return is_hidden.then_some(Owner::Other { user: None, program: None });
+        return is_hidden.then(|| Owner::Other(Box::default()));
     };
     if process.name == MPS_SERVER_NAME {
         return Some(Owner::MpsServer);
@@ -273,12 +273,15 @@ fn owner_of(pid: u32, family: &RankFamily) -> Option<Owner> {
     match family.kin(process.clone()) {
         Kin::Rank(rank) => Some(Owner::Rank { rank }),
         Kin::Helper => None,
-        Kin::Stranger => Some(Owner::Other { user: process.user(), program: Some(process.name) }),
+        Kin::Stranger => {
+            let other = OtherOwner { user: process.user(), program: Some(process.name) };
+            Some(Owner::Other(Box::new(other)))
+        }
     }
 }
 
 fn note_user(users: &mut Vec<GpuUser>, seen: GpuUser) {
-    let is_other = |user: &GpuUser| matches!(user.owner, Owner::Other { .. });
+    let is_other = |user: &GpuUser| matches!(user.owner, Owner::Other(_));
     if let Some(user) =
         users.iter_mut().find(|user| (&user.owner, user.graphics) == (&seen.owner, seen.graphics))
     {

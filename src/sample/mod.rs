@@ -24,8 +24,8 @@ pub mod watch;
 pub use gpus::blank_gpus;
 pub use names::{NODES, default_folder, default_folders, parse_name};
 pub use recording::{
-    FORMAT, GpuRecord, GpuUser, JobRecord, LoaderRecord, Owner, ProgramExit, RankGpus, RankRecord,
-    Recording, SamplerRecord, ThreadRecord,
+    FORMAT, GpuRecord, GpuUser, JobRecord, LoaderRecord, OtherOwner, Owner, ProgramExit, RankGpus,
+    RankRecord, Recording, SamplerRecord, ThreadRecord,
 };
 pub use series::Series;
 pub use sidecar::{SAMPLER, SamplerTask, record, save_interval};

@@ -233,10 +233,17 @@ pub enum Owner {
     Rank { rank: usize },
     /// It acts for MPS clients.
     MpsServer,
-    /// It is no part of the job.
-    Other { user: Option<String>, program: Option<String> },
+    /// It is no part of the job. The box keeps the ranks' entries small, which are far more.
+    Other(Box<OtherOwner>),
     /// The driver gave a pid from outside our container.
     Unknown,
+}
+
+/// What can be seen of a process outside the job.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct OtherOwner {
+    pub user: Option<String>,
+    pub program: Option<String>,
 }
 
 impl Owner {

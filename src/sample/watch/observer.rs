@@ -316,7 +316,7 @@ impl<'a> Observer<'a> {
         for gpu in &mut recording.gpus {
             gpu.users.retain(|user| match user.owner {
                 Owner::Rank { rank } => !slots[rank].is_launcher,
-                Owner::Other { .. } => !self.own_pids.contains(&user.pid),
+                Owner::Other(_) => !self.own_pids.contains(&user.pid),
                 Owner::MpsServer | Owner::Unknown => true,
             });
         }

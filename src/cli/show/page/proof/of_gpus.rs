@@ -129,7 +129,7 @@ impl<'a> Prover<'a> {
 }
 
 fn is_stranger(_: &GpuFigures, user: &GpuUser) -> bool {
-    matches!(user.owner, Owner::Other { .. })
+    matches!(user.owner, Owner::Other(_))
 }
 
 fn is_intruder(gpu: &GpuFigures, user: &GpuUser) -> bool {
@@ -140,8 +140,11 @@ fn owner_name(user: &GpuUser) -> String {
     match &user.owner {
         Owner::Rank { rank } => format!("Rank {rank}"),
         Owner::MpsServer => "MPS server".into(),
-        Owner::Other { program: Some(program), user: Some(name) } => format!("{program} of {name}"),
-        Owner::Other { program: Some(program), .. } => program.clone(),
-        Owner::Other { .. } | Owner::Unknown => format!("pid {}", user.pid),
+        Owner::Other(other) => match (&other.program, &other.user) {
+            (Some(program), Some(name)) => format!("{program} of {name}"),
+            (Some(program), None) => program.clone(),
+            (None, _) => format!("pid {}", user.pid),
+        },
+        Owner::Unknown => format!("pid {}", user.pid),
     }
 }
