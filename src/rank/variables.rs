@@ -74,7 +74,11 @@ pub fn for_any_program(
 }
 
 fn record(identity: &Identity, placement: &RankPlacement) -> (&'static str, Option<String>) {
-    let placement = RankPlacement { shim: None, network: Vec::new(), ..placement.clone() };
+    let placement = if placement.shim.is_none() && placement.network.is_empty() {
+        placement
+    } else {
+        &RankPlacement { shim: None, network: Vec::new(), ..placement.clone() }
+    };
     (PLACED_VARIABLE, serde_json::to_string(&(identity.token(), placement)).ok())
 }
 
