@@ -73,6 +73,10 @@ fn show_driver_calls() {
 }
 
 fn main() {
+    // The benchmarks' own build has the features of the dev-dependencies, which make it larger
+    // and spoil its link order. This puts the one that users get in its place.
+    let build = ["build", "--release", "--locked", "--bin", "gpurun"];
+    assert!(Command::new(env!("CARGO")).args(build).status().unwrap().success());
     let env = TestEnv::reference();
     // A copy, as every installation makes. Linux caches the linker's own output in smaller pieces.
     env.sh("cp bin/gpurun copy && mv copy bin/gpurun").ok();
