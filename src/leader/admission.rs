@@ -78,7 +78,8 @@ pub fn admit(
 
         let Some(mut plan) = accepted_plan(&applicant, &contest) else {
             drop(store);
-            return Err(rivals::refusal(&applicant, &contest, wait.has_run_out()));
+            let refusal = rivals::refusal(&applicant, &contest, wait.has_run_out());
+            return Err(super::mps::with_unserved(applicant.node_view.own(), refusal));
         };
         let (node, view) = (applicant.node(), applicant.node_view.own());
         let mut warnings = applicant.input.warnings.clone();

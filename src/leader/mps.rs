@@ -6,11 +6,14 @@ use std::path::PathBuf;
 use super::proxies::{SidecarOrder, ViewError, ViewProxies, check_one_namespace};
 use crate::discover::NodeView;
 use crate::fault::Fault;
+use crate::gpu::DeviceView;
 use crate::gpu::nvidia::mps::{self, GpuKind, KeeperTask, MpsClient};
 use crate::node::GpuIndex;
 use crate::options::MpsChoice;
 use crate::protocol::{RankPlacement, RankRequest};
 use crate::site::Job;
+use crate::sys::IdSet;
+use crate::units::listed;
 
 /// Starts the daemons, and returns warnings. A daemon serves only GPUs that it can open, and of
 /// one [`GpuKind`], so there is one for each kind in each device view.
@@ -89,4 +92,15 @@ fn start_one(
         limit,
     };
     proxies.start_sidecar(&job.env, node_view, &order).map(PathBuf::from)
+}
+
+/// A refusal for lack of GPUs, with those that a running daemon keeps from the job.
+pub fn with_unserved(view: DeviceView, fault: Fault) -> Fault {
+    let unserved: IdSet = view.unserved().iter().map(|gpu| gpu.0).collect();
+    if unserved.is_empty() {
+        return fault;
+    }
+    let gpus = listed("GPU", &unserved);
+    let fix = "the running MPS daemon must be restarted with more GPUs";
+    Fault::new(fault.kind, format!("{fault}. To use {gpus}, {fix}"))
 }

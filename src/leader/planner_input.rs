@@ -109,7 +109,8 @@ impl PlannerInput {
             excluded_nics: super::network::excluded_nics(&node_view.node, requests),
             ..policy(job, settings, has_own_gpus)
         };
-        warnings.extend(by_hand::apply(job, &node_view.node, requests, &mut ranks, &mut policy)?);
+        let mapped = by_hand::apply(job, &node_view.node, requests, &mut ranks, &mut policy);
+        warnings.extend(mapped.map_err(|fault| super::mps::with_unserved(node_view.own(), fault))?);
         if let Some(grant) = grant {
             warnings.extend(grant.warnings(&count_gpus(node_view.own()), job.identity.is_task()));
         }

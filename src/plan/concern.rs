@@ -299,6 +299,9 @@ impl Concern {
             Concern::Threads { .. } => {
                 "lower OMP_NUM_THREADS or the program's thread count, or give each rank more cores"
             }
+            Concern::Lost { obstacle: Obstacle::Unserved, .. } => {
+                "to use it, restart the daemon with more GPUs"
+            }
             Concern::Lost { .. } => "name the GPUs to use with --gpu-ids",
             Concern::NearlyFull { .. } => "if that is enough, say what a rank needs with --gpu-mem",
             Concern::Tight { ranks: 1, .. } => "wait for memory with --gpu-mem and --wait-for-gpu",

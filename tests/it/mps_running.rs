@@ -33,7 +33,15 @@ fn it_is_used_and_left_alone() {
     env.sh(&format!("{SITE} gpurun --gpu-ids 0 echo")).refuses(125, &["--gpu-ids 0", served]);
     env.sh(&format!("{SITE} CUDA_VISIBLE_DEVICES=3 gpurun echo")).refuses(125, &["='3'", served]);
     let unserved = "not served by the running MPS daemon";
-    env.sh(&format!("{SITE} gpurun --gpu-ids 0,1 true")).ok().says(&["over GPU 0", unserved]);
+    env.sh(&format!("{SITE} gpurun --gpu-ids 0,1 true")).ok().says(&[
+        "over GPU 0",
+        unserved,
+        "restart",
+    ]);
+    for (options, status) in [("-g 3", 125), ("--gpu-mem 900G", 125), ("--map-gpu 2", 2)] {
+        env.sh(&format!("{SITE} gpurun {options} echo"))
+            .refuses(status, &["To use GPUs 0,2, the running MPS daemon"]);
+    }
     env.sh(&format!("{SITE} gpurun doctor")).ok().prints(&[served]);
     // As under Slurm's gres/mps: the mask counts within the daemon's GPUs, and a share is set.
     let granted =
