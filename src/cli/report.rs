@@ -10,7 +10,7 @@ use super::show::page;
 use super::show::report::ReportDocument;
 use crate::fault::Fault;
 use crate::options::Common;
-use crate::report::{self, RecordedRun, RunReport};
+use crate::report::{self, REPORT_JSON, RecordedRun, RunReport};
 use crate::sample;
 use crate::site::scheduler;
 use crate::sys::command::quote;
@@ -19,7 +19,6 @@ use crate::sys::signals::Signals;
 use crate::sys::{Env, reason, replace_file_with};
 use crate::units::counted;
 
-const JSON: &str = "report.json";
 const PAGE: &str = "report.html";
 
 pub fn run(env: &Env, common: &Common, words: &[OsString]) -> Result<u8, Fault> {
@@ -61,7 +60,7 @@ fn save(report: &RunReport) -> Result<PathBuf, Fault> {
     let shared = report.run.folder();
     let Some(own) = report.run.own_folder() else { return save_in(report, &shared) };
     let page = save_in(report, &own)?;
-    for name in [JSON, PAGE] {
+    for name in [REPORT_JSON, PAGE] {
         let copy = |file: &mut File| io::copy(&mut File::open(own.join(name))?, file).map(drop);
         write(&shared.join(name), copy)?;
     }
@@ -71,7 +70,9 @@ fn save(report: &RunReport) -> Result<PathBuf, Fault> {
 fn save_in(report: &RunReport, folder: &Path) -> Result<PathBuf, Fault> {
     fs::create_dir_all(folder).map_err(|error| unwritable(folder, &error))?;
     let document = ReportDocument::new(report);
-    write(&folder.join(JSON), |file| output::write_json(file, &document, JsonLayout::Indented))?;
+    write(&folder.join(REPORT_JSON), |file| {
+        output::write_json(file, &document, JsonLayout::Indented)
+    })?;
     write(&folder.join(PAGE), |file| file.write_all(page::html(report).as_bytes()))?;
     Ok(folder.join(PAGE))
 }

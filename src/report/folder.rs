@@ -16,6 +16,8 @@ use crate::sys::socket::IO_TIMEOUT;
 const MAX_FILES: usize = 8192;
 /// A file that cannot be read may be of a run, if its name has a start within this many seconds.
 const START_SPREAD: u64 = 600;
+/// A report's own JSON, which may lie among the recordings that it was made from.
+pub const REPORT_JSON: &str = "report.json";
 /// The folder within a report's where runs that share it have their own pages.
 const RUNS: &str = "runs";
 
@@ -47,6 +49,7 @@ fn list(folder: &Path) -> Vec<PathBuf> {
     // Each node lists the files of all nodes, so those with a sampler's names are not looked up.
     files.retain(|file| {
         file.extension().is_some_and(|end| end == "json")
+            && !file.ends_with(REPORT_JSON)
             && (sample::parse_name(file).is_some() || file.is_file())
     });
     files

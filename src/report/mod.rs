@@ -22,7 +22,7 @@ mod test_run;
 mod threads;
 
 pub use figures::{GpuFigures, RankFigures, RunFigures, RunState};
-pub use folder::{RecordedRun, leads};
+pub use folder::{REPORT_JSON, RecordedRun, leads};
 pub use judge::RunReport;
 pub use liveness::mark_running;
 pub use threads::RunThreads;

@@ -6,7 +6,8 @@
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 
-use tempfile::{SpooledTempFile, spooled_tempfile_in};
+use rustix::fs::{Access, access};
+use tempfile::{SpooledTempFile, spooled_tempfile, spooled_tempfile_in};
 
 use super::folder::RecordedRun;
 use crate::sample::ThreadRecord;
@@ -23,8 +24,12 @@ pub struct RunThreads {
 
 impl RunThreads {
     pub fn read(run: &RecordedRun) -> io::Result<RunThreads> {
-        // The report's folder, since a compute node's /tmp is often its memory.
-        let mut file = spooled_tempfile_in(IN_MEMORY, run.folder().join("."));
+        // The report's folder if possible, since a compute node's /tmp is often its memory.
+        let folder = run.folder().join(".");
+        let mut file = match access(&folder, Access::WRITE_OK) {
+            Ok(()) => spooled_tempfile_in(IN_MEMORY, folder),
+            Err(_) => spooled_tempfile(IN_MEMORY),
+        };
         let ranks = run.recordings().map(|recording| recording.ranks.len()).sum();
         let (mut places, mut written) = (Vec::with_capacity(ranks), 0);
         for saved in &run.saved {

@@ -69,12 +69,25 @@ fn each_rank_has_its_own_threads_however_the_ranks_lie_on_the_nodes() {
     let left = env.sh("cd out; gpurun report -q nodes >/dev/null; ls -A").ok();
     assert_eq!(left.stdout, "nodes\nreport.html\nreport.json\n");
     let report = env.read_json("out/report.json");
+    if root().is_some() {
+        let by_another = env.sh(&format!("{AS_NOBODY} gpurun report --json out"));
+        assert_eq!(by_another.exits(125).json(), report);
+    }
     let ranks = report["ranks"].as_array().unwrap();
     assert_eq!(ranks.len(), 4500);
     for rank in ranks {
         let last = &rank["threads"][7];
         assert_eq!([&last["id"], &last["name"]], [&rank["rank"], &json!("cuda-EvtHandlr")]);
     }
+}
+
+#[test]
+fn a_report_among_the_recordings_is_not_taken_for_one() {
+    let env = TestEnv::new(0);
+    RUN.write(&env.path("out"), |_, _| {});
+    let report =
+        env.sh("(cd out/nodes; gpurun report -q *.json >/dev/null); gpurun report --json out");
+    assert_eq!(report.ok().json()["missing"], json!([]));
 }
 
 /// The page that a run was told of, in the file that has its messages.
