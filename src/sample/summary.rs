@@ -10,7 +10,7 @@ use super::series::Series;
 use crate::units::mean;
 
 impl Recording {
-    /// Drops its timelines, its node and all but each rank's busiest thread, which are most of its size.
+    /// Drops its timelines, its node and its lists of threads, which are most of its size.
     pub fn summarise(&mut self) {
         self.node = String::new();
         self.gpus.iter_mut().for_each(summarise_gpu);
