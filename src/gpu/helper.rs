@@ -6,6 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{OnceLock, mpsc};
+use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -107,22 +108,39 @@ impl Helper {
     }
 }
 
-/// Runs driver calls on a thread of their own, which is abandoned if they hang.
+/// Driver calls that run on a thread of their own, which is abandoned if they hang.
+pub(super) struct DriverThread<T> {
+    thread: JoinHandle<()>,
+    result: mpsc::Receiver<T>,
+}
+
+impl<T: Send + 'static> DriverThread<T> {
+    pub fn start(calls: impl FnOnce() -> T + Send + 'static) -> Result<Self, NoAnswer> {
+        let (sender, result) = mpsc::channel();
+        let thread = Builder::new()
+            .spawn(move || _ = sender.send(calls()))
+            .map_err(|error| NoAnswer::NotAsked(format!("cannot start a thread: {error}")))?;
+        Ok(DriverThread { thread, result })
+    }
+
+    /// Waits up to `limit` for the calls' result.
+    pub fn finish(self, limit: Duration) -> Result<T, NoAnswer> {
+        match self.result.recv_timeout(limit) {
+            Ok(result) => {
+                // Joined, so that the caller is single-threaded again.
+                let _ = self.thread.join();
+                Ok(result)
+            }
+            Err(mpsc::RecvTimeoutError::Timeout) => Err(NoAnswer::TimedOut(limit)),
+            Err(_) => Err(NoAnswer::NotAsked("the driver gave an impossible answer".into())),
+        }
+    }
+}
+
+/// Runs driver calls, and gives up on them after `limit`.
 pub(super) fn within<T: Send + 'static>(
     limit: Duration,
     calls: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, NoAnswer> {
-    let (sender, receiver) = mpsc::channel();
-    let thread = std::thread::Builder::new()
-        .spawn(move || sender.send(calls()).is_ok())
-        .map_err(|error| NoAnswer::NotAsked(format!("cannot start a thread: {error}")))?;
-    match receiver.recv_timeout(limit) {
-        Ok(result) => {
-            // Joined, so that the caller is single-threaded again.
-            let _ = thread.join();
-            Ok(result)
-        }
-        Err(mpsc::RecvTimeoutError::Timeout) => Err(NoAnswer::TimedOut(limit)),
-        Err(_) => Err(NoAnswer::NotAsked("the driver gave an impossible answer".into())),
-    }
+    DriverThread::start(calls)?.finish(limit)
 }

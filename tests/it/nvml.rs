@@ -123,3 +123,23 @@ fn the_driver_starts_while_many_ranks_arrive_and_the_gpus_are_read_after_that() 
     assert!(!output.column(1).contains(&"0"), "{output}");
     assert_eq!((output.tally(1), env.logged("nvmlInit")), (vec![5, 5], 1));
 }
+
+#[test]
+fn a_driver_that_was_started_ahead_is_held_to_the_time_limit() {
+    for call in ["nvmlInit_v2", "nvmlDeviceGetCount_v2", "nvmlShutdown"] {
+        let mut env = TestEnv::new(2);
+        env.change(|machine| machine.hangs = vec![call.into()]);
+        env.sh("timeout 60 mpiexec.mpich -n 10 gpurun --driver-timeout 0.3 echo")
+            .refuses(125, &["did not answer", "--driver-timeout"]);
+        assert_eq!(env.running(), [], "{call}");
+    }
+}
+
+#[test]
+fn a_job_that_fails_before_its_gpus_are_read_does_not_wait_for_the_driver() {
+    let env = TestEnv::new(2);
+    env.install("wait-until.sh", "wait-until");
+    env.script("last", "./wait-until grep -qs nvmlInit machine.log && exec gpurun ./absent");
+    env.sh("timeout 60 mpiexec.mpich -n 9 gpurun echo : -n 1 ./last").refuses(127, &["absent"]);
+    assert_eq!(env.running(), []);
+}

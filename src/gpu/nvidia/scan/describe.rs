@@ -25,7 +25,7 @@ struct Board<'a> {
 }
 
 /// What to read besides the GPUs and their load.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Extras {
     pub health: bool,
     pub links: bool,

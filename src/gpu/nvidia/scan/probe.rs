@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::describe::{self, Extras};
-use super::{from_cuda, head_start};
+use super::from_cuda;
+use super::head_start::HeadStart;
 use crate::gpu::Inventory;
 use crate::gpu::helper::{Helper, within};
 use crate::gpu::nvidia::cuda;
@@ -87,17 +88,22 @@ impl Probe {
 
     /// Asks NVML, and repairs the driver if it needs that. An error here is final.
     pub fn through_nvml(&self) -> Result<Attempt, DriverError> {
-        let library = loader::resolve(&self.helper.env, nvml::LIBRARY);
-        // NVML's stub would print a banner on the program's standard output.
-        let listed = match library.as_deref() {
-            Some(file) if driver::is_stub(file) => Err(DriverError::Stub),
-            Some(file) if loader::is_truncated(file) => Err(DriverError::Truncated(quote(file))),
-            _ => self.read_nvml(None),
+        let library = || loader::resolve(&self.helper.env, nvml::LIBRARY);
+        let listed = match HeadStart::take() {
+            Some(started) => started.read(self.extras(), self.helper.limit),
+            // NVML's stub would print a banner on the program's standard output.
+            None => match library() {
+                Some(file) if driver::is_stub(&file) => Err(DriverError::Stub),
+                Some(file) if loader::is_truncated(&file) => {
+                    Err(DriverError::Truncated(quote(file)))
+                }
+                _ => self.read_nvml(None),
+            },
         };
         match listed {
             Ok(inventory) => self.mend_cuda(inventory),
             Err(error @ DriverError::TimedOut(_)) => Err(error),
-            Err(error) => Ok(self.mend_nvml(error, library)),
+            Err(error) => Ok(self.mend_nvml(error, library())),
         }
     }
 
@@ -166,13 +172,13 @@ impl Probe {
         trouble.repair(self.shim_from.as_deref(), &self.helper)
     }
 
+    fn extras(&self) -> Extras {
+        Extras { health: self.health, links: self.links }
+    }
+
     fn read_nvml(&self, folder: Option<&Path>) -> Result<Inventory, DriverError> {
-        let folder = folder.map(Path::to_owned);
-        let extras = Extras { health: self.health, links: self.links };
-        within(self.helper.limit, move || {
-            let nvml = head_start::take().unwrap_or_else(|| Nvml::open(folder.as_deref()))?;
-            describe::read(&nvml, extras)
-        })?
+        let (folder, extras) = (folder.map(Path::to_owned), self.extras());
+        within(self.helper.limit, move || describe::read(&Nvml::open(folder.as_deref())?, extras))?
     }
 
     /// Learns CUDA's default order, if it can differ from the PCI order.
