@@ -148,9 +148,11 @@ pub fn add_stub(env: &TestEnv) {
 fn the_toolkits_stub_is_named_and_bypassed() {
     let env = TestEnv::new(1);
     add_stub(&env);
-    env.sh(&format!("LD_LIBRARY_PATH=$PWD/stubs:$LD_LIBRARY_PATH gpurun {}", device_program()))
-        .ok()
-        .says(&["stub", "stubs/libcuda.so"]);
+    let (path, device) = ("LD_LIBRARY_PATH=$PWD/stubs:$LD_LIBRARY_PATH", device_program());
+    env.sh(&format!("{path} gpurun {device}")).ok().says(&["stub", "stubs/libcuda.so"]);
+    // The leader of many ranks looks for the libraries earlier.
+    let output = env.sh(&format!("{path} mpiexec.mpich -n 10 gpurun {device}")).ok();
+    assert!(output.stderr.contains("stubs/libcuda.so is loaded"), "{output}");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use crate::gpu::Inventory;
 use crate::gpu::helper::DriverThread;
 use crate::gpu::nvidia::driver::{self, DriverError};
 use crate::gpu::nvidia::nvml::{self, Nvml};
+use crate::gpu::nvidia::shim::CudaFile;
 use crate::sys::{Env, loader};
 
 static STARTED: Mutex<Option<HeadStart>> = Mutex::new(None);
@@ -17,6 +18,8 @@ static STARTED: Mutex<Option<HeadStart>> = Mutex::new(None);
 pub struct HeadStart {
     thread: DriverThread<Result<Inventory, DriverError>>,
     wanted: mpsc::Sender<Extras>,
+    /// Found meanwhile, since a long search path on a network file system takes time too.
+    pub cuda: Option<CudaFile>,
 }
 
 /// Starts NVML on another thread. A library that is missing or unsafe to load is left to the scan.
@@ -31,7 +34,7 @@ pub fn start_nvml(env: &Env) {
         describe::read(&nvml, told.recv().unwrap_or_default())
     });
     if let (Ok(thread), Ok(mut started)) = (thread, STARTED.lock()) {
-        *started = Some(HeadStart { thread, wanted });
+        *started = Some(HeadStart { thread, wanted, cuda: CudaFile::find(env) });
     }
 }
 

@@ -10,7 +10,7 @@ use crate::gpu::helper::{Helper, within};
 use crate::gpu::nvidia::cuda;
 use crate::gpu::nvidia::driver::{self, CONTROL_FILE, DriverError};
 use crate::gpu::nvidia::nvml::{self, Nvml};
-use crate::gpu::nvidia::shim::{Repair, Shim, Trouble};
+use crate::gpu::nvidia::shim::{CudaFile, Repair, Shim, Trouble};
 use crate::options::{Settings, ShimChoice};
 use crate::sys::command::quote;
 use crate::sys::{Env, loader};
@@ -89,7 +89,9 @@ impl Probe {
     /// Asks NVML, and repairs the driver if it needs that. An error here is final.
     pub fn through_nvml(&self) -> Result<Attempt, DriverError> {
         let library = || loader::resolve(&self.helper.env, nvml::LIBRARY);
-        let listed = match HeadStart::take() {
+        let started = HeadStart::take();
+        let cuda = started.as_ref().and_then(|started| started.cuda.clone());
+        let listed = match started {
             Some(started) => started.read(self.extras(), self.helper.limit),
             // NVML's stub would print a banner on the program's standard output.
             None => match library() {
@@ -101,16 +103,22 @@ impl Probe {
             },
         };
         match listed {
-            Ok(inventory) => self.mend_cuda(inventory),
+            Ok(inventory) => self.mend_cuda(inventory, cuda),
             Err(error @ DriverError::TimedOut(_)) => Err(error),
             Err(error) => Ok(self.mend_nvml(error, library())),
         }
     }
 
-    /// NVML works, and `libcuda` may still be the wrong one.
-    fn mend_cuda(&self, mut inventory: Inventory) -> Result<Attempt, DriverError> {
+    /// NVML works, and `libcuda` may still be the wrong one. Its file may be `known` already.
+    fn mend_cuda(
+        &self,
+        mut inventory: Inventory,
+        known: Option<CudaFile>,
+    ) -> Result<Attempt, DriverError> {
         let trouble = match &inventory.driver {
-            Some(module) if self.repair => Trouble::with_cuda(module, &self.helper),
+            Some(module) if self.repair => known
+                .or_else(|| CudaFile::find(&self.helper.env))
+                .and_then(|file| Trouble::with_cuda(module, file, &self.helper)),
             _ => None,
         };
         let shim = match trouble.map(|trouble| self.repair(&trouble)) {

@@ -13,5 +13,5 @@ mod trouble;
 mod vendor;
 
 pub use folder::Shim;
-pub use trouble::{Repair, Trouble};
+pub use trouble::{CudaFile, Repair, Trouble};
 pub use vendor::require_nvidia;

@@ -32,6 +32,27 @@ pub struct Repair {
     pub without_nvml: Option<DriverError>,
 }
 
+/// The `libcuda` that programs would load.
+#[derive(Clone)]
+pub struct CudaFile {
+    path: PathBuf,
+    /// Whether it is a stub, or cut short.
+    is_unusable: bool,
+}
+
+impl CudaFile {
+    /// Searches as the dynamic loader would, and loads nothing.
+    pub fn find(env: &Env) -> Option<CudaFile> {
+        let path = loader::resolve(env, cuda::LIBRARY)?;
+        // Some programs open the library by its shorter name, which is the stub's.
+        let folders = env.search_path("LD_LIBRARY_PATH");
+        let short = folders.iter().find_map(|folder| folder.join("libcuda.so").canonicalize().ok());
+        let path = short.filter(|file| driver::is_stub(file)).unwrap_or(path);
+        let is_unusable = driver::is_stub(&path) || loader::is_truncated(&path);
+        Some(CudaFile { path, is_unusable })
+    }
+}
+
 impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(module) = &self.module {
@@ -60,23 +81,12 @@ impl Trouble {
     /// A `libcuda` that is not the module's, and that fails. A healthy node answers by file names
     /// alone; CUDA is started only for a library of another version, which may be a valid
     /// forward-compatibility one.
-    pub fn with_cuda(module: &str, helper: &Helper) -> Option<Trouble> {
-        let trouble = |library| Trouble { module: Some(module.to_owned()), library: Some(library) };
-        let library = loader::resolve(&helper.env, cuda::LIBRARY)?;
-        // Some programs open the library by its shorter name, which is the stub's.
-        let folders = helper.env.search_path("LD_LIBRARY_PATH");
-        let short = folders.iter().find_map(|folder| folder.join("libcuda.so").canonicalize().ok());
-        if let Some(stub) = short.into_iter().chain([library.clone()]).find(|f| driver::is_stub(f))
-        {
-            return Some(trouble(stub));
-        }
-        if loader::is_truncated(&library) {
-            return Some(trouble(library));
-        }
+    pub fn with_cuda(module: &str, file: CudaFile, helper: &Helper) -> Option<Trouble> {
         let fails =
             || matches!(helper.cuda_devices(None), Err(DriverError::Mismatch | DriverError::Stub));
-        let is_other_version = driver::version_of(&library).as_deref() != Some(module);
-        if is_other_version && fails() { Some(trouble(library)) } else { None }
+        let is_other_version = driver::version_of(&file.path).as_deref() != Some(module);
+        (file.is_unusable || (is_other_version && fails()))
+            .then(|| Trouble { module: Some(module.to_owned()), library: Some(file.path) })
     }
 
     /// The error that this is not repaired.
