@@ -62,7 +62,15 @@ pub struct LeaderEnd {
     /// The local ranks that will call `answers`.
     waiting: BTreeSet<usize>,
     /// Those that have stayed on the line, in the order in which they are to be answered.
-    staying: Vec<(usize, Channel)>,
+    staying: Vec<Staying>,
+}
+
+/// A follower that waits for its answer on its first connection.
+struct Staying {
+    local_rank: usize,
+    channel: Channel,
+    /// The CPUs to bind it to before it wakes.
+    cpus: Option<CpuSet>,
 }
 
 /// A follower that has arrived.
@@ -232,7 +240,7 @@ impl LeaderEnd {
             }
             // A follower that has died by now shows when it is asked for something.
             if can_stay && !is_proxy && channel.is_cheap_to_keep() {
-                self.staying.push((rank, channel));
+                self.staying.push(Staying { local_rank: rank, channel, cpus: None });
                 followers.insert(rank, Arrived { message, channel: None });
                 continue;
             }
@@ -244,20 +252,17 @@ impl LeaderEnd {
         Ok(followers)
     }
 
-    /// Binds the followers that have stayed to the CPUs that `cpus_of` gives for their local ranks.
-    /// Each then wakes where it belongs, and not on the CPU on which the leader has yet to answer
-    /// the others. This only saves time: each also binds itself, and reports it if that fails.
+    /// Says where the followers that have stayed are to run: on the CPUs that `cpus_of` gives for
+    /// their local ranks. Each is bound there before it is answered, so that it does not wake on the
+    /// CPU on which the leader has yet to answer the others. This only saves time: each also binds
+    /// itself, and reports it if that fails.
     pub fn bind_ahead<'a>(&mut self, cpus_of: impl Fn(usize) -> Option<&'a CpuSet>) {
-        for (rank, channel) in &self.staying {
-            if let Some(cpus) = cpus_of(*rank)
-                && let Some(pid) = channel.peer_pid()
-            {
-                let _ = affinity::bind_thread(pid, cpus);
-            }
+        for follower in &mut self.staying {
+            follower.cpus = cpus_of(follower.local_rank).cloned();
         }
         let here = affinity::current_cpu();
-        self.staying.sort_by_cached_key(|(rank, _)| {
-            cpus_of(*rank).is_none_or(|cpus| here.is_some_and(|cpu| cpus.contains(cpu)))
+        self.staying.sort_by_key(|follower| {
+            follower.cpus.as_ref().is_none_or(|cpus| here.is_some_and(|cpu| cpus.contains(cpu)))
         });
     }
 
@@ -265,8 +270,15 @@ impl LeaderEnd {
     pub fn answer<A: Serialize>(mut self, answer: impl Fn(usize) -> A) {
         // A follower that has died is its launcher's to report.
         interrupt::suspended(|| {
-            for (rank, channel) in &mut self.staying {
-                if let (Ok(ticket), Ok(answer)) = (frame(&Ticket::Stay), frame(&answer(*rank))) {
+            for Staying { local_rank, channel, cpus } in &mut self.staying {
+                if let Some(cpus) = cpus
+                    && let Some(pid) = channel.peer_pid()
+                {
+                    let _ = affinity::bind_thread(pid, cpus);
+                }
+                if let (Ok(ticket), Ok(answer)) =
+                    (frame(&Ticket::Stay), frame(&answer(*local_rank)))
+                {
                     let _ = channel.send_frames(&[ticket, answer].concat(), IO_TIMEOUT);
                 }
             }
