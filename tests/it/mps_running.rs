@@ -30,8 +30,10 @@ fn it_is_used_and_left_alone() {
     let unasked = env.sh(&format!("{SITE} gpurun -q -n 4 {}", device_program()));
     assert_eq!(unasked.ok().column(1), bare_uuids(&[1, 1, 3, 3]));
     let served = "daemon serves only GPUs 1,3";
-    env.sh(&format!("{SITE} gpurun --gpu-ids 0 echo")).refuses(125, &["--gpu-ids 0", served]);
-    env.sh(&format!("{SITE} CUDA_VISIBLE_DEVICES=3 gpurun echo")).refuses(125, &["='3'", served]);
+    env.sh(&format!("{SITE} gpurun --gpu-ids 0 echo"))
+        .refuses(125, &["--gpu-ids 0", &format!("{served}; choose one of them")]);
+    env.sh(&format!("{SITE} CUDA_VISIBLE_DEVICES=3 gpurun echo"))
+        .refuses(125, &["='3'", served, "counts those from 0"]);
     let unserved = "not served by the running MPS daemon";
     env.sh(&format!("{SITE} gpurun --gpu-ids 0,1 true")).ok().says(&[
         "over GPU 0",

@@ -31,7 +31,7 @@ pub fn examine(
             findings.extend(libraries(inventory));
             findings.extend(cuda(inventory, probe));
             findings.extend(view.unusable_daemon().map(foreign_daemon));
-            findings.extend(view.served_part().map(|text| Note.of("mps-running", text)));
+            findings.extend(view.served_part_in_mask().map(|text| Note.of("mps-running", text)));
             findings.extend(gpus::examine(view, own_mask, machine));
         }
         Some(Err(ScanError::Nvidia(error))) => {

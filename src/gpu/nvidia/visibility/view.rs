@@ -50,10 +50,12 @@ impl<'a> DeviceView<'a> {
             return None;
         }
         let served: IdSet = visible(self, &Mask::default()).iter().map(|gpu| gpu.0).collect();
-        Some(format!(
-            "the running MPS daemon serves only {}, and CUDA_VISIBLE_DEVICES counts those from 0",
-            listed("GPU", &served)
-        ))
+        Some(format!("the running MPS daemon serves only {}", listed("GPU", &served)))
+    }
+
+    /// The same, with what it means for a mask.
+    pub fn served_part_in_mask(self) -> Option<String> {
+        Some(format!("{}, and CUDA_VISIBLE_DEVICES counts those from 0", self.served_part()?))
     }
 }
 
@@ -92,7 +94,7 @@ fn in_cuda_order(view: DeviceView, pci_order: bool) -> Vec<GpuIndex> {
 /// Why CUDA shows none of the GPUs that can be opened.
 pub fn why_hidden(view: DeviceView, mask: &Mask) -> String {
     let value = mask.value.as_deref().unwrap_or_default();
-    match (view.unusable_daemon(), view.served_part()) {
+    match (view.unusable_daemon(), view.served_part_in_mask()) {
         (Some(why), _) if mask.is_fixed => format!(
             "{why}; start the program with the gpurun command, or set {PIPE_VARIABLE}={NO_MPS}"
         ),
