@@ -79,6 +79,7 @@ pub fn nearest<'a>(name: &str, definition: Definition<'a>) -> Option<&'a str> {
 }
 
 /// The message for a word that starts with a dash and is no option of `definition`.
+#[cold]
 pub fn unknown_option(word: &str, definition: Definition) -> String {
     let option = word.split('=').next().unwrap_or(word);
     let name = option.trim_start_matches('-');

@@ -49,6 +49,7 @@ pub struct Run {
 
 impl Run {
     /// The mistake, if this is no run at all: it has no program, or a misspelt command in its place.
+    #[cold]
     pub fn non_run(&self, fault: &Fault) -> Option<Fault> {
         let Some(name) = self.command.first() else { return Some(fault.clone()) };
         let definition = Cli::command();
@@ -167,6 +168,7 @@ pub fn parse(
     Ok(invocation)
 }
 
+#[cold]
 fn interpret_components(
     env: &Env,
     split: Split,

@@ -19,6 +19,7 @@ use crate::sys::command::{quote, quote_all};
 use crate::sys::{Env, reason};
 
 /// `runs` are the job's components. The options of the whole job are the same in each.
+#[cold]
 pub fn run(env: &Env, runs: &[Run]) -> Result<u8, Fault> {
     let run = &runs[0];
     let (settings, common) = (&run.options.settings, &run.options.common);

@@ -93,8 +93,7 @@ fn dispatch(env: &Env, words: Vec<OsString>) -> Result<u8, Fault> {
     }
 }
 
-// Inlined, all the tools would lie in the middle of the code that a rank runs.
-#[inline(never)]
+#[cold]
 fn run_tool(
     env: &Env,
     tool: Tool,

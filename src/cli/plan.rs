@@ -11,6 +11,7 @@ use crate::site::scheduler;
 use crate::sys::Env;
 
 /// The options of the whole job are the same in each of its `components`.
+#[cold]
 pub fn run(env: &Env, components: &[PlanArgs]) -> Result<u8, Fault> {
     let args = &components[0];
     let counts: Vec<Option<usize>> =

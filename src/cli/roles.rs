@@ -11,6 +11,7 @@ use crate::units::parse_time;
 use crate::{farm, gpu, sample};
 
 /// Does the work of one of gpurun's own child processes, if `role` is one.
+#[cold]
 pub fn play(env: &Env, role: &str, words: &[OsString]) -> Option<Result<u8, Fault>> {
     let done = |outcome: std::io::Result<()>| Some(outcome.map(|()| 0).map_err(Fault::failed));
     let print = |text: Result<String, DriverError>| {

@@ -22,6 +22,7 @@ const END: &str = "--end-of-layers";
 const MAX_BYTES: usize = 64 << 10;
 
 /// The words that give the files' options to the ranks; `None` if all ranks have those of this process.
+#[cold]
 pub fn for_ranks(
     configuration: &Configuration,
     split: &Split,

@@ -20,6 +20,7 @@ pub struct SettingsInForce {
 }
 
 impl SettingsInForce {
+    #[cold]
     pub fn new(configuration: &Rc<Configuration>, command: Definition, in_force: InForce) -> Self {
         let mut specs: Vec<_> = command.names().into_iter().filter_map(spec_of).collect();
         specs.retain(|spec| !matches!(spec.name, "config" | "show-config"));
@@ -74,6 +75,7 @@ fn variable(entry: &ConfigEntry) -> Option<&str> {
 }
 
 /// The status is 1 if a section for another place has a mistake.
+#[cold]
 pub fn run(settings: &SettingsInForce) -> Result<u8, Fault> {
     let configuration = &settings.configuration;
     let mistakes = configuration.layers().flat_map(|layer| &layer.mistakes);

@@ -47,6 +47,7 @@ pub fn run(env: &Env, identity: &Identity, run: &Run) -> u8 {
 }
 
 /// Shows what is left to show when a rank has not become its program.
+#[cold]
 fn conclude(env: &Env, run: &Run, reporter: &Reporter, outcome: Outcome) -> Result<u8, Fault> {
     match outcome {
         Outcome::Checked => Ok(0),
@@ -76,6 +77,7 @@ fn conclude(env: &Env, run: &Run, reporter: &Reporter, outcome: Outcome) -> Resu
 }
 
 /// Ends a job whose arguments are wrong. Every rank has the same mistake, and one per node says so.
+#[cold]
 pub fn fail_together(env: &Env, identity: &Identity, fault: Fault) -> u8 {
     let (job, reporter) = (Job::new(env, identity), Reporter::plain(identity));
     rank::fail_together(&job, fault, &mut |notice| reporter.notify(notice)).kind as u8

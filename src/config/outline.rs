@@ -59,6 +59,7 @@ impl<'de> Visitor<'de> for FileOutline {
 struct PartOfSection<T>(BTreeMap<Spanned<String>, T>);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for PartOfSection<T> {
+    #[cold]
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
         source.deserialize_map(PartOfSection(BTreeMap::new()))
     }

@@ -76,6 +76,7 @@ impl<'a> Apptainer<'a> {
 
     /// Passes `changes` on. Where the command names no runtime, one may still hide in a script, so
     /// the values that were meant for it are kept from going stale.
+    #[cold]
     pub fn passage(&self, changes: &[Variable], placement: &RankPlacement) -> Passage {
         let mut passage = Passage::default();
         for (name, value) in changes.iter().filter(|(name, _)| !HOSTS_OWN.contains(&name.as_str()))

@@ -34,6 +34,7 @@ pub fn about_fixed_mask(command: &Mentions) -> Option<String> {
     mask::MASKS.iter().find_map(|variable| about_variable(command, variable))
 }
 
+#[cold]
 fn about_variable(command: &Mentions, variable: &str) -> Option<String> {
     let find = |option: &str, replaces: &dyn Fn(&str) -> bool| {
         let mut values = command.after(option).filter_map(|words| words.first());

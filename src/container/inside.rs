@@ -46,6 +46,7 @@ pub fn true_identity(env: &Env, detected: &Identity) -> Identity {
 }
 
 /// The rank that this process is by the variables of its container's runtime.
+#[cold]
 fn identity_outside(env: &Env) -> Option<Identity> {
     let below_launcher =
         ancestors_outside().into_iter().take_while(|process| !is_launcher(env, process));

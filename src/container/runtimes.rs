@@ -42,6 +42,7 @@ const HANDED_ON: [&str; 7] =
     ["{gpurun:gpu", "GPURUN_GPU", "--env-host", "CUDA_*", mask::CUDA, mask::ROCR, mask::ZE];
 
 /// For AMD and Intel the container gets every device file, and the rank's mask by name.
+#[cold]
 fn advice_for(runtime: &ContainerRuntime, vendor: Vendor) -> String {
     let (devices, variables) = match vendor {
         Vendor::Nvidia => return runtime.advice.into(),

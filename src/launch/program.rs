@@ -40,6 +40,7 @@ pub fn locate(env: &Env, command: &[OsString]) -> Result<PathBuf, Fault> {
     Ok(path)
 }
 
+#[cold]
 fn why_not_found(name: &OsStr) -> Fault {
     let (shown, path) = (quote(name), Path::new(name));
     let not_found = |message: String| Fault::new(FaultKind::NotFound, message);

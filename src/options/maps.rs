@@ -116,6 +116,7 @@ impl RankMap {
 }
 
 /// Reads `--map-gpu`: `3,2,1,0`, or `0-3` for four ranks, or `0+1,2+3` for two GPUs each.
+#[cold]
 pub fn gpu_map(value: &OsStr) -> Result<RankMap, ValueError> {
     RankMap::parse(value, ',', |item| {
         let gpus = non_empty_set(&item.replace('+', ",")).ok_or(ValueError::GpuMap)?;
@@ -130,6 +131,7 @@ pub fn gpu_map(value: &OsStr) -> Result<RankMap, ValueError> {
 }
 
 /// Reads `--map-cpu`: `0-7:8-15,72`.
+#[cold]
 pub fn cpu_map(value: &OsStr) -> Result<RankMap, ValueError> {
     RankMap::parse(value, ':', |item| Ok(vec![non_empty_set(item).ok_or(ValueError::CpuMap)?]))
 }

@@ -35,6 +35,7 @@ fn rank_range(item: &str) -> Option<RangeInclusive<usize>> {
 impl FromStr for RankTool {
     type Err = ValueError;
 
+    #[cold]
     fn from_str(text: &str) -> Result<RankTool, ValueError> {
         let (ranks, command) = text.split_once(':').ok_or(ValueError::Tool)?;
         let ranks = if ranks.trim().eq_ignore_ascii_case("all") {

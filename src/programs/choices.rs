@@ -56,6 +56,7 @@ impl Mentions {
         program.names.is_empty() || self.names().any(|name| program.may_be_called(name))
     }
 
+    #[cold]
     fn runs_build(&self, program: &Program, build: Build) -> bool {
         self.executables().any(|path| {
             program.may_be_called(&file_name(&path)) && build.describes(&self.env, &path)

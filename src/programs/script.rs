@@ -92,6 +92,7 @@ impl Script {
     }
 
     /// The words that may be part of a command. In Python those are the ones inside strings.
+    #[cold]
     pub fn words(&self) -> Vec<String> {
         let texts: Vec<&str> = match self.language {
             Language::Shell => self.lines().collect(),

@@ -100,6 +100,7 @@ fn follow(
 
 /// Acts for the leader in this rank's device view, until the leader hangs up. Returns the sidecars
 /// that it has started.
+#[cold]
 fn act_as_proxy(job: &Job, settings: &Settings, mut channel: Channel) -> Vec<Sidecar> {
     let mut sidecars = Vec::new();
     while let Ok(request) = channel.receive(answer_time_limit(settings)) {
@@ -123,6 +124,7 @@ fn act_as_proxy(job: &Job, settings: &Settings, mut channel: Channel) -> Vec<Sid
     sidecars
 }
 
+#[cold]
 fn fetch_reservation(channel: &mut Channel, request: &RankRequest) -> io::Result<Reservation> {
     let limit = answer_time_limit(&request.settings);
     channel.send(&request.local_rank, limit)?;

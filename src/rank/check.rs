@@ -20,6 +20,7 @@ use crate::sys::command;
 use crate::sys::socket::IO_TIMEOUT;
 
 /// Tests this rank's GPUs. Call it after binding.
+#[cold]
 pub fn test(
     job: &Job,
     placement: &RankPlacement,
@@ -73,6 +74,7 @@ pub fn test(
 
 /// Pools the node's records. One rank tells the user of them all, and every rank gets the verdict.
 /// With `aborts`, a failure also ends the job's ranks on other nodes.
+#[cold]
 pub fn gather_results(
     job: &Job,
     placement: &RankPlacement,

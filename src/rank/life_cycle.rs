@@ -84,6 +84,7 @@ fn bind_memory(placement: &RankPlacement, membind: Membind) -> std::io::Result<(
 }
 
 /// A program that runs already may have other threads, and no variable reaches its loader any more.
+#[cold]
 fn apply_to_running_program(placement: &RankPlacement) -> Result<(), Fault> {
     if placement.bind {
         affinity::bind_other_threads(&placement.cpus);

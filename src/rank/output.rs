@@ -62,6 +62,7 @@ pub fn open_log(path: &Path) -> Result<File, Fault> {
 }
 
 /// Opens the file that `pattern` has become, and empties it if no other process can be using it.
+#[cold]
 pub fn begin_log(job: &Job, pattern: &OsStr, path: &Path) -> Result<File, Fault> {
     let file = open_log(path)?;
     if is_ranks_own(pattern, &job.identity) && !job.env.has(IN_LOG) && path.is_file() {

@@ -29,6 +29,7 @@ impl Placeholders {
     }
 
     /// All of them. What the placement does not have, such as a NIC, is empty.
+    #[cold]
     pub fn of(identity: &Identity, placement: &RankPlacement, set: &[SetVariable]) -> Placeholders {
         let mut values = rank_values(identity);
         let known = own_values(identity, placement);

@@ -52,6 +52,7 @@ fn signal_reporter(job: &Job) -> Option<fn(Received)> {
 }
 
 /// Runs the program, and then waits for the sidecars.
+#[cold]
 pub fn run(
     job: &Job,
     mut program: Command,

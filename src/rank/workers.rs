@@ -17,6 +17,7 @@ const OF_ONE_PROCESS: [&str; 4] =
 
 /// Makes the request one for all the workers. The launcher's own choice of GPUs wins, so that the
 /// claim is on the GPUs that will really be used.
+#[cold]
 pub fn inform(request: &mut RankRequest, workers: &Workers, identity: &Identity) {
     let launcher = &workers.launcher;
     if request.settings.torch {
@@ -65,6 +66,7 @@ pub fn are_several(workers: &Workers, placement: &RankPlacement) -> bool {
 }
 
 /// The changes that the workers need, after those for any program.
+#[cold]
 pub fn variables(
     workers: &Workers,
     command: &Mentions,

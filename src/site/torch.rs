@@ -106,6 +106,7 @@ impl RankNodes {
 }
 
 /// The variables for one rank. `set` are the names of `--set`, and `local_port` is the leader's.
+#[cold]
 pub fn variables(job: &Job, set: &[&str], local_port: Option<u16>) -> Result<Vec<Variable>, Fault> {
     let (env, identity) = (&job.env, &job.identity);
     if identity.launcher.is_some_and(|launcher| launcher.device_is_local_rank) {

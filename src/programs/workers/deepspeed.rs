@@ -81,6 +81,7 @@ fn own_gpus(arguments: &LauncherArguments, is_adjustable: bool) -> Option<OwnGpu
 ///
 /// deepspeed loses a `--num_gpus` that the mask now stands for, and `--num_nodes 1`, which it
 /// refuses beside a mask. It gets a free port, since its own default is the same for every job.
+#[cold]
 pub fn adjusted(command: &[OsString], workers: &Workers, gpus: usize) -> io::Result<Vec<OsString>> {
     let Some(place) = workers.place.filter(|_| workers.launcher == NAME) else {
         return Ok(command.to_vec());

@@ -101,6 +101,7 @@ struct LibraryFile {
 }
 
 /// A later file overrides an earlier one.
+#[cold]
 fn configuration_files(env: &Env) -> Vec<LibraryFile> {
     let in_home = |name| env.path("HOME").map(|home| home.join(name));
     let ucx = [

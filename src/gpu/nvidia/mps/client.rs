@@ -33,6 +33,7 @@ impl ThreadShare {
 impl MpsClient {
     /// The variables for a rank with these `gpus`, each a UUID or else an ordinal, of which the
     /// busiest has `sharers` ranks.
+    #[cold]
     pub fn variables(
         &self,
         env: &Env,
