@@ -101,6 +101,11 @@ impl RecordedRun {
         for path in paths {
             files.extend(named_by(path)?);
         }
+        files.retain(|file| !file.ends_with(REPORT_JSON));
+        if files.is_empty() {
+            let fix = "name the folder that holds it";
+            return Err(Fault::usage(format!("{REPORT_JSON} is a report, not a recording; {fix}")));
+        }
         files.sort_by_cached_key(|file| (sample::parse_name(file), file.clone()));
         files.dedup();
         let (catalog, mut damaged) = (Catalog::of(&files), HashSet::new());

@@ -88,6 +88,9 @@ fn a_report_among_the_recordings_is_not_taken_for_one() {
     let report =
         env.sh("(cd out/nodes; gpurun report -q *.json >/dev/null); gpurun report --json out");
     assert_eq!(report.ok().json()["missing"], json!([]));
+    let named_too = env.sh("cd out/nodes; ls report.json >&2 && gpurun report --json *.json");
+    assert_eq!(named_too.ok().json()["missing"], json!([]));
+    env.sh("gpurun report out/report.json").refuses(2, &["not a recording", "name the folder"]);
 }
 
 /// The page that a run was told of, in the file that has its messages.
