@@ -70,7 +70,8 @@ pub fn ask(job: &Job, mut request: RankRequest, notify: Notify) -> Result<Answer
             break;
         }
         // The survivors meet again, so that only one of them reports it.
-        let cause = "the rank that was planning for this node ended before it could answer";
+        let cause = "the rank that was planning for this node ended before it could answer; \
+                     if it crashed, gpurun doctor tests the driver";
         request.fault = Some(Fault::failed(cause));
     }
     lead(job, request, Audience::Nobody, notify)

@@ -117,7 +117,9 @@ fn when_the_leader_dies_the_followers_end_with_one_message() {
     let mut env = TestEnv::new(2);
     env.change(|machine| machine.crashes = vec!["nvmlInit_v2".into()]);
     let rank = "PALS_APID=$$ PALS_LOCAL_RANKID=$r PALS_LOCAL_SIZE=4 gpurun echo";
-    let output = env.sh(&side_by_side(&env, 4, rank)).says(&["ended before it could answer"]);
+    let output = env
+        .sh(&side_by_side(&env, 4, rank))
+        .says(&["ended before it could answer", "gpurun doctor"]);
     let statuses = env.read("statuses");
     let mut statuses: Vec<&str> = statuses.split_whitespace().collect();
     statuses.sort();
