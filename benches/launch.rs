@@ -24,9 +24,8 @@ fn median(mut values: Vec<f64>) -> [f64; 3] {
         .map(|at| values[at])
 }
 
-/// The milliseconds of each command line in each round.
-fn race(env: &TestEnv, rounds: usize, lines: &[String]) -> Vec<Vec<f64>> {
-    let shell = env.command("");
+/// The milliseconds of each command line in each round, in the environment of `shell`.
+fn race(shell: &Command, rounds: usize, lines: &[String]) -> Vec<Vec<f64>> {
     let time = |line: &String| {
         let words: Vec<&str> = line.split(' ').collect();
         let mut command = Command::new(words[0]);
@@ -98,6 +97,7 @@ fn main() {
     let mpich =
         |ranks: usize, wrapper: &str| format!("mpiexec.mpich -n {ranks} {wrapper} /bin/true");
 
+    let shell = env.command("");
     println!("| Comparison | First | Second | Ratio (95% interval) |\n|---|---|---|---|");
     let mut lines =
         ["gpurun", "mask", &floor, "mask-numactl"].map(|wrapper| mpich(40, wrapper)).to_vec();
@@ -105,24 +105,29 @@ fn main() {
     env.write("gpurun.toml", "gpu-mem = \"100M\"\n");
     let config = format!("-genv GPURUN_CONFIG {} gpurun", env.path("gpurun.toml").display());
     lines.extend([mpich(40, &config), mpich(40, &barrier)]);
-    let times = race(&env, 201, &lines);
+    let times = race(&shell, 201, &lines);
     show("`mpiexec.mpich -n 40 gpurun`, to the bash wrapper", &times[0], &times[1]);
     show("The same, to bash with `numactl`", &times[0], &times[3]);
-    let slow = race(&env, 31, &[mpich(40, "gpurun"), mpich(40, "mask-hwloc")]);
+    let slow = race(&shell, 31, &[mpich(40, "gpurun"), mpich(40, "mask-hwloc")]);
     show("The same, to bash with `hwloc-bind`", &slow[0], &slow[1]);
     show("With an option, to the bash wrapper", &times[5], &times[1]);
     show("With a configuration file, to the bash wrapper", &times[6], &times[1]);
     show("`gpurun -n 40`, to MPICH with the bash wrapper", &times[4], &times[1]);
     show("A static `exec` wrapper, to the bash wrapper", &times[2], &times[1]);
     show("A C program that only meets and binds, to the bash wrapper", &times[7], &times[1]);
+    let forms = [1, 0, 6, 4].map(|at| lines[at].clone());
+    let times = race(env.command("").env("LANG", "C.UTF-8"), 201, &forms);
+    show("With a locale: `mpiexec.mpich -n 40 gpurun`, to the bash wrapper", &times[1], &times[0]);
+    show("With a locale and a configuration file, to the same", &times[2], &times[0]);
+    show("With a locale: `gpurun -n 40`, to the same", &times[3], &times[0]);
     let open_mpi = |wrapper| format!("mpirun.openmpi -n 40 --bind-to none {wrapper} /bin/true");
     let lines =
         ["gpurun -n 40 --mpi openmpi /bin/true".into(), open_mpi("mask"), open_mpi(&barrier)];
-    let times = race(&env, 51, &lines);
+    let times = race(&shell, 51, &lines);
     show("`gpurun -n 40`, to Open MPI with the bash wrapper", &times[0], &times[1]);
     show("The C program, to the same", &times[2], &times[1]);
     let times = race(
-        &env,
+        &shell,
         31,
         &[mpich(400, "gpurun"), mpich(40, "gpurun"), mpich(400, "mask"), mpich(40, "mask")],
     );
