@@ -69,10 +69,14 @@ fn save(report: &RunReport) -> Result<PathBuf, Fault> {
 
 fn save_in(report: &RunReport, folder: &Path) -> Result<PathBuf, Fault> {
     fs::create_dir_all(folder).map_err(|error| unwritable(folder, &error))?;
-    let document = ReportDocument::new(report);
-    write(&folder.join(REPORT_JSON), |file| {
-        output::write_json(file, &document, JsonLayout::Indented)
-    })?;
+    let json = folder.join(REPORT_JSON);
+    if report.run.saved.iter().any(|saved| saved.path == json) {
+        let fix = "rename it to have the report's JSON saved there";
+        output::warn(&[format!("{} is a recording, and stays as it is; {fix}", quote(json))]);
+    } else {
+        let document = ReportDocument::new(report);
+        write(&json, |file| output::write_json(file, &document, JsonLayout::Indented))?;
+    }
     write(&folder.join(PAGE), |file| file.write_all(page::html(report).as_bytes()))?;
     Ok(folder.join(PAGE))
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::catalog::{Catalog, most_typical};
 use super::pairing::SLACK;
-use super::saved::{RecordingHead, SavedRecording, UnreadableRecording, modified};
+use super::saved::{RecordingHead, SavedRecording, UnreadableRecording, is_recording, modified};
 use crate::fault::Fault;
 use crate::sample::{self, NODES, Recording};
 use crate::sys;
@@ -42,6 +42,11 @@ pub struct WrongClock {
     pub seconds: f64,
 }
 
+/// Whether a file is a report's JSON. A user may have given a recording that name too.
+fn is_report(file: &Path) -> bool {
+    file.ends_with(REPORT_JSON) && !is_recording(file)
+}
+
 /// The recordings in a report's folder, or in its `nodes`.
 fn list(folder: &Path) -> Vec<PathBuf> {
     let nodes = folder.join(NODES);
@@ -49,8 +54,7 @@ fn list(folder: &Path) -> Vec<PathBuf> {
     // Each node lists the files of all nodes, so those with a sampler's names are not looked up.
     files.retain(|file| {
         file.extension().is_some_and(|end| end == "json")
-            && !file.ends_with(REPORT_JSON)
-            && (sample::parse_name(file).is_some() || file.is_file())
+            && (sample::parse_name(file).is_some() || (file.is_file() && !is_report(file)))
     });
     files
 }
@@ -101,7 +105,7 @@ impl RecordedRun {
         for path in paths {
             files.extend(named_by(path)?);
         }
-        files.retain(|file| !file.ends_with(REPORT_JSON));
+        files.retain(|file| !is_report(file));
         if files.is_empty() {
             let fix = "name the folder that holds it";
             return Err(Fault::usage(format!("{REPORT_JSON} is a report, not a recording; {fix}")));

@@ -145,6 +145,11 @@ struct FirstFields {
     finished: bool,
 }
 
+/// Whether a file starts as a sampler's does. Little of it is read.
+pub fn is_recording(path: &Path) -> bool {
+    first_fields(path).is_some()
+}
+
 fn first_fields(path: &Path) -> Option<FirstFields> {
     const ENOUGH: usize = 8192;
     const NEXT_FIELD: &[u8] = br#","node":"#;

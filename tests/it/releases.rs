@@ -110,6 +110,21 @@ fn options_variables_statuses_and_json_fields_stay() {
 }
 
 #[test]
+fn a_recording_that_has_the_name_of_a_report_is_read_and_kept() {
+    for release in releases() {
+        let env = TestEnv::new(0);
+        env.sh(&format!("cp -r {release:?} old; mkdir sent")).ok();
+        env.sh("cp old/report/nodes/*.json sent/report.json").ok();
+        for path in ["sent", "sent/report.json"] {
+            let output = env.sh(&format!("gpurun report --json {path}")).ok();
+            assert_eq!(output.json()["job"], env.read_json("old/json/report.json")["job"]);
+            assert!(output.stderr.contains("sent/report.json is a recording"), "{output}");
+            env.sh("cmp old/report/nodes/*.json sent/report.json && rm sent/report.html").ok();
+        }
+    }
+}
+
+#[test]
 fn stored_files_open_whole() {
     for release in releases() {
         let env = TestEnv::reference().with_mps();
