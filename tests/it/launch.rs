@@ -66,6 +66,17 @@ fn a_script_with_no_mpirun_at_hand_is_not_split_silently() {
 }
 
 #[test]
+fn an_mpirun_is_asked_for_its_version_once_however_often_path_leads_to_it() {
+    let env = TestEnv::new(2);
+    env.sh("mkdir site && ln -s site alias").ok();
+    env.script("site/mpiexec", "echo asked >>calls; echo 'mpiexec version 1.8.0'");
+    let path = "$PWD/site:$PWD/alias:$PWD/site";
+    let output = env.sh(&format!("PATH={path} bin/gpurun -n 2 --mpi mpich --dry-run /bin/true"));
+    assert!(output.ok().stdout.starts_with("mpiexec -n 2"));
+    assert_eq!(env.sh("cat calls").stdout, "asked\n");
+}
+
+#[test]
 fn the_wrong_launcher_is_refused_and_the_right_one_named() {
     let env = TestEnv::new(2);
     let (open, mpich) = (mpi_program("world.c", "openmpi"), mpi_program("world.f90", "mpich"));

@@ -1,6 +1,8 @@
 //! Finding the mpirun that belongs to a program's MPI. Several launchers go by that name.
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -82,6 +84,18 @@ impl Mpirun {
         paths.filter(|path| command::is_executable(path)).map(Mpirun::identify)
     }
 
+    /// A folder counts once, though `PATH` may have it twice, or as both `/bin` and `/usr/bin`.
+    fn all_on_path(env: &Env) -> impl Iterator<Item = Mpirun> {
+        let with_name = |name| {
+            let mut folders = HashSet::new();
+            env.find_programs(name).filter(move |path| {
+                let folder = path.parent().and_then(|folder| folder.metadata().ok());
+                folder.is_none_or(|folder| folders.insert((folder.dev(), folder.ino())))
+            })
+        };
+        NAMES.into_iter().flat_map(with_name).map(Mpirun::identify)
+    }
+
     pub fn in_folder(bin: &Path) -> Option<Mpirun> {
         Mpirun::all_in(bin).next()
     }
@@ -89,23 +103,25 @@ impl Mpirun {
     /// The one installed with the program's MPI library. Else that MPI's own on `PATH`, or the
     /// first there of its family.
     pub fn find(env: &Env, flavour: &Flavour) -> Option<Mpirun> {
-        let on_path =
-            || NAMES.iter().flat_map(|name| env.find_programs(name)).map(Mpirun::identify);
-        let Some(mpi) = flavour.mpi() else { return on_path().next() };
+        let Some(mpi) = flavour.mpi() else { return Mpirun::all_on_path(env).next() };
         let mut beside = mpi.bins.iter().flat_map(|bin| Mpirun::all_in(bin));
-        // `--mpi mpich` stands for the whole family.
-        let is_own =
-            |mpirun: &Mpirun| *mpi.implementation == mpich::LIBRARY || mpirun.belongs_to(mpi);
-        beside
-            .find(|mpirun| mpirun.serves(mpi))
-            .or_else(|| on_path().find(|mpirun| mpirun.serves(mpi) && is_own(mpirun)))
-            .or_else(|| on_path().find(|mpirun| mpirun.serves(mpi)))
-            // Some sites build MPICH for PALS, and leave Hydra out.
-            .or_else(|| {
-                on_path().find(|mpirun| {
-                    mpirun.kind == MpirunKind::Pals && mpi.family() == MpiFamily::Mpich
-                })
-            })
+        if let Some(mpirun) = beside.find(|mpirun| mpirun.serves(mpi)) {
+            return Some(mpirun);
+        }
+        let (mut of_family, mut pals) = (None, None);
+        for mpirun in Mpirun::all_on_path(env) {
+            // `--mpi mpich` stands for the whole family.
+            let is_own = *mpi.implementation == mpich::LIBRARY || mpirun.belongs_to(mpi);
+            if mpirun.serves(mpi) && is_own {
+                return Some(mpirun);
+            } else if mpirun.serves(mpi) {
+                of_family.get_or_insert(mpirun);
+            } else if mpirun.kind == MpirunKind::Pals && mpi.family() == MpiFamily::Mpich {
+                // Some sites build MPICH for PALS, and leave Hydra out.
+                pals.get_or_insert(mpirun);
+            }
+        }
+        of_family.or(pals)
     }
 
     /// Intel's mpirun is a script that passes on no signal, and runs whichever `mpiexec.hydra` is
