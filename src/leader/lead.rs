@@ -85,7 +85,7 @@ pub fn lead(
                 }
             }
             if let Ok(placements) = &outcome {
-                socket.bind_ahead(|rank| cpus_of_command(rank, &requests, placements));
+                socket.assign_cpus(|rank| cpus_of_command(rank, &requests, placements));
             }
             socket.answer(answer);
         }

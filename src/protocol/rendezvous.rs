@@ -256,7 +256,7 @@ impl LeaderEnd {
     /// their local ranks. Each is bound there before it is answered, so that it does not wake on the
     /// CPU on which the leader has yet to answer the others. This only saves time: each also binds
     /// itself, and reports it if that fails.
-    pub fn bind_ahead<'a>(&mut self, cpus_of: impl Fn(usize) -> Option<&'a CpuSet>) {
+    pub fn assign_cpus<'a>(&mut self, cpus_of: impl Fn(usize) -> Option<&'a CpuSet>) {
         for follower in &mut self.staying {
             follower.cpus = cpus_of(follower.local_rank).cloned();
         }
