@@ -30,6 +30,15 @@ impl Nvml {
             Err(error) => Err(failure(error.into())),
         }
     }
+
+    /// Ends its use, like dropping it, but does not spend time on unloading the library.
+    pub fn shut_down(self) {
+        let nvml = ManuallyDrop::new(self);
+        if let Ok(shutdown) = nvml.lib().nvmlShutdown {
+            // SAFETY: it takes no argument, and nothing uses NVML through this value afterwards.
+            unsafe { shutdown() };
+        }
+    }
 }
 
 const FUNCTION_NOT_FOUND: u32 = 13;

@@ -31,7 +31,9 @@ pub fn start_nvml(env: &Env) {
     let (wanted, told) = mpsc::channel();
     let thread = DriverThread::start(move || {
         let nvml = Nvml::open(None)?;
-        describe::read(&nvml, told.recv().unwrap_or_default())
+        let inventory = describe::read(&nvml, told.recv().unwrap_or_default())?;
+        nvml.shut_down();
+        Ok(inventory)
     });
     if let (Ok(thread), Ok(mut started)) = (thread, STARTED.lock()) {
         *started = Some(HeadStart { thread, wanted, cuda: CudaFile::find(env) });
