@@ -126,6 +126,12 @@ fn examine_during(job: &Job, own: &RankRequest, wait: impl FnOnce()) -> Option<E
         return None;
     }
     let examiner = Examiner::of(job);
+    if job.launched {
+        // Only the program's own headers are needed then, which is quicker than starting a thread.
+        let program = examiner.examine(own);
+        wait();
+        return program;
+    }
     std::thread::scope(|scope| {
         let reading = Builder::new().spawn_scoped(scope, || examiner.examine(own));
         wait();
