@@ -12,7 +12,9 @@ fn main() {
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libgpurun.so.1");
 
     // Every rank of every job loads the command. These shorten that, and none is needed.
-    let order = Path::new(&variable("CARGO_MANIFEST_DIR")).join(ORDER);
+    // Cargo corrects only paths in OUT_DIR if the checkout is moved.
+    let order = Path::new(&variable("OUT_DIR")).join("link-order.ld");
+    let _ = std::fs::copy(ORDER, &order);
     let mut wishes = vec![
         // In place of libgcc_s.so, which would have to be found and loaded.
         "-Wl,--push-state,--whole-archive,-lgcc_eh,--pop-state".to_owned(),

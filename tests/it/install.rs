@@ -161,6 +161,21 @@ fn the_command_loads_only_libc() {
 }
 
 #[test]
+fn a_checkout_that_has_been_moved_still_links() {
+    let env = TestEnv::new(0);
+    env.write("old/Cargo.toml", "[package]\nname = \"moved\"\nedition = \"2024\"\n");
+    env.write("old/src/main.rs", "fn main() {}");
+    let (old, new) = (env.path("old"), env.path("a new place"));
+    let build = "cargo build -q --release --target-dir target";
+    in_checkout(&format!(
+        "cp --parents build.rs src/api/packaging/link-order.ld {old:?}; cd {old:?}; {build}
+        mv {old:?} {new:?}; cd {new:?}; echo >>src/main.rs; {build}"
+    ));
+    let layout = env.sh("readelf -dSW 'a new place/target/release/moved'").ok();
+    layout.prints(&[".text.start"]);
+}
+
+#[test]
 fn the_command_is_linked_for_a_quick_start() {
     let command = prefix().join("bin/gpurun");
     let layout = TestEnv::new(0).sh(&format!("readelf -hSW {command:?}")).ok();
