@@ -157,7 +157,16 @@ fn the_module_has_help_and_may_be_linked_into_a_sites_tree() {
 fn the_command_loads_only_libc() {
     let needed =
         gpurun::internal::sys::elf::Linking::read(&prefix().join("bin/gpurun")).unwrap().needed;
-    assert!(needed.iter().all(|name| name == "libc.so.6" || name.starts_with("ld-")), "{needed:?}");
+    let is_glibc = |name: &String| name.ends_with("libc.so.6") || name.starts_with("ld-");
+    assert!(needed.iter().all(is_glibc), "{needed:?}");
+}
+
+#[test]
+fn the_command_does_not_search_for_libc() {
+    let command = prefix().join("bin/gpurun");
+    let output = TestEnv::new(0).sh(&format!("LD_DEBUG=libs {command:?} --version")).ok();
+    assert!(output.stderr.contains("calling init"), "{output}");
+    assert!(!output.stderr.contains("trying file"), "{output}");
 }
 
 #[test]
@@ -172,7 +181,7 @@ fn a_checkout_that_has_been_moved_still_links() {
         mv {old:?} {new:?}; cd {new:?}; echo >>src/main.rs; {build}"
     ));
     let layout = env.sh("readelf -dSW 'a new place/target/release/moved'").ok();
-    layout.prints(&[".text.start"]);
+    layout.prints(&[".text.start", "/$LIB/libc.so.6"]);
 }
 
 #[test]
@@ -240,6 +249,8 @@ fn the_tarball_runs_elsewhere_without_the_systems_hwloc() {
     ));
     runs_the_main_job(&env, "unpacked/bin");
     env.sh("PATH=/usr/bin:/bin unpacked/bin/gpurun-test-gpu 1 1").prints(&["1 of 1 ranks"]);
+    let own_glibc = "mkdir glibc; cp $(cc -print-file-name=libc.so.6) glibc; LD_LIBRARY_PATH=glibc";
+    env.sh(&format!("{own_glibc} ldd unpacked/bin/gpurun")).ok().prints(&["glibc/libc.so.6"]);
     require!(root(), "root");
     let hide = "mount --bind /dev/null $(realpath $(pkg-config --variable=libdir hwloc)/libhwloc.so.15); bin/gpurun true 2>&1 | grep -q libhwloc.*tarball";
     let uses = "unpacked/bin/gpurun printenv GPURUN_GPU && PYTHONPATH=unpacked/lib/python python3 -c \"import gpurun; print(gpurun.device())\"";

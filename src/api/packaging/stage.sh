@@ -37,7 +37,10 @@ if [[ ${3:-} == --bundle ]]; then
     for licence in /usr/share/doc/libhwloc*/copyright /usr/share/licenses/hwloc*/COPYING; do
         [[ ! -f $licence ]] || put "$licence" share/doc/gpurun/LICENSE-hwloc
     done
-    # The command looks there by itself.
+    # The tarball also goes to systems that keep libc elsewhere, so its command searches for it.
+    # shellcheck disable=SC2016 # expanded by the dynamic loader
+    patchelf --remove-needed '/$LIB/libc.so.6' "$tree/bin/gpurun"
+    # The command finds the bundled hwloc by itself.
     # shellcheck disable=SC2016 # expanded by the dynamic loader
     patchelf --set-rpath '$ORIGIN/../lib/gpurun' "$tree/lib/libgpurun.so.1"
 fi
