@@ -311,7 +311,12 @@ impl std::fmt::Display for ProcessId {
 /// Names the calling process's PID namespace.
 pub fn namespace() -> u64 {
     static OWN: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
-    *OWN.get_or_init(|| fs::metadata("/proc/self/ns/pid").map_or(0, |metadata| metadata.ino()))
+    // The link reads `pid:[NUMBER]`. Following it would make the kernel create a file first.
+    let read = || {
+        let link = fs::read_link("/proc/self/ns/pid").ok()?;
+        link.to_str()?.strip_prefix("pid:[")?.strip_suffix(']')?.parse().ok()
+    };
+    *OWN.get_or_init(|| read().unwrap_or(0))
 }
 
 /// Whether pids here are the machine's own, which are those that the NVIDIA driver reports.
