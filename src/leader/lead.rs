@@ -11,6 +11,7 @@ use super::{absent, decide};
 use crate::broker::Store;
 use crate::fault::Fault;
 use crate::gpu::nvidia::mps;
+use crate::plan::MAX_RANKS;
 use crate::protocol::rendezvous::{FAIL_FAST_TIMEOUT, LeaderEnd, Reception};
 use crate::protocol::{RankPlacement, RankRequest};
 use crate::site::Job;
@@ -160,35 +161,34 @@ fn gather(
 ) -> Vec<RankRequest> {
     let is_live = own.settings.topology.is_none();
     let mut views = vec![own.view.clone()];
-    let receive = |follower: &RankRequest| {
+    let mut requests = Vec::with_capacity(job.identity.local_size.min(MAX_RANKS));
+    requests.push(own.clone());
+    let receive = |_, follower: RankRequest| {
         let is_proxy = is_live && !views.contains(&follower.view);
         if is_proxy {
             views.push(follower.view.clone());
         }
         // A program's call cannot be interrupted until it has its ticket.
         let can_stay = follower.can_stay && !follower.in_program;
-        Reception { is_proxy, can_stay, fail_fast: follower.fault.is_some() }
+        let fail_fast = follower.fault.is_some();
+        requests.push(follower);
+        Reception { is_proxy, can_stay, fail_fast }
     };
     let limit = if own.fault.is_some() { FAIL_FAST_TIMEOUT } else { own.settings.meet_timeout };
-    let mut own = own.clone();
-    let mut requests = Vec::new();
-    match socket.gather(&job.identity, job.identity.local_size, limit, receive) {
-        Ok(followers) => {
-            requests.reserve_exact(followers.len() + 1);
-            for follower in followers.into_values() {
-                if let Some(channel) = follower.channel {
-                    proxies.add(&follower.message.view, channel);
-                }
-                requests.push(*follower.message);
-            }
-        }
+    let mut channels = match socket.gather(&job.identity, job.identity.local_size, limit, receive) {
+        Ok(channels) => channels,
         Err(error) => {
             let fault = Fault::failed(format!("the node's ranks could not meet: {error}"));
-            own.fault = Some(fault);
+            return vec![RankRequest { fault: Some(fault), ..own.clone() }];
+        }
+    };
+    // A request is large, and this sort moves each only once.
+    requests.sort_by_cached_key(|request| request.local_rank);
+    for request in &requests {
+        if let Some(channel) = channels.remove(&request.local_rank) {
+            proxies.add(&request.view, channel);
         }
     }
-    let place = requests.partition_point(|request| request.local_rank < own.local_rank);
-    requests.insert(place, own);
     requests
 }
 

@@ -73,14 +73,6 @@ struct Staying {
     cpus: Option<CpuSet>,
 }
 
-/// A follower that has arrived.
-pub struct Arrived<M> {
-    /// What it handed in.
-    pub message: Box<M>,
-    /// Stays open if it is the proxy for its device view.
-    pub channel: Option<Channel>,
-}
-
 /// What the leader makes of a follower's message.
 #[derive(Clone, Copy, Default)]
 pub struct Reception {
@@ -206,16 +198,17 @@ fn as_first_to_come(requests: Listener, name: &str, late_name: &str) -> io::Resu
 }
 
 impl LeaderEnd {
-    /// Takes the other ranks' messages until `expected` ranks are there, ours included, or `limit` has passed.
+    /// Hands `receive` the other ranks' messages, each with its local rank, until `expected` ranks are
+    /// there, ours included, or `limit` has passed. Returns the channels to the proxies among them.
     pub fn gather<M: DeserializeOwned>(
         &mut self,
         identity: &Identity,
         expected: usize,
         limit: Duration,
-        mut receive: impl FnMut(&M) -> Reception,
-    ) -> io::Result<BTreeMap<usize, Arrived<M>>> {
-        let mut followers = BTreeMap::new();
-        let Some(requests) = self.requests.take() else { return Ok(followers) };
+        mut receive: impl FnMut(usize, M) -> Reception,
+    ) -> io::Result<BTreeMap<usize, Channel>> {
+        let (mut followers, mut proxies) = (BTreeSet::new(), BTreeMap::new());
+        let Some(requests) = self.requests.take() else { return Ok(proxies) };
         let mut deadline = Instant::now() + limit;
         while followers.len() + 1 < expected {
             let Some(mut channel) = requests.accept(deadline)? else {
@@ -223,33 +216,32 @@ impl LeaderEnd {
                 break;
             };
             let Ok((rank, message)) =
-                interrupt::suspended(|| channel.receive::<(usize, Box<M>)>(IO_TIMEOUT))
+                interrupt::suspended(|| channel.receive::<(usize, M)>(IO_TIMEOUT))
             else {
                 continue;
             };
-            if rank == identity.local_rank
-                || rank >= identity.local_size
-                || followers.contains_key(&rank)
+            if rank == identity.local_rank || rank >= identity.local_size || !followers.insert(rank)
             {
                 let _ = channel.send(&Ticket::Repeat, IO_TIMEOUT);
                 continue;
             }
-            let Reception { is_proxy, can_stay, fail_fast } = receive(&message);
+            let Reception { is_proxy, can_stay, fail_fast } = receive(rank, message);
             if fail_fast {
                 deadline = deadline.min(Instant::now() + FAIL_FAST_TIMEOUT);
             }
             // A follower that has died by now shows when it is asked for something.
             if can_stay && !is_proxy && channel.is_cheap_to_keep() {
                 self.staying.push(Staying { local_rank: rank, channel, cpus: None });
-                followers.insert(rank, Arrived { message, channel: None });
                 continue;
             }
             let _ =
                 channel.send(&Ticket::Wait { at: self.answers_name.clone(), is_proxy }, IO_TIMEOUT);
             self.waiting.insert(rank);
-            followers.insert(rank, Arrived { message, channel: is_proxy.then_some(channel) });
+            if is_proxy {
+                proxies.insert(rank, channel);
+            }
         }
-        Ok(followers)
+        Ok(proxies)
     }
 
     /// Says where the followers that have stayed are to run: on the CPUs that `cpus_of` gives for

@@ -1,6 +1,7 @@
 //! The compute test as a step of a rank's start: each tests its own GPUs, and then the node's
 //! ranks meet again, so that none starts its program unless all have passed.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
@@ -123,10 +124,14 @@ fn collect(
     limit: Duration,
     records: &mut Vec<Record>,
 ) -> Result<(), Fault> {
-    let receive = |_: &Vec<Record>| Reception::default();
-    let followers = socket.gather(&job.identity, present, limit, receive).map_err(lost)?;
+    let mut followers = BTreeMap::new();
+    let receive = |local_rank, results: Vec<Record>| {
+        followers.insert(local_rank, results);
+        Reception::default()
+    };
+    socket.gather(&job.identity, present, limit, receive).map_err(lost)?;
     let missing = present - 1 - followers.len();
-    records.extend(followers.into_values().flat_map(|follower| *follower.message));
+    records.extend(followers.into_values().flatten());
     if missing > 0 {
         return Err(Fault::failed(format!(
             "{missing} of the node's ranks did not finish the test"
