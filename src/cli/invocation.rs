@@ -1,7 +1,6 @@
 //! How raw arguments and configuration files become something to do.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use clap::CommandFactory;
@@ -15,7 +14,7 @@ use super::show_config::SettingsInForce;
 use super::split::{FARM_ALIAS, Given, HELP, SEPARATOR, Split, long_name};
 use super::{components, config, foreign, sections};
 use crate::fault::{Fault, FaultKind};
-use crate::launch::{argv, segments};
+use crate::launch::{Program, argv, find_program, segments};
 use crate::options::RunOptions;
 use crate::plan::GpusPerRank;
 use crate::site::Identity;
@@ -58,19 +57,17 @@ impl Run {
         (fault.kind == FaultKind::NotFound).then(|| Fault::new(fault.kind, message))
     }
 
-    /// The program's file. Only `gpurun check` may have none.
-    pub fn program(&self, env: &Env) -> Result<Option<PathBuf>, Fault> {
+    /// The program. Only `gpurun check` may have none.
+    pub fn program(&self, env: &Env) -> Result<Option<Program>, Fault> {
         if self.checks_only && self.command.is_empty() {
             return Ok(None);
         }
-        crate::launch::locate(env, &self.command).map(Some).map_err(|fault| {
-            match &self.before_program {
-                Some(name) if fault.kind == FaultKind::NotFound => {
-                    let fix = format!("a value for --{name} is written --{name}=VALUE");
-                    Fault::new(fault.kind, format!("{fault}; {fix}"))
-                }
-                _ => fault,
+        find_program(env, &self.command).map(Some).map_err(|fault| match &self.before_program {
+            Some(name) if fault.kind == FaultKind::NotFound => {
+                let fix = format!("a value for --{name} is written --{name}=VALUE");
+                Fault::new(fault.kind, format!("{fault}; {fix}"))
             }
+            _ => fault,
         })
     }
 }

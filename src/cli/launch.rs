@@ -121,7 +121,7 @@ fn program(env: &Env, run: &Run) -> Result<PathBuf, Fault> {
         Some((folder, name)) if name.as_bytes().contains(&b'/') => {
             launch::locate(env, &[folder.join(name).into()])
         }
-        _ => Ok(run.program(env)?.unwrap_or_default()),
+        _ => Ok(run.program(env)?.map(|program| program.path).unwrap_or_default()),
     }
 }
 

@@ -11,15 +11,30 @@ use crate::site::launcher::starts_ranks;
 use crate::sys::command::{self, quote};
 use crate::sys::{Env, file_name, reason};
 
+/// A program that can be started.
+#[derive(Clone)]
+pub struct Program {
+    /// Its file.
+    pub path: PathBuf,
+    /// Whether that is an ELF file, and so need not be opened again as a script.
+    pub is_compiled: bool,
+}
+
 /// The file that `command` would run.
 pub fn locate(env: &Env, command: &[OsString]) -> Result<PathBuf, Fault> {
+    Ok(find_program(env, command)?.path)
+}
+
+/// The same, with what was learnt from the file.
+pub fn find_program(env: &Env, command: &[OsString]) -> Result<Program, Fault> {
     let name = command.first().ok_or_else(|| {
         Fault::usage("no program to run; try gpurun -n 4 ./solver, or gpurun --help")
     })?;
     let shown = quote(name);
     let path = env.find_program(name).ok_or_else(|| why_not_found(name))?;
+    let start = first_bytes(&path).unwrap_or_default();
     if let Some(interpreter) =
-        interpreter(&path).filter(|interpreter| !command::is_executable(interpreter))
+        interpreter(&start).filter(|interpreter| !command::is_executable(interpreter))
     {
         let fix = if interpreter.as_os_str().as_bytes().ends_with(b"\r") {
             "convert its line ends with dos2unix"
@@ -37,7 +52,7 @@ pub fn locate(env: &Env, command: &[OsString]) -> Result<PathBuf, Fault> {
             "{shown} is a launcher, and gpurun goes after it: {order}"
         )));
     }
-    Ok(path)
+    Ok(Program { path, is_compiled: start.starts_with(b"\x7fELF") })
 }
 
 #[cold]
@@ -78,9 +93,14 @@ fn is_assignment(word: &OsStr) -> bool {
     text.split_once('=').is_some_and(|(name, _)| command::is_variable_name(name.as_bytes()))
 }
 
-fn interpreter(script: &Path) -> Option<PathBuf> {
+/// As much of a file as Linux reads for its `#!` line.
+fn first_bytes(path: &Path) -> io::Result<Vec<u8>> {
     let mut start = Vec::with_capacity(256);
-    std::fs::File::open(script).ok()?.take(256).read_to_end(&mut start).ok()?;
+    std::fs::File::open(path)?.take(256).read_to_end(&mut start)?;
+    Ok(start)
+}
+
+fn interpreter(start: &[u8]) -> Option<PathBuf> {
     let line = start.strip_prefix(b"#!")?.split(|&byte| byte == b'\n').next()?;
     Some(
         OsStr::from_bytes(line.split(|byte| b" \t".contains(byte)).find(|word| !word.is_empty())?)

@@ -27,6 +27,20 @@ pub struct Mentions {
 impl Mentions {
     /// Reads `command`, whose first word is the file `program`.
     pub fn of(env: &Env, program: &Path, command: &[OsString]) -> Mentions {
+        Mentions::read(env, program, Script::read(program, Language::Shell), command)
+    }
+
+    /// The same for a `program` that is known to be no script, which saves opening it.
+    pub fn of_compiled(env: &Env, program: &Path, command: &[OsString]) -> Mentions {
+        Mentions::read(env, program, None, command)
+    }
+
+    fn read(
+        env: &Env,
+        program: &Path,
+        mut its_script: Option<Script>,
+        command: &[OsString],
+    ) -> Mentions {
         let mut mentions = Mentions { env: env.clone(), ..Mentions::default() };
         let mut script_words = Vec::new();
         // The interpreter that has not had its script or its code yet, with its place.
@@ -45,7 +59,7 @@ impl Mentions {
                     Some(Script { language, code: text.into() })
                 }
                 Some((language, _)) => Script::read(path, language),
-                None if place == 0 => Script::read(path, Language::Shell),
+                None if place == 0 => its_script.take(),
                 None => {
                     Language::of_file_name(path).and_then(|language| Script::read(path, language))
                 }

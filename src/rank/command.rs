@@ -1,7 +1,5 @@
 //! A rank that the command wraps: be placed, test the GPU, and become the program.
 
-use std::path::PathBuf;
-
 use super::check;
 use super::environment::ProgramEnvironment;
 use super::life_cycle::{Placed, fail_alone, place};
@@ -10,6 +8,7 @@ use super::program::{self, RankProgram};
 use super::supervise::{self, Supervised};
 use crate::container;
 use crate::fault::Fault;
+use crate::launch::Program;
 use crate::leader::{Notice, Notify};
 use crate::options::variables::SetVariable;
 use crate::options::{RunOptions, Settings};
@@ -24,8 +23,8 @@ use crate::sys::{reason, stable_hash};
 pub struct RankCommand<'a> {
     /// The options.
     pub options: &'a RunOptions,
-    /// The program's file, or why it cannot run. `gpurun check` may have none.
-    pub program: Result<Option<PathBuf>, Fault>,
+    /// The program, or why it cannot run. `gpurun check` may have none.
+    pub program: Result<Option<Program>, Fault>,
     /// Whether this is `gpurun check`, which runs no program.
     pub checks_only: bool,
     /// Whether the command line itself has an option.
@@ -50,8 +49,7 @@ pub fn run(job: &Job, command: &RankCommand, notify: Notify) -> Result<Outcome, 
     let (options, settings) = (command.options, &command.options.settings);
     let early_values = Placeholders::before_placement(&job.identity, &options.set);
     let mentions = match &command.program {
-        Ok(Some(file)) => Mentions::of(&job.env, file, &job.command)
-            .behind(program::tool_words(options, &job.identity)),
+        Ok(Some(found)) => mentions(job, options, found),
         _ => Mentions::default(),
     };
     let words: Vec<_> = job.command.iter().map(|word| early_values.fill(word)).collect();
@@ -80,7 +78,8 @@ pub fn run(job: &Job, command: &RankCommand, notify: Notify) -> Result<Outcome, 
         ));
     }
     // Only a rank that has sent no request can get here without its program.
-    let file = command.program.clone().map_err(|fault| fail_alone(job, fault, notify))?;
+    let found = command.program.clone().map_err(|fault| fail_alone(job, fault, notify))?;
+    let file = found.map(|program| program.path);
 
     if settings.check && !job.preview && !is_inherited {
         let records = check::test(job, &placement, settings, file.as_deref());
@@ -113,6 +112,16 @@ pub fn run(job: &Job, command: &RankCommand, notify: Notify) -> Result<Outcome, 
         .and_then(|executable| program.start(job, options, &executable, sidecars))
         .map(Outcome::Supervised)
         .map_err(|fault| fail_alone(job, fault, notify))
+}
+
+/// The words of the rank's tools, its command, and the scripts that it runs.
+fn mentions(job: &Job, options: &RunOptions, found: &Program) -> Mentions {
+    let of_command = if found.is_compiled {
+        Mentions::of_compiled(&job.env, &found.path, &job.command)
+    } else {
+        Mentions::of(&job.env, &found.path, &job.command)
+    };
+    of_command.behind(program::tool_words(options, &job.identity))
 }
 
 /// The rank's command and its variables, given its placement.
@@ -178,7 +187,7 @@ fn describe(
     request.warnings.extend(torch::about_single_rank(&job.identity, &options.settings));
     request.warnings.extend(container::about_lost_launcher(&job.env, &job.identity));
     match &command.program {
-        Ok(Some(file)) if !command.checks_only => {
+        Ok(Some(Program { path: file, .. })) if !command.checks_only => {
             request.program = Some(file.into());
             let executable = program::first_executable(job, options, file);
             let ready = executable.and_then(|_| program::try_log(job, options, values));
