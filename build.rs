@@ -27,6 +27,8 @@ fn main() {
         vec!["-Wl,--push-state,--whole-archive,-lgcc_eh,--pop-state".to_owned()],
         // At a fixed address, its thousands of pointers need no relocation.
         vec!["-no-pie".to_owned()],
+        // Its code and its constants take one mapping.
+        vec!["-Wl,--no-rosegment".to_owned()],
     ];
     wishes.extend(libc_by_path());
     if variable("PROFILE") == "release" {
