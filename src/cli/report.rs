@@ -69,19 +69,21 @@ fn save(report: &RunReport) -> Result<PathBuf, Fault> {
 
 fn save_in(report: &RunReport, folder: &Path) -> Result<PathBuf, Fault> {
     fs::create_dir_all(folder).map_err(|error| unwritable(folder, &error))?;
-    let json = folder.join(REPORT_JSON);
-    if report.run.saved.iter().any(|saved| saved.path == json) {
-        let fix = "rename it to have the report's JSON saved there";
-        output::warn(&[format!("{} is a recording, and stays as it is; {fix}", quote(json))]);
-    } else {
-        let document = ReportDocument::new(report);
-        write(&json, |file| output::write_json(file, &document, JsonLayout::Indented))?;
-    }
+    let document = ReportDocument::new(report);
+    write(&folder.join(REPORT_JSON), |file| {
+        output::write_json(file, &document, JsonLayout::Indented)
+    })?;
     write(&folder.join(PAGE), |file| file.write_all(page::html(report).as_bytes()))?;
     Ok(folder.join(PAGE))
 }
 
+/// Replaces a file, unless a user has given its name to a recording.
 fn write(path: &Path, content: impl FnOnce(&mut File) -> io::Result<()>) -> Result<(), Fault> {
+    if report::is_recording(path) {
+        let fix = "rename it to have the report saved under that name";
+        output::warn(&[format!("{} is a recording, and stays as it is; {fix}", quote(path))]);
+        return Ok(());
+    }
     replace_file_with(path, content).map_err(|error| unwritable(path, &error))
 }
 

@@ -25,4 +25,5 @@ pub use figures::{GpuFigures, RankFigures, RunFigures, RunState};
 pub use folder::{REPORT_JSON, RecordedRun, leads};
 pub use judge::RunReport;
 pub use liveness::mark_running;
+pub use saved::is_recording;
 pub use threads::RunThreads;

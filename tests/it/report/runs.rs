@@ -93,6 +93,20 @@ fn a_report_among_the_recordings_is_not_taken_for_one() {
     env.sh("gpurun report out/report.json").refuses(2, &["not a recording", "name the folder"]);
 }
 
+#[test]
+fn a_recording_is_never_written_over_whatever_its_name() {
+    for name in ["report.json", "report.html"] {
+        for command in ["gpurun report out", "gpurun --report=out true"] {
+            let env = TestEnv::new(1);
+            RUN.write(&env.path("out"), |_, _| {});
+            env.sh(&format!("set -- out/nodes/*; cp $1 out/{name}; cp $1 original")).ok();
+            let output = env.sh(command);
+            assert!(output.stderr.contains(&format!("{name} is a recording")), "{output}");
+            env.sh(&format!("cmp original out/{name}")).ok();
+        }
+    }
+}
+
 /// The page that a run was told of, in the file that has its messages.
 fn told(env: &TestEnv, log: &str) -> String {
     let said = env.read(log);
