@@ -14,7 +14,7 @@ use crate::options::spec_of;
 use crate::sys::Env;
 
 fn prefix() -> Option<PathBuf> {
-    prefix_of_command(&std::env::current_exe().ok()?)
+    prefix_of_command(&crate::sys::own_path().ok()?)
 }
 
 /// Whether the site or the user may have a file with options.

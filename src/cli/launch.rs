@@ -109,7 +109,7 @@ pub fn count_gpus_here(env: &Env, words: &[OsString]) -> Result<u8, Fault> {
 }
 
 fn own_executable() -> Result<OsString, Fault> {
-    std::env::current_exe().map(OsString::from).map_err(|error| {
+    crate::sys::own_path().map(OsString::from).map_err(|error| {
         Fault::failed(format!("cannot find the gpurun executable: {}", reason(&error)))
     })
 }

@@ -111,7 +111,7 @@ fn checked(status: c_int) -> Result<(), HwlocError> {
 fn library(env: &Env) -> PathBuf {
     let folders = env.search_path("LD_LIBRARY_PATH");
     let is_users = || folders.iter().any(|folder| loader::is_loadable(&folder.join(LIBRARY)));
-    let command = std::env::current_exe().unwrap_or_default();
+    let command = crate::sys::own_path().unwrap_or_default();
     let bundled = command.with_file_name("../lib/gpurun").join(LIBRARY);
     if bundled.is_absolute() && bundled.exists() && !is_users() { bundled } else { LIBRARY.into() }
 }

@@ -141,7 +141,7 @@ impl FarmNodes {
     /// Asks the nodes of a launch, or this one if it has no launcher. A node with a fault is left out.
     fn ask(launch: &Launch, options: &RunOptions, words: &[OsString]) -> Result<FarmNodes, Fault> {
         let own_path =
-            std::env::current_exe().map_err(|error| exec_fault("gpurun".as_ref(), &error))?;
+            crate::sys::own_path().map_err(|error| exec_fault("gpurun".as_ref(), &error))?;
         let question = [own_path.into(), format!("--internal={ROLE}").into()];
         let words = argv::encode_all(&[[&launch.rank_options, words].concat()]).concat();
         let line = [&launch.launcher, &question[..], &words].concat();

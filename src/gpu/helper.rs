@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{OnceLock, mpsc};
 use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
@@ -15,15 +16,19 @@ use serde::de::DeserializeOwned;
 use crate::options::Settings;
 use crate::sys::{self, Env, command, loader};
 
+static IS_COMMAND: AtomicBool = AtomicBool::new(false);
 static EXECUTABLE: OnceLock<Option<PathBuf>> = OnceLock::new();
 
 /// Says that this process is the gpurun command, and so can be its own helper.
 pub fn run_in_own_executable() {
-    EXECUTABLE.get_or_init(|| Some(sys::OWN_EXECUTABLE.into()));
+    IS_COMMAND.store(true, Ordering::Relaxed);
 }
 
-/// For the library: the command that was installed with it, else any.
+/// The command itself. For the library: the command that was installed with it, else any.
 fn find_executable(env: &Env) -> Option<PathBuf> {
+    if IS_COMMAND.load(Ordering::Relaxed) {
+        return Some(sys::restart_path());
+    }
     let library =
         loader::file_holding(find_executable as *const _).and_then(|file| file.canonicalize().ok());
     let beside = library

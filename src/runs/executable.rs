@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use crate::config::prefix_of_command;
-use crate::sys::OWN_EXECUTABLE;
+use crate::sys;
 use crate::sys::command::is_executable;
 
 /// The copy's installation, within the folder of the results.
@@ -44,6 +44,8 @@ enum ExecutableState {
 /// This process's executable. A copy of it is removed when this is dropped.
 pub struct OwnExecutable {
     installed: PathBuf,
+    /// Leads to the running code, whatever becomes of the installed file.
+    running: PathBuf,
     spare: PathBuf,
     state: ExecutableState,
 }
@@ -54,21 +56,20 @@ impl OwnExecutable {
         let spare = folder.join(SPARE);
         // A farm that was killed may have left one.
         let _ = fs::remove_dir_all(&spare);
-        let installed = fs::read_link(OWN_EXECUTABLE).unwrap_or_default();
-        OwnExecutable { installed, spare, state: ExecutableState::Installed }
+        let (installed, running) = (sys::own_path().unwrap_or_default(), sys::restart_path());
+        OwnExecutable { installed, running, spare, state: ExecutableState::Installed }
     }
 
     /// What to start the next run with.
     pub fn for_run(&mut self) -> &Path {
-        let is_in_place =
-            || FileVersion::of(&self.installed) == FileVersion::of(OWN_EXECUTABLE.as_ref());
+        let is_in_place = || FileVersion::of(&self.installed) == FileVersion::of(&self.running);
         if self.state == ExecutableState::Installed && !is_in_place() {
             let copy = self.copy().ok().filter(|copy| is_executable(copy));
             self.state = copy.map_or(ExecutableState::Lost, ExecutableState::Copied);
         }
         match &self.state {
             ExecutableState::Copied(copy) => copy,
-            ExecutableState::Installed | ExecutableState::Lost => OWN_EXECUTABLE.as_ref(),
+            ExecutableState::Installed | ExecutableState::Lost => &self.running,
         }
     }
 
@@ -88,7 +89,7 @@ impl OwnExecutable {
     fn copy(&self) -> io::Result<PathBuf> {
         let copy = self.spare.join("bin/gpurun");
         fs::create_dir_all(self.spare.join("bin"))?;
-        fs::copy(OWN_EXECUTABLE, &copy)?;
+        fs::copy(&self.running, &copy)?;
         // The copy must read the same site's configuration.
         if let Some(prefix) = prefix_of_command(&self.installed) {
             symlink(prefix.join("etc"), self.spare.join("etc"))?;

@@ -8,9 +8,6 @@ use std::path::{Path, PathBuf};
 use super::socket::random_name;
 use super::users::uid;
 
-/// The running gpurun, even if its file has been replaced since.
-pub const OWN_EXECUTABLE: &str = "/proc/self/exe";
-
 /// The trimmed content of a small file in `/proc` or `/sys`.
 pub fn read_value(path: impl AsRef<Path>) -> Option<String> {
     // These files give no size, so `fs::read` would ask for it in vain and then read 32 bytes at a time.

@@ -15,6 +15,7 @@ pub mod interrupt;
 pub mod label;
 pub mod libraries;
 pub mod loader;
+mod own_file;
 pub mod port;
 pub mod process;
 pub mod quota;
@@ -26,10 +27,11 @@ mod users;
 
 pub use env::Env;
 pub use files::{
-    OWN_EXECUTABLE, file_name, list_dir, list_numbers, read_number, read_value, reason,
-    remove_abandoned, replace_file, replace_file_with,
+    file_name, list_dir, list_numbers, read_number, read_value, reason, remove_abandoned,
+    replace_file, replace_file_with,
 };
 pub use hash::stable_hash;
 pub use id_set::{CpuSet, IdSet, IdSetError, MAX_CPUS};
+pub use own_file::{OWN_EXECUTABLE, own_path, restart_path};
 pub use socket::random_name;
 pub use users::{group_name, host_name, uid, user_name, without_domain};

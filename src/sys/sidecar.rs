@@ -74,7 +74,7 @@ impl SidecarAddress {
 
 /// The command that runs gpurun in one of its own roles.
 pub fn own_command(role: &str) -> Command {
-    let mut command = Command::new(super::OWN_EXECUTABLE);
+    let mut command = Command::new(super::restart_path());
     command.arg0("gpurun").arg(format!("--internal={role}"));
     command.stdout(Stdio::null()).stderr(Stdio::null());
     command

@@ -228,6 +228,22 @@ fn strace_and_gdb_go_in_front_of_the_ranks_that_are_named() {
 }
 
 #[test]
+fn gpurun_starts_its_helpers_when_valgrind_or_the_loader_has_started_it() {
+    let loader =
+        gpurun::internal::sys::elf::Linking::read(GPURUN.as_ref()).unwrap().loader.unwrap();
+    for starter in ["valgrind -q --tool=none", loader.to_str().unwrap()] {
+        let (env, gpurun) = (TestEnv::reference(), format!("{starter} bin/gpurun"));
+        let placed = env.sh(&format!("{gpurun} --cpu-fallback --report=out printenv GPURUN_GPU"));
+        assert_eq!(placed.ok().stdout, "1\n", "{starter}");
+        assert_eq!(env.read_json("out/report.json")["exit_status"], 0, "{starter}");
+        let launched = env.sh(&format!("{gpurun} -n 2 --mpi mpich --check printenv GPURUN_GPU"));
+        assert_eq!(launched.ok().lines(), ["0", "1"], "{starter}");
+        env.write("tasks", "touch done\n");
+        env.sh(&format!("{gpurun} farm tasks && rm done")).ok();
+    }
+}
+
+#[test]
 fn ranks_are_placed_with_valgrind_in_front_of_gpurun() {
     let env = TestEnv::new(2);
     let run = "mpiexec.mpich -n 2 valgrind -q --tool=none gpurun -q --meet-timeout 2m";

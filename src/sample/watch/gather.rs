@@ -107,7 +107,7 @@ fn observers_command(env: &Env, task: &ObserverTask) -> Result<(Command, Vec<Str
         WatchTarget::Processes(_) => (sidecar::own_command(OBSERVER), vec![host_name()]),
         WatchTarget::Job(job) => {
             let WatchStep { mut srun, hosts } = job.watch_step(env)?;
-            srun.arg(std::env::current_exe().map_err(Fault::failed)?)
+            srun.arg(crate::sys::own_path().map_err(Fault::failed)?)
                 .arg(format!("--internal={OBSERVER}"));
             (srun, hosts)
         }

@@ -61,7 +61,7 @@ pub fn observe(env: &Env, words: &[OsString]) -> io::Result<()> {
 fn restart_with_shim(env: &Env, view: DeviceView, task: &mut ObserverTask) -> Result<(), Fault> {
     let Some(shim) = view.shim().filter(|_| !task.is_repaired) else { return Ok(()) };
     task.is_repaired = true;
-    let mut again = std::process::Command::new(sys::OWN_EXECUTABLE);
+    let mut again = std::process::Command::new(sys::restart_path());
     again.arg0("gpurun").arg(format!("--internal={OBSERVER}")).envs(shim.variables(env));
     let error = again.arg(serde_json::to_string(task).map_err(Fault::failed)?).exec();
     Err(Fault::failed(format!("cannot start again with the shim's libraries ({})", reason(&error))))

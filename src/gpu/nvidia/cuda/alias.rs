@@ -34,7 +34,7 @@ impl AliasFolder {
         }
         let folder = AliasFolder::create()?;
         let search_path = env.prepended("LD_LIBRARY_PATH", &folder.0);
-        let mut again = Command::new(sys::OWN_EXECUTABLE);
+        let mut again = Command::new(sys::restart_path());
         let mut words = std::env::args_os();
         again.arg0(words.next().unwrap_or_default()).args(words);
         let error =
