@@ -14,7 +14,7 @@ use super::show_config::SettingsInForce;
 use super::split::{FARM_ALIAS, Given, HELP, SEPARATOR, Split, long_name};
 use super::{components, config, foreign, sections};
 use crate::fault::{Fault, FaultKind};
-use crate::launch::{Program, argv, find_program, segments};
+use crate::launch::{FoundProgram, argv, find_program, segments};
 use crate::options::RunOptions;
 use crate::plan::GpusPerRank;
 use crate::site::Identity;
@@ -58,7 +58,7 @@ impl Run {
     }
 
     /// The program. Only `gpurun check` may have none.
-    pub fn program(&self, env: &Env) -> Result<Option<Program>, Fault> {
+    pub fn program(&self, env: &Env) -> Result<Option<FoundProgram>, Fault> {
         if self.checks_only && self.command.is_empty() {
             return Ok(None);
         }

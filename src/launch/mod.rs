@@ -17,7 +17,7 @@ mod torch;
 mod world;
 
 pub use choose::prepare;
-pub use program::{Program, exec_fault, find_program, locate};
+pub use program::{FoundProgram, exec_fault, find_program, locate};
 pub use run::{run, run_into};
 pub use target::{RemoteCount, Target};
 pub use world::{check_one_world, launchers_for};

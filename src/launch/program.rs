@@ -13,7 +13,7 @@ use crate::sys::{Env, file_name, reason};
 
 /// A program that can be started.
 #[derive(Clone)]
-pub struct Program {
+pub struct FoundProgram {
     /// Its file.
     pub path: PathBuf,
     /// Whether that is an ELF file, and so need not be opened again as a script.
@@ -26,7 +26,7 @@ pub fn locate(env: &Env, command: &[OsString]) -> Result<PathBuf, Fault> {
 }
 
 /// The same, with what was learnt from the file.
-pub fn find_program(env: &Env, command: &[OsString]) -> Result<Program, Fault> {
+pub fn find_program(env: &Env, command: &[OsString]) -> Result<FoundProgram, Fault> {
     let name = command.first().ok_or_else(|| {
         Fault::usage("no program to run; try gpurun -n 4 ./solver, or gpurun --help")
     })?;
@@ -52,7 +52,7 @@ pub fn find_program(env: &Env, command: &[OsString]) -> Result<Program, Fault> {
             "{shown} is a launcher, and gpurun goes after it: {order}"
         )));
     }
-    Ok(Program { path, is_compiled: start.starts_with(b"\x7fELF") })
+    Ok(FoundProgram { path, is_compiled: start.starts_with(b"\x7fELF") })
 }
 
 #[cold]

@@ -8,7 +8,7 @@ use super::program::{self, RankProgram};
 use super::supervise::{self, Supervised};
 use crate::container;
 use crate::fault::Fault;
-use crate::launch::Program;
+use crate::launch::FoundProgram;
 use crate::leader::{Notice, Notify};
 use crate::options::variables::SetVariable;
 use crate::options::{RunOptions, Settings};
@@ -24,7 +24,7 @@ pub struct RankCommand<'a> {
     /// The options.
     pub options: &'a RunOptions,
     /// The program, or why it cannot run. `gpurun check` may have none.
-    pub program: Result<Option<Program>, Fault>,
+    pub program: Result<Option<FoundProgram>, Fault>,
     /// Whether this is `gpurun check`, which runs no program.
     pub checks_only: bool,
     /// Whether the command line itself has an option.
@@ -115,7 +115,7 @@ pub fn run(job: &Job, command: &RankCommand, notify: Notify) -> Result<Outcome, 
 }
 
 /// The words of the rank's tools, its command, and the scripts that it runs.
-fn mentions(job: &Job, options: &RunOptions, found: &Program) -> Mentions {
+fn mentions(job: &Job, options: &RunOptions, found: &FoundProgram) -> Mentions {
     let of_command = if found.is_compiled {
         Mentions::of_compiled(&job.env, &found.path, &job.command)
     } else {
@@ -187,7 +187,7 @@ fn describe(
     request.warnings.extend(torch::about_single_rank(&job.identity, &options.settings));
     request.warnings.extend(container::about_lost_launcher(&job.env, &job.identity));
     match &command.program {
-        Ok(Some(Program { path: file, .. })) if !command.checks_only => {
+        Ok(Some(FoundProgram { path: file, .. })) if !command.checks_only => {
             request.program = Some(file.into());
             let executable = program::first_executable(job, options, file);
             let ready = executable.and_then(|_| program::try_log(job, options, values));
