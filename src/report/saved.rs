@@ -147,7 +147,8 @@ struct FirstFields {
 
 /// Whether a file starts as a sampler's does. Little of it is read.
 pub fn is_recording(path: &Path) -> bool {
-    first_fields(path).is_some()
+    // Opening a pipe would wait for its writer.
+    path.is_file() && first_fields(path).is_some()
 }
 
 fn first_fields(path: &Path) -> Option<FirstFields> {
