@@ -88,16 +88,11 @@ pub fn run(
     {
         report(signal);
     }
-    if !is_failure {
-        let has_time = wait_for_sidecars(&mut sidecars, &signals);
-        return Ok(Supervised {
-            status,
-            sidecars,
-            signals: has_time.then_some(signals),
-            output_loss,
-        });
+    if !is_failure && wait_for_sidecars(&mut sidecars, &signals) {
+        return Ok(Supervised { status, sidecars, signals: Some(signals), output_loss });
     }
-    // The launcher must hear of a failure promptly. The sidecars carry on without us.
+    // This rank has failed or is told to end, so the sidecars get only a moment to finish. After
+    // that they carry on without us.
     sidecars.iter_mut().for_each(Sidecar::release);
     let all_ended = || sidecars.iter_mut().all(Sidecar::has_ended).then_some(());
     command::poll(Duration::from_millis(500), all_ended);

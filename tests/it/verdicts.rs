@@ -295,9 +295,10 @@ mod live {
         require!((version >= vec![6, 15]).then_some(()), "Linux 6.15");
         let env = env(vec![busy(0)]);
         assert_eq!(run(&env, "-n 3 --mpi none true").report["exit_status"], 0);
-        env.sh("gpurun --report=out -n 3 --mpi none sh -c '[ $GPURUN_RANK != 2 ] || { sleep 0.5; exit 5; }'; gpurun report out")
-            .ok()
-            .prints(&["; rank 2: exit status 5\n"]);
+        env.sh("gpurun --report=out -n 3 --mpi none sh -c '[ $GPURUN_RANK != 2 ] || { sleep 0.5; exit 5; }'")
+            .exits(5);
+        assert_eq!(env.read_json("out/report.json")["exit_status"], 5);
+        env.sh("gpurun report out").ok().prints(&["; rank 2: exit status 5\n"]);
     }
 
     #[test]
